@@ -1,0 +1,58 @@
+"""The weights of a store written by the gated delta rule, from one pass, newest memory first.
+
+Start with r = x. Each memory takes the weight w = η k·r, and leaves r ← γ (r − w k) to the older
+ones. r shrinks exponentially, so it is kept in float64.
+"""
+
+import numpy as np
+
+from memtui_kernels.jit import Kernel, routine
+from memtui_kernels.simd import Array, Pointer, address, fma, load, store, zeros_for
+from memtui_kernels.tile import from_panels, to_panels
+
+
+@routine
+def _walk_back(panel: int, _: Pointer, job: tuple[Array, ...]) -> None:
+    keys, residuals, weights, rate, decay = job
+    count, width = keys.shape
+    lanes = residuals.shape[2]
+    r = address(residuals) + panel * width * lanes
+    for t in range(count - 1, -1, -1):
+        key = address(keys) + t * width
+        even = odd = zeros_for(r)  # two sums hide half of the addition's latency
+        for i in range(0, width - 1, 2):
+            even = fma(key[i], load(r + i * lanes), even)
+            odd = fma(key[i + 1], load(r + (i + 1) * lanes), odd)
+        if width % 2:
+            even = fma(key[width - 1], load(r + (width - 1) * lanes), even)
+        weight = (even + odd) * rate
+        store(address(weights) + (panel * count + t) * lanes, weight)
+        taken = weight * -decay
+        for i in range(width):
+            store(r + i * lanes, fma(key[i], taken, load(r + i * lanes) * decay))
+
+
+_WALK = Kernel(_walk_back)
+
+
+class BackwardPass:
+    """Feed it blocks of keys, from the newest block to the oldest."""
+
+    def __init__(
+        self, queries: Array, rate: float, decay: float, threads: int | None = None
+    ) -> None:
+        self._residuals = to_panels(queries, np.float64)
+        self._count, self._rule, self._threads = len(queries), (float(rate), float(decay)), threads
+
+    def weights(self, keys: Array) -> Array:
+        """The (queries, keys) weights of a block whose rows are in the order written."""
+        panels, _, lanes = self._residuals.shape
+        out = np.empty((panels, len(keys), lanes))
+        job = (np.array(keys, np.float64, order="C"), self._residuals, out, *self._rule)
+        _WALK.run(panels, job, 0, self._threads)
+        return from_panels(out, self._count)
+
+    @property
+    def remaining(self) -> float:
+        """The largest coordinate of any r: how much the older memories can still matter."""
+        return float(np.abs(self._residuals).max())

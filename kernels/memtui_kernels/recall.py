@@ -1,0 +1,135 @@
+"""Σ σ(kᵢ·x) vᵢ for many queries, fused: draw, score, weigh and sum, a block at a time."""
+
+import copy
+
+import numpy as np
+
+from memtui_kernels.draw import Stream, block_size, draw_block
+from memtui_kernels.jit import Kernel, inline, routine, scratch
+from memtui_kernels.sigma import Sigma, weigh_panel
+from memtui_kernels.simd import LANES, Array, Pointer, address
+from memtui_kernels.sums import clear, empty_total, merge
+from memtui_kernels.tile import (
+    ADD,
+    BLOCK,
+    SET,
+    Matrix,
+    from_panels,
+    multiply,
+    to_panels,
+    transposed,
+)
+
+SPAN = 2048  # memories that one thread sums in float32
+
+# Vectors that are stored have rows and an empty stream; drawn ones have a stream and no rows.
+Source = tuple[Array, Array]
+
+
+@inline
+def _block(source: Source, buffer: Pointer, origin: int, offset: int, count: int) -> Matrix:
+    stored, stream = source
+    width = stored.shape[1]
+    if len(stream) == 0:
+        return Matrix(address(stored) + offset * width, count, width, width, np.int64(1))
+    draw_block(buffer, address(stream), origin + offset, count, width)
+    return Matrix(buffer, count, width, np.int64(1), np.int64(BLOCK))
+
+
+@inline
+def _upcoming(source: Source, offset: int) -> tuple[Pointer, int]:
+    rows, width = source[0].shape
+    return address(source[0]) + offset * width, width * max(0, min(BLOCK, rows - offset))
+
+
+@routine
+def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
+    sigma, spans, _, width, stored_keys, key_stream, stored_values, value_stream = job[:8]
+    queries, targets, origin, memories, span = job[8:]
+    keys, values = (stored_keys, key_stream), (stored_values, value_stream)
+    panels = len(queries)
+    slots = panels * LANES
+    drawn = scores + slots * BLOCK
+    sums = address(spans) + task * spans.shape[1]
+    clear(sums, slots, width)
+    end = min((task + 1) * span, memories)
+    for offset in range(task * span, end, BLOCK):
+        count = min(BLOCK, end - offset)
+        block = _block(keys, drawn, origin, offset, count)
+        multiply(scores, SET, block, address(queries), panels, _upcoming(values, offset))
+        for slot in range(0, slots, LANES):
+            running = (sums + slot * width, width, sums + (slots * width + slot), slots)
+            left_out = (address(targets) + slot, origin + offset)
+            weigh_panel(scores + slot * count, count, address(sigma), left_out, running)
+        block = transposed(_block(values, drawn, origin, offset, count))
+        multiply(sums, ADD, block, scores, panels, _upcoming(keys, offset + BLOCK))
+
+
+@routine
+def _merge_spans(job: tuple[Array, ...]) -> None:
+    sigma, spans, total, width = job[:4]
+    merge(total, spans, sigma, LANES, width)
+
+
+_RECALL = Kernel(_sum_span, _merge_spans)
+
+
+def _source(vectors: Stream | Array) -> Source:
+    if isinstance(vectors, Stream):
+        return np.empty((0, vectors.width), np.float32), vectors.encoded()
+    return vectors, np.empty(0)
+
+
+class Recall:
+    """A running recall: add memories in order, and read the sums at any point.
+
+    `targets` names, for each query, one memory to leave out. What remains is the interference.
+    """
+
+    def __init__(
+        self,
+        sigma: Sigma,
+        queries: Array,
+        value_dim: int,
+        targets: Array | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._sigma, self._threads = sigma.encoded(), threads
+        self._count, self._width = len(queries), value_dim
+        self._queries = to_panels(queries)
+        self._slots = len(self._queries) * LANES
+        self._targets = np.full(self._slots, -1, np.int64)
+        if targets is not None:
+            self._targets[: len(targets)] = targets
+        self._total = empty_total(self._slots, value_dim)
+
+    def add(
+        self, keys: Stream | Array, values: Stream | Array, start: int, stop: int, span: int = SPAN
+    ) -> None:
+        """Add memories `start` to `stop`. An array holds just those rows, as C-ordered float32."""
+        spans = scratch(-(-(stop - start) // span), len(self._total))
+        job: tuple[Array, ...]
+        job = (self._sigma, spans, self._total, self._width, *_source(keys), *_source(values))
+        job += (self._queries, self._targets, int(start), int(stop - start), span)
+        widest = max(self._queries.shape[1], self._width)
+        _RECALL.run(len(spans), job, self._slots * BLOCK + block_size(widest), self._threads)
+
+    def copy(self) -> "Recall":
+        twin = copy.copy(self)
+        twin._total = self._total.copy()
+        return twin
+
+    @property
+    def vectors(self) -> Array:
+        panels = self._total[: -2 * self._slots].reshape(len(self._queries), self._width, LANES)
+        return from_panels(panels, self._count)
+
+    @property
+    def mass(self) -> Array:
+        """Each query's sum of exponential weights."""
+        return self._total[-2 * self._slots :][: self._count]
+
+    @property
+    def peak(self) -> Array:
+        """Each query's highest score. Exponential weights are relative to its weight."""
+        return self._total[-self._slots :][: self._count]

@@ -1,0 +1,35 @@
+"""How much can a neural-network layer remember? The names here are the whole public interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = [
+    "Analysis",
+    "Capacity",
+    "KeyGeometry",
+    "Measurement",
+    "Memory",
+    "Size",
+    "analyze",
+    "capacity",
+    "measure",
+    "size",
+    "sweep",
+]
+
+if TYPE_CHECKING:
+    from memtui.api import analyze, capacity, measure, size, sweep
+    from memtui.memory import Memory
+    from memtui.results import Analysis, Capacity, KeyGeometry, Measurement, Size
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import on first use, so that `memtui --help` waits for neither NumPy nor Numba."""
+        if name not in __all__:
+            raise AttributeError(f"module 'memtui' has no attribute {name!r}")
+        home = "memory" if name == "Memory" else "api" if name.islower() else "results"
+        return getattr(importlib.import_module(f"memtui.{home}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
