@@ -1,0 +1,27 @@
+"""Bad input, and how to quote it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's mistake. The message is one line that names the cause and the fix."""
+
+
+def printable(text: object) -> str:
+    """`text` with line breaks, escape codes and other controls spelled out."""
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in str(text)
+    )
+
+
+def quoted(text: object, limit: int = 120) -> str:
+    shown = printable(text)
+    return f"'{shown if len(shown) <= limit else shown[: limit - 3] + '...'}'"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """ " Did you mean 'x'?" for the nearest known word, or nothing."""
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    return f" Did you mean {quoted(nearest[0])}?" if nearest else ""

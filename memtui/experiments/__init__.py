@@ -1,0 +1,1 @@
+"""Experiments: settings in, frozen results out. The explorer and the commands share them."""

@@ -1,0 +1,81 @@
+"""A user's keys, checked and scaled to unit length."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memtui.errors import InputError, quoted
+
+Array = NDArray[Any]
+_FLOATS_A_BLOCK = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class KeySet:
+    name: str
+    unit: Array  # C-ordered float32
+    row_numbers: Array  # in the source, which differ once zero rows are dropped
+    dropped_rows: int
+    values: Array | None = None
+    layer: int | None = None
+    notes: tuple[str, ...] = ()  # what the reader assumed or left out
+
+    def __len__(self) -> int:
+        return len(self.unit)
+
+    @property
+    def key_dim(self) -> int:
+        return self.unit.shape[1]
+
+    def check_fits(self, memories: int, key_dim: int, key_family: str) -> None:
+        if memories > len(self):
+            raise InputError(
+                f"M must be at most {len(self):,}, the number of keys in {quoted(self.name)}; got"
+                f" {memories:,}."
+            )
+        if key_dim != self.key_dim:
+            raise InputError(f"the keys fix d_k at {self.key_dim:,}; leave it out.")
+        if key_family != "random":
+            raise InputError("give either your own keys or a key family, not both.")
+
+
+def row_blocks(matrix: Array) -> list[slice]:
+    step = max(1, _FLOATS_A_BLOCK // matrix.shape[1])
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
+
+
+def row_sizes(matrix: Array, name: str) -> Array:
+    """Each row's largest magnitude, which must be finite."""
+    sizes = np.concatenate([np.abs(matrix[block]).max(axis=1) for block in row_blocks(matrix)])
+    if not np.isfinite(sizes).all():
+        row = int(np.argmin(np.isfinite(sizes)))
+        fault = "NaN" if np.isnan(sizes[row]) else "inf"
+        raise InputError(
+            f"row {row} of {quoted(name)} holds {fault} (rows count from 0); mend or remove it."
+        )
+    return sizes
+
+
+def to_unit(rows: Array) -> Array:
+    """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
+    sizes = np.abs(rows).max(axis=1, keepdims=True).astype(np.float64)
+    scaled = rows / np.where(sizes > 0, sizes, 1)
+    scaled /= np.maximum(np.sqrt(np.einsum("ij,ij->i", scaled, scaled)), 1)[:, None]
+    return scaled.astype(np.float32)
+
+
+def normalise(matrix: Array, name: str) -> tuple[Array, Array]:
+    """The non-zero rows at unit length, and their row numbers. A float32 matrix is overwritten."""
+    kept = np.flatnonzero(row_sizes(matrix, name))
+    if len(kept) < 2:
+        raise InputError(
+            f"{quoted(name)} has {len(kept)} non-zero row{'s' * (len(kept) != 1)}; give at least"
+            " two keys."
+        )
+    unit = matrix if matrix.dtype == np.float32 else np.empty(matrix.shape, np.float32)
+    unit = unit[: len(kept)]
+    for block in row_blocks(unit):
+        unit[block] = to_unit(matrix[kept[block]])
+    return unit, kept

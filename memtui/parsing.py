@@ -1,0 +1,135 @@
+"""Parsers for settings. Each takes typed text or a Python value, and returns the clean value."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from memtui.errors import InputError, quoted, suggestion
+
+Parser = Callable[[str, Any], Any]  # (the setting's name in messages, the value given)
+
+_SUFFIXES = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_POWER = re.compile(r"(\d{1,9})(?:\^|\*\*)(-?\d{1,2})")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+
+
+def _number(value: Any) -> float:
+    """The number that `value` stands for, or NaN."""
+    if isinstance(value, bool):
+        return math.nan
+    try:
+        if not isinstance(value, str):
+            return value.__index__() if hasattr(value, "__index__") else float(value)
+        text = value.strip().lower()
+        if _GROUPED.fullmatch(text):
+            return int(text.replace(",", ""))
+        if power := _POWER.fullmatch(text):
+            return int(power[1]) ** int(power[2])
+        if text[-1:] in _SUFFIXES:
+            return round(float(text[:-1]) * _SUFFIXES[text[-1]], 6)
+        return int(text) if text.isdigit() else float(text)
+    except (TypeError, ValueError, ArithmeticError):
+        return math.nan
+
+
+@dataclass(frozen=True)
+class Whole:
+    low: int
+    high: int
+    examples: str = ""
+
+    def __call__(self, name: str, value: Any) -> int:
+        number = _number(value)
+        if self.low <= number <= self.high and number == int(number):
+            return int(number)
+        such_as = f", such as {self.examples}" if self.examples else ""
+        raise InputError(
+            f"{name} must be a whole number from {self.low:,} to {self.high:,}{such_as}; "
+            f"got {quoted(value)}."
+        )
+
+
+@dataclass(frozen=True)
+class Real:
+    low: float
+    high: float
+    low_allowed: bool = False
+    high_allowed: bool = True
+
+    def __call__(self, name: str, value: Any) -> float:
+        number = _number(value)
+        on_edge = (self.low_allowed and number == self.low) or (
+            self.high_allowed and number == self.high
+        )
+        if self.low < number < self.high or on_edge:
+            return float(number)
+        raise InputError(
+            f"{name} must be a number {'at least' if self.low_allowed else 'above'} {self.low:,g}"
+            f" and {'at most' if self.high_allowed else 'below'} {self.high:,g}; got"
+            f" {quoted(value)}."
+        )
+
+
+@dataclass(frozen=True)
+class Choice:
+    names: tuple[str, ...]
+
+    def __call__(self, name: str, value: Any) -> str:
+        word = str(value).strip().lower()
+        if word in self.names:
+            return word
+        raise InputError(
+            f"unknown {name} {quoted(value)}.{suggestion(word, self.names)} "
+            f"Choose from {', '.join(self.names)}."
+        )
+
+
+@dataclass(frozen=True)
+class OrNone:
+    """Also takes None, or the word that stands for it."""
+
+    parser: Parser
+    word: str
+
+    def __call__(self, name: str, value: Any) -> Any:
+        if value is None or (isinstance(value, str) and value.strip().lower() == self.word):
+            return None
+        return self.parser(name, value)
+
+
+def switch(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word in ("on", "true", "yes", "1", "off", "false", "no", "0"):
+        return word in ("on", "true", "yes", "1")
+    raise InputError(f"{name} must be on or off; got {quoted(value)}.")
+
+
+def many(name: str, value: Any, parser: Parser) -> list[Any]:
+    """A list from `a,b,c`, `lo:hi` (doublings), any iterable, or one value. Repeats are dropped."""
+    if isinstance(value, str):
+        if _GROUPED.fullmatch(value.strip()) and ",0" in value:
+            raise InputError(
+                f"{name} {quoted(value)} reads as a list; write {value.replace(',', '')} without"
+                " commas."
+            )
+        value = value.split(",")
+    items = []
+    for item in value if isinstance(value, Iterable) else [value]:
+        is_range = isinstance(item, str) and ":" in item
+        items += _doublings(name, item, parser) if is_range else [parser(name, item)]
+    if not items:
+        raise InputError(f"{name} is an empty list; give at least one value.")
+    return list(dict.fromkeys(items))
+
+
+def _doublings(name: str, text: str, parser: Parser) -> list[Any]:
+    low, high = (parser(name, end) for end in text.split(":", 1))
+    if not all(isinstance(end, int | float) for end in (low, high)) or low > high:
+        raise InputError(f"{name} {quoted(text)} is not a range; write two numbers, low:high.")
+    steps = []
+    while low < high:
+        steps.append(low)
+        low = low * 2 or 1
+    return [*steps, high]

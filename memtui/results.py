@@ -1,0 +1,140 @@
+"""What the library returns. A result's fields are its columns in JSON and CSV."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+from memtui.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    def as_dict(self) -> dict[str, Any]:
+        """The columns, ready for a data frame."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Result):
+    """The interference of one store at one size. A field that does not apply is None."""
+
+    store: str
+    memories: int
+    key_dim: int
+    ratio: float
+    ratio_se: float | None  # None after a single trial
+    ratio_median: float
+    theory: float | None
+    top1: float | None
+    top1_se: float | None
+    undersampled: bool  # rare near neighbours dominate, so the ratio and its error tend to read low
+    capacity_theory: float | None
+    capacity_rule_of_thumb: float | None
+    beta: float | None  # the one in force at this M
+    beta_rule: str | None
+    similarity: float
+    age: int | None
+    trials: int
+    _settings: Settings = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity(Result):
+    """The M at which a store's ratio reaches 1."""
+
+    store: str
+    key_dim: int
+    capacity: float | None
+    capacity_se: float | None
+    method: Literal["measured", "extrapolated", "not reached"]
+    theory: float | None
+    rule_of_thumb: float | None
+    simulated_memories: int  # the largest M behind the figure
+    undersampled: bool
+    beta: float | None  # the base one
+    beta_rule: str | None
+    similarity: float
+    trials: int
+    _settings: Settings = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size(Result):
+    """The smallest d_k or β that meets a target for random keys, or else the best there is."""
+
+    store: str
+    memories: int
+    key_dim: int
+    beta: float | None  # the base one
+    theory: float
+    reached: bool
+    state_bytes: int  # as float32
+    state: str
+    scale_unit: float | None  # attention's `scale`, for queries and keys of length 1
+    scale_rms: float | None  # and for those of length √d_k
+    beta_rule: str | None
+    similarity: float
+    _settings: Settings = field(repr=False, compare=False)
+
+
+class Pair(NamedTuple):
+    first_row: int
+    second_row: int
+    cosine: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyGeometry(Result):
+    """How a user's keys lie. Pairs and cosines cover only the keys that served as queries."""
+
+    tensor: str
+    memories: int
+    key_dim: int
+    queries: int
+    mean_cosine: float
+    max_cosine: float
+    effective_rank: float
+    dropped_rows: int
+    duplicate_rows: int
+    closest_pairs: tuple[Pair, ...]  # each a key and its nearest neighbour
+    cosine_histogram: tuple[int, ...]  # (query, other key) pairs, in equal bins from −1 to 1
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Result):
+    """One store, holding all of a user's keys."""
+
+    tensor: str
+    layer: int | None
+    store: str
+    memories: int
+    key_dim: int
+    ratio: float
+    ratio_se: float | None  # from sampling the queries; 0 if every key was one
+    ratio_median: float
+    failed_share: float  # of the queries, with a ratio of 1 or more
+    capacity: float | None  # extrapolated to more keys like these
+    capacity_random: float | None
+    ratio_values: float | None = None
+    ratio_values_se: float | None = None
+    ratio_centered: float | None = None
+    capacity_centered: float | None = None
+    ratio_whitened: float | None = None
+    capacity_whitened: float | None = None
+    mean_cosine: float
+    max_cosine: float
+    effective_rank: float
+    dropped_rows: int
+    duplicate_rows: int
+    sampled: bool
+    queries: int
+    undersampled: bool
+    beta: float | None
+    geometry: KeyGeometry = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Result):
+    name: str
+    passed: bool
+    detail: str

@@ -1,0 +1,36 @@
+"""`hf:owner/name`: a model's weights from the Hugging Face Hub."""
+
+from pathlib import Path
+
+from memtui.errors import InputError, printable, quoted
+
+PREFIX = "hf:"
+
+
+def download(source: str) -> Path:
+    """The folder of `hf:owner/name`, or `hf:owner/name@revision`, in the hub's usual cache."""
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise InputError(
+            "hf: sources need the hub client; run: pip install huggingface_hub"
+        ) from None
+    name, _, revision = source.removeprefix(PREFIX).partition("@")
+    try:
+        for patterns in (["model*.safetensors", "model*.index.json"], ["*.safetensors"]):
+            folder = Path(
+                snapshot_download(
+                    name, revision=revision or None, allow_patterns=patterns, ignore_patterns="*/*"
+                )
+            )
+            if any(folder.glob("*.safetensors")):
+                return folder
+    except Exception as error:  # the client raises its own errors, and its HTTP library's
+        reason = printable(str(error).strip().partition("\n")[0])[:120].rstrip(".")
+        raise InputError(
+            f"cannot fetch {quoted(name)} ({reason}); check the name, the network and your access,"
+            " or give a folder."
+        ) from None
+    raise InputError(
+        f"{quoted(name)} has no .safetensors weights; convert them and give the folder."
+    )

@@ -1,0 +1,42 @@
+"""How the arrow keys move a setting. A step takes (value, direction ±1, whether it is big)."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Step = Callable[[Any, int, bool], Any]
+
+
+def along(stops: Sequence[float]) -> Step:
+    """To the next of these values, or with a big step the fourth; the ends hold."""
+
+    def step(value: float, direction: int, big: bool) -> float:
+        ahead = [stop for stop in stops[::direction] if (stop - value) * direction > 0]
+        return ahead[: 4 if big else 1][-1] if ahead else value
+
+    return step
+
+
+def by_doublings(low: float, high: float, parts: int, digits: int | None = None) -> Step:
+    """By 1/`parts` of a doubling, on a grid through the powers of two; a big step doubles."""
+    exponents = range(
+        math.floor(math.log2(max(low, 0.125)) * parts), int(math.log2(high) * parts) + 1
+    )
+    grid = {low, high} | {round(2 ** (exponent / parts), digits) for exponent in exponents}
+    small_step = along(sorted(stop for stop in grid if low <= stop <= high))
+
+    def step(value: float, direction: int, big: bool) -> float:
+        if big and value:
+            return min(max(round(value * 2.0**direction, digits), low), high)
+        return small_step(value, direction, False)
+
+    return step
+
+
+def evenly(low: float, high: float, gap: float, *extra: float) -> Step:
+    stops = [round(low + gap * i, 6) for i in range(round((high - low) / gap) + 1)]
+    return along(sorted([*stops, *extra]))
+
+
+def around(choices: Sequence[Any]) -> Step:
+    return lambda value, direction, _: choices[(choices.index(value) + direction) % len(choices)]
