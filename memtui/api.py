@@ -12,11 +12,11 @@ from memtui.parsing import Choice, OrNone, Real, Whole
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, Capacity, Measurement, Size
 from memtui.settings import ACCEPTED, MAX_MEMORIES, Settings, check_names, parse_lists
-
 from memtui.stores import STORES
 
 Stores = str | Iterable[str] | None
 
+DEFAULT_MAX_RATIO = 0.1
 parse_max_ratio = Real(0, 1e6)
 
 
@@ -65,7 +65,11 @@ def capacity(
 
 
 def size(
-    store: Stores = None, *, max_ratio: float | str = 0.1, solve: str = "key_dim", **options: Any
+    store: Stores = None,
+    *,
+    max_ratio: float | str = DEFAULT_MAX_RATIO,
+    solve: str = "key_dim",
+    **options: Any,
 ) -> list[Size]:
     """The smallest `key_dim` or `beta` that keeps random keys' ratio at most `max_ratio`."""
     from memtui.experiments.sizing import has_answer, smallest

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
+from memtui.glyphs import Picture
 from memtui.settings import Settings
 
 
@@ -138,3 +139,22 @@ class Check(Result):
     name: str
     passed: bool
     detail: str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The extremes of the other memories' weights, in equal bins. The target's weight is 1."""
+
+    memories: int
+    target: int
+    lows: tuple[float, ...]
+    highs: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """A character's picture as one store gives it back."""
+
+    store: str
+    picture: Picture
+    ratio: float  # of this one recall

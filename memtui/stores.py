@@ -74,7 +74,7 @@ def _taylor(terms: int) -> Store:
     return Store(
         name=f"taylor{terms}",
         layer="linear attention",
-        formula=f"Vᵀ Σ_{{p<{terms}}} (βKx)^p / p!",
+        formula=f"Vᵀ Σ (βKx)^p/p!, p<{terms}",
         why=(
             f"The first {terms} terms of softmax's exponential. A polynomial is a dot product of "
             "features, so the store is a matrix of fixed size. Its highest power sets how capacity "
@@ -182,11 +182,12 @@ _ALL = [
     Store(
         name="delta",
         layer="gradient steps",
-        formula="Wx;  W ← γW, W ← W + η(v − Wk)kᵀ",
+        formula="Wx, W += η(v − Wk)kᵀ",
         why=(
-            "A gradient step on a linear layer is a write. It first erases what the matrix returns "
-            "for this key, so the newest memory is perfect and each later write wears it down. The "
-            "store never fills up: it forgets, with a horizon of about a third of d_k."
+            "A gradient step on a linear layer is a write. It first erases what the matrix returns"
+            " for this key, so the newest memory is perfect and each later write wears it down. The"
+            " store never fills up: it forgets, with a horizon of about a third of d_k. A decay γ,"
+            " W ← γW before each write, shortens it."
         ),
         try_next="Open view 4 for the ratio by age. Lower lr to trade fresh memories for old ones.",
         settings=("lr", "decay", "age"),
@@ -196,6 +197,7 @@ _ALL = [
 
 STORES = {store.name: store for store in _ALL}
 LADDER = tuple(store.name for store in _ALL if store.on_ladder)
+ORDERLESS = tuple(name for name in LADDER if "age" not in STORES[name].settings)
 ALIASES = {"linear": "outer", "mlp": "relu2", "attention": "softmax"}
 STORE_SETTINGS = {name for store in _ALL for name in store.settings}
 

@@ -23,10 +23,9 @@ from memtui.keyset import KeySet, row_blocks, to_unit
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, KeyGeometry, Pair
 from memtui.settings import Settings
-from memtui.stores import LADDER, STORES
+from memtui.stores import ORDERLESS, STORES
 from memtui_kernels.product import product
 
-DEFAULT_STORES = tuple(name for name in LADDER if "age" not in STORES[name].settings)
 _SAMPLE_SIZES = (256, 2048)
 _SOLVE_BUDGET = 1e12  # for lstsq's KᵀK, unless the user asks for it
 _PAIRS = 10
@@ -145,7 +144,7 @@ def analyse(
     settings = settings.but(memories=len(keys), similarity=1, age=None)
     rank = min(keys.unit.shape)
     if names is None:
-        names = DEFAULT_STORES
+        names = ORDERLESS
         if rank > whitening.MAX_RANK or (2 * keys.unit.size * rank > _SOLVE_BUDGET and not exact):
             names = [name for name in names if name != "lstsq"]
             notes.append("left out lstsq, which is slow at this size; ask for it with -s lstsq")

@@ -1,23 +1,15 @@
 """Store a character's picture as one memory's value among random ones, and recall it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from memtui.engines import engine_for
 from memtui.experiments import setup
 from memtui.experiments.pooling import each_ratio
 from memtui.experiments.profile import one_target
-from memtui.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
+from memtui.glyphs import GLYPHS, HEIGHT, WIDTH
 from memtui.progress import Progress, silent
+from memtui.results import Recalled
 from memtui.settings import Settings
-
-
-@dataclass(frozen=True)
-class Recalled:
-    store: str
-    picture: Picture
-    ratio: float  # of this one recall
 
 
 def recall_character(settings: Settings, character: str, progress: Progress = silent) -> Recalled:

@@ -1,26 +1,15 @@
 """The weights of one recall, relative to its target's, reduced to what a chart can show."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from memtui.engines import engine_for
 from memtui.experiments import setup
 from memtui.progress import Progress, silent
+from memtui.results import Profile
 from memtui.settings import Settings
 
 _BINS = 1024
 _TARGET = 8  # the same memory at every M, so that raising M only adds bars
-
-
-@dataclass(frozen=True)
-class Profile:
-    """The extremes of the other memories' weights, in equal bins. The target's weight is 1."""
-
-    memories: int
-    target: int
-    lows: tuple[float, ...]
-    highs: tuple[float, ...]
 
 
 def one_target(settings: Settings) -> int:

@@ -35,7 +35,7 @@ class Tensor:
     def check(self) -> None:
         """Everything that the header alone can tell, before anything is allocated."""
         name, shape = quoted(self.name), describe_shape(self.shape)
-        if self.dtype.startswith(("int", "uint", "float8", "float6", "float4")):
+        if self.dtype.startswith(("int", "uint", "float8", "float6_", "float4")):
             raise InputError(
                 f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "
                 "Save the real values as float16, bfloat16 or float32."

@@ -1,0 +1,1 @@
+"""Results as lines of styled text, for the commands and the explorer alike."""

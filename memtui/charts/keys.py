@@ -1,0 +1,136 @@
+"""What `analyze` found about a user's keys."""
+
+from collections.abc import Callable, Sequence
+
+from memtui.charts import bars, words
+from memtui.charts.pen import Cell, Line, Pen
+from memtui.charts.tables import FLAG
+from memtui.results import Analysis, KeyGeometry
+
+
+def main_row(rows: Sequence[Analysis]) -> Analysis:
+    """The store to speak of when there is room for one: the nearest to a modern MLP."""
+    return next((row for row in rows if row.store == "relu2"), rows[0])
+
+
+def summary(rows: Sequence[Analysis]) -> str:
+    row = main_row(rows)
+    text = (
+        f"As {row.store} memories, these {row.memories:,} keys interfere at"
+        f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
+        f" {words.percent(row.failed_share)} of them fail."
+    )
+    if row.capacity and row.capacity_random:
+        text += (
+            f" Such a store would hold about {words.count(float(f'{row.capacity:.3g}'))} keys like"
+            f" these, where it holds {words.count(float(f'{row.capacity_random:.3g}'))} random"
+            " ones."
+        )
+    return text
+
+
+def sampling(geometry: KeyGeometry) -> str:
+    if geometry.queries == geometry.memories:
+        return "exact over all pairs"
+    return f"estimated from {geometry.queries:,} sampled queries against all keys"
+
+
+def store_table(
+    pen: Pen, rows: Sequence[Analysis], width: int = 10_000, chosen: str = ""
+) -> list[Line]:
+    header = ["<store", "ratio", "<", "median", "fails", "capacity", "random keys", "own values"]
+    count = words.count
+    if width < 70:
+        header[5:7], count = ["holds", "random"], words.short_count
+    cells: list[list[Cell]] = [
+        [
+            (row.store, "bold reverse" if row.store == chosen else ""),
+            words.with_error(row.ratio, row.ratio_se),
+            FLAG if row.undersampled else "",
+            words.number(row.ratio_median),
+            words.percent(row.failed_share),
+            count(row.capacity),
+            count(row.capacity_random),
+            (
+                ""
+                if row.ratio_values is None
+                else words.with_error(row.ratio_values, row.ratio_values_se)
+            ),
+        ]
+        for row in rows
+    ]
+    return pen.table(header, cells, width)
+
+
+def _gain(before: float | None, after: float | None) -> str:
+    return (
+        f"×{words.number(after / before, 2)}" if before and after and before < float("inf") else ""
+    )
+
+
+def gain_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
+    header, cells = ["<store"], [[row.store] for row in rows]
+    for variant in ("centered", "whitened"):
+        if getattr(rows[0], f"ratio_{variant}") is not None:
+            header += [f"{variant}: ratio", "capacity", "gain"]
+            for line, row in zip(cells, rows, strict=True):
+                capacity = getattr(row, f"capacity_{variant}")
+                line += [
+                    words.number(getattr(row, f"ratio_{variant}")),
+                    words.count(capacity),
+                    _gain(row.capacity, capacity),
+                ]
+    return pen.table(header, cells) if len(header) > 1 else []
+
+
+def facts(geometry: KeyGeometry) -> list[tuple[str, str]]:
+    at_least = "≥ " if geometry.queries < geometry.memories else ""
+    listed = [
+        ("mean cosine", f"{geometry.mean_cosine:.4f}"),
+        ("largest cosine", f"{at_least}{geometry.max_cosine:.4f}"),
+        ("effective rank", f"{geometry.effective_rank:,.1f}"),
+    ]
+    counted = [
+        ("zero rows dropped", geometry.dropped_rows),
+        ("duplicate rows kept", geometry.duplicate_rows),
+    ]
+    return listed + [(name, f"{amount:,}") for name, amount in counted if amount]
+
+
+def pair_table(pen: Pen, geometry: KeyGeometry, most: int) -> list[Line]:
+    pairs = geometry.closest_pairs[:most]
+    return pen.table(
+        ["row", "row", "cosine"], [[str(a), str(b), f"{cosine:.4f}"] for a, b, cosine in pairs]
+    )
+
+
+def _name(row: Analysis) -> str:
+    """A layer's number, or a head's indices."""
+    return row.tensor.rpartition("[")[2].rstrip("]") if row.layer is None else str(row.layer)
+
+
+def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
+    """A line for each layer or head."""
+    columns: dict[str, Callable[[Analysis], Cell]] = {
+        "head" if rows[0].layer is None else "layer": _name,
+        "mean cos": lambda row: f"{row.mean_cosine:.3f}",
+        "max cos": lambda row: f"{row.max_cosine:.3f}",
+        "eff. rank": lambda row: f"{row.effective_rank:,.1f}",
+        "ratio": lambda row: words.with_error(row.ratio, row.ratio_se),
+        "<": lambda row: FLAG if row.undersampled else "",
+        "median": lambda row: words.number(row.ratio_median),
+        "fails": lambda row: words.percent(row.failed_share),
+        "capacity": lambda row: words.count(row.capacity),
+        "centered": lambda row: words.count(row.capacity_centered) if row.capacity_centered else "",
+        "whitened": lambda row: words.count(row.capacity_whitened) if row.capacity_whitened else "",
+        "own values": lambda row: (
+            "" if row.ratio_values is None else words.number(row.ratio_values)
+        ),
+        "zero rows": lambda row: f"{row.dropped_rows:,}" if row.dropped_rows else "",
+        "duplicates": lambda row: f"{row.duplicate_rows:,}" if row.duplicate_rows else "",
+    }
+    return pen.table(list(columns), [[cell(row) for cell in columns.values()] for row in rows])
+
+
+def overview_chart(pen: Pen, rows: Sequence[Analysis], width: int) -> list[Line]:
+    return bars.labelled_bars(pen, [(_name(row), row.capacity or 0) for row in rows], width, 10)
