@@ -21,17 +21,16 @@ Array = Any
 Scalar = Any  # a Python or NumPy number
 
 
-def _lanes() -> int:
-    """Six strips of sums must fit in the registers, with room for their operands."""
-    if forced := {"16": 16, "64": 64}.get(os.environ.get("MEMTUI_LANES", "")):
-        return forced
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 64 if "+avx512f" in features else 16  # 4 of 32 registers; 2 of 16 (AVX2), 4 of 32 (Arm)
+HOST_CPU = binding.get_host_cpu_name()
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256 if "+avx" in _FEATURES.split(",") else 128
 
-
-LANES = _lanes()  # 32-bit lanes; a strip of float64 has half as many
+# Six strips of sums must fit in the registers, with room for their operands. A strip is four of
+# the 32 registers of AVX-512 or Arm, and two of AVX2's 16. MEMTUI_LANES lets tests try either.
+_SUITED_LANES = 64 if REGISTER_BITS == 512 else 16
+LANES = {"16": 16, "64": 64}.get(os.environ.get("MEMTUI_LANES", ""), _SUITED_LANES)  # of 32 bits
 
 
 class StripType(types.Type):

@@ -1,0 +1,1 @@
+"""The explorer without a terminal: its state, its keys, its background work and its frames."""

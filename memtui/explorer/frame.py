@@ -1,0 +1,115 @@
+"""The whole screen, as lines: a header, the view or an open page, and a footer."""
+
+from memtui.charts import words
+from memtui.charts.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, length
+from memtui.errors import printable
+from memtui.explorer import pages
+from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.state import ROWS
+from memtui.explorer.views import VIEWS
+
+SMALLEST = (60, 18)
+
+
+def _header(scene: Scene, width: int) -> Line:
+    state, pen = scene.state, scene.pen
+    subject = VIEWS[state.view].subject(state)
+    tabs: list[Cell] = []
+    for number, name in enumerate(VIEWS, start=1):
+        is_open = name == state.view
+        text = f"{number} {name.title()}" if is_open or width >= 80 else str(number)
+        tabs.append((f"[{text}]", f"bold {ACCENT}") if is_open else (f" {text} ", DIM))
+    right = pen.line(*tabs)
+    left = pen.line((" memtui ", f"bold reverse {ACCENT}"), (f" {subject.store}", BOLD))
+    source = [] if subject.keys is None else [printable(subject.keys.name)]
+    for extra in [*source, subject.kind.layer]:
+        if length(left + (more := pen.line(f"  {extra}"))) + length(right) < width:
+            left += more
+    return fit(left, width - length(right)) + right
+
+
+def _hints(scene: Scene) -> list[str]:
+    """Most needed first."""
+    state = scene.state
+    if state.page:
+        return [
+            "esc close",
+            "up/down scroll",
+            *(["s next store"] if state.page == "explain" else []),
+        ]
+    play = "space pause" if state.playing else "space play"
+    own = [VIEWS[state.view].hint] if VIEWS[state.view].hint else []
+    return [
+        "? help",
+        "q quit",
+        "left/right change",
+        "up/down pick",
+        "s store",
+        play,
+        *own,
+        "e explain",
+        "enter type",
+        "z zoom",
+        "p pin",
+        "x export",
+    ]
+
+
+def _footer(scene: Scene, width: int, busy: str) -> list[Line]:
+    state, pen = scene.state, scene.pen
+    if state.typing is not None:
+        option = ROWS[state.picked]
+        prompt = pen.line(
+            (f" {option.label} = ", f"bold {ACCENT}"), printable(state.typing), ("_", BOLD)
+        )
+        return [prompt + pen.line((f"  {option.help}; esc cancels", DIM))]
+    if state.notice:
+        return [pen.line(" ") + line for line in pen.wrap(state.notice, width - 2, WARNING)[:4]]
+    status = pen.line((busy, DIM))
+    if state.zoom:
+        status += pen.line(
+            (f" {words.describe(VIEWS[state.view].subject(state), 'memories', 'key_dim')} ", BOLD)
+        )
+    hints, room = [], width - length(status)
+    for hint in _hints(scene):
+        if (room := room - len(hint) - 2) >= -1:
+            hints.append(hint)
+    ordered = hints if state.page else [*hints[2:], *hints[:2]]
+    cells = [
+        cell
+        for hint in ordered
+        for key, action in [hint.split(" ", 1)]
+        for cell in ((f" {key}", BOLD), (f" {action} ", DIM))
+    ]
+    return [fit(pen.line(*cells), width - length(status)) + status]
+
+
+def last_scroll(scene: Scene, width: int, height: int) -> int:
+    return max(0, len(pages.page(scene.pen, scene.state, width - 4)[1]) - (height - 4))
+
+
+def _body(scene: Scene, width: int, height: int) -> list[Line]:
+    state, view = scene.state, VIEWS[scene.state.view]
+    if state.page:
+        title, lines = pages.page(scene.pen, state, width - 4)
+        more: list[Cell] = [("▾ more", BOLD)] if len(lines) - state.scroll > height - 2 else []
+        return Pane(title, lambda *_: lines[state.scroll :], more).draw(scene.pen, width, height)
+    if state.zoom:
+        return view.panes(scene)[state.zoom - 1].draw(scene.pen, width, height)
+    return view.draw(scene, width, height)
+
+
+def frame(scene: Scene, width: int, height: int, busy: str = "") -> list[Line]:
+    """Exactly `height` lines of `width` cells."""
+    if width < SMALLEST[0] or height < SMALLEST[1]:
+        need = (
+            f"memtui needs {SMALLEST[0]}×{SMALLEST[1]}; this is {width}×{height}. Enlarge it, or"
+            " press q."
+        )
+        lines = [*scene.pen.wrap(need, width), *[Line()] * height][:height]
+    else:
+        footer = _footer(scene, width, busy)
+        lines = [_header(scene, width), *_body(scene, width, height - 2)][
+            : height - len(footer)
+        ] + footer
+    return [fit(line, width) for line in lines]

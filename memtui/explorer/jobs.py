@@ -1,0 +1,154 @@
+"""Pieces of background work. Equal jobs have equal results, so results are kept by job.
+
+Jobs import their experiments when they run: Numba must not load before the first frame.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from memtui.keyset import KeySet
+from memtui.plans import doublings
+from memtui.progress import Progress
+from memtui.settings import Settings
+
+_REFINE_EVERY = 0.1  # seconds
+_TIERS = (0, 2**11, 2**16, 2**21, 2**23)
+_DRAWN_KEYS = 2048
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    settings: Settings
+
+    @abstractmethod
+    def run(self, progress: Progress) -> Iterator[Any]:
+        """Ever better results. The last one is final."""
+
+    def first_cost(self) -> float:
+        """Roughly the operations before the first result."""
+        from memtui.experiments.ratio import cost
+
+        return cost(self.settings)
+
+
+@dataclass(frozen=True)
+class Measure(Job):
+    """A list of measurements: of the settings themselves, unless a subclass says otherwise."""
+
+    def points(self) -> list[Settings]:
+        return [self.settings]
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.ratio import refine
+
+        due, figures = time.monotonic() + _REFINE_EVERY, list
+        for figures in refine(self.points(), progress):  # type: ignore[assignment]
+            if time.monotonic() >= due:
+                yield figures()
+                due = time.monotonic() + _REFINE_EVERY
+        yield figures()
+
+
+@dataclass(frozen=True)
+class Stretch(Measure):
+    """Part of a curve against M. The short parts finish, and are kept, while keys are pressed."""
+
+    sizes: tuple[int, ...]
+
+    def points(self) -> list[Settings]:
+        from memtui.experiments.capacity import affordable
+
+        most = affordable(self.settings.but(trials=2 if self.sizes[0] > _TIERS[3] else 8))
+        return [self.settings.but(memories=m) for m in self.sizes if m <= most]
+
+    def first_cost(self) -> float:
+        return Measure(self.settings.supposing(memories=self.sizes[-1])).first_cost()
+
+
+def stretches(curve: Settings, sizes: list[int]) -> list[Stretch]:
+    usable = [m for m in sizes if curve.memories <= m <= curve.most_memories]
+    tiers = [tuple(m for m in usable if low < m <= high) for low, high in pairwise(_TIERS)]
+    return [Stretch(curve, tier) for tier in tiers if tier]
+
+
+def curve_jobs(curve: Settings, largest: float) -> list[Stretch]:
+    if curve.keys is not None:
+        return stretches(curve, doublings(2, len(curve.keys)))
+    return stretches(curve, [2**n for n in range(1, 22) if 2**n <= largest])
+
+
+@dataclass(frozen=True)
+class Ages(Measure):
+    @property
+    def oldest(self) -> int:
+        """Beyond some 16 d_k writes there is nothing left to measure."""
+        return min(self.settings.memories - 1, 16 * self.settings.key_dim)
+
+    def points(self) -> list[Settings]:
+        ages = {0, self.oldest} | {round(2 ** (n / 2)) for n in range(40)}
+        return [self.settings.but(age=age) for age in sorted(ages) if age <= self.oldest]
+
+
+@dataclass(frozen=True)
+class Weights(Job):
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.profile import profile
+
+        yield profile(self.settings, progress)
+
+    def first_cost(self) -> float:
+        return super().first_cost() / 2
+
+
+@dataclass(frozen=True)
+class Character(Job):
+    character: str
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.character import recall_character
+
+        yield recall_character(self.settings, self.character, progress)
+
+
+@dataclass(frozen=True)
+class FindCapacity(Job):
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.capacity import find
+
+        yield find(self.settings, progress=progress)
+
+    def first_cost(self) -> float:
+        from memtui.experiments.capacity import expected_cost
+
+        return expected_cost(self.settings, None)
+
+
+@dataclass(frozen=True)
+class Analyse(Job):
+    """The user's keys or, without any, the first of the drawn ones."""
+
+    @staticmethod
+    def of(settings: Settings) -> "Analyse":
+        count = (
+            min(max(settings.memories, 2), _DRAWN_KEYS)
+            if settings.keys is None
+            else len(settings.keys)
+        )
+        plain = {"store": "outer", "age": None, "similarity": 1, "top1": False, "trials": 1}
+        return Analyse(settings.but(memories=count, **plain))
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        import numpy as np
+
+        from memtui.experiments import analysis, setup
+
+        settings = self.settings
+        if settings.keys is None:
+            rows = setup.bank(settings, 0).keys.read(0, settings.memories)
+            drawn = KeySet(f"{settings.key_family} keys", rows, np.arange(len(rows)), 0)
+            settings = settings.but(keys=drawn, key_family="random")
+        yield analysis.analyse(settings, progress=progress)

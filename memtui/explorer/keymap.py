@@ -1,0 +1,215 @@
+"""What each key does. An action maps a scene to the next state; the help page derives from this."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from memtui import theory
+from memtui.charts import words
+from memtui.errors import InputError
+from memtui.explorer import sidebar
+from memtui.explorer.scene import Scene
+from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
+from memtui.explorer.views import VIEWS
+
+Action = Callable[[Scene], State]
+QUIT_KEYS, EXPORT_KEY = (
+    ("q", "ctrl+c"),
+    "x",
+)  # these reach beyond the state, so the app handles them
+_LONGEST_TYPED = 40
+
+
+class Binding(NamedTuple):
+    shown: str
+    help: str
+    actions: dict[str, Action]
+
+
+def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
+    view, step = VIEWS[state.view], ROWS[row].step
+    assert step
+    if row == "store" and view.only_store:
+        raise InputError(f"this view is about {view.only_store}; press 1 to change the store.")
+    if row == "key_dim" and state.settings.keys is not None:
+        raise InputError(f"the keys fix d_k at {state.settings.key_dim:,}.")
+    value = state.settings.base_beta if row == "beta" else state.value(row)
+    if row == "age" and (value is None or (value == 0 and direction < 0)):  # "all" comes before 0
+        return state.with_value(row, 0 if direction > 0 else None)
+    value = step(value, direction, big)
+    ceiling = {"memories": state.settings.most_memories, "age": state.settings.memories - 1}.get(
+        row
+    )
+    return state.with_value(row, value if ceiling is None else min(value, ceiling))
+
+
+def _step(row: str | None, direction: int, big: bool = False) -> Action:
+    return lambda scene: stepped(scene.state, row or scene.state.picked, direction, big)
+
+
+def _pick(direction: int) -> Action:
+    def pick(scene: Scene) -> State:
+        rows = VIEWS[scene.state.view].rows(scene.state)
+        return scene.state.but(
+            picked=rows[(rows.index(scene.state.picked) + direction) % len(rows)]
+        )
+
+    return pick
+
+
+def _set(**changes: object) -> Action:
+    return lambda scene: scene.state.but(**changes)
+
+
+def _fill(scene: Scene) -> State:
+    subject = VIEWS[scene.state.view].subject(scene.state)
+    capacity = theory.capacity(subject)
+    if capacity is None:
+        found = scene.value(sidebar.capacity_job(subject))
+        if found is None:
+            raise InputError(
+                "no theory gives this capacity; press c again once view 1 has measured it."
+            )
+        capacity = found.capacity or math.inf
+    if capacity == math.inf:
+        raise InputError("the ratio never reaches 1 here, so there is no capacity to jump to.")
+    filled = scene.state.with_value("memories", min(round(capacity), subject.most_memories))
+    if capacity > subject.most_memories:
+        return filled.but(notice=f"The capacity, {words.count(capacity)}, is past the largest M.")
+    return filled
+
+
+def _pin(scene: Scene) -> State:
+    state = scene.state
+    curve = as_curve(VIEWS[state.view].subject(state))
+    if curve in state.pins:
+        return state.but(pins=tuple(pin for pin in state.pins if pin != curve), notice="Unpinned.")
+    notice = "Pinned in view 1. Change a setting to compare; P clears the pins."
+    return state.but(pins=(*state.pins, curve)[-MAX_PINS:], notice=notice)
+
+
+def _zoom(scene: Scene) -> State:
+    panes = VIEWS[scene.state.view].panes(scene)
+    return scene.state.but(zoom=(scene.state.zoom + 1) % (len(panes) + 1))
+
+
+def _flip(scene: Scene) -> State:
+    state = scene.state
+    return state.but(
+        view="ladder", flipped=state.view != "ladder" or not state.flipped, zoom=min(state.zoom, 1)
+    )
+
+
+def _both(keys: str, action: Action) -> dict[str, Action]:
+    return dict.fromkeys(keys.split(), action)
+
+
+BINDINGS = [
+    Binding("up down, k j", "pick a setting", _both("up k", _pick(-1)) | _both("down j", _pick(1))),
+    Binding(
+        "left right, h l",
+        "change it",
+        _both("left h", _step(None, -1)) | _both("right l", _step(None, 1)),
+    ),
+    Binding(
+        "with shift, H L",
+        "change it by a doubling",
+        _both("shift+left H", _step(None, -1, True)) | _both("shift+right L", _step(None, 1, True)),
+    ),
+    Binding(
+        "enter",
+        "type a value: 2048, 2k, 1e6, 2^20, relu5",
+        {"enter": _set(typing="", playing=False)},
+    ),
+    Binding(
+        "m M, d D",
+        "lower and raise M, and d_k",
+        {
+            "m": _step("memories", -1),
+            "M": _step("memories", 1),
+            "d": _step("key_dim", -1),
+            "D": _step("key_dim", 1),
+        },
+    ),
+    Binding("s S", "next and previous store", {"s": _step("store", 1), "S": _step("store", -1)}),
+    Binding("c", "jump M to the capacity", {"c": _fill}),
+    Binding(
+        "space",
+        "play M upward, or pause",
+        {"space": lambda scene: scene.state.but(playing=not scene.state.playing)},
+    ),
+    Binding(
+        "r",
+        "draw new keys: the next seed",
+        {
+            "r": lambda scene: scene.state.with_value(
+                "seed", (scene.state.settings.seed + 1) % 2**64
+            )
+        },
+    ),
+    Binding(
+        f"1 to {len(VIEWS)}",
+        "change the view",
+        {str(n): _set(view=name, zoom=0) for n, name in enumerate(VIEWS, start=1)},
+    ),
+    Binding(
+        "z, f",
+        "zoom a pane; flip the ladder to capacity against d_k",
+        {"z": _zoom, "f": _flip, "escape": _set(zoom=0, playing=False)},
+    ),
+    Binding(
+        "a",
+        "type the letter or digit to store",
+        {"a": _set(view="character", zoom=0, picked="character", typing="")},
+    ),
+    Binding(
+        "p P",
+        "pin or unpin this curve, to compare; clear the pins",
+        {"p": _pin, "P": _set(pins=())},
+    ),
+    Binding(EXPORT_KEY, "export the data as JSON and CSV, and the screen as SVG", {}),
+    Binding(
+        "e, ?",
+        "explain this store; this help",
+        {"e": _set(page="explain", scroll=0), "?": _set(page="help", scroll=0)},
+    ),
+    Binding(", ".join(QUIT_KEYS), "quit, and print the command that reopens this state", {}),
+]
+_ACTIONS = {key: action for binding in BINDINGS for key, action in binding.actions.items()}
+_SCROLL = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10, "space": 10}
+
+
+def _type(state: State, key: str) -> State:
+    text = state.typing or ""
+    if key == "escape" or (key == "enter" and not text.strip()):
+        return state.but(typing=None)
+    if key == "enter" or (state.picked == "character" and len(key) == 1):
+        return state.but(typing=None).with_value(state.picked, text if key == "enter" else key)
+    if key in ("backspace", "ctrl+u"):
+        return state.but(typing=text[:-1] if key == "backspace" else "")
+    return state.but(typing=(text + key)[:_LONGEST_TYPED]) if len(key) == 1 else state
+
+
+def _read_page(scene: Scene, key: str) -> State:
+    state = scene.state
+    if key in _SCROLL:
+        return state.but(scroll=max(0, state.scroll + _SCROLL[key]))
+    if state.page == "explain" and key in ("s", "S", "?"):
+        return _ACTIONS[key](scene).but(scroll=0)
+    return state.but(page=None)
+
+
+def press(scene: Scene, key: str) -> State:
+    """The state after a key: a printable character, or a name such as "enter" or "space"."""
+    before = scene.state
+    try:
+        if before.typing is not None:
+            after = _type(before, key)
+        elif before.page:
+            after = _read_page(scene, key)
+        else:
+            after = _ACTIONS[key](scene) if key in _ACTIONS else before
+    except InputError as error:
+        message = str(error)
+        return before.but(typing=None, playing=False, notice=message)
+    return after if after.picked in VIEWS[after.view].rows(after) else after.but(picked="memories")

@@ -1,0 +1,82 @@
+"""Help, and the explanation of a store."""
+
+from memtui import theory
+from memtui.charts import words
+from memtui.charts.pen import ACCENT, BOLD, Line, Pen, fit
+from memtui.explorer.keymap import BINDINGS
+from memtui.explorer.state import State
+from memtui.explorer.views import VIEWS
+
+_TERMS = {
+    "M, d_k, d_v": "the number of memories, and the lengths of their keys and values",
+    "ratio": (
+        "interference / signal: the length of all that the other memories add to a recall, against"
+        " the target's own part. It is pooled over all queries, and ± is its standard error over"
+        " independent trials"
+    ),
+    "median": "the ratio of the typical query, which ignores rare near twins",
+    "capacity": "the M at which the ratio reaches 1",
+    "theory": (
+        "exact at this d_k for random keys (for lstsq, the large-d form). The rule of thumb treats"
+        " cosines as Gaussian"
+    ),
+    "top-1": "the share of recalls that lie nearest to the right value",
+    "!": words.UNDERSAMPLED,
+}
+
+
+def _definitions(pen: Pen, title: str, items: dict[str, str], width: int) -> list[Line]:
+    lines = [pen.line((title, BOLD))]
+    for term, meaning in items.items():
+        for index, line in enumerate(pen.wrap(meaning, width - 18)):
+            lines.append(fit(pen.line(("" if index else f" {term}", ACCENT)), 18) + line)
+    return [*lines, []]
+
+
+def _help(pen: Pen, width: int) -> list[Line]:
+    opening = (
+        "A layer is a memory: it stores values under keys, and recalls a weighted sum of them. The"
+        " more it holds, the more the memories interfere."
+    )
+    views = {
+        f"{n} {name.title()}": view.summary for n, (name, view) in enumerate(VIEWS.items(), start=1)
+    }
+    return [
+        *pen.wrap(opening, width),
+        [],
+        *_definitions(pen, "Keys", {binding.shown: binding.help for binding in BINDINGS}, width),
+        *_definitions(pen, "Views", views, width),
+        *_definitions(pen, "Terms", _TERMS, width),
+    ][:-1]
+
+
+def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
+    settings = VIEWS[state.view].subject(state)
+    kind, capacity, rule = settings.kind, theory.capacity(settings), theory.rule_of_thumb(settings)
+    figures = "No theory gives it for these settings, so it is measured."
+    if capacity is not None:
+        figures = (
+            f"At {words.describe(settings, 'key_dim', 'beta')} the theory gives"
+            f" {words.count(capacity)}."
+        )
+    if rule is not None:
+        figures += f" The rule of thumb, {kind.rule_text}, gives {words.count(rule)}."
+    lines = [
+        pen.line((f"f(x) = {kind.formula}", f"bold {ACCENT}")),
+        pen.line("The rows of K are the keys, and those of V the values."),
+    ]
+    for title, text in {
+        "Why it holds what it does": kind.why,
+        "Capacity": figures,
+        "Try next": kind.try_next,
+    }.items():
+        lines += [[], pen.line((title, BOLD)), *pen.wrap(text, width)]
+    return lines
+
+
+def page(pen: Pen, state: State, width: int) -> tuple[str, list[Line]]:
+    """The open page's title and lines."""
+    if state.page == "help":
+        return "Help", _help(pen, min(width, 100))
+    kind = VIEWS[state.view].subject(state).kind
+    return f"{kind.name}: {kind.layer}", _explanation(pen, state, min(width, 90))

@@ -1,0 +1,116 @@
+"""Keeping what the explorer shows: the options that reopen it, and exported files."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from memtui import export, plans
+from memtui.errors import InputError, printable, quoted
+from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve
+from memtui.explorer.views import VIEWS
+from memtui.parsing import Choice
+from memtui.settings import DEFAULTS, OPTIONS, Settings, check_names
+
+OWN_OPTIONS = ("view", "character", "flip", "pin")
+
+
+def _pin_text(pin: Settings) -> str:
+    changed = (name for name in OPTIONS if name != "memories" and pin.uses(name))
+    return ",".join(
+        f"{name}={export.typed(getattr(pin, name))}"
+        for name in changed
+        if name == "store" or getattr(pin, name) != DEFAULTS[name]
+    )
+
+
+def _parse_pin(text: str, settings: Settings) -> Settings:
+    pairs = [item.partition("=") for item in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError(f"cannot read the pin {quoted(text)}; write it as store=relu2,key_dim=32.")
+    options: dict[str, Any] = {name.strip().replace("-", "_"): value for name, _, value in pairs}
+    check_names(options, list(OPTIONS))
+    return as_curve(
+        plans.one({**options, "keys": settings.keys, "memories": settings.most_memories})
+    )
+
+
+def open_state(options: Mapping[str, Any]) -> State:
+    settings = plans.one(
+        {name: value for name, value in options.items() if name not in OWN_OPTIONS}
+    )
+    if len(pins := options.get("pin", ())) > MAX_PINS:
+        raise InputError(f"at most {MAX_PINS} curves can be pinned; drop a --pin.")
+    return State(
+        settings,
+        view=Choice(tuple(VIEWS))(
+            "view",
+            options.get(
+                "view",
+                (
+                    "character"
+                    if "character" in options
+                    else "ladder"
+                    if "flip" in options
+                    else "recall"
+                ),
+            ),
+        ),
+        character=CHARACTER.parse("character", options.get("character", "A")),
+        flipped=bool(options.get("flip")),
+        pins=tuple(_parse_pin(text, settings) for text in pins),
+    )
+
+
+def options_of(
+    state: State, source: Mapping[str, Any], with_defaults: bool = False
+) -> dict[str, Any]:
+    """The inverse of `open_state`. `source` is the options that named the user's keys."""
+    view, settings = VIEWS[state.view], state.settings
+    defaults = DEFAULTS | ({"memories": len(settings.keys)} if settings.keys else {})
+    options = dict(source)
+    for name in OPTIONS:
+        value = getattr(settings, name)
+        if (
+            view.uses(state, name)
+            and value is not None
+            and (with_defaults or value != defaults[name])
+        ):
+            options[name] = value
+    own = {
+        "view": state.view,
+        "character": state.character != "A" and state.character,
+        "flip": state.flipped,
+        "pin": [_pin_text(pin) for pin in state.pins],
+    }
+    options |= {name: value for name, value in own.items() if value}
+    if [options.get(name) for name in ("view", "character", "flip")] == ["recall", None, None]:
+        del options["view"]
+    return options
+
+
+def write_new_files(contents: Mapping[str, str], folder: Path) -> str:
+    """Write {suffix: text} under one new stem, and say what happened. No file is ever replaced."""
+    stamp = time.strftime("memtui-%Y%m%d-%H%M%S")
+    for stem in itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2))):
+        created = []
+        try:
+            for suffix, text in contents.items():
+                path = folder / (stem + suffix)
+                with path.open("x", encoding="utf-8") as file:
+                    created.append(path)
+                    file.write(text)
+        except OSError as error:
+            for path in created:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+            if not isinstance(error, FileExistsError):
+                raise InputError(
+                    f"cannot export here: {printable(error.strerror)}. Start memtui in a folder you"
+                    " can write to."
+                ) from None
+        else:
+            break
+    return f"Wrote {stem}{', '.join(contents)}"

@@ -1,0 +1,107 @@
+"""A running explorer: the state, the compute thread, and the frame that they make."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import memtui_kernels
+from memtui import export, theory
+from memtui.charts.pen import Line, Pen
+from memtui.errors import InputError
+from memtui.explorer import keymap, saving
+from memtui.explorer.frame import frame, last_scroll
+from memtui.explorer.jobs import Job
+from memtui.explorer.scene import Scene
+from memtui.explorer.state import State
+from memtui.explorer.views import VIEWS
+from memtui.explorer.worker import Worker
+
+_PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
+
+
+class Session:
+    def __init__(self, state: State, pen: Pen, source: Mapping[str, Any] | None = None) -> None:
+        self.state, self.pen, self._source = state, pen, source or {}
+        self.on_change: Callable[[], object] = lambda: None  # called from the compute thread
+        self.worker = Worker(lambda: self.on_change())
+        self._recent: dict[object, Any] = {}
+        self._jobs: tuple[State | None, list[Job]] = (None, [])
+
+    @property
+    def scene(self) -> Scene:
+        return Scene(self.state, self.pen, self.worker.outcomes, self._recent)
+
+    @property
+    def jobs(self) -> list[Job]:
+        state, view = self.state, VIEWS[self.state.view]
+        if self._jobs[0] is not state:
+            upcoming = (
+                view.jobs_for_a_frame(keymap.stepped(state, "memories", 1)) if state.playing else []
+            )
+            first = view.jobs_for_a_frame(state) if state.playing else []
+            self._jobs = state, list(dict.fromkeys([*first, *upcoming, *view.jobs(state)]))
+        return self._jobs[1]
+
+    @property
+    def is_busy(self) -> bool:
+        return not all(self.scene.outcome(job).done for job in self.jobs)
+
+    @property
+    def share_done(self) -> float:
+        return sum(self.scene.outcome(job).share for job in self.jobs) / len(self.jobs)
+
+    def press(self, key: str) -> None:
+        self.state = self.state.but(notice="")
+        self.state = keymap.press(self.scene, key)
+
+    def drop_old_pictures(self) -> None:
+        self._recent.clear()
+
+    def play(self) -> None:
+        """Move M on if the next frame is ready. Stop once every store on screen is long full."""
+        view, before = VIEWS[self.state.view], self.state.settings.memories
+        following = keymap.stepped(self.state, "memories", 1)
+        outcomes = map(self.scene.outcome, view.jobs_for_a_frame(following))
+        if all(outcome.value is not None or outcome.done for outcome in outcomes):
+            capacities = [
+                theory.capacity(each) or 16 * each.key_dim for each in view.shown(following)
+            ]
+            end, after = (
+                min(_PLAY_PAST_CAPACITY * max(capacities), _PLAY_UP_TO),
+                following.settings.memories,
+            )
+            self.state = following.but(playing=after > before and not before < end <= after)
+
+    def frame(self, width: int, height: int) -> list[Line]:
+        if self.state.page and self.state.scroll > (last := last_scroll(self.scene, width, height)):
+            self.state = self.state.but(scroll=last)
+        busy = ""
+        if self.is_busy and not self.state.playing:
+            busy = (
+                "compiling "
+                if memtui_kernels.compiling.is_set()
+                else f"{min(self.share_done, 0.99):4.0%} "
+            )
+        return frame(self.scene, width, height, busy)
+
+    def command(self) -> str:
+        return export.command_line(
+            "", saving.options_of(self.state, self._source) | {"ascii": self.pen.ascii}
+        )
+
+    def data(self) -> dict[str, str]:
+        """The view's rows as JSON and as CSV, by suffix."""
+        rows = VIEWS[self.state.view].data(self.scene)
+        settings = saving.options_of(self.state, self._source, with_defaults=True)
+        return {
+            ".json": export.to_json(settings, rows, complete=not self.is_busy),
+            ".csv": export.to_csv(rows),
+        }
+
+    def export(self, screenshot: str) -> None:
+        try:
+            notice = saving.write_new_files(self.data() | {".svg": screenshot}, Path())
+            notice += ", with the figures so far." if self.is_busy else "."
+        except InputError as error:
+            notice = str(error)
+        self.state = self.state.but(notice=notice)

@@ -1,0 +1,127 @@
+"""The column on the left: the settings, then what was measured, then what the theory says."""
+
+from collections.abc import Sequence
+
+import memtui_kernels
+from memtui import theory
+from memtui.charts import tables, words
+from memtui.charts.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line
+from memtui.explorer.jobs import FindCapacity, Job, Measure
+from memtui.explorer.scene import Scene, framed
+from memtui.explorer.state import ROWS, as_curve
+from memtui.results import Measurement
+from memtui.settings import Settings
+
+
+def width_for(screen_width: int) -> int:
+    return 28 if screen_width < 130 else 38
+
+
+def capacity_job(settings: Settings) -> FindCapacity:
+    return FindCapacity(as_curve(settings.but(age=None)))
+
+
+def result_jobs(settings: Settings) -> list[Job]:
+    """Where there is no theory, the capacity has to be measured too."""
+    has_theory = theory.capacity(settings) is not None
+    return [Measure(settings.essential()), *([] if has_theory else [capacity_job(settings)])]
+
+
+def settings_section(
+    scene: Scene, settings: Settings, rows: Sequence[str], width: int, room: int
+) -> tuple[list[Cell], list[Line], int]:
+    """Scrolled so that the picked row shows."""
+    state, pen = scene.state, scene.pen
+    first = (
+        max(0, min(rows.index(state.picked) - room + 2, len(rows) - room))
+        if state.picked in rows
+        else 0
+    )
+    lines = []
+    for row in rows[first : first + room]:
+        value = state.character if row == "character" else words.setting(settings, row)
+        mark, style = ("▸ ", f"bold {ACCENT}") if row == state.picked else ("  ", "")
+        lines.append(pen.apart((mark + ROWS[row].label, style), (value, style), width - 4))
+    more = "▴" * (first > 0) + "▾" * (first + room < len(rows))
+    return [("Settings", BOLD), *([(f" {more} more", DIM)] if more else [])], lines, room
+
+
+def _status(scene: Scene, job: Job, result: Measurement | None, width: int) -> Line:
+    pen, outcome = scene.pen, scene.outcome(job)
+    if outcome.done:
+        if result and result.undersampled:
+            return pen.line(("! may read low: press e", WARNING))
+        if result and result.ratio_se == 0 and result._settings.keys is not None:
+            return pen.line(("exact over all pairs", DIM))
+        return pen.line((words.plural(result.trials, "trial") if result else "", DIM))
+    if result is None and memtui_kernels.compiling.is_set():
+        return pen.line(("compiling kernels…", WARNING))
+    text = f" {outcome.share:.0%} {scene.time_left(job)}".rstrip()
+    return pen.meter(outcome.share, width - len(text)) + pen.line((text, DIM))
+
+
+def _measured(scene: Scene, settings: Settings, width: int) -> list[Line]:
+    pen, (job, *capacity) = scene.pen, result_jobs(settings)
+    [result] = scene.value(job) or [None]
+    blank = "" if scene.outcome(job).refusal else "…"
+    lines = [
+        pen.apart(
+            "ratio",
+            (words.with_error(result.ratio, result.ratio_se) if result else blank, BOLD),
+            width,
+        ),
+        pen.apart("median", words.number(result.ratio_median) if result else blank, width),
+    ]
+    if settings.top1:
+        lines.append(pen.apart("top-1", tables.top1(result) if result else blank, width))
+    for search in capacity:
+        lines.append(
+            pen.apart("capacity", tables.measured_capacity(scene.value(search) or blank), width)
+        )
+    verdict = (
+        words.long_verdict(result)
+        if result
+        else ("measuring…" if blank else "too large to measure", DIM)
+    )
+    return [*lines, pen.line(verdict), _status(scene, job, result, width)]
+
+
+def _predicted(scene: Scene, settings: Settings, width: int) -> list[Line]:
+    if theory.ratio(settings) is None:
+        return [scene.pen.line(("none applies here", DIM))]
+    capacity = theory.capacity(settings)
+    return [
+        scene.pen.apart("ratio", words.number(theory.ratio(settings)), width),
+        scene.pen.apart(
+            "capacity", "never full" if capacity == float("inf") else words.count(capacity), width
+        ),
+        scene.pen.apart("rule of thumb", words.count(theory.rule_of_thumb(settings)), width),
+    ]
+
+
+def sidebar(
+    scene: Scene,
+    settings: Settings,
+    rows: Sequence[str],
+    width: int,
+    height: int,
+    results: bool = True,
+) -> list[Line]:
+    sections: list[tuple[Sequence[Cell], Sequence[Line], int]] = []
+    if results:
+        for title, lines in (
+            ("Measured", _measured(scene, settings, width - 4)),
+            ("Theory", _predicted(scene, settings, width - 4)),
+        ):
+            sections.append(([(title, BOLD)], lines, len(lines)))
+    room = height - 2 - sum(size + 1 for _, _, size in sections)
+    about = scene.pen.wrap(settings.kind.why, width - 4)
+    if room > len(rows) + len(about):
+        tip = [Line(), *scene.pen.wrap(settings.kind.try_next, width - 4, DIM)]
+        about += tip if room > len(rows) + len(about) + len(tip) else []
+        sections.append(([(f"Why: {settings.kind.layer}", BOLD)], about, room - len(rows) - 1))
+        room = len(rows)
+    spellings = (f"f(x) = {settings.kind.formula}", settings.kind.formula)
+    formula = [text for text in spellings if len(scene.pen.spell(text)) <= width - 5][:1]
+    sections.insert(0, settings_section(scene, settings, rows, width, room))
+    return framed(scene.pen, sections, width, formula)

@@ -1,0 +1,56 @@
+"""Everything that the user has chosen in the explorer."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from memtui import stepping
+from memtui.errors import InputError, quoted
+from memtui.glyphs import GLYPHS
+from memtui.settings import OPTIONS, Option, Settings
+
+MAX_PINS = 4
+
+
+def _parse_character(name: str, value: Any) -> str:
+    if (character := str(value).strip().upper()) in GLYPHS:
+        return character
+    raise InputError(f"{name} must be one letter from A to Z, or one digit; got {quoted(value)}.")
+
+
+CHARACTER = Option(
+    "character", _parse_character, "the letter or digit to store", stepping.around(tuple(GLYPHS))
+)
+ROWS = OPTIONS | {"character": CHARACTER}  # all that the settings panel can show
+
+
+@dataclass(frozen=True)
+class State:
+    settings: Settings
+    view: str = "recall"
+    character: str = "A"
+    pins: tuple[Settings, ...] = ()
+    flipped: bool = False  # the ladder shows capacity against d_k
+    zoom: int = 0  # which pane fills the screen, counting from 1
+    picked: str = "memories"
+    playing: bool = False
+    typing: str | None = None
+    page: str | None = None  # "help" or "explain", over the view
+    scroll: int = 0
+    notice: str = ""
+
+    def but(self, **changes: Any) -> "State":
+        return replace(self, **changes)
+
+    def value(self, row: str) -> Any:
+        return self.character if row == "character" else getattr(self.settings, row)
+
+    def with_value(self, row: str, value: Any) -> "State":
+        if row == "character":
+            return self.but(character=CHARACTER.parse(row, value))
+        return self.but(settings=self.settings.but(**{row: value}))
+
+
+def as_curve(settings: Settings) -> Settings:
+    """What a curve against M depends on. Pins are kept in this form."""
+    plain = settings.essential()
+    return plain.but(memories=(plain.age or 0) + 1, top1=False)

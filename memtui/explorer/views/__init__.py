@@ -1,0 +1,12 @@
+"""The views, in the order of their number keys."""
+
+from memtui.explorer.views.age import AgeView
+from memtui.explorer.views.base import View
+from memtui.explorer.views.character import CharacterView
+from memtui.explorer.views.context import ContextView
+from memtui.explorer.views.keys import KeysView
+from memtui.explorer.views.ladder import LadderView
+from memtui.explorer.views.recall import RecallView
+
+_ALL = (RecallView(), LadderView(), CharacterView(), AgeView(), KeysView(), ContextView())
+VIEWS: dict[str, View] = {view.name: view for view in _ALL}

@@ -1,0 +1,53 @@
+"""How a store that is written by gradient steps forgets."""
+
+from memtui.charts import curves
+from memtui.charts.curves import Curve
+from memtui.charts.pen import ACCENT, DIM, SERIES, Cell, Line
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Ages, Job, Measure
+from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.state import State
+from memtui.explorer.views.base import View, weights_job, weights_pane
+
+
+class AgeView(View):
+    name = "age"
+    summary = "how delta forgets, beside outer, which does not"
+    only_store = "delta"
+
+    def _curves(self, state: State) -> tuple[Ages, Measure]:
+        plain = self.subject(state).but(age=0, top1=False)
+        return Ages(plain.essential()), Measure(plain.but(store="outer").essential())
+
+    def jobs(self, state: State) -> list[Job]:
+        subject = self.subject(state)
+        result, *capacity = sidebar.result_jobs(subject)
+        by_age, outer = self._curves(state)
+        return [result, weights_job(subject), outer, by_age, *capacity]
+
+    def jobs_for_a_frame(self, state: State) -> list[Job]:
+        return self.jobs(state)[:4]
+
+    def panes(self, scene: Scene) -> list[Pane]:
+        subject, (by_age, outer) = self.subject(scene.state), self._curves(scene.state)
+
+        def body(width: int, height: int) -> list[Line]:
+            if not scene.value(by_age):
+                return scene.waiting(by_age, width, height)
+            delta = Curve(subject, scene.value(by_age), "●", ACCENT)
+            [flat] = scene.value(outer) or [None]
+            chart = curves.age_chart(scene.pen, [delta], flat, by_age.oldest, width, height)
+            if subject.age is not None:
+                chart.cursor(subject.age + 1)
+            return chart.lines(curves.age_ticks(by_age.oldest))
+
+        key: list[Cell] = [
+            ("●", ACCENT),
+            (" delta  ", DIM),
+            (curves.THEORY_SWATCH, SERIES[1]),
+            (" outer; both measured", DIM),
+        ]
+        return [
+            weights_pane(scene, subject),
+            Pane("Interference / signal against age (0 is newest)", body, key),
+        ]

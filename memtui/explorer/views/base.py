@@ -1,0 +1,97 @@
+"""What every view has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from memtui.charts import bars
+from memtui.charts.pen import DIM, Line, side_by_side
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Job, Measure, Weights
+from memtui.explorer.scene import UPDATING, Pane, Scene, stacked
+from memtui.explorer.state import State
+from memtui.results import Result
+from memtui.settings import OPTIONS, Settings
+
+
+class View(ABC):
+    name: str
+    summary: str  # for the help page
+    hint = ""  # keys for the footer, such as "f flip"
+    only_store: str | None = None
+    unused: tuple[str, ...] = ()  # settings that have no effect here
+    shows_result = True
+
+    def subject(self, state: State) -> Settings:
+        """The experiment that the sidebar describes."""
+        return state.settings.but(store=self.only_store) if self.only_store else state.settings
+
+    def shown(self, state: State) -> list[Settings]:
+        """Every experiment on screen."""
+        return [self.subject(state)]
+
+    def uses(self, state: State, name: str) -> bool:
+        return name not in self.unused and any(
+            settings.uses(name) for settings in self.shown(state)
+        )
+
+    def rows(self, state: State) -> list[str]:
+        """The settings panel: only what applies to this store."""
+        subject = self.subject(state)
+        hidden = (*self.unused, "store" if self.only_store else "")
+        return [
+            name
+            for name, option in OPTIONS.items()
+            if option.step and subject.uses(name) and name not in hidden
+        ]
+
+    @abstractmethod
+    def jobs(self, state: State) -> list[Job]:
+        """Most urgent first."""
+
+    def jobs_for_a_frame(self, state: State) -> list[Job]:
+        """Those that must have a result before play moves on."""
+        return [Measure(self.subject(state).essential())]
+
+    @abstractmethod
+    def panes(self, scene: Scene) -> list[Pane]: ...
+
+    def data(self, scene: Scene) -> list[dict[str, Any]]:
+        """The rows behind this view, for export."""
+        rows = scene.rows([job for job in self.jobs(scene.state) if isinstance(job, Measure)])
+        return as_rows(list({row._settings: row for row in reversed(rows)}.values())[::-1])
+
+    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
+        left = sidebar.width_for(width)
+        return side_by_side(
+            self.sidebar(scene, left, height, self.shows_result),
+            stacked(scene.pen, self.panes(scene), width - left, height),
+        )
+
+    def sidebar(self, scene: Scene, width: int, height: int, results: bool) -> list[Line]:
+        return sidebar.sidebar(
+            scene, self.subject(scene.state), self.rows(scene.state), width, height, results
+        )
+
+
+def as_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
+    return [result.as_dict() for result in results]
+
+
+def weights_job(settings: Settings) -> Weights:
+    return Weights(settings.but(trials=1, top1=False, value_dim=1).essential())
+
+
+def weights_pane(scene: Scene, settings: Settings) -> Pane:
+    job = weights_job(settings)
+    profile, is_current = scene.picture_of(job, "weights")
+
+    def body(width: int, height: int) -> list[Line]:
+        return (
+            bars.weight_chart(scene.pen, profile, width, height)
+            if profile
+            else scene.waiting(job, width, height)
+        )
+
+    caption = [(bars.weight_caption(profile), DIM) if is_current else UPDATING] if profile else []
+    return Pane("Weight of each memory, relative to the target", body, caption, share=5)

@@ -1,0 +1,156 @@
+"""A character's picture, recalled through four stores."""
+
+from typing import Any
+
+from memtui import theory
+from memtui.charts import curves, pictures, words
+from memtui.charts.curves import Curve
+from memtui.charts.pen import BOLD, DIM, Cell, Line, fit, length, side_by_side
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Character, Job
+from memtui.explorer.scene import UPDATING, Pane, Scene
+from memtui.explorer.state import State
+from memtui.explorer.views.base import View
+from memtui.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
+from memtui.settings import Settings
+from memtui.stores import STORES
+
+_USUAL = ("outer", "relu", "relu2", "softmax")
+_COLUMNS = 1 + len(_USUAL)
+_LABEL_ROWS = 2
+
+
+def _scale(width: int, height: int) -> int:
+    return max(1, min((width // _COLUMNS - 1) // (2 * WIDTH), (height - _LABEL_ROWS) // HEIGHT))
+
+
+class CharacterView(View):
+    name = "character"
+    summary = "a stored letter, recalled through four stores"
+    hint = "a letter"
+    unused = ("value_dim", "top1", "trials", "queries")
+
+    def shown(self, state: State) -> list[Settings]:
+        chosen = state.settings.store
+        names = _USUAL if chosen in _USUAL else {*_USUAL, chosen} - {"relu"}
+        return [state.settings.but(store=name) for name in STORES if name in names]
+
+    def rows(self, state: State) -> list[str]:
+        store, *rest = super().rows(state)
+        return [store, "character", *rest]
+
+    def jobs(self, state: State) -> list[Job]:
+        return [
+            Character(settings.essential().but(queries=1), state.character)
+            for settings in self.shown(state)
+        ]
+
+    def jobs_for_a_frame(self, state: State) -> list[Job]:
+        return self.jobs(state)
+
+    def data(self, scene: Scene) -> list[dict[str, Any]]:
+        return [
+            {
+                "store": recalled.store,
+                "memories": job.settings.memories,
+                "key_dim": job.settings.key_dim,
+                "character": scene.state.character,
+                "ratio": recalled.ratio,
+            }
+            | {
+                f"pixel_{y}_{x}": ink
+                for y, row in enumerate(recalled.picture)
+                for x, ink in enumerate(row)
+            }
+            for job in self.jobs(scene.state)
+            if (recalled := scene.value(job))
+        ]
+
+    def _gallery(self, scene: Scene, width: int, height: int) -> list[Line]:
+        pen, each, scale = scene.pen, width // _COLUMNS, _scale(width, height)
+
+        def column(name: Cell, pixels: Picture | None, style: str, label: Cell) -> list[Line]:
+            drawn = (
+                pictures.picture(pen, pixels, scale, each >= 2 * WIDTH, style)
+                if pixels
+                else [Line()] * HEIGHT * scale
+            )
+            centred = [
+                fit(pen.line(" " * ((each - length(line)) // 2)) + line, each) for line in drawn
+            ]
+            return [pen.centred(name, each), *centred, pen.centred(label, each)]
+
+        columns = [column(("original", DIM), GLYPHS[scene.state.character], "", ("ratio:", DIM))]
+        for index, job in enumerate(self.jobs(scene.state)):
+            store, style = job.settings.store, curves.look(index)[1]
+            recalled, is_current = scene.picture_of(job, store)
+            label: Cell = (
+                UPDATING
+                if recalled
+                else ("too large" if scene.outcome(job).refusal else "measuring…", DIM)
+            )
+            if is_current:
+                word, verdict_style = words.verdict(recalled.ratio)
+                label = (f"{words.number(recalled.ratio, 2)} {word}", verdict_style)
+            name = (f"▸ {store}  ", BOLD) if store == scene.state.settings.store else (store, "")
+            columns.append(column(name, recalled and recalled.picture, style, label))
+        lines = side_by_side(*columns)
+        return [[]] * ((height - len(lines)) // 2) + lines
+
+    def _fullness(self, scene: Scene, width: int, height: int) -> list[Line]:
+        pen, shown = scene.pen, self.shown(scene.state)
+        lines = [Curve(settings, (), *curves.look(i)) for i, settings in enumerate(shown)]
+        capacities = [theory.capacity(settings) for settings in shown]
+        fills = [
+            capacity and settings.memories / capacity
+            for settings, capacity in zip(shown, capacities, strict=True)
+        ]
+        cells: list[list[Cell]] = [
+            [
+                (curve.settings.store, curve.style),
+                words.count(capacity).rjust(9),
+                words.fullness(fill).rjust(7),
+            ]
+            for curve, capacity, fill in zip(lines, capacities, fills, strict=True)
+        ]
+        table = pen.table(["<store", "capacity", "full"], cells, width)
+        for line, curve, fill in zip(table[1:], lines, fills, strict=True):
+            if fill is not None:
+                line += pen.line("  ") + pen.meter(fill, width - length(line) - 2, curve.style)
+        if height - len(table) < 8:
+            return table + (
+                [[], *pen.wrap("Space plays M upward.", width, DIM)]
+                if not scene.state.playing
+                else []
+            )
+        chart = curves.ratio_chart(
+            pen, lines, curves.memory_axis(shown), width, height - len(table) - 1, floor=-2
+        )
+        chart.cursor(scene.state.settings.memories)
+        return [*table, [], *chart.lines()]
+
+    def panes(self, scene: Scene) -> list[Pane]:
+        others = scene.state.settings.memories - 1
+        title = (
+            f"Recalling {scene.state.character} from among {others:,} random"
+            f" {'memory' if others == 1 else 'memories'}"
+        )
+        return [
+            Pane(title, lambda width, height: self._gallery(scene, width, height)),
+            Pane(
+                "Theory: how full each store is",
+                lambda width, height: self._fullness(scene, width, height),
+            ),
+        ]
+
+    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
+        gallery, fullness = self.panes(scene)
+        top, left = (
+            _scale(width - 4, height - 11) * HEIGHT + _LABEL_ROWS + 2,
+            sidebar.width_for(width),
+        )
+        below = side_by_side(
+            self.sidebar(scene, left, height - top, False),
+            fullness.draw(scene.pen, width - left, height - top),
+        )
+        return gallery.draw(scene.pen, width, top) + below

@@ -1,0 +1,88 @@
+"""The geometry of a user's keys, and what each store makes of them."""
+
+from typing import Any
+
+from memtui.charts import bars, curves, keys
+from memtui.charts.pen import ACCENT, BOLD, DIM, Cell, Line, side_by_side
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Analyse, Job
+from memtui.explorer.scene import Pane, Scene, stacked
+from memtui.explorer.state import State
+from memtui.explorer.views.base import View, as_rows
+from memtui.settings import Settings
+from memtui.stores import LADDER
+
+_STORE_ROWS = len(LADDER)  # a heading, and all but delta
+
+
+class KeysView(View):
+    name = "keys"
+    summary = "how the keys lie: yours, with --keys SOURCE"
+    unused = ("similarity", "value_dim", "top1", "trials", "queries", "lr", "decay", "age")
+
+    def shown(self, state: State) -> list[Settings]:
+        return [state.settings.but(store=name) for name in LADDER]
+
+    def jobs(self, state: State) -> list[Job]:
+        return [Analyse.of(state.settings)]
+
+    def jobs_for_a_frame(self, state: State) -> list[Job]:
+        return self.jobs(state)
+
+    def data(self, scene: Scene) -> list[dict[str, Any]]:
+        return as_rows(scene.rows(self.jobs(scene.state)))
+
+    def panes(self, scene: Scene) -> list[Pane]:
+        pen, [job] = scene.pen, self.jobs(scene.state)
+        rows = scene.value(job)
+        geometry = rows[0].geometry if rows else None
+
+        def histogram(width: int, height: int) -> list[Line]:
+            return (
+                bars.cosine_chart(pen, geometry, width, height)
+                if geometry
+                else scene.waiting(job, width, height)
+            )
+
+        def stores(width: int, _: int) -> list[Line]:
+            return keys.store_table(pen, rows, width, scene.state.settings.store) if rows else []
+
+        def facts(width: int, height: int) -> list[Line]:
+            if geometry is None:
+                return []
+            lines = [pen.apart(name, value, width) for name, value in keys.facts(geometry)]
+            lines += [[], pen.line(("Most confusable pairs", BOLD))]
+            return lines + keys.pair_table(pen, geometry, max(height - len(lines) - 1, 1))
+
+        own = scene.state.settings.keys is not None
+        key: list[Cell] = [
+            ("█", ACCENT),
+            (" these keys  ", DIM),
+            (curves.THEORY_SWATCH, BOLD),
+            (" theory for random keys", DIM),
+        ]
+        sampled = geometry and geometry.queries < geometry.memories
+        note = (
+            "load your own with --keys SOURCE"
+            if not own
+            else "estimated from a sample"
+            if sampled
+            else "exact over all pairs"
+        )
+        count = f"{job.settings.memories:,}"
+        return [
+            Pane("Pairs of keys by cosine", histogram, key),
+            Pane(
+                f"{'All' if own else 'The first'} {count} keys in each store",
+                stores,
+                [(note, DIM)] if rows else [],
+                _STORE_ROWS,
+            ),
+            Pane(f"{count} × {job.settings.key_dim:,} keys", facts),
+        ]
+
+    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
+        histogram, stores, facts = self.panes(scene)
+        left, top = sidebar.width_for(width), min(len(self.rows(scene.state)) + 2, height // 3)
+        column = self.sidebar(scene, left, top, False) + facts.draw(scene.pen, left, height - top)
+        return side_by_side(column, stacked(scene.pen, [histogram, stores], width - left, height))

@@ -1,0 +1,121 @@
+"""Every store at once."""
+
+from typing import Any
+
+from memtui import theory
+from memtui.charts import curves, tables
+from memtui.charts.curves import Curve
+from memtui.charts.pen import DIM, Cell, Line, side_by_side
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Job, curve_jobs
+from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.state import State, as_curve
+from memtui.explorer.views.base import View, as_rows
+from memtui.results import Capacity
+from memtui.settings import Settings
+from memtui.stores import LADDER, STORES
+
+_ROOM_FOR_TWO_PANES = 32
+_POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
+
+
+class LadderView(View):
+    name = "ladder"
+    summary = "every store's curve and capacity; f flips it to d_k"
+    hint = "f flip"
+
+    def shown(self, state: State) -> list[Settings]:
+        names = [name for name in STORES if name in LADDER or name == state.settings.store]
+        return [state.settings.but(store=name) for name in names]
+
+    def _rungs(self, state: State) -> list[Settings]:
+        return [as_curve(settings.but(age=None)) for settings in self.shown(state)]
+
+    def _points(self, rung: Settings) -> list[Job]:
+        return [
+            *curve_jobs(rung, min(8 * (theory.capacity(rung) or 8 * rung.key_dim), _POINTS_UP_TO))
+        ]
+
+    def jobs(self, state: State) -> list[Job]:
+        rungs = self._rungs(state)
+        points = [job for rung in rungs for job in self._points(rung)]
+        return [sidebar.result_jobs(state.settings)[0], *map(sidebar.capacity_job, rungs), *points]
+
+    def data(self, scene: Scene) -> list[dict[str, Any]]:
+        found = [scene.value(sidebar.capacity_job(rung)) for rung in self._rungs(scene.state)]
+        return as_rows([row for row in found if row])
+
+    def panes(self, scene: Scene) -> list[Pane]:
+        state, pen, rungs = scene.state, scene.pen, self._rungs(scene.state)
+        lines = [
+            Curve(rung, scene.rows(self._points(rung)), *curves.look(i))
+            for i, rung in enumerate(rungs)
+        ]
+        outcomes = [scene.outcome(sidebar.capacity_job(rung)) for rung in rungs]
+        found: list[list[Capacity]] = [
+            [outcome.value] if outcome.value else [] for outcome in outcomes
+        ]
+
+        def against_memories(width: int, height: int) -> list[Line]:
+            x = curves.memory_axis([*rungs, state.settings])
+            chosen = state.settings.store
+            unmarked = [
+                line._replace(marker="●" * (line.settings.store == chosen)) for line in lines
+            ]
+            chart = curves.ratio_chart(pen, unmarked, x, width, height, floor=-2)
+            for curve, rows in zip(lines, found, strict=True):
+                for capacity in (row.capacity for row in rows if row.capacity):
+                    chart.tag((capacity, 1), curve.marker, f"bold {curve.style}", (0, 1))
+            chart.cursor(state.settings.memories)
+            return chart.lines()
+
+        def table(width: int, _: int) -> list[Line]:
+            rows: list[tuple[Cell, Settings, Capacity | str]] = []
+            for curve, outcome in zip(lines, outcomes, strict=True):
+                store = curve.settings.store
+                name = (
+                    f"{curve.marker} {store}",
+                    curve.style + " bold reverse" * (store == state.settings.store),
+                )
+                rows.append(
+                    (
+                        name,
+                        curve.settings,
+                        outcome.value or ("too large" if outcome.refusal else "…"),
+                    )
+                )
+            return tables.capacity_table(pen, rows, width)
+
+        without = [line.marker for line in lines if theory.ratio(line.settings) is None]
+        line_is = "theory" + f"; {''.join(without)} measured" * bool(without and not state.flipped)
+        if len(without) == len(lines):
+            line_is = "none here" if state.flipped else "measured"
+        key: list[Cell] = [
+            (f"a-{lines[-1].marker} capacity  {curves.THEORY_SWATCH} {line_is}", DIM)
+        ]
+        if state.flipped:
+            chart = Pane(
+                "Capacity against d_k",
+                lambda w, h: curves.capacity_chart(pen, lines, found, w, h),
+                key,
+            )
+        else:
+            chart = Pane("Interference / signal against M", against_memories, key)
+        marks = tables.capacity_marks([row for rows in found for row in rows])
+        return [
+            chart,
+            Pane(
+                "Capacity: the M where ratio = 1",
+                table,
+                [(marks, DIM)] if marks else [],
+                len(rungs) + 1,
+            ),
+        ]
+
+    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
+        if height >= _ROOM_FOR_TWO_PANES:
+            return super().draw(scene, width, height)
+        chart, table = self.panes(scene)
+        left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 3)
+        column = self.sidebar(scene, left, height - rows, False) + table.draw(scene.pen, left, rows)
+        return side_by_side(column, chart.draw(scene.pen, width - left, height))

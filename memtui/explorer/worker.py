@@ -1,0 +1,129 @@
+"""One compute thread. It always works on what is wanted now, and drops what no longer is."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from memtui.errors import InputError
+from memtui.explorer.jobs import Job
+
+_SLOW = 1e11  # operations: a job whose first result takes longer goes after all the others
+_REPORT_EVERY = 0.25  # seconds
+_MOST_KEPT = 2000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Any = None
+    done: bool = False
+    share: float = 0.0
+    seconds: float = 0.0
+    refusal: str = ""  # why these settings cannot be measured
+
+
+class _DroppedError(Exception):
+    pass
+
+
+class Worker:
+    """`changed` is called from the compute thread whenever `outcomes` or `crash` has changed."""
+
+    def __init__(self, changed: Callable[[], object] = lambda: None) -> None:
+        self.outcomes: dict[Job, Outcome] = {}
+        self.crash: Exception | None = None
+        self._changed = changed
+        self._wanted: Sequence[Job] = ()
+        self._runs: dict[Job, Iterator[Any]] = {}
+        self._wake = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._serve, name="memtui-compute", daemon=True)
+
+    def want(self, jobs: Sequence[Job]) -> None:
+        """These jobs, most urgent first, in place of all earlier ones. Returns at once."""
+        if jobs != self._wanted:
+            self._wanted = jobs
+            self._wake.set()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def finish(self, jobs: Sequence[Job]) -> None:
+        """Do these jobs to the end, on the caller's thread."""
+        self._wanted = jobs
+        while job := self._next():
+            self._step(job)
+
+    def stop(self) -> None:
+        self._stopped, self._wanted = True, ()
+        self._wake.set()
+
+    def _serve(self) -> None:
+        if sys.platform == "linux":  # per thread there, and the kernels' threads inherit it
+            with contextlib.suppress(OSError):
+                os.nice(5)
+        try:
+            while not self._stopped:
+                self._wake.clear()
+                if job := self._next():
+                    self._step(job)
+                else:
+                    self._wake.wait()
+        except Exception as error:
+            self.crash = error
+            self._changed()
+
+    def _next(self) -> Job | None:
+        """Every quick job gets its first result before any is refined."""
+        waiting = [job for job in self._wanted if not self.outcomes.get(job, Outcome()).done]
+        self._runs = {job: run for job, run in self._runs.items() if job in waiting}
+        return min(waiting, key=self._rank, default=None)
+
+    def _rank(self, job: Job) -> tuple[bool, bool, float]:
+        cost = job.first_cost()
+        return cost > _SLOW, job in self._runs, cost if cost > _SLOW else 0
+
+    def _step(self, job: Job) -> None:
+        if job not in self._runs:
+            self._runs[job] = job.run(self._reporter(job))
+        try:
+            self._record(job, value=next(self._runs[job]))
+        except StopIteration:
+            self._record(job, done=True, share=1.0)
+        except InputError as error:
+            self._record(job, done=True, refusal=str(error))
+        except MemoryError:
+            self._record(job, done=True, refusal="out of memory; lower d_k, d_v or the queries.")
+        except _DroppedError:
+            self._runs.pop(job, None)
+
+    def _reporter(self, job: Job) -> Callable[[float], None]:
+        started = reported = time.monotonic()
+
+        def report(share: float) -> None:
+            nonlocal reported
+            if self._wake.is_set():
+                self._wake.clear()
+                is_slow = job.first_cost() > _SLOW
+                if job not in self._wanted or self._is_in_the_way(job, is_slow):
+                    raise _DroppedError
+            if (now := time.monotonic()) - reported > _REPORT_EVERY:
+                reported = now
+                self._record(job, share=share, seconds=now - started)
+
+        return report
+
+    def _is_in_the_way(self, job: Job, is_slow: bool) -> bool:
+        """Whether a quick job is waiting that should not have to wait for this one."""
+        wanted = list(self._wanted)
+        rivals = wanted if is_slow or job not in wanted else wanted[: wanted.index(job)]
+        return any(rival not in self.outcomes and rival.first_cost() <= _SLOW for rival in rivals)
+
+    def _record(self, job: Job, **changes: Any) -> None:
+        self.outcomes[job] = replace(self.outcomes.get(job, Outcome()), **changes)
+        if len(self.outcomes) > _MOST_KEPT:
+            del self.outcomes[next(old for old in self.outcomes if old not in self._wanted)]
+        self._changed()

@@ -1,0 +1,1 @@
+"""The explorer in a terminal. The only importer of Textual."""
