@@ -1,0 +1,63 @@
+"""The command line. Exit status: 0 done, 1 a check failed, 2 bad input, 130 interrupted."""
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from memtui.cli.parser import parse
+from memtui.errors import InputError, printable
+from memtui.spelling import locale_needs_ascii, to_ascii
+
+FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 1, 2, 70, 130
+
+
+def run(arguments: Sequence[str]) -> int:
+    is_ascii = "--ascii" in arguments or locale_needs_ascii()
+    if is_ascii or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+    def complain(message: str, status: int) -> int:
+        with contextlib.suppress(OSError):
+            print(f"memtui: {to_ascii(message) if is_ascii else message}", file=sys.stderr)
+        return status
+
+    try:
+        request = parse(arguments, is_ascii)
+        status = importlib.import_module(f"memtui.cli.{request.command}").run(request)
+        sys.stdout.flush()
+    except InputError as error:
+        return complain(str(error), BAD_INPUT)
+    except MemoryError:
+        return complain(
+            "out of memory; lower d_k, d_v or --queries, or give fewer keys.", BAD_INPUT
+        )
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader has all that it wanted, as with `| head`
+        return 128 + signal.SIGPIPE
+    except SystemExit as done:  # --help and --version
+        return int(done.code or 0)
+    except Exception as error:
+        if os.environ.get("MEMTUI_DEBUG"):
+            raise
+        if isinstance(error, OSError):
+            return complain(f"{printable(error)}.", INTERNAL_ERROR)
+        cause = printable(f"{type(error).__name__}: {error}")[:300]
+        return complain(
+            f"internal error ({cause}); please report it, rerun with MEMTUI_DEBUG=1.",
+            INTERNAL_ERROR,
+        )
+    return status
+
+
+def main() -> NoReturn:
+    status = run(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, AttributeError):
+            stream.flush()
+    # A normal exit would wait for a kernel, or for its compilation, on the compute thread.
+    os._exit(status)

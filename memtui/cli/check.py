@@ -1,0 +1,67 @@
+"""`memtui check`: does this install give right answers?"""
+
+from typing import Any
+
+from memtui.charts.pen import BAD, DIM, GOOD, Cell
+from memtui.cli.output import Screen, write_data
+from memtui.cli.parser import Request
+from memtui.cli.waiting import with_progress
+from memtui.errors import printable
+from memtui.progress import Progress
+from memtui.results import Check
+from memtui.settings import Settings
+
+
+def _check(threads: int | None, progress: Progress) -> tuple[list[Check], dict[str, Any]]:
+    from memtui import selfcheck
+
+    return selfcheck.run(threads, progress), selfcheck.machine(threads)
+
+
+def _show(screen: Screen, rows: list[Check], machine: dict[str, Any]) -> None:
+    failed = sum(not row.passed for row in rows)
+    about = {
+        "versions": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
+        "cpu": (
+            f"{machine['cpu']}, vector width {machine['vector_bits']} bits ({machine['lanes']}"
+            " floats a strip)"
+        ),
+        "threads": f"{machine['threads']}, through {machine['threading_layer']}",
+        "cache": printable(
+            machine["cache_folder"]
+            or "no writable folder, so every run compiles; set MEMTUI_CACHE_DIR"
+        ),
+    }
+    cells: list[list[Cell]] = [
+        [("ok", GOOD) if row.passed else ("FAILED", BAD), row.name, (row.detail, DIM)]
+        for row in rows
+    ]
+    screen.show(
+        [
+            screen.pen.line((("" if index else name).ljust(10), DIM)) + line
+            for name, text in about.items()
+            for index, line in enumerate(
+                screen.pen.wrap(text, screen.width - 11)
+                if name != "cache"
+                else [screen.pen.line(text)]
+            )
+        ],
+        screen.pen.table(["<", "<", "<"], cells)[1:],
+        [
+            screen.pen.line(
+                (f"{failed} of {len(rows)} checks failed; do not trust this install.", BAD)
+                if failed
+                else (f"All {len(rows)} checks passed.", GOOD)
+            )
+        ],
+    )
+
+
+def run(request: Request) -> int:
+    screen, threads = Screen(request), Settings(**request.options).threads
+    rows, machine = with_progress(screen.pen, lambda progress: _check(threads, progress))
+    if request.form == "text":
+        _show(screen, rows, machine)
+    else:
+        write_data(request, {"threads": threads} if threads else {}, rows, machine=machine)
+    return 0 if all(row.passed for row in rows) else 1

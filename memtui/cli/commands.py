@@ -1,0 +1,165 @@
+"""What each command is for, and the flags that it takes beside the settings."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from memtui.settings import ACCEPTED, OPTIONS
+from memtui.stores import LADDER
+
+
+@dataclass(frozen=True)
+class Flag:
+    group: str
+    help: str
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    description: str
+    flags: tuple[str, ...]
+    examples: tuple[str, ...]
+    usage: str = "[options]"
+    lists: tuple[str, ...] = ()
+    defaults: dict[str, str] = field(default_factory=dict)  # in words, where they are not the usual
+    help: dict[str, str] = field(default_factory=dict)
+
+
+def _value(group: str, metavar: str, text: str, **details: Any) -> Flag:
+    return Flag(group, text, {"metavar": metavar, **details})
+
+
+def _switch(group: str, text: str) -> Flag:
+    return Flag(group, text, {"action": "store_true"})
+
+
+_KEYS, _ASK, _VIEW = "your own keys", "question", "explorer"
+_SOURCE = ".npy, .npz, .safetensors, text, a model's folder, or hf:owner/name"
+EXTRA_FLAGS = {
+    "source": _value(_KEYS, "SOURCE", _SOURCE),
+    "keys": _value(_KEYS, "SOURCE", f"{_SOURCE}; M defaults to all of them"),
+    "tensor": _value(_KEYS, "NAME", "the tensor that holds the keys, one a row"),
+    "layer": _value(_KEYS, "N", "this MLP layer of a GPT-2, BERT or Llama model"),
+    "head": _value(_KEYS, "N", "one matrix of a tensor with leading axes, from 0"),
+    "transpose": _switch(_KEYS, "the keys are the tensor's columns"),
+    "values": _value(_KEYS, "SOURCE", "also give the ratio under these values"),
+    "values_tensor": _value(_KEYS, "NAME", "the tensor of values, in --values or else in SOURCE"),
+    "list": _switch(_KEYS, "list the source's tensors, and stop"),
+    "center": _switch(_ASK, "show what subtracting the mean key would gain"),
+    "whiten": _switch(_ASK, "show what whitening the keys would gain"),
+    "exact": _switch(_ASK, "use every key as a query, however long it takes"),
+    "max_ratio": _value(_ASK, "R", "exit 1 if a ratio is above this"),
+    "max_memories": _value(
+        _ASK,
+        "M",
+        "simulate stores up to this size, and extrapolate beyond (default: what takes a few"
+        " seconds)",
+    ),
+    "solve": _value(_ASK, "WHAT", "key-dim or beta (default: key-dim)"),
+    "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys or context"),
+    "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
+    "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),
+    "pin": _value(_VIEW, "CURVE", "pin a curve, such as store=relu2,key_dim=32", action="append"),
+}
+
+_LISTS = tuple(name for name, option in OPTIONS.items() if option.is_list)
+_EVERY_STORE = {"store": "the ladder; 'all' adds the higher powers"}
+STORES_NOTE = (
+    f"stores: {', '.join(LADDER[:7])},\n  {', '.join(LADDER[7:])}; also relu4 to relu8 and taylor5"
+    " to taylor8"
+)
+
+COMMANDS = {
+    "explore": Command(
+        "the explorer",
+        "How much can a neural-network layer remember? With no command, memtui opens\n"
+        f"the explorer; with no terminal, it prints one frame of it.\n\n{STORES_NOTE}",
+        (*ACCEPTED["recall"], "view", "character", "flip", "pin"),
+        ("memtui", "memtui -s relu2 -M 2048", "memtui --character R", "memtui --keys keys.npy"),
+        usage="[COMMAND] [options]",
+    ),
+    "recall": Command(
+        "one setting: the weights of a recall, and the figures",
+        "Measure one store at one size. The ratio is interference over signal: near 0\n"
+        f"recall is clean, and at 1 the store is full.\n\n{STORES_NOTE}",
+        ("max_ratio", *ACCEPTED["recall"]),
+        (
+            "memtui recall -s relu2 -M 2048",
+            "memtui recall -s attention -M 100k --similarity 0.9 --json",
+            "memtui recall -s delta -M 600 --age 8 --max-ratio 0.6",
+        ),
+    ),
+    "sweep": Command(
+        "the ratio against M, for lists of stores and settings",
+        f"Measure the ratio against M (or age), as a chart and a table.\n\n{STORES_NOTE}",
+        ACCEPTED["sweep"],
+        (
+            "memtui sweep -s outer,relu,relu2 -M 16:4096",
+            "memtui sweep -s relu2 -d 16,32,64 --csv",
+            "memtui sweep -s softmax --beta-rule fixed,su,logn,yarn -M 1024:2^15",
+            "memtui sweep -s delta,outer -M 600 --age 0:256",
+        ),
+        lists=_LISTS,
+        defaults=_EVERY_STORE | {"memories": "doublings, to past each capacity"},
+    ),
+    "capacity": Command(
+        "the ladder: how much each store holds",
+        "Find by simulation the M at which each store's ratio reaches 1, and set it\n"
+        f"beside the theory and the rule of thumb. Cheap stores get extra trials.\n\n{STORES_NOTE}",
+        ("max_memories", *ACCEPTED["capacity"]),
+        (
+            "memtui capacity",
+            "memtui capacity -s outer,relu2 -d 16:128",
+            "memtui capacity -s mlp --similarity 0.9 --json",
+        ),
+        lists=_LISTS,
+        defaults=_EVERY_STORE,
+    ),
+    "size": Command(
+        "the smallest d_k, or β, that holds M memories",
+        "Find the smallest d_k, or β, that holds M memories under a ratio. This is the\n"
+        f"theory for random keys. Exits 1 if no store reaches the target.\n\n{STORES_NOTE}",
+        ("max_ratio", "solve", *ACCEPTED["size"]),
+        ("memtui size -M 100k", "memtui size -M 2^20 --max-ratio 0.01 --solve beta -d 128"),
+        lists=_LISTS,
+        defaults=_EVERY_STORE,
+        help={"max_ratio": "the most interference to allow (default: 0.1)"},
+    ),
+    "analyze": Command(
+        "the same figures for your own keys or checkpoint",
+        "Measure how much your own keys can hold, beside what random keys would.\n"
+        "For a model with no --layer, give the capacity of every layer.",
+        (
+            "source",
+            "tensor",
+            "layer",
+            "head",
+            "transpose",
+            "values",
+            "values_tensor",
+            "list",
+            "center",
+            "whiten",
+            "exact",
+            "max_ratio",
+            *(name for name in ACCEPTED["analyze"] if name in OPTIONS),
+        ),
+        (
+            "memtui analyze keys.npy --center --whiten",
+            "memtui analyze hf:distilbert/distilgpt2 --layer 0",
+            "memtui analyze keys.npy -s softmax --max-ratio 0.1",
+        ),
+        usage="SOURCE [options]",
+        lists=("store",),
+        defaults={"store": "the ladder, but for delta"},
+        help={"layer": "this MLP layer of a GPT-2, BERT or Llama model, or 'all'"},
+    ),
+    "check": Command(
+        "does this install give right answers?",
+        "Compare the kernels with plain NumPy, and the measurements with the theory, on\nthis"
+        " machine. Exits 1 if any check fails.",
+        ("threads",),
+        ("memtui check",),
+    ),
+}

@@ -1,0 +1,149 @@
+"""The commands and their flags. Nothing heavy is imported here, so that --help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any, NoReturn
+
+from memtui import __version__
+from memtui.cli.commands import COMMANDS, EXTRA_FLAGS, Command
+from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.settings import DEFAULTS, OPTIONS, flag
+from memtui.spelling import to_ascii
+
+_METAVARS = {"store": "NAME", "memories": "M", "beta_rule": "RULE", "key_family": "FAMILY"}
+_LISTS_NOTE = "Options marked * take lists: a,b,c, or lo:hi for doublings. "
+_NUMBERS_NOTE = "Numbers may be written 2048, 2k, 1.5M, 1e6 or 2^20."
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    options: dict[str, Any]  # only those that were given, as typed
+    form: str  # "text", "json" or "csv"
+    ascii: bool
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=27)
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        """ "-s, --store NAME", as Python does from 3.13 on."""
+        if action.option_strings and action.nargs != 0:
+            return f"{', '.join(action.option_strings)} {action.metavar}"
+        return super()._format_action_invocation(action)
+
+
+class _Parser(argparse.ArgumentParser):
+    is_ascii = False
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{printable(message)}; see '{self.prog} --help'.")
+
+    def print_help(self, file: IO[str] | Any = None) -> None:
+        text = self.format_help()
+        sys.stdout.write(to_ascii(text) if self.is_ascii else text)
+        sys.stdout.flush()
+
+
+def _add_setting(group: Any, name: str, command: Command) -> None:
+    option, default = OPTIONS[name], command.defaults.get(name, DEFAULTS[name])
+    flags = [option.short_flag, flag(name)] if option.short_flag else [flag(name)]
+    if default is False:
+        group.add_argument(*flags, action="store_true", help=option.help)
+        return
+    shown = f"{default:g}" if isinstance(default, float) else default
+    text = (
+        "* " * (name in command.lists)
+        + option.help
+        + ("" if default is None else f" (default: {shown})")
+    )
+    group.add_argument(*flags, metavar=_METAVARS.get(name, "N"), help=text)
+
+
+def _build(name: str, is_ascii: bool) -> _Parser:
+    command = COMMANDS[name]
+    description, prog = command.description, "memtui" if name == "explore" else f"memtui {name}"
+    if name == "explore":
+        listing = (
+            f"  {other:<10}{each.summary}" for other, each in COMMANDS.items() if other != name
+        )
+        description += "\n\ncommands (each has its own --help):\n" + "\n".join(listing)
+    notes = (_LISTS_NOTE.strip() + "\n") * bool(command.lists) + _NUMBERS_NOTE * (
+        "memories" in command.flags
+    )
+    parser = _Parser(
+        prog=prog,
+        usage=f"{prog} {command.usage}",
+        description=description,
+        epilog=f"{notes}\n\nexamples:\n".lstrip()
+        + "\n".join(f"  {line}" for line in command.examples),
+        formatter_class=_Formatter,
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+        add_help=False,
+    )
+    parser.is_ascii = is_ascii
+    groups: dict[str, Any] = {}
+    for option in command.flags:
+        title = EXTRA_FLAGS[option].group if option in EXTRA_FLAGS else "settings"
+        group = groups[title] = groups.get(title) or parser.add_argument_group(title)
+        if option in EXTRA_FLAGS:
+            extra = EXTRA_FLAGS[option]
+            text = command.help.get(option, extra.help)
+            group.add_argument(
+                option if option == "source" else flag(option), help=text, **extra.details
+            )
+        else:
+            _add_setting(group, option, command)
+    output = parser.add_argument_group("output")
+    forms = output.add_mutually_exclusive_group()
+    for form in ("json", "csv"):
+        forms.add_argument(
+            f"--{form}",
+            dest="form",
+            action="store_const",
+            const=form,
+            help=f"print only the data, as {form.upper()}",
+        )
+    output.add_argument("--ascii", action="store_true", help="7-bit output (default: by locale)")
+    output.add_argument("-h", "--help", action="help", help="show this help")
+    output.add_argument(
+        "--version", action="version", version=f"memtui {__version__}", help="show the version"
+    )
+    return parser
+
+
+def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """The command comes first, or after flags that take no value."""
+    for index, word in enumerate(arguments):
+        if word in COMMANDS:
+            return word, [*arguments[:index], *arguments[index + 1 :]]
+        if not word.startswith("-"):
+            names = [name for name in COMMANDS if name != "explore"]
+            raise InputError(
+                f"unknown command {quoted(word)}.{suggestion(word, names)} Choose from"
+                f" {', '.join(names)}."
+            )
+        if word not in ("--ascii", "--json", "--csv"):
+            break
+    return "explore", list(arguments)
+
+
+def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
+    name, rest = _split_command(arguments)
+    parser = _build(name, is_ascii)
+    parsed, unknown = parser.parse_known_args(rest)
+    for word in unknown:
+        if word in COMMANDS:
+            raise InputError(f"the command comes first: memtui {word} [options].")
+        known = [flag(option) for option in COMMANDS[name].flags]
+        hint = suggestion(word.partition("=")[0], known) if word.startswith("--") else ""
+        raise InputError(
+            f"{parser.prog} does not take {quoted(word)}.{hint} See '{parser.prog} --help'."
+        )
+    options = vars(parsed)
+    options.pop("ascii", None)
+    return Request(name, options, options.pop("form", "text"), is_ascii)

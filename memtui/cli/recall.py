@@ -1,0 +1,74 @@
+"""`memtui recall`: one setting."""
+
+from memtui import plans
+from memtui.charts import bars, tables, words
+from memtui.charts.pen import BOLD, DIM, WARNING, Cell
+from memtui.cli.output import Screen, gate, settings_of, take_max_ratio, write_data
+from memtui.cli.parser import Request
+from memtui.cli.waiting import with_progress
+from memtui.progress import Progress, parts
+from memtui.results import Measurement, Profile
+from memtui.settings import Settings
+
+
+def _measure(
+    settings: Settings, with_chart: bool, progress: Progress
+) -> tuple[Measurement, Profile | None]:
+    from memtui.experiments.profile import profile
+    from memtui.experiments.ratio import measure_all
+
+    measuring, charting = parts(progress, [settings.trials, with_chart / 2])
+    return measure_all([settings], measuring)[0], profile(
+        settings, charting
+    ) if with_chart else None
+
+
+def _show(screen: Screen, row: Measurement, profile: Profile) -> None:
+    pen, settings = screen.pen, row._settings
+    figures: list[list[Cell]] = [
+        [
+            "ratio",
+            (words.with_error(row.ratio, row.ratio_se), BOLD),
+            words.number(row.theory),
+            words.long_verdict(row),
+        ],
+        ["median", words.number(row.ratio_median), "", ""],
+    ]
+    if row.top1 is not None:
+        figures.append(["top-1", tables.top1(row), "", ""])
+    if row.capacity_theory is not None:
+        rule = row.capacity_rule_of_thumb
+        figures.append(
+            [
+                "capacity",
+                "",
+                words.count(row.capacity_theory),
+                (f"rule of thumb {words.count(rule)}" if rule else "", DIM),
+            ]
+        )
+    screen.show(
+        [
+            pen.line((settings.store, BOLD), f"  f(x) = {settings.kind.formula}"),
+            *screen.wrap(words.conditions(settings), DIM),
+        ],
+        [
+            *screen.wrap(f"Weight of each memory in one recall; {bars.weight_caption(profile)}"),
+            *bars.weight_chart(pen, profile, screen.width - 1, 10),
+        ],
+        pen.table(["<", "measured", "theory", "<"], figures),
+        screen.wrap(f"! {words.UNDERSAMPLED}", WARNING) if row.undersampled else [],
+    )
+
+
+def run(request: Request) -> int:
+    screen, limit = Screen(request), take_max_ratio(request)
+    settings = with_progress(screen.pen, lambda _: plans.one(request.options))
+    in_use = settings_of(request, [settings])
+    row, profile = with_progress(
+        screen.pen, lambda progress: _measure(settings, request.form == "text", progress)
+    )
+    if profile:
+        _show(screen, row, profile)
+    else:
+        write_data(request, in_use, [row])
+    return gate(request, limit, {row.store: row.ratio})

@@ -1,0 +1,106 @@
+"""`memtui size`: the smallest d_k, or β, for a target."""
+
+import math
+from collections.abc import Sequence
+
+from memtui import api, export
+from memtui.charts import words
+from memtui.charts.pen import BAD, BOLD, DIM, Cell, Line
+from memtui.cli.output import Screen, settings_of, take_max_ratio, write_data
+from memtui.cli.parser import Request
+from memtui.results import Size
+from memtui.settings import DEFAULTS, MAX_DIM
+
+_MODEL_NOTE = (
+    "This is the theory for random keys. Trained keys usually hold far less: measure yours with"
+    " 'memtui analyze'."
+)
+_SCALE_NOTE = (
+    "The scales are attention's, for queries and keys of length 1 and for RMS-normalised ones"
+    " (length √d_k)."
+)
+
+
+def _recall_command(row: Size, solved_for_beta: bool) -> str:
+    settings = row._settings
+    options = {
+        name: settings.in_use(name) for name in DEFAULTS if settings.in_use(name) != DEFAULTS[name]
+    }
+    if solved_for_beta:  # rounded up, so that the printed β meets the target too
+        step = 10.0 ** (math.floor(math.log10(settings.base_beta)) - 4)
+        options["beta"] = float(f"{math.ceil(settings.base_beta / step - 1e-6) * step:.5g}")
+    return export.command_line(
+        "recall", {"store": row.store, "memories": row.memories, "key_dim": row.key_dim} | options
+    )
+
+
+def _table(screen: Screen, rows: Sequence[Size], solved_for_beta: bool) -> list[Line]:
+    varying = words.differences(*(row._settings for row in rows), ignoring=("key_dim", "beta"))
+    cells: list[list[Cell]] = [
+        [
+            words.describe(row._settings, *dict.fromkeys(["store", *varying])),
+            (f"{row.key_dim:,}", "" if solved_for_beta else BOLD),
+            (
+                "" if row.beta is None else words.number(row.beta, 4),
+                BOLD if solved_for_beta else "",
+            ),
+            words.number(row.theory),
+            *(
+                words.number(scale, 4) if solved_for_beta else ""
+                for scale in (row.scale_unit, row.scale_rms)
+            ),
+            words.size_in_bytes(row.state_bytes),
+            ("" if solved_for_beta else row.state, DIM),
+            ("" if row.reached else "not reached", BAD),
+        ]
+        for row in rows
+    ]
+    return screen.pen.table(
+        ["<store", "d_k", "β", "ratio", "unit scale", "RMS scale", "float32", "<", "<"], cells
+    )
+
+
+def _show(screen: Screen, rows: Sequence[Size], target: float, solved_for_beta: bool) -> None:
+    memories = " or ".join(dict.fromkeys(f"{row.memories:,}" for row in rows))
+    title = (
+        f"The smallest {'β' if solved_for_beta else 'd_k'} that holds {memories} memories with a"
+        f" ratio of at most {target:g}"
+    )
+    notes = [_SCALE_NOTE] * solved_for_beta + [_MODEL_NOTE]
+    if not all(row.reached for row in rows):
+        notes.insert(0, "Where the target is not reached, the row gives the best that can be had.")
+    testable = [row for row in rows if row.key_dim <= MAX_DIM]
+    test = screen.wrap(f"No answer can be simulated: recall stops at d_k = {MAX_DIM:,}.", DIM)
+    if testable:
+        best = min(
+            testable,
+            key=lambda row: (
+                not row.reached,
+                0 if row.reached else row.theory,
+                row.key_dim,
+                row.beta or 0,
+            ),
+        )
+        test = [screen.pen.line("Test it: ", (_recall_command(best, solved_for_beta), BOLD))]
+    screen.show(
+        screen.wrap(title, BOLD),
+        _table(screen, rows, solved_for_beta),
+        screen.wrap(" ".join(notes), DIM),
+        test,
+    )
+
+
+def run(request: Request) -> int:
+    target = take_max_ratio(request) or api.DEFAULT_MAX_RATIO
+    rows = api.size(**request.options, max_ratio=target)
+    solved_for_beta = request.options.get("solve", "").strip().lower() == "beta"
+    in_use = settings_of(
+        request,
+        [row._settings for row in rows],
+        leaving_out=["beta" if solved_for_beta else "key_dim"],
+    )
+    if request.form == "text":
+        _show(Screen(request), rows, target, solved_for_beta)
+    else:
+        write_data(request, in_use | {"max_ratio": target}, rows)
+    return 0 if any(row.reached for row in rows) else 1

@@ -1,0 +1,101 @@
+"""`memtui sweep`: the ratio against M, or against age."""
+
+import math
+from collections.abc import Sequence
+
+from memtui import plans
+from memtui.charts import curves, tables, words
+from memtui.charts.curves import Curve
+from memtui.charts.loglog import Axis
+from memtui.charts.pen import BOLD, DIM, WARNING, Line
+from memtui.cli.output import Screen, settings_of, write_data
+from memtui.cli.parser import Request
+from memtui.cli.waiting import with_progress
+from memtui.progress import Progress
+from memtui.results import Measurement
+from memtui.settings import Settings
+
+_CHART_HEIGHT = 18
+
+
+def _measure(points: Sequence[Settings], progress: Progress) -> list[Measurement]:
+    from memtui.experiments.ratio import measure_all
+
+    return measure_all(points, progress)
+
+
+def _group(rows: Sequence[Measurement], along: str) -> list[Curve]:
+    """One curve for each experiment that differs in more than `along`."""
+    groups: dict[Settings, list[Measurement]] = {}
+    for row in rows:
+        groups.setdefault(row._settings.supposing(**{along: 0}), []).append(row)
+    names = dict.fromkeys(
+        ["store", *words.differences(*(row._settings for row in rows), ignoring=(along,))]
+    )
+    return [
+        Curve(
+            group[0]._settings,
+            group,
+            *curves.look(index),
+            words.describe(group[0]._settings, *names, in_force=False),
+        )
+        for index, group in enumerate(groups.values())
+    ]
+
+
+def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
+    pen, width, rows = (
+        screen.pen,
+        screen.width - 1,
+        [row for curve in lines for row in curve.measured],
+    )
+    if along == "age":
+        aged = [curve for curve in lines if curve.settings.uses("age")]
+        flat = next((row for row in rows if row.age is None), None)
+        oldest = max(row.age or 0 for row in rows)
+        chart = curves.age_chart(pen, aged, flat, oldest, width, _CHART_HEIGHT).lines(
+            curves.age_ticks(oldest)
+        )
+        return [
+            pen.line(("Interference / signal against age", BOLD)),
+            *chart,
+            *pen.flow(curves.legend(aged), width),
+        ]
+    low, high = (math.log10(pick(row.memories for row in rows)) for pick in (min, max))
+    x = Axis(low, high) if high - low >= 1 else Axis(math.floor(low), math.floor(high) + 1)
+    ticks = [(row.memories, f"{row.memories:,}") for row in rows] if high - low < 3 else None
+    chart = curves.ratio_chart(pen, lines, x, width, _CHART_HEIGHT).lines(ticks)
+    key = (
+        [[(f"{curves.THEORY_SWATCH} theory", DIM)]]
+        if any(row.theory is not None for row in rows)
+        else []
+    )
+    return [
+        pen.line(("Interference / signal against M", BOLD)),
+        *chart,
+        *pen.flow([*curves.legend(lines), *key], width),
+    ]
+
+
+def run(request: Request) -> int:
+    screen = Screen(request)
+    points = with_progress(screen.pen, lambda _: plans.sweep(request.options))
+    in_use = settings_of(request, points, leaving_out=["memories"])
+    rows = with_progress(screen.pen, lambda progress: _measure(points, progress))
+    if request.form != "text":
+        write_data(request, in_use, rows)
+        return 0
+    varying = words.differences(*points)
+    along = "age" if "age" in varying and "memories" not in varying else "memories"
+    lines = _group(rows, along)
+    screen.show(
+        _chart(screen, lines, along),
+        tables.measurement_table(
+            screen.pen, [(curve.name, row) for curve in lines for row in curve.measured]
+        ),
+        screen.wrap(words.conditions(*points, leaving_out=("memories",)), DIM),
+        screen.wrap(f"! {words.UNDERSAMPLED}", WARNING)
+        if any(row.undersampled for row in rows)
+        else [],
+    )
+    return 0
