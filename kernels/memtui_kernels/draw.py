@@ -114,7 +114,6 @@ def draw_block(out: Pointer, stream: Pointer, first: int, count: int, width: int
             store(column, splat(np.float32(math.sqrt(lean))))
 
 
-@routine
 def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array]) -> None:
     stream, first, out = job
     rows, width = out.shape

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from memtui_kernels.cache import KernelCache
-from memtui_kernels.simd import Array, address, take_ticket
-from memtui_kernels.threads import launch, workers_for
+from memtui_kernels.simd import Array, Pointer, address
+from memtui_kernels.threads import parallel_section, workers_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,43 +44,85 @@ def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
     return np.ndarray((rows, row_bytes // item), dtype, raw, skip)
 
 
-@routine
+@intrinsic
+def _take_ticket(_: Any, counter: Pointer) -> Any:
+    """The counter's value before it is raised by one, atomically."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], cgutils.intp_t(1), "acq_rel")
+
+    return numba.int64(counter), generate
+
+
+@intrinsic
+def _call_at(_: Any, code: Any, arguments: Any) -> Any:
+    """Call compiled code by its address. By name, LLVM would optimise it three more times."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        shape = context.call_conv.get_function_type(numba.none, arguments)
+        function = builder.inttoptr(values[0], shape.as_pointer())
+        unpacked = cgutils.unpack_tuple(builder, values[1])
+        context.call_conv.call_function(builder, function, numba.none, arguments, unpacked)
+
+    return numba.void(code, arguments), generate
+
+
 def _nothing(_: Any) -> None:
     pass
+
+
+def _cached(function: Any, name: str, **flags: Any) -> Any:
+    function.__qualname__ = name  # compiled code is linked by name, so no two may share one
+    dispatcher = numba.njit(nogil=True, **flags, **_FLAGS)(function)
+    dispatcher._cache = KernelCache(name)
+    return dispatcher
 
 
 class Kernel:
     """Runs `task(number, buffer, job)` for each task number, in parallel, then `finish(job)`.
 
-    `job` is a flat tuple of arrays and numbers, and `buffer` points to the thread's own scratch
-    memory. A kernel is compiled on first use and kept on disk.
+    `job` is a flat tuple of arrays and numbers, of the same types on every call, and `buffer`
+    points to the thread's own scratch memory. It is compiled on first use and kept on disk.
     """
 
     def __init__(self, task: Any, finish: Any = _nothing, dtype: type = np.float32) -> None:
-        @routine
-        def drain(ticket: Array, tasks: int, buffer: Array, job: Any) -> None:
+        name, self._dtype = f"{task.__module__}.{task.__name__}", dtype
+        task, finish = map(numba.njit(inline="always"), (task, finish))
+
+        def work(worker: int, counters: Array, tasks: int, buffers: Array, job: Any) -> None:
+            """Take tasks until none is left: a thread that is held up simply takes fewer."""
             while True:
-                number = take_ticket(address(ticket))
+                number = _take_ticket(address(counters))
                 if number >= tasks:
                     return
-                task(number, address(buffer), job)
+                task(number, address(buffers) + worker * buffers.shape[1], job)
+                if _take_ticket(address(counters) + 1) == tasks - 1:
+                    finish(job)
 
-        def driver(workers: int, ticket: Array, tasks: int, buffers: Array, job: Any) -> None:
-            if workers == 1:
-                drain(ticket, tasks, buffers[0], job)
-            else:
-                for worker in numba.prange(workers):
-                    drain(ticket, tasks, buffers[worker], job)
-            finish(job)
+        def spread(
+            workers: int, code: int, counters: Array, tasks: int, buffers: Array, job: Any
+        ) -> None:
+            for worker in numba.prange(workers):
+                _call_at(code, (np.int64(worker), counters, tasks, buffers, job))
 
-        # Compiled code is linked by name, so each kernel's functions need names of their own.
-        name = f"{task.__module__}.{task.__name__}"
-        drain.py_func.__qualname__, driver.__qualname__ = f"{name}.drain", f"{name}.driver"  # type: ignore[attr-defined]
-        self._driver = numba.njit(parallel=dict(_PRANGE_ONLY), nogil=True, **_FLAGS)(driver)
-        self._driver._cache = KernelCache(name)
-        self._dtype = dtype
+        self._work = _cached(work, f"{name}.work", _nrt=False)
+        self._spread = _cached(spread, f"{name}.spread", parallel=dict(_PRANGE_ONLY))
+        self._code = 0
 
     def run(self, tasks: int, job: tuple[Any, ...], buffer_size: int, threads: int | None) -> None:
         workers = workers_for(threads, tasks)
-        buffers = scratch(workers, buffer_size, self._dtype)
-        launch(self._driver, workers, np.zeros(1, np.int64), tasks, buffers, job)
+        arguments = np.zeros(2, np.int64), tasks, scratch(workers, buffer_size, self._dtype), job
+        if workers == 1:
+            self._work(0, *arguments)
+            return
+        with parallel_section(workers):
+            if not self._code:
+                self._prepare(tuple(map(numba.typeof, arguments)))
+            self._spread(workers, self._code, *arguments)
+
+    def _prepare(self, signature: tuple[Any, ...]) -> None:
+        self._work.compile((numba.int64, *signature))
+        self._spread.compile((numba.int64, numba.int64, *signature))
+        self._spread.disable_compile()  # other types must not reach this address
+        work = self._work.overloads[(numba.int64, *signature)]
+        self._code = work.library.get_pointer_to_function(work.fndesc.llvm_func_name)

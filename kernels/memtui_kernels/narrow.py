@@ -77,7 +77,6 @@ def _add_rows(sums: Pointer, weights: Pointer, values: Array, start: int, count:
             store(sums + i, load(sums + i) + added)
 
 
-@routine
 def _sum_span(task: int, weights: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width, keys, values, queries, span = job
     slots = len(queries)
@@ -102,13 +101,11 @@ def _sum_span(task: int, weights: Pointer, job: tuple[Array, ...]) -> None:
             _add_rows(own, weights, values, start, count)
 
 
-@routine
 def _merge_spans(job: tuple[Array, ...]) -> None:
     sigma, spans, total, width = job[:4]
     merge(total, spans, sigma, 1, width)
 
 
-@routine
 def _weigh_span(task: int, _: Pointer, job: tuple[Array, ...]) -> None:
     sigma, keys, query, out, peaks = job
     start = task * _WEIGHTS_A_TASK

@@ -28,7 +28,6 @@ def _dot(a: Pointer, b: Pointer, width: int) -> float:
     return sum_lanes(total)
 
 
-@routine
 def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int]) -> None:
     rows, size = job
     width = rows.shape[1]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel, routine
+from memtui_kernels.jit import Kernel
 from memtui_kernels.simd import Array, Pointer, address
 from memtui_kernels.tile import ADD, Matrix, multiply, to_panels
 
@@ -10,7 +10,6 @@ _ROWS = 36  # of the left matrix, for each task
 _DEPTH = 256  # terms summed at a time, so that a panel's share stays in the first-level cache
 
 
-@routine
 def _multiply_rows(task: int, packed: Pointer, job: tuple[Array, ...]) -> None:
     left, down, across, right, out = job
     panels, depth, lanes = right.shape

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from memtui_kernels.draw import Stream, block_size, draw_block
-from memtui_kernels.jit import Kernel, inline, routine, scratch
+from memtui_kernels.jit import Kernel, inline, scratch
 from memtui_kernels.sigma import Sigma, weigh_panel
 from memtui_kernels.simd import LANES, Array, Pointer, address
 from memtui_kernels.sums import clear, empty_total, merge
@@ -42,7 +42,6 @@ def _upcoming(source: Source, offset: int) -> tuple[Pointer, int]:
     return address(source[0]) + offset * width, width * max(0, min(BLOCK, rows - offset))
 
 
-@routine
 def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width, stored_keys, key_stream, stored_values, value_stream = job[:8]
     queries, targets, origin, memories, span = job[8:]
@@ -65,7 +64,6 @@ def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         multiply(sums, ADD, block, scores, panels, _upcoming(keys, offset + BLOCK))
 
 
-@routine
 def _merge_spans(job: tuple[Array, ...]) -> None:
     sigma, spans, total, width = job[:4]
     merge(total, spans, sigma, LANES, width)

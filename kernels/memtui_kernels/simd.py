@@ -295,13 +295,3 @@ def prefetch(_: Any, at: Pointer) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.void(at), generate
-
-
-@intrinsic
-def take_ticket(_: Any, ticket: Pointer) -> Any:
-    """The next task number, atomically. A thread that is slowed down simply takes fewer."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", values[0], ir.IntType(64)(1), "monotonic")
-
-    return types.int64(ticket), generate

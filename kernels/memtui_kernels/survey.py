@@ -68,7 +68,6 @@ def _add_squares(weights: Pointer, count: int, spare: Pointer, energy: Pointer) 
         energy[lane] += spare[lane]
 
 
-@routine
 def _survey_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigmas, keys, values, first, stop, queries, rows, nearest, cosines, histograms = job[:10]
     energies, spares, running, sums = job[10:]

@@ -5,9 +5,8 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numba
 
@@ -58,17 +57,17 @@ def workers_for(threads: int | None, tasks: int) -> int:
     return 1 if _forked else max(1, min(threads or allowed(), allowed(), tasks))
 
 
-def launch(driver: Callable[..., Any], workers: int, *arguments: Any) -> None:
-    """Call `driver(workers, *arguments)`, a parallel kernel."""
+@contextlib.contextmanager
+def parallel_section(workers: int) -> Iterator[None]:
     global _launched
     with _lock:
-        _launched = True  # loading a parallel kernel starts the pool, whatever `workers` is
-        if workers in (1, numba.config.NUMBA_NUM_THREADS):
-            driver(workers, *arguments)
+        _launched = True
+        if workers == numba.config.NUMBA_NUM_THREADS:
+            yield
             return
         callers = numba.get_num_threads()
         numba.set_num_threads(workers)  # or the rest would wake, spin and eat the quota
         try:
-            driver(workers, *arguments)
+            yield
         finally:
             numba.set_num_threads(callers)

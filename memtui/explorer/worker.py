@@ -82,9 +82,8 @@ class Worker:
         self._runs = {job: run for job, run in self._runs.items() if job in waiting}
         return min(waiting, key=self._rank, default=None)
 
-    def _rank(self, job: Job) -> tuple[bool, bool, float]:
-        cost = job.first_cost()
-        return cost > _SLOW, job in self._runs, cost if cost > _SLOW else 0
+    def _rank(self, job: Job) -> tuple[bool, bool]:
+        return job.first_cost() > _SLOW, job in self._runs
 
     def _step(self, job: Job) -> None:
         if job not in self._runs:
