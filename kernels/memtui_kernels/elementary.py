@@ -18,7 +18,7 @@ from memtui_kernels.simd import (
     to_float,
 )
 
-LOG2_E = math.log2(math.e)
+_LOG2_E = math.log2(math.e)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _FLUSH_BELOW = -100.0  # 2⁻¹⁰⁰ is nothing beside 1, and keeps products clear of slow denormals
 
@@ -29,19 +29,24 @@ def _fit(function: Callable[[Array], Array], low: float, high: float, degree: in
 
 
 # Each is good to about 2e-7, and is arranged to be exact where its function is 0 or 1.
-_EXP2 = (*_fit(lambda f: np.expm1(f * math.log(2)) / f, -0.5, 0.5001, 4), np.float32(1))
+_EXP2 = _fit(lambda f: np.expm1(f * math.log(2)) / f, -0.5, 0.5001, 4)
 _LOG2 = _fit(lambda gap: -np.log2(1 - gap / 2) / gap, 0, 1, 7)
 _SIN = _fit(lambda square: np.sinc(np.sqrt(square) / 2) * math.pi / 2, 0, 1, 4)
 _COS = _fit(lambda square: np.cos(np.sqrt(square) * math.pi / 2), 0, 1, 4)
 
 
 @inline
-def exp2(x: Strip) -> Strip:
-    """2ˣ for x ≤ 0."""
-    rounded = x + _ROUNDER
-    power_of_fraction = polynomial(x - (rounded - _ROUNDER), _EXP2)
-    result = from_bits(bits_of(power_of_fraction) + (bits_of(rounded) << 23))
-    return if_above(x, _FLUSH_BELOW, result, 0.0)
+def exp(x: Strip, rate: float) -> Strip:
+    """e^(rate · x) for x ≤ 0 ≤ rate."""
+    to_bits = rate * _LOG2_E
+    rounded = fma(x, to_bits, _ROUNDER)
+    f = fma(x, to_bits, _ROUNDER - rounded)
+    # Estrin's scheme: what limits this is the length of the chain of operations, not their number.
+    c5, c4, c3, c2, c1 = _EXP2
+    square = f * f
+    power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
+    result = from_bits(bits_of(power) + (bits_of(rounded) << 23))
+    return if_above(x, _FLUSH_BELOW / to_bits, result, 0.0)
 
 
 @inline

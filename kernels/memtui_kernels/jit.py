@@ -12,12 +12,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from memtui_kernels.cache import KernelCache
-from memtui_kernels.simd import Array, Pointer, address
-from memtui_kernels.threads import parallel_section, workers_for
+from memtui_kernels.simd import CACHE_LINE, Array, Pointer, address, aligned
+from memtui_kernels.threads import launch, workers_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_CACHE_LINE = 64
 _FLAGS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 # Parallelise the loops marked prange, and nothing else.
 _PRANGE_ONLY = dict.fromkeys(
@@ -36,12 +35,13 @@ def inline(function: Function) -> Function:
 
 
 def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
-    """An uninitialised (rows, at least size) array with every row on a cache line of its own."""
-    item = np.dtype(dtype).itemsize
-    row_bytes = -(-size * item // _CACHE_LINE) * _CACHE_LINE
-    raw = np.empty(rows * row_bytes + _CACHE_LINE, np.uint8)
-    skip = -raw.ctypes.data % _CACHE_LINE
-    return np.ndarray((rows, row_bytes // item), dtype, raw, skip)
+    """Uninitialised rows for `scratch_row`, with room to start each on a cache line."""
+    return np.empty((rows, size + CACHE_LINE // 4), dtype)
+
+
+@inline
+def scratch_row(rows: Array, row: int) -> Pointer:
+    return aligned(address(rows) + row * rows.shape[1])
 
 
 @intrinsic
@@ -95,7 +95,7 @@ class Kernel:
                 number = _take_ticket(address(counters))
                 if number >= tasks:
                     return
-                task(number, address(buffers) + worker * buffers.shape[1], job)
+                task(number, scratch_row(buffers, worker), job)
                 if _take_ticket(address(counters) + 1) == tasks - 1:
                     finish(job)
 
@@ -115,10 +115,12 @@ class Kernel:
         if workers == 1:
             self._work(0, *arguments)
             return
-        with parallel_section(workers):
-            if not self._code:
-                self._prepare(tuple(map(numba.typeof, arguments)))
-            self._spread(workers, self._code, *arguments)
+        launch(self._in_parallel, workers, arguments)
+
+    def _in_parallel(self, workers: int, arguments: tuple[Any, ...]) -> None:
+        if not self._code:
+            self._prepare(tuple(map(numba.typeof, arguments)))
+        self._spread(workers, self._code, *arguments)
 
     def _prepare(self, signature: tuple[Any, ...]) -> None:
         self._work.compile((numba.int64, *signature))

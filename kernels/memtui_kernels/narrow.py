@@ -6,7 +6,7 @@ is then bound by memory bandwidth, and reads keys and values once, in order.
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel, inline, routine, scratch
+from memtui_kernels.jit import Kernel, inline, routine, scratch, scratch_row
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 from memtui_kernels.simd import (
     LANES,
@@ -17,6 +17,7 @@ from memtui_kernels.simd import (
     fma,
     load,
     load_first,
+    prefetch,
     splat,
     store,
     sum_lanes,
@@ -27,6 +28,8 @@ from memtui_kernels.tile import BLOCK
 
 MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
 _WEIGHTS_A_TASK = 2048
+_AHEAD = 512  # floats: how far ahead of each read to prefetch
+_FLOATS_A_TASK = 2**17  # at least, or waking a thread costs more than it saves
 
 
 @inline
@@ -34,6 +37,7 @@ def _dot(key: Pointer, query: Pointer, width: int) -> float:
     total = zeros_for(key)
     whole = width // LANES * LANES
     for i in range(0, whole, LANES):
+        prefetch(key + (i + _AHEAD))
         total = fma(load(key + i), load(query + i), total)
     if whole < width:
         rest = width - whole
@@ -51,7 +55,7 @@ def _weigh_rows(
     for row in range(count):
         out[row] = score = _dot(address(keys) + (start + row) * width, query, width)
         peak = max(peak, score)
-    weigh(out, out, strips, sigma, splat(peak))
+    weigh(out, strips, sigma, splat(peak))
     for row in range(count, strips * LANES):
         out[row] = 0
     return peak
@@ -68,6 +72,8 @@ def _add_rows(sums: Pointer, weights: Pointer, values: Array, start: int, count:
         b, c, d = a + min(1, last) * width, a + min(2, last) * width, a + min(3, last) * width
         wa, wb, wc, wd = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
         for i in range(0, whole, LANES):
+            for line in range(0, 4 * LANES, 16):
+                prefetch(a + (4 * i + line + max(_AHEAD, 4 * width)))
             added = fma(wa, load(a + i), wb * load(b + i)) + fma(wc, load(c + i), wd * load(d + i))
             store(sums + i, load(sums + i) + added)
         if whole < width:
@@ -80,7 +86,7 @@ def _add_rows(sums: Pointer, weights: Pointer, values: Array, start: int, count:
 def _sum_span(task: int, weights: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width, keys, values, queries, span = job
     slots = len(queries)
-    sums = address(spans) + task * spans.shape[1]
+    sums = scratch_row(spans, task)
     mass, peaks = sums + slots * width, sums + slots * (width + 1)
     clear(sums, slots, width)
     end = min((task + 1) * span, len(keys))
@@ -103,7 +109,7 @@ def _sum_span(task: int, weights: Pointer, job: tuple[Array, ...]) -> None:
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
     sigma, spans, total, width = job[:4]
-    merge(total, spans, sigma, 1, width)
+    merge(total, spans, sigma, False, width)
 
 
 def _weigh_span(task: int, _: Pointer, job: tuple[Array, ...]) -> None:
@@ -126,6 +132,7 @@ def recall(
     """Each query's Σ wᵢvᵢ and, for exponential weights, its Σ wᵢ. Takes C-ordered float32."""
     count, width = len(queries), -(-values.shape[1] // LANES) * LANES
     total = empty_total(count, width)
+    span = max(span, _FLOATS_A_TASK // (keys.shape[1] + width))
     spans = scratch(-(-len(keys) // span), len(total))
     job = (sigma.encoded(), spans, total, width, keys, values, queries, span)
     _RECALL.run(len(spans), job, BLOCK, threads)

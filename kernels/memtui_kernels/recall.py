@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from memtui_kernels.draw import Stream, block_size, draw_block
-from memtui_kernels.jit import Kernel, inline, scratch
+from memtui_kernels.jit import Kernel, inline, scratch, scratch_row
 from memtui_kernels.sigma import Sigma, weigh_panel
 from memtui_kernels.simd import LANES, Array, Pointer, address
 from memtui_kernels.sums import clear, empty_total, merge
@@ -44,29 +44,32 @@ def _upcoming(source: Source, offset: int) -> tuple[Pointer, int]:
 
 def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width, stored_keys, key_stream, stored_values, value_stream = job[:8]
-    queries, targets, origin, memories, span = job[8:]
+    queries, targets, last_target, origin, memories, span = job[8:]
     keys, values = (stored_keys, key_stream), (stored_values, value_stream)
     panels = len(queries)
     slots = panels * LANES
     drawn = scores + slots * BLOCK
-    sums = address(spans) + task * spans.shape[1]
+    sums = scratch_row(spans, task)
     clear(sums, slots, width)
     end = min((task + 1) * span, memories)
     for offset in range(task * span, end, BLOCK):
         count = min(BLOCK, end - offset)
         block = _block(keys, drawn, origin, offset, count)
         multiply(scores, SET, block, address(queries), panels, _upcoming(values, offset))
+        has_targets = origin + offset <= last_target
         for slot in range(0, slots, LANES):
             running = (sums + slot * width, width, sums + (slots * width + slot), slots)
             left_out = (address(targets) + slot, origin + offset)
-            weigh_panel(scores + slot * count, count, address(sigma), left_out, running)
+            weigh_panel(
+                scores + slot * count, count, address(sigma), left_out, has_targets, running
+            )
         block = transposed(_block(values, drawn, origin, offset, count))
         multiply(sums, ADD, block, scores, panels, _upcoming(keys, offset + BLOCK))
 
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
     sigma, spans, total, width = job[:4]
-    merge(total, spans, sigma, LANES, width)
+    merge(total, spans, sigma, True, width)
 
 
 _RECALL = Kernel(_sum_span, _merge_spans)
@@ -97,8 +100,10 @@ class Recall:
         self._queries = to_panels(queries)
         self._slots = len(self._queries) * LANES
         self._targets = np.full(self._slots, -1, np.int64)
+        self._last_target = -1
         if targets is not None:
             self._targets[: len(targets)] = targets
+            self._last_target = int(targets.max())
         self._total = empty_total(self._slots, value_dim)
 
     def add(
@@ -108,7 +113,14 @@ class Recall:
         spans = scratch(-(-(stop - start) // span), len(self._total))
         job: tuple[Array, ...]
         job = (self._sigma, spans, self._total, self._width, *_source(keys), *_source(values))
-        job += (self._queries, self._targets, int(start), int(stop - start), span)
+        job += (
+            self._queries,
+            self._targets,
+            self._last_target,
+            int(start),
+            int(stop - start),
+            span,
+        )
         widest = max(self._queries.shape[1], self._width)
         _RECALL.run(len(spans), job, self._slots * BLOCK + block_size(widest), self._threads)
 

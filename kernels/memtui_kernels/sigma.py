@@ -1,10 +1,11 @@
 """The weight functions σ, on strips. To add one, write it here and give it a line in `weigh`."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels.elementary import LOG2_E, exp2
+from memtui_kernels.elementary import exp
 from memtui_kernels.jit import inline, routine
 from memtui_kernels.simd import (
     LANES,
@@ -18,6 +19,7 @@ from memtui_kernels.simd import (
     splat,
     store,
     sum_lanes,
+    zeros_for,
 )
 
 KINDS = ("linear", "relu", "swiglu", "taylor", "exp")
@@ -31,6 +33,7 @@ class Sigma(NamedTuple):
     beta: float = 0.0
     bias: float = 0.0
 
+    @functools.lru_cache(maxsize=64)  # noqa: B019 - a small tuple
     def encoded(self) -> Array:
         return np.array([KINDS.index(self.kind), self.order, self.beta, self.bias], np.float64)
 
@@ -47,7 +50,7 @@ def _relu(s: Strip, power: int, bias: float) -> Strip:
 
 @inline
 def _swiglu(s: Strip) -> Strip:
-    small = exp2(maximum(s, 0.0 - s) * -LOG2_E)  # e^−|s| cannot overflow
+    small = exp(0.0 - maximum(s, 0.0 - s), 1.0)  # e^−|s| cannot overflow
     return s * s * if_above(s, 0.0, 1.0, small) / (1.0 + small)
 
 
@@ -60,25 +63,22 @@ def _taylor(s: Strip, terms: int, beta: float) -> Strip:
 
 
 @routine
-def weigh(out: Pointer, scores: Pointer, strips: int, sigma: Pointer, peak: Strip) -> None:
+def weigh(scores: Pointer, strips: int, sigma: Pointer, peak: Strip) -> None:
     """Turn strips of scores into weights. Exponential weights are relative to that of `peak`."""
     kind, order, beta, bias = int(sigma[0]), int(sigma[1]), sigma[2], sigma[3]
     offsets = range(0, strips * LANES, LANES)
     if kind == EXP:
         for i in offsets:
-            store(out + i, exp2((load(scores + i) - peak) * (beta * LOG2_E)))
+            store(scores + i, exp(load(scores + i) - peak, beta))
     elif kind == RELU:
         for i in offsets:
-            store(out + i, _relu(load(scores + i), order, bias))
+            store(scores + i, _relu(load(scores + i), order, bias))
     elif kind == SWIGLU:
         for i in offsets:
-            store(out + i, _swiglu(load(scores + i)))
+            store(scores + i, _swiglu(load(scores + i)))
     elif kind == TAYLOR:
         for i in offsets:
-            store(out + i, _taylor(load(scores + i), order, beta))
-    else:
-        for i in offsets:
-            store(out + i, load(scores + i))
+            store(scores + i, _taylor(load(scores + i), order, beta))
 
 
 @routine
@@ -93,12 +93,32 @@ def leave_out(panel: Pointer, count: int, targets: tuple[Pointer, int], by: floa
             panel[(indices[lane] - first) * LANES + lane] = by
 
 
+@inline
+def _highest(scores: Pointer, count: int, peak: Strip) -> Strip:
+    other = maximum(load(scores + (count - 1) * LANES), peak)  # two chains, to halve the latency
+    for i in range(0, (count - 1) * LANES, 2 * LANES):
+        peak, other = maximum(load(scores + i), peak), maximum(load(scores + (i + LANES)), other)
+    return maximum(peak, other)
+
+
+@inline
+def _total(weights: Pointer, count: int) -> Strip:
+    a = b = c = d = zeros_for(weights)
+    for i in range(0, (count - 3) * LANES, 4 * LANES):
+        a, b = a + load(weights + i), b + load(weights + (i + LANES))
+        c, d = c + load(weights + (i + 2 * LANES)), d + load(weights + (i + 3 * LANES))
+    for row in range(count - count % 4, count):
+        a = a + load(weights + row * LANES)
+    return (a + b) + (c + d)
+
+
 @routine
 def weigh_panel(
     scores: Pointer,
     count: int,
     sigma: Pointer,
     targets: tuple[Pointer, int],
+    has_targets: bool,
     running: tuple[Pointer, int, Pointer, int],
 ) -> None:
     """Turn a panel of scores into weights, in place.
@@ -108,21 +128,18 @@ def weigh_panel(
     """
     sums, width, mass, to_peak = running
     peak = old_peak = load(mass + to_peak)
-    if sigma[0] != EXP:
-        weigh(scores, scores, count, sigma, peak)
+    if sigma[0] == EXP:
+        if has_targets:
+            leave_out(scores, count, targets, NO_SCORE)
+        peak = _highest(scores, count, peak)
+        if sum_lanes(peak - old_peak):
+            shrink = exp(old_peak - peak, sigma[2])
+            store(mass + to_peak, peak)
+            store(mass, load(mass) * shrink)
+            for i in range(0, width * LANES, LANES):
+                store(sums + i, load(sums + i) * shrink)
+    weigh(scores, count, sigma, peak)
+    if has_targets:
         leave_out(scores, count, targets, 0.0)
-        return
-    leave_out(scores, count, targets, NO_SCORE)
-    for i in range(0, count * LANES, LANES):
-        peak = maximum(load(scores + i), peak)
-    weigh(scores, scores, count, sigma, peak)
-    leave_out(scores, count, targets, 0.0)
-    added = load(scores)
-    for i in range(LANES, count * LANES, LANES):
-        added = added + load(scores + i)
-    shrink = exp2((old_peak - peak) * (sigma[2] * LOG2_E))
-    store(mass, fma(load(mass), shrink, added))
-    if sum_lanes(if_above(peak, old_peak, 1.0, 0.0)):
-        store(mass + to_peak, peak)
-        for i in range(0, width * LANES, LANES):
-            store(sums + i, load(sums + i) * shrink)
+    if sigma[0] == EXP:
+        store(mass, load(mass) + _total(scores, count))

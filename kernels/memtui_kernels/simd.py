@@ -21,6 +21,7 @@ Array = Any
 Scalar = Any  # a Python or NumPy number
 
 
+CACHE_LINE = 64  # bytes
 HOST_CPU = binding.get_host_cpu_name()
 _FEATURES = numba.config.CPU_FEATURES
 if _FEATURES is None:
@@ -134,14 +135,34 @@ def address(_: Any, array: Array) -> Pointer:
 
 
 @intrinsic
-def load(_: Any, at: Pointer) -> Strip:
-    strip = StripType(at.dtype)
+def aligned(_: Any, at: Pointer) -> Pointer:
+    """The first address from `at` on that starts a cache line."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = context.get_value_type(strip)
-        return builder.load(builder.bitcast(values[0], vector.as_pointer()), align=4)
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        number = builder.add(
+            builder.ptrtoint(values[0], cgutils.intp_t), cgutils.intp_t(CACHE_LINE - 1)
+        )
+        return builder.inttoptr(builder.and_(number, cgutils.intp_t(-CACHE_LINE)), values[0].type)
 
-    return strip(at), generate
+    return at(at), generate
+
+
+def _loader(lanes: int | None) -> Any:
+    @intrinsic
+    def load(_: Any, at: Pointer) -> Strip:
+        strip = StripType(at.dtype, lanes)
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            vector = context.get_value_type(strip)
+            return builder.load(builder.bitcast(values[0], vector.as_pointer()), align=4)
+
+        return strip(at), generate
+
+    return load
+
+
+load = _loader(None)
+load_double = _loader(LANES)  # as many float64 as a strip has float32
 
 
 @intrinsic

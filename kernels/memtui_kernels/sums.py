@@ -11,9 +11,20 @@ import math
 
 import numpy as np
 
-from memtui_kernels.jit import routine
+from memtui_kernels.jit import routine, scratch_row
 from memtui_kernels.sigma import EXP, NO_SCORE
-from memtui_kernels.simd import Array, Pointer, address
+from memtui_kernels.simd import (
+    LANES,
+    Array,
+    Pointer,
+    address,
+    fma,
+    load,
+    load_double,
+    splat,
+    store,
+    to_double,
+)
 
 
 def empty_total(slots: int, width: int) -> Array:
@@ -31,21 +42,26 @@ def clear(sums: Pointer, slots: int, width: int) -> None:
 
 
 @routine
-def merge(total: Array, spans: Array, sigma: Array, lanes: int, width: int) -> None:
+def merge(total: Array, spans: Array, sigma: Array, in_panels: bool, width: int) -> None:
+    """Vectors are in panels, or else in rows whose `width` is a whole number of strips."""
     slots = len(total) // (width + 2)
     mass, peak, beta = slots * width, slots * (width + 1), sigma[2]
     for task in range(len(spans)):
-        span = address(spans) + task * spans.shape[1]
-        if sigma[0] != EXP:
-            for i in range(mass):
-                total[i] += span[i]
-            continue
+        span = scratch_row(spans, task)
         for slot in range(slots):
-            highest = max(total[peak + slot], span[peak + slot])
-            old = math.exp(beta * (total[peak + slot] - highest))
-            new = math.exp(beta * (span[peak + slot] - highest))
-            total[peak + slot] = highest
-            total[mass + slot] = old * total[mass + slot] + new * span[mass + slot]
-            first = slot // lanes * lanes * width + slot % lanes
-            for i in range(first, first + width * lanes, lanes):
-                total[i] = old * total[i] + new * span[i]
+            old = new = np.float32(1)
+            if sigma[0] == EXP:
+                highest = max(total[peak + slot], span[peak + slot])
+                old = np.float32(math.exp(beta * (total[peak + slot] - highest)))
+                new = np.float32(math.exp(beta * (span[peak + slot] - highest)))
+                total[peak + slot] = highest
+                total[mass + slot] = old * total[mass + slot] + new * span[mass + slot]
+            span[mass + slot], span[peak + slot] = old, new  # those places are free now
+        for slot in range(0, slots, LANES if in_panels else 1):
+            olds = load(span + (mass + slot)) if in_panels else splat(span[mass + slot])
+            news = load(span + (peak + slot)) if in_panels else splat(span[peak + slot])
+            for i in range(slot * width, (slot + (LANES if in_panels else 1)) * width, LANES):
+                added = to_double(news) * to_double(load(span + i))
+                store(
+                    address(total) + i, fma(to_double(olds), load_double(address(total) + i), added)
+                )

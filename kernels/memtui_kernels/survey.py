@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel, routine, scratch
+from memtui_kernels.jit import Kernel, routine
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh_panel
 from memtui_kernels.simd import (
     LANES,
@@ -103,7 +103,7 @@ def _survey_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
                 mass = address(running) + (2 * kind * len(rows) + slot)
                 state = (own_sums + lane * width, width, mass, len(rows))
                 weigh_panel(
-                    weights + lane * count, count, sigma, (address(rows) + slot, start), state
+                    weights + lane * count, count, sigma, (address(rows) + slot, start), True, state
                 )
                 _add_squares(weights + lane * count, count, spare, energy)
             multiply(
@@ -146,8 +146,7 @@ class Survey:
         self._energies = np.zeros((len(sigmas), slots))
         self._running = np.zeros((len(sigmas), 2, slots), np.float32)  # mass and peak
         self._running[:, 1] = NO_SCORE
-        self._sums = scratch(len(sigmas), slots * self._values.shape[1])
-        self._sums[:] = 0
+        self._sums = np.zeros((len(sigmas), slots * self._values.shape[1]), np.float32)
 
     def add(self, start: int, stop: int) -> None:
         job: tuple[Array, ...]

@@ -5,8 +5,9 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numba
 
@@ -57,17 +58,16 @@ def workers_for(threads: int | None, tasks: int) -> int:
     return 1 if _forked else max(1, min(threads or allowed(), allowed(), tasks))
 
 
-@contextlib.contextmanager
-def parallel_section(workers: int) -> Iterator[None]:
+def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -> None:
     global _launched
     with _lock:
         _launched = True
         if workers == numba.config.NUMBA_NUM_THREADS:
-            yield
+            parallel(workers, arguments)
             return
         callers = numba.get_num_threads()
         numba.set_num_threads(workers)  # or the rest would wake, spin and eat the quota
         try:
-            yield
+            parallel(workers, arguments)
         finally:
             numba.set_num_threads(callers)

@@ -10,6 +10,7 @@ import numpy as np
 
 from memtui_kernels.jit import inline, routine, scratch
 from memtui_kernels.simd import (
+    CACHE_LINE,
     LANES,
     Array,
     Pointer,
@@ -49,7 +50,10 @@ def to_panels(matrix: Array, dtype: type = np.float32) -> Array:
     lanes = LANES * 4 // np.dtype(dtype).itemsize
     whole, spare = divmod(count, lanes)
     size = (whole + bool(spare)) * width * lanes
-    panels = scratch(1, size, dtype)[0, :size].reshape(whole + bool(spare), width, lanes)
+    [room] = scratch(1, size, dtype)
+    panels = np.ndarray(
+        (whole + bool(spare), width, lanes), dtype, room, -room.ctypes.data % CACHE_LINE
+    )
     panels[:whole] = matrix[: whole * lanes].reshape(whole, lanes, width).transpose(0, 2, 1)
     if spare:
         panels[whole] = 0
