@@ -84,7 +84,8 @@ def _share_of_numbers(lines: list[str], separator: str) -> float:
     with contextlib.suppress(csv.Error):
         for row in _split(lines, separator):
             cells += row.cells[:64] if len(row.cells) > 1 else [""]
-    return sum(map(is_number, cells)) / max(len(cells), 1)
+    share = sum(map(is_number, cells)) / max(len(cells), 1)
+    return share * (0.8 if separator == " " else 1)  # it splits on tabs too, but hides empty cells
 
 
 def read_rows(path: Path) -> Iterator[Row]:

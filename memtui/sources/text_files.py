@@ -19,6 +19,7 @@ MAX_BYTES = 2**31
 _LABEL_NAME = re.compile(
     r"|#|unnamed: ?\d+|(\w+[ _])?(id|idx|index|row|no\.?|number|label|class|target)", re.I
 )
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/0!
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 
 
@@ -54,10 +55,15 @@ class _Table:
 
     def is_prose(self, cells: list[str]) -> bool:
         """A title, header, comment or footnote, as opposed to a row of numbers with a fault."""
+        is_comment = _COMMENT.match(cells[0]) is not None
         if len(cells) == self.width and any(is_number(cells[i]) for i in self.columns):
-            return cells[0].startswith("#") and self.columns[0] == 0
+            # A comment, or pandas' ",0,1,2" above an index column.
+            numbered = not is_number(cells[0]) and cells[1:] == list(
+                map(str, range(self.width - 1))
+            )
+            return self.columns[0] == 0 and (numbered or is_comment)
         words = sum(bool(cell) and not is_number(cell) for cell in cells[self.columns[0] :])
-        return cells[0].startswith("#") or words >= max(sum(map(is_number, cells)), len(cells) > 1)
+        return is_comment or words >= max(sum(map(is_number, cells)), len(cells) > 1)
 
     def numbers(self, row: Row) -> Array:
         if len(row.cells) != self.width:
@@ -108,7 +114,7 @@ class _Table:
             skipped += 1
             if not data and len(row.cells) == self.width:
                 self.header = row.cells
-            elif data and row.cells != self.header and not row.cells[0].startswith("#"):
+            elif data and row.cells != self.header and not _COMMENT.match(row.cells[0]):
                 trailing = trailing or row.line
         if not data:
             raise self.error("has no rows of numbers; give one key a row")

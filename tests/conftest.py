@@ -1,0 +1,48 @@
+import json
+from typing import NamedTuple
+
+import pytest
+
+from memtui import cli
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def document(self):
+        def refuse(constant):
+            raise AssertionError(f"{constant} is not JSON")
+
+        return json.loads(self.out, parse_constant=refuse)
+
+    @property
+    def complaint(self):
+        """The one line that bad input must get."""
+        assert (self.status, self.out) == (2, "")
+        [line] = self.err.splitlines()
+        assert line.startswith("memtui: ")
+        assert line.isprintable()
+        return line
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs the command line in this process, as on a UTF-8 pipe of 80 × 24."""
+    monkeypatch.setattr(cli, "locale_needs_ascii", lambda: False)
+    for name, value in {
+        "COLUMNS": "80",
+        "LINES": "24",
+        "MEMTUI_DEBUG": "1",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def run(words, *more):
+        status = cli.run([*words.split(), *map(str, more)])
+        return Run(status, *capsys.readouterr())
+
+    return run
