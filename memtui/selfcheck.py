@@ -87,7 +87,10 @@ def _repeatable(most_threads: int | None) -> Verdict:
         api.measure("softmax", memories=20_000, trials=2, threads=n).ratio
         for n in (1, most_threads)
     )
-    return one == many, f"{one!r} on 1 thread, {many!r} on {threads.workers_for(most_threads, 10)}"
+    return (
+        one == many,
+        f"1 thread and {threads.workers_for(most_threads, 10)} differ by {abs(one - many):.2g}",
+    )
 
 
 def _theory(store: str, most_threads: int | None) -> Verdict:
@@ -97,7 +100,7 @@ def _theory(store: str, most_threads: int | None) -> Verdict:
     return (
         off < _STANDARD_ERRORS,
         (
-            f"{row.ratio:.4g} against {row.theory:.4g}: {off:.1f} standard errors, limit"
+            f"{row.ratio:.4g} against {row.theory:.4g}: {off:.1f} errors off, limit"
             f" {_STANDARD_ERRORS}"
         ),
     )

@@ -56,7 +56,7 @@ def summarise(answers: Answers) -> Trial:
     signal, noise, weights, correct = answers
     pooled = root_mean_square(noise, weights)
     shares = (
-        weights / weights.sum() * (noise / pooled) ** 2 if 0 < pooled < math.inf else noise[:1] * 0
+        weights / weights.sum() * (noise / pooled) ** 2 if 0 < pooled < math.inf else np.zeros(1)
     )
     return Trial(
         signal=root_mean_square(signal, weights),

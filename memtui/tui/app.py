@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 
 from textual import events
 from textual.app import App, ComposeResult
@@ -16,6 +15,7 @@ from memtui.tui.screenshot import to_svg
 
 _PLAY_EVERY = 0.14  # seconds
 _RESULTS_EVERY = 0.06  # results are painted no oftener, so that a held key builds no backlog
+_BUSY_EVERY = 0.5
 _HOLD_PICTURES = 0.25
 
 
@@ -44,6 +44,7 @@ class ExplorerApp(App[None], inherit_bindings=False):
         self._event_loop = asyncio.get_running_loop()
         self.session.on_change = self._results_changed
         self._player = self.set_interval(_PLAY_EVERY, self._play, pause=True)
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh(layout=True))
         if not self.is_headless:
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 self._event_loop.add_signal_handler(number, self.exit, None, 128 + number)
@@ -95,22 +96,22 @@ class ExplorerApp(App[None], inherit_bindings=False):
         self._event_loop.call_soon_threadsafe(self._paint_soon, _RESULTS_EVERY)
 
     def _paint_soon(self, gap: float) -> None:
-        """Paint once the keys that are already waiting have been handled."""
+        """Paint `gap` after the last paint, behind any keys that are waiting, unless due sooner."""
+        loop, due = asyncio.get_running_loop(), self._painted_at + gap
         if self._paint_call is not None:
-            if gap:
+            if self._paint_call.when() <= due:
                 return
             self._paint_call.cancel()
-        delay = max(self._painted_at + gap - time.monotonic(), 0)
-        self._paint_call = asyncio.get_running_loop().call_later(
-            delay, self.call_later, self._paint
-        )
+        self._paint_call = loop.call_at(due, self.call_later, self._paint)
 
     def _paint(self) -> None:
         self._paint_call = None
         if self.session.worker.crash:
             raise self.session.worker.crash
         self.canvas.show(self.session.frame(*self.size))
-        self._painted_at = time.monotonic()
+        self._painted_at = self._event_loop.time()
+        if self.session.is_busy:  # compiling reports nothing, and should still be seen
+            self._paint_soon(_BUSY_EVERY)
         if self._player:
             (self._player.resume if self.session.state.playing else self._player.pause)()
         # Computing holds the GIL now and then, so it starts once this frame is out.

@@ -1,0 +1,181 @@
+import shlex
+
+import numpy as np
+import pytest
+
+from explorer.fuzzing import random_events
+from memtui.charts.pen import Pen, length, plain
+from memtui.cli.parser import parse
+from memtui.experiments.setup import order_of_keys
+from memtui.explorer.keymap import BINDINGS
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.explorer.views import VIEWS
+from memtui.stores import STORES
+
+SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
+
+
+def session_after(pressed="", pen=None, **options):
+    session = Session(open_state(options), pen or Pen())
+    for key in pressed.split():
+        session.press(key)
+    return session
+
+
+def finished_frame(session, width=80, height=24):
+    session.worker.finish(session.jobs)
+    return plain(session.frame(width, height))
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("right", {"memories": 38}),
+        ("h", {"memories": 27}),
+        ("L", {"memories": 64}),
+        ("shift+left", {"memories": 16}),
+        ("M M m", {"memories": 38}),
+        ("D", {"key_dim": 96}),
+        ("d", {"key_dim": 48}),
+        ("j l", {"key_dim": 96}),
+        ("s", {"store": "lstsq"}),
+        ("S", {"store": "delta"}),
+        ("up enter r e l u 5 enter s", {"store": "taylor2"}),
+        ("c", {"memories": 65}),
+        ("S S c", {"memories": 1_272_264}),
+        ("r r", {"seed": 2}),
+        ("enter 2 k x backspace enter", {"memories": 2000}),
+        ("enter 9 escape", {"memories": 32}),
+        ("S S j j right", {"beta": 9.51}),
+        ("4 j j j j l l", {"age": 1}),
+        ("4 j j j j l h", {"age": None}),
+        ("? M M", {"memories": 38}),
+    ],
+)
+def test_keys_change_the_settings(keys, expected):
+    settings = session_after(keys).state.settings
+    assert {name: getattr(settings, name) for name in expected} == expected
+
+
+def test_only_settings_that_apply_are_shown():
+    def panel(store):
+        return VIEWS["recall"].rows(session_after(store=store).state)
+
+    assert set(panel("softmax")) - set(panel("outer")) == {"beta", "beta_rule"}
+    assert set(panel("delta")) - set(panel("outer")) == {"lr", "decay", "age"}
+
+
+def test_c_uses_the_measured_capacity_where_there_is_no_theory():
+    session = session_after("c", store="delta")
+    assert "press c again" in session.state.notice
+    session.worker.finish(session.jobs)
+    session.press("c")
+    assert session.state.settings.memories == pytest.approx(66, abs=2)
+
+
+def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
+    frame = finished_frame(session_after("2"))
+    assert all(
+        figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", " 1,272,264 ", " 1,272,486 ")
+    )
+
+
+def test_characters_dissolve_in_turn_in_ascii():
+    def intact(memories):
+        frame = finished_frame(session_after("a h", Pen(ascii=True), memories=memories))
+        return frame.count("##      ##"), frame.count("lost")
+
+    counts = [intact(memories) for memories in (2, 400, 20_000)]
+    assert [lost for _, lost in counts] == [0, 2, 3]
+    assert counts[0][0] > counts[1][0] > counts[2][0] >= 12  # the original H, and softmax's
+
+
+def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
+    keys = np.random.default_rng(0).standard_normal((3000, 200))
+    session = session_after(store="relu2", keys=keys)
+    order = order_of_keys(session.state.settings, 0)
+    keys[order[2500]] = keys[order[8]]
+    top_row = finished_frame(session_after(store="relu2", keys=keys)).splitlines()[3]
+    assert top_row.count("█") == 2
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_every_store_is_explained(store):
+    frame = plain(session_after("e", store=store).frame(80, 24))
+    assert STORES[store].formula in frame
+    assert STORES[store].try_next.split()[-1] in frame
+
+
+def test_help_names_every_key():
+    frame = plain(session_after("?").frame(80, 24))
+    assert all(binding.shown in frame for binding in BINDINGS)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "",
+        "s s s c p S j j l p D",
+        "2 f",
+        "a 7",
+        "4 j j j j l l",
+        "6 j j l j l r",
+        "5 D",
+        "S j j j j l p 1 s",
+    ],
+)
+def test_the_printed_command_reopens_the_same_screen(command, keys):
+    session = session_after(keys)
+    _, *arguments = shlex.split(session.command())
+    reopened = Session(open_state(parse(arguments, False).options), Pen())
+    reopened.state = reopened.state.but(picked=session.state.picked, notice=session.state.notice)
+    assert reopened.jobs == session.jobs
+    assert reopened.frame(100, 30) == session.frame(100, 30)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"memories": 1, "key_dim": 2, "store": "softmax", "beta": 10_000},
+        {
+            "key_family": "correlated",
+            "mean_cosine": 0.95,
+            "similarity": 0.05,
+            "top1": True,
+            "store": "lstsq",
+        },
+        {"key_family": "orthogonal", "store": "delta", "age": 3, "decay": 0.1},
+        {"keys": np.vstack([np.eye(6), np.eye(6)]), "store": "relu8"},
+    ],
+    ids=["plain", "tiny", "correlated", "orthogonal", "own keys"],
+)
+def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatch):
+    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
+    monkeypatch.setattr("memtui.experiments.capacity._BUDGET", 1e9)
+    session = session_after(view=view, **SMALL | options)
+    session.worker.finish(session.jobs)
+    assert session.data()[".csv"].count("\n") > 1
+    for pen in (Pen(), Pen(ascii=True)):
+        session.pen = pen
+        for _ in range(4):
+            for width, height in ((60, 18), (80, 24), (131, 34), (200, 60)):
+                lines = session.frame(width, height)
+                assert [length(line) for line in lines] == [width] * height
+                assert plain(lines).splitlines()[-2].endswith("+" if pen.ascii else "╯")
+                assert not pen.ascii or (plain(lines).isascii() and "\\" not in plain(lines))
+            session.press("z")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_keys_always_give_a_whole_frame(seed):
+    session, size = session_after(), (80, 24)
+    for index, event in enumerate(random_events(seed, 700)):
+        if isinstance(event, tuple):
+            size = event
+        else:
+            session.press(event)
+        if index % 3 == 0:
+            assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
