@@ -1,0 +1,18 @@
+"""python tests/benchmarks [recall] [experiments] [analyze] [responsiveness]
+
+Prints Markdown tables. PyTorch is a peer if it is installed.
+"""
+
+import importlib
+import sys
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+SUITES = ("recall", "experiments", "analyze", "responsiveness")
+
+if not set(sys.argv[1:]) <= set(SUITES):
+    sys.exit(__doc__)
+importlib.import_module("benchmarks.report").describe_machine()
+for suite in sys.argv[1:] or SUITES:
+    importlib.import_module(f"benchmarks.{suite}").run()

@@ -1,0 +1,54 @@
+"""A real model's keys. This downloads distilgpt2."""
+
+import functools
+
+import numpy as np
+from safetensors.numpy import load_file
+
+import memtui
+from benchmarks import peers, report
+from benchmarks.experiments import command
+from memtui.sources import hub
+from memtui_kernels.draw import Stream, draw
+
+
+def _against_numpy(name, keys, values):
+    ours = functools.partial(memtui.analyze, keys, values=values)
+    contenders = [
+        functools.partial(peers.numpy_analysis, keys, values, block) for block in (64, 256, 1024)
+    ]
+    theirs = contenders[0]()
+    for row in ours():
+        np.testing.assert_allclose([row.ratio, row.ratio_values or 0], theirs[row.store], rtol=1e-3)
+    fast, *slow = report.best_times(ours, *contenders)
+    report.target(
+        f"one layer, {name}, against blocked NumPy",
+        f"{report.ms(fast)}, {min(slow) / fast:.2f}×",
+        "2×",
+        min(slow) / fast >= 2,
+    )
+
+
+def run():
+    folder = hub.download("distilbert/distilgpt2")
+    tensors = load_file(folder / "model.safetensors")
+    keys, values = (tensors[f"transformer.h.0.mlp.{name}.weight"] for name in ("c_fc", "c_proj"))
+    report.targets()
+    _against_numpy("keys alone", np.ascontiguousarray(keys.T), None)
+    _against_numpy("with its values", np.ascontiguousarray(keys.T), values)
+    seconds, _ = command(f"analyze {folder} --layer 0", repeats=3)
+    report.target("`analyze --layer 0`, with its values", f"{seconds:.1f} s", "3 s", seconds <= 3)
+    seconds, peak = command(f"analyze {folder} --tensor transformer.wte.weight", repeats=2)
+    report.target(
+        "`analyze` of the 50,257 × 768 embedding",
+        f"{seconds:.1f} s, {peak:.0f} MB",
+        "10 s, 600 MB",
+        seconds <= 10 and peak <= 600,
+    )
+    rows = draw(Stream(128, 0, 0, 0), 0, 500_000)
+    few, many = report.best_times(
+        *(functools.partial(memtui.analyze, rows[:count]) for count in (50_000, 500_000))
+    )
+    report.target(
+        "sampled, 500,000 rows against 50,000", f"{many / few:.1f}×", "10×", many / few <= 10
+    )
