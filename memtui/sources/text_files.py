@@ -154,29 +154,37 @@ class _Table:
         return matrix
 
     def _without_index(self, matrix: Array) -> Array:
-        """Drop a first or last column of whole numbers that is an index or a label."""
+        """Drop the columns of whole numbers at either edge that are indexes or labels."""
         for edge, rest in ((-1, slice(-1)), (0, slice(1, None))):
-            column, others = matrix[:, edge], matrix[:, rest]
-            if not _all_whole(column) or others.shape[1] < 2:
-                continue
-            name = self.header[self.columns[edge]] if self.header else None
-            stands_out = not any(map(_all_whole, others.T))
-            counts = len(column) > 2 and _counts_up(column)
-            if (name is not None and _LABEL_NAME.fullmatch(name)) or (
-                counts and not _all_whole(others)
+            while matrix.shape[1] > 2 and self._is_index(
+                self.columns[edge], matrix[:, edge], matrix[:, rest]
             ):
-                self.notes.append(f"left out column {self.columns[edge] + 1} as an index")
-                matrix = others
-            elif (
-                name is None
-                and edge == 0
-                and (counts or (stands_out and len(set(column)) == len(column) > 4))
-            ):
-                raise self.error(
-                    "starts with a column of whole numbers: an index or a coordinate? Add a header,"
-                    " and call that column 'id' if it is an index"
-                )
+                self.notes.append(f"left out column {self.columns.pop(edge) + 1} as an index")
+                matrix = matrix[:, rest]
         return matrix
+
+    def _is_index(self, position: int, column: Array, others: Array) -> bool:
+        if not _all_whole(column):
+            return False
+        named = self.header is not None and _LABEL_NAME.fullmatch(self.header[position])
+        counts = len(column) > 2 and _counts_up(column)
+        if named or (counts and not _all_whole(others)):
+            return True
+        stands_out = len(column) > 4 and sum(map(_all_whole, others.T)) <= len(others.T) // 4
+        distinct = len(np.unique(column))
+        if stands_out and (
+            distinct == len(column) or (distinct > 1 and position == self.width - 1)
+        ):
+            raise self.error(
+                f"has only whole numbers in column {position + 1}: an index or a coordinate? "
+                "Head it 'id' to leave it out, or save the keys as .npy to keep it"
+            )
+        if counts and not self.header and position == 0:
+            raise self.error(
+                "counts up in column 1: an index or a coordinate? Add a header, with 'id' for an"
+                " index"
+            )
+        return False
 
 
 def _is_finite(cell: str) -> bool:
