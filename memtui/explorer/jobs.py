@@ -5,10 +5,10 @@ Jobs import their experiments when they run: Numba must not load before the firs
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from memtui.keyset import KeySet
 from memtui.plans import doublings
@@ -20,13 +20,19 @@ _TIERS = (0, 2**11, 2**16, 2**21, 2**23)
 _DRAWN_KEYS = 2048
 
 
+class Draft(NamedTuple):
+    """A result that will be bettered."""
+
+    value: Any
+
+
 @dataclass(frozen=True)
 class Job(ABC):
     settings: Settings
 
     @abstractmethod
     def run(self, progress: Progress) -> Iterator[Any]:
-        """Ever better results. The last one is final."""
+        """Any number of drafts, and then the result."""
 
     def first_cost(self) -> float:
         """Roughly the operations before the first result."""
@@ -45,10 +51,11 @@ class Measure(Job):
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.experiments.ratio import refine
 
-        due, figures = time.monotonic() + _REFINE_EVERY, list
-        for figures in refine(self.points(), progress):  # type: ignore[assignment]
+        figures: Callable[[], list[Any]] = list
+        due = time.monotonic() + _REFINE_EVERY
+        for figures in refine(self.points(), progress):
             if time.monotonic() >= due:
-                yield figures()
+                yield Draft(figures())
                 due = time.monotonic() + _REFINE_EVERY
         yield figures()
 
@@ -62,7 +69,7 @@ class Stretch(Measure):
     def points(self) -> list[Settings]:
         from memtui.experiments.capacity import affordable
 
-        most = affordable(self.settings.but(trials=2 if self.sizes[0] > _TIERS[3] else 8))
+        most = affordable(self.settings.but(trials=min(self.settings.trials, 8)))
         return [self.settings.but(memories=m) for m in self.sizes if m <= most]
 
     def first_cost(self) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memtui.errors import InputError
-from memtui.explorer.jobs import Job
+from memtui.explorer.jobs import Draft, Job
 
 _SLOW = 1e11  # operations: a job whose first result takes longer goes after all the others
 _REPORT_EVERY = 0.25  # seconds
@@ -39,6 +39,7 @@ class Worker:
         self._changed = changed
         self._wanted: Sequence[Job] = ()
         self._runs: dict[Job, Iterator[Any]] = {}
+        self._stepping: list[Job] = []  # more than one while a long job gives way to others
         self._wake = threading.Event()
         self._stopped = False
         self._thread = threading.Thread(target=self._serve, name="memtui-compute", daemon=True)
@@ -80,46 +81,57 @@ class Worker:
         """Every quick job gets its first result before any is refined."""
         waiting = [job for job in self._wanted if not self.outcomes.get(job, Outcome()).done]
         self._runs = {job: run for job, run in self._runs.items() if job in waiting}
-        return min(waiting, key=self._rank, default=None)
+        return min(
+            (job for job in waiting if job not in self._stepping), key=self._rank, default=None
+        )
 
-    def _rank(self, job: Job) -> tuple[bool, bool]:
-        return job.first_cost() > _SLOW, job in self._runs
+    def _rank(self, job: Job) -> tuple[bool, bool, int]:
+        order = self._wanted
+        place = order.index(job) if job in order else len(order)
+        return job.first_cost() > _SLOW, self.outcomes.get(job, Outcome()).value is not None, place
 
     def _step(self, job: Job) -> None:
         if job not in self._runs:
             self._runs[job] = job.run(self._reporter(job))
+        self._stepping.append(job)
         try:
-            self._record(job, value=next(self._runs[job]))
-        except StopIteration:
-            self._record(job, done=True, share=1.0)
+            result = next(self._runs[job])
+            if isinstance(result, Draft):
+                self._record(job, value=result.value)
+            else:
+                self._record(job, value=result, done=True, share=1.0)
         except InputError as error:
             self._record(job, done=True, refusal=str(error))
         except MemoryError:
             self._record(job, done=True, refusal="out of memory; lower d_k, d_v or the queries.")
         except _DroppedError:
             self._runs.pop(job, None)
+        finally:
+            self._stepping.pop()
 
     def _reporter(self, job: Job) -> Callable[[float], None]:
         started = reported = time.monotonic()
+        considered = self._wanted
 
         def report(share: float) -> None:
-            nonlocal reported
-            if self._wake.is_set():
-                self._wake.clear()
-                is_slow = job.first_cost() > _SLOW
-                if job not in self._wanted or self._is_in_the_way(job, is_slow):
-                    raise _DroppedError
+            nonlocal reported, considered
+            while considered is not self._wanted:
+                considered = self._wanted
+                self._give_way(job)
             if (now := time.monotonic()) - reported > _REPORT_EVERY:
                 reported = now
                 self._record(job, share=share, seconds=now - started)
 
         return report
 
-    def _is_in_the_way(self, job: Job, is_slow: bool) -> bool:
-        """Whether a quick job is waiting that should not have to wait for this one."""
-        wanted = list(self._wanted)
-        rivals = wanted if is_slow or job not in wanted else wanted[: wanted.index(job)]
-        return any(rival not in self.outcomes and rival.first_cost() <= _SLOW for rival in rivals)
+    def _give_way(self, job: Job) -> None:
+        """In the middle of `job`, drop it if it is stale, or first do what is now more urgent."""
+        while job in self._wanted and job in self._runs:
+            rival = self._next()
+            if rival is None or self._rank(rival) > self._rank(job):
+                return
+            self._step(rival)
+        raise _DroppedError
 
     def _record(self, job: Job, **changes: Any) -> None:
         self.outcomes[job] = replace(self.outcomes.get(job, Outcome()), **changes)

@@ -1,0 +1,57 @@
+import threading
+from dataclasses import dataclass
+
+from memtui.explorer.jobs import Job
+from memtui.explorer.worker import Worker
+from memtui.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Fake(Job):
+    """Reports progress until it is released."""
+
+    cost: float
+    log: list
+    started: threading.Event
+    released: threading.Event
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def first_cost(self):
+        return self.cost
+
+    def run(self, progress):
+        self.log.append("start")
+        self.started.set()
+        try:
+            while not self.released.wait(0.001):
+                progress(0.5)
+        finally:
+            self.log.append("end")
+        yield "result"
+
+
+def fake(cost, released):
+    job = Fake(Settings(), cost, [], threading.Event(), threading.Event())
+    if released:
+        job.released.set()
+    return job
+
+
+def finish(worker, job):
+    while not (job in worker.outcomes and worker.outcomes[job].done):
+        assert worker.crash is None
+        threading.Event().wait(0.001)
+
+
+def test_a_long_job_gives_way_without_starting_again_and_is_dropped_once_stale():
+    worker, long, quick, later = Worker(), fake(1e13, False), fake(1, True), fake(1, True)
+    worker.want([long])
+    long.started.wait()
+    worker.want([long, quick])
+    finish(worker, quick)
+    assert long.log == ["start"]
+    worker.want([later])
+    finish(worker, later)
+    worker.stop()
+    assert long.log == ["start", "end"]
+    assert long not in worker.outcomes or worker.outcomes[long].value is None
