@@ -98,6 +98,11 @@ def capacity_marks(rows: Sequence[Capacity]) -> str:
 
 def capacity_notes(rows: Sequence[Capacity]) -> list[str]:
     notes = [long for _, long in _marks(rows)]
+    if any(row.method == "not reached" for row in rows):
+        notes.append(
+            "not reached: the ratio stayed below 1 as far as was simulated. --max-memories looks"
+            " further."
+        )
     if any(row.store == "lstsq" and row.theory for row in rows):
-        notes.append("The theory is exact at this d_k, but for lstsq's, which is the large-d form.")
+        notes.append("The theory is exact at this d_k, except lstsq's, which is the large-d form.")
     return notes

@@ -15,6 +15,7 @@ from memtui.settings import Settings
 _BUDGET = 4e11  # for one store: a few seconds
 _SPARE_BUDGET = 1.2e10  # a cheap store gets extra trials until it has used this
 _MOST_EXTRA_TRIALS = 128
+_NOT_EXACT = 1e-4  # a smaller ratio is rounding error, and has no slope
 _NEAR = 1.25  # a simulation within this factor of the capacity has measured it
 
 Method = Literal["measured", "extrapolated", "not reached"]
@@ -105,6 +106,26 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
     return _result(settings, last, "measured" if reached else "extrapolated", capacity, error)
 
 
+def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capacity:
+    """Extend the last stretch of ratio², if it is a rising line. Under a β rule it is not."""
+    if settings.beta_varies or last.ratio < _NOT_EXACT or last.memories < 8:
+        return _result(settings, last, "not reached")
+    near, far = _measure(settings, [last.memories * 3 // 4, last.memories], progress)
+    slope = (far.ratio**2 - near.ratio**2) / (far.memories - near.memories)
+    if near.ratio < _NOT_EXACT or slope <= 0:
+        return _result(settings, far, "not reached")
+    steps = (1 - far.ratio**2) / slope / (far.memories - near.memories)
+    error = None
+    if near.ratio_se is not None and far.ratio_se is not None:
+        # As if the two runs were independent, which overstates it.
+        error = (
+            2
+            * math.hypot((1 + steps) * far.ratio * far.ratio_se, steps * near.ratio * near.ratio_se)
+            / slope
+        )
+    return _result(settings, far, "extrapolated", far.memories + (1 - far.ratio**2) / slope, error)
+
+
 def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
     """Double M until the ratio passes 1, close in, then interpolate between two careful runs."""
     low, high = 1, 2
@@ -114,7 +135,7 @@ def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
         if last.ratio >= 1:
             break
         if high >= limit:
-            return _result(settings, last, "not reached")
+            return _beyond(settings, last, part(progress, 0.5, 1))
         low, high = high, min(2 * high, limit)
     while high > max(low * 1.1, low + 1):
         middle = (low + high) // 2

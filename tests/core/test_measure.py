@@ -196,6 +196,9 @@ def test_a_capacity_out_of_reach_is_labelled():
     [far] = memtui.capacity("softmax", key_dim=128, max_memories=20_000)
     assert (far.method, far.simulated_memories) == ("extrapolated", 20_000)
     assert agrees(far.capacity, far.capacity_se, 9.36e8, far.trials)
+    [bent] = memtui.capacity("relu2", key_family="orthogonal", key_dim=32, max_memories=256)
+    assert bent.method == "extrapolated"
+    assert agrees(bent.capacity, bent.capacity_se, bent.theory, bent.trials)
     [never] = memtui.capacity("softmax", beta_rule="su", max_memories=5000)
     assert (never.method, never.capacity) == ("not reached", None)
 
