@@ -12,7 +12,7 @@ from memtui.parsing import Choice, OrNone, Real, Whole
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, Capacity, Measurement, Size
 from memtui.settings import ACCEPTED, MAX_MEMORIES, Settings, check_names, parse_lists
-from memtui.stores import STORES
+from memtui.stores import ANALYSABLE, means_all
 
 Stores = str | Iterable[str] | None
 
@@ -84,7 +84,7 @@ def size(
         )
     points = plans.each_store({"store": store, **options})
     for point in points:
-        if store not in (None, "all") and not has_answer(point, unknown):
+        if store is not None and not means_all(store) and not has_answer(point, unknown):
             fault = "has no theory for these settings" if point.uses(unknown) else "has no β"
             raise InputError(f"{point.store} {fault}; choose another store, such as softmax.")
     return [smallest(point, unknown, target) for point in points if has_answer(point, unknown)]
@@ -114,9 +114,8 @@ def analyze(
 
     check_names(options, ACCEPTED["analyze"])
     settings = Settings(**options)
-    names = None if store is None else parse_lists({"store": store})["store"]
-    if names and store == "all":
-        names = [name for name in names if "age" not in STORES[name].settings]
+    chosen = ANALYSABLE if means_all(store) else store
+    names = None if store is None else parse_lists({"store": chosen})["store"]
     selections = sources.select(source, tensor, layer, head, transpose, values, values_tensor)
     rows = []
     for selection, share in zip(selections, parts(progress, [1] * len(selections)), strict=True):

@@ -13,8 +13,9 @@ from memtui.errors import InputError
 from memtui.parsing import Real
 from memtui.progress import silent
 from memtui.settings import MAX_DIM, Settings, check_names
+from memtui.stores import STORE_SETTINGS
 
-_OPTIONS = ("beta", "beta_rule", "ref_length", "bias", "lr", "decay", "threads")
+_OPTIONS = (*sorted(STORE_SETTINGS - {"age"}), "threads")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

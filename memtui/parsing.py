@@ -109,10 +109,14 @@ def switch(name: str, value: Any) -> bool:
 def many(name: str, value: Any, parser: Parser) -> list[Any]:
     """A list from `a,b,c`, `lo:hi` (doublings), any iterable, or one value. Repeats are dropped."""
     if isinstance(value, str):
-        if _GROUPED.fullmatch(value.strip()) and ",0" in value:
+        groups = value.strip().split(",")
+        # 16,256 is a list. 1,000 and 262,144 are surely meant as one number.
+        if _GROUPED.fullmatch(value.strip()) and (
+            ",0" in value or groups != sorted(groups, key=int)
+        ):
             raise InputError(
                 f"{name} {quoted(value)} reads as a list; write {value.replace(',', '')} without"
-                " commas."
+                " commas, or list in rising order."
             )
         value = value.split(",")
     items = []

@@ -45,8 +45,9 @@ def doublings(low: int, high: int) -> list[int]:
 
 def _useful_sizes(settings: Settings) -> list[int]:
     """Doublings to just past the store's capacity, as far as a few seconds allow."""
+    lowest = max(4, 1 << (settings.age or 0).bit_length())
     if settings.keys is not None:
-        return doublings(4, len(settings.keys))
+        return doublings(lowest, len(settings.keys))
     expected = theory.capacity(settings) or theory.capacity(
         settings.supposing(key_family="random", similarity=1)
     )
@@ -54,8 +55,7 @@ def _useful_sizes(settings: Settings) -> list[int]:
     from memtui.experiments.capacity import affordable
 
     largest = min(1 << int(wanted - 1).bit_length(), 1 << affordable(settings).bit_length() - 1)
-    lowest = 1 << (settings.age or 0).bit_length()
-    return doublings(max(4, lowest), max(largest, 4, lowest))
+    return doublings(lowest, max(largest, lowest))
 
 
 def _stores_for(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,15 @@ from memtui import stepping
 from memtui.errors import InputError, quoted, suggestion
 from memtui.parsing import Choice, OrNone, Parser, Real, Whole, many, switch
 from memtui.sharpness import RULES
-from memtui.stores import STORE_SETTINGS, STORES, Store, next_store, parse_store
+from memtui.stores import (
+    ANALYSABLE,
+    STORE_SETTINGS,
+    STORES,
+    Store,
+    means_all,
+    next_store,
+    parse_store,
+)
 
 if TYPE_CHECKING:
     from memtui.keyset import KeySet
@@ -58,7 +66,9 @@ class Settings:
         "d_k",
         Whole(2, MAX_DIM),
         "the length of a key",
-        stepping.along(sorted([2**n for n in range(1, 15)] + [3 * 2**n for n in range(13)])),
+        stepping.along(
+            sorted([2**n for n in range(1, 15)] + [3 * 2**n for n in range(13)]), stride=2
+        ),
         "-d",
         is_list=True,
     )
@@ -209,6 +219,12 @@ class Settings:
         return bool(self.kind.weight) and not self.beta_varies and self.key_family != "orthogonal"
 
     @property
+    def draws_values(self) -> bool:
+        """With a user's keys and plain queries, the expectation over values stands in for them."""
+        is_plain = self.similarity == 1 and not self.top1 and self.store in ANALYSABLE
+        return self.keys is None or not is_plain
+
+    @property
     def most_memories(self) -> int:
         return MAX_MEMORIES if self.keys is None else len(self.keys)
 
@@ -218,6 +234,8 @@ class Settings:
             return False
         if name in ("key_dim", "key_family"):
             return self.keys is None
+        if name == "value_dim":
+            return self.draws_values
         if name == "mean_cosine":
             return self.key_family == "correlated"
         return name != "ref_length" or self.beta_rule != "fixed"
@@ -227,14 +245,17 @@ class Settings:
 
     def essential(self) -> "Settings":
         """With unused settings at their defaults, so that equal experiments compare equal."""
-        unused = (name for name in OPTIONS if name != "key_dim" and not self.uses(name))
+        unused = (name for name in OPTIONS if not name.endswith("_dim") and not self.uses(name))
         return self.supposing(**{name: DEFAULTS[name] for name in unused})
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
 DEFAULTS: dict[str, Any] = {f.name: f.default for f in fields(Settings) if f.metadata}
 
-_MODEL = ("store", "beta", "beta_rule", "ref_length", "bias")
+_MODEL = (
+    "store",
+    *(name for name in OPTIONS if any(name in STORES[store].settings for store in ANALYSABLE)),
+)
 _EVERYTHING = (*OPTIONS, "keys", *SOURCE_OPTIONS)
 ACCEPTED = {  # by each command, and by the function of the same name
     "recall": _EVERYTHING,
@@ -263,7 +284,7 @@ def parse_lists(options: Mapping[str, Any]) -> dict[str, Any]:
     parsed = dict(options)
     for name in options.keys() & OPTIONS.keys():
         option, value = OPTIONS[name], options[name]
-        if name == "store" and isinstance(value, str) and value.strip().lower() == "all":
+        if name == "store" and means_all(value):
             value = list(STORES)
         parse = option.parse
         parsed[name] = (

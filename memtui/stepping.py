@@ -7,12 +7,12 @@ from typing import Any
 Step = Callable[[Any, int, bool], Any]
 
 
-def along(stops: Sequence[float]) -> Step:
-    """To the next of these values, or with a big step the fourth; the ends hold."""
+def along(stops: Sequence[float], stride: int = 4) -> Step:
+    """To the next of these values, or with a big step `stride` of them on; the ends hold."""
 
     def step(value: float, direction: int, big: bool) -> float:
         ahead = [stop for stop in stops[::direction] if (stop - value) * direction > 0]
-        return ahead[: 4 if big else 1][-1] if ahead else value
+        return ahead[: stride if big else 1][-1] if ahead else value
 
     return step
 

@@ -197,7 +197,9 @@ _ALL = [
 
 STORES = {store.name: store for store in _ALL}
 LADDER = tuple(store.name for store in _ALL if store.on_ladder)
-ORDERLESS = tuple(name for name in LADDER if "age" not in STORES[name].settings)
+# Those for which `analyze` knows the interference to expect of random values.
+ANALYSABLE = tuple(store.name for store in _ALL if store.weight or store.name == "lstsq")
+ANALYSED = tuple(name for name in LADDER if name in ANALYSABLE)
 ALIASES = {"linear": "outer", "mlp": "relu2", "attention": "softmax"}
 STORE_SETTINGS = {name for store in _ALL for name in store.settings}
 
@@ -210,6 +212,10 @@ def parse_store(_: str, value: Any) -> str:
         f"unknown store {quoted(value)}.{suggestion(word, [*STORES, *ALIASES])} "
         f"Choose from {', '.join(LADDER)}."
     )
+
+
+def means_all(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() == "all"
 
 
 def next_store(name: str, direction: int, _: bool = False) -> str:

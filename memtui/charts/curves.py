@@ -103,27 +103,28 @@ def mark_capacity(chart: LogLog, settings: Settings) -> None:
 def age_chart(
     pen: Pen,
     curves: Sequence[Curve],
-    flat: Measurement | None,
+    flat: Sequence[Measurement],
     oldest: int,
     width: int,
     height: int,
 ) -> LogLog:
-    """Ratio against age + 1, so that age 0 has a place. `flat` is a store that ignores age."""
+    """Ratio against age + 1, so that age 0 has a place. `flat` stores ignore age."""
     x = Axis(0, math.log10(max(oldest, 9) + 1))
-    ratios = [row.ratio for curve in curves for row in curve.measured if row.ratio > 1e-5]
+    rows = [*flat, *(row for curve in curves for row in curve.measured)]
+    ratios = [row.ratio for row in rows if row.ratio > 1e-5]
     chart = LogLog(
         pen,
         width,
         height,
         x,
         axis_around(
-            [0.1, 3, *ratios, flat.ratio if flat and flat.ratio > 1e-5 else 1],
+            [0.1, 3, *ratios],
             ceiling=1.5 if height < 14 else 2,
         ),
     )
     chart.level(1)
-    if flat:
-        chart.add(Series([(1, flat.ratio), (oldest + 1, flat.ratio)], LINE, SERIES[1]))
+    for row in flat:
+        chart.add(Series([(1, row.ratio), (oldest + 1, row.ratio)], LINE, SERIES[1]))
     for curve in curves:
         points = [((row.age or 0) + 1.0, row.ratio) for row in curve.measured]
         chart.add(Series(points[1:], LINE, curve.style))
@@ -132,10 +133,8 @@ def age_chart(
                 points[:: 1 if len(points) < width / 4 else 2], curve.marker, f"bold {curve.style}"
             )
         )
-    if flat:
-        chart.label(
-            (1, flat.ratio), f"{flat.store} {words.number(flat.ratio)}", SERIES[1], (1, -1, 2)
-        )
+    for row in flat:
+        chart.label((1, row.ratio), f"{row.store} {words.number(row.ratio)}", SERIES[1], (1, -1, 2))
     return chart
 
 

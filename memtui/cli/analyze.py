@@ -13,7 +13,7 @@ from memtui.errors import printable
 from memtui.results import Analysis
 from memtui.settings import OPTIONS, grid
 from memtui.sources.tensor import describe_shape
-from memtui.stores import ORDERLESS
+from memtui.stores import ANALYSED
 
 _TABLE_NOTE = (
     "The ratio is pooled over all queries, so a few near twins can carry it; the median is the"
@@ -124,7 +124,7 @@ def run(request: Request) -> int:
         _list_tensors(request, screen)
         return 0
     points = grid(
-        {"store": ORDERLESS} | {name: options[name] for name in options if name in OPTIONS}
+        {"store": ANALYSED} | {name: options[name] for name in options if name in OPTIONS}
     )
     in_use = settings_of(request, points)
     rows = with_progress(screen.pen, lambda progress: api.analyze(**options, progress=progress))

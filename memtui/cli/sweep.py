@@ -51,7 +51,7 @@ def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
     )
     if along == "age":
         aged = [curve for curve in lines if curve.settings.uses("age")]
-        flat = next((row for row in rows if row.age is None), None)
+        flat = [row for row in rows if row.age is None]
         oldest = max(row.age or 0 for row in rows)
         chart = curves.age_chart(pen, aged, flat, oldest, width, _CHART_HEIGHT).lines(
             curves.age_ticks(oldest)

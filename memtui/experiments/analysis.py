@@ -23,7 +23,7 @@ from memtui.keyset import KeySet, row_blocks, to_unit
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, KeyGeometry, Pair
 from memtui.settings import Settings
-from memtui.stores import ORDERLESS, STORES
+from memtui.stores import ANALYSABLE, ANALYSED
 from memtui_kernels.product import product
 
 _SAMPLE_SIZES = (256, 2048)
@@ -144,12 +144,12 @@ def analyse(
     settings = settings.but(memories=len(keys), similarity=1, age=None)
     rank = min(keys.unit.shape)
     if names is None:
-        names = ORDERLESS
+        names = ANALYSED
         if rank > whitening.MAX_RANK or (2 * keys.unit.size * rank > _SOLVE_BUDGET and not exact):
             names = [name for name in names if name != "lstsq"]
             notes.append("left out lstsq, which is slow at this size; ask for it with -s lstsq")
     for name in names:
-        if "age" in STORES[name].settings:
+        if name not in ANALYSABLE:
             raise InputError(
                 f"{name} depends on the order of writing; measure it with recall --keys."
             )

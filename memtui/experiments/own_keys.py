@@ -123,16 +123,12 @@ def least_squares(
     return _joined(expected), _joined(given) if given else None
 
 
-def applies(settings: Settings) -> bool:
-    """Noise, top-1 and the order of writing all need real draws, and take the ordinary path."""
-    needs_draws = settings.similarity < 1 or settings.top1 or settings.uses("age")
-    return settings.keys is not None and not needs_draws
-
-
 def is_exhaustive(settings: Settings) -> bool:
     """Whether one trial can hold every key and ask for every one."""
     cost = settings.memories**2 * pair_cost(settings.key_dim, 0, 1)
-    return applies(settings) and settings.memories == settings.most_memories and cost <= BUDGET
+    return (
+        not settings.draws_values and settings.memories == settings.most_memories and cost <= BUDGET
+    )
 
 
 def ask(settings: Settings, trial: int, progress: Progress) -> Answers:

@@ -25,11 +25,7 @@ def _curves(points: Sequence[Settings]) -> list[Curve]:
     for point in dict.fromkeys(points):
         if point.in_use("age") is not None:
             key = point.supposing(age=0)
-        elif (
-            setup.any_target_will_do(point)
-            and not point.beta_varies
-            and not own_keys.applies(point)
-        ):
+        elif setup.any_target_will_do(point) and not point.beta_varies and point.draws_values:
             key = point.supposing(memories=0)
         else:
             key = point
@@ -100,7 +96,7 @@ def _trial(curve: Curve, trial: int, progress: Progress) -> Iterator[Answers]:
     settings = curve[-1]
     if settings.in_use("age") is not None:
         return _ask_by_age(curve, trial, progress)
-    if own_keys.applies(settings):
+    if not settings.draws_values:
         return iter([own_keys.ask(settings, trial, progress)])
     if not setup.any_target_will_do(settings):
         return _ask(curve, trial, *setup.spread_targets(settings, trial), progress)

@@ -11,12 +11,10 @@ from memtui.explorer import sidebar
 from memtui.explorer.scene import Scene
 from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
 from memtui.explorer.views import VIEWS
+from memtui.settings import DEFAULTS
 
 Action = Callable[[Scene], State]
-QUIT_KEYS, EXPORT_KEY = (
-    ("q", "ctrl+c"),
-    "x",
-)  # these reach beyond the state, so the app handles them
+QUIT_KEY, EXPORT_KEY = "q", "x"  # these reach beyond the state, so the app handles them
 _LONGEST_TYPED = 40
 
 
@@ -24,6 +22,16 @@ class Binding(NamedTuple):
     shown: str
     help: str
     actions: dict[str, Action]
+
+
+def _changed(state: State, row: str, value: object) -> State:
+    """A setting that is out of sight gives way, rather than block one that is in it."""
+    try:
+        return state.with_value(row, value)
+    except InputError:
+        unseen = {"age", "bias"} - set(VIEWS[state.view].rows(state))
+        cleared = state.settings.but(**{name: DEFAULTS[name] for name in unseen})
+        return state.but(settings=cleared).with_value(row, value)
 
 
 def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
@@ -40,7 +48,7 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
     ceiling = {"memories": state.settings.most_memories, "age": state.settings.memories - 1}.get(
         row
     )
-    return state.with_value(row, value if ceiling is None else min(value, ceiling))
+    return _changed(state, row, value if ceiling is None else min(value, ceiling))
 
 
 def _step(row: str | None, direction: int, big: bool = False) -> Action:
@@ -70,10 +78,15 @@ def _fill(scene: Scene) -> State:
             raise InputError(
                 "no theory gives this capacity; press c again once view 1 has measured it."
             )
-        capacity = found.capacity or math.inf
+        if found.capacity is None:
+            raise InputError(
+                f"the ratio is still below 1 at M = {found.simulated_memories:,}; type a larger M"
+                " to look further."
+            )
+        capacity = found.capacity
     if capacity == math.inf:
         raise InputError("the ratio never reaches 1 here, so there is no capacity to jump to.")
-    filled = scene.state.with_value("memories", min(round(capacity), subject.most_memories))
+    filled = _changed(scene.state, "memories", min(round(capacity), subject.most_memories))
     if capacity > subject.most_memories:
         return filled.but(notice=f"The capacity, {words.count(capacity)}, is past the largest M.")
     return filled
@@ -173,7 +186,7 @@ BINDINGS = [
         "explain this store; this help",
         {"e": _set(page="explain", scroll=0), "?": _set(page="help", scroll=0)},
     ),
-    Binding(", ".join(QUIT_KEYS), "quit, and print the command that reopens this state", {}),
+    Binding(f"{QUIT_KEY}, ctrl+c", "quit, and print the command that reopens this state", {}),
 ]
 _ACTIONS = {key: action for binding in BINDINGS for key, action in binding.actions.items()}
 _SCROLL = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10, "space": 10}
@@ -184,7 +197,7 @@ def _type(state: State, key: str) -> State:
     if key == "escape" or (key == "enter" and not text.strip()):
         return state.but(typing=None)
     if key == "enter" or (state.picked == "character" and len(key) == 1):
-        return state.but(typing=None).with_value(state.picked, text if key == "enter" else key)
+        return _changed(state.but(typing=None), state.picked, text if key == "enter" else key)
     if key in ("backspace", "ctrl+u"):
         return state.but(typing=text[:-1] if key == "backspace" else "")
     return state.but(typing=(text + key)[:_LONGEST_TYPED]) if len(key) == 1 else state
@@ -210,6 +223,5 @@ def press(scene: Scene, key: str) -> State:
         else:
             after = _ACTIONS[key](scene) if key in _ACTIONS else before
     except InputError as error:
-        message = str(error)
-        return before.but(typing=None, playing=False, notice=message)
+        return before.but(typing=None, playing=False, notice=str(error))
     return after if after.picked in VIEWS[after.view].rows(after) else after.but(picked="memories")

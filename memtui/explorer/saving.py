@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from memtui import export, plans
+from memtui import plans
 from memtui.errors import InputError, printable, quoted
-from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve
+from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve, curve_text
 from memtui.explorer.views import VIEWS
 from memtui.parsing import Choice
 from memtui.settings import DEFAULTS, OPTIONS, Settings, check_names
@@ -17,24 +17,16 @@ from memtui.settings import DEFAULTS, OPTIONS, Settings, check_names
 OWN_OPTIONS = ("view", "character", "flip", "pin")
 
 
-def _pin_text(pin: Settings) -> str:
-    changed = (name for name in OPTIONS if name != "memories" and pin.uses(name))
-    return ",".join(
-        f"{name}={export.typed(getattr(pin, name))}"
-        for name in changed
-        if name == "store" or getattr(pin, name) != DEFAULTS[name]
-    )
-
-
 def _parse_pin(text: str, settings: Settings) -> Settings:
     pairs = [item.partition("=") for item in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise InputError(f"cannot read the pin {quoted(text)}; write it as store=relu2,key_dim=32.")
     options: dict[str, Any] = {name.strip().replace("-", "_"): value for name, _, value in pairs}
-    check_names(options, list(OPTIONS))
-    return as_curve(
-        plans.one({**options, "keys": settings.keys, "memories": settings.most_memories})
-    )
+    check_names(options, [name for name in OPTIONS if name not in ("memories", "top1")])
+    pin = plans.one({**options, "keys": settings.keys, "memories": settings.most_memories})
+    for name in (name for name in options if not pin.uses(name)):
+        raise InputError(f"{name} has no effect on the pin {quoted(text)}; drop it.")
+    return as_curve(pin)
 
 
 def open_state(options: Mapping[str, Any]) -> State:
@@ -83,7 +75,7 @@ def options_of(
         "view": state.view,
         "character": state.character != "A" and state.character,
         "flip": state.flipped,
-        "pin": [_pin_text(pin) for pin in state.pins],
+        "pin": [curve_text(pin) for pin in state.pins],
     }
     options |= {name: value for name, value in own.items() if value}
     if [options.get(name) for name in ("view", "character", "flip")] == ["recall", None, None]:

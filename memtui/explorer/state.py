@@ -5,8 +5,9 @@ from typing import Any
 
 from memtui import stepping
 from memtui.errors import InputError, quoted
+from memtui.export import typed
 from memtui.glyphs import GLYPHS
-from memtui.settings import OPTIONS, Option, Settings
+from memtui.settings import DEFAULTS, OPTIONS, Option, Settings
 
 MAX_PINS = 4
 
@@ -54,3 +55,14 @@ def as_curve(settings: Settings) -> Settings:
     """What a curve against M depends on. Pins are kept in this form."""
     plain = settings.essential()
     return plain.but(memories=(plain.age or 0) + 1, top1=False)
+
+
+def curve_text(settings: Settings) -> str:
+    """A curve as --pin takes it: "store=relu2,key_dim=32"."""
+    curve = as_curve(settings)
+    changed = (name for name in OPTIONS if name != "memories" and curve.uses(name))
+    return ",".join(
+        f"{name}={typed(getattr(curve, name))}"
+        for name in changed
+        if name == "store" or getattr(curve, name) != DEFAULTS[name]
+    )

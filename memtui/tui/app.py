@@ -8,7 +8,7 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.timer import Timer
 
-from memtui.explorer.keymap import EXPORT_KEY
+from memtui.explorer.keymap import EXPORT_KEY, QUIT_KEY
 from memtui.explorer.session import Session
 from memtui.tui.canvas import Canvas
 from memtui.tui.screenshot import to_svg
@@ -71,7 +71,7 @@ class ExplorerApp(App[None], inherit_bindings=False):
                 self._press(character)
 
     def _press(self, key: str) -> None:
-        if self.session.state.typing is None and key == "q":
+        if self.session.state.typing is None and key == QUIT_KEY:
             self.exit()
         elif self.session.state.typing is None and key == EXPORT_KEY:
             self.session.state = self.session.state.but(notice="")

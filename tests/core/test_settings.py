@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import naive
 from memtui.errors import InputError
 from memtui.settings import OPTIONS, Settings, grid
 from memtui.stores import LADDER, STORES
@@ -78,6 +79,10 @@ def test_bad_values_get_one_printable_line(options):
     assert str(caught.value).isprintable()
 
 
+def test_the_reference_knows_every_store():
+    assert set(naive.STORES) == set(STORES)
+
+
 def test_lists_and_doublings():
     assert [s.memories for s in grid({"memories": "3,16:100,3"})] == [3, 16, 32, 64, 100]
     assert [s.age for s in grid({"store": "delta", "age": "0:4"})] == [0, 1, 2, 4]
@@ -87,7 +92,7 @@ def test_lists_and_doublings():
         ("softmax", 2),
         ("softmax", 4),
     ]
-    for bad in ("8:4", "1,000", "1,,2", []):
+    for bad in ("8:4", "1,000", "262,144", "1,,2", []):
         with pytest.raises(InputError):
             grid({"memories": bad})
 

@@ -50,6 +50,8 @@ def finished_frame(session, width=80, height=24):
         ("S S j j right", {"beta": 9.51}),
         ("4 j j j j l l", {"age": 1}),
         ("4 j j j j l h", {"age": None}),
+        ("j L", {"key_dim": 128}),
+        ("S j j j j enter 8 enter s enter 4 enter", {"store": "outer", "memories": 4, "age": None}),
         ("? M M", {"memories": 38}),
     ],
 )
@@ -64,6 +66,11 @@ def test_only_settings_that_apply_are_shown():
 
     assert set(panel("softmax")) - set(panel("outer")) == {"beta", "beta_rule"}
     assert set(panel("delta")) - set(panel("outer")) == {"lr", "decay", "age"}
+
+
+def test_the_ladder_shows_a_setting_that_was_changed_for_another_store():
+    assert "bias" in plain(session_after("S S 2", store="relu", bias=0.3).frame(100, 40))
+    assert "bias" not in plain(session_after("S S 2", store="relu").frame(100, 40))
 
 
 def test_c_uses_the_measured_capacity_where_there_is_no_theory():

@@ -70,7 +70,7 @@ def test_export_writes_three_new_files_each_time(tmp_path, monkeypatch):
     assert "Wrote memtui-now-3.json" in screen_after(finished, "x x")
     assert (precious.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 7)
     rows = json.loads((tmp_path / "memtui-now-2.json").read_text())["rows"]
-    assert memtui.measure().as_dict() in rows
+    assert memtui.measure().as_dict() | {"curve": "store=outer"} in rows
     assert [
         float(row["ratio"])
         for row in csv.DictReader((tmp_path / "memtui-now-2.csv").read_text().splitlines())

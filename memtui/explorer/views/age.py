@@ -35,7 +35,7 @@ class AgeView(View):
             if not scene.value(by_age):
                 return scene.waiting(by_age, width, height)
             delta = Curve(subject, scene.value(by_age), "●", ACCENT)
-            [flat] = scene.value(outer) or [None]
+            flat = scene.rows([outer])
             chart = curves.age_chart(scene.pen, [delta], flat, by_age.oldest, width, height)
             if subject.age is not None:
                 chart.cursor(subject.age + 1)

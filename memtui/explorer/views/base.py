@@ -9,9 +9,9 @@ from memtui.charts.pen import DIM, Line, side_by_side
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Weights
 from memtui.explorer.scene import UPDATING, Pane, Scene, stacked
-from memtui.explorer.state import State
+from memtui.explorer.state import State, curve_text
 from memtui.results import Result
-from memtui.settings import OPTIONS, Settings
+from memtui.settings import DEFAULTS, OPTIONS, Settings
 
 
 class View(ABC):
@@ -36,13 +36,18 @@ class View(ABC):
         )
 
     def rows(self, state: State) -> list[str]:
-        """The settings panel: only what applies to this store."""
+        """The settings panel: this store's, and any that were changed for another on screen."""
         subject = self.subject(state)
         hidden = (*self.unused, "store" if self.only_store else "")
         return [
             name
             for name, option in OPTIONS.items()
-            if option.step and subject.uses(name) and name not in hidden
+            if option.step
+            and name not in hidden
+            and (
+                subject.uses(name)
+                or (getattr(subject, name) != DEFAULTS[name] and self.uses(state, name))
+            )
         ]
 
     @abstractmethod
@@ -59,7 +64,8 @@ class View(ABC):
     def data(self, scene: Scene) -> list[dict[str, Any]]:
         """The rows behind this view, for export."""
         rows = scene.rows([job for job in self.jobs(scene.state) if isinstance(job, Measure)])
-        return as_rows(list({row._settings: row for row in reversed(rows)}.values())[::-1])
+        distinct = {row._settings: row for row in rows}
+        return [row.as_dict() | {"curve": curve_text(row._settings)} for row in distinct.values()]
 
     def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
         left = sidebar.width_for(width)

@@ -23,6 +23,8 @@ class LadderView(View):
     name = "ladder"
     summary = "every store's curve and capacity; f flips it to d_k"
     hint = "f flip"
+    unused = ("age", "top1")
+    shows_result = False
 
     def shown(self, state: State) -> list[Settings]:
         names = [name for name in STORES if name in LADDER or name == state.settings.store]
@@ -39,7 +41,10 @@ class LadderView(View):
     def jobs(self, state: State) -> list[Job]:
         rungs = self._rungs(state)
         points = [job for rung in rungs for job in self._points(rung)]
-        return [sidebar.result_jobs(state.settings)[0], *map(sidebar.capacity_job, rungs), *points]
+        return [*map(sidebar.capacity_job, rungs), *points]
+
+    def jobs_for_a_frame(self, state: State) -> list[Job]:
+        return []
 
     def data(self, scene: Scene) -> list[dict[str, Any]]:
         found = [scene.value(sidebar.capacity_job(rung)) for rung in self._rungs(scene.state)]
