@@ -1,0 +1,96 @@
+"""The manual's examples, run."""
+
+import doctest
+import os
+import re
+import shlex
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import memtui
+from memtui import theory
+from memtui.charts import words
+from memtui.charts.pen import Pen, plain
+from memtui.cli.commands import COMMANDS
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.settings import OPTIONS, Settings, flag
+from memtui.stores import LADDER
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
+SESSIONS = [
+    block for text in TEXTS.values() for block in re.findall(r"```console\n\$ (.*?)```", text, re.S)
+]
+
+
+def run_example(command, line):
+    if "hf:" in line and not os.environ.get("MEMTUI_TEST_HUB"):
+        pytest.skip("downloads distilgpt2; set MEMTUI_TEST_HUB=1")
+    run = command("", *shlex.split(line)[1:])
+    assert (run.status, run.err) == (0, "")
+    return run.out
+
+
+@pytest.mark.parametrize("session", SESSIONS, ids=lambda session: session.splitlines()[0])
+def test_commands_print_the_lines_shown(command, session):
+    line, *shown = session.splitlines()
+    printed = " ".join(run_example(command, line).split())
+    for expected in shown:
+        assert " ".join(expected.removesuffix("...").split()) in printed
+
+
+@pytest.mark.parametrize("line", [line for each in COMMANDS.values() for line in each.examples])
+def test_the_examples_in_help_work(command, line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("keys.npy", np.random.default_rng(0).standard_normal((100, 64)))
+    assert run_example(command, line)
+
+
+@pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if "```pycon" in text])
+def test_python_examples(page):
+    source = "\n".join(re.findall(r"```pycon\n(.*?)```", TEXTS[page], re.S))
+    examples = doctest.DocTestParser().get_doctest(source, {}, page, page, 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert failed == 0 < attempted
+
+
+def test_the_tour_shows_what_it_says(monkeypatch):
+    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
+    session, steps = (
+        Session(open_state({}), Pen()),
+        re.findall(r"^\| (`.*?`) \| (`.*?`) \|", TEXTS["tour.md"], re.M),
+    )
+    assert len(steps) > 15
+    for keys, signs in steps:
+        for key in re.findall(r"`(.*?)`", keys):
+            session.press(key)
+        session.worker.finish(session.jobs)
+        frame = plain(session.frame(100, 30))
+        for sign in re.findall(r"`(.*?)`", signs):
+            assert sign in frame, f"after {keys}:\n{frame}"
+
+
+def test_the_reference_names_every_setting_and_field():
+    results = (memtui.Measurement, memtui.Capacity, memtui.Size, memtui.Analysis)
+    listed = re.findall(r"\| (`(?:store|tensor)`, .*) \|", TEXTS["commands.md"])
+    assert listed == [
+        ", ".join(f"`{field.name}`" for field in fields(result) if field.repr) for result in results
+    ]
+    assert [name for name in OPTIONS if f"`{flag(name)}`" not in TEXTS["commands.md"]] == []
+
+
+@pytest.mark.parametrize("store", [store for store in LADDER if store != "delta"])
+def test_the_table_of_stores_has_the_theorys_capacities(store):
+    exact = words.count(theory.capacity(Settings(store)))
+    assert re.search(rf"^\| `{store}` \|.* {exact} \|$", TEXTS["maths.md"], re.M)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#]+)", TEXTS[page])
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
