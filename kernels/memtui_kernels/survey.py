@@ -8,6 +8,7 @@ import numpy as np
 from memtui_kernels.jit import Kernel, routine
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh_panel
 from memtui_kernels.simd import (
+    CACHE_LINE,
     LANES,
     Array,
     Pointer,
@@ -32,6 +33,7 @@ from memtui_kernels.tile import (
 BINS = 512  # of the histogram of cosines, from −1 to 1
 GROUP = 64  # queries for each task
 _PANELS = GROUP // LANES
+_LINE = CACHE_LINE // 4
 
 
 @routine
@@ -68,16 +70,30 @@ def _add_squares(weights: Pointer, count: int, spare: Pointer, energy: Pointer) 
         energy[lane] += spare[lane]
 
 
+@routine
+def _staggered(out: Pointer, rows: Pointer, count: int, width: int) -> Matrix:
+    """A copy whose rows are an odd number of cache lines apart.
+
+    Rows as wide as 768 fall in the same few cache sets, and evict each other down a column.
+    """
+    stride = ((width + _LINE - 1) // _LINE | 1) * _LINE
+    for row in range(count):
+        source, target = rows + row * width, out + row * stride
+        for column in range(width):
+            target[column] = source[column]
+    return Matrix(out, count, width, stride, np.int64(1))
+
+
 def _survey_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigmas, keys, values, first, stop, queries, rows, nearest, cosines, histograms = job[:10]
     energies, spares, running, sums = job[10:]
     key_dim, width, base = keys.shape[1], values.shape[1], task * GROUP
-    weights = scores + GROUP * BLOCK
+    weights, staging = scores + GROUP * BLOCK, scores + 2 * GROUP * BLOCK
     own_queries, spare = address(queries) + base * key_dim, address(spares) + base
     for start in range(first, stop, BLOCK):
         count = min(BLOCK, stop - start)
         key_block = Matrix(address(keys) + start * key_dim, count, key_dim, key_dim, np.int64(1))
-        value_block = Matrix(address(values) + start * width, count, width, width, np.int64(1))
+        value_block = _staggered(staging, address(values) + start * width, count, width)
         following = (key_block.at + count * key_dim, BLOCK * key_dim)
         multiply(scores, SET, key_block, own_queries, np.int64(_PANELS), following)
         for lane in range(0, GROUP, LANES):
@@ -153,7 +169,8 @@ class Survey:
         job = (self._sigmas, self._keys, self._values, start, stop, self._queries, self._rows)
         job += (self._nearest, self._cosines, self._histograms, self._energies)
         job += (np.empty(len(self._rows)), self._running, self._sums)
-        _SURVEY.run(len(self._histograms), job, 2 * GROUP * BLOCK, self._threads)
+        room = (2 * GROUP + self._values.shape[1] + 2 * _LINE) * BLOCK
+        _SURVEY.run(len(self._histograms), job, room, self._threads)
 
     @property
     def nearest(self) -> tuple[Array, Array]:

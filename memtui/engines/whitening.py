@@ -10,7 +10,7 @@ from memtui.engines.base import pieces
 from memtui.engines.rows import Array, Rows
 from memtui.errors import InputError
 from memtui.progress import Progress, silent
-from memtui_kernels.product import product
+from memtui_kernels.product import product, self_product
 
 MAX_RANK = 8192
 _WELL_CONDITIONED = 1e12
@@ -55,12 +55,10 @@ def gram_of(keys: Rows, count: int, threads: int | None, progress: Progress = si
     """KᵀK, or with fewer keys than dimensions the smaller KKᵀ. Their eigenvalues are the same."""
     check_size(count, keys.width)
     if count < keys.width:
-        rows = keys.read(0, count)
-        return product(rows, rows.T, threads)
+        return self_product(keys.read(0, count).T, threads)
     gram = np.zeros((keys.width, keys.width))
     for start, stop in pieces(count, keys.width):
-        rows = keys.read(start, stop)
-        gram += product(rows.T, rows, threads)
+        gram += self_product(keys.read(start, stop), threads)
         progress(stop / count)
     return gram
 

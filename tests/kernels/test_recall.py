@@ -4,7 +4,7 @@ import pytest
 import naive
 from memtui_kernels import narrow
 from memtui_kernels.draw import Stream, draw
-from memtui_kernels.product import product
+from memtui_kernels.product import product, self_product
 from memtui_kernels.recall import Recall
 from memtui_kernels.sigma import Sigma
 from memtui_kernels.survey import BINS, Survey
@@ -131,3 +131,5 @@ def test_the_product_matches_numpy_in_either_order(seed):
     for order in "CF":
         got = product(np.asarray(left, order=order), np.asarray(right, order=order))
         assert naive.relative_error(got, left @ right) < 1e-14
+    assert naive.relative_error(product(left, np.triu(right)), left @ np.triu(right)) < 1e-14
+    assert naive.relative_error(self_product(left), left.T @ left) < 1e-14
