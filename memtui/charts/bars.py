@@ -28,7 +28,7 @@ def _draw_bars(plot: Plot, bars: Sequence[tuple[int, float]], base: int, style: 
                     caps.append((column, first + sign * whole, glyphs[eighths - 1]))
         if bodies:
             columns, rows = zip(*bodies, strict=True)
-            plot.draw(Mark(columns, rows, "█", style, filled_to=first))
+            plot.draw(Mark(columns, rows, "█", style, filled_to=base))
         if caps:
             columns, rows, markers = zip(*caps, strict=True)
             plot.draw(Mark(columns, rows, markers, style))

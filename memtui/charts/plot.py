@@ -25,7 +25,7 @@ class Mark(NamedTuple):
     marker: str | tuple[str, ...]
     style: str
     joined: bool = False
-    filled_to: int | None = None  # a row, which makes each point a bar
+    filled_to: int | None = None  # each point is a bar, up or down from the line under this row
 
 
 @functools.lru_cache(maxsize=256)
