@@ -18,6 +18,7 @@ from memtui.stores import STORES
 _USUAL = ("outer", "relu", "relu2", "softmax")
 _COLUMNS = 1 + len(_USUAL)
 _LABEL_ROWS = 2
+_CAPTION = "Each picture is a real recall: the letter, plus interference. Space plays M upward."
 
 
 def _scale(width: int, height: int) -> int:
@@ -118,11 +119,9 @@ class CharacterView(View):
             if fill is not None:
                 line += pen.line("  ") + pen.meter(fill, width - length(line) - 2, curve.style)
         if height - len(table) < 8:
-            return table + (
-                [[], *pen.wrap("Space plays M upward.", width, DIM)]
-                if not scene.state.playing
-                else []
-            )
+            caption = pen.wrap(_CAPTION, width, DIM)
+            gap: list[Line] = [[]] * (len(table) + len(caption) < height)
+            return table + gap + caption
         chart = curves.ratio_chart(
             pen, lines, curves.memory_axis(shown), width, height - len(table) - 1, floor=-2
         )

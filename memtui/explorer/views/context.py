@@ -80,7 +80,7 @@ class ContextView(View):
                 ["<rule", "β", "median", "theory", "median at 2^21", "<β(M)"], cells, width
             )
 
-        key: list[Cell] = [(f"fsly measured median  {curves.THEORY_SWATCH} theory, pooled", DIM)]
+        key: list[Cell] = [(f"letters: measured medians  {curves.THEORY_SWATCH} theory", DIM)]
         return [
             Pane("Interference / signal against M", chart, key),
             Pane(f"The rules at M = {subject.memories:,}", table, rows=len(RULES) + 1),
