@@ -38,15 +38,15 @@ def _hints(scene: Scene) -> list[str]:
             *(["s next store"] if state.page == "explain" else []),
         ]
     play = "space pause" if state.playing else "space play"
-    own = [VIEWS[state.view].hint] if VIEWS[state.view].hint else []
+    view = VIEWS[state.view]
     return [
         "? help",
         "q quit",
         "left/right change",
         "up/down pick",
-        "s store",
+        *([] if view.only_store else ["s store"]),
         play,
-        *own,
+        *([view.hint] if view.hint else []),
         "e explain",
         "enter type",
         "z zoom",
