@@ -3,6 +3,8 @@
 import platform
 import time
 
+from threadpoolctl import ThreadpoolController
+
 from memtui import selfcheck
 
 
@@ -49,5 +51,8 @@ def describe_machine():
     machine = selfcheck.machine()
     print(
         f"{machine['cpu']}, {machine['threads']} threads, {machine['vector_bits']}-bit vectors,"
-        f" {platform.system()}; {machine['versions']}"
+        f" {platform.system()}"
     )
+    print(", ".join(f"{name} {version}" for name, version in machine["versions"].items()))
+    for blas in ThreadpoolController().select(user_api="blas").info():
+        print(f"{blas['internal_api']} {blas['version']}, {blas.get('architecture')} kernels")
