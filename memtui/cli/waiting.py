@@ -29,7 +29,7 @@ class _Bar:
 
     def _text(self, now: float) -> str:
         if memtui_kernels.compiling.is_set():
-            self._working_since = now
+            self._working_since = self._logged = now
             return "compiling kernels for this CPU; they are kept for next time"
         spent = now - self._working_since
         left = (
@@ -47,11 +47,7 @@ class _Bar:
         if self._is_live and now - self._started > _QUIET_AT_FIRST:
             print("\r" + text.ljust(self._shown), end="", file=sys.stderr, flush=True)
             self._shown = len(text)
-        elif (
-            not self._is_live
-            and now - self._logged > _LOG_EVERY
-            and not memtui_kernels.compiling.is_set()
-        ):
+        elif not self._is_live and now - self._logged > _LOG_EVERY:
             self._logged = now
             print(text, file=sys.stderr, flush=True)
 
