@@ -41,6 +41,15 @@ def _flag_note(screen: Screen, rows: Sequence[Analysis]) -> list[Line]:
     )
 
 
+def _missing_note(rows: Sequence[Analysis]) -> str:
+    return "".join(
+        f" {row.store}'s capacity cannot be extrapolated here; measure it with 'memtui capacity"
+        " --keys'."
+        for row in rows
+        if row.capacity is None
+    )
+
+
 def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
     pen, geometry = screen.pen, rows[0].geometry
     facts = [
@@ -53,7 +62,7 @@ def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
         screen.wrap(keys.summary(rows), BOLD),
         _heading(screen, rows[0], printable(geometry.tensor)),
         keys.store_table(pen, rows),
-        screen.wrap(_TABLE_NOTE, DIM) + _flag_note(screen, rows),
+        screen.wrap(_TABLE_NOTE + _missing_note(rows), DIM) + _flag_note(screen, rows),
         keys.gain_table(pen, rows),
         side_by_side([fit(left, 36) for left, _ in padded], [right for _, right in padded]),
         [
@@ -69,12 +78,14 @@ def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
 def _show_many(screen: Screen, groups: Sequence[Sequence[Analysis]]) -> None:
     mains = [keys.main_row(rows) for rows in groups]
     noun, pick = ("head", "--head") if mains[0].layer is None else ("layer", "--layer")
-    held = sorted(row.capacity or 0 for row in mains)
+    held = sorted(row.capacity for row in mains if row.capacity)
     opening = (
         f"As {mains[0].store} memories, these {len(groups)} {noun}s would each hold"
         f" {words.count(held[0])} to {words.count(held[-1])} keys like their own, where random keys"
         f" give {words.count(mains[0].capacity_random)}. Capacity is the M at which interference"
         " equals signal."
+        if held
+        else _missing_note(mains[:1]).strip()
     )
     shapes = {(row.memories, row.key_dim): row for row in reversed(mains)}
     screen.show(

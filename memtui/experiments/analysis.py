@@ -29,6 +29,7 @@ from memtui_kernels.product import product
 _SAMPLE_SIZES = (256, 2048)
 _SOLVE_BUDGET = 1e12  # for lstsq's KᵀK, unless the user asks for it
 _PAIRS = 10
+_ALIKE = 1.25
 
 
 def _queries(settings: Settings, keys: KeySet, stores: int, exact: bool) -> Array:
@@ -57,11 +58,19 @@ def _closest_pairs(keys: KeySet, rows: Array, found: own_keys.Pass) -> tuple[Pai
     return tuple(pairs.values())[:_PAIRS]
 
 
-def _capacity(settings: Settings, ratio: float) -> float | None:
+def _capacity(settings: Settings, answers: Answers) -> float | None:
     """For more keys like these. lstsq's comes from ratio² = M/d − 1, solved for d."""
+    ratio, _ = pooled_ratio(answers.signal, answers.noise)
     if settings.kind.weight:
         return from_slope(settings.memories, ratio)
-    return 2 * settings.memories / (1 + ratio**2) if settings.memories > settings.key_dim else None
+    # That form needs keys that fare alike, and then the typical key gives the same answer.
+    pooled, typical = 1 + ratio**2, 1 + summarise(answers).median ** 2
+    fare_alike = max(pooled, typical) <= _ALIKE * min(pooled, typical)
+    return (
+        2 * settings.memories / pooled
+        if fare_alike and settings.memories > settings.key_dim
+        else None
+    )
 
 
 def _pooled(answers: Answers, memories: int) -> tuple[float, float | None]:
@@ -190,8 +199,8 @@ def _row(
     if name in study.given:
         extras["ratio_values"], extras["ratio_values_se"] = _pooled(study.given[name], count)
     for variant, expected in variants.items():
-        extras[f"ratio_{variant}"] = changed = _pooled(expected[name], count)[0]
-        extras[f"capacity_{variant}"] = _capacity(settings, changed)
+        extras[f"ratio_{variant}"] = _pooled(expected[name], count)[0]
+        extras[f"capacity_{variant}"] = _capacity(settings, expected[name])
     return Analysis(
         tensor=geometry.tensor,
         layer=settings.keys.layer,
@@ -202,7 +211,7 @@ def _row(
         ratio_se=error,
         ratio_median=summary.median,
         failed_share=float(np.mean(each_ratio(answers.signal, answers.noise) >= 1)),
-        capacity=_capacity(settings, ratio),
+        capacity=_capacity(settings, answers),
         capacity_random=theory.capacity(
             settings.supposing(keys=None, beta=settings.beta_in_force, beta_rule="fixed")
         ),

@@ -152,3 +152,10 @@ def test_distilgpt2_gives_the_reference_figures():
     )
     assert (round(softmax.ratio, 5), round(softmax.ratio_median, 10)) == (0.01556, 1.1e-9)
     assert [selection.layer for selection in select("hf:distilbert/distilgpt2")] == list(range(6))
+
+
+def test_lstsq_gets_no_capacity_from_keys_that_fare_very_differently():
+    keys = naive.unit_rows(0, 2000, 64)
+    assert memtui.analyze(keys, "lstsq")[0].capacity == pytest.approx(128, rel=0.01)
+    keys[63:] = keys[63]
+    assert memtui.analyze(keys, "lstsq")[0].capacity is None
