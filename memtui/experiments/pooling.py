@@ -92,7 +92,10 @@ def _undersampled(settings: Settings, trials: Sequence[Trial], ratio: float) -> 
     if not settings.kind.weight or settings.memories == 1 or theory.ratio(settings) == 0:
         return False
     if (needed := theory.pairs_for_one_event(settings)) is not None:
-        return needed > 10 and queries * (settings.memories - 1) < _ENOUGH_EVENTS * needed
+        pairs = queries * (settings.memories - 1)
+        if settings.similarity == 1:
+            pairs -= sum(math.comb(trial.queries, 2) for trial in trials)  # met from both sides
+        return needed > 10 and pairs < _ENOUGH_EVENTS * needed
     if not 0 < ratio < math.inf:
         return False
     noise = root_mean_square(np.array([trial.noise for trial in trials]))

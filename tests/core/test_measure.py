@@ -250,3 +250,8 @@ def test_a_characters_picture_is_the_real_recall(store):
     assert result.ratio == pytest.approx(
         naive.pooled(*naive.signal_and_noise(store, keys, values, query, target)), rel=1e-4
     )
+
+
+def test_a_pair_of_keys_that_are_both_queries_counts_once():
+    assert memtui.measure("relu2", memories=10).undersampled
+    assert not memtui.measure("relu2", memories=10, trials=16).undersampled
