@@ -11,7 +11,7 @@ from memtui.errors import InputError
 from memtui.parsing import Choice, OrNone, Real, Whole
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, Capacity, Measurement, Size
-from memtui.settings import ACCEPTED, MAX_MEMORIES, Settings, check_names, parse_lists
+from memtui.settings import ACCEPTED, MAX_MEMORIES, Settings, check_names, flag, parse_lists
 from memtui.stores import ANALYSABLE, means_all
 
 Stores = str | Iterable[str] | None
@@ -76,11 +76,12 @@ def size(
 
     check_names(options, ACCEPTED["size"])
     target = parse_max_ratio("max ratio", max_ratio)
-    unknown = Choice(("key_dim", "beta"))("quantity to solve for", str(solve).replace("-", "_"))
+    chosen = Choice(("key-dim", "beta"))("quantity to solve for", str(solve).replace("_", "-"))
+    unknown = chosen.replace("-", "_")
     if options.get(unknown) is not None:
         other = "beta" if unknown == "key_dim" else "key-dim"
         raise InputError(
-            f"{unknown} is the quantity being solved for; leave it out, or use --solve {other}."
+            f"{flag(unknown)} is what is being solved for; leave it out, or add --solve {other}."
         )
     points = plans.each_store({"store": store, **options})
     for point in points:

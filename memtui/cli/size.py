@@ -15,6 +15,11 @@ _MODEL_NOTE = (
     "This is the theory for random keys. Trained keys usually hold far less: measure yours with"
     " 'memtui analyze'."
 )
+_BEST_BETA_NOTE = "Where no β reaches the target, the row gives the best one; raise d_k."
+_FLOOR_NOTE = (
+    "Where no d_k reaches the target, the row gives the best ratio that can be had, and the d_k"
+    " past which more gains under 0.1%. For softmax, raise β."
+)
 _SCALE_NOTE = (
     "The scales are attention's, for queries and keys of length 1 and for RMS-normalised ones"
     " (length √d_k)."
@@ -55,8 +60,9 @@ def _table(screen: Screen, rows: Sequence[Size], solved_for_beta: bool) -> list[
         ]
         for row in rows
     ]
+    beta = "base β" if any(row._settings.beta_varies for row in rows) else "β"
     return screen.pen.table(
-        ["<store", "d_k", "β", "ratio", "unit scale", "RMS scale", "float32", "<", "<"], cells
+        ["<store", "d_k", beta, "ratio", "unit scale", "RMS scale", "bytes", "<", "<"], cells
     )
 
 
@@ -66,9 +72,10 @@ def _show(screen: Screen, rows: Sequence[Size], target: float, solved_for_beta: 
         f"The smallest {'β' if solved_for_beta else 'd_k'} that holds {memories} memories with a"
         f" ratio of at most {target:g}"
     )
-    notes = [_SCALE_NOTE] * solved_for_beta + [_MODEL_NOTE]
+    bytes_note = f"The bytes are for float32 and d_v = {rows[0]._settings.value_dim:,}."
+    notes = [_SCALE_NOTE] * solved_for_beta + [bytes_note, _MODEL_NOTE]
     if not all(row.reached for row in rows):
-        notes.insert(0, "Where the target is not reached, the row gives the best that can be had.")
+        notes.insert(0, _BEST_BETA_NOTE if solved_for_beta else _FLOOR_NOTE)
     testable = [row for row in rows if row.key_dim <= MAX_DIM]
     test = screen.wrap(f"No answer can be simulated: recall stops at d_k = {MAX_DIM:,}.", DIM)
     if testable:
