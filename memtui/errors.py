@@ -21,7 +21,7 @@ def quoted(text: object, limit: int = 120) -> str:
     return f"'{shown if len(shown) <= limit else shown[: limit - 3] + '...'}'"
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], likeness: float = 0.5) -> str:
     """ " Did you mean 'x'?" for the nearest known word, or nothing."""
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=likeness)
     return f" Did you mean {quoted(nearest[0])}?" if nearest else ""

@@ -131,7 +131,9 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
 def _doublings(name: str, text: str, parser: Parser) -> list[Any]:
     low, high = (parser(name, end) for end in text.split(":", 1))
     if not all(isinstance(end, int | float) for end in (low, high)) or low > high:
-        raise InputError(f"{name} {quoted(text)} is not a range; write two numbers, low:high.")
+        raise InputError(
+            f"{name} {quoted(text)} is not a range; write low:high, with the smaller number first."
+        )
     steps = []
     while low < high:
         steps.append(low)

@@ -208,6 +208,8 @@ def parse_store(_: str, value: Any) -> str:
     word = str(value).strip().lower()
     if (name := ALIASES.get(word, word)) in STORES:
         return name
+    if "," in word:
+        raise InputError(f"give one store here, not {quoted(value)}; sweep takes a list.")
     raise InputError(
         f"unknown store {quoted(value)}.{suggestion(word, [*STORES, *ALIASES])} "
         f"Choose from {', '.join(LADDER)}."

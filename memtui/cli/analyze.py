@@ -12,6 +12,7 @@ from memtui.cli.waiting import with_progress
 from memtui.errors import printable
 from memtui.results import Analysis
 from memtui.settings import OPTIONS, grid
+from memtui.sources.selection import WRONG_WAY_ROUND
 from memtui.sources.tensor import describe_shape
 from memtui.stores import ANALYSED
 
@@ -26,7 +27,8 @@ def _heading(screen: Screen, row: Analysis, name: str) -> list[Line]:
     text = (
         f"{name}: M = {row.memories:,} keys of d_k = {row.key_dim:,}, {keys.sampling(row.geometry)}"
     )
-    return screen.wrap("; ".join([text, *row.geometry.notes]) + ".", DIM)
+    notes = [note for note in row.geometry.notes if note != WRONG_WAY_ROUND]
+    return screen.wrap("; ".join([text, *notes]) + ".", DIM)
 
 
 def _flag_note(screen: Screen, rows: Sequence[Analysis]) -> list[Line]:
@@ -59,6 +61,7 @@ def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
     pairs = [pen.line(("Most confusable pairs", BOLD)), *keys.pair_table(pen, geometry, 5)]
     padded = list(itertools.zip_longest(facts, pairs, fillvalue=Line()))
     screen.show(
+        screen.wrap(f"Note: {WRONG_WAY_ROUND}.", WARNING) * (WRONG_WAY_ROUND in geometry.notes),
         screen.wrap(keys.summary(rows), BOLD),
         _heading(screen, rows[0], printable(geometry.tensor)),
         keys.store_table(pen, rows),

@@ -13,6 +13,10 @@ from memtui.settings import DEFAULTS, OPTIONS, flag
 from memtui.spelling import to_ascii
 
 _METAVARS = {"store": "NAME", "memories": "M", "beta_rule": "RULE", "key_family": "FAMILY"}
+# Names from papers and other tools, which look nothing like ours.
+_GUESSES = dict.fromkeys(["--dk", "--d_k", "--d-k", "--dim", "--head-dim"], "key_dim")
+_GUESSES |= dict.fromkeys(["--dv", "--d_v", "--d-v"], "value_dim")
+_GUESSES |= {"-m": "memories", "--scale": "beta", "--rho": "similarity", "--eta": "lr"}
 _LISTS_NOTE = "Options marked * take lists: a,b,c, or lo:hi for doublings. "
 _NUMBERS_NOTE = "Numbers may be written 2048, 2k, 1.5M, 1e6 or 2^20."
 
@@ -121,6 +125,8 @@ def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
     for index, word in enumerate(arguments):
         if word in COMMANDS:
             return word, [*arguments[:index], *arguments[index + 1 :]]
+        if word == "help":
+            return _split_command([*arguments[index + 1 :], "--help"])
         if not word.startswith("-"):
             names = [name for name in COMMANDS if name != "explore"]
             raise InputError(
@@ -132,6 +138,19 @@ def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
     return "explore", list(arguments)
 
 
+def _hint(word: str, command: Command) -> str:
+    takers = [
+        name
+        for name, each in COMMANDS.items()
+        if name != "explore" and word in map(flag, each.flags)
+    ]
+    if takers:
+        return f" It is for {', '.join(takers)}."
+    if _GUESSES.get(word) in command.flags:
+        return f" Did you mean {quoted(flag(_GUESSES[word]))}?"
+    return suggestion(word, map(flag, command.flags), 0.75)
+
+
 def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     name, rest = _split_command(arguments)
     parser = _build(name, is_ascii)
@@ -139,11 +158,9 @@ def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     for word in unknown:
         if word in COMMANDS:
             raise InputError(f"the command comes first: memtui {word} [options].")
-        known = [flag(option) for option in COMMANDS[name].flags]
-        hint = suggestion(word.partition("=")[0], known) if word.startswith("--") else ""
-        raise InputError(
-            f"{parser.prog} does not take {quoted(word)}.{hint} See '{parser.prog} --help'."
-        )
+        who = "the explorer" if name == "explore" else name
+        hint = _hint(word.partition("=")[0], COMMANDS[name])
+        raise InputError(f"{who} does not take {quoted(word)}.{hint} See '{parser.prog} --help'.")
     options = vars(parsed)
     options.pop("ascii", None)
     return Request(name, options, options.pop("form", "text"), is_ascii)

@@ -17,6 +17,7 @@ from memtui.sources.files import read_file, read_folder
 from memtui.sources.layers import Layer, find_layers
 from memtui.sources.tensor import Index, Tensor, describe_shape, from_array
 
+WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
 _NAMES_IN_A_MESSAGE = 12
 
 
@@ -114,9 +115,10 @@ def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str 
         raise InputError(
             f"there are {len(tensors):,} tensors; {also}pick one with {flag}: {listing}."
         )
-    raise InputError(
-        f"there is no tensor {quoted(name)}.{suggestion(name, tensors) or f' Pick from {listing}.'}"
+    hint = suggestion(name, [full for full in tensors if name in full], 0) or suggestion(
+        name, tensors
     )
+    raise InputError(f"there is no tensor {quoted(name)}.{hint or f' Pick from {listing}.'}")
 
 
 def _from_layers(layers: list[Layer], wanted: Any, transpose: bool) -> list[Selection]:
@@ -189,9 +191,7 @@ def select(
             tensors, tensor, "--tensor", "give --layer N or --layer all, or " * bool(layers)
         )
         if not transpose and any(found.keys is keys and found.keys_are_columns for found in layers):
-            keys = replace(
-                keys, notes=("this family's keys are its columns: add --transpose, or use --layer",)
-            )
+            keys = replace(keys, notes=(WRONG_WAY_ROUND,))
         chosen = [Selection(keys, transpose)]
     for selection in chosen:
         _check(selection)

@@ -38,7 +38,7 @@ class Tensor:
         if self.dtype.startswith(("int", "uint", "float8", "float6_", "float4")):
             raise InputError(
                 f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "
-                "Save the real values as float16, bfloat16 or float32."
+                "Save the real values as floats; for whole-number keys, use .astype('float32')."
             )
         if self.dtype not in FLOATS:
             raise InputError(f"{name} holds {self.dtype}, not real numbers; save it as float32.")

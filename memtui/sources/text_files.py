@@ -159,7 +159,9 @@ class _Table:
             while matrix.shape[1] > 2 and self._is_index(
                 self.columns[edge], matrix[:, edge], matrix[:, rest]
             ):
-                self.notes.append(f"left out column {self.columns.pop(edge) + 1} as an index")
+                self.notes.append(
+                    f"left out column {self.columns.pop(edge) + 1} as an index or a label"
+                )
                 matrix = matrix[:, rest]
         return matrix
 
