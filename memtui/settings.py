@@ -65,7 +65,7 @@ class Settings:
         64,
         "d_k",
         Whole(2, MAX_DIM),
-        "the length of a key",
+        "the dimension of a key",
         stepping.along(
             sorted([2**n for n in range(1, 15)] + [3 * 2**n for n in range(13)]), stride=2
         ),
@@ -147,7 +147,11 @@ class Settings:
         stepping.evenly(0, 0.95, 0.05, 0.01, 0.02),
     )
     value_dim: int = _option(
-        64, "d_v", Whole(1, MAX_DIM), "the length of a value", stepping.by_doublings(1, MAX_DIM, 1)
+        64,
+        "d_v",
+        Whole(1, MAX_DIM),
+        "the dimension of a value",
+        stepping.by_doublings(1, MAX_DIM, 1),
     )
     top1: bool = _option(
         False,

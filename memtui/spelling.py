@@ -8,7 +8,6 @@ _WORDS = {
     "β₀": "b0",
     "βK": "beta K",
     "2β": "2 beta",
-    "γW": "decay W",
     "η(": "lr (",
     "√d_k": "sqrt(d_k)",
     "⁺": "^+ ",
@@ -36,7 +35,7 @@ _SAME_WIDTH = {
     "+": "╭╮╰╯├┤┬└",
     "x": "×",
     "~": "≈",
-    ".": "·░",
+    ".": "·░⠒",
     ">": "▸",
     "v": "▼▾▽",
     "^": "▴△",
@@ -47,7 +46,6 @@ _SAME_WIDTH = {
     "'": "▔",
     "o": "●",
     "@": "◉",
-    ":": "⠒",
 }
 _TABLE = str.maketrans({fancy: plain for plain, group in _SAME_WIDTH.items() for fancy in group})
 

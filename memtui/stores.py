@@ -186,10 +186,11 @@ _ALL = [
         why=(
             "A gradient step on a linear layer is a write. It first erases what the matrix returns"
             " for this key, so the newest memory is perfect and each later write wears it down. The"
-            " store never fills up: it forgets, with a horizon of about a third of d_k. A decay γ,"
-            " W ← γW before each write, shortens it."
+            " store forgets, with a horizon of about a third of d_k, which a decay below 1"
+            " shortens. Its ratio and capacity pool all ages, the forgotten ones too, unless you"
+            " set one."
         ),
-        try_next="Open view 4 for the ratio by age. Lower lr to trade fresh memories for old ones.",
+        try_next="View 4 has the ratio by age. Lower lr to trade fresh memories for old ones.",
         settings=("lr", "decay", "age"),
         features=lambda d: d,
     ),

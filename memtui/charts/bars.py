@@ -54,8 +54,8 @@ def _spans(count: int, width: int) -> list[range]:
 def labelled_bars(
     pen: Pen, bars: Sequence[tuple[str, float]], width: int, height: int
 ) -> list[Line]:
-    plot = Plot(pen, width, height, margin=6)
-    spans = _spans(len(bars), plot.width)
+    spans = _spans(len(bars), max(width - 7, 2))
+    plot = Plot(pen, spans[-1].stop + 7, height, margin=6)
     top = max((size for _, size in bars if size < math.inf), default=0) or 1
     heights = [min(size / top, 1) * plot.height for _, size in bars]
     _draw_bars(

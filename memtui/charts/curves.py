@@ -77,9 +77,12 @@ def ratio_chart(
     lines = [theory_line(curve.settings, x) for curve in curves]
     points = [[(row.memories, getattr(row, figure)) for row in curve.measured] for curve in curves]
     in_range = [0.05, 3.0, *(y for _, y in also if y > 1e-5)]
-    for line, measured in zip(lines, points, strict=True):
+    for curve, line, measured in zip(curves, lines, points, strict=True):
+        least = (
+            0 if curve.settings.uses("beta") else 1e-5
+        )  # a tiny exponential is no rounding error
         in_range += [y for m, y in line if x.low <= math.log10(m) <= x.high] or [
-            y for _, y in measured if y > 1e-5
+            y for _, y in measured if y > least
         ]
     chart = LogLog(pen, width, height, x, axis_around(in_range, floor, 1 if len(curves) > 4 else 6))
     chart.level(1)

@@ -1,9 +1,10 @@
 """What `analyze` found about a user's keys."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from memtui.charts import bars, words
-from memtui.charts.pen import Cell, Line, Pen
+from memtui.charts.pen import BOLD, Cell, Line, Pen
 from memtui.charts.tables import FLAG
 from memtui.results import Analysis, KeyGeometry
 
@@ -20,7 +21,7 @@ def summary(rows: Sequence[Analysis]) -> str:
         f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
         f" {words.percent(row.failed_share)} of them fail."
     )
-    if row.capacity and row.capacity_random:
+    if row.capacity and row.capacity < math.inf and row.capacity_random:
         text += (
             f" Such a store would hold about {words.count(float(f'{row.capacity:.3g}'))} keys like"
             f" these, where it holds {words.count(float(f'{row.capacity_random:.3g}'))} random"
@@ -63,16 +64,14 @@ def store_table(
 
 
 def _gain(before: float | None, after: float | None) -> str:
-    return (
-        f"×{words.number(after / before, 2)}" if before and after and before < float("inf") else ""
-    )
+    return f"×{words.number(after / before, 2)}" if before and after and before < math.inf else ""
 
 
 def gain_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
     header, cells = ["<store"], [[row.store] for row in rows]
     for variant in ("centered", "whitened"):
         if getattr(rows[0], f"ratio_{variant}") is not None:
-            header += [f"{variant}: ratio", "capacity", "gain"]
+            header += [variant, "capacity", "gain"]
             for line, row in zip(cells, rows, strict=True):
                 capacity = getattr(row, f"capacity_{variant}")
                 line += [
@@ -80,13 +79,14 @@ def gain_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
                     words.count(capacity),
                     _gain(row.capacity, capacity),
                 ]
-    return pen.table(header, cells) if len(header) > 1 else []
+    title = pen.line(("The ratio and the capacity, with the keys changed", BOLD))
+    return [title, *pen.table(header, cells)] if len(header) > 1 else []
 
 
 def facts(geometry: KeyGeometry) -> list[tuple[str, str]]:
     at_least = "≥ " if geometry.queries < geometry.memories else ""
     listed = [
-        ("mean cosine", f"{geometry.mean_cosine:.4f}"),
+        ("mean cosine", f"{round(geometry.mean_cosine, 4) + 0:.4f}"),
         ("largest cosine", f"{at_least}{geometry.max_cosine:.4f}"),
         ("effective rank", f"{geometry.effective_rank:,.1f}"),
     ]
@@ -104,15 +104,23 @@ def pair_table(pen: Pen, geometry: KeyGeometry, most: int) -> list[Line]:
     )
 
 
-def _name(row: Analysis) -> str:
-    """A layer's number, or a head's indices."""
-    return row.tensor.rpartition("[")[2].rstrip("]") if row.layer is None else str(row.layer)
+def _numbers(rows: Sequence[Analysis]) -> dict[str, str]:
+    """Each tensor's number, as --layer or --head takes it."""
+    return {row.tensor: str(n if row.layer is None else row.layer) for n, row in enumerate(rows)}
+
+
+def _indices(row: Analysis) -> str:
+    """A head's place, if there are several leading axes."""
+    indices = row.tensor.rpartition("[")[2].rstrip("]")
+    return indices if row.layer is None and "," in indices else ""
 
 
 def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
     """A line for each layer or head."""
+    numbers = _numbers(rows)
     columns: dict[str, Callable[[Analysis], Cell]] = {
-        "head" if rows[0].layer is None else "layer": _name,
+        "head" if rows[0].layer is None else "layer": lambda row: numbers[row.tensor],
+        "at": _indices,
         "mean cos": lambda row: f"{row.mean_cosine:.3f}",
         "max cos": lambda row: f"{row.max_cosine:.3f}",
         "eff. rank": lambda row: f"{row.effective_rank:,.1f}",
@@ -133,4 +141,7 @@ def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
 
 
 def overview_chart(pen: Pen, rows: Sequence[Analysis], width: int) -> list[Line]:
-    return bars.labelled_bars(pen, [(_name(row), row.capacity or 0) for row in rows], width, 10)
+    numbers = _numbers(rows)
+    return bars.labelled_bars(
+        pen, [(numbers[row.tensor], row.capacity or 0) for row in rows], width, 10
+    )

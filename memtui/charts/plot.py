@@ -94,8 +94,10 @@ class Plot:
             rows, (column + 1, column - size, column + 2, column - size - 1)
         ):
             if self.is_blank(start, row, size):
-                self.write(start, row, text, style)
-                return
+                around = self._grid[row][max(start - 1, 0) : start + size + 1]
+                if not any(glyph.isalnum() for glyph, _ in around):  # it would read as one word
+                    self.write(start, row, text, style)
+                    return
 
     def lines(self, x_ticks: Mapping[int, str], y_ticks: Mapping[int, str]) -> list[Line]:
         """Of x labels that would touch, the earlier in `x_ticks` is kept."""

@@ -62,7 +62,7 @@ def capacity_table(
             [
                 name,
                 measured_capacity(row),
-                (f"{error / size:.1%}" if size and error and width >= 42 else "", DIM),
+                (f"{max(error / size, 0.001):.1%}" if size and error and width >= 42 else "", DIM),
                 words.count(theory.capacity(settings)),
                 words.count(theory.rule_of_thumb(settings)),
             ]
@@ -98,7 +98,7 @@ def capacity_marks(rows: Sequence[Capacity]) -> str:
 
 def capacity_notes(rows: Sequence[Capacity]) -> list[str]:
     notes = [long for _, long in _marks(rows)]
-    if any(row.method == "not reached" for row in rows):
+    if any(row.method == "not reached" and row.theory != math.inf for row in rows):
         notes.append(
             "not reached: the ratio stayed below 1 as far as was simulated. --max-memories looks"
             " further."

@@ -112,7 +112,7 @@ def long_verdict(result: Measurement) -> tuple[str, str]:
     if word == "lost":
         return "interference wins", style
     if word == "noisy" and result._settings.grows_steadily:
-        return f"recalls: {result.ratio**2:.0%} full", style
+        return f"{result.ratio**2:.0%} full, still recalls", style
     return {"exact": "recalls exactly", "clean": "recalls cleanly"}.get(
         word, "recalls, with noise"
     ), style
@@ -152,7 +152,7 @@ def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]
     ]
 
 
-def conditions(*several: Settings, leaving_out: tuple[str, ...] = ()) -> str:
+def conditions(*several: Settings, leaving_out: tuple[str, ...] = (), in_force: bool = True) -> str:
     """What these experiments share, and a quoted figure depends on."""
     first, varying = several[0], differences(*several)
     skipped = {"store", "threads", "top1", "key_family", *leaving_out, *varying}
@@ -166,5 +166,5 @@ def conditions(*several: Settings, leaving_out: tuple[str, ...] = ()) -> str:
     for name in (name for name in OPTIONS if name not in skipped):
         user = next((each for each in several if each.uses(name)), first)
         if name not in _UNSAID_AT_DEFAULT or getattr(user, name) != DEFAULTS[name]:
-            said.append(describe(user, name, in_force=len(several) == 1))
+            said.append(describe(user, name, in_force=in_force and len(several) == 1))
     return ", ".join(filter(None, said))

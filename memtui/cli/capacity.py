@@ -56,7 +56,7 @@ def run(request: Request) -> int:
         for row in rows
     ]
     notes = [
-        words.conditions(*points, leaving_out=("memories", "trials", "age")),
+        words.conditions(*points, leaving_out=("memories", "trials", "age"), in_force=False),
         *tables.capacity_notes(rows),
     ]
     screen.show(

@@ -1,10 +1,11 @@
 """What each command is for, and the flags that it takes beside the settings."""
 
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
 from memtui.settings import ACCEPTED, OPTIONS
-from memtui.stores import LADDER
+from memtui.stores import ALIASES, LADDER
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,11 @@ EXTRA_FLAGS = {
 
 _LISTS = tuple(name for name, option in OPTIONS.items() if option.is_list)
 _EVERY_STORE = {"store": "the ladder; 'all' adds the higher powers"}
-STORES_NOTE = (
-    f"stores: {', '.join(LADDER[:7])},\n  {', '.join(LADDER[7:])}; also relu4 to relu8 and taylor5"
-    " to taylor8"
+STORES_NOTE = textwrap.fill(
+    f"A store is a layer, read as a key-value memory. The ladder of them is {', '.join(LADDER)}."
+    " There are also relu4 to relu8 and taylor5 to taylor8, and the aliases"
+    f" {', '.join(f'{alias} ({name})' for alias, name in ALIASES.items())}.",
+    78,
 )
 
 COMMANDS = {

@@ -69,8 +69,8 @@ def _table(screen: Screen, rows: Sequence[Size], solved_for_beta: bool) -> list[
 def _show(screen: Screen, rows: Sequence[Size], target: float, solved_for_beta: bool) -> None:
     memories = " or ".join(dict.fromkeys(f"{row.memories:,}" for row in rows))
     title = (
-        f"The smallest {'β' if solved_for_beta else 'd_k'} that holds {memories} memories with a"
-        f" ratio of at most {target:g}"
+        f"The smallest {'β' if solved_for_beta else 'd_k'} that holds {memories}"
+        f" {'memory' if memories == '1' else 'memories'} with a ratio of at most {target:g}"
     )
     bytes_note = f"The bytes are for float32 and d_v = {rows[0]._settings.value_dim:,}."
     notes = [_SCALE_NOTE] * solved_for_beta + [bytes_note, _MODEL_NOTE]

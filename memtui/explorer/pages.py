@@ -8,7 +8,7 @@ from memtui.explorer.state import State
 from memtui.explorer.views import VIEWS
 
 _TERMS = {
-    "M, d_k, d_v": "the number of memories, and the lengths of their keys and values",
+    "M, d_k, d_v": "the number of memories, and the dimensions of their keys and values",
     "ratio": (
         "interference / signal: the length of all that the other memories add to a recall, against"
         " the target's own part. It is pooled over all queries, and ± is its standard error over"

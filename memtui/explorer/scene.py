@@ -63,6 +63,9 @@ class Scene:
 
 def _edge(pen: Pen, corners: str, label: Sequence[Cell], width: int) -> Line:
     text = pen.line(" ", *label, " ") if label else []
+    if length(text) > width - 2:  # its last space may go unmarked
+        dots = pen.line(("…", DIM))
+        text = fit(text, width - 3 - length(dots)) + dots
     text = fit(text, min(length(text), width - 3))
     return (
         pen.line((corners[0] + "─", DIM))

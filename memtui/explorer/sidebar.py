@@ -33,7 +33,7 @@ def settings_section(
     """Scrolled so that the picked row shows."""
     state, pen = scene.state, scene.pen
     first = (
-        max(0, min(rows.index(state.picked) - room + 2, len(rows) - room))
+        max(0, min(rows.index(state.picked) - max(room - 2, 0), len(rows) - room))
         if state.picked in rows
         else 0
     )

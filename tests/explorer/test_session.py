@@ -186,3 +186,8 @@ def test_random_keys_always_give_a_whole_frame(seed):
             session.press(event)
         if index % 3 == 0:
             assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
+
+
+@pytest.mark.parametrize("view", "123456")
+def test_the_picked_setting_shows_on_the_smallest_screen(view):
+    assert "▸ M " in plain(session_after(view).frame(60, 18))

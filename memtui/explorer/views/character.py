@@ -102,6 +102,10 @@ class CharacterView(View):
         pen, shown = scene.pen, self.shown(scene.state)
         lines = [Curve(settings, (), *curves.look(i)) for i, settings in enumerate(shown)]
         capacities = [theory.capacity(settings) for settings in shown]
+        if not any(capacities):
+            return pen.wrap(
+                f"{_CAPTION} No theory applies here; view 2 measures the capacities.", width, DIM
+            )
         fills = [
             capacity and settings.memories / capacity
             for settings, capacity in zip(shown, capacities, strict=True)
@@ -118,20 +122,21 @@ class CharacterView(View):
         for line, curve, fill in zip(table[1:], lines, fills, strict=True):
             if fill is not None:
                 line += pen.line("  ") + pen.meter(fill, width - length(line) - 2, curve.style)
-        if height - len(table) < 8:
+        if height - len(table) < 9:
             caption = pen.wrap(_CAPTION, width, DIM)
             gap: list[Line] = [[]] * (len(table) + len(caption) < height)
             return table + gap + caption
         chart = curves.ratio_chart(
-            pen, lines, curves.memory_axis(shown), width, height - len(table) - 1, floor=-2
+            pen, lines, curves.memory_axis(shown), width, height - len(table) - 2, floor=-2
         )
         chart.cursor(scene.state.settings.memories)
-        return [*table, [], *chart.lines()]
+        return [*table, [], pen.line(("Interference / signal against M", DIM)), *chart.lines()]
 
     def panes(self, scene: Scene) -> list[Pane]:
-        others = scene.state.settings.memories - 1
+        settings = scene.state.settings
+        others, kind = settings.memories - 1, "random" if settings.keys is None else "other"
         title = (
-            f"Recalling {scene.state.character} from among {others:,} random"
+            f"Recalling {scene.state.character} from among {others:,} {kind}"
             f" {'memory' if others == 1 else 'memories'}"
         )
         return [

@@ -80,7 +80,9 @@ class ContextView(View):
                 ["<rule", "β", "median", "theory", "median at 2^21", "<β(M)"], cells, width
             )
 
-        key: list[Cell] = [(f"letters: measured medians  {curves.THEORY_SWATCH} theory", DIM)]
+        key: list[Cell] = [("letters: measured medians", DIM)]
+        if theory.ratio(subject) is not None:
+            key.append((f"  {curves.THEORY_SWATCH} theory", DIM))
         return [
             Pane("Interference / signal against M", chart, key),
             Pane(f"The rules at M = {subject.memories:,}", table, rows=len(RULES) + 1),

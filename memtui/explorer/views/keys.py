@@ -78,7 +78,10 @@ class KeysView(View):
                 [(note, DIM)] if rows else [],
                 _STORE_ROWS,
             ),
-            Pane(f"{count} × {job.settings.key_dim:,} keys", facts),
+            Pane(
+                f"{count} × {job.settings.key_dim:,} keys" if own else f"The first {count} keys",
+                facts,
+            ),
         ]
 
     def draw(self, scene: Scene, width: int, height: int) -> list[Line]:

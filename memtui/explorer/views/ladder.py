@@ -94,7 +94,7 @@ class LadderView(View):
         without = [line.marker for line in lines if theory.ratio(line.settings) is None]
         line_is = "theory" + f"; {''.join(without)} measured" * bool(without and not state.flipped)
         if len(without) == len(lines):
-            line_is = "none here" if state.flipped else "measured"
+            line_is = "no theory here" if state.flipped else "measured"
         key: list[Cell] = [
             (f"a-{lines[-1].marker} capacity  {curves.THEORY_SWATCH} {line_is}", DIM)
         ]
