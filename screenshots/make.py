@@ -40,7 +40,7 @@ async def frames(
 
 def main() -> None:
     for name, (options, keys) in STILLS.items():
-        [picture] = asyncio.run(frames(options, (100, 36 if name == "ladder" else 28), [keys]))
+        [picture] = asyncio.run(frames(options, (100, 36), [keys]))
         picture.quantize(128).save(HERE / f"{name}.png", optimize=True)
     first, *rest = asyncio.run(
         frames({"memories": 2, "character": "R"}, (80, 24), ["", *["L"] * 21])
