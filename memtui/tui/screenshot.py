@@ -29,4 +29,6 @@ def to_svg(lines: Sequence[Line]) -> str:
     )
     console.print(SegmentLines(lines, new_lines=True))
     svg = console.export_svg(title="memtui", theme=THEME, unique_id="memtui")
+    # Some viewers try only the first font, and with a proportional one the axis labels slide.
+    svg = svg.replace("Fira Code, monospace", "monospace")
     return re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)  # it would fetch a font when opened
