@@ -47,7 +47,7 @@ def _duplicates(unit: Array) -> int:
     """Rows that repeat an earlier one, found by a 64-bit hash of their bits."""
     factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
     hashes = [(unit[block] + np.float32(0)).view(np.uint32) @ factors for block in row_blocks(unit)]
-    return len(unit) - len(np.unique(np.concatenate(hashes)))
+    return int(np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0))
 
 
 def _closest_pairs(keys: KeySet, rows: Array, found: own_keys.Pass) -> tuple[Pair, ...]:

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-import ml_dtypes
 import numpy as np
 from numpy.lib import format as npy
 
 from memtui.errors import InputError, quoted
 from memtui.keyset import Array
-from memtui.sources.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor, describe_shape
+from memtui.sources.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor, bfloat16, describe_shape
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
@@ -69,7 +68,7 @@ def _tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor:
         )
     notes: tuple[str, ...] = ()
     if dtype == np.dtype("V2"):  # NumPy has no name for bfloat16, and saves it as this
-        dtype, notes = np.dtype(ml_dtypes.bfloat16), ("read raw two-byte items as bfloat16",)
+        dtype, notes = bfloat16(), ("read raw two-byte items as bfloat16",)
 
     def fill(index: Index, out: Array) -> None:
         # Fortran order is C order with the axes reversed, so the leading axes come last.

@@ -5,12 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401 - safetensors finds bfloat16 by name once this is imported
 from safetensors import SafetensorError, safe_open
 
 from memtui.errors import InputError, quoted
 from memtui.keyset import Array
-from memtui.sources.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor
+from memtui.sources.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor, bfloat16
 
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 
@@ -35,7 +34,10 @@ def _fill(path: Path, name: str, index: Index, out: Array) -> None:
         rows = slice(start, min(start + step, len(out)))
         # Opened anew each time, or the mapped pages would count as memory in use until the end.
         with _open(path) as file:
-            block = file.get_slice(name)[(*(slice(i, i + 1) for i in index), rows)]
+            tensor = file.get_slice(name)
+            if tensor.get_dtype() == "BF16":
+                bfloat16()
+            block = tensor[(*(slice(i, i + 1) for i in index), rows)]
             out[rows] = block.reshape(block.shape[-2:])
 
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,13 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 CUT_OFF = "the file is cut off or damaged. Download or save it again"
 
 Index = tuple[int, ...]
+
+
+def bfloat16() -> np.dtype[Any]:
+    """Teach NumPy the type, and so safetensors. Only on demand: the import can take a second."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def describe_shape(shape: Index) -> str:

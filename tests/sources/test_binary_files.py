@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import subprocess
 import sys
 import zipfile
 
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save, save_file
 
+import memtui
 from memtui.sources import numpy_files, safetensors_files, select
+from terminal import MEMTUI
 
 HEADS = np.random.default_rng(0).integers(1, 99, (2, 3, 11, 5)).astype(float)  # exact in bfloat16
 KEYS = HEADS[0, 0]
@@ -215,3 +218,10 @@ def test_a_bad_choice_gets_one_line(tmp_path, monkeypatch, command, words, messa
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     np.savez("a.npz", keys=KEYS, short=KEYS[:4])
     assert message in command(words).complaint
+
+
+def test_bfloat16_is_read_by_a_process_that_has_not_imported_its_type(tmp_path):
+    path = tmp_path / "keys.safetensors"
+    path.write_bytes(save({"keys": KEYS.astype(ml_dtypes.bfloat16)}))
+    report = subprocess.check_output([*MEMTUI, "analyze", path, "-s", "outer", "--json"])
+    assert json.loads(report)["rows"] == [row.as_dict() for row in memtui.analyze(path, "outer")]
