@@ -62,6 +62,7 @@ def _extras():
         clean, noisy = report.best_times(
             *(trial("softmax", memories=memories, trials=8, similarity=rho) for rho in (1, 0.9)),
             seconds=4,
+            rounds=20,  # the difference is smaller than a shared machine's drift
         )
         report.target(
             f"noisy against clean queries, M = {memories:,}",

@@ -8,7 +8,7 @@ from threadpoolctl import ThreadpoolController
 from memtui import selfcheck
 
 
-def best_times(*contenders, seconds=1.5, rounds=3):
+def best_times(*contenders, seconds=1.5, rounds=5):
     """Each contender's best time, warm. They take turns, so that drift is shared between them."""
     best = [float("inf")] * len(contenders)
     for _ in range(rounds):
