@@ -77,18 +77,18 @@ class Worker:
             self.crash = error
             self._changed()
 
-    def _next(self) -> Job | None:
-        """Every quick job gets its first result before any is refined."""
+    def _next(self, current: Job | None = None) -> Job | None:
+        """Every quick job gets its first result before any is refined.
+
+        Of the jobs in mid-step, only `current` may be chosen.
+        """
         waiting = [job for job in self._wanted if not self.outcomes.get(job, Outcome()).done]
         self._runs = {job: run for job, run in self._runs.items() if job in waiting}
-        return min(
-            (job for job in waiting if job not in self._stepping), key=self._rank, default=None
-        )
+        free = (job for job in waiting if job not in self._stepping or job == current)
+        return min(free, key=self._rank, default=None)
 
-    def _rank(self, job: Job) -> tuple[bool, bool, int]:
-        order = self._wanted
-        place = order.index(job) if job in order else len(order)
-        return job.first_cost() > _SLOW, self.outcomes.get(job, Outcome()).value is not None, place
+    def _rank(self, job: Job) -> tuple[bool, bool]:
+        return job.first_cost() > _SLOW, self.outcomes.get(job, Outcome()).value is not None
 
     def _step(self, job: Job) -> None:
         if job not in self._runs:
@@ -127,8 +127,8 @@ class Worker:
     def _give_way(self, job: Job) -> None:
         """In the middle of `job`, drop it if it is stale, or first do what is now more urgent."""
         while job in self._wanted and job in self._runs:
-            rival = self._next()
-            if rival is None or self._rank(rival) > self._rank(job):
+            rival = self._next(job)
+            if rival is None or rival == job:
                 return
             self._step(rival)
         raise _DroppedError
