@@ -14,6 +14,7 @@ from memtui.results import Capacity, Measurement
 from memtui.settings import Settings
 
 THEORY_SWATCH = "⠒⠒"
+RATIO_TITLE = "Interference / signal against M"
 _MARKERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the bottom"
 _KEY_DIMS = [round(2 ** (n / 2)) for n in range(2, 29)]
 
@@ -78,9 +79,8 @@ def ratio_chart(
     points = [[(row.memories, getattr(row, figure)) for row in curve.measured] for curve in curves]
     in_range = [0.05, 3.0, *(y for _, y in also if y > 1e-5)]
     for curve, line, measured in zip(curves, lines, points, strict=True):
-        least = (
-            0 if curve.settings.uses("beta") else 1e-5
-        )  # a tiny exponential is no rounding error
+        # A tiny exponential is no rounding error.
+        least = 0 if curve.settings.uses("beta") else 1e-5
         in_range += [y for m, y in line if x.low <= math.log10(m) <= x.high] or [
             y for _, y in measured if y > least
         ]

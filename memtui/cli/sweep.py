@@ -71,7 +71,7 @@ def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
         else []
     )
     return [
-        pen.line(("Interference / signal against M", BOLD)),
+        pen.line((curves.RATIO_TITLE, BOLD)),
         *chart,
         *pen.flow([*curves.legend(lines), *key], width),
     ]

@@ -130,7 +130,7 @@ class CharacterView(View):
             pen, lines, curves.memory_axis(shown), width, height - len(table) - 2, floor=-2
         )
         chart.cursor(scene.state.settings.memories)
-        return [*table, [], pen.line(("Interference / signal against M", DIM)), *chart.lines()]
+        return [*table, [], pen.line((curves.RATIO_TITLE, DIM)), *chart.lines()]
 
     def panes(self, scene: Scene) -> list[Pane]:
         settings = scene.state.settings

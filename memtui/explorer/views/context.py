@@ -84,6 +84,6 @@ class ContextView(View):
         if theory.ratio(subject) is not None:
             key.append((f"  {curves.THEORY_SWATCH} theory", DIM))
         return [
-            Pane("Interference / signal against M", chart, key),
+            Pane(curves.RATIO_TITLE, chart, key),
             Pane(f"The rules at M = {subject.memories:,}", table, rows=len(RULES) + 1),
         ]

@@ -105,7 +105,7 @@ class LadderView(View):
                 key,
             )
         else:
-            chart = Pane("Interference / signal against M", against_memories, key)
+            chart = Pane(curves.RATIO_TITLE, against_memories, key)
         marks = tables.capacity_marks([row for rows in found for row in rows])
         return [
             chart,

@@ -77,4 +77,4 @@ class RecallView(View):
             key += ["  ", (curves.THEORY_SWATCH, ACCENT), (" theory", DIM)]
         elif behind:
             key.append((f"  {curves.THEORY_SWATCH} random-key theory", DIM))
-        return [weights_pane(scene, settings), Pane("Interference / signal against M", body, key)]
+        return [weights_pane(scene, settings), Pane(curves.RATIO_TITLE, body, key)]
