@@ -6,9 +6,9 @@ Each imports its experiment when called, so that `size` never loads Numba.
 from collections.abc import Iterable
 from typing import Any
 
-from memtui import plans
 from memtui.errors import InputError
-from memtui.parsing import Choice, OrNone, Real, Whole
+from memtui.experiments import grids
+from memtui.options.parsing import Choice, OrNone, Real, Whole
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, Capacity, Measurement, Size
 from memtui.settings import ACCEPTED, MAX_MEMORIES, Settings, check_names, flag, parse_lists
@@ -28,7 +28,7 @@ def measure(store: str = "outer", *, progress: Progress = silent, **options: Any
     from memtui.experiments.ratio import measure_all
 
     check_names(options, ACCEPTED["recall"])
-    return measure_all([plans.one({"store": store, **options})], progress)[0]
+    return measure_all([grids.one({"store": store, **options})], progress)[0]
 
 
 def sweep(
@@ -41,7 +41,7 @@ def sweep(
     from memtui.experiments.ratio import measure_all
 
     check_names(options, ACCEPTED["sweep"])
-    return measure_all(plans.sweep({"store": store, **options}), progress)
+    return measure_all(grids.sweep({"store": store, **options}), progress)
 
 
 def capacity(
@@ -59,7 +59,7 @@ def capacity(
 
     check_names(options, ACCEPTED["capacity"])
     limit = OrNone(Whole(2, MAX_MEMORIES), "auto")("max memories", max_memories)
-    points = plans.each_store({"store": store, **options})
+    points = grids.each_store({"store": store, **options})
     shares = parts(progress, [expected_cost(point, limit) for point in points])
     return [find(point, limit, share) for point, share in zip(points, shares, strict=True)]
 
@@ -83,7 +83,7 @@ def size(
         raise InputError(
             f"{flag(unknown)} is what is being solved for; leave it out, or add --solve {other}."
         )
-    points = plans.each_store({"store": store, **options})
+    points = grids.each_store({"store": store, **options})
     for point in points:
         if store is not None and not means_all(store) and not has_answer(point, unknown):
             fault = "has no theory for these settings" if point.uses(unknown) else "has no β"
@@ -111,13 +111,13 @@ def analyze(
 
     `source` and `values` are each an array, a file, a model's folder or "hf:owner/name".
     """
-    from memtui import sources
+    from memtui.problems import formats
 
     check_names(options, ACCEPTED["analyze"])
     settings = Settings(**options)
     chosen = ANALYSABLE if means_all(store) else store
     names = None if store is None else parse_lists({"store": chosen})["store"]
-    selections = sources.select(source, tensor, layer, head, transpose, values, values_tensor)
+    selections = formats.select(source, tensor, layer, head, transpose, values, values_tensor)
     rows = []
     for selection, share in zip(selections, parts(progress, [1] * len(selections)), strict=True):
         keys = selection.load()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from memtui.engines import engine_for
 from memtui.engines.rows import Array, Stored
 from memtui.errors import InputError
-from memtui.parsing import Real
+from memtui.options.parsing import Real
 from memtui.progress import silent
 from memtui.settings import MAX_DIM, Settings, check_names
 from memtui.stores import STORE_SETTINGS

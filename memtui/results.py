@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
-from memtui.glyphs import Picture
+from memtui.problems.glyphs import Picture
 from memtui.settings import Settings
 
 

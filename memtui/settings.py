@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from memtui import stepping
 from memtui.errors import InputError, quoted, suggestion
-from memtui.parsing import Choice, OrNone, Parser, Real, Whole, many, switch
+from memtui.options import stepping
+from memtui.options.parsing import Choice, OrNone, Parser, Real, Whole, many, switch
 from memtui.sharpness import RULES
 from memtui.stores import (
     ANALYSABLE,
@@ -22,7 +22,7 @@ from memtui.stores import (
 )
 
 if TYPE_CHECKING:
-    from memtui.keyset import KeySet
+    from memtui.problems.keyset import KeySet
 
 MAX_MEMORIES = 2**32  # the generator's counter has 32 bits for a memory's index
 MAX_DIM = 16_384

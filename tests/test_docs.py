@@ -12,11 +12,11 @@ import pytest
 
 import memtui
 from memtui import theory
-from memtui.charts import words
-from memtui.charts.pen import Pen, plain
 from memtui.cli.commands import COMMANDS
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
+from memtui.render import words
+from memtui.render.pen import Pen, plain
 from memtui.settings import OPTIONS, Settings, flag
 from memtui.stores import LADDER
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memtui_kernels.elementary import minus_log2, sin_cos
-from memtui_kernels.jit import Kernel, inline, routine
-from memtui_kernels.simd import (
+from memtui_kernels.cpu.elementary import minus_log2, sin_cos
+from memtui_kernels.cpu.simd import (
     LANES,
     Array,
     Pointer,
@@ -31,7 +30,8 @@ from memtui_kernels.simd import (
     to_float,
     zeros_for,
 )
-from memtui_kernels.tile import BLOCK
+from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.runtime.jit import Kernel, inline, routine
 
 _GROUP = 8  # coordinates from one Philox call
 _ROWS_A_TASK = 4 * BLOCK

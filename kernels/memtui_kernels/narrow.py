@@ -6,9 +6,7 @@ is then bound by memory bandwidth, and reads keys and values once, in order.
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel, inline, routine, scratch, scratch_row
-from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
-from memtui_kernels.simd import (
+from memtui_kernels.cpu.simd import (
     LANES,
     Array,
     Pointer,
@@ -23,8 +21,10 @@ from memtui_kernels.simd import (
     sum_lanes,
     zeros_for,
 )
+from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
+from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 from memtui_kernels.sums import clear, empty_total, merge
-from memtui_kernels.tile import BLOCK
 
 MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
 _WEIGHTS_A_TASK = 2048

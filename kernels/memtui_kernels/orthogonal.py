@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel, routine
-from memtui_kernels.simd import (
+from memtui_kernels.cpu.simd import (
     LANES,
     Array,
     Pointer,
@@ -16,6 +15,7 @@ from memtui_kernels.simd import (
     sum_lanes,
     zeros_for,
 )
+from memtui_kernels.runtime.jit import Kernel, routine
 
 _LANES = LANES // 2
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel
-from memtui_kernels.simd import Array, Pointer, address
-from memtui_kernels.tile import ADD, Matrix, multiply, to_panels
+from memtui_kernels.cpu.simd import Array, Pointer, address
+from memtui_kernels.cpu.tile import ADD, Matrix, multiply, to_panels
+from memtui_kernels.runtime.jit import Kernel
 
 _ROWS = 36  # of the left matrix, for each task
 _DEPTH = 256  # terms summed at a time, so that a panel's share stays in the first-level cache

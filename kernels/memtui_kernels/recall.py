@@ -4,12 +4,8 @@ import copy
 
 import numpy as np
 
-from memtui_kernels.draw import Stream, block_size, draw_block
-from memtui_kernels.jit import Kernel, inline, scratch, scratch_row
-from memtui_kernels.sigma import Sigma, weigh_panel
-from memtui_kernels.simd import LANES, Array, Pointer, address
-from memtui_kernels.sums import clear, empty_total, merge
-from memtui_kernels.tile import (
+from memtui_kernels.cpu.simd import LANES, Array, Pointer, address
+from memtui_kernels.cpu.tile import (
     ADD,
     BLOCK,
     SET,
@@ -19,6 +15,10 @@ from memtui_kernels.tile import (
     to_panels,
     transposed,
 )
+from memtui_kernels.draw import Stream, block_size, draw_block
+from memtui_kernels.runtime.jit import Kernel, inline, scratch, scratch_row
+from memtui_kernels.sigma import Sigma, weigh_panel
+from memtui_kernels.sums import clear, empty_total, merge
 
 SPAN = 2048  # memories that one thread sums in float32
 

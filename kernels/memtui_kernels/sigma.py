@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels.elementary import exp
-from memtui_kernels.jit import inline, routine
-from memtui_kernels.simd import (
+from memtui_kernels.cpu.elementary import exp
+from memtui_kernels.cpu.simd import (
     LANES,
     Array,
     Pointer,
@@ -21,6 +20,7 @@ from memtui_kernels.simd import (
     sum_lanes,
     zeros_for,
 )
+from memtui_kernels.runtime.jit import inline, routine
 
 KINDS = ("linear", "relu", "swiglu", "taylor", "exp")
 LINEAR, RELU, SWIGLU, TAYLOR, EXP = range(len(KINDS))

@@ -11,9 +11,7 @@ import math
 
 import numpy as np
 
-from memtui_kernels.jit import routine, scratch_row
-from memtui_kernels.sigma import EXP, NO_SCORE
-from memtui_kernels.simd import (
+from memtui_kernels.cpu.simd import (
     LANES,
     Array,
     Pointer,
@@ -25,6 +23,8 @@ from memtui_kernels.simd import (
     store,
     to_double,
 )
+from memtui_kernels.runtime.jit import routine, scratch_row
+from memtui_kernels.sigma import EXP, NO_SCORE
 
 
 def empty_total(slots: int, width: int) -> Array:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memtui_kernels.jit import Kernel, routine
-from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh_panel
-from memtui_kernels.simd import (
+from memtui_kernels.cpu.simd import (
     CACHE_LINE,
     LANES,
     Array,
@@ -19,7 +17,7 @@ from memtui_kernels.simd import (
     to_double,
     zeros_for,
 )
-from memtui_kernels.tile import (
+from memtui_kernels.cpu.tile import (
     ADD,
     BLOCK,
     SET,
@@ -29,6 +27,8 @@ from memtui_kernels.tile import (
     to_panels,
     transposed,
 )
+from memtui_kernels.runtime.jit import Kernel, routine
+from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh_panel
 
 BINS = 512  # of the histogram of cosines, from −1 to 1
 GROUP = 64  # queries for each task

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from memtui.cli.parser import parse
 from memtui.errors import InputError, printable
-from memtui.spelling import locale_needs_ascii, to_ascii
+from memtui.render.ascii import locale_needs_ascii, to_ascii
 
 FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 1, 2, 70, 130
 

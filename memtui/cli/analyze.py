@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Sequence
 
-from memtui import api, export, sources
-from memtui.charts import bars, curves, keys, words
-from memtui.charts.pen import BOLD, DIM, WARNING, Line, fit, side_by_side
+from memtui import api
 from memtui.cli.output import Screen, gate, settings_of, take_max_ratio, write_data, write_text
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
+from memtui.problems import formats
+from memtui.problems.formats.selection import WRONG_WAY_ROUND
+from memtui.problems.formats.tensor import describe_shape
+from memtui.render import bars, curves, export, keys, words
+from memtui.render.pen import BOLD, DIM, WARNING, Line, fit, side_by_side
 from memtui.results import Analysis
 from memtui.settings import OPTIONS, grid
-from memtui.sources.selection import WRONG_WAY_ROUND
-from memtui.sources.tensor import describe_shape
 from memtui.stores import ANALYSED
 
 _TABLE_NOTE = (
@@ -109,7 +110,7 @@ def _show_many(screen: Screen, groups: Sequence[Sequence[Analysis]]) -> None:
 
 
 def _list_tensors(request: Request, screen: Screen) -> None:
-    tensors = with_progress(screen.pen, lambda _: sources.list_tensors(request.options["source"]))
+    tensors = with_progress(screen.pen, lambda _: formats.list_tensors(request.options["source"]))
     rows = [
         {"tensor": t.name, "shape": describe_shape(t.shape).replace(" × ", "x"), "dtype": t.dtype}
         for t in tensors

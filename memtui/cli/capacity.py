@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from memtui import api, plans
-from memtui.charts import curves, tables, words
-from memtui.charts.curves import Curve
-from memtui.charts.pen import BOLD, DIM, Line
+from memtui import api
 from memtui.cli.output import Screen, settings_of, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
+from memtui.experiments import grids
+from memtui.render import curves, tables, words
+from memtui.render.curves import Curve
+from memtui.render.pen import BOLD, DIM, Line
 from memtui.results import Capacity
 from memtui.settings import Settings
 
@@ -39,9 +40,9 @@ def _against_key_dim(
 
 def run(request: Request) -> int:
     screen = Screen(request)
-    options = with_progress(screen.pen, lambda _: plans.with_keys(request.options))
+    options = with_progress(screen.pen, lambda _: grids.with_keys(request.options))
     limit = options.pop("max_memories", None)
-    points = plans.each_store(options)
+    points = grids.each_store(options)
     in_use = settings_of(request, points)
     options.pop("memories", None)  # which the keys have set
     rows = with_progress(

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from memtui.charts.pen import BAD, DIM, GOOD, Cell
 from memtui.cli.output import Screen, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
 from memtui.progress import Progress
+from memtui.render.pen import BAD, DIM, GOOD, Cell
 from memtui.results import Check
 from memtui.settings import Settings
 
 
 def _check(threads: int | None, progress: Progress) -> tuple[list[Check], dict[str, Any]]:
-    from memtui import selfcheck
+    from memtui.experiments import selfcheck
 
     return selfcheck.run(threads, progress), selfcheck.machine(threads)
 

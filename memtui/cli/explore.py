@@ -27,7 +27,7 @@ def _has_terminal() -> bool:
 def _finish(session: Session, progress: Progress) -> None:
     session.on_change = lambda: progress(session.share_done)
     session.worker.finish(session.jobs)
-    if refusal := session.scene.outcome(session.jobs[0]).refusal:
+    if refusal := session.now.outcome(session.jobs[0]).refusal:
         raise InputError(refusal)
 
 
@@ -44,7 +44,7 @@ def run(request: Request) -> int:
         {name: options[name] for name in ("keys", *SOURCE_OPTIONS) if name in options},
     )
     if request.form == "text" and _has_terminal():
-        from memtui.tui import terminal  # Textual takes a third of a second to import
+        from memtui.explorer.app import terminal  # Textual takes a third of a second to import
 
         try:
             return terminal.run(session)

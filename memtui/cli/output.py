@@ -8,12 +8,11 @@ from typing import Any
 from rich.console import Console
 from rich.segment import SegmentLines
 
-from memtui import export
 from memtui.api import parse_max_ratio
-from memtui.charts import words
-from memtui.charts.pen import Line, Pen, plain
 from memtui.cli.parser import Request
 from memtui.errors import InputError
+from memtui.render import export, words
+from memtui.render.pen import Line, Pen, plain
 from memtui.results import Result
 from memtui.settings import ACCEPTED, DEFAULTS, OPTIONS, Settings, flag, parse_lists
 from memtui.stores import LADDER, STORE_SETTINGS, STORES

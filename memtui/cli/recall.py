@@ -1,12 +1,12 @@
 """`memtui recall`: one setting."""
 
-from memtui import plans
-from memtui.charts import bars, tables, words
-from memtui.charts.pen import BOLD, DIM, WARNING, Cell
 from memtui.cli.output import Screen, gate, settings_of, take_max_ratio, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
+from memtui.experiments import grids
 from memtui.progress import Progress, parts
+from memtui.render import bars, tables, words
+from memtui.render.pen import BOLD, DIM, WARNING, Cell
 from memtui.results import Measurement, Profile
 from memtui.settings import Settings
 
@@ -62,7 +62,7 @@ def _show(screen: Screen, row: Measurement, profile: Profile) -> None:
 
 def run(request: Request) -> int:
     screen, limit = Screen(request), take_max_ratio(request)
-    settings = with_progress(screen.pen, lambda _: plans.one(request.options))
+    settings = with_progress(screen.pen, lambda _: grids.one(request.options))
     in_use = settings_of(request, [settings])
     row, profile = with_progress(
         screen.pen, lambda progress: _measure(settings, request.form == "text", progress)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from memtui import api, export
-from memtui.charts import words
-from memtui.charts.pen import BAD, BOLD, DIM, Cell, Line
+from memtui import api
 from memtui.cli.output import Screen, settings_of, take_max_ratio, write_data
 from memtui.cli.parser import Request
+from memtui.render import export, words
+from memtui.render.pen import BAD, BOLD, DIM, Cell, Line
 from memtui.results import Size
 from memtui.settings import DEFAULTS, MAX_DIM
 

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from memtui import plans
-from memtui.charts import curves, tables, words
-from memtui.charts.curves import Curve
-from memtui.charts.loglog import Axis
-from memtui.charts.pen import BOLD, DIM, WARNING, Line
 from memtui.cli.output import Screen, settings_of, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
+from memtui.experiments import grids
 from memtui.progress import Progress
+from memtui.render import curves, tables, words
+from memtui.render.curves import Curve
+from memtui.render.loglog import Axis
+from memtui.render.pen import BOLD, DIM, WARNING, Line
 from memtui.results import Measurement
 from memtui.settings import Settings
 
@@ -79,7 +79,7 @@ def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
 
 def run(request: Request) -> int:
     screen = Screen(request)
-    points = with_progress(screen.pen, lambda _: plans.sweep(request.options))
+    points = with_progress(screen.pen, lambda _: grids.sweep(request.options))
     in_use = settings_of(request, points, leaving_out=["memories"])
     rows = with_progress(screen.pen, lambda progress: _measure(points, progress))
     if request.form != "text":

@@ -8,9 +8,9 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 import memtui_kernels
-from memtui.charts import words
-from memtui.charts.pen import Pen, plain
 from memtui.progress import Progress
+from memtui.render import words
+from memtui.render.pen import Pen, plain
 
 Value = TypeVar("Value")
 

@@ -18,8 +18,8 @@ from memtui.progress import Progress
 from memtui.settings import Settings
 from memtui_kernels import narrow
 from memtui_kernels.recall import SPAN, Recall
+from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import Sigma
-from memtui_kernels.threads import workers_for
 
 _WORK_A_CALL = 2e9  # for each thread: some 20 ms, so that work can be dropped between calls
 _QUERIES_A_PASS = 256

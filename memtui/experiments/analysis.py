@@ -19,7 +19,7 @@ from memtui.experiments.pooling import (
     pooled_ratio,
     summarise,
 )
-from memtui.keyset import KeySet, row_blocks, to_unit
+from memtui.problems.keyset import KeySet, row_blocks, to_unit
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, KeyGeometry, Pair
 from memtui.settings import Settings

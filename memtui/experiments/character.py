@@ -6,7 +6,7 @@ from memtui.engines import engine_for
 from memtui.experiments import setup
 from memtui.experiments.pooling import each_ratio
 from memtui.experiments.profile import one_target
-from memtui.glyphs import GLYPHS, HEIGHT, WIDTH
+from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH
 from memtui.progress import Progress, silent
 from memtui.results import Recalled
 from memtui.settings import Settings

@@ -17,10 +17,10 @@ from memtui.experiments import setup
 from memtui.experiments.pooling import Answers
 from memtui.progress import Progress, part, parts
 from memtui.settings import Settings
+from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.product import product
+from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.survey import BINS, GROUP, Survey
-from memtui_kernels.threads import workers_for
-from memtui_kernels.tile import BLOCK
 
 BUDGET = 6e11  # operations in a pass that counts as taking seconds
 _WORK_A_CALL = 1e10

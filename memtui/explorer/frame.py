@@ -1,18 +1,18 @@
 """The whole screen, as lines: a header, the view or an open page, and a footer."""
 
-from memtui.charts import words
-from memtui.charts.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, length
 from memtui.errors import printable
 from memtui.explorer import pages
-from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS
 from memtui.explorer.views import VIEWS
+from memtui.render import words
+from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, length
 
 SMALLEST = (60, 18)
 
 
-def _header(scene: Scene, width: int) -> Line:
-    state, pen = scene.state, scene.pen
+def _header(now: Snapshot, width: int) -> Line:
+    state, pen = now.state, now.pen
     subject = VIEWS[state.view].subject(state)
     tabs: list[Cell] = []
     for number, name in enumerate(VIEWS, start=1):
@@ -28,9 +28,9 @@ def _header(scene: Scene, width: int) -> Line:
     return fit(left, width - length(right)) + right
 
 
-def _hints(scene: Scene) -> list[str]:
+def _hints(now: Snapshot) -> list[str]:
     """Most needed first."""
-    state = scene.state
+    state = now.state
     if state.page:
         return [
             "esc close",
@@ -55,8 +55,8 @@ def _hints(scene: Scene) -> list[str]:
     ]
 
 
-def _footer(scene: Scene, width: int, busy: str) -> list[Line]:
-    state, pen = scene.state, scene.pen
+def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
+    state, pen = now.state, now.pen
     if state.typing is not None:
         option = ROWS[state.picked]
         prompt = pen.line(
@@ -71,7 +71,7 @@ def _footer(scene: Scene, width: int, busy: str) -> list[Line]:
             (f" {words.describe(VIEWS[state.view].subject(state), 'memories', 'key_dim')} ", BOLD)
         )
     hints, room = [], width - length(status)
-    for hint in _hints(scene):
+    for hint in _hints(now):
         if (room := room - len(hint) - 2) >= -1:
             hints.append(hint)
     ordered = hints if state.page else [*hints[2:], *hints[:2]]
@@ -84,32 +84,32 @@ def _footer(scene: Scene, width: int, busy: str) -> list[Line]:
     return [fit(pen.line(*cells), width - length(status)) + status]
 
 
-def last_scroll(scene: Scene, width: int, height: int) -> int:
-    return max(0, len(pages.page(scene.pen, scene.state, width - 4)[1]) - (height - 4))
+def last_scroll(now: Snapshot, width: int, height: int) -> int:
+    return max(0, len(pages.page(now.pen, now.state, width - 4)[1]) - (height - 4))
 
 
-def _body(scene: Scene, width: int, height: int) -> list[Line]:
-    state, view = scene.state, VIEWS[scene.state.view]
+def _body(now: Snapshot, width: int, height: int) -> list[Line]:
+    state, view = now.state, VIEWS[now.state.view]
     if state.page:
-        title, lines = pages.page(scene.pen, state, width - 4)
+        title, lines = pages.page(now.pen, state, width - 4)
         more: list[Cell] = [("▾ more", BOLD)] if len(lines) - state.scroll > height - 2 else []
-        return Pane(title, lambda *_: lines[state.scroll :], more).draw(scene.pen, width, height)
+        return Pane(title, lambda *_: lines[state.scroll :], more).draw(now.pen, width, height)
     if state.zoom:
-        return view.panes(scene)[state.zoom - 1].draw(scene.pen, width, height)
-    return view.draw(scene, width, height)
+        return view.panes(now)[state.zoom - 1].draw(now.pen, width, height)
+    return view.draw(now, width, height)
 
 
-def frame(scene: Scene, width: int, height: int, busy: str = "") -> list[Line]:
+def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
     """Exactly `height` lines of `width` cells."""
     if width < SMALLEST[0] or height < SMALLEST[1]:
         need = (
             f"memtui needs {SMALLEST[0]}×{SMALLEST[1]}; this is {width}×{height}. Enlarge it, or"
             " press q."
         )
-        lines = [*scene.pen.wrap(need, width), *[Line()] * height][:height]
+        lines = [*now.pen.wrap(need, width), *[Line()] * height][:height]
     else:
-        footer = _footer(scene, width, busy)
-        lines = [_header(scene, width), *_body(scene, width, height - 2)][
+        footer = _footer(now, width, busy)
+        lines = [_header(now, width), *_body(now, width, height - 2)][
             : height - len(footer)
         ] + footer
     return [fit(line, width) for line in lines]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from memtui.keyset import KeySet
-from memtui.plans import doublings
+from memtui.experiments.grids import doublings
+from memtui.problems.keyset import KeySet
 from memtui.progress import Progress
 from memtui.settings import Settings
 

@@ -1,19 +1,19 @@
-"""What each key does. An action maps a scene to the next state; the help page derives from this."""
+"""What each key does. An action maps a snapshot to the next state; the help page derives from this."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from memtui import theory
-from memtui.charts import words
 from memtui.errors import InputError
 from memtui.explorer import sidebar
-from memtui.explorer.scene import Scene
+from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
 from memtui.explorer.views import VIEWS
+from memtui.render import words
 from memtui.settings import DEFAULTS
 
-Action = Callable[[Scene], State]
+Action = Callable[[Snapshot], State]
 QUIT_KEY, EXPORT_KEY = "q", "x"  # these reach beyond the state, so the app handles them
 _LONGEST_TYPED = 40
 
@@ -52,28 +52,26 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
 
 
 def _step(row: str | None, direction: int, big: bool = False) -> Action:
-    return lambda scene: stepped(scene.state, row or scene.state.picked, direction, big)
+    return lambda now: stepped(now.state, row or now.state.picked, direction, big)
 
 
 def _pick(direction: int) -> Action:
-    def pick(scene: Scene) -> State:
-        rows = VIEWS[scene.state.view].rows(scene.state)
-        return scene.state.but(
-            picked=rows[(rows.index(scene.state.picked) + direction) % len(rows)]
-        )
+    def pick(now: Snapshot) -> State:
+        rows = VIEWS[now.state.view].rows(now.state)
+        return now.state.but(picked=rows[(rows.index(now.state.picked) + direction) % len(rows)])
 
     return pick
 
 
 def _set(**changes: object) -> Action:
-    return lambda scene: scene.state.but(**changes)
+    return lambda now: now.state.but(**changes)
 
 
-def _fill(scene: Scene) -> State:
-    subject = VIEWS[scene.state.view].subject(scene.state)
+def _fill(now: Snapshot) -> State:
+    subject = VIEWS[now.state.view].subject(now.state)
     capacity = theory.capacity(subject)
     if capacity is None:
-        found = scene.value(sidebar.capacity_job(subject))
+        found = now.value(sidebar.capacity_job(subject))
         if found is None:
             raise InputError(
                 "no theory gives this capacity; press c again once view 1 has measured it."
@@ -86,14 +84,14 @@ def _fill(scene: Scene) -> State:
         capacity = found.capacity
     if capacity == math.inf:
         raise InputError("the ratio never reaches 1 here, so there is no capacity to jump to.")
-    filled = _changed(scene.state, "memories", min(round(capacity), subject.most_memories))
+    filled = _changed(now.state, "memories", min(round(capacity), subject.most_memories))
     if capacity > subject.most_memories:
         return filled.but(notice=f"The capacity, {words.count(capacity)}, is past the largest M.")
     return filled
 
 
-def _pin(scene: Scene) -> State:
-    state = scene.state
+def _pin(now: Snapshot) -> State:
+    state = now.state
     curve = as_curve(VIEWS[state.view].subject(state))
     if curve in state.pins:
         return state.but(pins=tuple(pin for pin in state.pins if pin != curve), notice="Unpinned.")
@@ -101,13 +99,13 @@ def _pin(scene: Scene) -> State:
     return state.but(pins=(*state.pins, curve)[-MAX_PINS:], notice=notice)
 
 
-def _zoom(scene: Scene) -> State:
-    panes = VIEWS[scene.state.view].panes(scene)
-    return scene.state.but(zoom=(scene.state.zoom + 1) % (len(panes) + 1))
+def _zoom(now: Snapshot) -> State:
+    panes = VIEWS[now.state.view].panes(now)
+    return now.state.but(zoom=(now.state.zoom + 1) % (len(panes) + 1))
 
 
-def _flip(scene: Scene) -> State:
-    state = scene.state
+def _flip(now: Snapshot) -> State:
+    state = now.state
     return state.but(
         view="ladder", flipped=state.view != "ladder" or not state.flipped, zoom=min(state.zoom, 1)
     )
@@ -149,16 +147,12 @@ BINDINGS = [
     Binding(
         "space",
         "play M upward, or pause",
-        {"space": lambda scene: scene.state.but(playing=not scene.state.playing)},
+        {"space": lambda now: now.state.but(playing=not now.state.playing)},
     ),
     Binding(
         "r",
         "draw new keys: the next seed",
-        {
-            "r": lambda scene: scene.state.with_value(
-                "seed", (scene.state.settings.seed + 1) % 2**64
-            )
-        },
+        {"r": lambda now: now.state.with_value("seed", (now.state.settings.seed + 1) % 2**64)},
     ),
     Binding(
         f"1 to {len(VIEWS)}",
@@ -203,25 +197,25 @@ def _type(state: State, key: str) -> State:
     return state.but(typing=(text + key)[:_LONGEST_TYPED]) if len(key) == 1 else state
 
 
-def _read_page(scene: Scene, key: str) -> State:
-    state = scene.state
+def _read_page(now: Snapshot, key: str) -> State:
+    state = now.state
     if key in _SCROLL:
         return state.but(scroll=max(0, state.scroll + _SCROLL[key]))
     if state.page == "explain" and key in ("s", "S", "?"):
-        return _ACTIONS[key](scene).but(scroll=0)
+        return _ACTIONS[key](now).but(scroll=0)
     return state.but(page=None)
 
 
-def press(scene: Scene, key: str) -> State:
+def press(now: Snapshot, key: str) -> State:
     """The state after a key: a printable character, or a name such as "enter" or "space"."""
-    before = scene.state
+    before = now.state
     try:
         if before.typing is not None:
             after = _type(before, key)
         elif before.page:
-            after = _read_page(scene, key)
+            after = _read_page(now, key)
         else:
-            after = _ACTIONS[key](scene) if key in _ACTIONS else before
+            after = _ACTIONS[key](now) if key in _ACTIONS else before
     except InputError as error:
         return before.but(typing=None, playing=False, notice=str(error))
     return after if after.picked in VIEWS[after.view].rows(after) else after.but(picked="memories")

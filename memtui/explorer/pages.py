@@ -1,11 +1,11 @@
 """Help, and the explanation of a store."""
 
 from memtui import theory
-from memtui.charts import words
-from memtui.charts.pen import ACCENT, BOLD, Line, Pen, fit
 from memtui.explorer.keymap import BINDINGS
 from memtui.explorer.state import State
 from memtui.explorer.views import VIEWS
+from memtui.render import words
+from memtui.render.pen import ACCENT, BOLD, Line, Pen, fit
 
 _TERMS = {
     "M, d_k, d_v": "the number of memories, and the dimensions of their keys and values",

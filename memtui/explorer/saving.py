@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from memtui import plans
 from memtui.errors import InputError, printable, quoted
+from memtui.experiments import grids
 from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve, curve_text
 from memtui.explorer.views import VIEWS
-from memtui.parsing import Choice
+from memtui.options.parsing import Choice
 from memtui.settings import DEFAULTS, OPTIONS, Settings, check_names
 
 OWN_OPTIONS = ("view", "character", "flip", "pin")
@@ -23,14 +23,14 @@ def _parse_pin(text: str, settings: Settings) -> Settings:
         raise InputError(f"cannot read the pin {quoted(text)}; write it as store=relu2,key_dim=32.")
     options: dict[str, Any] = {name.strip().replace("-", "_"): value for name, _, value in pairs}
     check_names(options, [name for name in OPTIONS if name not in ("memories", "top1")])
-    pin = plans.one({**options, "keys": settings.keys, "memories": settings.most_memories})
+    pin = grids.one({**options, "keys": settings.keys, "memories": settings.most_memories})
     for name in (name for name in options if not pin.uses(name)):
         raise InputError(f"{name} has no effect on the pin {quoted(text)}; drop it.")
     return as_curve(pin)
 
 
 def open_state(options: Mapping[str, Any]) -> State:
-    settings = plans.one(
+    settings = grids.one(
         {name: value for name, value in options.items() if name not in OWN_OPTIONS}
     )
     if len(pins := options.get("pin", ())) > MAX_PINS:

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import memtui_kernels
-from memtui import export, theory
-from memtui.charts.pen import Line, Pen
+from memtui import theory
 from memtui.errors import InputError
 from memtui.explorer import keymap, saving
 from memtui.explorer.frame import frame, last_scroll
 from memtui.explorer.jobs import Job
-from memtui.explorer.scene import Scene
+from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views import VIEWS
 from memtui.explorer.worker import Worker
+from memtui.render import export
+from memtui.render.pen import Line, Pen
 
 _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
 
@@ -28,8 +29,8 @@ class Session:
         self._jobs: tuple[State | None, list[Job]] = (None, [])
 
     @property
-    def scene(self) -> Scene:
-        return Scene(self.state, self.pen, self.worker.outcomes, self._recent)
+    def now(self) -> Snapshot:
+        return Snapshot(self.state, self.pen, self.worker.outcomes, self._recent)
 
     @property
     def jobs(self) -> list[Job]:
@@ -44,15 +45,15 @@ class Session:
 
     @property
     def is_busy(self) -> bool:
-        return not all(self.scene.outcome(job).done for job in self.jobs)
+        return not all(self.now.outcome(job).done for job in self.jobs)
 
     @property
     def share_done(self) -> float:
-        return sum(self.scene.outcome(job).share for job in self.jobs) / len(self.jobs)
+        return sum(self.now.outcome(job).share for job in self.jobs) / len(self.jobs)
 
     def press(self, key: str) -> None:
         self.state = self.state.but(notice="")
-        self.state = keymap.press(self.scene, key)
+        self.state = keymap.press(self.now, key)
 
     def drop_old_pictures(self) -> None:
         self._recent.clear()
@@ -61,7 +62,7 @@ class Session:
         """Move M on if the next frame is ready. Stop once every store on screen is long full."""
         view, before = VIEWS[self.state.view], self.state.settings.memories
         following = keymap.stepped(self.state, "memories", 1)
-        outcomes = map(self.scene.outcome, view.jobs_for_a_frame(following))
+        outcomes = map(self.now.outcome, view.jobs_for_a_frame(following))
         if all(outcome.value is not None or outcome.done for outcome in outcomes):
             capacities = [
                 theory.capacity(each) or 16 * each.key_dim for each in view.shown(following)
@@ -73,7 +74,7 @@ class Session:
             self.state = following.but(playing=after > before and not before < end <= after)
 
     def frame(self, width: int, height: int) -> list[Line]:
-        if self.state.page and self.state.scroll > (last := last_scroll(self.scene, width, height)):
+        if self.state.page and self.state.scroll > (last := last_scroll(self.now, width, height)):
             self.state = self.state.but(scroll=last)
         busy = ""
         if self.is_busy and not self.state.playing:
@@ -82,7 +83,7 @@ class Session:
                 if memtui_kernels.compiling.is_set()
                 else f"{min(self.share_done, 0.99):4.0%} "
             )
-        return frame(self.scene, width, height, busy)
+        return frame(self.now, width, height, busy)
 
     def command(self) -> str:
         return export.command_line(
@@ -91,7 +92,7 @@ class Session:
 
     def data(self) -> dict[str, str]:
         """The view's rows as JSON and as CSV, by suffix."""
-        rows = VIEWS[self.state.view].data(self.scene)
+        rows = VIEWS[self.state.view].data(self.now)
         settings = saving.options_of(self.state, self._source, with_defaults=True)
         return {
             ".json": export.to_json(settings, rows, complete=not self.is_busy),

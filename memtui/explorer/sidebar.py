@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import memtui_kernels
 from memtui import theory
-from memtui.charts import tables, words
-from memtui.charts.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line
 from memtui.explorer.jobs import FindCapacity, Job, Measure
-from memtui.explorer.scene import Scene, framed
+from memtui.explorer.snapshot import Snapshot, framed
 from memtui.explorer.state import ROWS, as_curve
+from memtui.render import tables, words
+from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line
 from memtui.results import Measurement
 from memtui.settings import Settings
 
@@ -28,10 +28,10 @@ def result_jobs(settings: Settings) -> list[Job]:
 
 
 def settings_section(
-    scene: Scene, settings: Settings, rows: Sequence[str], width: int, room: int
+    now: Snapshot, settings: Settings, rows: Sequence[str], width: int, room: int
 ) -> tuple[list[Cell], list[Line], int]:
     """Scrolled so that the picked row shows."""
-    state, pen = scene.state, scene.pen
+    state, pen = now.state, now.pen
     first = (
         max(0, min(rows.index(state.picked) - max(room - 2, 0), len(rows) - room))
         if state.picked in rows
@@ -46,8 +46,8 @@ def settings_section(
     return [("Settings", BOLD), *([(f" {more} more", DIM)] if more else [])], lines, room
 
 
-def _status(scene: Scene, job: Job, result: Measurement | None, width: int) -> Line:
-    pen, outcome = scene.pen, scene.outcome(job)
+def _status(now: Snapshot, job: Job, result: Measurement | None, width: int) -> Line:
+    pen, outcome = now.pen, now.outcome(job)
     if outcome.done:
         if result and result.undersampled:
             return pen.line(("! may read low: press e", WARNING))
@@ -56,14 +56,14 @@ def _status(scene: Scene, job: Job, result: Measurement | None, width: int) -> L
         return pen.line((words.plural(result.trials, "trial") if result else "", DIM))
     if result is None and memtui_kernels.compiling.is_set():
         return pen.line(("compiling kernels…", WARNING))
-    text = f" {outcome.share:.0%} {scene.time_left(job)}".rstrip()
+    text = f" {outcome.share:.0%} {now.time_left(job)}".rstrip()
     return pen.meter(outcome.share, width - len(text)) + pen.line((text, DIM))
 
 
-def _measured(scene: Scene, settings: Settings, width: int) -> list[Line]:
-    pen, (job, *capacity) = scene.pen, result_jobs(settings)
-    [result] = scene.value(job) or [None]
-    blank = "" if scene.outcome(job).refusal else "…"
+def _measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
+    pen, (job, *capacity) = now.pen, result_jobs(settings)
+    [result] = now.value(job) or [None]
+    blank = "" if now.outcome(job).refusal else "…"
     lines = [
         pen.apart(
             "ratio",
@@ -76,31 +76,31 @@ def _measured(scene: Scene, settings: Settings, width: int) -> list[Line]:
         lines.append(pen.apart("top-1", tables.top1(result) if result else blank, width))
     for search in capacity:
         lines.append(
-            pen.apart("capacity", tables.measured_capacity(scene.value(search) or blank), width)
+            pen.apart("capacity", tables.measured_capacity(now.value(search) or blank), width)
         )
     verdict = (
         words.long_verdict(result)
         if result
         else ("measuring…" if blank else "too large to measure", DIM)
     )
-    return [*lines, pen.line(verdict), _status(scene, job, result, width)]
+    return [*lines, pen.line(verdict), _status(now, job, result, width)]
 
 
-def _predicted(scene: Scene, settings: Settings, width: int) -> list[Line]:
+def _predicted(now: Snapshot, settings: Settings, width: int) -> list[Line]:
     if theory.ratio(settings) is None:
-        return [scene.pen.line(("none applies here", DIM))]
+        return [now.pen.line(("none applies here", DIM))]
     capacity = theory.capacity(settings)
     return [
-        scene.pen.apart("ratio", words.number(theory.ratio(settings)), width),
-        scene.pen.apart(
+        now.pen.apart("ratio", words.number(theory.ratio(settings)), width),
+        now.pen.apart(
             "capacity", "never full" if capacity == float("inf") else words.count(capacity), width
         ),
-        scene.pen.apart("rule of thumb", words.count(theory.rule_of_thumb(settings)), width),
+        now.pen.apart("rule of thumb", words.count(theory.rule_of_thumb(settings)), width),
     ]
 
 
 def sidebar(
-    scene: Scene,
+    now: Snapshot,
     settings: Settings,
     rows: Sequence[str],
     width: int,
@@ -110,18 +110,18 @@ def sidebar(
     sections: list[tuple[Sequence[Cell], Sequence[Line], int]] = []
     if results:
         for title, lines in (
-            ("Measured", _measured(scene, settings, width - 4)),
-            ("Theory", _predicted(scene, settings, width - 4)),
+            ("Measured", _measured(now, settings, width - 4)),
+            ("Theory", _predicted(now, settings, width - 4)),
         ):
             sections.append(([(title, BOLD)], lines, len(lines)))
     room = height - 2 - sum(size + 1 for _, _, size in sections)
-    about = scene.pen.wrap(settings.kind.why, width - 4)
+    about = now.pen.wrap(settings.kind.why, width - 4)
     if room > len(rows) + len(about):
-        tip = [Line(), *scene.pen.wrap(settings.kind.try_next, width - 4, DIM)]
+        tip = [Line(), *now.pen.wrap(settings.kind.try_next, width - 4, DIM)]
         about += tip if room > len(rows) + len(about) + len(tip) else []
         sections.append(([(f"Why: {settings.kind.layer}", BOLD)], about, room - len(rows) - 1))
         room = len(rows)
     spellings = (f"f(x) = {settings.kind.formula}", settings.kind.formula)
-    formula = [text for text in spellings if len(scene.pen.spell(text)) <= width - 5][:1]
-    sections.insert(0, settings_section(scene, settings, rows, width, room))
-    return framed(scene.pen, sections, width, formula)
+    formula = [text for text in spellings if len(now.pen.spell(text)) <= width - 5][:1]
+    sections.insert(0, settings_section(now, settings, rows, width, room))
+    return framed(now.pen, sections, width, formula)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from memtui import stepping
 from memtui.errors import InputError, quoted
-from memtui.export import typed
-from memtui.glyphs import GLYPHS
+from memtui.options import stepping
+from memtui.problems.glyphs import GLYPHS
+from memtui.render.export import typed
 from memtui.settings import DEFAULTS, OPTIONS, Option, Settings
 
 MAX_PINS = 4

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 import memtui
 from benchmarks import peers, report
 from benchmarks.experiments import command
-from memtui.sources import hub
+from memtui.problems.formats import hub
 from memtui_kernels.draw import Stream, draw
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import naive
 from benchmarks import peers, report
 from memtui import Memory
-from memtui_kernels import threads
 from memtui_kernels.draw import Stream, draw
+from memtui_kernels.runtime import threads
 
 SMALL = 4096
 LARGE = {16: 2**20, 64: 2**20, 100: 2**20, 768: 2**17}

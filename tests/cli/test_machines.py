@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import memtui
-from memtui_kernels import cache, threads
+from memtui_kernels.runtime import cache, threads
 from terminal import MEMTUI, environment
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's scheduler calls")
@@ -59,10 +59,10 @@ def test_two_first_runs_at_once_and_then_a_damaged_cache(tmp_path):
 
 
 def test_an_edit_to_a_callee_in_another_file_is_not_served_stale(tmp_path):
-    copy = shutil.copytree(Path(cache.__file__).parent, tmp_path / "memtui_kernels")
+    copy = shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "memtui_kernels")
     text = "from memtui_kernels.draw import *; print(draw(Stream(2, 0, 0, 0), 0, 1)[0, 0])"
     before = script(text, PYTHONPATH=tmp_path, MEMTUI_CACHE_DIR=tmp_path / "cache")
-    callee = copy / "elementary.py"
+    callee = copy / "cpu" / "elementary.py"
     callee.write_text(
         callee.read_text("utf-8").replace(
             "return quarter_turns *", "return -1.0 * quarter_turns *"
@@ -86,7 +86,7 @@ def test_a_read_only_home_falls_back_to_a_private_temporary_folder(tmp_path):
 
 def test_with_nowhere_to_write_it_compiles_in_memory():
     text = (
-        "from memtui_kernels import cache, draw; cache.folder = lambda: None;"
+        "from memtui_kernels import draw; from memtui_kernels.runtime import cache; cache.folder = lambda: None;"
         " print(draw.draw(draw.Stream(1, 0, 0, 0), 0, 1)[0, 0])"
     )
     assert abs(float(script(text))) == pytest.approx(1)
@@ -113,7 +113,10 @@ print(*set(results))
 @linux_only
 def test_one_allowed_core_and_too_many_threads():
     pinned = f"import os, sys; os.sched_setaffinity(0, {{{min(os.sched_getaffinity(0))}}}); "
-    assert script(pinned + "from memtui_kernels import threads; print(threads.allowed())") == "1\n"
+    assert (
+        script(pinned + "from memtui_kernels.runtime import threads; print(threads.allowed())")
+        == "1\n"
+    )
     assert_right(
         start(
             [

@@ -9,7 +9,7 @@ import naive
 from memtui.experiments import setup
 from memtui.experiments.character import recall_character
 from memtui.experiments.profile import profile
-from memtui.glyphs import GLYPHS
+from memtui.problems.glyphs import GLYPHS
 from memtui.settings import Settings
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from explorer.fuzzing import random_events
-from memtui.charts.pen import Pen, length, plain
 from memtui.cli.parser import parse
 from memtui.experiments.setup import order_of_keys
 from memtui.explorer.keymap import BINDINGS
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
+from memtui.render.pen import Pen, length, plain
 from memtui.stores import STORES
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}

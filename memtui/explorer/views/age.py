@@ -1,13 +1,13 @@
 """How a store that is written by gradient steps forgets."""
 
-from memtui.charts import curves
-from memtui.charts.curves import Curve
-from memtui.charts.pen import ACCENT, DIM, SERIES, Cell, Line
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Ages, Job, Measure
-from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views.base import View, weights_job, weights_pane
+from memtui.render import curves
+from memtui.render.curves import Curve
+from memtui.render.pen import ACCENT, DIM, SERIES, Cell, Line
 
 
 class AgeView(View):
@@ -28,15 +28,15 @@ class AgeView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return self.jobs(state)[:4]
 
-    def panes(self, scene: Scene) -> list[Pane]:
-        subject, (by_age, outer) = self.subject(scene.state), self._curves(scene.state)
+    def panes(self, now: Snapshot) -> list[Pane]:
+        subject, (by_age, outer) = self.subject(now.state), self._curves(now.state)
 
         def body(width: int, height: int) -> list[Line]:
-            if not scene.value(by_age):
-                return scene.waiting(by_age, width, height)
-            delta = Curve(subject, scene.value(by_age), "●", ACCENT)
-            flat = scene.rows([outer])
-            chart = curves.age_chart(scene.pen, [delta], flat, by_age.oldest, width, height)
+            if not now.value(by_age):
+                return now.waiting(by_age, width, height)
+            delta = Curve(subject, now.value(by_age), "●", ACCENT)
+            flat = now.rows([outer])
+            chart = curves.age_chart(now.pen, [delta], flat, by_age.oldest, width, height)
             if subject.age is not None:
                 chart.cursor(subject.age + 1)
             return chart.lines(curves.age_ticks(by_age.oldest))
@@ -48,6 +48,6 @@ class AgeView(View):
             (" outer; both measured", DIM),
         ]
         return [
-            weights_pane(scene, subject),
+            weights_pane(now, subject),
             Pane("Interference / signal against age (0 is newest)", body, key),
         ]

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from memtui.charts import bars
-from memtui.charts.pen import DIM, Line, side_by_side
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Weights
-from memtui.explorer.scene import UPDATING, Pane, Scene, stacked
+from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, stacked
 from memtui.explorer.state import State, curve_text
+from memtui.render import bars
+from memtui.render.pen import DIM, Line, side_by_side
 from memtui.results import Result
 from memtui.settings import DEFAULTS, OPTIONS, Settings
 
@@ -59,24 +59,24 @@ class View(ABC):
         return [Measure(self.subject(state).essential())]
 
     @abstractmethod
-    def panes(self, scene: Scene) -> list[Pane]: ...
+    def panes(self, now: Snapshot) -> list[Pane]: ...
 
-    def data(self, scene: Scene) -> list[dict[str, Any]]:
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
         """The rows behind this view, for export."""
-        rows = scene.rows([job for job in self.jobs(scene.state) if isinstance(job, Measure)])
+        rows = now.rows([job for job in self.jobs(now.state) if isinstance(job, Measure)])
         distinct = {row._settings: row for row in rows}
         return [row.as_dict() | {"curve": curve_text(row._settings)} for row in distinct.values()]
 
-    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         left = sidebar.width_for(width)
         return side_by_side(
-            self.sidebar(scene, left, height, self.shows_result),
-            stacked(scene.pen, self.panes(scene), width - left, height),
+            self.sidebar(now, left, height, self.shows_result),
+            stacked(now.pen, self.panes(now), width - left, height),
         )
 
-    def sidebar(self, scene: Scene, width: int, height: int, results: bool) -> list[Line]:
+    def sidebar(self, now: Snapshot, width: int, height: int, results: bool) -> list[Line]:
         return sidebar.sidebar(
-            scene, self.subject(scene.state), self.rows(scene.state), width, height, results
+            now, self.subject(now.state), self.rows(now.state), width, height, results
         )
 
 
@@ -88,15 +88,15 @@ def weights_job(settings: Settings) -> Weights:
     return Weights(settings.but(trials=1, top1=False, value_dim=1).essential())
 
 
-def weights_pane(scene: Scene, settings: Settings) -> Pane:
+def weights_pane(now: Snapshot, settings: Settings) -> Pane:
     job = weights_job(settings)
-    profile, is_current = scene.picture_of(job, "weights")
+    profile, is_current = now.picture_of(job, "weights")
 
     def body(width: int, height: int) -> list[Line]:
         return (
-            bars.weight_chart(scene.pen, profile, width, height)
+            bars.weight_chart(now.pen, profile, width, height)
             if profile
-            else scene.waiting(job, width, height)
+            else now.waiting(job, width, height)
         )
 
     caption = [(bars.weight_caption(profile), DIM) if is_current else UPDATING] if profile else []

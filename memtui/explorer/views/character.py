@@ -3,15 +3,15 @@
 from typing import Any
 
 from memtui import theory
-from memtui.charts import curves, pictures, words
-from memtui.charts.curves import Curve
-from memtui.charts.pen import BOLD, DIM, Cell, Line, fit, length, side_by_side
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Character, Job
-from memtui.explorer.scene import UPDATING, Pane, Scene
+from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views.base import View
-from memtui.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
+from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
+from memtui.render import curves, pictures, words
+from memtui.render.curves import Curve
+from memtui.render.pen import BOLD, DIM, Cell, Line, fit, length, side_by_side
 from memtui.settings import Settings
 from memtui.stores import STORES
 
@@ -49,13 +49,13 @@ class CharacterView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return self.jobs(state)
 
-    def data(self, scene: Scene) -> list[dict[str, Any]]:
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
         return [
             {
                 "store": recalled.store,
                 "memories": job.settings.memories,
                 "key_dim": job.settings.key_dim,
-                "character": scene.state.character,
+                "character": now.state.character,
                 "ratio": recalled.ratio,
             }
             | {
@@ -63,12 +63,12 @@ class CharacterView(View):
                 for y, row in enumerate(recalled.picture)
                 for x, ink in enumerate(row)
             }
-            for job in self.jobs(scene.state)
-            if (recalled := scene.value(job))
+            for job in self.jobs(now.state)
+            if (recalled := now.value(job))
         ]
 
-    def _gallery(self, scene: Scene, width: int, height: int) -> list[Line]:
-        pen, each, scale = scene.pen, width // _COLUMNS, _scale(width, height)
+    def _gallery(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        pen, each, scale = now.pen, width // _COLUMNS, _scale(width, height)
 
         def column(name: Cell, pixels: Picture | None, style: str, label: Cell) -> list[Line]:
             drawn = (
@@ -81,25 +81,25 @@ class CharacterView(View):
             ]
             return [pen.centred(name, each), *centred, pen.centred(label, each)]
 
-        columns = [column(("original", DIM), GLYPHS[scene.state.character], "", ("ratio:", DIM))]
-        for index, job in enumerate(self.jobs(scene.state)):
+        columns = [column(("original", DIM), GLYPHS[now.state.character], "", ("ratio:", DIM))]
+        for index, job in enumerate(self.jobs(now.state)):
             store, style = job.settings.store, curves.look(index)[1]
-            recalled, is_current = scene.picture_of(job, store)
+            recalled, is_current = now.picture_of(job, store)
             label: Cell = (
                 UPDATING
                 if recalled
-                else ("too large" if scene.outcome(job).refusal else "measuring…", DIM)
+                else ("too large" if now.outcome(job).refusal else "measuring…", DIM)
             )
             if is_current:
                 word, verdict_style = words.verdict(recalled.ratio)
                 label = (f"{words.number(recalled.ratio, 2)} {word}", verdict_style)
-            name = (f"▸ {store}  ", BOLD) if store == scene.state.settings.store else (store, "")
+            name = (f"▸ {store}  ", BOLD) if store == now.state.settings.store else (store, "")
             columns.append(column(name, recalled and recalled.picture, style, label))
         lines = side_by_side(*columns)
         return [[]] * ((height - len(lines)) // 2) + lines
 
-    def _fullness(self, scene: Scene, width: int, height: int) -> list[Line]:
-        pen, shown = scene.pen, self.shown(scene.state)
+    def _fullness(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        pen, shown = now.pen, self.shown(now.state)
         lines = [Curve(settings, (), *curves.look(i)) for i, settings in enumerate(shown)]
         capacities = [theory.capacity(settings) for settings in shown]
         if not any(capacities):
@@ -129,32 +129,32 @@ class CharacterView(View):
         chart = curves.ratio_chart(
             pen, lines, curves.memory_axis(shown), width, height - len(table) - 2, floor=-2
         )
-        chart.cursor(scene.state.settings.memories)
+        chart.cursor(now.state.settings.memories)
         return [*table, [], pen.line((curves.RATIO_TITLE, DIM)), *chart.lines()]
 
-    def panes(self, scene: Scene) -> list[Pane]:
-        settings = scene.state.settings
+    def panes(self, now: Snapshot) -> list[Pane]:
+        settings = now.state.settings
         others, kind = settings.memories - 1, "random" if settings.keys is None else "other"
         title = (
-            f"Recalling {scene.state.character} from among {others:,} {kind}"
+            f"Recalling {now.state.character} from among {others:,} {kind}"
             f" {'memory' if others == 1 else 'memories'}"
         )
         return [
-            Pane(title, lambda width, height: self._gallery(scene, width, height)),
+            Pane(title, lambda width, height: self._gallery(now, width, height)),
             Pane(
                 "Theory: how full each store is",
-                lambda width, height: self._fullness(scene, width, height),
+                lambda width, height: self._fullness(now, width, height),
             ),
         ]
 
-    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
-        gallery, fullness = self.panes(scene)
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        gallery, fullness = self.panes(now)
         top, left = (
             _scale(width - 4, height - 11) * HEIGHT + _LABEL_ROWS + 2,
             sidebar.width_for(width),
         )
         below = side_by_side(
-            self.sidebar(scene, left, height - top, False),
-            fullness.draw(scene.pen, width - left, height - top),
+            self.sidebar(now, left, height - top, False),
+            fullness.draw(now.pen, width - left, height - top),
         )
-        return gallery.draw(scene.pen, width, top) + below
+        return gallery.draw(now.pen, width, top) + below

@@ -1,15 +1,15 @@
 """Attention over long contexts, under each rule for β."""
 
 from memtui import theory
-from memtui.charts import curves, words
-from memtui.charts.curves import Curve
-from memtui.charts.loglog import Axis
-from memtui.charts.pen import DIM, Cell, Line
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Stretch, stretches
-from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import State, as_curve
 from memtui.explorer.views.base import View
+from memtui.render import curves, words
+from memtui.render.curves import Curve
+from memtui.render.loglog import Axis
+from memtui.render.pen import DIM, Cell, Line
 from memtui.settings import Settings
 from memtui.sharpness import RULES
 
@@ -44,10 +44,10 @@ class ContextView(View):
             )
         )
 
-    def panes(self, scene: Scene) -> list[Pane]:
-        pen, shown, subject = scene.pen, self.shown(scene.state), self.subject(scene.state)
+    def panes(self, now: Snapshot) -> list[Pane]:
+        pen, shown, subject = now.pen, self.shown(now.state), self.subject(now.state)
         lines = [
-            Curve(rule, scene.rows(self._points(rule)), rule.beta_rule[0], curves.look(i)[1])
+            Curve(rule, now.rows(self._points(rule)), rule.beta_rule[0], curves.look(i)[1])
             for i, rule in enumerate(shown)
         ]
 
@@ -61,7 +61,7 @@ class ContextView(View):
             cells: list[list[Cell]] = []
             for curve in lines:
                 rule = curve.settings
-                [here] = scene.value(Measure(rule.essential())) or [None]
+                [here] = now.value(Measure(rule.essential())) or [None]
                 far = next((row for row in curve.measured if row.memories == 2**21), None)
                 cells.append(
                     [

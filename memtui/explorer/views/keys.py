@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from memtui.charts import bars, curves, keys
-from memtui.charts.pen import ACCENT, BOLD, DIM, Cell, Line, side_by_side
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Analyse, Job
-from memtui.explorer.scene import Pane, Scene, stacked
+from memtui.explorer.snapshot import Pane, Snapshot, stacked
 from memtui.explorer.state import State
 from memtui.explorer.views.base import View, as_rows
+from memtui.render import bars, curves, keys
+from memtui.render.pen import ACCENT, BOLD, DIM, Cell, Line, side_by_side
 from memtui.settings import Settings
 from memtui.stores import LADDER
 
@@ -29,23 +29,23 @@ class KeysView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return self.jobs(state)
 
-    def data(self, scene: Scene) -> list[dict[str, Any]]:
-        return as_rows(scene.rows(self.jobs(scene.state)))
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        return as_rows(now.rows(self.jobs(now.state)))
 
-    def panes(self, scene: Scene) -> list[Pane]:
-        pen, [job] = scene.pen, self.jobs(scene.state)
-        rows = scene.value(job)
+    def panes(self, now: Snapshot) -> list[Pane]:
+        pen, [job] = now.pen, self.jobs(now.state)
+        rows = now.value(job)
         geometry = rows[0].geometry if rows else None
 
         def histogram(width: int, height: int) -> list[Line]:
             return (
                 bars.cosine_chart(pen, geometry, width, height)
                 if geometry
-                else scene.waiting(job, width, height)
+                else now.waiting(job, width, height)
             )
 
         def stores(width: int, _: int) -> list[Line]:
-            return keys.store_table(pen, rows, width, scene.state.settings.store) if rows else []
+            return keys.store_table(pen, rows, width, now.state.settings.store) if rows else []
 
         def facts(width: int, height: int) -> list[Line]:
             if geometry is None:
@@ -54,7 +54,7 @@ class KeysView(View):
             lines += [[], pen.line(("Most confusable pairs", BOLD))]
             return lines + keys.pair_table(pen, geometry, max(height - len(lines) - 1, 1))
 
-        own = scene.state.settings.keys is not None
+        own = now.state.settings.keys is not None
         key: list[Cell] = [
             ("█", ACCENT),
             (" these keys  ", DIM),
@@ -84,8 +84,8 @@ class KeysView(View):
             ),
         ]
 
-    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
-        histogram, stores, facts = self.panes(scene)
-        left, top = sidebar.width_for(width), min(len(self.rows(scene.state)) + 2, height // 3)
-        column = self.sidebar(scene, left, top, False) + facts.draw(scene.pen, left, height - top)
-        return side_by_side(column, stacked(scene.pen, [histogram, stores], width - left, height))
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        histogram, stores, facts = self.panes(now)
+        left, top = sidebar.width_for(width), min(len(self.rows(now.state)) + 2, height // 3)
+        column = self.sidebar(now, left, top, False) + facts.draw(now.pen, left, height - top)
+        return side_by_side(column, stacked(now.pen, [histogram, stores], width - left, height))

@@ -3,14 +3,14 @@
 from typing import Any
 
 from memtui import theory
-from memtui.charts import curves, tables
-from memtui.charts.curves import Curve
-from memtui.charts.pen import DIM, Cell, Line, side_by_side
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, curve_jobs
-from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import State, as_curve
 from memtui.explorer.views.base import View, as_rows
+from memtui.render import curves, tables
+from memtui.render.curves import Curve
+from memtui.render.pen import DIM, Cell, Line, side_by_side
 from memtui.results import Capacity
 from memtui.settings import Settings
 from memtui.stores import LADDER, STORES
@@ -46,17 +46,17 @@ class LadderView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return []
 
-    def data(self, scene: Scene) -> list[dict[str, Any]]:
-        found = [scene.value(sidebar.capacity_job(rung)) for rung in self._rungs(scene.state)]
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        found = [now.value(sidebar.capacity_job(rung)) for rung in self._rungs(now.state)]
         return as_rows([row for row in found if row])
 
-    def panes(self, scene: Scene) -> list[Pane]:
-        state, pen, rungs = scene.state, scene.pen, self._rungs(scene.state)
+    def panes(self, now: Snapshot) -> list[Pane]:
+        state, pen, rungs = now.state, now.pen, self._rungs(now.state)
         lines = [
-            Curve(rung, scene.rows(self._points(rung)), *curves.look(i))
+            Curve(rung, now.rows(self._points(rung)), *curves.look(i))
             for i, rung in enumerate(rungs)
         ]
-        outcomes = [scene.outcome(sidebar.capacity_job(rung)) for rung in rungs]
+        outcomes = [now.outcome(sidebar.capacity_job(rung)) for rung in rungs]
         found: list[list[Capacity]] = [
             [outcome.value] if outcome.value else [] for outcome in outcomes
         ]
@@ -117,10 +117,10 @@ class LadderView(View):
             ),
         ]
 
-    def draw(self, scene: Scene, width: int, height: int) -> list[Line]:
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         if height >= _ROOM_FOR_TWO_PANES:
-            return super().draw(scene, width, height)
-        chart, table = self.panes(scene)
+            return super().draw(now, width, height)
+        chart, table = self.panes(now)
         left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 3)
-        column = self.sidebar(scene, left, height - rows, False) + table.draw(scene.pen, left, rows)
-        return side_by_side(column, chart.draw(scene.pen, width - left, height))
+        column = self.sidebar(now, left, height - rows, False) + table.draw(now.pen, left, rows)
+        return side_by_side(column, chart.draw(now.pen, width - left, height))

@@ -1,14 +1,14 @@
 """One store: the weights of one recall, and the ratio against M."""
 
-from memtui.charts import curves, words
-from memtui.charts.curves import Curve
-from memtui.charts.loglog import Axis, Series
-from memtui.charts.pen import ACCENT, DIM, SERIES, TARGET, Cell, Line
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, curve_jobs
-from memtui.explorer.scene import Pane, Scene
+from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import State, as_curve
 from memtui.explorer.views.base import View, weights_job, weights_pane
+from memtui.render import curves, words
+from memtui.render.curves import Curve
+from memtui.render.loglog import Axis, Series
+from memtui.render.pen import ACCENT, DIM, SERIES, TARGET, Cell, Line
 from memtui.settings import Settings
 
 
@@ -41,12 +41,12 @@ class RecallView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return self.jobs(state)[:2]
 
-    def panes(self, scene: Scene) -> list[Pane]:
-        state, pen, settings = scene.state, scene.pen, scene.state.settings
+    def panes(self, now: Snapshot) -> list[Pane]:
+        state, pen, settings = now.state, now.pen, now.state.settings
         x = _axis(state)
 
         def curve(of: Settings, marker: str, style: str, name: str = "") -> Curve:
-            return Curve(of, scene.rows(curve_jobs(of, 10**x.high)), marker, style, name)
+            return Curve(of, now.rows(curve_jobs(of, 10**x.high)), marker, style, name)
 
         pinned = [
             curve(pin, str(n), SERIES[n], _pin_name(pin, settings))
@@ -60,7 +60,7 @@ class RecallView(View):
             if has_theory or not curves.theory_line(baseline, x)
             else [Curve(baseline, (), "", DIM)]
         )
-        here = [(row.memories, row.ratio) for row in scene.rows([Measure(settings.essential())])]
+        here = [(row.memories, row.ratio) for row in now.rows([Measure(settings.essential())])]
 
         def body(width: int, height: int) -> list[Line]:
             legend = pen.flow(curves.legend(pinned), width)[: max(height - 5, 0)]
@@ -77,4 +77,4 @@ class RecallView(View):
             key += ["  ", (curves.THEORY_SWATCH, ACCENT), (" theory", DIM)]
         elif behind:
             key.append((f"  {curves.THEORY_SWATCH} random-key theory", DIM))
-        return [weights_pane(scene, settings), Pane(curves.RATIO_TITLE, body, key)]
+        return [weights_pane(now, settings), Pane(curves.RATIO_TITLE, body, key)]

@@ -1,0 +1,1 @@
+"""Vectors, tiles and elementary functions: what kernels are built from."""

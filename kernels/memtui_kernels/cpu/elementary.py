@@ -1,0 +1,64 @@
+"""exp, log, sin and cos on strips. NumPy's versions stay scalar in Numba; polynomials do not."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from memtui_kernels.cpu.simd import (
+    Array,
+    Strip,
+    bits_of,
+    fma,
+    from_bits,
+    if_above,
+    polynomial,
+    to_float,
+)
+from memtui_kernels.runtime.jit import inline
+
+_LOG2_E = math.log2(math.e)
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
+_FLUSH_BELOW = -100.0  # 2⁻¹⁰⁰ is nothing beside 1, and keeps products clear of slow denormals
+
+
+def _fit(function: Callable[[Array], Array], low: float, high: float, degree: int) -> Array:
+    fitted = Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial)
+    return tuple(fitted.coef[::-1].astype(np.float32))
+
+
+# Each is good to about 2e-7, and is arranged to be exact where its function is 0 or 1.
+_EXP2 = _fit(lambda f: np.expm1(f * math.log(2)) / f, -0.5, 0.5001, 4)
+_LOG2 = _fit(lambda gap: -np.log2(1 - gap / 2) / gap, 0, 1, 7)
+_SIN = _fit(lambda square: np.sinc(np.sqrt(square) / 2) * math.pi / 2, 0, 1, 4)
+_COS = _fit(lambda square: np.cos(np.sqrt(square) * math.pi / 2), 0, 1, 4)
+
+
+@inline
+def exp(x: Strip, rate: float) -> Strip:
+    """e^(rate · x) for x ≤ 0 ≤ rate."""
+    to_bits = rate * _LOG2_E
+    rounded = fma(x, to_bits, _ROUNDER)
+    f = fma(x, to_bits, _ROUNDER - rounded)
+    # Estrin's scheme: what limits this is the length of the chain of operations, not their number.
+    c5, c4, c3, c2, c1 = _EXP2
+    square = f * f
+    power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
+    result = from_bits(bits_of(power) + (bits_of(rounded) << 23))
+    return if_above(x, _FLUSH_BELOW / to_bits, result, 0.0)
+
+
+@inline
+def minus_log2(x: Strip) -> Strip:
+    """−log₂ x for 0 < x < 1."""
+    bits = bits_of(x)
+    gap = 2.0 - from_bits((bits & 0x007FFFFF) | 0x3F800000)  # from the mantissa up to 2
+    return fma(gap, polynomial(gap, _LOG2), to_float(126 - (bits >> 23)))
+
+
+@inline
+def sin_cos(quarter_turns: Strip) -> tuple[Strip, Strip]:
+    """The sine and cosine of an angle within a quarter turn of 0."""
+    square = quarter_turns * quarter_turns
+    return quarter_turns * polynomial(square, _SIN), polynomial(square, _COS)

@@ -1,0 +1,78 @@
+"""From a caller's options to the experiments to run. The library and the commands share this."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from memtui import theory
+from memtui.errors import InputError
+from memtui.problems.keyset import KeySet
+from memtui.settings import MAX_MEMORIES, SOURCE_OPTIONS, Settings, flag, grid, parse_lists
+from memtui.stores import LADDER
+
+_LONGEST_DEFAULT_SWEEP = 2**21
+
+
+def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with `keys` read. They set d_k, and M unless it is given."""
+    rest = {name: value for name, value in options.items() if name not in SOURCE_OPTIONS}
+    picks = {name: options[name] for name in SOURCE_OPTIONS if options.get(name) is not None}
+    if (keys := rest.pop("keys", None)) is None:
+        for name in (name for name, value in picks.items() if value is not False):
+            raise InputError(f"{flag(name)} picks from a source of keys; add --keys SOURCE.")
+        return rest
+    from memtui.problems import formats  # its readers take a moment to import
+
+    if not isinstance(keys, KeySet):
+        first, *others = formats.select(keys, **picks)
+        if others:
+            hint = (
+                "pick one with --layer N" if first.layer is not None else "pick one with --head N"
+            )
+            raise InputError(
+                f"the source holds {1 + len(others):,} sets of keys; {hint}, or use analyze."
+            )
+        keys = first.load()
+    return {"memories": len(keys), "key_dim": keys.key_dim, **rest, "keys": keys}
+
+
+def one(options: Mapping[str, Any]) -> Settings:
+    return Settings(**with_keys(options))
+
+
+def doublings(low: int, high: int) -> list[int]:
+    return [*(2**n for n in range(high.bit_length()) if low <= 2**n < high), high]
+
+
+def _useful_sizes(settings: Settings) -> list[int]:
+    """Doublings to just past the store's capacity, as far as a few seconds allow."""
+    lowest = max(4, 1 << (settings.age or 0).bit_length())
+    if settings.keys is not None:
+        return doublings(lowest, len(settings.keys))
+    expected = theory.capacity(settings) or theory.capacity(
+        settings.supposing(key_family="random", similarity=1)
+    )
+    wanted = min(max(1.5 * (expected or 0), 8 * settings.key_dim), _LONGEST_DEFAULT_SWEEP)
+    from memtui.experiments.capacity import affordable
+
+    largest = min(1 << int(wanted - 1).bit_length(), 1 << affordable(settings).bit_length() - 1)
+    return doublings(lowest, max(largest, lowest))
+
+
+def _stores_for(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {**options, "store": LADDER if options.get("store") is None else options["store"]}
+
+
+def sweep(options: Mapping[str, Any]) -> list[Settings]:
+    given = _stores_for(with_keys(options))
+    if options.get("memories") is not None:
+        return grid(given)
+    ages = parse_lists(given).get("age", [None])
+    curves = grid(given | {"memories": len(given["keys"]) if "keys" in given else MAX_MEMORIES})
+    if len(ages) > 1:  # a curve against age needs one M, large enough to hold the oldest
+        memories = max(600, 1 + max(age or 0 for age in ages))
+        return [curve.but(memories=min(memories, curve.most_memories)) for curve in curves]
+    return [curve.but(memories=m) for curve in curves for m in _useful_sizes(curve)]
+
+
+def each_store(options: Mapping[str, Any]) -> list[Settings]:
+    return grid(_stores_for(with_keys(options)))

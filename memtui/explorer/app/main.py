@@ -1,0 +1,124 @@
+"""The Textual app: keys in, frames out. What they mean is the session's business."""
+
+import asyncio
+import signal
+
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import Binding
+from textual.timer import Timer
+
+from memtui.explorer.app.canvas import Canvas
+from memtui.explorer.app.screenshot import to_svg
+from memtui.explorer.keymap import EXPORT_KEY, QUIT_KEY
+from memtui.explorer.session import Session
+
+_PLAY_EVERY = 0.14  # seconds
+_RESULTS_EVERY = 0.06  # results are painted no oftener, so that a held key builds no backlog
+_BUSY_EVERY = 0.5
+_HOLD_PICTURES = 0.25
+
+
+class ExplorerApp(App[None], inherit_bindings=False):
+    ENABLE_COMMAND_PALETTE = False
+    CSS = "Screen { overflow: hidden; }"
+    BINDINGS = [  # noqa: RUF012 - Textual's own declaration
+        Binding("ctrl+c", "quit", priority=True),
+        Binding("ctrl+z", "suspend_process", priority=True),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"  # the terminal's own colours and background, dark or light
+        self.session, self.canvas = session, Canvas()
+        self.crash: BaseException | None = None
+        self._painted_at = 0.0
+        self._paint_call: asyncio.TimerHandle | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+        self._player: Timer | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.canvas
+
+    def on_mount(self) -> None:
+        self._event_loop = asyncio.get_running_loop()
+        self.session.on_change = self._results_changed
+        self._player = self.set_interval(_PLAY_EVERY, self._play, pause=True)
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh(layout=True))
+        if not self.is_headless:
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+                self._event_loop.add_signal_handler(number, self.exit, None, 128 + number)
+        self._paint()
+
+    def on_unmount(self) -> None:
+        self.session.on_change = lambda: None
+        self.session.worker.stop()
+
+    def on_resize(self) -> None:
+        self._paint_soon(0)
+
+    def on_key(self, event: events.Key) -> None:
+        self._press(
+            event.character
+            if event.character and event.is_printable and event.key != "space"
+            else event.key
+        )
+
+    def on_paste(self, event: events.Paste) -> None:
+        """Pasted text fills a prompt, and is never taken for commands."""
+        for character in event.text.strip():
+            if self.session.state.typing is not None and character.isprintable():
+                self._press(character)
+
+    def _press(self, key: str) -> None:
+        if self.session.state.typing is None and key == QUIT_KEY:
+            self.exit()
+        elif self.session.state.typing is None and key == EXPORT_KEY:
+            self.session.state = self.session.state.but(notice="")
+            self.session.export(to_svg(self.session.frame(*self.size)))
+        else:
+            self.session.press(key)
+        if self._expiry is None:
+            self._expiry = self._event_loop.call_later(_HOLD_PICTURES, self._expire_pictures)
+        self._paint_soon(0)
+
+    def _expire_pictures(self) -> None:
+        self._expiry = None
+        self.session.drop_old_pictures()
+        self._paint_soon(0)
+
+    def _play(self) -> None:
+        if self.session.state.playing:
+            self.session.play()
+        self._paint_soon(0)
+
+    def _results_changed(self) -> None:
+        self._event_loop.call_soon_threadsafe(self._paint_soon, _RESULTS_EVERY)
+
+    def _paint_soon(self, gap: float) -> None:
+        """Paint `gap` after the last paint, behind any keys that are waiting, unless due sooner."""
+        loop, due = asyncio.get_running_loop(), self._painted_at + gap
+        if self._paint_call is not None:
+            if self._paint_call.when() <= due:
+                return
+            self._paint_call.cancel()
+        self._paint_call = loop.call_at(due, self.call_later, self._paint)
+
+    def _paint(self) -> None:
+        self._paint_call = None
+        if self.session.worker.crash:
+            raise self.session.worker.crash
+        self.canvas.show(self.session.frame(*self.size))
+        self._painted_at = self._event_loop.time()
+        if self.session.is_busy:  # compiling reports nothing, and should still be seen
+            self._paint_soon(_BUSY_EVERY)
+        if self._player:
+            (self._player.resume if self.session.state.playing else self._player.pause)()
+        # Computing holds the GIL now and then, so it starts once this frame is out.
+        self.call_after_refresh(lambda: self.session.worker.want(self.session.jobs))
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Leave the terminal as it was found, and let the caller report the error in one line."""
+        self.crash = self.crash or error
+        super()._handle_exception(error)
+        self._exit_renderables.clear()

@@ -1,0 +1,1 @@
+"""What a store is asked: drawn memories, or keys from a file."""

@@ -1,0 +1,214 @@
+"""Which matrices of a source are the keys, which way round, and with which values."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.options.parsing import Whole
+from memtui.problems.formats import hub
+from memtui.problems.formats.files import read_file, read_folder
+from memtui.problems.formats.layers import Layer, find_layers
+from memtui.problems.formats.tensor import Index, Tensor, describe_shape, from_array
+from memtui.problems.keyset import Array, KeySet, normalise, row_sizes
+
+WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
+_NAMES_IN_A_MESSAGE = 12
+
+
+@contextlib.contextmanager
+def _reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = printable(error.strerror or error)
+        raise InputError(
+            f"cannot read {quoted(error.filename or source)}: {reason}; check the path and its"
+            " permissions."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One matrix of keys. Its header has been checked; `load` reads the numbers."""
+
+    keys: Tensor
+    transpose: bool
+    index: Index = ()
+    values: Tensor | None = None
+    transpose_values: bool = False
+    layer: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.keys.name + (f"[{','.join(map(str, self.index))}]" if self.index else "")
+
+    @property
+    def count(self) -> int:
+        return self.keys.shape[-1 if self.transpose else -2]
+
+    def load(self) -> KeySet:
+        with _reading(self.name):
+            unit, kept = normalise(self.keys.matrix(self.index, self.transpose), self.name)
+            values = self._load_values(kept)
+        return KeySet(
+            self.name, unit, kept, self.count - len(kept), values, self.layer, self.keys.notes
+        )
+
+    def _load_values(self, kept: Array) -> Array | None:
+        if self.values is None:
+            return None
+        values = self.values.matrix(self.index, self.transpose_values)
+        largest = row_sizes(values, self.values.name)[kept].max()
+        if largest == 0:
+            raise InputError(
+                f"the values in {quoted(self.values.name)} are all zero; give others or none."
+            )
+        values = values if len(kept) == len(values) else values[kept]
+        values /= largest  # one factor for all changes no ratio, and keeps sums within float32
+        return values.astype(np.float32, copy=False)
+
+
+def _open(source: Any, array_name: str = "array") -> tuple[dict[str, Tensor], bool]:
+    """A source's tensors by name, and whether it is a whole model."""
+    if not isinstance(source, str | os.PathLike):
+        try:
+            return {array_name: from_array(array_name, np.asarray(source))}, False
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f"{array_name} must be a path, or an array of numbers with rows of equal length."
+            ) from None
+    text = os.fsdecode(source)
+    if not text or "\0" in text:
+        raise InputError(f"{quoted(text)} is not a path; give a file, a folder or hf:owner/name.")
+    with _reading(text):
+        path = hub.download(text) if text.startswith(hub.PREFIX) else Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
+        tensors = read_folder(path) if path.is_dir() else read_file(path)
+        if not tensors:
+            raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
+        return {tensor.name: tensor for tensor in tensors}, path.is_dir()
+
+
+def list_tensors(source: Any) -> list[Tensor]:
+    return list(_open(source)[0].values())
+
+
+def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str = "") -> Tensor:
+    if name is None and len(tensors) == 1:
+        [name] = tensors
+    if name is not None and name in tensors:
+        return tensors[name]
+    ordered = sorted(tensors.values(), key=lambda tensor: len(tensor.shape) < 2)
+    shown = [
+        f"{printable(t.name)} ({describe_shape(t.shape)})" for t in ordered[:_NAMES_IN_A_MESSAGE]
+    ]
+    hidden = len(tensors) - len(shown)
+    listing = ", ".join(shown) + (
+        f" and {hidden:,} more (analyze --list shows all)" if hidden else ""
+    )
+    if name is None:
+        raise InputError(
+            f"there are {len(tensors):,} tensors; {also}pick one with {flag}: {listing}."
+        )
+    hint = suggestion(name, [full for full in tensors if name in full], 0) or suggestion(
+        name, tensors
+    )
+    raise InputError(f"there is no tensor {quoted(name)}.{hint or f' Pick from {listing}.'}")
+
+
+def _from_layers(layers: list[Layer], wanted: Any, transpose: bool) -> list[Selection]:
+    if not layers:
+        raise InputError(
+            "found no GPT-2, BERT or Llama MLP layers; pick a matrix with --tensor instead."
+        )
+    if transpose:
+        raise InputError(
+            "layers are read the right way round already; drop --transpose, or use --tensor."
+        )
+    if wanted in (None, "all"):  # an overview, so the slow pass over the values is left out
+        return [
+            Selection(layer.keys, layer.keys_are_columns, layer=layer.number) for layer in layers
+        ]
+    number = Whole(layers[0].number, layers[-1].number)("layer", wanted)
+    chosen = [
+        Selection(keys, columns, (), values, not columns, number)
+        for found, keys, values, columns in layers
+        if found == number
+    ]
+    if not chosen:
+        raise InputError(
+            f"layer {number} has no MLP here; pick from"
+            f" {sorted({layer.number for layer in layers})}."
+        )
+    return chosen
+
+
+def _with_values(selection: Selection, values: Tensor) -> Selection:
+    """Values go whichever way round gives one for each key."""
+    values.check()
+    rows_match = values.shape[-2] == selection.count
+    return replace(selection, values=values, transpose_values=not rows_match)
+
+
+def _check(selection: Selection) -> None:
+    keys, values = selection.keys, selection.values
+    keys.check()
+    keys.check_width(selection.transpose, 2)
+    if values is not None:
+        values.check()
+        count = values.shape[-1 if selection.transpose_values else -2]
+        if count != selection.count or values.shape[:-2] != keys.shape[:-2]:
+            raise InputError(
+                f"the values are {describe_shape(values.shape)} but the keys are"
+                f" {describe_shape(keys.shape)}; give one value for each key."
+            )
+        values.check_width(selection.transpose_values, 1)
+
+
+def select(
+    source: Any,
+    tensor: str | None = None,
+    layer: int | str | None = None,
+    head: int | str | None = None,
+    transpose: bool = False,
+    values: Any = None,
+    values_tensor: str | None = None,
+) -> list[Selection]:
+    """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
+    if tensor is not None and layer is not None:
+        raise InputError("give --tensor or --layer, not both.")
+    tensors, is_model = _open(source)
+    layers = find_layers(tensors)
+    if layer is not None or (is_model and layers and tensor is None):
+        chosen = _from_layers(layers, layer, transpose)
+    else:
+        keys = _pick(
+            tensors, tensor, "--tensor", "give --layer N or --layer all, or " * bool(layers)
+        )
+        if not transpose and any(found.keys is keys and found.keys_are_columns for found in layers):
+            keys = replace(keys, notes=(WRONG_WAY_ROUND,))
+        chosen = [Selection(keys, transpose)]
+    for selection in chosen:
+        _check(selection)
+    if values is not None or values_tensor is not None:
+        pool = tensors if values is None else _open(values, "values")[0]
+        chosen = [
+            _with_values(each, _pick(pool, values_tensor, "--values-tensor")) for each in chosen
+        ]
+        for selection in chosen:
+            _check(selection)
+    matrices = [
+        replace(each, index=index) for each in chosen for index in np.ndindex(each.keys.shape[:-2])
+    ]
+    if head is None:
+        return matrices
+    if not matrices[0].index:
+        raise InputError(
+            "--head picks from a tensor with leading axes, and this has none; drop it."
+        )
+    return [matrices[Whole(0, len(matrices) - 1)("head", head)]]

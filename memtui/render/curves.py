@@ -1,0 +1,171 @@
+"""Ratio and capacity curves: measured points on the theory's lines."""
+
+import functools
+import math
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memtui import theory
+from memtui.render import words
+from memtui.render.loglog import LINE, Axis, LogLog, Point, Series, axis_around
+from memtui.render.pen import BOLD, SERIES, Cell, Line, Pen
+from memtui.results import Capacity, Measurement
+from memtui.settings import Settings
+
+THEORY_SWATCH = "⠒⠒"
+RATIO_TITLE = "Interference / signal against M"
+_MARKERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the bottom"
+_KEY_DIMS = [round(2 ** (n / 2)) for n in range(2, 29)]
+
+
+class Curve(NamedTuple):
+    settings: Settings
+    measured: Sequence[Measurement]
+    marker: str  # with none, the points show only where there is no theory, as a line
+    style: str
+    name: str = ""
+
+
+def look(index: int) -> tuple[str, str]:
+    """A marker and a colour. The marker alone tells series apart, for those without colour."""
+    return _MARKERS[index % len(_MARKERS)], SERIES[index % len(SERIES)]
+
+
+def legend(curves: Sequence[Curve]) -> list[list[Cell]]:
+    return [[(curve.marker, f"bold {curve.style}"), f" {curve.name}"] for curve in curves]
+
+
+@functools.lru_cache(maxsize=256)
+def _theory_line(settings: Settings, high: float) -> tuple[Point, ...]:
+    if settings.store == "lstsq" or settings.key_family == "orthogonal":  # a cliff at M = d_k
+        near_cliff = [settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim]
+    else:
+        near_cliff = []
+    spread = [round(10 ** (high * step / 24)) for step in range(25)]
+    sizes = sorted({2, 3, settings.key_dim, *near_cliff, *spread} - {1})
+    ratios = [(m, theory.ratio(settings.supposing(memories=m))) for m in sizes]
+    return tuple((m, ratio) for m, ratio in ratios if ratio is not None)
+
+
+def theory_line(settings: Settings, x: Axis) -> tuple[Point, ...]:
+    return _theory_line(settings.supposing(memories=1, trials=1, seed=0).essential(), x.high)
+
+
+def memory_axis(several: Sequence[Settings]) -> Axis:
+    """From 1 to past every capacity and every M, in whole decades so that it seldom moves."""
+    ends = []
+    for settings in several:
+        capacity = theory.capacity(settings) or theory.capacity(
+            settings.supposing(key_family="random", similarity=1, keys=None)
+        )
+        wanted = 2 * min(capacity, 2**31) if capacity and capacity < math.inf else 0
+        ends += [min(max(wanted, 4 * settings.key_dim), settings.most_memories), settings.memories]
+    return Axis(0, max(1, math.ceil(math.log10(max(ends)))))
+
+
+def ratio_chart(
+    pen: Pen,
+    curves: Sequence[Curve],
+    x: Axis,
+    width: int,
+    height: int,
+    figure: str = "ratio",
+    floor: float = -30,
+    also: Sequence[Point] = (),
+) -> LogLog:
+    """A `figure` of the measurements against M. Its range ignores mere rounding error."""
+    lines = [theory_line(curve.settings, x) for curve in curves]
+    points = [[(row.memories, getattr(row, figure)) for row in curve.measured] for curve in curves]
+    in_range = [0.05, 3.0, *(y for _, y in also if y > 1e-5)]
+    for curve, line, measured in zip(curves, lines, points, strict=True):
+        # A tiny exponential is no rounding error.
+        least = 0 if curve.settings.uses("beta") else 1e-5
+        in_range += [y for m, y in line if x.low <= math.log10(m) <= x.high] or [
+            y for _, y in measured if y > least
+        ]
+    chart = LogLog(pen, width, height, x, axis_around(in_range, floor, 1 if len(curves) > 4 else 6))
+    chart.level(1)
+    for curve, line, measured in zip(curves, lines, points, strict=True):
+        chart.add(Series(line if line or curve.marker else measured, LINE, curve.style))
+    for curve, measured in zip(curves, points, strict=True):
+        if curve.marker:
+            chart.add(
+                Series(measured, curve.marker, f"bold {curve.style}"),
+                show_outliers=len(curves) <= 4,
+            )
+    return chart
+
+
+def mark_capacity(chart: LogLog, settings: Settings) -> None:
+    capacity = theory.capacity(settings)
+    if capacity and capacity < math.inf:
+        chart.label((capacity, 1), f"capacity {words.count(capacity)}", BOLD)
+
+
+def age_chart(
+    pen: Pen,
+    curves: Sequence[Curve],
+    flat: Sequence[Measurement],
+    oldest: int,
+    width: int,
+    height: int,
+) -> LogLog:
+    """Ratio against age + 1, so that age 0 has a place. `flat` stores ignore age."""
+    x = Axis(0, math.log10(max(oldest, 9) + 1))
+    rows = [*flat, *(row for curve in curves for row in curve.measured)]
+    ratios = [row.ratio for row in rows if row.ratio > 1e-5]
+    chart = LogLog(
+        pen,
+        width,
+        height,
+        x,
+        axis_around(
+            [0.1, 3, *ratios],
+            ceiling=1.5 if height < 14 else 2,
+        ),
+    )
+    chart.level(1)
+    for row in flat:
+        chart.add(Series([(1, row.ratio), (oldest + 1, row.ratio)], LINE, SERIES[1]))
+    for curve in curves:
+        points = [((row.age or 0) + 1.0, row.ratio) for row in curve.measured]
+        chart.add(Series(points[1:], LINE, curve.style))
+        chart.add(
+            Series(
+                points[:: 1 if len(points) < width / 4 else 2], curve.marker, f"bold {curve.style}"
+            )
+        )
+    for row in flat:
+        chart.label((1, row.ratio), f"{row.store} {words.number(row.ratio)}", SERIES[1], (1, -1, 2))
+    return chart
+
+
+def age_ticks(oldest: int) -> list[tuple[float, str]]:
+    ages = [0, *(10**n for n in range(10)), *(3 * 10**n for n in range(10))]
+    return [(age + 1, words.short_count(age)) for age in ages if age <= max(oldest, 9)]
+
+
+def capacity_chart(
+    pen: Pen, curves: Sequence[Curve], found: Sequence[Sequence[Capacity]], width: int, height: int
+) -> list[Line]:
+    """Capacity against d_k: the theory's lines, with each curve's measured capacities."""
+    widths = [curve.settings.key_dim for curve in curves] + [
+        row.key_dim for rows in found for row in rows
+    ]
+    x = Axis(math.log10(min(4, *widths)), math.log10(max(1024, *widths)))
+    chart = LogLog(pen, width, height, x, Axis(0, 12))
+    for curve in curves:
+        # Under a β rule each point would take a search, and most never reach a capacity.
+        key_dims = [] if curve.settings.beta_varies else _KEY_DIMS
+        line = [
+            (d, theory.capacity(curve.settings.supposing(key_dim=d)))
+            for d in key_dims
+            if d <= 1.5 * 10**x.high
+        ]
+        chart.add(Series([(d, capacity) for d, capacity in line if capacity], LINE, curve.style))
+    for curve, rows in zip(curves, found, strict=True):
+        for row in rows:
+            if row.capacity:
+                chart.tag((row.key_dim, row.capacity), curve.marker, f"bold {curve.style}", (1, 0))
+    return chart.lines([(2**n, f"{2**n:,}") for n in range(2, 15, 2)])

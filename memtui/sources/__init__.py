@@ -1,5 +1,0 @@
-"""A user's files, checkpoints and arrays, as key sets. Sources are only ever read."""
-
-from memtui.sources.selection import Selection, list_tensors, select
-
-__all__ = ["Selection", "list_tensors", "select"]

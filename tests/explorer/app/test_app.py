@@ -1,0 +1,86 @@
+"""Key presses through the real app."""
+
+import asyncio
+import csv
+import json
+from xml.etree import ElementTree
+
+import memtui
+from memtui.explorer.app.main import ExplorerApp
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.render import words
+from memtui.render.pen import Pen
+
+
+def screen_after(*steps, size=(80, 24), **options):
+    """Each step is keys, separated by spaces, or a function of the app to wait for."""
+
+    async def drive():
+        app = ExplorerApp(Session(open_state(options), Pen()))
+        async with app.run_test(size=size) as pilot:
+            for step in steps:
+                if isinstance(step, str):
+                    await pilot.press(*step.split())
+                while callable(step) and not step(app):
+                    await pilot.pause(0.02)
+            app._paint()
+            await pilot.pause()
+            return "\n".join(strip.text for strip in app.canvas.render_lines(app.canvas.region))
+
+    return asyncio.run(asyncio.wait_for(drive(), 300))
+
+
+def finished(app):
+    return not app.session.is_busy
+
+
+def test_the_figures_on_screen_are_the_librarys():
+    screen = screen_after("s s s D right L", finished)
+    expected = memtui.measure("relu2", memories=76, key_dim=96)
+    assert words.with_error(expected.ratio, expected.ratio_se) in screen
+    assert "▼ target" in screen
+
+
+def test_a_stale_figure_is_never_shown_and_keys_do_not_wait():
+    screen = screen_after(finished, "enter 2 ^ 3 2 enter")
+    assert "4,294,967,296" in screen
+    assert "8,192" in screen  # the theory, at once
+    assert "0.694" not in screen
+    assert "strongest stray" not in screen
+    assert "0.694" in screen_after("enter 2 ^ 3 2 enter", "enter 3 2 enter", finished)
+
+
+def test_bad_input_is_a_notice_and_the_state_is_kept():
+    screen = screen_after("enter [ b ] q enter", finished)
+    assert "got '[b]q'" in screen
+    assert "0.694" in screen
+
+
+def test_play_stops_once_the_store_is_long_full():
+    assert " 609 │" in screen_after(
+        "space", lambda app: not app.session.state.playing, memories=300
+    )
+
+
+def test_export_writes_three_new_files_each_time(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("time.strftime", lambda _: "memtui-now")
+    (precious := tmp_path / "memtui-now.svg").write_text("mine")
+    assert "Wrote memtui-now-3.json" in screen_after(finished, "x x")
+    assert (precious.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 7)
+    rows = json.loads((tmp_path / "memtui-now-2.json").read_text())["rows"]
+    assert memtui.measure().as_dict() | {"curve": "store=outer"} in rows
+    assert [
+        float(row["ratio"])
+        for row in csv.DictReader((tmp_path / "memtui-now-2.csv").read_text().splitlines())
+    ] == [row["ratio"] for row in rows]
+    assert "0.694" in "".join(ElementTree.parse(tmp_path / "memtui-now-2.svg").getroot().itertext())
+
+
+def test_export_to_a_folder_that_cannot_be_written_says_so(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()  # which stops root as well
+    assert "cannot export here" in screen_after("x")
+    assert "lstsq" in screen_after("x s")
