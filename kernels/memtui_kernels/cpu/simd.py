@@ -1,318 +1,49 @@
-"""Strips and pointers: a small vector type for Numba, over LLVM's portable vectors.
+"""Strips and pointers: the small vector language that kernels are written in.
 
 A strip is a few machine registers wide, and LLVM splits it for the CPU at hand. Strips take
 Python's operators, with scalars broadcast. `pointer + n` moves by n elements, as in C.
+
+Each primitive is written twice: in `intrinsics` for Numba to compile, and in `interpreted` for
+NUMBA_DISABLE_JIT=1, where a debugger and coverage see every line and pointers check their bounds.
 """
 
-import operator
-import os
-from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
-import numba
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from memtui_kernels.cpu import host
+
+_primitives = import_module("memtui_kernels.cpu." + ("intrinsics" if host.JIT else "interpreted"))
 
 Strip = Any
 Pointer = Any
 Array = Any
 Scalar = Any  # a Python or NumPy number
 
-
-CACHE_LINE = 64  # bytes
-HOST_CPU = binding.get_host_cpu_name()
-_FEATURES = numba.config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256 if "+avx" in _FEATURES.split(",") else 128
-
-# Six strips of sums must fit in the registers, with room for their operands. A strip is four of
-# the 32 registers of AVX-512 or Arm, and two of AVX2's 16. MEMTUI_LANES lets tests try either.
-_SUITED_LANES = 64 if REGISTER_BITS == 512 else 16
-LANES = {"16": 16, "64": 64}.get(os.environ.get("MEMTUI_LANES", ""), _SUITED_LANES)  # of 32 bits
-
-
-class StripType(types.Type):
-    def __init__(self, dtype: Any, lanes: int | None = None) -> None:
-        self.dtype = dtype
-        self.lanes = lanes or LANES * 32 // dtype.bitwidth
-        super().__init__(f"Strip({dtype}x{self.lanes})")
-
-
-@register_model(StripType)
-class _StripModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, strip: StripType) -> None:
-        element = manager.lookup(strip.dtype).get_value_type()
-        super().__init__(manager, strip, ir.VectorType(element, strip.lanes))
-
-
-def _as_strip(context: Any, builder: Any, value: Any, kind: Any, strip: StripType) -> Any:
-    if isinstance(kind, StripType):
-        return value
-    empty = ir.Constant(context.get_value_type(strip), ir.Undefined)
-    scalar = context.cast(builder, value, kind, strip.dtype)
-    first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
-    zeros = ir.Constant(ir.VectorType(cgutils.int32_t, strip.lanes), None)
-    return builder.shuffle_vector(first, empty, zeros)
-
-
-def _lanewise(emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Callable[..., Any]]:
-    """The signature and code of `emit(builder, *strips)`, for any mix of strips and scalars."""
-    strip = next(kind for kind in kinds if isinstance(kind, StripType))
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pairs = zip(values, kinds, strict=True)
-        return emit(builder, *(_as_strip(context, builder, *pair, strip) for pair in pairs))
-
-    return strip(*kinds), generate
-
-
-def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:
-    shape = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
-
-
-def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, *strips: Any) -> Any:
-        vector = strips[0].type
-        full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
-        return _call(builder, full_name, vector, strips)
-
-    return emit
-
-
-def _define_operator(function: Any, on_floats: str, on_integers: str) -> None:
-    @type_callable(function)
-    def _type(_: Any) -> Any:
-        return lambda a, b: next((kind for kind in (a, b) if isinstance(kind, StripType)), None)
-
-    @lower_builtin(function, StripType, StripType)
-    @lower_builtin(function, StripType, types.Number)
-    @lower_builtin(function, types.Number, StripType)
-    def _lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name = on_floats if isinstance(signature.return_type.dtype, types.Float) else on_integers
-        _, generate = _lanewise(getattr(ir.IRBuilder, name), *signature.args)
-        return generate(context, builder, signature, values)
-
-
-for _operator in (
-    (operator.add, "fadd", "add"),
-    (operator.sub, "fsub", "sub"),
-    (operator.mul, "fmul", "mul"),
-    (operator.truediv, "fdiv", ""),
-    (operator.xor, "", "xor"),
-    (operator.and_, "", "and_"),
-    (operator.or_, "", "or_"),
-    (operator.lshift, "", "shl"),
-    (operator.rshift, "", "lshr"),
-):
-    _define_operator(*_operator)
-
-
-@type_callable(operator.add)
-def _type_advance(_: Any) -> Any:
-    return lambda at, n: (
-        at if isinstance(at, types.CPointer) and n in types.integer_domain else None
-    )
-
-
-@lower_builtin(operator.add, types.CPointer, types.Integer)
-def _advance(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    count = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.gep(values[0], [count])
-
-
-@intrinsic
-def address(_: Any, array: Array) -> Pointer:
-    """A pointer to an array's first element. The array must be an argument of the routine."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
-
-    return types.CPointer(array.dtype)(array), generate
-
-
-@intrinsic
-def aligned(_: Any, at: Pointer) -> Pointer:
-    """The first address from `at` on that starts a cache line."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        number = builder.add(
-            builder.ptrtoint(values[0], cgutils.intp_t), cgutils.intp_t(CACHE_LINE - 1)
-        )
-        return builder.inttoptr(builder.and_(number, cgutils.intp_t(-CACHE_LINE)), values[0].type)
-
-    return at(at), generate
-
-
-def _loader(lanes: int | None) -> Any:
-    @intrinsic
-    def load(_: Any, at: Pointer) -> Strip:
-        strip = StripType(at.dtype, lanes)
-
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            vector = context.get_value_type(strip)
-            return builder.load(builder.bitcast(values[0], vector.as_pointer()), align=4)
-
-        return strip(at), generate
-
-    return load
-
-
-load = _loader(None)
-load_double = _loader(LANES)  # as many float64 as a strip has float32
-
-
-@intrinsic
-def load_first(_: Any, at: Pointer, count: Any) -> Strip:
-    """The first `count` floats, then zeros. What lies beyond them is not touched."""
-    strip = StripType(types.float32)
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        limit = _as_strip(context, builder, values[1], count, StripType(types.int32))
-        mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(LANES))), limit)
-        zeros = ir.Constant(context.get_value_type(strip), None)
-        operands = [
-            builder.bitcast(values[0], zeros.type.as_pointer()),
-            cgutils.int32_t(4),
-            mask,
-            zeros,
-        ]
-        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", zeros.type, operands)
-
-    return strip(at, count), generate
-
-
-@intrinsic
-def store(_: Any, at: Pointer, strip: Strip) -> Any:
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
-        builder.store(values[1], builder.bitcast(values[0], values[1].type.as_pointer()), align=4)
-
-    return types.void(at, strip), generate
-
-
-@intrinsic
-def splat(_: Any, scalar: Any) -> Strip:
-    """A strip with `scalar` in every lane."""
-    strip = StripType(scalar)
-    return strip(scalar), lambda c, b, _, values: _as_strip(c, b, values[0], scalar, strip)
-
-
-@intrinsic
-def zeros_for(_: Any, at: Pointer) -> Strip:
-    strip = StripType(at.dtype)
-    return strip(at), lambda context, *_: ir.Constant(context.get_value_type(strip), None)
-
-
-@intrinsic
-def lanes_of(_: Any, at: Pointer) -> Any:
-    return types.intp(at), lambda *_: cgutils.intp_t(StripType(at.dtype).lanes)
-
-
-@intrinsic
-def lane_numbers(_: Any) -> Strip:
-    numbers = ir.Constant(ir.VectorType(cgutils.int32_t, LANES), list(range(LANES)))
-    return StripType(types.uint32)(), lambda *_: numbers
-
-
-@intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Strip:
-    """a·b + c, fused where the CPU can."""
-    return _lanewise(_llvm("fmuladd"), a, b, c)
-
-
-@intrinsic
-def sqrt(_: Any, strip: Strip) -> Strip:
-    return _lanewise(_llvm("sqrt"), strip)
-
-
-@intrinsic
-def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Strip:
-    """`then` in the lanes where a > b, and `otherwise` in the rest."""
-
-    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
-
-    return _lanewise(emit, a, b, then, otherwise)
-
-
-@intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Strip:
-    return _lanewise(lambda ops, a, b: ops.select(ops.fcmp_ordered(">", a, b), a, b), a, b)
-
-
-@intrinsic
-def polynomial(_: Any, x: Strip, coefficients: Any) -> Strip:
-    """Horner's rule, unrolled; the highest power comes first."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        total, *rest = (
-            _as_strip(context, builder, value, coefficients.dtype, x)
-            for value in cgutils.unpack_tuple(builder, values[1])
-        )
-        for coefficient in rest:
-            total = _llvm("fmuladd")(builder, total, values[0], coefficient)
-        return total
-
-    return x(x, coefficients), generate
-
-
-@intrinsic
-def sum_lanes(_: Any, strip: Strip) -> Any:
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        total = values[0]
-        while (half := total.type.count // 2) >= 1:
-            picks = ir.VectorType(cgutils.int32_t, half)
-            low, high = (
-                builder.shuffle_vector(total, total, ir.Constant(picks, list(range(i, i + half))))
-                for i in (0, half)
-            )
-            total = builder.fadd(low, high)
-        return builder.extract_element(total, cgutils.int32_t(0))
-
-    return strip.dtype(strip), generate
-
-
-@intrinsic
-def multiply_high(_: Any, a: Strip, b: Any) -> Strip:
-    """The upper 32 bits of each 64-bit product."""
-
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        wide = ir.VectorType(ir.IntType(64), LANES)
-        product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
-        return builder.trunc(builder.lshr(product, ir.Constant(wide, [32] * LANES)), a.type)
-
-    return _lanewise(emit, a, b)
-
-
-def _conversion(instruction: str, dtype: Any) -> Any:
-    @intrinsic
-    def convert(_: Any, strip: Strip) -> Strip:
-        result = StripType(dtype, strip.lanes)
-
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return getattr(builder, instruction)(values[0], context.get_value_type(result))
-
-        return result(strip), generate
-
-    return convert
-
-
-bits_of = _conversion("bitcast", types.uint32)
-from_bits = _conversion("bitcast", types.float32)
-to_float = _conversion("sitofp", types.float32)
-to_double = _conversion("fpext", types.float64)
-
-
-@intrinsic
-def prefetch(_: Any, at: Pointer) -> Any:
-    """Start reading `at` into the second-level cache. Any address is safe."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
-        read_level_2_data = [cgutils.int32_t(flag) for flag in (0, 2, 1)]
-        operands = [builder.bitcast(values[0], cgutils.voidptr_t), *read_level_2_data]
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
-
-    return types.void(at), generate
+CACHE_LINE = host.CACHE_LINE
+HOST_CPU = host.HOST_CPU
+LANES = host.LANES
+REGISTER_BITS = host.REGISTER_BITS
+
+address = _primitives.address
+aligned = _primitives.aligned
+bits_of = _primitives.bits_of
+fma = _primitives.fma
+from_bits = _primitives.from_bits
+if_above = _primitives.if_above
+lane_numbers = _primitives.lane_numbers
+lanes_of = _primitives.lanes_of
+load = _primitives.load
+load_double = _primitives.load_double
+load_first = _primitives.load_first
+maximum = _primitives.maximum
+multiply_high = _primitives.multiply_high
+polynomial = _primitives.polynomial
+prefetch = _primitives.prefetch
+splat = _primitives.splat
+sqrt = _primitives.sqrt
+store = _primitives.store
+sum_lanes = _primitives.sum_lanes
+take_ticket = _primitives.take_ticket
+to_double = _primitives.to_double
+to_float = _primitives.to_float
+zeros_for = _primitives.zeros_for

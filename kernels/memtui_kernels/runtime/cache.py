@@ -9,21 +9,15 @@ import contextlib
 import functools
 import hashlib
 import os
-import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numba
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
 
 from memtui_kernels import compiling
-from memtui_kernels.cpu.simd import LANES
+from memtui_kernels.cpu.host import LANES
 
 _CHECKSUM_BYTES = 32
 
@@ -59,19 +53,19 @@ def _build_id() -> str:
     return f"{hashlib.sha256(sources).hexdigest()} {numba.__version__} {sys.version} {LANES}"
 
 
-class KernelCache(NullCache):
-    """Stands in for a Numba dispatcher's cache."""
+class KernelCache:
+    """One kernel's files. A `variant` names the CPU and the types that it was compiled for."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def _path(self, signature: Any, codegen: Any) -> Path | None:
-        key = hashlib.sha256(f"{_build_id()} {codegen.magic_tuple()} {signature}".encode())
+    def _path(self, variant: str) -> Path | None:
+        key = hashlib.sha256(f"{_build_id()} {variant}".encode())
         parent = folder()
         return parent and parent / f"{self._name}-{key.hexdigest()[:24]}.kernel"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        path = self._path(signature, context.codegen())
+    def read(self, variant: str) -> bytes | None:
+        path = self._path(variant)
         try:
             stored = path.read_bytes() if path else b""
         except OSError:
@@ -80,16 +74,13 @@ class KernelCache(NullCache):
         if checksum != hashlib.sha256(payload).digest():
             compiling.set()
             return None
-        # All that loading needs of `context.refresh()`, which takes a third of a second.
-        rtsys.initialize(context)
-        return CompileResult._rebuild(context, *pickle.loads(payload))
+        return payload
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def write(self, variant: str, payload: bytes) -> None:
         compiling.clear()
-        path = self._path(signature, compiled.codegen)
+        path = self._path(variant)
         if path is None:
             return
-        payload = dumps(compiled._reduce())
         draft = path.with_suffix(f".{os.getpid()}")
         with contextlib.suppress(OSError):
             try:

@@ -8,16 +8,25 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from memtui_kernels.cpu.simd import CACHE_LINE, Array, Pointer, address, aligned
+from memtui_kernels.cpu.host import JIT
+from memtui_kernels.cpu.simd import CACHE_LINE, Array, Pointer, address, aligned, take_ticket
 from memtui_kernels.runtime.cache import KernelCache
+from memtui_kernels.runtime.numba_internals import (
+    NO_C_WRAPPER,
+    NO_PYTHON_WRAPPER,
+    NO_REFERENCE_COUNTS,
+    call_at,
+    compile_only,
+    entry_point,
+    keep_in,
+)
 from memtui_kernels.runtime.threads import launch, workers_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_FLAGS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_FLAGS = {"error_model": "numpy", **NO_C_WRAPPER}
+_ROUTINE_FLAGS = {**_FLAGS, **NO_PYTHON_WRAPPER, **NO_REFERENCE_COUNTS}
 # Parallelise the loops marked prange, and nothing else.
 _PRANGE_ONLY = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
@@ -26,45 +35,25 @@ _PRANGE_ONLY = dict.fromkeys(
 
 def routine(function: Function) -> Function:
     """Serial code that only kernels call. It allocates nothing, so it counts no references."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_FLAGS)(function)
+    return numba.njit(**_ROUTINE_FLAGS)(function)
 
 
 def inline(function: Function) -> Function:
     """A routine that must be inlined to keep its strips in registers."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_FLAGS)(function)
+    return numba.njit(forceinline=True, **_ROUTINE_FLAGS)(function)
 
 
 def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
     """Uninitialised rows for `scratch_row`, with room to start each on a cache line."""
-    return np.empty((rows, size + CACHE_LINE // 4), dtype)
+    room: Array = np.empty((rows, size + CACHE_LINE // 4), dtype)
+    if not JIT:
+        room.view(np.uint8).fill(0xFF)  # NaN, so that reading before writing shows in the result
+    return room
 
 
 @inline
 def scratch_row(rows: Array, row: int) -> Pointer:
     return aligned(address(rows) + row * rows.shape[1])
-
-
-@intrinsic
-def _take_ticket(_: Any, counter: Pointer) -> Any:
-    """The counter's value before it is raised by one, atomically."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", values[0], cgutils.intp_t(1), "acq_rel")
-
-    return numba.int64(counter), generate
-
-
-@intrinsic
-def _call_at(_: Any, code: Any, arguments: Any) -> Any:
-    """Call compiled code by its address. By name, LLVM would optimise it three more times."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        shape = context.call_conv.get_function_type(numba.none, arguments)
-        function = builder.inttoptr(values[0], shape.as_pointer())
-        unpacked = cgutils.unpack_tuple(builder, values[1])
-        context.call_conv.call_function(builder, function, numba.none, arguments, unpacked)
-
-    return numba.void(code, arguments), generate
 
 
 def _nothing(_: Any) -> None:
@@ -74,7 +63,8 @@ def _nothing(_: Any) -> None:
 def _cached(function: Any, name: str, **flags: Any) -> Any:
     function.__qualname__ = name  # compiled code is linked by name, so no two may share one
     dispatcher = numba.njit(nogil=True, **flags, **_FLAGS)(function)
-    dispatcher._cache = KernelCache(name)
+    if JIT:
+        keep_in(KernelCache(name), dispatcher)
     return dispatcher
 
 
@@ -92,30 +82,33 @@ class Kernel:
         def work(worker: int, counters: Array, tasks: int, buffers: Array, job: Any) -> None:
             """Take tasks until none is left: a thread that is held up simply takes fewer."""
             while True:
-                number = _take_ticket(address(counters))
+                number = take_ticket(address(counters))
                 if number >= tasks:
                     return
                 task(number, scratch_row(buffers, worker), job)
-                if _take_ticket(address(counters) + 1) == tasks - 1:
+                if take_ticket(address(counters) + 1) == tasks - 1:
                     finish(job)
 
         def spread(
             workers: int, code: int, counters: Array, tasks: int, buffers: Array, job: Any
         ) -> None:
             for worker in numba.prange(workers):
-                _call_at(code, (np.int64(worker), counters, tasks, buffers, job))
+                call_at(code, (np.int64(worker), counters, tasks, buffers, job))
 
-        self._work = _cached(work, f"{name}.work", _nrt=False)
+        self._work = _cached(work, f"{name}.work", **NO_REFERENCE_COUNTS)
         self._spread = _cached(spread, f"{name}.spread", parallel=dict(_PRANGE_ONLY))
         self._code = 0
 
     def run(self, tasks: int, job: tuple[Any, ...], buffer_size: int, threads: int | None) -> None:
         workers = workers_for(threads, tasks)
         arguments = np.zeros(2, np.int64), tasks, scratch(workers, buffer_size, self._dtype), job
-        if workers == 1:
+        if not JIT:
+            with np.errstate(all="ignore"):  # as silent as compiled code
+                self._spread(workers, self._work, *arguments)
+        elif workers == 1:
             self._work(0, *arguments)
-            return
-        launch(self._in_parallel, workers, arguments)
+        else:
+            launch(self._in_parallel, workers, arguments)
 
     def _in_parallel(self, workers: int, arguments: tuple[Any, ...]) -> None:
         if not self._code:
@@ -123,8 +116,6 @@ class Kernel:
         self._spread(workers, self._code, *arguments)
 
     def _prepare(self, signature: tuple[Any, ...]) -> None:
-        self._work.compile((numba.int64, *signature))
-        self._spread.compile((numba.int64, numba.int64, *signature))
-        self._spread.disable_compile()  # other types must not reach this address
-        work = self._work.overloads[(numba.int64, *signature)]
-        self._code = work.library.get_pointer_to_function(work.fndesc.llvm_func_name)
+        # Other types must not reach this address.
+        compile_only(self._spread, (numba.int64, numba.int64, *signature))
+        self._code = entry_point(self._work, (numba.int64, *signature))
