@@ -1,0 +1,94 @@
+"""If one of these fails after an upgrade of Numba, mend runtime/numba_internals.py."""
+
+import pkgutil
+import re
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+
+import memtui
+import memtui_kernels
+
+pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="needs the compiler")
+PRIVATE = re.compile(
+    r"numba\.(core|np|cpython|misc|parfors|_[a-z])|from numba import .*\b(core|_)|\b(cgutils|call_conv"
+    r"|fndesc|_nrt|no_cfunc_wrapper|no_cpython_wrapper|disable_compile|get_pointer_to_function)\b"
+    r"|\.overloads\b|(?<!self)\._(cache|rebuild|reduce)\b"
+)
+
+
+@pytest.fixture
+def internals():
+    """Imported late, so that the test of names can still say which one moved."""
+    return pkgutil.resolve_name("memtui_kernels.runtime.numba_internals")
+
+
+def fill(out, value):
+    out[0] = value
+
+
+class Shelf(dict):
+    read, write = dict.get, dict.__setitem__
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numba.core.caching:NullCache.load_overload",
+        "numba.core.caching:NullCache.save_overload",
+        "numba.core.callconv:CPUCallConv.call_function",
+        "numba.core.callconv:CPUCallConv.get_function_type",
+        "numba.core.codegen:JITCPUCodegen.magic_tuple",
+        "numba.core.codegen:JITCodeLibrary.get_pointer_to_function",
+        "numba.core.compiler:CompileResult._rebuild",
+        "numba.core.compiler:CompileResult._reduce",
+        "numba.core.cpu:CPUTargetOptions._nrt",
+        "numba.core.cpu:CPUTargetOptions.no_cfunc_wrapper",
+        "numba.core.cpu:CPUTargetOptions.no_cpython_wrapper",
+        "numba.core.dispatcher:Dispatcher.disable_compile",
+        "numba.core.funcdesc:FunctionDescriptor.llvm_func_name",
+        "numba.core.runtime:rtsys.initialize",
+        "numba.core.serialize:dumps",
+    ],
+)
+def test_numba_still_has(name):
+    try:
+        pkgutil.resolve_name(name)
+    except (AttributeError, ImportError):
+        pytest.fail(f"Numba {numba.__version__} has moved {name}; mend numba_internals.py")
+
+
+def test_a_second_dispatcher_takes_the_code_that_the_first_shelved(internals):
+    shelf, out = Shelf(), np.zeros(1)
+    first, second = numba.njit(fill), numba.njit(lambda out, value: None)
+    for dispatcher in (first, second):
+        internals.keep_in(shelf, dispatcher)
+    first(out, 1.0)
+    assert len(shelf) == 1, "Numba no longer saves to dispatcher._cache"
+    second(out, 2.0)
+    assert out[0] == 2, "Numba no longer loads from dispatcher._cache"
+
+
+def test_code_is_called_by_its_address_and_with_its_own_types_only(internals):
+    call_at, out = internals.call_at, np.zeros(1)
+    callee = numba.njit(fill, **internals.NO_REFERENCE_COUNTS, **internals.NO_C_WRAPPER)
+    caller = numba.njit(lambda code, out, value: call_at(code, (out, value)))
+    signature = numba.typeof(out), numba.float64
+    internals.compile_only(caller, (numba.int64, *signature))
+    code = internals.entry_point(callee, signature)
+    caller(code, out, 3.0)
+    assert out[0] == 3
+    with pytest.raises(TypeError, match="No matching definition"):
+        caller(code, out.astype(np.float32), 3.0)
+
+
+def test_no_other_module_uses_a_private_name():
+    users = [
+        path.name
+        for package in (memtui, memtui_kernels)
+        for path in Path(package.__file__).parent.rglob("*.py")
+        if PRIVATE.search(path.read_text("utf-8"))
+    ]
+    assert users == ["numba_internals.py"]

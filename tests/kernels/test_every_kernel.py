@@ -1,0 +1,151 @@
+"""Every line of every kernel, on inputs so small that they also run with the JIT off.
+
+Sizes are given in strips and blocks, so that each loop has a whole part and a remainder.
+"""
+
+import numpy as np
+import pytest
+
+import naive
+from memtui_kernels import narrow, orthogonal
+from memtui_kernels.cpu.simd import LANES
+from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.delta import BackwardPass
+from memtui_kernels.draw import Stream, draw
+from memtui_kernels.product import product, self_product
+from memtui_kernels.recall import Recall
+from memtui_kernels.sigma import Sigma
+from memtui_kernels.survey import BINS, Survey
+
+SIGMAS = {
+    "outer": Sigma("linear"),
+    "relu2": Sigma("relu", 2),
+    "relu3": Sigma("relu", 3, bias=-0.2),
+    "swiglu": Sigma("swiglu"),
+    "taylor3": Sigma("taylor", 3, beta=3.0),
+    "softmax": Sigma("exp", beta=5.0),
+}
+
+
+def assert_close(got, expected, tolerance=1e-5):
+    assert np.shape(got) == np.shape(expected)
+    assert naive.relative_error(got, expected) < tolerance
+
+
+def weights_of(store, keys, queries, left_out=None):
+    """As the kernels give them: exponential weights are relative to each query's strongest."""
+    sigma = SIGMAS[store]
+    weights = naive.weights(store, keys, queries, sigma.beta, sigma.bias, normalise=False)
+    if left_out is not None:
+        weights[np.arange(len(queries)), left_out] = 0
+    return weights / weights.max(axis=1, keepdims=True) if store == "softmax" else weights
+
+
+def drawn(stream, start, stop):
+    recipe = stream.seed, stream.trial, stream.role
+    return np.array([naive.drawn_vector(*recipe, i, stream.width) for i in range(start, stop)])
+
+
+@pytest.mark.parametrize(("seed", "start"), [(0, 0), (2**64 - 1, 2**32 - BLOCK - 3)])
+def test_draws(seed, start):
+    stream, stop = Stream(9, seed, 3, 1), start + BLOCK + 3
+    assert_close(draw(stream, start, stop), drawn(stream, start, stop))
+
+
+def test_draws_that_lean():
+    stream = Stream(5, 1, 0, 0, mean_cosine=0.36)
+    rest = drawn(stream, 0, 4)[:, 1:]
+    rest /= np.linalg.norm(rest, axis=1, keepdims=True)
+    assert_close(draw(stream, 0, 4), np.hstack([np.full((4, 1), 0.6), 0.8 * rest]))
+
+
+@pytest.mark.parametrize("store", SIGMAS)
+def test_interference_of_stored_memories(store):
+    count = 2 * BLOCK + 7
+    keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 8)
+    queries, targets = naive.unit_rows(2, LANES + 1, 3), np.arange(LANES + 1)
+    sums = Recall(SIGMAS[store], queries, 8, targets)
+    sums.add(keys, values, 0, count, 2 * BLOCK)
+    weights = weights_of(store, keys, queries, targets)
+    assert_close(sums.vectors, weights @ values)
+    if store == "softmax":
+        scores = queries.astype(float) @ keys.T
+        scores[targets, targets] = -2
+        assert_close(sums.mass, weights.sum(axis=1))
+        assert_close(sums.peak, scores.max(axis=1))
+
+
+def test_recall_of_drawn_memories_and_of_a_copy_taken_on_the_way():
+    keys, values, queries = Stream(5, 1, 0, 0), Stream(3, 1, 0, 1), naive.unit_rows(0, 2, 5)
+    sums = Recall(SIGMAS["outer"], queries, 3)
+    sums.add(keys, values, 0, 5)
+    early = sums.copy()
+    sums.add(keys, values, 5, BLOCK + 9)
+    for got, count in ((early, 5), (sums, BLOCK + 9)):
+        weights = weights_of("outer", drawn(keys, 0, count), queries)
+        assert_close(got.vectors, weights @ drawn(values, 0, count))
+
+
+@pytest.mark.parametrize("store", SIGMAS)
+@pytest.mark.parametrize("width", [3, LANES, LANES + 3])
+def test_a_few_queries(store, width):
+    keys, values = naive.unit_rows(0, BLOCK + 7, width), naive.unit_rows(1, BLOCK + 7, width)
+    queries = keys[[0, -1]]  # the peak comes in the first block, or rises in the last
+    weights = weights_of(store, keys, queries)
+    first, peak = narrow.weights(SIGMAS[store], keys, queries[0])
+    assert_close(first, weights[0])
+    assert_close(peak, 1)
+    vectors, mass = narrow.recall(SIGMAS[store], keys, values, queries, BLOCK, None)[:2]
+    assert_close(vectors, weights @ values)
+    if store == "softmax":
+        assert_close(mass, weights.sum(axis=1))
+
+
+@pytest.mark.parametrize("has_values", [True, False])
+def test_the_survey(has_values):
+    count, rows = BLOCK + 7, np.array([BLOCK + 1, 0, 5])
+    keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
+    survey = Survey(list(SIGMAS.values()), keys, values if has_values else None, rows)
+    survey.add(0, 2)
+    survey.add(2, count)
+    cosines = keys[rows].astype(float) @ keys.T
+    cosines[np.arange(len(rows)), rows] = -2
+    assert survey.nearest[0].tolist() == cosines.argmax(axis=1).tolist()
+    assert_close(survey.nearest[1], cosines.max(axis=1))
+    assert survey.histogram.tolist() == np.histogram(cosines, BINS, (-1, 1))[0].tolist()
+    for kind, store in enumerate(SIGMAS):
+        weights = weights_of(store, keys, keys[rows], rows)
+        assert_close(survey.squared_weights(kind), np.square(weights).sum(axis=1))
+        if has_values:
+            assert_close(survey.interference(kind), weights @ values)
+
+
+@pytest.mark.parametrize("width", [4, 5])
+def test_the_delta_rule(width):
+    keys, queries = naive.unit_rows(0, 9, width), naive.unit_rows(1, LANES // 2 + 1, width)
+    walk = BackwardPass(queries, 0.7, 0.9)
+    newer, older = walk.weights(keys[4:]), walk.weights(keys[:4])
+    expected = naive.weights("delta", keys, queries, lr=0.7, decay=0.9)
+    assert_close(np.hstack([older, newer]), expected, 1e-13)
+    # An older memory, whose key is an axis, would take that coordinate of what remains.
+    older_still = [
+        naive.weights("delta", np.vstack([axis, keys]), queries, lr=0.7, decay=0.9)[:, 0]
+        for axis in np.eye(width)
+    ]
+    assert_close(0.7 * walk.remaining, np.abs(older_still).max(), 1e-13)
+
+
+def test_orthonormal_bases():
+    rows = naive.unit_rows(0, 8, 5)
+    factors = [np.linalg.qr(run.astype(float).T) for run in (rows[:5], rows[5:])]
+    expected = np.vstack([(q * np.sign(np.diag(r))).T for q, r in factors])
+    assert_close(orthogonal.bases(rows), expected)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(41, 3, LANES // 2 + 1), (2, 259, 40)])
+def test_products(rows, depth, columns):
+    rng = np.random.default_rng(0)
+    left, right = rng.standard_normal((rows, depth)), rng.standard_normal((depth, columns))
+    assert_close(product(left, right), left @ right, 1e-14)
+    assert_close(product(np.asfortranarray(left), np.triu(right)), left @ np.triu(right), 1e-14)
+    assert_close(self_product(left.T), left @ left.T, 1e-14)
