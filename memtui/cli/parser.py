@@ -34,14 +34,22 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         super().__init__(prog, max_help_position=27)
 
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        """ "-s, --store NAME", as Python does from 3.13 on."""
+        """ "-s, --store NAME", as Python does from 3.13 on. Our one private name of argparse."""
         if action.option_strings and action.nargs != 0:
             return f"{', '.join(action.option_strings)} {action.metavar}"
         return super()._format_action_invocation(action)
 
 
 class _Parser(argparse.ArgumentParser):
-    is_ascii = False
+    def __init__(self, is_ascii: bool, **details: Any) -> None:
+        super().__init__(
+            formatter_class=_Formatter,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+            add_help=False,
+            **details,
+        )
+        self.is_ascii = is_ascii
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{printable(message)}; see '{self.prog} --help'.")
@@ -67,9 +75,12 @@ def _add_setting(group: Any, name: str, command: Command) -> None:
     group.add_argument(*flags, metavar=_METAVARS.get(name, "N"), help=text)
 
 
-def _build(name: str, is_ascii: bool) -> _Parser:
-    command = COMMANDS[name]
-    description, prog = command.description, "memtui" if name == "explore" else f"memtui {name}"
+def _prog(name: str) -> str:
+    return "memtui" if name == "explore" else f"memtui {name}"
+
+
+def _help_texts(name: str, command: Command) -> dict[str, str]:
+    description = command.description
     if name == "explore":
         listing = (
             f"  {other:<10}{each.summary}" for other, each in COMMANDS.items() if other != name
@@ -78,18 +89,17 @@ def _build(name: str, is_ascii: bool) -> _Parser:
     notes = (_LISTS_NOTE.strip() + "\n") * bool(command.lists) + _NUMBERS_NOTE * (
         "memories" in command.flags
     )
-    parser = _Parser(
-        prog=prog,
-        usage=f"{prog} {command.usage}",
-        description=description,
-        epilog=f"{notes}\n\nexamples:\n".lstrip()
-        + "\n".join(f"  {line}" for line in command.examples),
-        formatter_class=_Formatter,
-        allow_abbrev=False,
-        argument_default=argparse.SUPPRESS,
-        add_help=False,
-    )
-    parser.is_ascii = is_ascii
+    examples = "\n".join(f"  {line}" for line in command.examples)
+    return {
+        "prog": _prog(name),
+        "usage": f"{_prog(name)} {command.usage}",
+        "help": command.summary,
+        "description": description,
+        "epilog": f"{notes}\n\nexamples:\n{examples}".lstrip(),
+    }
+
+
+def _add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
     groups: dict[str, Any] = {}
     for option in command.flags:
         title = EXTRA_FLAGS[option].group if option in EXTRA_FLAGS else "settings"
@@ -102,6 +112,9 @@ def _build(name: str, is_ascii: bool) -> _Parser:
             )
         else:
             _add_setting(group, option, command)
+
+
+def _add_output_flags(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     forms = output.add_mutually_exclusive_group()
     for form in ("json", "csv"):
@@ -117,11 +130,22 @@ def _build(name: str, is_ascii: bool) -> _Parser:
     output.add_argument(
         "--version", action="version", version=f"memtui {__version__}", help="show the version"
     )
-    return parser
+
+
+def build_parser(is_ascii: bool = False) -> argparse.ArgumentParser:
+    """The whole tree. The explorer is the subcommand "explore", which `parse` fills in."""
+    root = _Parser(is_ascii, prog="memtui")
+    commands = root.add_subparsers(dest="command", required=True)
+    for name, command in COMMANDS.items():
+        texts: dict[str, Any] = _help_texts(name, command)
+        parser = commands.add_parser(name, is_ascii=is_ascii, **texts)
+        _add_flags(parser, command)
+        _add_output_flags(parser)
+    return root
 
 
 def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
-    """The command comes first, or after flags that take no value."""
+    """The command comes first, or after flags that take no value. argparse has no default one."""
     for index, word in enumerate(arguments):
         if word in COMMANDS:
             return word, [*arguments[:index], *arguments[index + 1 :]]
@@ -153,14 +177,13 @@ def _hint(word: str, command: Command) -> str:
 
 def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     name, rest = _split_command(arguments)
-    parser = _build(name, is_ascii)
-    parsed, unknown = parser.parse_known_args(rest)
+    parsed, unknown = build_parser(is_ascii).parse_known_args([name, *rest])
     for word in unknown:
         if word in COMMANDS:
             raise InputError(f"the command comes first: memtui {word} [options].")
         who = "the explorer" if name == "explore" else name
         hint = _hint(word.partition("=")[0], COMMANDS[name])
-        raise InputError(f"{who} does not take {quoted(word)}.{hint} See '{parser.prog} --help'.")
+        raise InputError(f"{who} does not take {quoted(word)}.{hint} See '{_prog(name)} --help'.")
     options = vars(parsed)
     options.pop("ascii", None)
-    return Request(name, options, options.pop("form", "text"), is_ascii)
+    return Request(options.pop("command"), options, options.pop("form", "text"), is_ascii)
