@@ -81,6 +81,7 @@ class Pen:
     ) -> list[Line]:
         """A heading that starts with "<" aligns left. Columns that are empty, or on the right
         and past `width`, are left out."""
+        # Not rich.table: it takes 25 times as long, 6 ms for 9 × 7 cells, of a 15 ms repaint.
         lines: list[Line] = [[] for _ in range(len(rows) + 1)]
         used = 0
         for index, heading in enumerate(header):

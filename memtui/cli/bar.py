@@ -1,0 +1,74 @@
+"""The progress bar: redrawn in place on a terminal, and a line now and then in a log."""
+
+import math
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import Progress, ProgressColumn, Task
+from rich.text import Text
+
+from memtui.render import words
+from memtui.render.pen import Pen
+
+_LOG_EVERY = 30  # seconds
+_ESTIMATE_AFTER = 2
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which here means that a check failed
+
+
+class _Status(ProgressColumn):
+    """The pen's meter, as rich's BarColumn ignores --ascii and loses its track without colour."""
+
+    def __init__(self, pen: Pen) -> None:
+        super().__init__()
+        self._pen = pen
+
+    def render(self, task: Task) -> Text:
+        if task.fields["is_compiling"]:
+            return Text("compiling kernels for this CPU; they are kept for next time")
+        meter = self._pen.meter(task.completed, 24)
+        text = Text.assemble(*((part.text, part.style or "") for part in meter))
+        text.append(f" {task.completed:.0%}")
+        if task.time_remaining and (task.elapsed or 0) > _ESTIMATE_AFTER:
+            text.append(f", about {words.duration(task.time_remaining)} left")
+        return text
+
+
+class Bar:
+    def __init__(self, pen: Pen, stream: TextIO) -> None:
+        self._console = _Console(file=stream, force_terminal=stream.isatty())
+        self._display = Progress(
+            _Status(pen),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            speed_estimate_period=math.inf,  # a step may take minutes
+        )
+        self._task = self._display.add_task("", total=1, is_compiling=False)
+        self._logged = self._console.get_time()
+
+    def draw(self, share: float, is_compiling: bool) -> None:
+        now = self._console.get_time()
+        if is_compiling:  # which says nothing of how long the work will take
+            self._display.reset(self._task, completed=0, is_compiling=True)
+            self._logged = now
+        else:
+            self._display.update(self._task, completed=share, is_compiling=False)
+        if not self._console.is_interactive:
+            if now - self._logged > _LOG_EVERY:
+                self._logged = now
+                self._console.print(self._display.get_renderable())
+        elif self._display.live.is_started:
+            self._display.refresh()
+        else:
+            self._display.start()
+            self._console.show_cursor()  # or a kill, or ctrl+z, would leave the shell without one
+
+    def stop(self) -> None:
+        if self._display.live.is_started:
+            self._display.stop()
