@@ -28,14 +28,28 @@ class Mark(NamedTuple):
     filled_to: int | None = None  # each point is a bar, up or down from the line under this row
 
 
+class _Figure(_figure_class):  # type: ignore[misc]
+    """All that we use of plotext's insides. Its public figure is global state, and gives text."""
+
+    def __init__(self, width: int, height: int) -> None:
+        super().__init__()
+        self._limit_size(False, False)  # to that of the terminal
+        self.plot_size(width, height)
+
+    def glyphs(self) -> list[list[str]]:
+        """Row by row from the bottom."""
+        matrix = self.monitor.matrix
+        matrix.set_canvas = lambda: None  # skip building the ANSI text, most of the time it takes
+        self.monitor.build_plot()
+        return matrix.marker
+
+
 @functools.lru_cache(maxsize=256)
 def _cells(mark: Mark, width: int, height: int) -> tuple[tuple[int, int, str], ...]:
     """Cached mark by mark: a key press seldom changes more than one."""
     left, right = int(min(mark.columns)), min(int(max(mark.columns)) + 2, width)
     left = min(left, right - 2)
-    figure = _figure_class()  # a private one, since the module's own is global state
-    figure._limit_size(False, False)
-    figure.plot_size(right - left, height)
+    figure = _Figure(right - left, height)
     figure.frame(False)
     figure.xticks([])
     figure.yticks([])
@@ -48,12 +62,9 @@ def _cells(mark: Mark, width: int, height: int) -> tuple[tuple[int, int, str], .
     # It reads a level of 1 as "True", which means 0.
     level = False if mark.filled_to is None else mark.filled_to + 1e-3
     draw(list(mark.columns), list(mark.rows), marker=marker, fillx=level)
-    matrix = figure.monitor.matrix
-    matrix.set_canvas = lambda: None  # skip building the ANSI text, most of the time it takes
-    figure.monitor.build_plot()
     return tuple(
         (left + column, row, glyph)
-        for row, glyphs in enumerate(matrix.marker)
+        for row, glyphs in enumerate(figure.glyphs())
         for column, glyph in enumerate(glyphs)
         if glyph != " "
     )

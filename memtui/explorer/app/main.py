@@ -4,11 +4,12 @@ import asyncio
 import signal
 
 from textual import events
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.timer import Timer
 
 from memtui.explorer.app.canvas import Canvas
+from memtui.explorer.app.crash import QuietApp
 from memtui.explorer.app.screenshot import to_svg
 from memtui.explorer.keymap import EXPORT_KEY, QUIT_KEY
 from memtui.explorer.session import Session
@@ -19,7 +20,7 @@ _BUSY_EVERY = 0.5
 _HOLD_PICTURES = 0.25
 
 
-class ExplorerApp(App[None], inherit_bindings=False):
+class ExplorerApp(QuietApp, inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     CSS = "Screen { overflow: hidden; }"
     BINDINGS = [  # noqa: RUF012 - Textual's own declaration
@@ -31,7 +32,6 @@ class ExplorerApp(App[None], inherit_bindings=False):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # the terminal's own colours and background, dark or light
         self.session, self.canvas = session, Canvas()
-        self.crash: BaseException | None = None
         self._painted_at = 0.0
         self._paint_call: asyncio.TimerHandle | None = None
         self._expiry: asyncio.TimerHandle | None = None
@@ -116,9 +116,3 @@ class ExplorerApp(App[None], inherit_bindings=False):
             (self._player.resume if self.session.state.playing else self._player.pause)()
         # Computing holds the GIL now and then, so it starts once this frame is out.
         self.call_after_refresh(lambda: self.session.worker.want(self.session.jobs))
-
-    def _handle_exception(self, error: Exception) -> None:
-        """Leave the terminal as it was found, and let the caller report the error in one line."""
-        self.crash = self.crash or error
-        super()._handle_exception(error)
-        self._exit_renderables.clear()
