@@ -1,0 +1,39 @@
+"""Whole frames, as text. After a change that is meant, rewrite them and read the diff:
+
+MEMTUI_UPDATE_SNAPSHOTS=1 pytest tests/explorer/test_snapshots.py
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.explorer.views import VIEWS
+from memtui.render.pen import Pen, plain
+
+FOLDER = Path(__file__).parent / "snapshots"
+SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": (80, 24, True)}
+# An exact recall's figure is rounding noise, which differs between CPUs. So M is above d_k,
+# where lstsq is not exact, and delta's rate is below 1, where its newest memory is not.
+SMALL = {"memories": 24, "key_dim": 16, "value_dim": 16, "trials": 4, "queries": 16}
+OPTIONS = {"age": {"lr": 0.5}, "character": {"value_dim": 64}, "context": {"ref_length": 16}}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_views_frames_are_as_recorded(view, monkeypatch):
+    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
+    session = Session(open_state(SMALL | OPTIONS.get(view, {}) | {"view": view}), Pen())
+    session.worker.finish(session.jobs)
+    for screen, (width, height, is_ascii) in SCREENS.items():
+        session.pen = Pen(is_ascii)
+        frame, file = plain(session.frame(width, height)) + "\n", FOLDER / f"{view}-{screen}.txt"
+        if os.environ.get("MEMTUI_UPDATE_SNAPSHOTS") == "1":
+            file.write_text(frame, "utf-8")
+        assert frame == file.read_text("utf-8"), f"{file.name}; MEMTUI_UPDATE_SNAPSHOTS=1 rewrites"
+
+
+def test_no_snapshot_outlives_its_view():
+    expected = {f"{view}-{screen}" for view in VIEWS for screen in SCREENS}
+    assert {file.stem for file in FOLDER.glob("*.txt")} == expected
