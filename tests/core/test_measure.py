@@ -163,22 +163,47 @@ def test_delta_without_an_age_weighs_all_ages_evenly():
 
 
 @pytest.mark.parametrize(
+    ("rule", "memories", "ref_length", "beta"),
+    [
+        ("fixed", 4096, 64, 10),
+        ("su", 8, 64, 5),  # the one rule that also lowers β
+        ("su", 4096, 64, 20),
+        ("logn", 1, 64, 10),
+        ("logn", 8, 64, 10),
+        ("logn", 64, 64, 10),
+        ("logn", 4096, 64, 20),
+        ("yarn", 8, 64, 10),
+        ("yarn", 64, 64, 10),
+        ("yarn", 1, 2**30, 10),  # 0.1 ln(M/L) + 1 is below −1, so its square is above 1
+        ("yarn", 4096, 64, 20.0474),
+    ],
+)
+def test_beta_rules_and_their_clamps(rule, memories, ref_length, beta):
+    result = memtui.measure(
+        "softmax", memories=memories, beta=10, beta_rule=rule, ref_length=ref_length, trials=1
+    )
+    assert result.beta == pytest.approx(beta, abs=5e-5)
+
+
+@pytest.mark.parametrize(
     ("rule", "beta", "published", "digit"),
     [
         ("fixed", 8, 1.25, 0.01),
-        ("su", 16.8, 0.0037, 0.0001),
-        ("logn", 16.8, 0.0037, 0.0001),
+        ("su", 16.8, 0.0037, 0.0001),  # and logn, which is the same past the reference length
         ("yarn", 24.85, 0.00006, 0.00001),
     ],
 )
 def test_beta_rules_reproduce_the_published_medians(rule, beta, published, digit):
-    result = memtui.measure("softmax", memories=2**21, beta_rule=rule, trials=4)
-    assert result.beta == pytest.approx(beta, abs=0.005)
-    # One trial is off by up to 5%, in the published figure as in each of these four.
-    assert (
-        abs(result.ratio_median - published)
-        < digit / 2 + 3 * 0.05 * math.sqrt(1 + 1 / 4) * published
-    )
+    """A published figure is one trial, rounded. It must lie where 99% of single trials do."""
+    runs = [
+        memtui.measure("softmax", memories=2**21, beta_rule=rule, trials=1, seed=seed)
+        for seed in range(8)
+    ]
+    assert runs[0].beta == pytest.approx(beta, abs=0.005)
+    medians = [run.ratio_median for run in runs]
+    error = np.std(medians, ddof=1) * math.sqrt(1 + 1 / len(runs))
+    assert error < 0.05 * published  # or a noisy estimator would widen its own tolerance
+    assert abs(np.mean(medians) - published) < digit / 2 + stats.t.isf(0.005, len(runs) - 1) * error
 
 
 def test_the_ladder_is_measured_and_matches_the_theory():
@@ -213,6 +238,7 @@ def test_progress_rises_to_one_and_can_cancel():
     memtui.sweep("outer,lstsq,delta", memories=[10, 5000], top1=True, progress=seen.append)
     assert np.diff(seen).min() > -1e-12
     assert seen[-1] == pytest.approx(1)
+    assert any(0.01 < share < 0.99 for share in seen)
     with pytest.raises(ZeroDivisionError):
         memtui.measure(memories=2**32, progress=lambda _: 1 / 0)
 

@@ -1,9 +1,14 @@
 import threading
+import time
 from dataclasses import dataclass
+
+import pytest
 
 from memtui.explorer.jobs import Job
 from memtui.explorer.worker import Worker
 from memtui.settings import Settings
+
+PATIENCE = 30  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,20 +43,29 @@ def fake(cost, released):
 
 
 def finish(worker, job):
+    deadline = time.monotonic() + PATIENCE
     while not (job in worker.outcomes and worker.outcomes[job].done):
         assert worker.crash is None
-        threading.Event().wait(0.001)
+        assert time.monotonic() < deadline, f"the job never finished; its log is {job.log}"
+        time.sleep(0.001)
 
 
-def test_a_long_job_gives_way_without_starting_again_and_is_dropped_once_stale():
-    worker, long, quick, later = Worker(), fake(1e13, False), fake(1, True), fake(1, True)
+@pytest.fixture
+def worker():
+    worker = Worker()
+    yield worker
+    worker.stop()
+
+
+def test_a_long_job_gives_way_without_starting_again_and_is_dropped_once_stale(worker):
+    long, quick, later = fake(1e13, False), fake(1, True), fake(1, True)
     worker.want([long])
-    long.started.wait()
+    assert long.started.wait(PATIENCE), worker.crash
     worker.want([long, quick])
     finish(worker, quick)
     assert long.log == ["start"]
     worker.want([later])
     finish(worker, later)
-    worker.stop()
+    assert worker.outcomes[quick].value == worker.outcomes[later].value == "result"
     assert long.log == ["start", "end"]
     assert long not in worker.outcomes or worker.outcomes[long].value is None

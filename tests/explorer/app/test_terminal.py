@@ -152,14 +152,15 @@ def test_every_view_keeps_to_what_the_terminal_has(arguments, variables, forbidd
 def test_resizing():
     with Terminal() as terminal:
         terminal.wait_for(READY)
-        for size, sign in (
-            ((40, 10), "needs 60×18"),
-            ((1, 1), ""),
-            ((200, 60), "Why: linear"),
-            ((60, 18), READY),
-        ):
+        terminal.resize(40, 10)
+        terminal.wait_for("needs 60×18")
+        terminal.resize(1, 1)
+        terminal.settle()
+        for size, sign in (((200, 60), "Why: linear"), ((60, 18), READY)):
             terminal.resize(*size)
             terminal.wait_for(sign)
+            # What is left of the last frame has no corner there.
+            terminal.wait_until(lambda: terminal.text.split("\n")[-2].endswith("╯"))
         assert terminal.process.poll() is None
 
 
