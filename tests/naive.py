@@ -57,6 +57,33 @@ def weights(store, keys, queries, beta=None, bias=0.0, lr=1.0, decay=1.0, normal
     return sigma(store, scores, beta, bias)
 
 
+def seen(memories, last, window=0, sinks=0):
+    """(queries, memories): whether each query sees each key."""
+    return np.array(
+        [
+            [j <= end and (window == 0 or j > end - window or j < sinks) for j in range(memories)]
+            for end in map(int, last)
+        ],
+        bool,
+    ).reshape(len(last), memories)
+
+
+def capped_scores(keys, queries, softcap=0.0):
+    scores = queries.astype(float) @ keys.astype(float).T
+    return softcap * np.tanh(scores / softcap) if softcap else scores
+
+
+def masked_weights(store, scores, counted, beta, bias=0.0):
+    """0 where a key is not counted. Softmax is relative to the highest score that is."""
+    out = np.zeros_like(scores)
+    for row, own, chosen in zip(out, scores, counted, strict=True):
+        if store != "softmax":
+            row[chosen] = sigma(store, own[chosen], beta, bias)
+        elif chosen.any():
+            row[chosen] = np.exp(beta * (own[chosen] - own[chosen].max()))
+    return out
+
+
 def signal_and_noise(store, keys, values, queries, targets, **options):
     """Each query's two lengths. With no values, the noise is that expected of random ones."""
     every = weights(store, keys, queries, normalise=False, **options)

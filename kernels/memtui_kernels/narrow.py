@@ -24,7 +24,7 @@ from memtui_kernels.cpu.simd import (
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
-from memtui_kernels.sums import clear, empty_total, merge
+from memtui_kernels.sums import clear, empty_total, merge, rescale
 
 MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
 _WEIGHTS_A_TASK = 2048
@@ -97,7 +97,7 @@ def _sum_span(task: int, weights: Pointer, job: tuple[Array, ...]) -> None:
             peak = _weigh_rows(weights, keys, start, count, query, address(sigma), peaks[slot])
             if sigma[0] == EXP:
                 if peak > peaks[slot]:
-                    shrink = np.exp(sigma[2] * (np.float64(peaks[slot]) - peak))
+                    shrink = rescale(np.float64(peaks[slot]), np.float64(peak), sigma[2])
                     peaks[slot] = peak
                     mass[slot] *= shrink
                     for i in range(0, width, LANES):
@@ -148,5 +148,5 @@ def weights(
     out, peaks = np.zeros((tasks, _WEIGHTS_A_TASK), np.float32), np.empty(tasks)
     _WEIGH.run(tasks, (sigma.encoded(), keys, query, out, peaks), 0, threads)
     peak = float(peaks.max())
-    scales = np.exp(sigma.beta * (peaks - peak)) if sigma.kind == "exp" else np.ones(tasks)
+    scales = rescale(peaks, peak, sigma.beta) if sigma.kind == "exp" else np.ones(tasks)
     return (out * scales[:, None]).ravel()[: len(keys)], peak

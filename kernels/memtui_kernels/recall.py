@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import LANES, Array, Pointer, address
+from memtui_kernels.cpu.simd import LANES, Array, Pointer, address, load, store
 from memtui_kernels.cpu.tile import (
     ADD,
     BLOCK,
@@ -16,9 +16,10 @@ from memtui_kernels.cpu.tile import (
     transposed,
 )
 from memtui_kernels.draw import Stream, block_size, draw_block
-from memtui_kernels.runtime.jit import Kernel, inline, scratch, scratch_row
-from memtui_kernels.sigma import Sigma, weigh_panel
-from memtui_kernels.sums import clear, empty_total, merge
+from memtui_kernels.panels import highest, leave_out, sum_rows
+from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
+from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
+from memtui_kernels.sums import clear, empty_total, follow_peak, merge
 
 SPAN = 2048  # memories that one thread sums in float32
 
@@ -42,6 +43,30 @@ def _upcoming(source: Source, offset: int) -> tuple[Pointer, int]:
     return address(source[0]) + offset * width, width * max(0, min(BLOCK, rows - offset))
 
 
+@routine
+def _weigh_panel(
+    scores: Pointer,
+    count: int,
+    sigma: Pointer,
+    targets: tuple[Pointer, int],
+    has_targets: bool,
+    running: tuple[Pointer, int, Pointer, int],
+) -> None:
+    """Turn a panel of scores into weights, in place. `running` is as for `follow_peak`."""
+    _, _, mass, to_peak = running
+    peak = load(mass + to_peak)
+    if sigma[0] == EXP:
+        if has_targets:
+            leave_out(scores, count, targets, NO_SCORE)
+        peak = highest(scores, count, peak)
+        follow_peak(peak, sigma[2], running)
+    weigh(scores, count, sigma, peak)
+    if has_targets:
+        leave_out(scores, count, targets, 0.0)
+    if sigma[0] == EXP:
+        store(mass, load(mass) + sum_rows(scores, count))
+
+
 def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width, stored_keys, key_stream, stored_values, value_stream = job[:8]
     queries, targets, last_target, origin, memories, span = job[8:]
@@ -60,7 +85,7 @@ def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         for slot in range(0, slots, LANES):
             running = (sums + slot * width, width, sums + (slots * width + slot), slots)
             left_out = (address(targets) + slot, origin + offset)
-            weigh_panel(
+            _weigh_panel(
                 scores + slot * count, count, address(sigma), left_out, has_targets, running
             )
         block = transposed(_block(values, drawn, origin, offset, count))

@@ -11,19 +11,18 @@ from memtui_kernels.cpu.simd import (
     Array,
     Pointer,
     Strip,
+    call_on_floats,
     fma,
     if_above,
     load,
     maximum,
     splat,
     store,
-    sum_lanes,
-    zeros_for,
 )
 from memtui_kernels.runtime.jit import inline, routine
 
-KINDS = ("linear", "relu", "swiglu", "taylor", "exp")
-LINEAR, RELU, SWIGLU, TAYLOR, EXP = range(len(KINDS))
+KINDS = ("linear", "relu", "swiglu", "taylor", "exp", "custom")
+LINEAR, RELU, SWIGLU, TAYLOR, EXP, CUSTOM = range(len(KINDS))
 NO_SCORE = -3e38  # below any score, yet finite, so that it can be subtracted from itself
 
 
@@ -32,15 +31,22 @@ class Sigma(NamedTuple):
     order: int = 1  # a ReLU's power, or a series' number of terms
     beta: float = 0.0
     bias: float = 0.0
+    gain: float = 1.0  # against underflow: scales a ReLU before its power, or a custom weight
+    code: int = 0  # a custom σ's `Compiled.code`
 
     @functools.lru_cache(maxsize=64)  # noqa: B019 - a small tuple
     def encoded(self) -> Array:
-        return np.array([KINDS.index(self.kind), self.order, self.beta, self.bias], np.float64)
+        """The fields as float64, which holds any address exactly."""
+        if self.kind not in KINDS:
+            raise ValueError(f"unknown σ {self.kind!r}; the kernels have {', '.join(KINDS)}")
+        if self.kind == "custom" and not self.code:
+            raise ValueError("a custom σ needs the address of its compiled code")
+        return np.array([KINDS.index(self.kind), *self[1:]], np.float64)
 
 
 @inline
-def _relu(s: Strip, power: int, bias: float) -> Strip:
-    weight = rectified = maximum(s - bias, 0.0)
+def _relu(s: Strip, power: int, bias: float, gain: float) -> Strip:
+    weight = rectified = maximum(fma(s, gain, -bias * gain), 0.0)
     if power == 2:
         return rectified * rectified
     for _ in range(power - 1):
@@ -65,81 +71,22 @@ def _taylor(s: Strip, terms: int, beta: float) -> Strip:
 @routine
 def weigh(scores: Pointer, strips: int, sigma: Pointer, peak: Strip) -> None:
     """Turn strips of scores into weights. Exponential weights are relative to that of `peak`."""
-    kind, order, beta, bias = int(sigma[0]), int(sigma[1]), sigma[2], sigma[3]
+    kind, order, beta, bias, gain = int(sigma[0]), int(sigma[1]), sigma[2], sigma[3], sigma[4]
     offsets = range(0, strips * LANES, LANES)
     if kind == EXP:
         for i in offsets:
             store(scores + i, exp(load(scores + i) - peak, beta))
     elif kind == RELU:
         for i in offsets:
-            store(scores + i, _relu(load(scores + i), order, bias))
+            store(scores + i, _relu(load(scores + i), order, bias, gain))
     elif kind == SWIGLU:
         for i in offsets:
             store(scores + i, _swiglu(load(scores + i)))
     elif kind == TAYLOR:
         for i in offsets:
             store(scores + i, _taylor(load(scores + i), order, beta))
-
-
-@routine
-def leave_out(panel: Pointer, count: int, targets: tuple[Pointer, int], by: float) -> None:
-    """Overwrite each query's entry for its own memory, given (indices, the block's first index).
-
-    Leaving it in and subtracting it later would cancel small sums away.
-    """
-    indices, first = targets
-    for lane in range(LANES):
-        if 0 <= indices[lane] - first < count:
-            panel[(indices[lane] - first) * LANES + lane] = by
-
-
-@inline
-def _highest(scores: Pointer, count: int, peak: Strip) -> Strip:
-    other = maximum(load(scores + (count - 1) * LANES), peak)  # two chains, to halve the latency
-    for i in range(0, (count - 1) * LANES, 2 * LANES):
-        peak, other = maximum(load(scores + i), peak), maximum(load(scores + (i + LANES)), other)
-    return maximum(peak, other)
-
-
-@inline
-def _total(weights: Pointer, count: int) -> Strip:
-    a = b = c = d = zeros_for(weights)
-    for i in range(0, (count - 3) * LANES, 4 * LANES):
-        a, b = a + load(weights + i), b + load(weights + (i + LANES))
-        c, d = c + load(weights + (i + 2 * LANES)), d + load(weights + (i + 3 * LANES))
-    for row in range(count - count % 4, count):
-        a = a + load(weights + row * LANES)
-    return (a + b) + (c + d)
-
-
-@routine
-def weigh_panel(
-    scores: Pointer,
-    count: int,
-    sigma: Pointer,
-    targets: tuple[Pointer, int],
-    has_targets: bool,
-    running: tuple[Pointer, int, Pointer, int],
-) -> None:
-    """Turn a panel of scores into weights, in place.
-
-    Exponential weights follow a running peak, or they would overflow or vanish. `running` is
-    what that rescales: (sums, their rows, mass, the distance from mass to peak).
-    """
-    sums, width, mass, to_peak = running
-    peak = old_peak = load(mass + to_peak)
-    if sigma[0] == EXP:
-        if has_targets:
-            leave_out(scores, count, targets, NO_SCORE)
-        peak = _highest(scores, count, peak)
-        if sum_lanes(peak - old_peak):
-            shrink = exp(old_peak - peak, sigma[2])
-            store(mass + to_peak, peak)
-            store(mass, load(mass) * shrink)
-            for i in range(0, width * LANES, LANES):
-                store(sums + i, load(sums + i) * shrink)
-    weigh(scores, count, sigma, peak)
-    if has_targets:
-        leave_out(scores, count, targets, 0.0)
-    if sigma[0] == EXP:
-        store(mass, load(mass) + _total(scores, count))
+    elif kind == CUSTOM:
+        call_on_floats(int(sigma[5]), scores, strips * LANES, gain)
+    elif kind != LINEAR:  # named in KINDS, but given no branch here
+        for i in offsets:
+            store(scores + i, splat(np.float32(np.nan)))

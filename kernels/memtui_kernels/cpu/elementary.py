@@ -1,4 +1,4 @@
-"""exp, log, sin and cos on strips. NumPy's versions stay scalar in Numba; polynomials do not."""
+"""exp, tanh, log, sin and cos on strips. NumPy's stay scalar in Numba; polynomials do not."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from memtui_kernels.cpu.simd import (
     fma,
     from_bits,
     if_above,
+    maximum,
     polynomial,
     to_float,
 )
@@ -31,6 +32,7 @@ def _fit(function: Callable[[Array], Array], low: float, high: float, degree: in
 # Each is good to about 2e-7, and is arranged to be exact where its function is 0 or 1.
 _EXP2 = _fit(lambda f: np.expm1(f * math.log(2)) / f, -0.5, 0.5001, 4)
 _LOG2 = _fit(lambda gap: -np.log2(1 - gap / 2) / gap, 0, 1, 7)
+_TANH = _fit(lambda square: (np.tanh(np.sqrt(square)) / np.sqrt(square) - 1) / square, 0, 0.4, 4)
 _SIN = _fit(lambda square: np.sinc(np.sqrt(square) / 2) * math.pi / 2, 0, 1, 4)
 _COS = _fit(lambda square: np.cos(np.sqrt(square) * math.pi / 2), 0, 1, 4)
 
@@ -47,6 +49,14 @@ def exp(x: Strip, rate: float) -> Strip:
     power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
     result = from_bits(bits_of(power) + (bits_of(rounded) << 23))
     return if_above(x, _FLUSH_BELOW / to_bits, result, 0.0)
+
+
+@inline
+def tanh(x: Strip) -> Strip:
+    """Near 0 it is a series, because 1 − e^−2|x| cancels there."""
+    square, small = x * x, exp(0.0 - maximum(x, 0.0 - x), 2.0)
+    far = if_above(x, 0.0, 1.0 - small, small - 1.0) / (1.0 + small)
+    return if_above(square, 0.4, far, fma(x * square, polynomial(square, _TANH), x))
 
 
 @inline

@@ -1,5 +1,6 @@
 """The NumPy twin of `intrinsics`, for NUMBA_DISABLE_JIT=1: slow, and strict about bounds."""
 
+import ctypes
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -181,3 +182,10 @@ def to_float(strip: Strip) -> Strip:
 
 def to_double(strip: Strip) -> Strip:
     return Strip(strip.lanes.astype(np.float64))
+
+
+ON_FLOATS = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_float), ctypes.c_int64, ctypes.c_double)
+
+
+def call_on_floats(code: int, at: Pointer, count: int, factor: float) -> None:
+    ON_FLOATS(code)(np.ctypeslib.as_ctypes(at.first(count)), count, factor)

@@ -308,3 +308,14 @@ def take_ticket(_: Any, counter: Pointer) -> Any:
         return builder.atomic_rmw("add", values[0], _INT64(1), "acq_rel")
 
     return types.int64(counter), generate
+
+
+@intrinsic
+def call_on_floats(_: Any, code: Any, at: Pointer, count: Any, factor: Any) -> Any:
+    """Call the C function `void (float *, int64_t, double)` whose address is `code`."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        shape = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], shape.as_pointer()), values[1:])
+
+    return types.void(types.int64, at, types.int64, types.float64), generate

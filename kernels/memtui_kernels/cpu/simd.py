@@ -27,6 +27,7 @@ REGISTER_BITS = host.REGISTER_BITS
 address = _primitives.address
 aligned = _primitives.aligned
 bits_of = _primitives.bits_of
+call_on_floats = _primitives.call_on_floats
 fma = _primitives.fma
 from_bits = _primitives.from_bits
 if_above = _primitives.if_above

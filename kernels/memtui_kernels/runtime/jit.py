@@ -27,6 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FLAGS = {"error_model": "numpy", **NO_C_WRAPPER}
 _ROUTINE_FLAGS = {**_FLAGS, **NO_PYTHON_WRAPPER, **NO_REFERENCE_COUNTS}
+INLINE_FLAGS = {**_ROUTINE_FLAGS, "forceinline": True}
 # Parallelise the loops marked prange, and nothing else.
 _PRANGE_ONLY = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
@@ -40,7 +41,7 @@ def routine(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """A routine that must be inlined to keep its strips in registers."""
-    return numba.njit(forceinline=True, **_ROUTINE_FLAGS)(function)
+    return numba.njit(**INLINE_FLAGS)(function)
 
 
 def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
