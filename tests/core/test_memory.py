@@ -1,4 +1,7 @@
+import copy
 import math
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -137,3 +140,72 @@ def test_bad_input_is_a_value_error_and_loses_nothing(action, message):
     with pytest.raises(ValueError, match=message):
         action(memory)
     assert memory.recall(np.eye(4)).tolist() == [[1, 1]] * 4
+
+
+@pytest.mark.parametrize("store", ["outer", "softmax", "lstsq", "delta"])
+def test_each_step_recalls_everything_so_far(store):
+    keys, values = naive.unit_rows(0, 70, 12), naive.unit_rows(1, 70, 3)
+    memory = Memory(store)
+    for count in range(1, 71):
+        memory.write(keys[count - 1], values[count - 1])
+        expected = naive.weights(store, keys[:count], keys[-2:])
+        assert naive.relative_error(memory.recall(keys[-2:]), expected @ values[:count]) < 1e-5
+        assert naive.relative_error(memory.weights(keys[-1]), expected[1]) < 1e-5
+
+
+def test_a_beta_rule_follows_later_writes():
+    keys, values = naive.unit_rows(0, 100, 64), naive.unit_rows(1, 100, 4)
+    memory = filled("softmax", keys[:10], values[:10], beta=2, beta_rule="su", ref_length=10)
+    memory.recall(keys[0])
+    memory.write(keys[10:], values[10:])
+    expected = naive.weights("softmax", keys, keys[:1], beta=4) @ values
+    assert naive.relative_error(memory.recall(keys[:1]), expected) < 1e-5
+
+
+@pytest.mark.parametrize("store", ["softmax", "lstsq", "delta"])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_copy_is_whole_and_independent(store, clone):
+    keys, values = naive.unit_rows(0, 23, 8), naive.unit_rows(1, 23, 5)
+    options = {"beta": 3.0, "lr": 0.7, "decay": 0.9}
+    memory = filled(store, keys[:20], values[:20], **options)
+    memory.write(keys[20], values[20])  # now there are spare rows to fight over
+    memory.recall(keys[0])
+    twins = {21: memory, 22: clone(memory)}
+    for last, twin in twins.items():
+        twin.write(keys[last], values[last])
+    for last, twin in twins.items():
+        held = [*range(21), last]
+        expected = naive.weights(store, keys[held], keys, **options) @ values[held]
+        assert naive.relative_error(twin.recall(keys), expected) < 1e-5
+    empty = clone(Memory(store))
+    empty.write([1, 0, 0], [2])
+    assert empty.recall([1, 0, 0]) == pytest.approx([2])
+
+
+def test_the_state_is_plain_and_a_later_version_is_refused():
+    state = filled("relu2", np.eye(2), np.eye(2)).__getstate__()
+    assert b"memtui" not in pickle.dumps(state)
+    with pytest.raises(ValueError, match=r"version '2'.*upgrade"):
+        Memory.__new__(Memory).__setstate__(state | {"version": 2})
+
+
+@pytest.mark.parametrize("store", ["outer", "lstsq"])
+def test_threads_may_write_and_recall_at_once(store):
+    keys, matrix = naive.unit_rows(0, 400, 8), naive.unit_rows(1, 8, 3)
+    values = keys @ matrix
+    memory = filled(store, keys[:20], values[:20])
+
+    def step(index):
+        memory.write(keys[index], values[index])
+        return memory.recall(keys[index])
+
+    with ThreadPoolExecutor(4) as pool:
+        recalled = np.array(list(pool.map(step, range(20, 400))))
+    assert len(memory) == 400
+    assert (
+        naive.relative_error(memory.recall(keys), naive.weights(store, keys, keys) @ values) < 1e-5
+    )
+    if store == "lstsq":  # any 20 of these pairs give the same map
+        assert naive.relative_error(recalled, values[20:]) < 1e-5

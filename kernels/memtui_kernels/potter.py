@@ -1,0 +1,92 @@
+"""Potter's square-root update: one more row for a least-squares solution, in place.
+
+With f = Tᵀk and s = 1 + f·f, it sets W ← W + Tf (v − Wᵀk)ᵀ / s and T ← T − Tf fᵀ / (s + √s).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui_kernels.cpu.simd import Array, Pointer, address
+from memtui_kernels.runtime.jit import Kernel, inline, routine
+
+
+class Span(NamedTuple):
+    """What a key is tested against. With no axes, the span is the whole space."""
+
+    axes: Array  # (d_k, rank), orthonormal; or (0, 0)
+    units: Array  # 1 / each column's scale, or 0 for a column that has only held zeros
+    is_scaled: bool  # whether the axes span key · units, and not the key itself
+
+
+@inline
+def _add_scaled(out: Pointer, factor: float, row: Pointer, width: int) -> None:
+    for i in range(width):
+        out[i] += factor * row[i]
+
+
+@routine
+def _share_outside(
+    outside: Array, along: Pointer, key: Array, axes: Array, units: Array, is_scaled: bool
+) -> float:
+    """Write the part of the key outside the span. Returns its squared share, in `units`."""
+    width, rank = axes.shape
+    for i in range(width):
+        outside[i] = key[i] * units[i] if is_scaled else key[i]
+    for _ in range(2):  # the second pass takes out the first's error
+        for j in range(rank):
+            along[j] = 0
+        for i in range(width):
+            _add_scaled(along, outside[i], address(axes) + i * rank, rank)
+        for j in range(rank):
+            for i in range(width):
+                outside[i] -= axes[i, j] * along[j]
+    part = whole = 0.0
+    for i in range(width):
+        if units[i] == 0 and key[i] != 0:
+            return np.inf
+        part += (outside[i] if is_scaled else outside[i] * units[i]) ** 2
+        whole += (key[i] * units[i]) ** 2
+    return part / whole if whole else 0.0
+
+
+def _add_row(_: int, white: Pointer, job: tuple[Array, ...]) -> None:
+    root, matrix, key, value, given, axes, units, is_scaled, most, report = job
+    report[-1] = _share_outside(report, white, given, axes, units, is_scaled)
+    if not report[-1] <= most:
+        return
+    rank, width = root.shape[1], len(value)
+    error = white + rank
+    for j in range(rank):
+        white[j] = 0
+    for j in range(width):
+        error[j] = value[j]
+    for i in range(len(key)):
+        _add_scaled(white, key[i], address(root) + i * rank, rank)
+        _add_scaled(error, -key[i], address(matrix) + i * width, width)
+    total = 1.0
+    for j in range(rank):
+        total += white[j] * white[j]
+    shrink = -1 / (total + np.sqrt(total))
+    for i in range(len(key)):
+        row, gain = address(root) + i * rank, 0.0
+        for j in range(rank):
+            gain += row[j] * white[j]
+        _add_scaled(row, gain * shrink, white, rank)
+        _add_scaled(address(matrix) + i * width, gain / total, error, width)
+
+
+_ADD_ROW = Kernel(_add_row, dtype=np.float64)
+
+
+def add_row(
+    solution: tuple[Array, Array], row: tuple[Array, Array], key: Array, span: Span, most: float
+) -> tuple[float, Array]:
+    """Update (T, W) for a row (the key's coordinates, value), if the key is inside the span.
+
+    Returns the key's squared share outside it, and that part. If the share is above `most`,
+    nothing is changed. All arrays are C-ordered, and float64 but for the float32 value.
+    """
+    report = np.empty(len(key) + 1)
+    _ADD_ROW.run(1, (*solution, *row, key, *span, most, report), len(key) + 1 + len(row[1]), 1)
+    return report.item(-1), report[:-1]
