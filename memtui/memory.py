@@ -18,11 +18,12 @@ from memtui.stores import STORE_SETTINGS
 
 _OPTIONS = (*sorted(STORE_SETTINGS - {"age"}), "threads")
 _STATE_VERSION = 1
+_FLOAT32 = np.dtype(np.float32)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def _is_finite(array: Array) -> bool:
-    return np.count_nonzero(np.isfinite(array)) == array.size  # `all` is slow to start
+    return b"\0" not in np.isfinite(array).tobytes()  # `all` takes longer to start than this to run
 
 
 def _vectors(name: str, given: ArrayLike, width: int | None) -> tuple[Array, bool]:
@@ -42,7 +43,7 @@ def _vectors(name: str, given: ArrayLike, width: int | None) -> tuple[Array, boo
             f"{name} must have length {width} for this store; got shape {array.shape}."
         )
     rows = array[None] if array.ndim == 1 else array
-    if rows.dtype != np.float32 or not rows.flags.carray:
+    if rows.dtype != _FLOAT32 or not rows.flags.carray:
         with np.errstate(over="ignore"):
             rows = np.array(rows, np.float32, order="C")
     if not _is_finite(rows):

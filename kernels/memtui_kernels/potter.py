@@ -7,8 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import Array, Pointer, address
+from memtui_kernels.cpu.simd import (
+    LANES,
+    Array,
+    Pointer,
+    address,
+    fma,
+    load,
+    store,
+    sum_lanes,
+    zeros_for,
+)
 from memtui_kernels.runtime.jit import Kernel, inline, routine
+
+_STRIP = LANES // 2  # of float64
+_FAINT = 1e-10  # of a key's squared length
 
 
 class Span(NamedTuple):
@@ -21,8 +34,22 @@ class Span(NamedTuple):
 
 @inline
 def _add_scaled(out: Pointer, factor: float, row: Pointer, width: int) -> None:
-    for i in range(width):
+    whole = width // _STRIP * _STRIP
+    for i in range(0, whole, _STRIP):
+        store(out + i, fma(factor, load(row + i), load(out + i)))
+    for i in range(whole, width):
         out[i] += factor * row[i]
+
+
+@inline
+def _dot(a: Pointer, b: Pointer, width: int) -> float:
+    whole, sums = width // _STRIP * _STRIP, zeros_for(a)
+    for i in range(0, whole, _STRIP):
+        sums = fma(load(a + i), load(b + i), sums)
+    total = sum_lanes(sums)
+    for i in range(whole, width):
+        total += a[i] * b[i]
+    return total
 
 
 @routine
@@ -38,15 +65,23 @@ def _share_outside(
             along[j] = 0
         for i in range(width):
             _add_scaled(along, outside[i], address(axes) + i * rank, rank)
-        for j in range(rank):
-            for i in range(width):
-                outside[i] -= axes[i, j] * along[j]
+        for i in range(width):
+            outside[i] -= _dot(address(axes) + i * rank, along, rank)
     part = whole = 0.0
+    faintest, used, zeros = np.inf, 0, 0
     for i in range(width):
         if units[i] == 0 and key[i] != 0:
             return np.inf
         part += (outside[i] if is_scaled else outside[i] * units[i]) ** 2
-        whole += (key[i] * units[i]) ** 2
+        square = (key[i] * units[i]) ** 2
+        whole += square
+        used += units[i] > 0
+        if square:
+            faintest = min(faintest, square)
+        elif units[i]:
+            zeros += 1
+    if zeros and rank < used and faintest < _FAINT * whole:
+        return np.inf  # sparse keys leave the scales loose, and these would hide part of this key
     return part / whole if whole else 0.0
 
 
@@ -64,14 +99,11 @@ def _add_row(_: int, white: Pointer, job: tuple[Array, ...]) -> None:
     for i in range(len(key)):
         _add_scaled(white, key[i], address(root) + i * rank, rank)
         _add_scaled(error, -key[i], address(matrix) + i * width, width)
-    total = 1.0
-    for j in range(rank):
-        total += white[j] * white[j]
+    total = 1 + _dot(white, white, rank)
     shrink = -1 / (total + np.sqrt(total))
     for i in range(len(key)):
-        row, gain = address(root) + i * rank, 0.0
-        for j in range(rank):
-            gain += row[j] * white[j]
+        row = address(root) + i * rank
+        gain = _dot(row, white, rank)
         _add_scaled(row, gain * shrink, white, rank)
         _add_scaled(address(matrix) + i * width, gain / total, error, width)
 

@@ -127,6 +127,8 @@ class Solution:
         key_dim, rank = axes.shape
         if rank < key_dim:
             self._span = Span(np.array(axes, order="C"), inverse(scales), rank > 0)
+        if rank < np.count_nonzero(scales) and subspace.hides_entries(keys, scales):
+            self._left_out = np.inf  # only a solve can tell whether a key is inside the span
         if rank == 0:
             return np.zeros((1, 1)), np.zeros((key_dim, 1))
         is_mild = scales.max() < _MILD_SCALES * scales[scales > 0].min()

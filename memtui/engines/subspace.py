@@ -14,6 +14,7 @@ from memtui_kernels.product import product
 
 NOISE_FLOOR = 1e-13  # of the largest squared singular value; float32 leaves about 1e-15
 _CANCELLED = 1e-12  # a sum this far below its terms is float64's error, not float32's data
+_HIDDEN = 1e-9  # a share of a balanced key that chance all but never gives
 _BLOCK = 1024
 _SWEEPS, _LOG_SWEEPS = 3, 12
 
@@ -74,6 +75,15 @@ def span(keys: Array) -> tuple[Array, Array]:
         if other_axes.shape[1] > axes.shape[1]:
             return other_scales, other_axes
     return scales, axes
+
+
+def hides_entries(keys: Array, scales: Array) -> bool:
+    """Whether these scales leave a sparse key's number unseen, which later keys may need."""
+    for block in blocks(keys):
+        sizes = np.abs(_balanced(block, scales))[:, scales > 0]
+        if ((sizes == 0).any(axis=1) & ((sizes > 0) & (sizes < _HIDDEN)).any(axis=1)).any():
+            return True
+    return False
 
 
 def coordinates(rows: Array, basis: Array, threads: int | None) -> Array:
