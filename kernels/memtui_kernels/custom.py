@@ -80,7 +80,8 @@ class Compiled:
                 scores[i] = weight(scores[i])
 
         self._evaluate = numba.njit(nogil=True)(evaluate)
-        self._weigh: Any = (numba.cfunc(_WEIGH, error_model="numpy") if JIT else ON_FLOATS)(weigh)
+        as_c: Any = numba.cfunc(_WEIGH, error_model="numpy") if JIT else ON_FLOATS
+        self._weigh = as_c(weigh)
         pointer = ctypes.cast(self._weigh.address if JIT else self._weigh, ctypes.c_void_p)
         self.code: int = pointer.value or 0
 

@@ -15,7 +15,6 @@ from memtui_kernels.panels import (
     add_squares,
     cap,
     hide,
-    leave_out,
     sum_rows,
     tally,
     track_best,
@@ -67,17 +66,24 @@ def _look(
         return False, True
     sees = misses = False
     for slot in range(GROUP):
-        newest = last[slot] - start
-        after = newest - window
-        bounds[slot], bounds[GROUP + slot] = after, newest
+        newest, target = last[slot] - start, targets[slot] - start
+        after, own = newest - window, bounds + (slot // LANES * 2 * LANES + slot)
+        own[0], own[LANES], own[2 * LANES] = after, newest, target
         sees |= (newest >= 0) & ((start < sinks) | (after < count - 1))
         misses |= (newest < count - 1) | ((after >= 0) & (start + count > sinks))
-        misses |= (targets[slot] >= start) & (targets[slot] < start + count)
+        misses |= (target >= 0) & (target < count)
     return sees, misses
 
 
+@routine
+def _rescale_squares(squares: Pointer, old_peaks: Pointer, peaks: Pointer, beta: float) -> None:
+    for lane in range(LANES):
+        if peaks[lane] > old_peaks[lane]:
+            squares[lane] *= rescale(np.float64(old_peaks[lane]), np.float64(peaks[lane]), 2 * beta)
+
+
 def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
-    sigmas, keys, values, queries, rows, targets, last, window, sinks, softcap = job[:10]
+    sigmas, keys, values, queries, rows, targets, last, window, all_sinks, softcap = job[:10]
     ranks_scores, nearest, top, histograms, rivals, running, squares, sums = job[10:18]
     schedule, first, stop = job[18:]
     key_dim, width, slots = keys.shape[1], values.shape[1], len(rows)
@@ -85,15 +91,15 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     base = group * GROUP
     copies = scores + GROUP * BLOCK
     bounds = copies + GROUP * BLOCK
-    spare = bounds + 2 * GROUP
+    spare = bounds + 3 * GROUP
     own_queries = spare + GROUP
     staging = own_queries + GROUP * key_dim
     _gather(own_queries, address(queries), address(rows) + base, key_dim)
     end = min(stop, last[base + GROUP - 1] + 1)
     for start in range(first, end, BLOCK):
-        count = min(BLOCK, end - start)
+        count, sinks = min(BLOCK, end - start), all_sinks - start
         sees, misses = _look(
-            bounds, address(last) + base, address(targets) + base, start, count, (window, sinks)
+            bounds, address(last) + base, address(targets) + base, start, count, (window, all_sinks)
         )
         if not sees:
             continue
@@ -107,13 +113,9 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         for lane in range(0, GROUP if ranks_scores else 0, LANES):
             panel, slot = scores + lane * count, base + lane
             if misses:
-                hide(
-                    panel, count, (bounds + lane, bounds + (GROUP + lane), sinks - start), NO_SCORE
-                )
-                leave_out(panel, count, (address(targets) + slot, start), NO_SCORE)
-            track_best(
-                panel, count, start, 1.0, (address(top) + slot, address(nearest) + slot), spare
-            )
+                hide(panel, count, bounds + 3 * lane, sinks, NO_SCORE)
+            best = (address(top) + slot, address(nearest) + slot)
+            track_best(panel, count, start, np.False_, best, spare)
             if len(histograms):
                 histogram = address(histograms) + group * (BINS + 1)
                 tally(panel, count, min(LANES, len(queries) - slot), histogram, copies)
@@ -127,29 +129,29 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
                 for i in range(0, GROUP * count, LANES):
                     store(weights + i, load(scores + i))
             for lane in range(0, GROUP, LANES):
-                panel, slot = weights + lane * count, base + lane
-                mass = address(running) + (2 * kind * slots + slot)
-                own_squares = address(squares) + (kind * slots + slot)
-                peak = load(address(top) + slot)
+                panel, slot = weights + lane * count, kind * slots + base + lane
+                mass = address(running) + (kind * slots + slot)
+                own_squares, tops = address(squares) + slot, address(top) + (base + lane)
                 if sigma[0] == EXP:
-                    for i in range(LANES if len(squares) else 0):
-                        old, new = np.float64(mass[slots + i]), np.float64(top[slot + i])
-                        if new > old:
-                            own_squares[i] *= rescale(old, new, 2 * sigma[2])
-                    follow_peak(peak, sigma[2], (own_sums + lane * width, width, mass, slots))
-                weigh(panel, count, sigma, peak)
+                    if len(squares):
+                        _rescale_squares(own_squares, mass + slots, tops, sigma[2])
+                    follow_peak(load(tops), sigma[2], (own_sums + lane * width, width, mass, slots))
+                elif misses:
+                    hide(
+                        panel, count, bounds + 3 * lane, sinks, 0.0
+                    )  # a user's σ meets no NO_SCORE
+                weigh(panel, count, sigma, load(tops))
                 if misses:
-                    hide(panel, count, (bounds + lane, bounds + (GROUP + lane), sinks - start), 0.0)
-                    leave_out(panel, count, (address(targets) + slot, start), 0.0)
+                    hide(panel, count, bounds + 3 * lane, sinks, 0.0)
                 if sigma[0] == EXP:
                     store(mass, load(mass) + sum_rows(panel, count))
                 else:
-                    best = (mass + slots, address(rivals) + (kind * slots + slot))
-                    track_best(panel, count, start, -1.0, best, spare)
+                    best = (mass + slots, address(rivals) + slot)
+                    track_best(panel, count, start, np.True_, best, spare)
                 if len(squares):
                     add_squares(panel, count, own_squares)
-            upcoming = next_keys if kind == 0 else (weights, np.int64(0))
-            multiply(own_sums, ADD, value_block, weights, panels, upcoming)
+            multiply(own_sums, ADD, value_block, weights, panels, next_keys)
+            next_keys = (weights, np.int64(0))  # they are on their way
 
 
 _PASS = Kernel(_pass_group)
@@ -235,7 +237,7 @@ class QueryPass:
         work = ends - begins + np.clip(self._sinks, start, begins) - start
         # Heavy tasks go first, so that the threads finish together.
         schedule = np.argsort(-work, kind="stable")[: np.count_nonzero(work)]
-        room = GROUP * (2 * BLOCK + 3 + self._keys.shape[1]) + BLOCK * (self._width + 2 * _LINE)
+        room = GROUP * (2 * BLOCK + 4 + self._keys.shape[1]) + BLOCK * (self._width + 2 * _LINE)
         _PASS.run(len(schedule), (*self._job, schedule, int(start), int(stop)), room, self._threads)
 
     def vectors(self, kind: int) -> Array:

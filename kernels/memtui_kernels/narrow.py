@@ -52,6 +52,7 @@ def _weigh_rows(
     """Write `count` weights, then zeros to the end of the strip. Returns the new peak score."""
     width = keys.shape[1]
     strips = (count + LANES - 1) // LANES
+    store(out + (strips - 1) * LANES, zeros_for(out))  # or a user's σ would meet stale memory
     for row in range(count):
         out[row] = score = _dot(address(keys) + (start + row) * width, query, width)
         peak = max(peak, score)

@@ -6,14 +6,17 @@ from memtui_kernels.cpu.elementary import tanh
 from memtui_kernels.cpu.simd import (
     LANES,
     Pointer,
+    Scalar,
     Strip,
+    bits_of,
     fma,
+    from_bits,
     if_above,
     load,
     load_double,
     maximum,
+    splat,
     store,
-    sum_lanes,
     to_double,
     zeros_for,
 )
@@ -72,14 +75,15 @@ def cap(scores: Pointer, count: int, limit: float) -> None:
 
 
 @routine
-def hide(panel: Pointer, count: int, seen: tuple[Pointer, Pointer, int], by: float) -> None:
-    """Overwrite what each query does not see, given (after, last, sinks) as rows of the panel.
+def hide(panel: Pointer, count: int, bounds: Pointer, sinks: int, by: float) -> None:
+    """Overwrite what does not count. `bounds` is three strips of rows: after, last and target.
 
-    A query sees up to its `last` row, but only those past its `after` or among the first `sinks`.
+    A query sees up to its last row, but only those past its `after` or among the first `sinks`.
     """
-    after, last, sinks = load(seen[0]), load(seen[1]), seen[2]
+    after, last, target = load(bounds), load(bounds + LANES), load(bounds + 2 * LANES)
     for row in range(count):
         entries = if_above(row, last, by, load(panel + row * LANES))
+        entries = if_above(row, target, entries, if_above(target, row, entries, by))
         store(panel + row * LANES, entries if row < sinks else if_above(row, after, entries, by))
 
 
@@ -88,30 +92,25 @@ def track_best(
     panel: Pointer,
     count: int,
     first: int,
-    flip: float,
+    by_size: Scalar,
     best: tuple[Pointer, Pointer],
     spare: Pointer,
 ) -> None:
-    """Keep each lane's (highest entry, its index), of which row 0 has the index `first`.
+    """Keep each lane's (highest entry, its index), where row 0 has the index `first`.
 
-    An entry x counts as max(x, flip · x), so a `flip` of −1 ranks by size. The earliest wins a tie.
+    With `by_size`, signs are ignored. The earliest wins a tie, and a NaN never wins.
     """
     entries, indices = best
-    top = old = load(entries)
-    for i in range(0, count * LANES, LANES):
-        top = maximum(maximum(load(panel + i), load(panel + i) * flip), top)
-    if not sum_lanes(if_above(top, old, 1.0, 0.0)):
-        return
-    rows = zeros_for(panel)
-    for row in range(count - 1, -1, -1):
+    top, rows = load(entries), splat(np.float32(-1))
+    for row in range(count):
         entry = load(panel + row * LANES)
-        ranked = maximum(maximum(entry, entry * flip), NO_SCORE)  # a NaN ranks last
-        rows = if_above(top, ranked, rows, row)
+        if by_size:
+            entry = from_bits(bits_of(entry) & 0x7FFFFFFF)
+        top, rows = maximum(entry, top), if_above(entry, top, row, rows)
     store(entries, top)
-    store(spare, if_above(top, old, rows, -1.0))
+    store(spare, rows)
     for lane in range(LANES):
-        if spare[lane] >= 0:
-            indices[lane] = first + int(spare[lane])
+        indices[lane] = indices[lane] if spare[lane] < 0 else first + np.int64(spare[lane])
 
 
 @routine

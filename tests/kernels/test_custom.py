@@ -1,3 +1,4 @@
+import ctypes
 import math
 
 import numba
@@ -6,6 +7,7 @@ import pytest
 
 import naive
 from memtui_kernels import narrow
+from memtui_kernels.cpu.interpreted import ON_FLOATS
 from memtui_kernels.custom import Compiled
 from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.recall import Recall
@@ -65,6 +67,7 @@ def test_a_function_is_evaluated_as_written(function, expected):
         (3.0, "must be a function"),
     ],
 )
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="needs the compiler")
 def test_a_function_that_cannot_serve_gets_one_line(function, cause):
     with pytest.raises(ValueError, match=cause) as caught:
         Compiled(function)
@@ -97,6 +100,21 @@ def test_a_nan_counts_only_where_its_key_does():
     np.testing.assert_array_equal(many.vectors(0)[:, 0], [5, np.nan, np.nan])
     np.testing.assert_array_equal(many.squares(0), [13, np.nan, np.nan])
     assert many.rivals(0).tolist() == [2, 2, 2]
+
+
+def test_a_custom_sigma_meets_only_scores_and_zeros():
+    met = set()
+
+    @ON_FLOATS
+    def record(scores, count, _):
+        met.update(scores[:count])
+
+    sigma = Sigma("custom", code=ctypes.cast(record, ctypes.c_void_p).value)
+    keys = np.ones((5, 1), np.float32)
+    from_every_kernel(sigma, keys, keys, keys[:2])
+    sight = (np.arange(5), 2, 0)
+    QueryPass([sigma], keys, keys, keys, np.arange(5), sight=sight, cosines=True).add(0, 5)
+    assert met == {0, 1}
 
 
 def test_a_gain_lifts_a_relu_out_of_underflow():
