@@ -10,8 +10,10 @@ import naive
 from memtui_kernels import narrow, orthogonal
 from memtui_kernels.cpu.simd import LANES
 from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.custom import Compiled
 from memtui_kernels.delta import BackwardPass
 from memtui_kernels.draw import Stream, draw
+from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.product import product, self_product
 from memtui_kernels.recall import Recall
 from memtui_kernels.sigma import Sigma
@@ -118,6 +120,25 @@ def test_the_survey(has_values):
         assert_close(survey.squared_weights(kind), np.square(weights).sum(axis=1))
         if has_values:
             assert_close(survey.interference(kind), weights @ values)
+
+
+def test_a_window_a_soft_cap_wide_values_and_a_custom_sigma():
+    count, last, targets = (
+        4 * BLOCK + 3,
+        np.array([4 * BLOCK + 2, 2 * BLOCK + 9]),
+        np.array([1, -1]),
+    )
+    keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 129)
+    square = Compiled(lambda s: max(s, 0) ** 2)
+    sigmas = [SIGMAS["softmax"], Sigma("custom", code=square.code)]
+    sums = QueryPass(sigmas, keys, values, keys[:2], targets, sight=(last, 3, 2), softcap=0.9)
+    sums.add(0, count)
+    scores = naive.capped_scores(keys, keys[:2], 0.9)
+    counted = naive.seen(count, last, 3, 2) & (np.arange(count) != targets[:, None])
+    for kind, store in enumerate(["softmax", "relu2"]):
+        weights = naive.masked_weights(store, scores, counted, SIGMAS[store].beta)
+        assert_close(sums.vectors(kind), weights @ values)
+        assert sums.rivals(kind).tolist() == weights.argmax(axis=1).tolist()
 
 
 @pytest.mark.parametrize("width", [4, 5])

@@ -7,7 +7,6 @@ from memtui_kernels.draw import Stream, draw
 from memtui_kernels.product import product, self_product
 from memtui_kernels.recall import Recall
 from memtui_kernels.sigma import Sigma
-from memtui_kernels.survey import BINS, Survey
 
 SIGMAS = {
     "outer": Sigma("linear"),
@@ -87,40 +86,6 @@ def test_the_last_memories_below_2_to_the_32_are_reachable():
     sums.add(keys, values, start, stop)
     expected = rows[-1:].astype(float) @ rows[:-1].T @ draw(values, start, stop - 1)
     assert naive.relative_error(sums.vectors, expected) < 1e-5
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_survey_matches_the_reference(seed):
-    keys, values, _ = awkward_case(seed + 20)
-    keys, values = (
-        np.vstack([keys, naive.unit_rows(99, 3, keys.shape[1])]),
-        np.vstack([values, values[[0, 0, 0]]]),
-    )
-    rows = np.random.default_rng(seed).permutation(len(keys))[:70]
-    survey = Survey(list(SIGMAS.values()), keys, values, rows)
-    survey.add(0, len(keys) // 2)
-    survey.add(len(keys) // 2, len(keys))
-    cosines = keys[rows].astype(float) @ keys.T
-    cosines[np.arange(len(rows)), rows] = -2
-    nearest, peak = survey.nearest
-    np.testing.assert_allclose(
-        [peak, cosines[np.arange(len(rows)), nearest]], [cosines.max(axis=1)] * 2, atol=1e-6
-    )
-    counted = np.histogram(cosines, BINS, (-1, 1))[0]
-    assert survey.histogram.sum() == len(rows) * (len(keys) - 1)
-    # A cosine within float32's error of an edge, about 1 in 10,000, may fall on either side.
-    assert np.abs(survey.histogram - counted).sum() <= 2 + counted.sum() / 1000
-    for kind, store in enumerate(SIGMAS):
-        weights = reference_weights(store, keys, keys[rows])
-        weights[np.arange(len(rows)), rows] = 0
-        lengths = unshifted(store, np.sqrt(survey.squared_weights(kind))[:, None], peak)
-        assert naive.relative_error(lengths[:, 0], np.linalg.norm(weights, axis=1)) < 1e-5
-        assert (
-            naive.relative_error(
-                unshifted(store, survey.interference(kind), peak), weights @ values
-            )
-            < 1e-5
-        )
 
 
 @pytest.mark.parametrize("seed", range(10))
