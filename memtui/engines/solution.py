@@ -127,13 +127,14 @@ class Solution:
         key_dim, rank = axes.shape
         if rank < key_dim:
             self._span = Span(np.array(axes, order="C"), inverse(scales), rank > 0)
-        if rank < np.count_nonzero(scales) and subspace.hides_entries(keys, scales):
+        is_dependent = rank < np.count_nonzero(scales)  # columns of zeros aside
+        if is_dependent and subspace.hides_entries(keys, scales):
             self._left_out = np.inf  # only a solve can tell whether a key is inside the span
         if rank == 0:
             return np.zeros((1, 1)), np.zeros((key_dim, 1))
         is_mild = scales.max() < _MILD_SCALES * scales[scales > 0].min()
-        basis = np.eye(key_dim) if rank == key_dim else scales[:, None] * axes
-        if rank < key_dim and not is_mild:
+        basis = scales[:, None] * axes if is_dependent else np.eye(key_dim)[:, scales > 0]
+        if is_dependent and not is_mild:
             basis = coordinates(basis, subspace.levelling(basis, np.asarray), threads)
         gram, root = self._solve_in(keys, basis)
         if not _is_sound(gram, root):
