@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import naive
-from memtui_kernels import narrow, orthogonal
+from memtui_kernels import narrow, orthogonal, potter
 from memtui_kernels.cpu.simd import LANES
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.custom import Compiled
@@ -170,3 +170,71 @@ def test_products(rows, depth, columns):
     assert_close(product(left, right), left @ right, 1e-14)
     assert_close(product(np.asfortranarray(left), np.triu(right)), left @ np.triu(right), 1e-14)
     assert_close(self_product(left.T), left @ left.T, 1e-14)
+
+
+def test_one_more_row_of_a_least_squares_solution():
+    width = LANES // 2 + 3
+    keys = naive.unit_rows(0, 3 * width, width).astype(float)
+    values = naive.unit_rows(1, 3 * width, width + 1)
+    root = np.linalg.cholesky(np.linalg.inv(keys[1:].T @ keys[1:]))
+    matrix = np.linalg.pinv(keys[1:]) @ values[1:]
+    whole_space = potter.Span(np.empty((0, 0)), np.ones(width), False)
+    assert potter.add_row((root, matrix), (keys[0], values[0]), keys[0], whole_space, 0.0)[0] == 0
+    assert_close(matrix, np.linalg.pinv(keys) @ values, 1e-12)
+    assert_close(root @ root.T, np.linalg.inv(keys.T @ keys), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("key", "units", "is_scaled", "share", "outside"),
+    [
+        ([3, 0, 2, 0], [1, 1, 2, 0], False, 16 / 25, [0, 0, 2, 0]),
+        ([3, 0, 2, 0], [1, 1, 2, 0], True, 16 / 25, [0, 0, 4, 0]),
+        ([3, 0, 0, 1], [1, 1, 1, 0], False, np.inf, [0, 0, 0, 1]),  # a column that was all zeros
+        ([3, 1e-6, 0, 0], [1, 1, 1, 1], False, np.inf, [0, 0, 0, 0]),  # sparse, and partly faint
+    ],
+)
+def test_a_row_outside_the_span_changes_nothing(key, units, is_scaled, share, outside):
+    key, root, matrix = np.array(key, float), np.eye(2), np.zeros((2, 1))
+    span = potter.Span(np.eye(4, 2), np.array(units, float), is_scaled)
+    got = potter.add_row((root, matrix), (key[:2], np.ones(1, np.float32)), key, span, 0.5)
+    assert (got[0], got[1].tolist()) == (share, outside)
+    assert (root.tolist(), matrix.tolist()) == ([[1, 0], [0, 1]], [[0], [0]])
+
+
+@pytest.mark.parametrize("store", ["relu3", "softmax"])
+def test_queries_that_see_only_the_keys_before_them(store):
+    count, last, targets = 2 * BLOCK + 3, np.array([2 * BLOCK + 2, BLOCK + 5]), np.array([-1, -1])
+    keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
+    queries, sigma = naive.unit_rows(2, 2, 3), SIGMAS[store]
+    sums = QueryPass([sigma], keys, values, queries, targets, sight=(last, 0, 0))
+    sums.add(0, count)
+    scores, counted = naive.capped_scores(keys, queries), naive.seen(count, last)
+    weights = naive.masked_weights(store, scores, counted, sigma.beta, sigma.bias)
+    assert_close(sums.vectors(0), weights @ values)
+    if store == "softmax":
+        assert_close(sums.mass(0), weights.sum(axis=1))
+        assert_close(sums.peak(0), scores.max(axis=1, where=counted, initial=-1))
+
+
+def test_a_window_skips_the_blocks_between_its_queries():
+    count, last = 3 * BLOCK, np.array([3, 3 * BLOCK - 1])
+    keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
+    sums = QueryPass([SIGMAS["outer"]], keys, values, keys[:2], np.full(2, -1), sight=(last, 2, 0))
+    sums.add(0, count)
+    weights = naive.capped_scores(keys, keys[:2]) * naive.seen(count, last, 2)
+    assert_close(sums.vectors(0), weights @ values)
+
+
+def test_a_sigma_with_a_name_but_no_branch_gives_nan(monkeypatch):
+    monkeypatch.setattr(Sigma, "encoded", lambda _: np.array([99.0, 1, 0, 0, 1, 0]))
+    keys = naive.unit_rows(0, 2, 3)
+    assert np.isnan(narrow.weights(SIGMAS["outer"], keys, keys[0])[0]).all()
+
+
+def test_a_custom_sigma_is_nan_where_it_raises():
+    def root(s):
+        if s < 0:
+            raise ValueError("negative")
+        return s**0.5
+
+    np.testing.assert_array_equal(Compiled(root).evaluate(np.array([4, -1])), [2, np.nan])

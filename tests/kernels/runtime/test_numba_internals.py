@@ -13,8 +13,9 @@ import memtui_kernels
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="needs the compiler")
 PRIVATE = re.compile(
-    r"numba\.(core|np|cpython|misc|parfors|_[a-z])|from numba import .*\b(core|_)|\b(cgutils|call_conv"
-    r"|fndesc|_nrt|no_cfunc_wrapper|no_cpython_wrapper|disable_compile|get_pointer_to_function)\b"
+    r"numba\.(core|np|cpython|misc|parfors|_[a-z])|from numba import .*\b(core|_)"
+    r"|\b(cgutils|call_conv|fndesc|_nrt|no_cfunc_wrapper|no_cpython_wrapper"
+    r"|disable_compile|get_pointer_to_function)\b"
     r"|\.overloads\b|(?<!self)\._(cache|rebuild|reduce)\b"
 )
 
