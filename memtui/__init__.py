@@ -11,6 +11,7 @@ __all__ = [
     "Measurement",
     "Memory",
     "Size",
+    "Store",
     "analyze",
     "capacity",
     "measure",
@@ -22,13 +23,15 @@ if TYPE_CHECKING:
     from memtui.api import analyze, capacity, measure, size, sweep
     from memtui.memory import Memory
     from memtui.results import Analysis, Capacity, KeyGeometry, Measurement, Size
+    from memtui.stores.custom import Store
 else:
 
     def __getattr__(name: str) -> Any:
         """Import on first use, so that `memtui --help` waits for neither NumPy nor Numba."""
         if name not in __all__:
             raise AttributeError(f"module 'memtui' has no attribute {name!r}")
-        home = "memory" if name == "Memory" else "api" if name.islower() else "results"
+        homes = {"Memory": "memory", "Store": "stores.custom"}
+        home = homes.get(name, "api" if name.islower() else "results")
         return getattr(importlib.import_module(f"memtui.{home}"), name)
 
     def __dir__() -> list[str]:

@@ -1,128 +1,252 @@
 """The library's functions. Their options are the command line's, with underscores.
 
-Each imports its experiment when called, so that `size` never loads Numba.
+An option left as None takes the command's default. Each function imports its experiment when it is
+called, so that `size` never loads Numba.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, TypeAlias
 
-from memtui.errors import InputError
 from memtui.experiments import grids
-from memtui.options.parsing import Choice, OrNone, Real, Whole
+from memtui.experiments.accepted import ACCEPTED, DEFAULT_MAX_RATIO
+from memtui.experiments.settings import OPTIONS, Settings
+from memtui.options.signatures import given, named_options
 from memtui.progress import Progress, parts, silent
 from memtui.results import Analysis, Capacity, Measurement, Size
-from memtui.settings import ACCEPTED, MAX_MEMORIES, Settings, check_names, flag, parse_lists
 from memtui.stores import ANALYSABLE, means_all
+from memtui.stores.custom import Store
 
-Stores = str | Iterable[str] | None
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-DEFAULT_MAX_RATIO = 0.1
-parse_max_ratio = Real(0, 1e6)
+Number = float | str | None  # as a number, or as it would be typed: "2k", "2^20"
+Numbers = Number | Iterable[Number]  # or "a,b,c", or "lo:hi" for doublings
+Names = str | Iterable[str] | None
+Stores = str | Store | Iterable[str | Store] | None
+Source: TypeAlias = "str | PathLike[str] | ArrayLike | None"
 
 
-def measure(store: str = "outer", *, progress: Progress = silent, **options: Any) -> Measurement:
+@named_options
+def measure(
+    store: str | Store = "outer",
+    *,
+    memories: Number = None,
+    key_dim: Number = None,
+    value_dim: Number = None,
+    beta: Number = None,
+    beta_rule: str | None = None,
+    ref_length: Number = None,
+    bias: Number = None,
+    lr: Number = None,
+    decay: Number = None,
+    age: Number = None,
+    similarity: Number = None,
+    key_family: str | None = None,
+    mean_cosine: Number = None,
+    keys: Source = None,
+    tensor: str | None = None,
+    layer: Number = None,
+    head: Number = None,
+    transpose: bool = False,
+    top1: bool = False,
+    trials: Number = None,
+    queries: Number = None,
+    seed: Number = None,
+    threads: Number = None,
+    progress: Progress = silent,
+) -> Measurement:
     """The interference of one store at one setting.
 
-    `progress` is called with the share of the work done; raise from it to stop.
+    Args:
+        store: A store's name, or a `Store` of your own.
+        memories: M, how many memories it holds: 32, or all of `keys`.
+        key_dim: d_k, the dimension of a key: 64.
+        value_dim: d_v, the dimension of a value: 64.
+        beta: The sharpness of softmax and its series, which multiplies a cosine: √d_k.
+        beta_rule: How β grows with M: "fixed", "su", "logn" or "yarn".
+        ref_length: The M at which a rule gives the base β: 1,024.
+        bias: The ReLU's threshold: 0.
+        lr: The delta rule's learning rate: 1.
+        decay: The factor on the store before each write: 1.
+        age: Ask a store that forgets only for the memory of this age, 0 being the newest.
+        similarity: The cosine between a query and its key: 1.
+        key_family: How keys are drawn: "random", "orthogonal" or "correlated".
+        mean_cosine: That between correlated keys: 0.3.
+        keys: Your own, in place of drawn ones; anything that `analyze` reads.
+        tensor: The tensor in `keys` that holds them.
+        layer: The MLP layer of a model that holds them.
+        head: One matrix of a tensor with leading axes.
+        transpose: The keys are the tensor's columns.
+        top1: Also count how often the right value is the nearest.
+        trials: Independent draws, which give the standard error: 8.
+        queries: In each trial: 64.
+        seed: The same seed gives the same figures: 0.
+        threads: The most to use; they never change a figure.
+        progress: Called with the share of the work done. Raise from it to stop.
     """
-    from memtui.experiments.ratio import measure_all
+    point = grids.one(given(locals(), ACCEPTED["recall"]))
+    from memtui.experiments import ratio
 
-    check_names(options, ACCEPTED["recall"])
-    return measure_all([grids.one({"store": store, **options})], progress)[0]
+    return ratio.measure(point, progress)
 
 
+@named_options
 def sweep(
-    store: Stores = None, *, progress: Progress = silent, **options: Any
+    store: Stores = None,
+    *,
+    memories: Numbers = None,
+    key_dim: Numbers = None,
+    value_dim: Number = None,
+    beta: Numbers = None,
+    beta_rule: Names = None,
+    ref_length: Number = None,
+    bias: Number = None,
+    lr: Number = None,
+    decay: Number = None,
+    age: Numbers = None,
+    similarity: Numbers = None,
+    key_family: str | None = None,
+    mean_cosine: Number = None,
+    keys: Source = None,
+    tensor: str | None = None,
+    layer: Number = None,
+    head: Number = None,
+    transpose: bool = False,
+    top1: bool = False,
+    trials: Number = None,
+    queries: Number = None,
+    seed: Number = None,
+    threads: Number = None,
+    progress: Progress = silent,
 ) -> list[Measurement]:
     """`measure` for every combination of the options that are given as lists.
 
-    By default it covers the ladder of stores, each to just past its capacity.
+    The arguments are those of `measure`. By default `store` is the ladder of stores, and
+    `memories` doubles until just past each one's capacity.
     """
+    points = grids.sweep(given(locals(), ACCEPTED["sweep"]))
     from memtui.experiments.ratio import measure_all
 
-    check_names(options, ACCEPTED["sweep"])
-    return measure_all(grids.sweep({"store": store, **options}), progress)
+    return list(measure_all(points, progress).values())
 
 
+@named_options
 def capacity(
     store: Stores = None,
     *,
-    max_memories: int | str | None = None,
+    max_memories: Number = None,
+    key_dim: Numbers = None,
+    value_dim: Number = None,
+    beta: Numbers = None,
+    beta_rule: Names = None,
+    ref_length: Number = None,
+    bias: Number = None,
+    lr: Number = None,
+    decay: Number = None,
+    similarity: Numbers = None,
+    key_family: str | None = None,
+    mean_cosine: Number = None,
+    keys: Source = None,
+    tensor: str | None = None,
+    layer: Number = None,
+    head: Number = None,
+    transpose: bool = False,
+    trials: Number = None,
+    queries: Number = None,
+    seed: Number = None,
+    threads: Number = None,
     progress: Progress = silent,
-    **options: Any,
 ) -> list[Capacity]:
     """Each store's measured capacity, beside the theory and the rule of thumb.
 
-    A capacity above `max_memories` (by default, what a few seconds allow) is extrapolated.
+    Args:
+        max_memories: The largest store to simulate; by default, what a few seconds allow. A
+            capacity beyond it is extrapolated.
+
+    The other arguments are those of `sweep`.
     """
-    from memtui.experiments.capacity import expected_cost, find
+    points = grids.each_store(given(locals(), ACCEPTED["capacity"]))
+    from memtui.experiments.capacity import find_all
 
-    check_names(options, ACCEPTED["capacity"])
-    limit = OrNone(Whole(2, MAX_MEMORIES), "auto")("max memories", max_memories)
-    points = grids.each_store({"store": store, **options})
-    shares = parts(progress, [expected_cost(point, limit) for point in points])
-    return [find(point, limit, share) for point, share in zip(points, shares, strict=True)]
+    return list(find_all(points, max_memories, progress).values())
 
 
+@named_options
 def size(
     store: Stores = None,
     *,
     max_ratio: float | str = DEFAULT_MAX_RATIO,
     solve: str = "key_dim",
-    **options: Any,
+    memories: Numbers = None,
+    key_dim: Numbers = None,
+    value_dim: Number = None,
+    beta: Numbers = None,
+    beta_rule: Names = None,
+    ref_length: Number = None,
+    bias: Number = None,
+    similarity: Numbers = None,
 ) -> list[Size]:
-    """The smallest `key_dim` or `beta` that keeps random keys' ratio at most `max_ratio`."""
-    from memtui.experiments.sizing import has_answer, smallest
+    """The smallest `key_dim` or `beta` that holds `memories` random keys, by the theory.
 
-    check_names(options, ACCEPTED["size"])
-    target = parse_max_ratio("max ratio", max_ratio)
-    chosen = Choice(("key-dim", "beta"))("quantity to solve for", str(solve).replace("_", "-"))
-    unknown = chosen.replace("-", "_")
-    if options.get(unknown) is not None:
-        other = "beta" if unknown == "key_dim" else "key-dim"
-        raise InputError(
-            f"{flag(unknown)} is what is being solved for; leave it out, or add --solve {other}."
-        )
-    points = grids.each_store({"store": store, **options})
-    for point in points:
-        if store is not None and not means_all(store) and not has_answer(point, unknown):
-            fault = "has no theory for these settings" if point.uses(unknown) else "has no β"
-            raise InputError(f"{point.store} {fault}; choose another store, such as softmax.")
-    return [smallest(point, unknown, target) for point in points if has_answer(point, unknown)]
+    Args:
+        max_ratio: The most interference to allow.
+        solve: "key_dim" or "beta".
+
+    The other arguments are those of `sweep`.
+    """
+    options = given(locals(), ACCEPTED["size"])
+    from memtui.experiments import sizing
+
+    return list(sizing.size(options, solve, max_ratio).values())
 
 
+@named_options
 def analyze(
-    source: Any,
+    source: Source,
     store: Stores = None,
     *,
     tensor: str | None = None,
     layer: int | str | None = None,
-    head: int | None = None,
+    head: int | str | None = None,
     transpose: bool = False,
-    values: Any = None,
+    values: Source = None,
     values_tensor: str | None = None,
     center: bool = False,
     whiten: bool = False,
     exact: bool = False,
+    beta: Number = None,
+    beta_rule: str | None = None,
+    ref_length: Number = None,
+    bias: Number = None,
+    seed: Number = None,
+    threads: Number = None,
     progress: Progress = silent,
-    **options: Any,
 ) -> list[Analysis]:
     """How much these keys can hold: a row for each store, and for each layer or head.
 
-    `source` and `values` are each an array, a file, a model's folder or "hf:owner/name".
+    Args:
+        source: An array, a file, a model's folder or "hf:owner/name".
+        store: By default, every store on the ladder that does not forget.
+        values: Also give the ratio under these values, from a source of the same kinds.
+        values_tensor: The tensor of values, in `values` or else in `source`.
+        center: Also give the figures with the mean key subtracted.
+        whiten: Also give them with the keys whitened.
+        exact: Use every key as a query, however long it takes.
+
+    The other arguments are those of `measure`.
     """
+    settings = Settings.of(**given(locals(), tuple(OPTIONS.keys() - {"store"})))
     from memtui.problems import formats
 
-    check_names(options, ACCEPTED["analyze"])
-    settings = Settings(**options)
     chosen = ANALYSABLE if means_all(store) else store
-    names = None if store is None else parse_lists({"store": chosen})["store"]
+    stores = None if store is None else grids.parse_lists({"store": chosen})["store"]
     selections = formats.select(source, tensor, layer, head, transpose, values, values_tensor)
     rows = []
     for selection, share in zip(selections, parts(progress, [1] * len(selections)), strict=True):
         keys = selection.load()
         from memtui.experiments.analysis import analyse  # only now, so that bad input fails fast
 
-        with_keys = settings.but(keys=keys, memories=len(keys), key_dim=keys.key_dim)
-        rows += analyse(with_keys, names, center=center, whiten=whiten, exact=exact, progress=share)
+        point = settings.but(keys=keys, memories=len(keys), key_dim=keys.key_dim)
+        rows += analyse(point, stores, center=center, whiten=whiten, exact=exact, progress=share)
     return rows

@@ -4,7 +4,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from memtui.problems.glyphs import Picture
-from memtui.settings import Settings
+
+
+def most_fail(failed_share: float) -> bool:
+    """Then no verdict or gate passes, however low the strongest signals make the pooled ratio."""
+    return failed_share > 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +39,13 @@ class Measurement(Result):
     similarity: float
     age: int | None
     trials: int
-    _settings: Settings = field(repr=False, compare=False)
+    failed_share: float  # of the queries, with a ratio of their own of 1 or more
+    failed_share_se: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity(Result):
-    """The M at which a store's ratio reaches 1."""
+    """The M at which a store's ratio reaches 1 or, if its signals are uneven, half fail."""
 
     store: str
     key_dim: int
@@ -55,7 +60,7 @@ class Capacity(Result):
     beta_rule: str | None
     similarity: float
     trials: int
-    _settings: Settings = field(repr=False, compare=False)
+    horizon: int | None  # the youngest age at which the ratio reaches 1, if the store forgets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +79,6 @@ class Size(Result):
     scale_rms: float | None  # and for those of length √d_k
     beta_rule: str | None
     similarity: float
-    _settings: Settings = field(repr=False, compare=False)
 
 
 class Pair(NamedTuple):

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 import memtui
-from memtui import theory
 from memtui.cli.commands import COMMANDS
+from memtui.experiments import theory
+from memtui.experiments.settings import OPTIONS, Settings
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
+from memtui.options.declaring import flag
 from memtui.render import words
 from memtui.render.pen import Pen, plain
-from memtui.settings import OPTIONS, Settings, flag
 from memtui.stores import LADDER
 
 ROOT = Path(__file__).parents[1]
@@ -86,7 +87,7 @@ def test_the_reference_names_every_setting_and_field():
 
 @pytest.mark.parametrize("store", [store for store in LADDER if store != "delta"])
 def test_the_table_of_stores_has_the_theorys_capacities(store):
-    exact = words.count(theory.capacity(Settings(store)))
+    exact = words.count(theory.capacity(Settings.of(store)))
     assert re.search(rf"^\| `{store}` \|.* {exact} \|$", TEXTS["maths.md"], re.M)
 
 
@@ -94,3 +95,13 @@ def test_the_table_of_stores_has_the_theorys_capacities(store):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", TEXTS[page])
     assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_the_architectures_store_works_as_written():
+    source = re.search(r"```python\n(.*?)```", TEXTS["architecture.md"], re.S)[1]
+    exec(source, names := {"__name__": "builtins"})
+    [store] = names["STORES"]
+    memory = memtui.Memory(store)
+    memory.write(np.eye(2), np.eye(2))
+    assert memory.recall([1, 1]).tolist() == [0.5, 1]
+    assert memtui.capacity(store, key_dim=8)[0].horizon > 0

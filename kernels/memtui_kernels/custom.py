@@ -81,7 +81,7 @@ class Compiled:
 
         self._evaluate = numba.njit(nogil=True)(evaluate)
         as_c: Any = numba.cfunc(_WEIGH, error_model="numpy") if JIT else ON_FLOATS
-        self._weigh = as_c(weigh)
+        self._weigh: Any = as_c(weigh)
         pointer = ctypes.cast(self._weigh.address if JIT else self._weigh, ctypes.c_void_p)
         self.code: int = pointer.value or 0
 

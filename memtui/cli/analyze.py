@@ -8,13 +8,14 @@ from memtui.cli.output import Screen, gate, settings_of, take_max_ratio, write_d
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
+from memtui.experiments.grids import grid
+from memtui.experiments.settings import OPTIONS
 from memtui.problems import formats
 from memtui.problems.formats.selection import WRONG_WAY_ROUND
 from memtui.problems.formats.tensor import describe_shape
 from memtui.render import bars, curves, export, keys, words
 from memtui.render.pen import BOLD, DIM, WARNING, Line, fit, side_by_side
 from memtui.results import Analysis
-from memtui.settings import OPTIONS, grid
 from memtui.stores import ANALYSED
 
 _TABLE_NOTE = (
@@ -151,6 +152,4 @@ def run(request: Request) -> int:
         _show_one(screen, rows)
     else:
         _show_many(screen, groups)
-    return gate(
-        request, limit, {f"{row.store} on {printable(row.tensor)}": row.ratio for row in rows}
-    )
+    return gate(request, limit, {f"{row.store} on {printable(row.tensor)}": row for row in rows})

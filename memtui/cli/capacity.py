@@ -1,41 +1,48 @@
 """`memtui capacity`: the ladder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from memtui import api
 from memtui.cli.output import Screen, settings_of, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
+from memtui.experiments.settings import Settings
+from memtui.progress import Progress
 from memtui.render import curves, tables, words
 from memtui.render.curves import Curve
 from memtui.render.pen import BOLD, DIM, Line
 from memtui.results import Capacity
-from memtui.settings import Settings
 
 
 def _against_key_dim(
-    screen: Screen, rows: Sequence[Capacity], varying: Sequence[str]
+    screen: Screen, rows: Mapping[Settings, Capacity], varying: Sequence[str]
 ) -> list[Line]:
-    groups: dict[Settings, list[Capacity]] = {}
-    for row in rows:
-        groups.setdefault(row._settings.supposing(key_dim=2), []).append(row)
+    groups = grids.curves(rows, "key_dim")
+    found = [[rows[point] for point in group] for group in groups]
     names = [name for name in varying if name != "key_dim"]
     lines = [
         Curve(
-            group[0]._settings,
+            group[0],
             (),
             *curves.look(index),
-            words.describe(group[0]._settings, *names, in_force=False),
+            words.describe(group[0], *names, in_force=False),
         )
-        for index, group in enumerate(groups.values())
+        for index, group in enumerate(groups)
     ]
     pen, width = screen.pen, screen.width - 1
     return [
         pen.line(("Capacity against d_k", BOLD)),
-        *curves.capacity_chart(pen, lines, list(groups.values()), width, 18),
+        *curves.capacity_chart(pen, lines, found, width, 18),
         *pen.flow([*curves.legend(lines), [(f"{curves.THEORY_SWATCH} theory", DIM)]], width),
     ]
+
+
+def _find(
+    points: Sequence[Settings], limit: str | None, progress: Progress
+) -> dict[Settings, Capacity]:
+    from memtui.experiments.capacity import find_all
+
+    return find_all(points, limit, progress)
 
 
 def run(request: Request) -> int:
@@ -44,17 +51,13 @@ def run(request: Request) -> int:
     limit = options.pop("max_memories", None)
     points = grids.each_store(options)
     in_use = settings_of(request, points)
-    options.pop("memories", None)  # which the keys have set
-    rows = with_progress(
-        screen.pen, lambda progress: api.capacity(**options, max_memories=limit, progress=progress)
-    )
+    rows = with_progress(screen.pen, lambda progress: _find(points, limit, progress))
     if request.form != "text":
-        write_data(request, in_use, rows)
+        write_data(request, in_use, rows.values())
         return 0
     varying = list(dict.fromkeys(["store", *words.differences(*points)]))
     named = [
-        (words.describe(row._settings, *varying, in_force=False), row._settings, row)
-        for row in rows
+        (words.describe(point, *varying, in_force=False), point, row) for point, row in rows.items()
     ]
     notes = [
         words.conditions(*points, leaving_out=("memories", "trials", "age"), in_force=False),

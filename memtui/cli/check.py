@@ -6,14 +6,14 @@ from memtui.cli.output import Screen, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
+from memtui.experiments.settings import Settings
 from memtui.progress import Progress
 from memtui.render.pen import BAD, DIM, GOOD, Cell
 from memtui.results import Check
-from memtui.settings import Settings
 
 
 def _check(threads: int | None, progress: Progress) -> tuple[list[Check], dict[str, Any]]:
-    from memtui.experiments import selfcheck
+    from memtui import selfcheck
 
     return selfcheck.run(threads, progress), selfcheck.machine(threads)
 
@@ -58,7 +58,7 @@ def _show(screen: Screen, rows: list[Check], machine: dict[str, Any]) -> None:
 
 
 def run(request: Request) -> int:
-    screen, threads = Screen(request), Settings(**request.options).threads
+    screen, threads = Screen(request), Settings.of(**request.options).sampling.threads
     rows, machine = with_progress(screen.pen, lambda progress: _check(threads, progress))
     if request.form == "text":
         _show(screen, rows, machine)

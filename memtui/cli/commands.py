@@ -4,7 +4,8 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
-from memtui.settings import ACCEPTED, OPTIONS
+from memtui.experiments.accepted import ACCEPTED
+from memtui.experiments.settings import OPTIONS
 from memtui.stores import ALIASES, LADDER
 
 

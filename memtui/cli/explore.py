@@ -8,12 +8,12 @@ from memtui.cli.output import Screen, refuse_unused, write_text
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import InputError
+from memtui.experiments.accepted import SOURCE_OPTIONS
 from memtui.explorer import saving
 from memtui.explorer.frame import SMALLEST
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
 from memtui.progress import Progress
-from memtui.settings import SOURCE_OPTIONS
 
 
 def _has_terminal() -> bool:

@@ -3,21 +3,22 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from rich.console import Console
 from rich.segment import SegmentLines
 
-from memtui.api import parse_max_ratio
 from memtui.cli.parser import Request
 from memtui.errors import InputError
+from memtui.experiments.accepted import ACCEPTED, parse_max_ratio
+from memtui.experiments.grids import parse_lists
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.options.declaring import flag
 from memtui.render import export, words
 from memtui.render.pen import Line, Pen, plain
-from memtui.results import Result
-from memtui.settings import ACCEPTED, DEFAULTS, OPTIONS, Settings, flag, parse_lists
-from memtui.stores import LADDER, STORE_SETTINGS, STORES
-
-_NEEDS = {"mean_cosine": "--key-family correlated", "ref_length": "a --beta-rule other than fixed"}
+from memtui.results import Result, most_fail
+from memtui.stores import LADDER, STORES
+from memtui.stores.base import BaseStore
 
 
 class Screen:
@@ -55,27 +56,27 @@ def write_data(
 
 
 def refuse_unused(
-    options: Iterable[str], uses: Callable[[str], bool], stores: Iterable[str]
+    options: Iterable[str], uses: Callable[[str], bool], stores: Iterable[BaseStore]
 ) -> None:
     """An option that changes nothing is a mistake, and saying nothing would hide it."""
-    chosen = list(dict.fromkeys(stores))
+
+    def takes(store: BaseStore, name: str) -> bool:
+        return store.forgets if name == "age" else name in store.options
+
+    chosen = {store.name: store for store in stores}
     for name in options:
         if name not in OPTIONS or name == "key_dim" or uses(name):
             continue
-        users = [store for store in LADDER if name in STORES[store].settings]
-        if name in STORE_SETTINGS and not any(name in STORES[store].settings for store in chosen):
+        takers = [store.name for store in STORES.values() if takes(store, name)]
+        if takers and not any(takes(store, name) for store in chosen.values()):
+            usual = [store for store in takers if store in LADDER] or takers
             raise InputError(
                 f"{flag(name)} is not used by {' or '.join(chosen)}; drop it, or choose from"
-                f" {', '.join(users)}."
+                f" {', '.join(usual)}."
             )
-        raise InputError(
-            f"{flag(name)} has no effect "
-            + (
-                f"without {_NEEDS[name]}; add that, or drop it."
-                if name in _NEEDS
-                else "here; drop it."
-            )
-        )
+        needs = OPTIONS[name].needs
+        fix = f"without {needs}; add that, or drop it" if needs else "here; drop it"
+        raise InputError(f"{flag(name)} has no effect {fix}.")
 
 
 def settings_of(
@@ -86,8 +87,8 @@ def settings_of(
     def uses(name: str) -> bool:
         return any(point.uses(name) for point in points)
 
-    stores = list(dict.fromkeys(point.store for point in points))
-    refuse_unused(request.options, uses, stores)
+    stores = list(dict.fromkeys(point["store"] for point in points))
+    refuse_unused(request.options, uses, (point.store for point in points))
     accepted = [
         name for name in OPTIONS if name in ACCEPTED[request.command] and name not in leaving_out
     ]
@@ -95,7 +96,7 @@ def settings_of(
     given = (
         parse_lists(request.options) | {"store": stores}
         if request.command != "recall"
-        else request.options | {name: getattr(points[0], name) for name in in_use}
+        else request.options | {name: points[0][name] for name in in_use}
     )
     merged = {name: value for name, value in (in_use | given).items() if value is not None}
     return {
@@ -109,15 +110,26 @@ def take_max_ratio(request: Request) -> float | None:
     return None if given is None else parse_max_ratio("--max-ratio", given)
 
 
-def gate(request: Request, limit: float | None, ratios: Mapping[str, float]) -> int:
-    """The exit status under --max-ratio, for ratios by the name of what they belong to."""
-    worst = max(ratios, key=ratios.__getitem__)
-    if limit is None or ratios[worst] <= limit:
+class Judged(Protocol):
+    @property
+    def ratio(self) -> float: ...
+    @property
+    def failed_share(self) -> float: ...
+
+
+def gate(request: Request, limit: float | None, rows: Mapping[str, Judged]) -> int:
+    """The exit status under --max-ratio, for rows by the name of what they belong to."""
+    if limit is None:
         return 0
+    faults = []
+    for name, row in rows.items():
+        if not row.ratio <= limit:
+            ratio = words.number(row.ratio, 4)
+            faults.append(f"the ratio of {name}, {ratio}, is above --max-ratio {limit:g}")
+        elif most_fail(row.failed_share):
+            failed = words.percent(row.failed_share)
+            faults.append(f"{failed} of the queries to {name} fail, which no --max-ratio allows")
     sys.stdout.flush()
-    message = (
-        f"memtui: the ratio of {worst}, {words.number(ratios[worst], 4)}, is above --max-ratio"
-        f" {limit:g}."
-    )
-    print(Pen(request.ascii).spell(message), file=sys.stderr)
-    return 1
+    for fault in faults:
+        print(Pen(request.ascii).spell(f"memtui: {fault}."), file=sys.stderr)
+    return int(bool(faults))

@@ -9,8 +9,9 @@ from typing import IO, Any, NoReturn
 from memtui import __version__
 from memtui.cli.commands import COMMANDS, EXTRA_FLAGS, Command
 from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.experiments.settings import DEFAULTS, OPTIONS
+from memtui.options.declaring import flag
 from memtui.render.ascii import to_ascii
-from memtui.settings import DEFAULTS, OPTIONS, flag
 
 _METAVARS = {"store": "NAME", "memories": "M", "beta_rule": "RULE", "key_family": "FAMILY"}
 # Names from papers and other tools, which look nothing like ours.

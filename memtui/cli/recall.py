@@ -4,35 +4,34 @@ from memtui.cli.output import Screen, gate, settings_of, take_max_ratio, write_d
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
+from memtui.experiments.settings import Settings
 from memtui.progress import Progress, parts
 from memtui.render import bars, tables, words
 from memtui.render.pen import BOLD, DIM, WARNING, Cell
 from memtui.results import Measurement, Profile
-from memtui.settings import Settings
 
 
 def _measure(
     settings: Settings, with_chart: bool, progress: Progress
 ) -> tuple[Measurement, Profile | None]:
     from memtui.experiments.profile import profile
-    from memtui.experiments.ratio import measure_all
+    from memtui.experiments.ratio import measure
 
-    measuring, charting = parts(progress, [settings.trials, with_chart / 2])
-    return measure_all([settings], measuring)[0], profile(
-        settings, charting
-    ) if with_chart else None
+    measuring, charting = parts(progress, [settings.sampling.trials, with_chart / 2])
+    return measure(settings, measuring), profile(settings, charting) if with_chart else None
 
 
-def _show(screen: Screen, row: Measurement, profile: Profile) -> None:
-    pen, settings = screen.pen, row._settings
+def _show(screen: Screen, settings: Settings, row: Measurement, profile: Profile) -> None:
+    pen = screen.pen
     figures: list[list[Cell]] = [
         [
             "ratio",
             (words.with_error(row.ratio, row.ratio_se), BOLD),
             words.number(row.theory),
-            words.long_verdict(row),
+            words.long_verdict(settings, row),
         ],
         ["median", words.number(row.ratio_median), "", ""],
+        ["fails", words.percent(row.failed_share), "", ""],
     ]
     if row.top1 is not None:
         figures.append(["top-1", tables.top1(row), "", ""])
@@ -48,7 +47,7 @@ def _show(screen: Screen, row: Measurement, profile: Profile) -> None:
         )
     screen.show(
         [
-            pen.line((settings.store, BOLD), f"  f(x) = {settings.kind.formula}"),
+            pen.line((row.store, BOLD), f"  f(x) = {settings.store.about.formula}"),
             *screen.wrap(words.conditions(settings), DIM),
         ],
         [
@@ -68,7 +67,7 @@ def run(request: Request) -> int:
         screen.pen, lambda progress: _measure(settings, request.form == "text", progress)
     )
     if profile:
-        _show(screen, row, profile)
+        _show(screen, settings, row, profile)
     else:
         write_data(request, in_use, [row])
-    return gate(request, limit, {row.store: row.ratio})
+    return gate(request, limit, {row.store: row})

@@ -1,45 +1,41 @@
 """`memtui sweep`: the ratio against M, or against age."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from memtui.cli.output import Screen, settings_of, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
+from memtui.experiments.settings import Settings
 from memtui.progress import Progress
 from memtui.render import curves, tables, words
 from memtui.render.curves import Curve
 from memtui.render.loglog import Axis
 from memtui.render.pen import BOLD, DIM, WARNING, Line
 from memtui.results import Measurement
-from memtui.settings import Settings
 
 _CHART_HEIGHT = 18
 
 
-def _measure(points: Sequence[Settings], progress: Progress) -> list[Measurement]:
+def _measure(points: Sequence[Settings], progress: Progress) -> dict[Settings, Measurement]:
     from memtui.experiments.ratio import measure_all
 
     return measure_all(points, progress)
 
 
-def _group(rows: Sequence[Measurement], along: str) -> list[Curve]:
+def _group(rows: Mapping[Settings, Measurement], along: str) -> list[Curve]:
     """One curve for each experiment that differs in more than `along`."""
-    groups: dict[Settings, list[Measurement]] = {}
-    for row in rows:
-        groups.setdefault(row._settings.supposing(**{along: 0}), []).append(row)
-    names = dict.fromkeys(
-        ["store", *words.differences(*(row._settings for row in rows), ignoring=(along,))]
-    )
+    groups = grids.curves(rows, along)
+    names = dict.fromkeys(["store", *words.differences(*rows, ignoring=(along,))])
     return [
         Curve(
-            group[0]._settings,
-            group,
+            group[0],
+            [rows[point] for point in group],
             *curves.look(index),
-            words.describe(group[0]._settings, *names, in_force=False),
+            words.describe(group[0], *names, in_force=False),
         )
-        for index, group in enumerate(groups.values())
+        for index, group in enumerate(groups)
     ]
 
 
@@ -83,7 +79,7 @@ def run(request: Request) -> int:
     in_use = settings_of(request, points, leaving_out=["memories"])
     rows = with_progress(screen.pen, lambda progress: _measure(points, progress))
     if request.form != "text":
-        write_data(request, in_use, rows)
+        write_data(request, in_use, rows.values())
         return 0
     varying = words.differences(*points)
     along = "age" if "age" in varying and "memories" not in varying else "memories"
@@ -95,7 +91,7 @@ def run(request: Request) -> int:
         ),
         screen.wrap(words.conditions(*points, leaving_out=("memories",)), DIM),
         screen.wrap(f"! {words.UNDERSAMPLED}", WARNING)
-        if any(row.undersampled for row in rows)
+        if any(row.undersampled for row in rows.values())
         else [],
     )
     return 0

@@ -1,229 +1,182 @@
-"""How much a user's keys can hold in each store, and why."""
+"""How much a user's keys can hold in each store, and why.
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+With no values given, the interference is its expectation over random ones, Σ wᵢ², so nothing is
+drawn and the figures are deterministic.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui import theory
-from memtui.engines import whitening
-from memtui.engines.rows import Array, Stored
 from memtui.errors import InputError
-from memtui.experiments import own_keys, setup
-from memtui.experiments.capacity import from_slope
-from memtui.experiments.pooling import (
-    Answers,
-    dominated_by_one,
-    each_ratio,
-    pooled_ratio,
-    summarise,
-)
-from memtui.problems.keyset import KeySet, row_blocks, to_unit
-from memtui.progress import Progress, parts, silent
-from memtui.results import Analysis, KeyGeometry, Pair
-from memtui.settings import Settings
-from memtui.stores import ANALYSABLE, ANALYSED
-from memtui_kernels.product import product
+from memtui.experiments import figures, geometry, theory
+from memtui.experiments.ratio import draw_of
+from memtui.experiments.settings import Settings
+from memtui.problems import transforms, whitening
+from memtui.problems.keyset import KeySet
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array
+from memtui.progress import Progress, part, parts, silent
+from memtui.results import Analysis, KeyGeometry
+from memtui.stores import ANALYSED, STORES
+from memtui.stores.base import BaseStore, Ideal
+from memtui.stores.linear import OUTER
+from memtui.stores.recall import Recall
+from memtui.stores.scored import Scored
+from memtui.stores.sharpness import MAX_BETA
+from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)
-_SOLVE_BUDGET = 1e12  # for lstsq's KᵀK, unless the user asks for it
-_PAIRS = 10
-_ALIKE = 1.25
+_SLOW = 2.5e12  # operations: a store that needs more runs only if it is asked for
 
 
-def _queries(settings: Settings, keys: KeySet, stores: int, exact: bool) -> Array:
+class Study(NamedTuple):
+    """Each store's recall of one problem: under random values, and under the given ones."""
+
+    expected: dict[BaseStore, Recall]
+    given: dict[BaseStore, Recall]
+    survey: by_query.Survey
+
+
+def study(
+    stores: Sequence[BaseStore], problem: Problem, threads: int | None, progress: Progress
+) -> Study:
+    scored = [store for store in stores if isinstance(store, Scored) and store.adds_up]
+    others = [store for store in stores if store not in scored]
+    together, *alone = parts(progress, [len(problem.queries), *[3 * problem.key_dim] * len(others)])
+    survey = by_query.survey(scored, problem, threads, together, in_full=True)
+    found = Study(dict(zip(scored, survey.expected, strict=True)), {}, survey)
+    if problem.values:
+        found.given.update(zip(scored, survey.recalls, strict=True))
+    for store, share in zip(others, alone, strict=True):
+        found.expected[store] = store.recall(problem.but(values=None), threads, part(share, 0, 0.5))
+        if problem.values:
+            found.given[store] = store.recall(problem, threads, part(share, 0.5, 1))
+    return found
+
+
+def _sample(settings: Settings, keys: KeySet, stores: int, exact: bool) -> Array | None:
+    """The keys to use as queries, unless all of them take only seconds."""
     value_dim = 0 if keys.values is None else keys.values.shape[1]
-    affordable = int(
-        own_keys.BUDGET / (len(keys) * own_keys.pair_cost(keys.key_dim, value_dim, stores))
-    )
-    fewest, most = _SAMPLE_SIZES
-    if exact or len(keys) <= max(affordable, fewest):
-        return np.arange(len(keys))
-    return np.sort(setup.order_of_keys(settings, 0)[: min(max(affordable, fewest), most)])
+    each_query = len(keys) * by_query.pair_cost(keys.key_dim, value_dim, stores)
+    affordable = max(int(by_query.BUDGET / each_query), _SAMPLE_SIZES[0])
+    if exact or len(keys) <= affordable:
+        return None
+    return np.sort(draw_of(settings, 0).order_of_keys()[: min(affordable, _SAMPLE_SIZES[1])])
 
 
-def _duplicates(unit: Array) -> int:
-    """Rows that repeat an earlier one, found by a 64-bit hash of their bits."""
-    factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
-    hashes = [(unit[block] + np.float32(0)).view(np.uint32) @ factors for block in row_blocks(unit)]
-    return int(np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0))
-
-
-def _closest_pairs(keys: KeySet, rows: Array, found: own_keys.Pass) -> tuple[Pair, ...]:
-    pairs: dict[tuple[int, int], Pair] = {}
-    for query in np.argsort(-found.nearest_cosines, kind="stable")[: 2 * _PAIRS]:
-        first, second = sorted(keys.row_numbers[[rows[query], found.nearest[query]]].tolist())
-        pairs.setdefault((first, second), Pair(first, second, float(found.nearest_cosines[query])))
-    return tuple(pairs.values())[:_PAIRS]
-
-
-def _capacity(settings: Settings, answers: Answers) -> float | None:
-    """For more keys like these. lstsq's comes from ratio² = M/d − 1, solved for d."""
-    ratio, _ = pooled_ratio(answers.signal, answers.noise)
-    if settings.kind.weight:
-        return from_slope(settings.memories, ratio)
-    # That form needs keys that fare alike, and then the typical key gives the same answer.
-    pooled, typical = 1 + ratio**2, 1 + summarise(answers).median ** 2
-    fare_alike = max(pooled, typical) <= _ALIKE * min(pooled, typical)
-    return (
-        2 * settings.memories / pooled
-        if fare_alike and settings.memories > settings.key_dim
-        else None
-    )
-
-
-def _pooled(answers: Answers, memories: int) -> tuple[float, float | None]:
-    """The queries are a sample of the keys, without replacement."""
-    ratio, error = pooled_ratio(answers.signal, answers.noise)
-    return ratio, error and error * math.sqrt(1 - len(answers.signal) / memories)
-
-
-def _transformed(unit: Array, transform: Callable[[Array], Array]) -> Array:
-    out = np.empty((len(unit), transform(unit[:1]).shape[1]), np.float32)
-    for block in row_blocks(unit):
-        out[block] = to_unit(transform(unit[block]))
-    return out
-
-
-class _Study:
-    """The passes over one matrix of unit keys."""
-
-    def __init__(
-        self,
-        stores: Sequence[Settings],
-        unit: Array,
-        values: Array | None,
-        rows: Array,
-        threads: int | None,
-        progress: Progress,
-    ) -> None:
-        sigmas = [settings for settings in stores if settings.kind.weight]
-        solves = len(sigmas) < len(stores)
-        pairs, gram, solving = parts(
-            progress, [len(rows), solves * unit.shape[1] * 2, solves * unit.shape[1]]
-        )
-        self.found = own_keys.similarity_pass(sigmas, unit, values, rows, threads, pairs)
-        self.expected, self.given = dict(self.found.expected), dict(self.found.given)
-        self.gram = self.whitener = None
-        if solves:
-            self.gram = whitening.gram_of(Stored(unit), len(unit), threads, gram)
-            self.whitener = whitening.whitener(Stored(unit), self.gram, threads)
-            self.expected["lstsq"], given = own_keys.least_squares(
-                unit, values, rows, self.whitener, threads, solving
+def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]]:
+    """The ladder, but for the stores that are out of reach at this size, and notes on those."""
+    stores, notes = [], []
+    for store in (STORES[name] for name in ANALYSED):
+        cost = len(keys) * store.cost(min(keys.unit.shape), 0, 0) * max(keys.key_dim / len(keys), 1)
+        if len(keys) > store.most_memories(keys.key_dim) or (cost > _SLOW and not exact):
+            notes.append(
+                f"left out {store}, which is slow at this size; ask for it with -s {store}"
             )
-            if given:
-                self.given["lstsq"] = given
+        else:
+            stores.append(store)
+    return stores, notes
 
 
-def _geometry(keys: KeySet, rows: Array, study: _Study, notes: list[str]) -> KeyGeometry:
-    count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
-    if study.gram is not None:
-        effective_rank = float(np.trace(study.gram) ** 2 / (study.gram**2).sum())
-    else:  # Σλ² is the sum of all squared cosines, which `outer` has added up
-        effective_rank = count / (1 + summarise(study.expected["outer"]).noise ** 2)
-    return KeyGeometry(
-        tensor=keys.name,
-        memories=count,
-        key_dim=keys.key_dim,
-        queries=len(rows),
-        mean_cosine=float((total**2).sum() - count) / (count * (count - 1)),
-        max_cosine=float(study.found.nearest_cosines.max()),
-        effective_rank=effective_rank,
-        dropped_rows=keys.dropped_rows,
-        duplicate_rows=_duplicates(keys.unit),
-        closest_pairs=_closest_pairs(keys, rows, study.found),
-        cosine_histogram=tuple(study.found.histogram.tolist()),
-        notes=(*keys.notes, *notes),
-    )
+def _effective_rank(problem: Problem, found: Study) -> float:
+    if solved := whitening.known(problem.keys, problem.memories):
+        return float(np.trace(solved.gram) ** 2 / (solved.gram**2).sum())
+    # Σλ² is the sum of all squared cosines, which the linear store has added up.
+    return problem.memories / (1 + figures.of(found.expected[OUTER]).noise ** 2)
 
 
 def analyse(
     settings: Settings,
-    names: Sequence[str] | None = None,
+    stores: Sequence[BaseStore] | None = None,
     *,
+    also: Sequence[BaseStore] = (),
     center: bool = False,
     whiten: bool = False,
     exact: bool = False,
     progress: Progress = silent,
 ) -> list[Analysis]:
-    """A row for each named store, for all of `settings.keys`."""
-    keys, threads, notes = settings.keys, settings.threads, []
+    """A row for each store, or else for the usual ones and `also` these, on all the keys."""
+    keys, threads = settings.recipe.keys, settings.sampling.threads
     assert keys is not None
     settings = settings.but(memories=len(keys), similarity=1, age=None)
-    rank = min(keys.unit.shape)
-    if names is None:
-        names = ANALYSED
-        if rank > whitening.MAX_RANK or (2 * keys.unit.size * rank > _SOLVE_BUDGET and not exact):
-            names = [name for name in names if name != "lstsq"]
-            notes.append("left out lstsq, which is slow at this size; ask for it with -s lstsq")
-    for name in names:
-        if name not in ANALYSABLE:
-            raise InputError(
-                f"{name} depends on the order of writing; measure it with recall --keys."
-            )
-    if whiten or "lstsq" in names:
+    stores, notes = _usual_stores(keys, exact) if stores is None else (stores, [])
+    points = list(dict.fromkeys(settings.but(store=s).without_unused() for s in [*stores, *also]))
+    for point in (point for point in points if point.store.forgets):
+        raise InputError(
+            f"{point.store.name} depends on the order of writing; measure it with recall --keys."
+        )
+    if whiten or any(len(keys) > point.store.most_memories(keys.key_dim) for point in points):
         whitening.check_size(len(keys), keys.key_dim)
-    stores = [settings.but(store=name).essential() for name in names]
-    needed = [
-        settings.but(store=name).essential()
-        for name in dict.fromkeys([*names, "outer", *["lstsq"] * whiten])
-    ]
-    rows = _queries(settings, keys, len(needed), exact)
+    chosen = [point.store for point in points]
+    needed = list(dict.fromkeys([*chosen, OUTER]))
+    problem = keys.problem(_sample(settings, keys, len(needed), exact))
     plain, centring, whitened = parts(progress, [1 if keys.values is None else 6, center, whiten])
-    study = _Study(needed, keys.unit, keys.values, rows, threads, plain)
-    variants = {}
+    found, bare, variants = study(needed, problem, threads, plain), problem.but(values=None), {}
     if center:
-        mean = keys.unit.mean(axis=0, dtype=np.float64)
-        unit = _transformed(keys.unit, lambda block: block - mean)
-        variants["centered"] = _Study(stores, unit, None, rows, threads, centring).expected
+        changed = transforms.unit_length(transforms.centred(bare))
+        variants["centered"] = study(chosen, changed, threads, centring).expected
     if whiten:
-        unit = _transformed(keys.unit, lambda block: product(block, study.whitener, threads))
-        variants["whitened"] = _Study(stores, unit, None, rows, threads, whitened).expected
-    geometry = _geometry(keys, rows, study, notes)
-    return [_row(store, study, variants, geometry) for store in stores]
+        changed = transforms.unit_length(transforms.whitened(bare, threads, part(whitened, 0, 0.3)))
+        variants["whitened"] = study(chosen, changed, threads, part(whitened, 0.3, 1)).expected
+    rank = _effective_rank(problem, found)
+    described = geometry.describe(keys, problem.targets, found.survey, rank, notes)
+    return [_row(point, found, variants, described) for point in points]
+
+
+def _capacity(settings: Settings, recall: Recall) -> float | None:
+    found = figures.of(recall)
+    return settings.store.extrapolate(
+        settings.memories, settings.key_dim, found.ratio, found.median
+    )
+
+
+def _random_capacity(settings: Settings) -> float | None:
+    """At the sharpness that is in force for these keys, whatever rule it came from."""
+    if settings.store.changes_with_size:
+        settings = settings.but(beta=min(settings.beta or 0, MAX_BETA), beta_rule="fixed")
+    return theory.capacity_of(settings.store, Ideal(1, settings.key_dim))
 
 
 def _row(
     settings: Settings,
-    study: _Study,
-    variants: dict[str, dict[str, Answers]],
-    geometry: KeyGeometry,
+    found: Study,
+    variants: dict[str, dict[BaseStore, Recall]],
+    described: KeyGeometry,
 ) -> Analysis:
-    assert settings.keys is not None
-    name, count = settings.store, settings.memories
-    answers = study.expected[name]
-    ratio, error = _pooled(answers, count)
-    summary, sampled = summarise(answers), geometry.queries < count
+    assert settings.recipe.keys is not None
+    store, count = settings.store, settings.memories
+    recall, sampled = found.expected[store], described.queries < count
+    ratio, summary = figures.sampled_ratio(recall, count), figures.of(recall)
     extras: dict[str, Any] = {}
-    if name in study.given:
-        extras["ratio_values"], extras["ratio_values_se"] = _pooled(study.given[name], count)
+    if store in found.given:
+        with_values = figures.sampled_ratio(found.given[store], count)
+        extras["ratio_values"], extras["ratio_values_se"] = with_values
     for variant, expected in variants.items():
-        extras[f"ratio_{variant}"] = _pooled(expected[name], count)[0]
-        extras[f"capacity_{variant}"] = _capacity(settings, expected[name])
+        extras[f"ratio_{variant}"] = figures.of(expected[store]).ratio
+        extras[f"capacity_{variant}"] = _capacity(settings, expected[store])
     return Analysis(
-        tensor=geometry.tensor,
-        layer=settings.keys.layer,
-        store=name,
+        tensor=described.tensor,
+        layer=settings.recipe.keys.layer,
+        store=store.name,
         memories=count,
         key_dim=settings.key_dim,
-        ratio=ratio,
-        ratio_se=error,
+        ratio=ratio.value,
+        ratio_se=ratio.error,
         ratio_median=summary.median,
-        failed_share=float(np.mean(each_ratio(answers.signal, answers.noise) >= 1)),
-        capacity=_capacity(settings, answers),
-        capacity_random=theory.capacity(
-            settings.supposing(keys=None, beta=settings.beta_in_force, beta_rule="fixed")
-        ),
-        mean_cosine=geometry.mean_cosine,
-        max_cosine=geometry.max_cosine,
-        effective_rank=geometry.effective_rank,
-        dropped_rows=geometry.dropped_rows,
-        duplicate_rows=geometry.duplicate_rows,
+        failed_share=summary.failed_share,
+        capacity=_capacity(settings, recall),
+        capacity_random=_random_capacity(settings),
+        mean_cosine=described.mean_cosine,
+        max_cosine=described.max_cosine,
+        effective_rank=described.effective_rank,
+        dropped_rows=described.dropped_rows,
+        duplicate_rows=described.duplicate_rows,
         sampled=sampled,
-        queries=geometry.queries,
-        undersampled=sampled and dominated_by_one(summary.largest_share, geometry.queries),
-        beta=settings.beta_in_force if settings.uses("beta") else None,
-        geometry=geometry,
+        queries=described.queries,
+        undersampled=sampled and figures.dominated_by_one([summary]),
+        beta=settings.beta,
+        geometry=described,
         **extras,
     )

@@ -1,15 +1,16 @@
-"""Find by simulation the M at which a store's ratio reaches 1. The theory plays no part in it."""
+"""Find by simulation the M at which a store is full. The theory plays no part in it."""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
-from memtui import theory
-from memtui.engines import engine_for, whitening
-from memtui.experiments import ratio
-from memtui.experiments.setup import MAX_ORTHOGONAL
-from memtui.progress import Progress, part, silent
+from memtui.experiments import ratio, theory
+from memtui.experiments.settings import Settings
+from memtui.options.parsing import OrNone, Whole
+from memtui.problems.recipe import MAX_MEMORIES, MAX_ORTHOGONAL
+from memtui.progress import Progress, part, parts, silent
 from memtui.results import Capacity, Measurement
-from memtui.settings import Settings
 
 # Budgets count operations, not seconds, so that a run repeats exactly on any machine.
 _BUDGET = 4e11  # for one store: a few seconds
@@ -23,30 +24,22 @@ Method = Literal["measured", "extrapolated", "not reached"]
 
 def affordable(settings: Settings, budget: float = _BUDGET) -> int:
     """The largest M whose trials fit the budget and the store's own limits."""
-    most = settings.most_memories
-    if settings.store == "lstsq" and settings.key_dim > whitening.MAX_RANK:
-        most = min(most, whitening.MAX_RANK)
-    if settings.key_family == "orthogonal" and settings.key_dim > MAX_ORTHOGONAL:
+    most = min(settings.recipe.most_memories, settings.store.most_memories(settings.key_dim))
+    if settings.recipe.is_orthogonal and settings.key_dim > MAX_ORTHOGONAL:
         most = min(most, MAX_ORTHOGONAL)
-    each = max(
-        ratio.cost(settings.supposing(memories=2**20)) / 2**20, engine_for(settings).cost(settings)
-    )
-    return min(most, max(2, int(budget / settings.trials / each)))
+    each = max(ratio.cost(settings, 2**20) / 2**20, ratio.cost_of_a_memory(settings))
+    return min(most, max(2, int(budget / settings.sampling.trials / each)))
 
 
 def _measure(settings: Settings, sizes: list[int], progress: Progress) -> list[Measurement]:
     spare = int(_SPARE_BUDGET / ratio.cost(settings.but(memories=sizes[-1])))
-    trials = max(settings.trials, min(spare, _MOST_EXTRA_TRIALS))
-    return ratio.measure_all([settings.but(memories=m, trials=trials) for m in sizes], progress)
+    trials = max(settings.sampling.trials, min(spare, _MOST_EXTRA_TRIALS))
+    points = [settings.but(memories=m, trials=trials) for m in sizes]
+    return list(map(ratio.measure_all(points, progress).__getitem__, points))
 
 
 def _glance(settings: Settings, memories: int, trials: int, progress: Progress) -> Measurement:
-    return ratio.measure_all([settings.but(memories=memories, trials=trials)], progress)[0]
-
-
-def from_slope(memories: int, measured: float) -> float:
-    """ratio² grows in proportion to M − 1, so one measurement gives the whole line."""
-    return 1 + (memories - 1) / measured / measured if measured else math.inf
+    return ratio.measure(settings.but(memories=memories, trials=trials), progress)
 
 
 def _result(
@@ -57,7 +50,7 @@ def _result(
     error: float | None = None,
 ) -> Capacity:
     return Capacity(
-        store=settings.store,
+        store=settings.store.name,
         key_dim=settings.key_dim,
         capacity=capacity,
         capacity_se=error,
@@ -66,11 +59,11 @@ def _result(
         rule_of_thumb=theory.rule_of_thumb(settings),
         simulated_memories=last.memories,
         undersampled=last.undersampled,
-        beta=settings.base_beta if settings.uses("beta") else None,
+        beta=settings.store.base_beta(settings.key_dim),
         beta_rule=last.beta_rule,
-        similarity=settings.similarity,
+        similarity=settings.recipe.similarity,
         trials=last.trials,
-        _settings=settings,
+        horizon=None,
     )
 
 
@@ -78,13 +71,16 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
     """Estimate the capacity from small stores, then simulate a store of that size."""
 
     def estimate(measurement: Measurement) -> float:
-        return from_slope(measurement.memories, measurement.ratio)
+        figures = measurement.ratio, measurement.ratio_median
+        found = settings.store.extrapolate(measurement.memories, settings.key_dim, *figures)
+        assert found is not None
+        return found
 
     def size_for(guess: float) -> int:
         return fallback if guess > limit * _NEAR else max(2, min(round(guess), limit))
 
-    if settings.keys is not None:  # all of them: a subset would miss most of the near twins
-        [last] = ratio.measure_all([settings.but(memories=limit)], progress)
+    if settings.recipe.keys is not None:  # all of them: a subset would miss most of the near twins
+        last = ratio.measure(settings.but(memories=limit), progress)
         reached = estimate(last) <= limit
     else:
         guess = math.inf
@@ -108,7 +104,8 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
 
 def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capacity:
     """Extend the last stretch of ratio², if it is a rising line. Under a β rule it is not."""
-    if settings.beta_varies or last.ratio < _NOT_EXACT or last.memories < 8:
+    has_slope = not (settings.store.changes_with_size or settings.store.has_uneven_signals)
+    if not has_slope or last.ratio < _NOT_EXACT or last.memories < 8:
         return _result(settings, last, "not reached")
     near, far = _measure(settings, [last.memories * 3 // 4, last.memories], progress)
     slope = (far.ratio**2 - near.ratio**2) / (far.memories - near.memories)
@@ -126,57 +123,88 @@ def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capaci
     return _result(settings, far, "extrapolated", far.memories + (1 - far.ratio**2) / slope, error)
 
 
+def _fullness(settings: Settings, row: Measurement) -> tuple[float, float | None]:
+    """A figure that passes 1 at the capacity, about in a straight line, and its error."""
+    if settings.store.has_uneven_signals:
+        return 2 * row.failed_share, row.failed_share_se and 2 * row.failed_share_se
+    return row.ratio * row.ratio, row.ratio_se and 2 * row.ratio * row.ratio_se
+
+
 def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
-    """Double M until the ratio passes 1, close in, then interpolate between two careful runs."""
+    """Double M until the store is full, close in, then interpolate between two careful runs."""
     low, high = 1, 2
     while True:
         trials = 4 if high < 1024 else 1
         last = _glance(settings, high, trials, part(progress, low / limit / 2, high / limit / 2))
-        if last.ratio >= 1:
+        if _fullness(settings, last)[0] >= 1:
             break
         if high >= limit:
             return _beyond(settings, last, part(progress, 0.5, 1))
         low, high = high, min(2 * high, limit)
     while high > max(low * 1.1, low + 1):
         middle = (low + high) // 2
-        is_full = _glance(settings, middle, trials, part(progress, 0.5, 0.5)).ratio >= 1
-        low, high = (low, middle) if is_full else (middle, high)
+        last = _glance(settings, middle, trials, part(progress, 0.5, 0.5))
+        low, high = (low, middle) if _fullness(settings, last)[0] >= 1 else (middle, high)
     for _ in range(8):  # the glances were noisy, so the crossing may lie just outside
-        below, above = _measure(settings, [low, high], part(progress, 0.5, 1))
-        if below.ratio > 1 and low > 1:
+        runs = _measure(settings, [low, high], part(progress, 0.5, 1))
+        (below, below_se), (above, above_se) = (_fullness(settings, run) for run in runs)
+        if below > 1 and low > 1:
             low, high = max(1, 2 * low - high), low
-        elif above.ratio < 1 and high < limit:
+        elif above < 1 and high < limit:
             low, high = high, min(2 * high - low, limit)
         else:
             break
-    if not below.ratio <= 1 <= above.ratio or below.ratio == above.ratio:
-        return _result(settings, above, "not reached")
-    slope = (above.ratio * above.ratio - below.ratio**2) / (high - low)
-    share = (1 - below.ratio**2) / slope / (high - low)
-    error = None
-    if below.ratio_se is not None and above.ratio_se is not None:
+    if below >= 1 and runs[0].memories == 1:  # not even one memory is recalled
+        return _result(settings, runs[0], "measured", 1.0)
+    if not below <= 1 <= above or below == above:
+        return _result(settings, runs[1], "not reached")
+    share, error = (1 - below) / (above - below), None
+    if below_se is not None and above_se is not None:
         # The two runs share their memories, so their errors add rather than average out.
-        error = (
-            2
-            * ((1 - share) * below.ratio * below.ratio_se + share * above.ratio * above.ratio_se)
-            / slope
-        )
-    return _result(settings, above, "measured", low + share * (high - low), error)
+        error = ((1 - share) * below_se + share * above_se) / (above - below) * (high - low)
+    return _result(settings, runs[1], "measured", low + share * (high - low), error)
+
+
+def _horizon(settings: Settings, capacity: float, limit: int, progress: Progress) -> int | None:
+    """Bracket it with a few stores, then close in with as many as a spare budget allows."""
+    oldest = math.ceil(2 * capacity)
+    filled = oldest + 1 + (settings.store.reach(settings.key_dim) or 0)
+    memories = min(filled, limit, affordable(settings.but(trials=1, queries=16), _SPARE_BUDGET))
+    oldest, settings = min(oldest, memories - 1), settings.but(memories=memories, queries=1)
+    stores = int(_SPARE_BUDGET / ratio.cost(settings))
+
+    def first_lost(ages: set[int], trials: int, progress: Progress) -> int | None:
+        rows = ratio.measure_all([settings.but(age=age, trials=trials) for age in ages], progress)
+        return min((row.age or 0 for row in rows.values() if row.ratio >= 1), default=None)
+
+    spread = {round((oldest + 1) ** (step / 15)) - 1 for step in range(16)}
+    rough = first_lost(spread, 4, part(progress, 0, 0.1))
+    if not rough or memories < filled:  # a fuller store could only bring it nearer to 0
+        return 0 if rough == 0 else None
+    low, high = rough // 2, min(2 * rough, oldest)
+    close = {round(low + (high - low) * step / 63) for step in range(64)}
+    return first_lost(close, min(max(stores, 8), _MOST_EXTRA_TRIALS), part(progress, 0.1, 1))
 
 
 def find(
     settings: Settings, max_memories: int | None = None, progress: Progress = silent
 ) -> Capacity:
-    settings = settings.but(age=None, top1=False)
+    settings, keys = settings.but(age=None, top1=False), settings.recipe.keys
     if max_memories is not None:
         limit = fallback = min(max_memories, affordable(settings, 1e30))
-    elif settings.keys is not None and settings.grows_steadily:
-        limit = fallback = len(settings.keys)
+    elif keys is not None and settings.grows_steadily:
+        limit = fallback = len(keys)
     else:
         limit, fallback = affordable(settings), affordable(settings, _BUDGET / 8)
     if settings.grows_steadily:
         return _by_slope(settings, limit, fallback, progress)
-    return _by_search(settings, limit, progress)
+    if not settings.store.forgets:
+        return _by_search(settings, limit, progress)
+    found = _by_search(settings, limit, part(progress, 0, 0.6))
+    if found.capacity is None:
+        return found
+    most = limit if max_memories else settings.recipe.most_memories
+    return replace(found, horizon=_horizon(settings, found.capacity, most, part(progress, 0.6, 1)))
 
 
 def expected_cost(settings: Settings, max_memories: int | None) -> float:
@@ -184,4 +212,12 @@ def expected_cost(settings: Settings, max_memories: int | None) -> float:
     size = min(
         theory.capacity(settings) or 4 * settings.key_dim, max_memories or affordable(settings)
     )
-    return max(_SPARE_BUDGET, settings.trials * ratio.cost(settings.supposing(memories=size)))
+    return max(_SPARE_BUDGET, settings.sampling.trials * ratio.cost(settings, size))
+
+
+def find_all(
+    points: Sequence[Settings], max_memories: Any, progress: Progress
+) -> dict[Settings, Capacity]:
+    limit = OrNone(Whole(2, MAX_MEMORIES), "auto")("max memories", max_memories)
+    shares = parts(progress, [expected_cost(point, limit) for point in points])
+    return {point: find(point, limit, share) for point, share in zip(points, shares, strict=True)}

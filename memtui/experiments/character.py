@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from memtui.engines import engine_for
-from memtui.experiments import setup
-from memtui.experiments.pooling import each_ratio
 from memtui.experiments.profile import one_target
+from memtui.experiments.ratio import draw_of
+from memtui.experiments.settings import Settings
 from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH
 from memtui.progress import Progress, silent
 from memtui.results import Recalled
-from memtui.settings import Settings
 
 
 def recall_character(settings: Settings, character: str, progress: Progress = silent) -> Recalled:
@@ -18,11 +16,11 @@ def recall_character(settings: Settings, character: str, progress: Progress = si
     # Centred and of unit length, like the random values that it is stored among.
     length = np.linalg.norm(ink - ink.mean())
     value = (ink - ink.mean()) / length
-    bank = setup.bank(settings, 0)
-    probe = setup.probe(settings, 0, bank.keys, np.array([one_target(settings)]))
-    [readout] = engine_for(settings).read(settings, bank, probe, [settings.memories], progress)
+    problem = draw_of(settings, 0).problem(np.array([one_target(settings)]))
+    recall = settings.store.recall(problem, settings.sampling.threads, progress)
     # The target's weight only sets the brightness, so it is divided out.
-    recalled = readout.recall(value[None])[0] / (readout.signal[0] or 1e-150)
-    pixels = (recalled * length + ink.mean()).reshape(HEIGHT, WIDTH)
-    [ratio] = each_ratio(np.abs(readout.signal), readout.noise())
-    return Recalled(settings.store, tuple(map(tuple, pixels.tolist())), float(ratio))
+    recalled = recall.outputs(value[None])[0] / (recall.weight[0] or 1e-150)
+    pixels = np.nan_to_num(recalled * length + ink.mean()).reshape(HEIGHT, WIDTH)
+    return Recalled(
+        settings.store.name, tuple(map(tuple, pixels.tolist())), float(recall.ratios[0])
+    )

@@ -1,15 +1,52 @@
 """From a caller's options to the experiments to run. The library and the commands share this."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from memtui import theory
 from memtui.errors import InputError
-from memtui.problems.keyset import KeySet
-from memtui.settings import MAX_MEMORIES, SOURCE_OPTIONS, Settings, flag, grid, parse_lists
-from memtui.stores import LADDER
+from memtui.experiments import theory
+from memtui.experiments.accepted import SOURCE_OPTIONS
+from memtui.experiments.settings import OPTIONS, Settings
+from memtui.options.declaring import flag
+from memtui.options.parsing import many
+from memtui.problems.recipe import MAX_MEMORIES
+from memtui.stores import LADDER, STORES, means_all
 
 _LONGEST_DEFAULT_SWEEP = 2**21
+
+
+def parse_lists(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options parsed, with a list for each one that may be a list."""
+    parsed = dict(options)
+    for name in options.keys() & OPTIONS.keys():
+        option, value = OPTIONS[name], options[name]
+        if name == "store" and means_all(value):
+            value = list(STORES)
+        parse = option.parse
+        parsed[name] = (
+            many(option.label, value, parse) if option.is_list else parse(option.label, value)
+        )
+    return parsed
+
+
+def grid(options: Mapping[str, Any]) -> list[Settings]:
+    """Every distinct experiment that the lists span. M and then age vary fastest."""
+    parsed = parse_lists(options)
+    axes = [name for name in OPTIONS if name in parsed and OPTIONS[name].is_list]
+    axes.sort(key=lambda name: (name == "age", name == "memories"))
+    combinations = itertools.product(*(parsed[name] for name in axes))
+    points = (Settings.of(**parsed | dict(zip(axes, each, strict=True))) for each in combinations)
+    return list(dict.fromkeys(point.without_unused() for point in points))
+
+
+def curves(points: Iterable[Settings], along: str) -> list[list[Settings]]:
+    """The points in groups, within which only the option `along` differs."""
+    groups: dict[tuple[Any, ...], list[Settings]] = {}
+    for point in points:
+        key = tuple(point[name] for name in OPTIONS if name != along)
+        groups.setdefault(key, []).append(point)
+    return list(groups.values())
 
 
 def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,6 +58,7 @@ def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"{flag(name)} picks from a source of keys; add --keys SOURCE.")
         return rest
     from memtui.problems import formats  # its readers take a moment to import
+    from memtui.problems.keyset import KeySet
 
     if not isinstance(keys, KeySet):
         first, *others = formats.select(keys, **picks)
@@ -36,7 +74,7 @@ def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def one(options: Mapping[str, Any]) -> Settings:
-    return Settings(**with_keys(options))
+    return Settings.of(**with_keys(options))
 
 
 def doublings(low: int, high: int) -> list[int]:
@@ -45,12 +83,10 @@ def doublings(low: int, high: int) -> list[int]:
 
 def _useful_sizes(settings: Settings) -> list[int]:
     """Doublings to just past the store's capacity, as far as a few seconds allow."""
-    lowest = max(4, 1 << (settings.age or 0).bit_length())
-    if settings.keys is not None:
-        return doublings(lowest, len(settings.keys))
-    expected = theory.capacity(settings) or theory.capacity(
-        settings.supposing(key_family="random", similarity=1)
-    )
+    lowest = max(4, 1 << (settings.recipe.age or 0).bit_length())
+    if settings.recipe.keys is not None:
+        return doublings(lowest, len(settings.recipe.keys))
+    expected = theory.rough_capacity(settings)
     wanted = min(max(1.5 * (expected or 0), 8 * settings.key_dim), _LONGEST_DEFAULT_SWEEP)
     from memtui.experiments.capacity import affordable
 
@@ -70,7 +106,7 @@ def sweep(options: Mapping[str, Any]) -> list[Settings]:
     curves = grid(given | {"memories": len(given["keys"]) if "keys" in given else MAX_MEMORIES})
     if len(ages) > 1:  # a curve against age needs one M, large enough to hold the oldest
         memories = max(600, 1 + max(age or 0 for age in ages))
-        return [curve.but(memories=min(memories, curve.most_memories)) for curve in curves]
+        return [curve.but(memories=min(memories, curve.recipe.most_memories)) for curve in curves]
     return [curve.but(memories=m) for curve in curves for m in _useful_sizes(curve)]
 
 

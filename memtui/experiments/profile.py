@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from memtui.engines import engine_for
-from memtui.experiments import setup
+from memtui.experiments.ratio import draw_of
+from memtui.experiments.settings import Settings
 from memtui.progress import Progress, silent
 from memtui.results import Profile
-from memtui.settings import Settings
 
 _BINS = 1024
 _TARGET = 8  # the same memory at every M, so that raising M only adds bars
@@ -15,24 +14,22 @@ _TARGET = 8  # the same memory at every M, so that raising M only adds bars
 def one_target(settings: Settings) -> int:
     """The memory that is shown when only one can be."""
     last = settings.memories - 1
-    if settings.uses("age"):
-        return last - (min(_TARGET, last) if settings.age is None else settings.age)
+    if settings.store.forgets:
+        return last - (min(_TARGET, last) if settings.recipe.age is None else settings.recipe.age)
     return min(_TARGET, last)
 
 
 def profile(settings: Settings, progress: Progress = silent) -> Profile:
     count, target = settings.memories, one_target(settings)
-    keys = setup.bank(settings, 0).keys
-    query = setup.probe(settings, 0, keys, np.array([target])).queries[0]
+    problem = draw_of(settings, 0).problem(np.array([target]))
     bins = min(count, _BINS)
     firsts = -(-np.arange(bins) * count // bins)
     # Kept as ln of the size, above and below zero: exponential weights have no common scale yet.
     extremes = np.full((2, bins), -np.inf)
     own, own_log_factor = 0.0, 0.0
     with np.errstate(divide="ignore", over="ignore"):
-        for start, weights, log_factor in engine_for(settings).weights(
-            settings, keys, query, progress
-        ):
+        blocks = settings.store.weights(problem, settings.sampling.threads, progress)
+        for start, [weights], log_factor in blocks:
             if 0 <= target - start < len(weights):
                 own, own_log_factor = weights[target - start], log_factor
                 weights[target - start] = 0

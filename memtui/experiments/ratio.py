@@ -5,136 +5,172 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from memtui.engines import engine_for
-from memtui.engines.base import Bank, Readout, row_dots
-from memtui.engines.rows import Array, Stored
-from memtui.engines.sigma import sums_at
-from memtui.experiments import own_keys, setup
-from memtui.experiments.pooling import Answers, Trial, pool, summarise
+from memtui.experiments import figures
+from memtui.experiments.figures import Figures
+from memtui.experiments.pooling import pool
+from memtui.experiments.settings import Settings
+from memtui.problems.drawn import Draw
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array, row_dots
 from memtui.progress import Progress, parts, silent
 from memtui.results import Measurement
-from memtui.settings import Settings
-from memtui_kernels.sigma import Sigma
+from memtui.stores.recall import Recall
+from memtui.stores.weighing import by_query, by_score
 
 Curve = Sequence[Settings]  # experiments that can share their passes over the memories
+Measured = dict[Settings, Measurement]
+
+
+def draw_of(settings: Settings, trial: int) -> Draw:
+    return Draw(settings.recipe, settings.sampling.seed, trial, settings.sampling.threads)
+
+
+def _any_target_will_do(settings: Settings) -> bool:
+    """Whether memories are interchangeable, so that the first few can stand for all of them."""
+    return not (settings.recipe.is_orthogonal or settings.store.forgets)
+
+
+def _is_exhaustive(settings: Settings) -> bool:
+    """Whether one trial can hold all of a user's keys, and ask for every one."""
+    if settings.draws_values or settings.memories < settings.recipe.most_memories:
+        return False
+    return settings.memories**2 * by_query.pair_cost(settings.key_dim, 0, 1) <= by_query.BUDGET
 
 
 def _curves(points: Sequence[Settings]) -> list[Curve]:
     """Group the points that differ only in M, or in age, wherever one pass can serve them all."""
     groups: dict[object, list[Settings]] = {}
     for point in dict.fromkeys(points):
+        key: object = point
         if point.in_use("age") is not None:
-            key = point.supposing(age=0)
-        elif setup.any_target_will_do(point) and not point.beta_varies and point.draws_values:
-            key = point.supposing(memories=0)
-        else:
-            key = point
+            key = "ages", point.but(age=0)
+        elif (
+            _any_target_will_do(point) and point.draws_values and not point.store.changes_with_size
+        ):
+            key = "sizes", point.but(memories=1, age=None)
         groups.setdefault(key, []).append(point)
     return [sorted(group, key=lambda point: point.memories) for group in groups.values()]
 
 
-def cost(settings: Settings) -> float:
+def cost_of_a_memory(settings: Settings) -> float:
+    stores = 1 if settings.in_use("age") is None else 8
+    sizes = settings.key_dim, settings.recipe.value_dim, settings.sampling.queries
+    return stores * settings.store.cost(*sizes)
+
+
+def cost(settings: Settings, memories: float | None = None) -> float:
     """Roughly the operations in one trial; a second at top speed is about 10¹¹ of them."""
-    overhead = 5e7 * (1 if settings.in_use("age") is None else settings.queries)
-    each = engine_for(settings).cost(settings)
-    if settings.key_family == "orthogonal":
-        each += 30 * settings.key_dim * (min(settings.memories, settings.key_dim) + 64)
-    return overhead + settings.memories * each * (1.5 if settings.top1 else 1)
+    memories, each = memories or settings.memories, cost_of_a_memory(settings)
+    overhead = 5e7 * (1 if settings.in_use("age") is None else settings.sampling.queries)
+    if settings.recipe.is_orthogonal:
+        each += 30 * settings.key_dim * (min(memories, settings.key_dim) + 64)
+    return overhead + memories * each * (1.5 if settings.sampling.top1 else 1)
 
 
 def _picks_right_value(
-    settings: Settings, bank: Bank, targets: Array, readout: Readout, progress: Progress
+    problem: Problem, recall: Recall, threads: int | None, progress: Progress
 ) -> Array:
-    """Score the recalls against all values, as keys: the running peak is then the best rival."""
-    own_values = bank.values.take(targets)
-    recalls = readout.recall(own_values)
-    recalls /= np.maximum(np.abs(recalls).max(axis=1, keepdims=True), 1e-300)
-    rivals = Bank(bank.values, Stored(np.empty((0, 0), np.float32)))
-    [sums] = sums_at(
-        Sigma("exp"), settings, rivals, recalls, targets, [settings.memories], progress
-    )
-    return row_dots(recalls, own_values) > sums.peak
+    """A second problem: the outputs are its queries, and the values its keys."""
+    assert problem.values
+    own_values = problem.values.take(problem.targets)
+    with np.errstate(invalid="ignore"):  # an output that overflowed picks nothing
+        outputs = recall.outputs(own_values)
+        outputs /= np.maximum(np.abs(outputs).max(axis=1, keepdims=True), 1e-300)
+    lookup = problem.but(keys=problem.values, queries=outputs)
+    return row_dots(outputs, own_values) > by_score.best_other_scores(lookup, threads, progress)
 
 
 def _ask(
-    curve: Curve, draw: int, targets: Array, stands_for: Array, progress: Progress
-) -> Iterator[Answers]:
-    """Draw one store and query it at each of the curve's sizes."""
-    settings, counts = curve[-1], [point.memories for point in curve]
-    bank = setup.bank(settings, draw)
-    probe = setup.probe(settings, draw, bank.keys, targets)
-    reading, *picking = parts(progress, [2 * counts[-1], *(n * settings.top1 for n in counts)])
-    readouts = list(engine_for(settings).read(settings, bank, probe, counts, reading))
-    for point, readout, share in zip(curve, readouts, picking, strict=True):
-        held = targets < point.memories
-        correct = (
-            _picks_right_value(point, bank, targets, readout, share)[held] if point.top1 else None
-        )
-        yield Answers(
-            np.abs(readout.signal)[held], readout.noise()[held], stands_for[held], correct
-        )
+    curve: Curve, problem: Problem, progress: Progress
+) -> Iterator[tuple[Recall, Array | None]]:
+    """The recall at each of the curve's sizes and, for top-1, which queries were right."""
+    store, sampling = curve[-1].store, curve[-1].sampling
+    counts = [point.memories for point in curve]
+    reading, *picking = parts(progress, [2 * counts[-1], *(n * sampling.top1 for n in counts)])
+    recalls = list(store.recall_at(problem, counts, sampling.threads, reading))
+    for count, recall, share in zip(counts, recalls, picking, strict=True):
+        if sampling.top1:
+            held = problem.but(memories=count)
+            yield recall, _picks_right_value(held, recall, sampling.threads, share)
+        else:
+            yield recall, None
 
 
-def _ask_by_age(curve: Curve, trial: int, progress: Progress) -> Iterator[Answers]:
+def _trial_by_age(curve: Curve, trial: int, progress: Progress) -> Iterator[Figures]:
     """A store has one memory of each age, so every query of a trial gets a store of its own."""
-    settings = curve[0]
-    targets = settings.memories - 1 - np.array([point.age for point in curve])
-    stores = [
-        next(
-            _ask([settings], trial * settings.queries + query, targets, np.ones(len(curve)), share)
-        )
-        for query, share in enumerate(parts(progress, [1] * settings.queries))
+    settings, queries = curve[0], curve[0].sampling.queries
+    targets = settings.memories - 1 - np.array([point.recipe.age for point in curve])
+    answers = [
+        next(_ask([settings], draw_of(settings, trial * queries + query).problem(targets), share))
+        for query, share in enumerate(parts(progress, [1] * queries))
     ]
-    columns = [
-        None if field[0] is None else np.array(field).T for field in zip(*stores, strict=True)
-    ]
+    recall = Recall.joined([recall for recall, _ in answers])
+    correct = np.array([hits for _, hits in answers]) if settings.sampling.top1 else None
     for age in range(len(curve)):
-        yield Answers(*(None if column is None else column[age] for column in columns))  # type: ignore[arg-type]
+        hits = None if correct is None else correct[:, age]
+        yield figures.of(recall.only(slice(age, None, len(curve))), correct=hits)
 
 
-def _trial(curve: Curve, trial: int, progress: Progress) -> Iterator[Answers]:
-    settings = curve[-1]
-    if settings.in_use("age") is not None:
-        return _ask_by_age(curve, trial, progress)
-    if not settings.draws_values:
-        return iter([own_keys.ask(settings, trial, progress)])
-    if not setup.any_target_will_do(settings):
-        return _ask(curve, trial, *setup.spread_targets(settings, trial), progress)
-    targets = np.arange(min(settings.queries, settings.memories))
-    return _ask(curve, trial, targets, np.ones(len(targets)), progress)
+def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
+    """A trial's problem, and how many memories each of its queries stands for."""
+    draw, keys, queries = draw_of(settings, trial), settings.recipe.keys, settings.sampling.queries
+    if not _any_target_will_do(settings):
+        targets, stands_for = draw.spread_targets(queries, settings.store.forgets)
+        return draw.problem(targets), stands_for
+    if keys is not None and not settings.draws_values and settings.memories == len(keys):
+        sample = None if _is_exhaustive(settings) else draw.order_of_keys()[:queries]
+        problem = keys.problem(sample).but(values=None)  # in their own order, which needs no copy
+    else:
+        problem = draw.problem(np.arange(min(queries, settings.memories)), settings.draws_values)
+    return problem, np.ones(len(problem.targets))
 
 
-def _steps(points: Sequence[Settings], progress: Progress) -> Iterator[dict[Settings, list[Trial]]]:
+def _trial(curve: Curve, trial: int, progress: Progress) -> Iterator[Figures]:
+    if curve[-1].in_use("age") is not None:
+        yield from _trial_by_age(curve, trial, progress)
+        return
+    problem, stands_for = _problem(curve[-1], trial)
+    for point, (recall, correct) in zip(curve, _ask(curve, problem, progress), strict=True):
+        held = slice(point.memories)  # the first queries are after the first memories
+        hits = None if correct is None else correct[held]
+        yield figures.of(recall.only(held), stands_for[held], hits)
+
+
+def _steps(
+    points: Sequence[Settings], progress: Progress
+) -> Iterator[dict[Settings, list[Figures]]]:
     """Run trial by trial, cheap curves first, and yield the trials so far after each pass."""
     curves = sorted(_curves(points), key=lambda curve: cost(curve[-1]))
-    lengths = [1 if own_keys.is_exhaustive(curve[-1]) else curve[-1].trials for curve in curves]
+    lengths = [1 if _is_exhaustive(curve[-1]) else curve[-1].sampling.trials for curve in curves]
     passes = [
         (curve, trial)
         for trial in range(max(lengths, default=0))
         for curve, length in zip(curves, lengths, strict=True)
         if trial < length
     ]
-    done: dict[Settings, list[Trial]] = {}
+    done: dict[Settings, list[Figures]] = {}
     shares = parts(progress, [cost(curve[-1]) for curve, _ in passes])
     for (curve, trial), share in zip(passes, shares, strict=True):
-        for point, answers in zip(curve, _trial(curve, trial, share), strict=True):
-            done.setdefault(point, []).append(summarise(answers))
+        for point, found in zip(curve, _trial(curve, trial, share), strict=True):
+            done.setdefault(point, []).append(found)
         share(1.0)
         yield done
 
 
-def _pooled(points: Sequence[Settings], done: dict[Settings, list[Trial]]) -> list[Measurement]:
-    return [pool(p, done[p], own_keys.is_exhaustive(p)) for p in points if p in done]
+def _pooled(points: Sequence[Settings], done: dict[Settings, list[Figures]]) -> Measured:
+    return {p: pool(p, done[p], _is_exhaustive(p)) for p in points if p in done}
 
 
-def measure_all(points: Sequence[Settings], progress: Progress = silent) -> list[Measurement]:
+def measure_all(points: Sequence[Settings], progress: Progress = silent) -> Measured:
     *_, done = _steps(points, progress)
     return _pooled(points, done)
 
 
-def refine(
-    points: Sequence[Settings], progress: Progress
-) -> Iterator[Callable[[], list[Measurement]]]:
+def measure(settings: Settings, progress: Progress = silent) -> Measurement:
+    return measure_all([settings], progress)[settings]
+
+
+def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
     """After each pass, a function that pools the figures so far, for those who want them."""
     for done in _steps(points, progress):
         yield functools.partial(_pooled, points, done)

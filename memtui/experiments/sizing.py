@@ -1,35 +1,38 @@
 """The smallest d_k, or β, that holds M memories under a ratio. Theory alone: no kernel runs."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from memtui import theory
+from memtui.errors import InputError
+from memtui.experiments import grids, theory
+from memtui.experiments.accepted import parse_max_ratio
+from memtui.experiments.settings import Settings
+from memtui.options.declaring import flag
+from memtui.options.parsing import Choice
 from memtui.results import Size
-from memtui.settings import MAX_BETA, Settings
+from memtui.stores import means_all
+from memtui.stores.base import first_where
+from memtui.stores.sharpness import MAX_BETA
 
 WIDEST = 2**40
 _TIE = 1 + 1e-12  # `outer` can meet a round target exactly, and rounding must not cost a dimension
-_FLOAT_BYTES = 4
 
 
-def _ratio(settings: Settings, **changes: float) -> float:
-    predicted = theory.ratio(settings.supposing(**changes))
+def _ratio(settings: Settings, **sizes: int) -> float:
+    predicted = theory.ratio(settings, **sizes)
     assert predicted is not None
     return predicted
 
 
 def _smallest_key_dim(settings: Settings, target: float) -> int:
-    found = theory.first_where(lambda d: _ratio(settings, key_dim=d) <= target * _TIE, 2, WIDEST)
+    found = first_where(lambda d: _ratio(settings, key_dim=d) <= target * _TIE, 2, WIDEST)
     if found is not None:
         return found
     # Out of reach. The ratio has usually levelled off, so find where more width stops paying.
     best = _ratio(settings, key_dim=WIDEST)
-    return (
-        theory.first_where(lambda d: _ratio(settings, key_dim=d) <= best * 1.001, 2, WIDEST)
-        or WIDEST
-    )
+    return first_where(lambda d: _ratio(settings, key_dim=d) <= best * 1.001, 2, WIDEST) or WIDEST
 
 
 def _smallest_beta(ratio_at: Callable[[float], float], target: float) -> float:
@@ -46,42 +49,55 @@ def _smallest_beta(ratio_at: Callable[[float], float], target: float) -> float:
     return answer
 
 
-def _state(settings: Settings) -> tuple[int, str]:
-    """A polynomial store can keep a fixed matrix instead of its memories, if that is smaller."""
-    listed = settings.memories * (settings.key_dim + settings.value_dim)
-    features = settings.kind.features
-    matrix = features(settings.key_dim) * settings.value_dim if features else math.inf
-    is_linear = matrix == settings.key_dim * settings.value_dim
-    if is_linear or matrix <= listed:
-        return int(matrix) * _FLOAT_BYTES, "matrix"
-    return listed * _FLOAT_BYTES, "keys and values"
-
-
 def has_answer(settings: Settings, solve: str) -> bool:
     return theory.ratio(settings) is not None and settings.uses(solve)
 
 
 def smallest(settings: Settings, solve: str, target: float) -> Size:
+    key_dim, memories = settings.key_dim, settings.memories
     if solve == "beta":
-        found = settings.supposing(
-            beta=_smallest_beta(lambda beta: _ratio(settings, beta=beta), target)
-        )
+        asked = settings
+        settings = asked.but(beta=_smallest_beta(lambda beta: _ratio(asked.but(beta=beta)), target))
     else:
-        found = settings.supposing(key_dim=_smallest_key_dim(settings, target))
-    state_bytes, state = _state(found)
-    sharp = found.uses("beta")
+        key_dim = _smallest_key_dim(settings, target)
+    store, ratio = settings.store, _ratio(settings, key_dim=key_dim)
+    state = store.state(memories, key_dim, settings.recipe.value_dim)
+    beta = store.beta_at(memories, key_dim)
     return Size(
-        store=found.store,
-        memories=found.memories,
-        key_dim=found.key_dim,
-        beta=found.base_beta if sharp else None,
-        theory=_ratio(found),
-        reached=_ratio(found) <= target * _TIE,
-        state_bytes=state_bytes,
-        state=state,
-        scale_unit=found.beta_in_force if sharp else None,
-        scale_rms=found.beta_in_force / found.key_dim if sharp else None,
-        beta_rule=found.in_use("beta_rule"),
-        similarity=found.similarity,
-        _settings=found,
+        store=store.name,
+        memories=memories,
+        key_dim=key_dim,
+        beta=store.base_beta(key_dim),
+        theory=ratio,
+        reached=ratio <= target * _TIE,
+        state_bytes=state.bytes,
+        state=state.kind,
+        scale_unit=beta,
+        scale_rms=beta and beta / key_dim,
+        beta_rule=settings.in_use("beta_rule"),
+        similarity=settings.recipe.similarity,
     )
+
+
+def _size_all(
+    points: Sequence[Settings], solve: str, target: float, by_name: bool
+) -> dict[Settings, Size]:
+    """A store that has no answer is left out or, if it was asked for by name, refused."""
+    for point in points:
+        if by_name and not has_answer(point, solve):
+            fault = "has no theory for these settings" if point.uses(solve) else "has no β"
+            raise InputError(f"{point.store.name} {fault}; choose another store, such as softmax.")
+    return {point: smallest(point, solve, target) for point in points if has_answer(point, solve)}
+
+
+def size(options: Mapping[str, Any], solve: Any, max_ratio: Any) -> dict[Settings, Size]:
+    target = parse_max_ratio("max ratio", max_ratio)
+    chosen = Choice(("key-dim", "beta"))("quantity to solve for", str(solve).replace("_", "-"))
+    unknown = chosen.replace("-", "_")
+    if options.get(unknown) is not None:
+        other = "beta" if unknown == "key_dim" else "key-dim"
+        raise InputError(
+            f"{flag(unknown)} is what is being solved for; leave it out, or add --solve {other}."
+        )
+    by_name = options.get("store") is not None and not means_all(options["store"])
+    return _size_all(grids.each_store(options), unknown, target, by_name)

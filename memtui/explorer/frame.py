@@ -20,9 +20,9 @@ def _header(now: Snapshot, width: int) -> Line:
         text = f"{number} {name.title()}" if is_open or width >= 80 else str(number)
         tabs.append((f"[{text}]", f"bold {ACCENT}") if is_open else (f" {text} ", DIM))
     right = pen.line(*tabs)
-    left = pen.line((" memtui ", f"bold reverse {ACCENT}"), (f" {subject.store}", BOLD))
-    source = [] if subject.keys is None else [printable(subject.keys.name)]
-    for extra in [*source, subject.kind.layer]:
+    left = pen.line((" memtui ", f"bold reverse {ACCENT}"), (f" {subject.store.name}", BOLD))
+    source = [] if subject.recipe.keys is None else [printable(subject.recipe.keys.name)]
+    for extra in [*source, subject.store.about.layer]:
         if length(left + (more := pen.line(f"  {extra}"))) + length(right) < width:
             left += more
     return fit(left, width - length(right)) + right

@@ -11,9 +11,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from memtui.experiments.grids import doublings
+from memtui.experiments.settings import Settings
 from memtui.problems.keyset import KeySet
 from memtui.progress import Progress
-from memtui.settings import Settings
+from memtui.stores.linear import OUTER
 
 _REFINE_EVERY = 0.1  # seconds
 _TIERS = (0, 2**11, 2**16, 2**21, 2**23)
@@ -43,7 +44,7 @@ class Job(ABC):
 
 @dataclass(frozen=True)
 class Measure(Job):
-    """A list of measurements: of the settings themselves, unless a subclass says otherwise."""
+    """Measurements by their settings: of these, unless a subclass says otherwise."""
 
     def points(self) -> list[Settings]:
         return [self.settings]
@@ -51,7 +52,7 @@ class Measure(Job):
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.experiments.ratio import refine
 
-        figures: Callable[[], list[Any]] = list
+        figures: Callable[[], dict[Settings, Any]] = dict
         due = time.monotonic() + _REFINE_EVERY
         for figures in refine(self.points(), progress):
             if time.monotonic() >= due:
@@ -69,22 +70,22 @@ class Stretch(Measure):
     def points(self) -> list[Settings]:
         from memtui.experiments.capacity import affordable
 
-        most = affordable(self.settings.but(trials=min(self.settings.trials, 8)))
+        most = affordable(self.settings.but(trials=min(self.settings.sampling.trials, 8)))
         return [self.settings.but(memories=m) for m in self.sizes if m <= most]
 
     def first_cost(self) -> float:
-        return Measure(self.settings.supposing(memories=self.sizes[-1])).first_cost()
+        return Measure(self.settings.but(memories=self.sizes[-1])).first_cost()
 
 
 def stretches(curve: Settings, sizes: list[int]) -> list[Stretch]:
-    usable = [m for m in sizes if curve.memories <= m <= curve.most_memories]
+    usable = [m for m in sizes if curve.memories <= m <= curve.recipe.most_memories]
     tiers = [tuple(m for m in usable if low < m <= high) for low, high in pairwise(_TIERS)]
     return [Stretch(curve, tier) for tier in tiers if tier]
 
 
 def curve_jobs(curve: Settings, largest: float) -> list[Stretch]:
-    if curve.keys is not None:
-        return stretches(curve, doublings(2, len(curve.keys)))
+    if curve.recipe.keys is not None:
+        return stretches(curve, doublings(2, len(curve.recipe.keys)))
     return stretches(curve, [2**n for n in range(1, 22) if 2**n <= largest])
 
 
@@ -142,20 +143,27 @@ class Analyse(Job):
     def of(settings: Settings) -> "Analyse":
         count = (
             min(max(settings.memories, 2), _DRAWN_KEYS)
-            if settings.keys is None
-            else len(settings.keys)
+            if settings.recipe.keys is None
+            else len(settings.recipe.keys)
         )
-        plain = {"store": "outer", "age": None, "similarity": 1, "top1": False, "trials": 1}
+        own = not (settings.store.on_ladder or settings.store.forgets)
+        plain = {
+            "store": settings.store if own else OUTER,
+            "age": None,
+            "similarity": 1,
+            "top1": False,
+            "trials": 1,
+        }
         return Analyse(settings.but(memories=count, **plain))
 
     def run(self, progress: Progress) -> Iterator[Any]:
         import numpy as np
 
-        from memtui.experiments import analysis, setup
+        from memtui.experiments import analysis, ratio
 
         settings = self.settings
-        if settings.keys is None:
-            rows = setup.bank(settings, 0).keys.read(0, settings.memories)
-            drawn = KeySet(f"{settings.key_family} keys", rows, np.arange(len(rows)), 0)
+        if settings.recipe.keys is None:
+            rows = ratio.draw_of(settings, 0).keys().read(0, settings.memories)
+            drawn = KeySet(f"{settings.recipe.key_family} keys", rows, np.arange(len(rows)), 0)
             settings = settings.but(keys=drawn, key_family="random")
-        yield analysis.analyse(settings, progress=progress)
+        yield analysis.analyse(settings, also=[settings.store], progress=progress)

@@ -1,17 +1,17 @@
-"""What each key does. An action maps a snapshot to the next state; the help page derives from this."""
+"""What each key does. An action gives the next state, and the help page derives from this."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from memtui import theory
 from memtui.errors import InputError
+from memtui.experiments import theory
+from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer import sidebar
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
 from memtui.explorer.views import VIEWS
 from memtui.render import words
-from memtui.settings import DEFAULTS
 
 Action = Callable[[Snapshot], State]
 QUIT_KEY, EXPORT_KEY = "q", "x"  # these reach beyond the state, so the app handles them
@@ -39,15 +39,20 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
     assert step
     if row == "store" and view.only_store:
         raise InputError(f"this view is about {view.only_store}; press 1 to change the store.")
-    if row == "key_dim" and state.settings.keys is not None:
+    if row == "key_dim" and state.settings.recipe.keys is not None:
         raise InputError(f"the keys fix d_k at {state.settings.key_dim:,}.")
-    value = state.settings.base_beta if row == "beta" else state.value(row)
+    value = words.base_beta(state.settings) if row == "beta" else state.value(row)
     if row == "age" and (value is None or (value == 0 and direction < 0)):  # "all" comes before 0
         return state.with_value(row, 0 if direction > 0 else None)
+    if row == "store":
+        return _changed(
+            state, row, next_store(state.settings.store, direction, big, *state.own_stores)
+        )
     value = step(value, direction, big)
-    ceiling = {"memories": state.settings.most_memories, "age": state.settings.memories - 1}.get(
-        row
-    )
+    ceiling = {
+        "memories": state.settings.recipe.most_memories,
+        "age": state.settings.memories - 1,
+    }.get(row)
     return _changed(state, row, value if ceiling is None else min(value, ceiling))
 
 
@@ -84,8 +89,8 @@ def _fill(now: Snapshot) -> State:
         capacity = found.capacity
     if capacity == math.inf:
         raise InputError("the ratio never reaches 1 here, so there is no capacity to jump to.")
-    filled = _changed(now.state, "memories", min(round(capacity), subject.most_memories))
-    if capacity > subject.most_memories:
+    filled = _changed(now.state, "memories", min(round(capacity), subject.recipe.most_memories))
+    if capacity > subject.recipe.most_memories:
         return filled.but(notice=f"The capacity, {words.count(capacity)}, is past the largest M.")
     return filled
 
@@ -152,7 +157,11 @@ BINDINGS = [
     Binding(
         "r",
         "draw new keys: the next seed",
-        {"r": lambda now: now.state.with_value("seed", (now.state.settings.seed + 1) % 2**64)},
+        {
+            "r": lambda now: now.state.with_value(
+                "seed", (now.state.settings.sampling.seed + 1) % 2**64
+            )
+        },
     ),
     Binding(
         f"1 to {len(VIEWS)}",

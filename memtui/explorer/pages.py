@@ -1,6 +1,6 @@
 """Help, and the explanation of a store."""
 
-from memtui import theory
+from memtui.experiments import theory
 from memtui.explorer.keymap import BINDINGS
 from memtui.explorer.state import State
 from memtui.explorer.views import VIEWS
@@ -15,7 +15,8 @@ _TERMS = {
         " independent trials"
     ),
     "median": "the ratio of the typical query, which ignores rare near twins",
-    "capacity": "the M at which the ratio reaches 1",
+    "fails": "the share of queries whose own ratio is 1 or more",
+    "capacity": "the M at which the ratio reaches 1 or, in a store that forgets, half fail",
     "theory": (
         "exact at this d_k for random keys (for lstsq, the large-d form). The rule of thumb treats"
         " cosines as Gaussian"
@@ -52,7 +53,11 @@ def _help(pen: Pen, width: int) -> list[Line]:
 
 def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
     settings = VIEWS[state.view].subject(state)
-    kind, capacity, rule = settings.kind, theory.capacity(settings), theory.rule_of_thumb(settings)
+    about, capacity, rule = (
+        settings.store.about,
+        theory.capacity(settings),
+        theory.rule_of_thumb(settings),
+    )
     figures = "No theory gives it for these settings, so it is measured."
     if capacity is not None:
         figures = (
@@ -60,15 +65,15 @@ def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
             f" {words.count(capacity)}."
         )
     if rule is not None:
-        figures += f" The rule of thumb, {kind.rule_text}, gives {words.count(rule)}."
+        figures += f" The rule of thumb, {about.rule_of_thumb}, gives {words.count(rule)}."
     lines = [
-        pen.line((f"f(x) = {kind.formula}", f"bold {ACCENT}")),
+        pen.line((f"f(x) = {about.formula}", f"bold {ACCENT}")),
         pen.line("The rows of K are the keys, and those of V the values."),
     ]
     for title, text in {
-        "Why it holds what it does": kind.why,
+        "Why it holds what it does": about.why,
         "Capacity": figures,
-        "Try next": kind.try_next,
+        "Try next": about.try_next,
     }.items():
         lines += [[], pen.line((title, BOLD)), *pen.wrap(text, width)]
     return lines
@@ -78,5 +83,5 @@ def page(pen: Pen, state: State, width: int) -> tuple[str, list[Line]]:
     """The open page's title and lines."""
     if state.page == "help":
         return "Help", _help(pen, min(width, 100))
-    kind = VIEWS[state.view].subject(state).kind
-    return f"{kind.name}: {kind.layer}", _explanation(pen, state, min(width, 90))
+    store = VIEWS[state.view].subject(state).store
+    return f"{store.name}: {store.about.layer}", _explanation(pen, state, min(width, 90))

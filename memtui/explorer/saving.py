@@ -9,10 +9,11 @@ from typing import Any
 
 from memtui.errors import InputError, printable, quoted
 from memtui.experiments import grids
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve, curve_text
 from memtui.explorer.views import VIEWS
+from memtui.options.declaring import check_names
 from memtui.options.parsing import Choice
-from memtui.settings import DEFAULTS, OPTIONS, Settings, check_names
 
 OWN_OPTIONS = ("view", "character", "flip", "pin")
 
@@ -23,7 +24,9 @@ def _parse_pin(text: str, settings: Settings) -> Settings:
         raise InputError(f"cannot read the pin {quoted(text)}; write it as store=relu2,key_dim=32.")
     options: dict[str, Any] = {name.strip().replace("-", "_"): value for name, _, value in pairs}
     check_names(options, [name for name in OPTIONS if name not in ("memories", "top1")])
-    pin = grids.one({**options, "keys": settings.keys, "memories": settings.most_memories})
+    pin = grids.one(
+        {**options, "keys": settings.recipe.keys, "memories": settings.recipe.most_memories}
+    )
     for name in (name for name in options if not pin.uses(name)):
         raise InputError(f"{name} has no effect on the pin {quoted(text)}; drop it.")
     return as_curve(pin)
@@ -61,10 +64,10 @@ def options_of(
 ) -> dict[str, Any]:
     """The inverse of `open_state`. `source` is the options that named the user's keys."""
     view, settings = VIEWS[state.view], state.settings
-    defaults = DEFAULTS | ({"memories": len(settings.keys)} if settings.keys else {})
+    defaults = DEFAULTS | ({"memories": len(settings.recipe.keys)} if settings.recipe.keys else {})
     options = dict(source)
     for name in OPTIONS:
-        value = getattr(settings, name)
+        value = settings[name]
         if (
             view.uses(state, name)
             and value is not None

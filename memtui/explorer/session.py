@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import memtui_kernels
-from memtui import theory
 from memtui.errors import InputError
+from memtui.experiments import theory
 from memtui.explorer import keymap, saving
 from memtui.explorer.frame import frame, last_scroll
 from memtui.explorer.jobs import Job

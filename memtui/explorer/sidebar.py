@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import memtui_kernels
-from memtui import theory
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Job, Measure
 from memtui.explorer.snapshot import Snapshot, framed
 from memtui.explorer.state import ROWS, as_curve
 from memtui.render import tables, words
 from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line
 from memtui.results import Measurement
-from memtui.settings import Settings
 
 
 def width_for(screen_width: int) -> int:
@@ -24,7 +24,7 @@ def capacity_job(settings: Settings) -> FindCapacity:
 def result_jobs(settings: Settings) -> list[Job]:
     """Where there is no theory, the capacity has to be measured too."""
     has_theory = theory.capacity(settings) is not None
-    return [Measure(settings.essential()), *([] if has_theory else [capacity_job(settings)])]
+    return [Measure(settings.without_unused()), *([] if has_theory else [capacity_job(settings)])]
 
 
 def settings_section(
@@ -51,7 +51,7 @@ def _status(now: Snapshot, job: Job, result: Measurement | None, width: int) -> 
     if outcome.done:
         if result and result.undersampled:
             return pen.line(("! may read low: press e", WARNING))
-        if result and result.ratio_se == 0 and result._settings.keys is not None:
+        if result and result.ratio_se == 0 and job.settings.recipe.keys is not None:
             return pen.line(("exact over all pairs", DIM))
         return pen.line((words.plural(result.trials, "trial") if result else "", DIM))
     if result is None and memtui_kernels.compiling.is_set():
@@ -62,7 +62,7 @@ def _status(now: Snapshot, job: Job, result: Measurement | None, width: int) -> 
 
 def _measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
     pen, (job, *capacity) = now.pen, result_jobs(settings)
-    [result] = now.value(job) or [None]
+    result = now.measured([job]).get(job.settings)
     blank = "" if now.outcome(job).refusal else "…"
     lines = [
         pen.apart(
@@ -72,14 +72,18 @@ def _measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
         ),
         pen.apart("median", words.number(result.ratio_median) if result else blank, width),
     ]
-    if settings.top1:
+    if settings.store.has_uneven_signals:
+        lines.append(
+            pen.apart("fails", words.percent(result.failed_share) if result else blank, width)
+        )
+    if settings.sampling.top1:
         lines.append(pen.apart("top-1", tables.top1(result) if result else blank, width))
     for search in capacity:
         lines.append(
             pen.apart("capacity", tables.measured_capacity(now.value(search) or blank), width)
         )
     verdict = (
-        words.long_verdict(result)
+        words.long_verdict(settings, result)
         if result
         else ("measuring…" if blank else "too large to measure", DIM)
     )
@@ -115,13 +119,15 @@ def sidebar(
         ):
             sections.append(([(title, BOLD)], lines, len(lines)))
     room = height - 2 - sum(size + 1 for _, _, size in sections)
-    about = now.pen.wrap(settings.kind.why, width - 4)
+    about = now.pen.wrap(settings.store.about.why, width - 4)
     if room > len(rows) + len(about):
-        tip = [Line(), *now.pen.wrap(settings.kind.try_next, width - 4, DIM)]
+        tip = [Line(), *now.pen.wrap(settings.store.about.try_next, width - 4, DIM)]
         about += tip if room > len(rows) + len(about) + len(tip) else []
-        sections.append(([(f"Why: {settings.kind.layer}", BOLD)], about, room - len(rows) - 1))
+        sections.append(
+            ([(f"Why: {settings.store.about.layer}", BOLD)], about, room - len(rows) - 1)
+        )
         room = len(rows)
-    spellings = (f"f(x) = {settings.kind.formula}", settings.kind.formula)
+    spellings = (f"f(x) = {settings.store.about.formula}", settings.store.about.formula)
     formula = [text for text in spellings if len(now.pen.spell(text)) <= width - 5][:1]
     sections.insert(0, settings_section(now, settings, rows, width, room))
     return framed(now.pen, sections, width, formula)

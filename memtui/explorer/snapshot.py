@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import memtui_kernels
+from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Job
 from memtui.explorer.state import State
 from memtui.explorer.worker import Outcome
 from memtui.render import words
 from memtui.render.pen import BOLD, DIM, WARNING, Cell, Line, Pen, fit, length
+from memtui.results import Measurement
 
 UPDATING: Cell = ("updating…", WARNING)
 
@@ -27,8 +29,11 @@ class Snapshot:
     def value(self, job: Job) -> Any:
         return self.outcome(job).value
 
-    def rows(self, jobs: Sequence[Job]) -> list[Any]:
-        return [row for job in jobs for row in self.value(job) or ()]
+    def measured(self, jobs: Sequence[Job]) -> dict[Settings, Measurement]:
+        return {point: row for job in jobs for point, row in (self.value(job) or {}).items()}
+
+    def rows(self, jobs: Sequence[Job]) -> list[Measurement]:
+        return list(self.measured(jobs).values())
 
     def picture_of(self, job: Job, place: object) -> tuple[Any, bool]:
         """(a result to draw, whether it is this job's).

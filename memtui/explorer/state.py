@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memtui.errors import InputError, quoted
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.options import stepping
+from memtui.options.declaring import Option
 from memtui.problems.glyphs import GLYPHS
 from memtui.render.export import typed
-from memtui.settings import DEFAULTS, OPTIONS, Option, Settings
+from memtui.stores import STORES
+from memtui.stores.base import BaseStore
 
 MAX_PINS = 4
 
@@ -19,7 +22,11 @@ def _parse_character(name: str, value: Any) -> str:
 
 
 CHARACTER = Option(
-    "character", _parse_character, "the letter or digit to store", stepping.around(tuple(GLYPHS))
+    "A",
+    "character",
+    _parse_character,
+    "the letter or digit to store",
+    stepping.around(tuple(GLYPHS)),
 )
 ROWS = OPTIONS | {"character": CHARACTER}  # all that the settings panel can show
 
@@ -38,12 +45,17 @@ class State:
     page: str | None = None  # "help" or "explain", over the view
     scroll: int = 0
     notice: str = ""
+    own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
+
+    def __post_init__(self) -> None:
+        if str(store := self.settings.store) not in STORES and store not in self.own_stores:
+            object.__setattr__(self, "own_stores", (*self.own_stores, store))
 
     def but(self, **changes: Any) -> "State":
         return replace(self, **changes)
 
     def value(self, row: str) -> Any:
-        return self.character if row == "character" else getattr(self.settings, row)
+        return self.character if row == "character" else self.settings[row]
 
     def with_value(self, row: str, value: Any) -> "State":
         if row == "character":
@@ -53,8 +65,8 @@ class State:
 
 def as_curve(settings: Settings) -> Settings:
     """What a curve against M depends on. Pins are kept in this form."""
-    plain = settings.essential()
-    return plain.but(memories=(plain.age or 0) + 1, top1=False)
+    plain = settings.without_unused()
+    return plain.but(memories=(plain.recipe.age or 0) + 1, top1=False)
 
 
 def curve_text(settings: Settings) -> str:
@@ -62,7 +74,7 @@ def curve_text(settings: Settings) -> str:
     curve = as_curve(settings)
     changed = (name for name in OPTIONS if name != "memories" and curve.uses(name))
     return ",".join(
-        f"{name}={typed(getattr(curve, name))}"
+        f"{name}={typed(curve[name])}"
         for name in changed
-        if name == "store" or getattr(curve, name) != DEFAULTS[name]
+        if name == "store" or curve[name] != DEFAULTS[name]
     )

@@ -121,7 +121,7 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
         value = value.split(",")
     items = []
     for item in value if isinstance(value, Iterable) else [value]:
-        is_range = isinstance(item, str) and ":" in item
+        is_range = isinstance(item, str) and ":" in item and ".py" not in item.lower()
         items += _doublings(name, item, parser) if is_range else [parser(name, item)]
     if not items:
         raise InputError(f"{name} is an empty list; give at least one value.")

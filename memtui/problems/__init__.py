@@ -1,1 +1,1 @@
-"""What a store is asked: drawn memories, or keys from a file."""
+"""What a store is asked: a Problem, where it comes from, and how it can be changed."""

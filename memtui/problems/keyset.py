@@ -1,14 +1,14 @@
 """A user's keys, checked and scaled to unit length."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memtui.errors import InputError, quoted
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array, Stored
+from memtui.problems.transforms import to_unit
 
-Array = NDArray[Any]
 _FLOATS_A_BLOCK = 2**18
 
 
@@ -28,6 +28,13 @@ class KeySet:
     @property
     def key_dim(self) -> int:
         return self.unit.shape[1]
+
+    def problem(self, targets: Array | None = None) -> Problem:
+        """All the keys, with these of them, or all, as the queries."""
+        values = None if self.values is None else Stored(self.values)
+        queries = self.unit if targets is None else self.unit[targets]
+        targets = np.arange(len(self)) if targets is None else targets
+        return Problem(Stored(self.unit), values, len(self), queries, targets, is_unit=True)
 
     def check_fits(self, memories: int, key_dim: int, key_family: str) -> None:
         if memories > len(self):
@@ -56,14 +63,6 @@ def row_sizes(matrix: Array, name: str) -> Array:
             f"row {row} of {quoted(name)} holds {fault} (rows count from 0); mend or remove it."
         )
     return sizes
-
-
-def to_unit(rows: Array) -> Array:
-    """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
-    sizes = np.abs(rows).max(axis=1, keepdims=True).astype(np.float64)
-    scaled = rows / np.where(sizes > 0, sizes, 1)
-    scaled /= np.maximum(np.sqrt(np.einsum("ij,ij->i", scaled, scaled)), 1)[:, None]
-    return scaled.astype(np.float32)
 
 
 def normalise(matrix: Array, name: str) -> tuple[Array, Array]:

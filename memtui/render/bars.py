@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memtui import theory
 from memtui.render import words
 from memtui.render.pen import ACCENT, BOLD, DIM, TARGET, Line, Pen
 from memtui.render.plot import DOTS, Mark, Plot
 from memtui.results import KeyGeometry, Profile
+from memtui.stores import cosines
 
 _RISING, _HANGING = "▁▂▃▄▅▆▇", "▔▔▀▀▀██"  # one to seven eighths of a cell; few glyphs hang
 
@@ -130,9 +130,7 @@ def cosine_chart(pen: Pen, geometry: KeyGeometry, width: int, height: int) -> li
     columns = np.linspace(low, high, plot.width + 1)
     binned = np.diff(np.interp(columns, edges, np.concatenate([[0], np.cumsum(counts)])))
     middles = (columns[1:] + columns[:-1]) / 2
-    expected = (
-        theory.cosine_density(middles, geometry.key_dim) * counts.sum() * (high - low) / plot.width
-    )
+    expected = cosines.density(middles, geometry.key_dim) * counts.sum() * (high - low) / plot.width
     floor, ceiling = -0.5, math.log10(max(binned.max(), expected.max(), 3))
     per_decade = plot.height / (ceiling - floor)
     bars = [

@@ -6,12 +6,12 @@ import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memtui import theory
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
 from memtui.render import words
 from memtui.render.loglog import LINE, Axis, LogLog, Point, Series, axis_around
 from memtui.render.pen import BOLD, SERIES, Cell, Line, Pen
 from memtui.results import Capacity, Measurement
-from memtui.settings import Settings
 
 THEORY_SWATCH = "⠒⠒"
 RATIO_TITLE = "Interference / signal against M"
@@ -38,29 +38,31 @@ def legend(curves: Sequence[Curve]) -> list[list[Cell]]:
 
 @functools.lru_cache(maxsize=256)
 def _theory_line(settings: Settings, high: float) -> tuple[Point, ...]:
-    if settings.store == "lstsq" or settings.key_family == "orthogonal":  # a cliff at M = d_k
-        near_cliff = [settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim]
-    else:
-        near_cliff = []
+    # Where the keys' directions run out, a curve can have a cliff.
+    near_cliff = [settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim]
+    near_cliff *= settings.recipe.is_orthogonal or not settings.store.adds_up
     spread = [round(10 ** (high * step / 24)) for step in range(25)]
     sizes = sorted({2, 3, settings.key_dim, *near_cliff, *spread} - {1})
-    ratios = [(m, theory.ratio(settings.supposing(memories=m))) for m in sizes]
+    ratios = [(m, theory.ratio(settings, memories=m)) for m in sizes]
     return tuple((m, ratio) for m, ratio in ratios if ratio is not None)
 
 
 def theory_line(settings: Settings, x: Axis) -> tuple[Point, ...]:
-    return _theory_line(settings.supposing(memories=1, trials=1, seed=0).essential(), x.high)
+    return _theory_line(
+        settings.but(memories=1, age=None, trials=1, seed=0).without_unused(), x.high
+    )
 
 
 def memory_axis(several: Sequence[Settings]) -> Axis:
     """From 1 to past every capacity and every M, in whole decades so that it seldom moves."""
     ends = []
     for settings in several:
-        capacity = theory.capacity(settings) or theory.capacity(
-            settings.supposing(key_family="random", similarity=1, keys=None)
-        )
+        capacity = theory.rough_capacity(settings)
         wanted = 2 * min(capacity, 2**31) if capacity and capacity < math.inf else 0
-        ends += [min(max(wanted, 4 * settings.key_dim), settings.most_memories), settings.memories]
+        ends += [
+            min(max(wanted, 4 * settings.key_dim), settings.recipe.most_memories),
+            settings.memories,
+        ]
     return Axis(0, max(1, math.ceil(math.log10(max(ends)))))
 
 
@@ -157,9 +159,9 @@ def capacity_chart(
     chart = LogLog(pen, width, height, x, Axis(0, 12))
     for curve in curves:
         # Under a β rule each point would take a search, and most never reach a capacity.
-        key_dims = [] if curve.settings.beta_varies else _KEY_DIMS
+        key_dims = [] if curve.settings.store.changes_with_size else _KEY_DIMS
         line = [
-            (d, theory.capacity(curve.settings.supposing(key_dim=d)))
+            (d, theory.capacity(curve.settings, key_dim=d))
             for d in key_dims
             if d <= 1.5 * 10**x.high
         ]

@@ -10,7 +10,8 @@ from typing import Any
 
 from memtui import __version__
 from memtui.errors import printable
-from memtui.settings import flag
+from memtui.options.declaring import flag
+from memtui.stores.base import BaseStore
 
 SCHEMA = 1
 Row = Mapping[str, Any]
@@ -19,6 +20,8 @@ Row = Mapping[str, Any]
 def _strict(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if isinstance(value, BaseStore):
+        return str(value)
     if isinstance(value, Mapping):
         return {key: _strict(item) for key, item in value.items()}
     if hasattr(value, "_asdict"):

@@ -1,13 +1,13 @@
 """Tables of measurements and capacities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from memtui import theory
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
 from memtui.render import words
 from memtui.render.pen import ACCENT, DIM, WARNING, Cell, Line, Pen, length
 from memtui.results import Capacity, Measurement
-from memtui.settings import Settings
 
 FLAG: Cell = ("!", WARNING)
 
@@ -19,16 +19,17 @@ def top1(row: Measurement) -> str:
 
 
 def measurement_table(pen: Pen, rows: Sequence[tuple[str, Measurement]]) -> list[Line]:
-    header = ["<store", "M", "age", "β", "ratio", "<", "median", "top-1", "theory"]
+    header = ["<store", "M", "age", "β", "ratio", "<", "median", "fails", "top-1", "theory"]
     cells: list[list[Cell]] = [
         [
             name,
             f"{row.memories:,}",
             "" if row.age is None else f"{row.age:,}",
-            f"{row.beta:.4g}" if row._settings.beta_varies else "",
+            f"{row.beta:.4g}" if row.beta_rule not in (None, "fixed") else "",
             words.with_error(row.ratio, row.ratio_se),
             FLAG if row.undersampled else "",
             words.number(row.ratio_median),
+            words.percent(row.failed_share),
             top1(row),
             words.number(row.theory),
         ]
@@ -96,13 +97,22 @@ def capacity_marks(rows: Sequence[Capacity]) -> str:
     return "  ".join(short for short, _ in _marks(rows))
 
 
-def capacity_notes(rows: Sequence[Capacity]) -> list[str]:
+def capacity_notes(found: Mapping[Settings, Capacity]) -> list[str]:
+    rows = list(found.values())
     notes = [long for _, long in _marks(rows)]
     if any(row.method == "not reached" and row.theory != math.inf for row in rows):
         notes.append(
-            "not reached: the ratio stayed below 1 as far as was simulated. --max-memories looks"
+            "not reached: the store was not full as far as was simulated. --max-memories looks"
             " further."
         )
-    if any(row.store == "lstsq" and row.theory for row in rows):
-        notes.append("The theory is exact at this d_k, except lstsq's, which is the large-d form.")
+    for store in {point.store.name: point.store for point in found}.values():
+        own = [row for row in rows if row.store == store.name]
+        if store.about.caveat and any(row.theory for row in own):
+            notes.append(f"The theory is exact, but for {store.name}'s: {store.about.caveat}.")
+        if store.has_uneven_signals:
+            ages = ", ".join(words.count(row.horizon) for row in own)
+            notes.append(
+                f"{store.name} is full once half of its queries fail."
+                + f" Its horizon, the age at which the ratio reaches 1: {ages}." * store.forgets
+            )
     return notes

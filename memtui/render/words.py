@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from memtui.errors import printable
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.render.pen import ACCENT, BAD, GOOD, WARNING
-from memtui.results import Measurement
-from memtui.settings import DEFAULTS, OPTIONS, Settings
+from memtui.results import Measurement, most_fail
 
 NONE = "–"
 UNDERSAMPLED = (
@@ -105,38 +105,44 @@ def verdict(ratio: float) -> tuple[str, str]:
     return "lost", BAD
 
 
-def long_verdict(result: Measurement) -> tuple[str, str]:
+def long_verdict(settings: Settings, result: Measurement) -> tuple[str, str]:
     word, style = verdict(result.ratio)
-    if abs(result.ratio - 1) < 0.03:
+    if abs(result.ratio - 1) < 0.03 and not settings.store.has_uneven_signals:
         return "full: noise = signal", WARNING
     if word == "lost":
         return "interference wins", style
-    if word == "noisy" and result._settings.grows_steadily:
+    if most_fail(result.failed_share):
+        return "most queries fail", BAD
+    if result.failed_share and word != "noisy":  # a low pooled ratio can hide them
+        return f"{percent(result.failed_share)} of queries fail", f"bold {ACCENT}"
+    if word == "noisy" and settings.grows_steadily:
         return f"{result.ratio**2:.0%} full, still recalls", style
-    return {"exact": "recalls exactly", "clean": "recalls cleanly"}.get(
-        word, "recalls, with noise"
-    ), style
+    said = {"exact": "recalls exactly", "clean": "recalls cleanly"}
+    return said.get(word, "recalls, with noise"), style
 
 
-def setting(settings: Settings, name: str) -> str:
-    value: Any = getattr(settings, name)
+def setting(settings: Settings, name: str, in_force: bool = True) -> str:
+    value: Any = settings.store.name if name == "store" else settings[name]
     if name == "beta":
-        in_force = f" → {settings.beta_in_force:.4g}" if settings.beta_rule != "fixed" else ""
-        return f"{settings.base_beta:.4g}{in_force}"
+        rises = in_force and settings.store.changes_with_size
+        return f"{base_beta(settings):.4g}" + (f" → {settings.beta:.4g}" if rises else "")
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:g}"
+        return f"{value:,}" if isinstance(value, int) else f"{value:.9g}"
     return "all" if value is None else str(value)
+
+
+def base_beta(settings: Settings) -> float:
+    """Also beside a store without one, where the β that was chosen for others is on screen."""
+    return settings.store.base_beta(settings.key_dim) or settings["beta"] or settings.key_dim**0.5
 
 
 def describe(settings: Settings, *names: str, in_force: bool = True) -> str:
     """These settings, where they apply: "relu2, M 2,048, d_k 64"."""
-    shown = settings if in_force else settings.supposing(beta_rule="fixed")
     return ", ".join(
-        getattr(settings, name)
-        if name in _SELF_EXPLANATORY
-        else f"{OPTIONS[name].label} {setting(shown, name)}"
+        f"{OPTIONS[name].label} " * (name not in _SELF_EXPLANATORY)
+        + setting(settings, name, in_force)
         for name in names
         if settings.uses(name) or name == "key_dim"
     )
@@ -147,8 +153,7 @@ def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]
     return [
         name
         for name in OPTIONS
-        if name not in ignoring
-        and len({getattr(each, name) for each in several if each.uses(name)}) > 1
+        if name not in ignoring and len({each[name] for each in several if each.uses(name)}) > 1
     ]
 
 
@@ -156,15 +161,15 @@ def conditions(*several: Settings, leaving_out: tuple[str, ...] = (), in_force: 
     """What these experiments share, and a quoted figure depends on."""
     first, varying = several[0], differences(*several)
     skipped = {"store", "threads", "top1", "key_family", *leaving_out, *varying}
-    if "key_dim" in varying and all(each.beta is None for each in several):
+    if "key_dim" in varying and all(each["beta"] is None for each in several):
         skipped.add("beta")
     said = [
-        f"{first.key_family} keys"
-        if first.keys is None
-        else f"keys from {printable(first.keys.name)}"
+        f"{first.recipe.key_family} keys"
+        if first.recipe.keys is None
+        else f"keys from {printable(first.recipe.keys.name)}"
     ]
     for name in (name for name in OPTIONS if name not in skipped):
         user = next((each for each in several if each.uses(name)), first)
-        if name not in _UNSAID_AT_DEFAULT or getattr(user, name) != DEFAULTS[name]:
+        if name not in _UNSAID_AT_DEFAULT or user[name] != DEFAULTS[name]:
             said.append(describe(user, name, in_force=in_force and len(several) == 1))
     return ", ".join(filter(None, said))

@@ -10,7 +10,7 @@ import memtui
 import naive
 from benchmarks import peers, report
 from memtui.experiments.character import recall_character
-from memtui.settings import Settings
+from memtui.experiments.settings import Settings
 from memtui_kernels.draw import Stream, draw
 from memtui_kernels.recall import SPAN, Recall
 from memtui_kernels.sigma import Sigma
@@ -55,7 +55,7 @@ def _against_numpy():
 
 
 def _extras():
-    stores = [Settings(store, 2048) for store in ("outer", "relu", "relu2", "softmax")]
+    stores = [Settings.of(store, memories=2048) for store in ("outer", "relu", "relu2", "softmax")]
     [frame] = report.best_times(lambda: [recall_character(settings, "A") for settings in stores])
     report.target("a Character frame, M = 2,048", report.ms(frame), "30 ms", frame < 0.03)
     for memories in (2048, 2**17):

@@ -5,7 +5,7 @@ import time
 
 from threadpoolctl import ThreadpoolController
 
-from memtui.experiments import selfcheck
+from memtui import selfcheck
 
 
 def best_times(*contenders, seconds=1.5, rounds=5):

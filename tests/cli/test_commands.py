@@ -9,7 +9,7 @@ import pytest
 
 import memtui
 from memtui.cli.commands import COMMANDS
-from memtui.settings import flag
+from memtui.options.declaring import flag
 from memtui_kernels import recall
 from terminal import MEMTUI, environment
 

@@ -86,7 +86,8 @@ def test_a_read_only_home_falls_back_to_a_private_temporary_folder(tmp_path):
 
 def test_with_nowhere_to_write_it_compiles_in_memory():
     text = (
-        "from memtui_kernels import draw; from memtui_kernels.runtime import cache; cache.folder = lambda: None;"
+        "from memtui_kernels import draw; from memtui_kernels.runtime import cache;"
+        " cache.folder = lambda: None;"
         " print(draw.draw(draw.Stream(1, 0, 0, 0), 0, 1)[0, 0])"
     )
     assert abs(float(script(text))) == pytest.approx(1)

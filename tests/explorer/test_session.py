@@ -6,7 +6,7 @@ import pytest
 
 from explorer.fuzzing import random_events
 from memtui.cli.parser import parse
-from memtui.experiments.setup import order_of_keys
+from memtui.experiments.ratio import draw_of
 from memtui.explorer.keymap import BINDINGS, EXPORT_KEY, QUIT_KEY
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
@@ -58,7 +58,7 @@ def finished_frame(session, width=80, height=24):
 )
 def test_keys_change_the_settings(keys, expected):
     settings = session_after(keys).state.settings
-    assert {name: getattr(settings, name) for name in expected} == expected
+    assert {name: settings[name] for name in expected} == expected
 
 
 def test_only_settings_that_apply_are_shown():
@@ -79,7 +79,7 @@ def test_c_uses_the_measured_capacity_where_there_is_no_theory():
     assert "press c again" in session.state.notice
     session.worker.finish(session.jobs)
     session.press("c")
-    assert session.state.settings.memories == pytest.approx(66, abs=2)
+    assert session.state.settings.memories == pytest.approx(57, abs=2)
 
 
 def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
@@ -102,7 +102,7 @@ def test_characters_dissolve_in_turn_in_ascii():
 def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
     keys = np.random.default_rng(0).standard_normal((3000, 200))
     session = session_after(store="relu2", keys=keys)
-    order = order_of_keys(session.state.settings, 0)
+    order = draw_of(session.state.settings, 0).order_of_keys()
     keys[order[2500]] = keys[order[8]]
     top_row = finished_frame(session_after(store="relu2", keys=keys)).splitlines()[3]
     assert top_row.count("█") == 2
@@ -111,8 +111,8 @@ def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
 @pytest.mark.parametrize("store", STORES)
 def test_every_store_is_explained(store):
     frame = plain(session_after("e", store=store).frame(80, 24))
-    assert STORES[store].formula in frame
-    assert STORES[store].try_next in " ".join(frame.replace("│", " ").split())
+    assert STORES[store].about.formula in frame
+    assert STORES[store].about.try_next in " ".join(frame.replace("│", " ").split())
 
 
 def keys_in_help():

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
+from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Job
 from memtui.explorer.worker import Worker
-from memtui.settings import Settings
 
 PATIENCE = 30  # seconds
 
@@ -36,7 +36,7 @@ class Fake(Job):
 
 
 def fake(cost, released):
-    job = Fake(Settings(), cost, [], threading.Event(), threading.Event())
+    job = Fake(Settings.of(), cost, [], threading.Event(), threading.Event())
     if released:
         job.released.set()
     return job

@@ -13,11 +13,10 @@ from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.custom import Compiled
 from memtui_kernels.delta import BackwardPass
 from memtui_kernels.draw import Stream, draw
-from memtui_kernels.many_queries import QueryPass
+from memtui_kernels.many_queries import BINS, QueryPass
 from memtui_kernels.product import product, self_product
 from memtui_kernels.recall import Recall
 from memtui_kernels.sigma import Sigma
-from memtui_kernels.survey import BINS, Survey
 
 SIGMAS = {
     "outer": Sigma("linear"),
@@ -107,7 +106,8 @@ def test_a_few_queries(store, width):
 def test_the_survey(has_values):
     count, rows = BLOCK + 7, np.array([BLOCK + 1, 0, 5])
     keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
-    survey = Survey(list(SIGMAS.values()), keys, values if has_values else None, rows)
+    sigmas, values = list(SIGMAS.values()), values if has_values else None
+    survey = QueryPass(sigmas, keys, values, keys[rows], rows, squares=True, cosines=True)
     survey.add(0, 2)
     survey.add(2, count)
     cosines = keys[rows].astype(float) @ keys.T
@@ -117,9 +117,9 @@ def test_the_survey(has_values):
     assert survey.histogram.tolist() == np.histogram(cosines, BINS, (-1, 1))[0].tolist()
     for kind, store in enumerate(SIGMAS):
         weights = weights_of(store, keys, keys[rows], rows)
-        assert_close(survey.squared_weights(kind), np.square(weights).sum(axis=1))
+        assert_close(survey.squares(kind), np.square(weights).sum(axis=1))
         if has_values:
-            assert_close(survey.interference(kind), weights @ values)
+            assert_close(survey.vectors(kind), weights @ values)
 
 
 def test_a_window_a_soft_cap_wide_values_and_a_custom_sigma():

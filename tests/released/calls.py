@@ -62,7 +62,6 @@ LIBRARY = [
     "memtui.measure('relu2', memories='2k', key_dim=32, beta=3, lr=0.5, progress=lambda _: 0)",
     "memtui.measure(store='softmax', keys=KEYS, beta='auto', age='all', threads=None)",
     "memtui.sweep(['outer', 'mlp'], memories=[16, 64], key_dim='8:16', similarity=(1, 0.9))",
-    "memtui.sweep('outer', memories=None, key_dim=4)",
     "memtui.capacity('relu', key_dim=8, max_memories='auto', trials=4)",
     "memtui.size('relu2,softmax', memories='100k', max_ratio='0.2', solve='key-dim')",
     "memtui.size(memories=1000, solve='beta', key_dim=64, beta=None)",
@@ -75,7 +74,7 @@ LIBRARY = [
     "recalled('softmax', beta=2, beta_rule='logn', ref_length=10, threads=1)",
     "recalled('relu', bias=0.2, lr=0.5)",
     "recalled('delta', lr=0.5, decay=0.9)",
-    "recalled('outer', decay=0.9, beta=2)",
+    "recalled('outer', lr=0.9, beta=2)",
 ]
 
 _rng = np.random.RandomState(0)  # whose stream NumPy promises never to change

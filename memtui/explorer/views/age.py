@@ -17,7 +17,7 @@ class AgeView(View):
 
     def _curves(self, state: State) -> tuple[Ages, Measure]:
         plain = self.subject(state).but(age=0, top1=False)
-        return Ages(plain.essential()), Measure(plain.but(store="outer").essential())
+        return Ages(plain.without_unused()), Measure(plain.but(store="outer").without_unused())
 
     def jobs(self, state: State) -> list[Job]:
         subject = self.subject(state)
@@ -34,11 +34,11 @@ class AgeView(View):
         def body(width: int, height: int) -> list[Line]:
             if not now.value(by_age):
                 return now.waiting(by_age, width, height)
-            delta = Curve(subject, now.value(by_age), "●", ACCENT)
+            delta = Curve(subject, now.rows([by_age]), "●", ACCENT)
             flat = now.rows([outer])
             chart = curves.age_chart(now.pen, [delta], flat, by_age.oldest, width, height)
-            if subject.age is not None:
-                chart.cursor(subject.age + 1)
+            if subject.recipe.age is not None:
+                chart.cursor(subject.recipe.age + 1)
             return chart.lines(curves.age_ticks(by_age.oldest))
 
         key: list[Cell] = [

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Weights
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, stacked
@@ -11,7 +12,6 @@ from memtui.explorer.state import State, curve_text
 from memtui.render import bars
 from memtui.render.pen import DIM, Line, side_by_side
 from memtui.results import Result
-from memtui.settings import DEFAULTS, OPTIONS, Settings
 
 
 class View(ABC):
@@ -44,10 +44,7 @@ class View(ABC):
             for name, option in OPTIONS.items()
             if option.step
             and name not in hidden
-            and (
-                subject.uses(name)
-                or (getattr(subject, name) != DEFAULTS[name] and self.uses(state, name))
-            )
+            and (subject.uses(name) or (subject[name] != DEFAULTS[name] and self.uses(state, name)))
         ]
 
     @abstractmethod
@@ -56,16 +53,15 @@ class View(ABC):
 
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         """Those that must have a result before play moves on."""
-        return [Measure(self.subject(state).essential())]
+        return [Measure(self.subject(state).without_unused())]
 
     @abstractmethod
     def panes(self, now: Snapshot) -> list[Pane]: ...
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         """The rows behind this view, for export."""
-        rows = now.rows([job for job in self.jobs(now.state) if isinstance(job, Measure)])
-        distinct = {row._settings: row for row in rows}
-        return [row.as_dict() | {"curve": curve_text(row._settings)} for row in distinct.values()]
+        rows = now.measured([job for job in self.jobs(now.state) if isinstance(job, Measure)])
+        return [row.as_dict() | {"curve": curve_text(point)} for point, row in rows.items()]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         left = sidebar.width_for(width)
@@ -85,7 +81,7 @@ def as_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 
 def weights_job(settings: Settings) -> Weights:
-    return Weights(settings.but(trials=1, top1=False, value_dim=1).essential())
+    return Weights(settings.but(trials=1, top1=False, value_dim=1).without_unused())
 
 
 def weights_pane(now: Snapshot, settings: Settings) -> Pane:

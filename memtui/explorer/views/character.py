@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from memtui import theory
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Character, Job
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
@@ -12,10 +13,10 @@ from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
 from memtui.render import curves, pictures, words
 from memtui.render.curves import Curve
 from memtui.render.pen import BOLD, DIM, Cell, Line, fit, length, side_by_side
-from memtui.settings import Settings
-from memtui.stores import STORES
+from memtui.stores import in_order
 
 _USUAL = ("outer", "relu", "relu2", "softmax")
+_GIVES_WAY = "relu"  # to a chosen store that is not among them
 _COLUMNS = 1 + len(_USUAL)
 _LABEL_ROWS = 2
 _CAPTION = "Each picture is a real recall: the letter, plus interference. Space plays M upward."
@@ -32,9 +33,9 @@ class CharacterView(View):
     unused = ("value_dim", "top1", "trials", "queries")
 
     def shown(self, state: State) -> list[Settings]:
-        chosen = state.settings.store
-        names = _USUAL if chosen in _USUAL else {*_USUAL, chosen} - {"relu"}
-        return [state.settings.but(store=name) for name in STORES if name in names]
+        chosen = state.settings["store"]
+        names = _USUAL if chosen in _USUAL else {*_USUAL, chosen} - {_GIVES_WAY}
+        return [state.settings.but(store=store) for store in in_order(*names)]
 
     def rows(self, state: State) -> list[str]:
         store, *rest = super().rows(state)
@@ -42,7 +43,7 @@ class CharacterView(View):
 
     def jobs(self, state: State) -> list[Job]:
         return [
-            Character(settings.essential().but(queries=1), state.character)
+            Character(settings.without_unused().but(queries=1), state.character)
             for settings in self.shown(state)
         ]
 
@@ -83,7 +84,7 @@ class CharacterView(View):
 
         columns = [column(("original", DIM), GLYPHS[now.state.character], "", ("ratio:", DIM))]
         for index, job in enumerate(self.jobs(now.state)):
-            store, style = job.settings.store, curves.look(index)[1]
+            store, style = job.settings.store.name, curves.look(index)[1]
             recalled, is_current = now.picture_of(job, store)
             label: Cell = (
                 UPDATING
@@ -93,7 +94,7 @@ class CharacterView(View):
             if is_current:
                 word, verdict_style = words.verdict(recalled.ratio)
                 label = (f"{words.number(recalled.ratio, 2)} {word}", verdict_style)
-            name = (f"▸ {store}  ", BOLD) if store == now.state.settings.store else (store, "")
+            name = (f"▸ {store}  ", BOLD) if store == now.state.settings.store.name else (store, "")
             columns.append(column(name, recalled and recalled.picture, style, label))
         lines = side_by_side(*columns)
         return [[]] * ((height - len(lines)) // 2) + lines
@@ -112,7 +113,7 @@ class CharacterView(View):
         ]
         cells: list[list[Cell]] = [
             [
-                (curve.settings.store, curve.style),
+                (curve.settings.store.name, curve.style),
                 words.count(capacity).rjust(9),
                 words.fullness(fill).rjust(7),
             ]
@@ -134,7 +135,7 @@ class CharacterView(View):
 
     def panes(self, now: Snapshot) -> list[Pane]:
         settings = now.state.settings
-        others, kind = settings.memories - 1, "random" if settings.keys is None else "other"
+        others, kind = settings.memories - 1, "random" if settings.recipe.keys is None else "other"
         title = (
             f"Recalling {now.state.character} from among {others:,} {kind}"
             f" {'memory' if others == 1 else 'memories'}"

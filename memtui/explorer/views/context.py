@@ -1,6 +1,7 @@
 """Attention over long contexts, under each rule for β."""
 
-from memtui import theory
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Stretch, stretches
 from memtui.explorer.snapshot import Pane, Snapshot
@@ -10,8 +11,7 @@ from memtui.render import curves, words
 from memtui.render.curves import Curve
 from memtui.render.loglog import Axis
 from memtui.render.pen import DIM, Cell, Line
-from memtui.settings import Settings
-from memtui.sharpness import RULES
+from memtui.stores.sharpness import RULES
 
 _SIZES = [2**n for n in range(1, 24, 2)]
 _CURVE_TRIALS = 2  # β changes with M, so every point is a pass of its own
@@ -30,7 +30,9 @@ class ContextView(View):
         return super().rows(state.with_value("beta_rule", "su"))
 
     def _points(self, settings: Settings) -> list[Stretch]:
-        return stretches(as_curve(settings.but(trials=min(settings.trials, _CURVE_TRIALS))), _SIZES)
+        return stretches(
+            as_curve(settings.but(trials=min(settings.sampling.trials, _CURVE_TRIALS))), _SIZES
+        )
 
     def jobs(self, state: State) -> list[Job]:
         shown = self.shown(state)
@@ -40,19 +42,21 @@ class ContextView(View):
         )
         return list(
             dict.fromkeys(
-                [result, *(Measure(rule.essential()) for rule in shown), *points, *capacity]
+                [result, *(Measure(rule.without_unused()) for rule in shown), *points, *capacity]
             )
         )
 
     def panes(self, now: Snapshot) -> list[Pane]:
         pen, shown, subject = now.pen, self.shown(now.state), self.subject(now.state)
         lines = [
-            Curve(rule, now.rows(self._points(rule)), rule.beta_rule[0], curves.look(i)[1])
+            Curve(rule, now.rows(self._points(rule)), rule["beta_rule"][0], curves.look(i)[1])
             for i, rule in enumerate(shown)
         ]
 
         def chart(width: int, height: int) -> list[Line]:
-            x = Axis(0, max(curves.memory_axis([subject]).high, 7 if subject.keys is None else 1))
+            x = Axis(
+                0, max(curves.memory_axis([subject]).high, 7 if subject.recipe.keys is None else 1)
+            )
             drawn = curves.ratio_chart(pen, lines, x, width, height, "ratio_median")
             drawn.cursor(subject.memories)
             return drawn.lines()
@@ -61,19 +65,19 @@ class ContextView(View):
             cells: list[list[Cell]] = []
             for curve in lines:
                 rule = curve.settings
-                [here] = now.value(Measure(rule.essential())) or [None]
+                here = next(iter(now.rows([Measure(rule.without_unused())])), None)
                 far = next((row for row in curve.measured if row.memories == 2**21), None)
                 cells.append(
                     [
                         (
-                            f"{curve.marker} {rule.beta_rule}",
+                            f"{curve.marker} {rule['beta_rule']}",
                             curve.style + " bold reverse" * (rule == subject),
                         ),
-                        f"{rule.beta_in_force:.4g}",
+                        f"{rule.beta:.4g}",
                         words.number(here.ratio_median) if here else "…",
                         words.number(theory.ratio(rule)),
                         words.number(far.ratio_median, 2) if far else words.NONE,
-                        (RULES[rule.beta_rule].formula, DIM),
+                        (RULES[rule["beta_rule"]].formula, DIM),
                     ]
                 )
             return pen.table(

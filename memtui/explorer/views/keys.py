@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Analyse, Job
 from memtui.explorer.snapshot import Pane, Snapshot, stacked
@@ -9,8 +10,7 @@ from memtui.explorer.state import State
 from memtui.explorer.views.base import View, as_rows
 from memtui.render import bars, curves, keys
 from memtui.render.pen import ACCENT, BOLD, DIM, Cell, Line, side_by_side
-from memtui.settings import Settings
-from memtui.stores import LADDER
+from memtui.stores import LADDER, in_order
 
 _STORE_ROWS = len(LADDER)  # a heading, and all but delta
 
@@ -21,7 +21,7 @@ class KeysView(View):
     unused = ("similarity", "value_dim", "top1", "trials", "queries", "lr", "decay", "age")
 
     def shown(self, state: State) -> list[Settings]:
-        return [state.settings.but(store=name) for name in LADDER]
+        return [state.settings.but(store=each) for each in in_order(*LADDER, state.settings.store)]
 
     def jobs(self, state: State) -> list[Job]:
         return [Analyse.of(state.settings)]
@@ -30,7 +30,7 @@ class KeysView(View):
         return self.jobs(state)
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        return as_rows(now.rows(self.jobs(now.state)))
+        return as_rows(now.value(self.jobs(now.state)[0]) or ())
 
     def panes(self, now: Snapshot) -> list[Pane]:
         pen, [job] = now.pen, self.jobs(now.state)
@@ -45,7 +45,7 @@ class KeysView(View):
             )
 
         def stores(width: int, _: int) -> list[Line]:
-            return keys.store_table(pen, rows, width, now.state.settings.store) if rows else []
+            return keys.store_table(pen, rows, width, now.state.settings.store.name) if rows else []
 
         def facts(width: int, height: int) -> list[Line]:
             if geometry is None:
@@ -54,7 +54,7 @@ class KeysView(View):
             lines += [[], pen.line(("Most confusable pairs", BOLD))]
             return lines + keys.pair_table(pen, geometry, max(height - len(lines) - 1, 1))
 
-        own = now.state.settings.keys is not None
+        own = now.state.settings.recipe.keys is not None
         key: list[Cell] = [
             ("█", ACCENT),
             (" these keys  ", DIM),
@@ -76,7 +76,7 @@ class KeysView(View):
                 f"{'All' if own else 'The first'} {count} keys in each store",
                 stores,
                 [(note, DIM)] if rows else [],
-                _STORE_ROWS,
+                len(rows) + 1 if rows else _STORE_ROWS,
             ),
             Pane(
                 f"{count} × {job.settings.key_dim:,} keys" if own else f"The first {count} keys",

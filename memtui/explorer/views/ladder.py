@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from memtui import theory
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, curve_jobs
 from memtui.explorer.snapshot import Pane, Snapshot
@@ -12,8 +13,7 @@ from memtui.render import curves, tables
 from memtui.render.curves import Curve
 from memtui.render.pen import DIM, Cell, Line, side_by_side
 from memtui.results import Capacity
-from memtui.settings import Settings
-from memtui.stores import LADDER, STORES
+from memtui.stores import LADDER, in_order
 
 _ROOM_FOR_TWO_PANES = 32
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
@@ -27,8 +27,8 @@ class LadderView(View):
     shows_result = False
 
     def shown(self, state: State) -> list[Settings]:
-        names = [name for name in STORES if name in LADDER or name == state.settings.store]
-        return [state.settings.but(store=name) for name in names]
+        stores = in_order(*LADDER, *state.own_stores, state.settings.store)
+        return [state.settings.but(store=store) for store in stores]
 
     def _rungs(self, state: State) -> list[Settings]:
         return [as_curve(settings.but(age=None)) for settings in self.shown(state)]
@@ -79,7 +79,7 @@ class LadderView(View):
             for curve, outcome in zip(lines, outcomes, strict=True):
                 store = curve.settings.store
                 name = (
-                    f"{curve.marker} {store}",
+                    f"{curve.marker} {store.name}",
                     curve.style + " bold reverse" * (store == state.settings.store),
                 )
                 rows.append(

@@ -1,5 +1,6 @@
 """One store: the weights of one recall, and the ratio against M."""
 
+from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, curve_jobs
 from memtui.explorer.snapshot import Pane, Snapshot
@@ -9,7 +10,6 @@ from memtui.render import curves, words
 from memtui.render.curves import Curve
 from memtui.render.loglog import Axis, Series
 from memtui.render.pen import ACCENT, DIM, SERIES, TARGET, Cell, Line
-from memtui.settings import Settings
 
 
 def _axis(state: State) -> Axis:
@@ -53,14 +53,14 @@ class RecallView(View):
             for n, pin in enumerate(state.pins, start=1)
         ]
         current = curve(as_curve(settings), "●", ACCENT)
-        baseline = current.settings.supposing(keys=None, key_family="random")
+        baseline = current.settings.but(keys=None, key_family="random")
         has_theory = bool(curves.theory_line(settings, x))
         behind = (
             []
             if has_theory or not curves.theory_line(baseline, x)
             else [Curve(baseline, (), "", DIM)]
         )
-        here = [(row.memories, row.ratio) for row in now.rows([Measure(settings.essential())])]
+        here = [(row.memories, row.ratio) for row in now.rows([Measure(settings.without_unused())])]
 
         def body(width: int, height: int) -> list[Line]:
             legend = pen.flow(curves.legend(pinned), width)[: max(height - 5, 0)]

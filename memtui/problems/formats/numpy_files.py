@@ -22,7 +22,7 @@ from memtui.problems.formats.tensor import (
     bfloat16,
     describe_shape,
 )
-from memtui.problems.keyset import Array
+from memtui.problems.rows import Array
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 

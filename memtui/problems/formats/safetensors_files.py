@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from memtui.errors import InputError, quoted
 from memtui.problems.formats.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor, bfloat16
-from memtui.problems.keyset import Array
+from memtui.problems.rows import Array
 
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 

@@ -15,7 +15,8 @@ from memtui.problems.formats import hub
 from memtui.problems.formats.files import read_file, read_folder
 from memtui.problems.formats.layers import Layer, find_layers
 from memtui.problems.formats.tensor import Index, Tensor, describe_shape, from_array
-from memtui.problems.keyset import Array, KeySet, normalise, row_sizes
+from memtui.problems.keyset import KeySet, normalise, row_sizes
+from memtui.problems.rows import Array
 
 WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
 _NAMES_IN_A_MESSAGE = 12

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from memtui.errors import InputError, quoted
-from memtui.problems.keyset import Array
-from memtui.settings import MAX_DIM
+from memtui.problems.recipe import MAX_DIM
+from memtui.problems.rows import Array
 
 MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 billion
 MAX_MATRICES = 4096

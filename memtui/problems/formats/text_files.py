@@ -13,7 +13,7 @@ import numpy as np
 from memtui.errors import InputError, quoted
 from memtui.problems.formats.tensor import Tensor, from_array
 from memtui.problems.formats.text_cells import SAMPLE_ROWS, Row, is_number, read_rows
-from memtui.problems.keyset import Array
+from memtui.problems.rows import Array
 
 MAX_BYTES = 2**31
 _LABEL_NAME = re.compile(

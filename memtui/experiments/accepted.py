@@ -1,0 +1,19 @@
+"""The options that each command takes, and the function of the same name."""
+
+from memtui.experiments.settings import OPTIONS
+from memtui.options.parsing import Real
+from memtui.stores import ANALYSABLE, STORES
+
+DEFAULT_MAX_RATIO = 0.1
+parse_max_ratio = Real(0, 1e6)
+SOURCE_OPTIONS = ("tensor", "layer", "head", "transpose")  # they pick the keys from a source
+
+_MODEL = ("store", *{name: 0 for store in ANALYSABLE for name in STORES[store].options})
+_EVERYTHING = (*OPTIONS, "keys", *SOURCE_OPTIONS)
+ACCEPTED = {
+    "recall": _EVERYTHING,
+    "sweep": _EVERYTHING,
+    "capacity": tuple(name for name in _EVERYTHING if name not in ("memories", "age", "top1")),
+    "size": (*_MODEL, "memories", "key_dim", "value_dim", "similarity"),
+    "analyze": (*_MODEL, "seed", "threads", *SOURCE_OPTIONS),
+}

@@ -1,0 +1,97 @@
+"""Every figure of a Recall, and those of several independent ones pooled."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.problems.rows import Array
+from memtui.stores.recall import Recall
+
+
+class Figures(NamedTuple):
+    signal: float  # root mean square, as is the noise
+    noise: float
+    median: float
+    failed_share: float
+    weight: float  # the mean one on the target
+    top1: float | None
+    queries: int
+    largest_share: float  # of the squared noise, in one query
+
+    @property
+    def ratio(self) -> float:
+        return self.noise / self.signal if self.signal else math.inf
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float | None  # None from a single sample
+
+
+def root_mean_square(lengths: Array, weights: Array | None = None) -> float:
+    """Scaled first: the square of a ratio of 1e-200 is not a float64."""
+    largest = float(np.max(lengths))
+    if not 0 < largest < math.inf:
+        return largest
+    return largest * math.sqrt(np.average((lengths / largest) ** 2, weights=weights))
+
+
+def _median(ratios: Array, weights: Array) -> float:
+    order = np.argsort(ratios)
+    reached = np.cumsum(weights[order])
+    sides = [np.searchsorted(reached, reached[-1] / 2, side) for side in ("left", "right")]
+    return float(sum(ratios[order[sides]] / 2))
+
+
+def of(recall: Recall, stands_for: Array | None = None, correct: Array | None = None) -> Figures:
+    """A query `stands_for` that many memories, and is `correct` if it picked the right value."""
+    noise, ratios = recall.interference, recall.ratios
+    counts = np.ones(len(noise)) if stands_for is None else stands_for
+    pooled = root_mean_square(noise, counts)
+    shares = counts / counts.sum() * (noise / pooled) ** 2 if 0 < pooled < math.inf else np.zeros(1)
+    return Figures(
+        signal=root_mean_square(recall.signal, counts),
+        noise=pooled,
+        median=_median(ratios, counts),
+        failed_share=float(counts @ (ratios >= 1) / counts.sum()),
+        weight=float(counts @ recall.weight / counts.sum()),
+        top1=None if correct is None else float(np.average(correct, weights=counts)),
+        queries=len(noise),
+        largest_share=float(shares.max()),
+    )
+
+
+def mean(samples: Sequence[float]) -> Estimate:
+    error = float(np.std(samples, ddof=1)) / math.sqrt(len(samples)) if len(samples) > 1 else None
+    return Estimate(float(np.mean(samples)), error)
+
+
+def pooled_ratio(signal: Array, noise: Array) -> Estimate:
+    """√(Σ noise² / Σ signal²) over independent samples, and its error by the delta method."""
+    typical_signal, typical_noise = root_mean_square(signal), root_mean_square(noise)
+    if typical_signal == 0:
+        return Estimate(math.inf, None)
+    ratio, count = typical_noise / typical_signal, len(signal)
+    if count < 2 or ratio == math.inf:
+        return Estimate(ratio, None)
+    if ratio == 0:
+        return Estimate(0.0, 0.0)
+    residuals = (noise / typical_noise) ** 2 - (signal / typical_signal) ** 2
+    return Estimate(ratio, ratio / 2 * float(np.std(residuals, ddof=1)) / math.sqrt(count))
+
+
+def sampled_ratio(recall: Recall, population: int) -> Estimate:
+    """Of queries that were drawn from a `population` without replacement."""
+    ratio, error = pooled_ratio(recall.signal, recall.interference)
+    return Estimate(ratio, error and error * math.sqrt(1 - len(recall.signal) / population))
+
+
+def dominated_by_one(trials: Sequence[Figures]) -> bool:
+    """Without a theory, one query that carries much of the noise is the sign of a heavy tail."""
+    noise = root_mean_square(np.array([trial.noise for trial in trials]))
+    if not 0 < noise < math.inf or sum(trial.queries for trial in trials) < 64:
+        return False
+    largest = max(trial.largest_share * (trial.noise / noise) ** 2 for trial in trials)
+    return largest / len(trials) > 0.25

@@ -1,0 +1,50 @@
+"""How a user's keys lie, whatever the store."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from memtui.problems.keyset import KeySet, row_blocks
+from memtui.problems.rows import Array
+from memtui.results import KeyGeometry, Pair
+from memtui.stores.weighing.by_query import Survey
+
+_PAIRS = 10
+
+
+def _duplicates(unit: Array) -> int:
+    """Rows that repeat an earlier one, found by a 64-bit hash of their bits."""
+    factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
+    hashes = [(unit[block] + np.float32(0)).view(np.uint32) @ factors for block in row_blocks(unit)]
+    return int(np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0))
+
+
+def _closest_pairs(keys: KeySet, rows: Array, nearest: Array, cosines: Array) -> tuple[Pair, ...]:
+    pairs: dict[tuple[int, int], Pair] = {}
+    for query in np.argsort(-cosines, kind="stable")[: 2 * _PAIRS]:
+        first, second = sorted(keys.row_numbers[[rows[query], nearest[query]]].tolist())
+        pairs.setdefault((first, second), Pair(first, second, float(cosines[query])))
+    return tuple(pairs.values())[:_PAIRS]
+
+
+def describe(
+    keys: KeySet, rows: Array, found: Survey, effective_rank: float, notes: Sequence[str]
+) -> KeyGeometry:
+    """`found` is a full survey with these `rows` of the keys as its queries."""
+    assert found.nearest is not None and found.nearest_scores is not None
+    count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
+    cosines = np.clip(found.nearest_scores, -1, 1)
+    return KeyGeometry(
+        tensor=keys.name,
+        memories=count,
+        key_dim=keys.key_dim,
+        queries=len(rows),
+        mean_cosine=float((total**2).sum() - count) / (count * (count - 1)),
+        max_cosine=float(cosines.max()),
+        effective_rank=effective_rank,
+        dropped_rows=keys.dropped_rows,
+        duplicate_rows=_duplicates(keys.unit),
+        closest_pairs=_closest_pairs(keys, rows, found.nearest, cosines),
+        cosine_histogram=tuple(found.histogram.tolist()),
+        notes=(*keys.notes, *notes),
+    )

@@ -1,0 +1,155 @@
+"""One experiment: a store, a recipe for its memories, and how to sample them."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from memtui.options import stepping
+from memtui.options.declaring import Group, Option, option, options_of
+from memtui.options.parsing import OrNone, Whole, switch
+from memtui.problems.recipe import Recipe
+from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
+from memtui.stores.base import BaseStore
+
+
+@dataclass(frozen=True)
+class Sampling(Group):
+    top1: bool = option(
+        False,
+        "top-1",
+        switch,
+        "also count how often the right value is the nearest",
+        stepping.around((False, True)),
+    )
+    trials: int = option(
+        8,
+        "trials",
+        Whole(1, 100_000),
+        "independent draws, which give the standard error",
+        stepping.by_doublings(1, 4096, 1),
+    )
+    queries: int = option(64, "queries", Whole(1, 4096), "queries in each trial")
+    seed: int = option(0, "seed", Whole(0, 2**64 - 1), "the same seed gives the same figures")
+    threads: int | None = option(
+        None,
+        "threads",
+        OrNone(Whole(1, 65_536), "auto"),
+        "the most threads to use (default: the CPUs allowed)",
+    )
+
+
+def next_store(
+    store: BaseStore | str, direction: int, _: bool = False, *also: BaseStore
+) -> BaseStore:
+    """The next rung of the ladder, or of `also`, even from a store that is on neither."""
+    rungs = in_order(*LADDER, *also, store)
+    return rungs[([str(rung) for rung in rungs].index(str(store)) + direction) % len(rungs)]
+
+
+_STORE = Option(
+    "outer",
+    "store",
+    parse_store,
+    "the kind of memory, or FILE.py:NAME for your own",
+    next_store,
+    "-s",
+    is_list=True,
+)
+_RECIPE, _SAMPLING = options_of(Recipe), options_of(Sampling)
+_FIRST = {"store": _STORE, "memories": _RECIPE["memories"], "key_dim": _RECIPE["key_dim"]}
+OPTIONS = _FIRST | PARAMETERS | _RECIPE | _SAMPLING  # in the order shown
+DEFAULTS = {name: declared.default for name, declared in OPTIONS.items()}
+_NO_PARAMETERS = {name: DEFAULTS[name] for name in PARAMETERS}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Made by `of` and `but`, from options by name. Each part checks its own."""
+
+    store: BaseStore
+    recipe: Recipe
+    sampling: Sampling
+    parameters: tuple[tuple[str, Any], ...]  # all that were chosen, even for other stores
+
+    def __post_init__(self) -> None:
+        for name, value in self.parameters:
+            if check := PARAMETERS[name].check:
+                check(value, self.recipe)
+
+    @staticmethod
+    def of(store: BaseStore | str = "outer", **options: Any) -> "Settings":
+        return _USUAL.but(store=store, **options)
+
+    def but(self, **changes: Any) -> "Settings":
+        assert changes.keys() - OPTIONS.keys() <= {"keys"}, changes
+        store, parameters = self.store, self.parameters
+        if "store" in changes or not changes.keys().isdisjoint(PARAMETERS):
+            chosen = _NO_PARAMETERS | dict(parameters)
+            for name in changes.keys() & PARAMETERS.keys():
+                chosen[name] = PARAMETERS[name].parse(PARAMETERS[name].label, changes[name])
+            parameters = tuple(item for item in chosen.items() if item[1] != DEFAULTS[item[0]])
+            store = parse_store("store", changes.get("store", store)).taking(chosen)
+        return Settings(
+            store, self.recipe.taking(changes), self.sampling.taking(changes), parameters
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        """The value of the option with this name."""
+        if name in PARAMETERS:
+            return dict(self.parameters).get(name, DEFAULTS[name])
+        if name == "store":
+            return str(self.store)
+        return getattr(self.sampling if name in _SAMPLING else self.recipe, name)
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.store, self.recipe, self.sampling, self.parameters))
+
+    def __hash__(self) -> int:
+        return self._hash  # a frame looks up hundreds of results by their settings
+
+    @property
+    def memories(self) -> int:
+        return self.recipe.memories
+
+    @property
+    def key_dim(self) -> int:
+        return self.recipe.key_dim
+
+    @property
+    def beta(self) -> float | None:
+        """The sharpness in force at this M, if the store has one."""
+        return self.store.beta_at(self.memories, self.key_dim)
+
+    @property
+    def grows_steadily(self) -> bool:
+        """Whether each further memory adds the same expected ratio²."""
+        return self.store.adds_up and not (
+            self.store.changes_with_size or self.recipe.is_orthogonal
+        )
+
+    @property
+    def draws_values(self) -> bool:
+        """With a user's keys and plain queries, the expectation over values stands in for them."""
+        is_plain = self.recipe.similarity == 1 and not (self.sampling.top1 or self.store.forgets)
+        return self.recipe.keys is None or not is_plain
+
+    def uses(self, name: str) -> bool:
+        """Whether this option has any effect on this experiment."""
+        if name in PARAMETERS:
+            return self.store.uses(name)
+        if name == "age":
+            return self.store.forgets
+        return self.draws_values if name == "value_dim" else self.recipe.uses(name)
+
+    def in_use(self, name: str) -> Any:
+        return self[name] if self.uses(name) else None
+
+    def without_unused(self) -> "Settings":
+        """With unused options at their defaults, so that equal experiments compare equal."""
+        suspects = (*(name for name, _ in self.parameters), "age", "mean_cosine")
+        unused = [name for name in suspects if self[name] != DEFAULTS[name] and not self.uses(name)]
+        return self.but(**{name: DEFAULTS[name] for name in unused}) if unused else self
+
+
+_USUAL = Settings(STORES["outer"], Recipe(), Sampling(), ())

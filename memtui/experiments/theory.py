@@ -1,0 +1,53 @@
+"""What the stores' theories say of an experiment; None where no theory applies.
+
+`sizes` replace the experiment's own `memories` or `key_dim`, and may lie past what can be run.
+"""
+
+import functools
+
+from memtui.experiments.settings import Settings
+from memtui.stores.base import BaseStore, Ideal
+
+
+def ideal(settings: Settings, **sizes: int) -> Ideal | None:
+    recipe = settings.recipe
+    if recipe.keys is not None or recipe.lean:
+        return None
+    given = {"memories": recipe.memories, "key_dim": recipe.key_dim} | sizes
+    return Ideal(given["memories"], given["key_dim"], recipe.similarity, recipe.is_orthogonal)
+
+
+def ratio(settings: Settings, **sizes: int) -> float | None:
+    memories = ideal(settings, **sizes)
+    return memories and settings.store.theory(memories)
+
+
+@functools.lru_cache(maxsize=4096)
+def capacity_of(store: BaseStore, memories: Ideal) -> float | None:
+    exact = store.theory_capacity(memories)
+    return exact and float(f"{exact:.12g}")  # 65, not the quadrature's 65.00000000000003
+
+
+def capacity(settings: Settings, **sizes: int) -> float | None:
+    """The M at which the ratio first reaches 1; infinite if it never does."""
+    memories = ideal(settings, **sizes, memories=1)
+    return memories and capacity_of(settings.store, memories)
+
+
+def rough_capacity(settings: Settings) -> float | None:
+    """For choosing an axis or a range: that of random keys, if these have no theory."""
+    return capacity(settings) or capacity_of(settings.store, Ideal(1, settings.key_dim))
+
+
+def rule_of_thumb(settings: Settings) -> float | None:
+    memories = ideal(settings)
+    if memories is None or memories.similarity < 1 or memories.orthogonal:
+        return None
+    return settings.store.rule_of_thumb(settings.key_dim)
+
+
+def pairs_for_one_event(settings: Settings) -> float | None:
+    memories = ideal(settings)
+    if memories is None or ratio(settings) is None:
+        return None
+    return settings.store.pairs_for_one_event(memories)

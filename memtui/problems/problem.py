@@ -1,0 +1,52 @@
+"""The one input of every store."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.problems.rows import Array, Rows
+
+NO_TARGETS = np.empty(0, np.int64)
+
+
+class Sight(NamedTuple):
+    """Query i sees the memories up to `last[i]` or, with a window, the newest and first of them."""
+
+    last: Array
+    window: int = 0
+    sinks: int = 0
+
+    def mask(self, start: int, stop: int) -> Array:
+        """Which of these memories each query sees, as (queries, memories)."""
+        memory, last = np.arange(start, stop), self.last[:, None]
+        kept = (memory > last - self.window) | (memory < self.sinks) if self.window else True
+        return (memory <= last) & kept
+
+
+class Problem(NamedTuple):
+    """Memories in the order written, and queries that are each after one of them."""
+
+    keys: Rows
+    values: Rows | None  # None asks for the interference to expect of random unit values
+    memories: int  # how many of the rows the store holds; drawn rows never end
+    queries: Array  # (Q, d_k), C-ordered float32
+    targets: Array  # each query's memory, or NO_TARGETS where only the outputs matter
+    sight: Sight | None = None  # None lets every query see every memory
+    labels: Sequence[str] | None = None  # one a memory
+    is_unit: bool = False  # keys and queries have about unit length, so that scores are cosines
+
+    @property
+    def key_dim(self) -> int:
+        return self.keys.width
+
+    def but(self, **changes: Any) -> "Problem":
+        return self._replace(**changes)
+
+    def asking(self, which: slice | Array) -> "Problem":
+        """The same memories, with only some of the queries."""
+        return self.but(
+            queries=self.queries[which],
+            targets=self.targets[which] if len(self.targets) else NO_TARGETS,
+            sight=self.sight and self.sight._replace(last=self.sight.last[which]),
+        )

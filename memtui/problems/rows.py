@@ -1,0 +1,79 @@
+"""Matrices of keys or values that are read a range of rows at a time, and may never exist whole."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+FLOATS_IN_HAND = 2**20  # how much of a matrix is made at a time
+
+
+def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
+    step = max(FLOATS_IN_HAND // width, 64)
+    return ((start, min(start + step, count)) for start in range(0, count, step))
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b, dtype=np.float64)
+
+
+class Rows(ABC):
+    width: int
+    is_streamed = False  # the kernels make these rows as they go
+    run = 64  # rows that cost about as much to make together as one alone
+    _taken: tuple[Array, Array] | None = None
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """These rows, as C-ordered float32."""
+
+    def source(self, start: int, stop: int) -> Any:
+        """These rows as the fused kernel takes them."""
+        return self.read(start, stop)
+
+    def take(self, indices: Array) -> Array:
+        """The rows at these indices. The last ones are kept: a problem's targets are met often."""
+        if (taken := self._taken) is not None and taken[0] is indices:
+            return taken[1]
+        out = np.empty((len(indices), self.width), np.float32)
+        runs = indices // self.run
+        for run in set(runs.tolist()):
+            wanted = indices[runs == run]
+            first = int(wanted.min())
+            out[runs == run] = self.read(first, int(wanted.max()) + 1)[wanted - first]
+        self._taken = indices, out
+        return out
+
+    def lengths(self, indices: Array) -> Array:
+        rows = self.take(indices)
+        return np.sqrt(row_dots(rows, rows))
+
+
+class Stored(Rows):
+    """The rows of an array, as they are or in a given order."""
+
+    def __init__(self, array: Array, order: Array | None = None) -> None:
+        self.width, self._array, self._order = array.shape[1], array, order
+
+    def read(self, start: int, stop: int) -> Array:
+        return (
+            self._array[start:stop] if self._order is None else self._array[self._order[start:stop]]
+        )
+
+    def take(self, indices: Array) -> Array:
+        return self._array[indices if self._order is None else self._order[indices]]
+
+
+class Mapped(Rows):
+    """Other rows, each changed by a function as it is read."""
+
+    def __init__(self, rows: Rows, change: Callable[[Array], Array]) -> None:
+        self._rows, self._change, self.run = rows, change, rows.run
+        self.width = self.read(0, 1).shape[1]
+
+    def read(self, start: int, stop: int) -> Array:
+        return np.ascontiguousarray(self._change(self._rows.read(start, stop)), np.float32)

@@ -1,0 +1,131 @@
+"""Softmax attention, and the truncated series that linear attention puts in its place."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from memtui.options import stepping
+from memtui.options.declaring import option
+from memtui.options.parsing import Choice, OrNone, Real, Whole
+from memtui.problems.recipe import MAX_MEMORIES
+from memtui.stores.base import About
+from memtui.stores.scored import Scored, Weight
+from memtui.stores.sharpness import MAX_BETA, RULES
+
+if TYPE_CHECKING:
+    from memtui.problems.problem import Problem
+    from memtui.problems.rows import Array
+
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh")
+
+
+@dataclass(frozen=True)
+class Sharpened(Scored):
+    """A store whose scores are multiplied by a sharpness β."""
+
+    beta: float | None = option(
+        None,
+        "β",
+        OrNone(Real(0, MAX_BETA), "auto"),
+        "sharpness; it multiplies a cosine (default: √d_k)",
+        stepping.by_doublings(0.25, MAX_BETA, 4, digits=2),
+        is_list=True,
+    )
+    beta_rule: str = option(
+        "fixed",
+        "β rule",
+        Choice(tuple(RULES)),
+        f"how β grows with M: {', '.join(RULES)}",
+        stepping.around(tuple(RULES)),
+        is_list=True,
+    )
+    ref_length: int = option(
+        1024,
+        "ref length",
+        Whole(2, MAX_MEMORIES),
+        "the M at which a β rule gives the base β",
+        stepping.by_doublings(2, MAX_MEMORIES, 1),
+        needs="a --beta-rule other than fixed",
+    )
+
+    def uses(self, name: str) -> bool:
+        return super().uses(name) and (name != "ref_length" or self.changes_with_size)
+
+    def base_beta(self, key_dim: int) -> float:
+        return math.sqrt(key_dim) if self.beta is None else self.beta
+
+    def beta_at(self, memories: int, key_dim: int) -> float:
+        return self.base_beta(key_dim) * RULES[self.beta_rule].factor(memories, self.ref_length)
+
+    @property
+    def changes_with_size(self) -> bool:
+        return self.beta_rule != "fixed"
+
+
+def _series(s: Any, weight: Weight) -> Any:
+    return sum((weight.beta * s) ** power / math.factorial(power) for power in range(weight.order))
+
+
+def exponent(s: Any, weight: Weight) -> Any:
+    return weight.beta * s
+
+
+@dataclass(frozen=True)
+class Taylor(Sharpened):
+    terms: int = 2
+
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        return Weight("taylor", _series, self.terms, self.beta_at(memories, key_dim))
+
+    def features(self, key_dim: int) -> int:
+        return math.comb(key_dim + self.terms - 1, self.terms - 1)
+
+
+@dataclass(frozen=True)
+class Softmax(Sharpened):
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        return Weight("exp", exponent, 1, self.beta_at(memories, key_dim))
+
+    def shares(self, problem: Problem, threads: int | None = None) -> Array:
+        weights = super().shares(problem, threads)
+        return weights / weights.sum()
+
+    def rule_of_thumb(self, key_dim: int) -> float | None:
+        beta = self.base_beta(key_dim)
+        power = 2 * beta * (1 - beta / key_dim)
+        # Past β = d_k/2 the Gaussian picture behind this rule has cosines above 1.
+        holds = beta <= key_dim / 2 and power < 700 and not self.changes_with_size
+        return math.exp(power) if holds else None
+
+
+def _taylor(terms: int) -> Taylor:
+    about = About(
+        "linear attention",
+        f"Vᵀ Σ (βKx)^p/p!, p<{terms}",
+        f"The first {terms} terms of softmax's exponential, so {_ORDINALS[terms - 2]} order. A "
+        "polynomial is a dot product of features, so the store is a matrix of fixed size. Its "
+        "highest power sets how capacity grows with d_k, but its constant term gives every stray "
+        "memory a weight near 1, so it holds less than a pure power does.",
+        "Press s to add a term at a time, and see in view 2 how far off softmax still is.",
+    )
+    return Taylor(f"taylor{terms}", terms, about=about, on_ladder=terms <= 4)
+
+
+STORES = (
+    *map(_taylor, range(2, 9)),
+    Softmax(
+        "softmax",
+        about=About(
+            "self-attention",
+            "Vᵀ softmax(βKx)",
+            "An exponential outgrows every power. The target gets e^β and a stray key about 1, so "
+            "capacity is near e^2β, which with the usual β = √d_k is exponential in the width. The "
+            "price is that every key and value is kept, and read for every query.",
+            "Press c and look at M. Then raise β, or open view 6 to see how long-context "
+            "models raise it for you.",
+            "e^(2β(1 − β/d_k))",
+        ),
+    ),
+)

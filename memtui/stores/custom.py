@@ -1,0 +1,116 @@
+"""A user's own σ."""
+
+import functools
+import runpy
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from memtui.errors import InputError, printable, quoted
+from memtui.stores.base import About
+from memtui.stores.scored import Scored, Weight
+
+_ABOUT = About(
+    "your own σ",
+    "Vᵀ σ(Kx)",
+    "Each memory is weighed by your function of its score. It holds about σ(1)² / E[σ(s)²]"
+    " memories, where s is the cosine between random keys, about ±1/√d_k. So what counts is how"
+    " small σ is near 0, beside σ(1).",
+    "Pin this curve with p, then press s to compare it with the other stores.",
+)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(function: Callable[[float], float]) -> Any:
+    from memtui_kernels.custom import Compiled
+
+    return Compiled(function)
+
+
+def _evaluate(scores: Any, weight: Weight) -> Any:
+    import numpy as np
+
+    # A key's cosine with itself can round to just above 1, where an arccosine is NaN.
+    scores = np.where(np.abs(scores) < 1 + 1e-6, np.clip(scores, -1, 1), scores)
+    return weight.compiled.evaluate(scores.ravel()).reshape(scores.shape)
+
+
+@dataclass(frozen=True)
+class Store(Scored):
+    """A store of your own, which weighs each memory by `sigma(s)` of its score s = key·query.
+
+    Args:
+        name: What results call it.
+        sigma: A function of one number that Numba can compile, with arithmetic, `abs`, `max`,
+            `math` or NumPy. It must be finite from −1 to 1.
+    """
+
+    sigma: Callable[[float], float]
+    about: About = field(default=_ABOUT, init=False, compare=False, repr=False)
+    on_ladder: bool = field(default=False, init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        import numpy as np
+
+        if not (isinstance(self.name, str) and self.name.strip() and self.name.isprintable()):
+            raise InputError(f"a store's name must be one line of text; got {quoted(self.name)}.")
+        scores = np.linspace(1, -1, 4001)
+        try:
+            weights = self.weight(1, 2)(scores)
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"cannot compile the σ of {quoted(self.name)}: {printable(error).rstrip('.')}."
+                " Write a function of one number, with arithmetic, math or NumPy."
+            ) from None
+        for at in np.flatnonzero(~np.isfinite(weights)):
+            raise InputError(
+                f"the σ of {quoted(self.name)} gives {'NaN' if np.isnan(weights[at]) else 'inf'} at"
+                f" s = {scores[at]:.4g}; make it finite from −1 to 1."
+            )
+
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        return Weight("custom", _evaluate, compiled=_compiled(self.sigma))
+
+
+@dataclass(frozen=True)
+class _Loaded(Store):
+    source: str
+
+    def __str__(self) -> str:
+        return self.source
+
+
+def load(source: str) -> Store:
+    """FILE.py:NAME, where NAME is a Store in that file, or a function."""
+    file, _, name = source.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"name the store in {quoted(source)} too, as FILE.py:NAME.")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"{quoted(file)} does not exist; check the path.")
+    return _load(source, path.resolve(), name, path.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _load(source: str, path: Path, name: str, _changed_at: int) -> Store:
+    try:
+        names = runpy.run_path(str(path))
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = "".join([f" at line {at.lineno}" for at in frames if at.filename == str(path)][-1:])
+        cause = printable(f"{type(error).__name__}: {error}")[:200]
+        raise InputError(f"{quoted(path.name)} failed{line} ({cause}); mend it.") from None
+    stores = {each.name: each for each in names.values() if isinstance(each, Store)}
+    found = names.get(name, stores.get(name))
+    if isinstance(found, Store):
+        return _Loaded(found.name, found.sigma, source)
+    if callable(found):
+        return _Loaded(name, found, source)
+    raise InputError(
+        f"{quoted(path.name)} has no store or function {quoted(name)}; define it with"
+        " NAME = memtui.Store('NAME', lambda s: ...)."
+    )

@@ -1,0 +1,128 @@
+"""One matrix: written by outer products, or the best that there is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from memtui.problems.recipe import MAX_MEMORIES, MAX_RANK
+from memtui.progress import Progress
+from memtui.stores.base import About, BaseStore, Block, Ideal
+from memtui.stores.scored import Scored, Weight
+
+if TYPE_CHECKING:
+    from memtui.problems.problem import Problem
+    from memtui.problems.rows import Array
+    from memtui.stores.recall import Recall
+    from memtui.stores.weighing.solution import Solution
+
+_LINEAR = Weight("linear", lambda s, _: s)
+_ALIKE = 1.25
+
+
+@dataclass(frozen=True)
+class Outer(Scored):
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        return _LINEAR
+
+    def features(self, key_dim: int) -> int:
+        return key_dim
+
+    def rule_of_thumb(self, key_dim: int) -> float:
+        return key_dim
+
+
+@dataclass(frozen=True)
+class LeastSquares(BaseStore):
+    _kept: list[Solution] | None = field(default=None, compare=False, repr=False)
+
+    def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+        from memtui.stores.weighing import by_solving
+
+        return by_solving.weights(problem, threads, progress)
+
+    def recall_at(
+        self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    ) -> Iterator[Recall]:
+        from memtui.stores.weighing import by_solving
+
+        return by_solving.recall_at(problem, counts, threads, progress)
+
+    def _solved(self, problem: Problem, threads: int | None) -> Solution:
+        if (solution := self._kept[0] if self._kept else None) is None:
+            from memtui.stores.weighing.solution import Solution
+
+            solution = Solution(threads)
+            if self._kept is not None:
+                self._kept.append(solution)
+        assert problem.values
+        count = problem.memories
+        solution.update(problem.keys.read(0, count), problem.values.read(0, count))
+        return solution
+
+    def outputs(self, problem: Problem, threads: int | None = None) -> Array:
+        return self._solved(problem, threads).outputs(problem.queries)
+
+    def shares(self, problem: Problem, threads: int | None = None) -> Array:
+        keys = problem.keys.read(0, problem.memories)
+        return self._solved(problem, threads).weights(keys, problem.queries[0])
+
+    def for_writing(self) -> LeastSquares:
+        return replace(self, _kept=[])
+
+    def most_memories(self, key_dim: int) -> int:
+        return MAX_RANK if key_dim > MAX_RANK else MAX_MEMORIES
+
+    def cost(self, key_dim: int, value_dim: int, queries: int) -> float:
+        return (5 * key_dim + 300) * (key_dim + value_dim)
+
+    def features(self, key_dim: int) -> int:
+        return key_dim
+
+    def theory(self, ideal: Ideal) -> float | None:
+        if ideal.similarity < 1 or (ideal.orthogonal and ideal.memories > ideal.key_dim):
+            return None
+        return math.sqrt(max(ideal.memories / ideal.key_dim - 1, 0))
+
+    def rule_of_thumb(self, key_dim: int) -> float:
+        return 2 * key_dim
+
+    def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
+        """ratio² = M/d − 1, solved for d. That needs keys that fare alike, as the median shows."""
+        pooled, typical = 1 + ratio**2, 1 + median**2
+        fare_alike = max(pooled, typical) <= _ALIKE * min(pooled, typical)
+        return 2 * memories / pooled if fare_alike and memories > key_dim else None
+
+
+STORES = (
+    Outer(
+        "outer",
+        about=About(
+            "linear",
+            "Vᵀ Kx",
+            "One matrix, W = VᵀK, sums every value times its key. The target gets weight 1, and "
+            "each other memory the overlap of two random directions, about ±1/√d_k. M of those add "
+            "up like a random walk to √(M/d_k), which equals the signal at M = d_k.",
+            "Press c to fill it, then D: capacity follows d_k. Set the key family to "
+            "orthogonal and the interference vanishes, until the directions run out.",
+            "d_k",
+        ),
+    ),
+    LeastSquares(
+        "lstsq",
+        about=About(
+            "best linear",
+            "Vᵀ K(KᵀK)⁺x",
+            "The matrix with the least squared error, which is what training a linear layer finds."
+            " It can meet d_k equations exactly, so up to M = d_k nothing interferes. After that"
+            " each memory keeps a share d_k/M of itself, and the ratio is about √(M/d_k − 1).",
+            "Step M across d_k. Then set the similarity to 0.9: exactness is brittle, and "
+            "noise is amplified most at M = d_k.",
+            "2 d_k",
+            caveat="the large-d form",
+        ),
+    ),
+)
+OUTER = STORES[0]

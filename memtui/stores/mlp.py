@@ -1,0 +1,111 @@
+"""MLPs: a hidden neuron for each memory, whose activation is its weight."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from memtui.errors import InputError
+from memtui.options import stepping
+from memtui.options.declaring import option
+from memtui.options.parsing import Real
+from memtui.problems.recipe import Recipe
+from memtui.stores.base import About
+from memtui.stores.scored import Scored, Weight
+
+_POWERS = dict(enumerate(["", "²", "³", "⁴", "⁵", "⁶", "⁷", "⁸"], start=1))
+_RESOLUTION = 5e-7  # a few steps of a float32 score near 1
+_SWIGLU = Weight("swiglu", lambda s, _: s * s / (1 + math.e**-s))
+
+
+def _check_bias(bias: float, recipe: Recipe) -> None:
+    if bias > recipe.similarity * (1 - _RESOLUTION):
+        raise InputError(
+            f"a bias of {bias:.9g} silences the target too; keep it below the similarity,"
+            f" {recipe.similarity:g}, by a millionth or more."
+        )
+
+
+def _rectified(s: Any, weight: Weight) -> Any:
+    return ((s - weight.bias) * (s > weight.bias)) ** weight.order
+
+
+def _double_factorial(power: int) -> int:
+    return math.prod(range(1, 2 * power, 2))
+
+
+@dataclass(frozen=True)
+class Relu(Scored):
+    power: int = 1
+    bias: float = option(
+        0.0,
+        "bias",
+        Real(-1, 1, low_allowed=True, high_allowed=False),
+        "the ReLU's threshold",
+        stepping.evenly(-1, 0.95, 0.05),
+        check=_check_bias,
+    )
+
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        return Weight("relu", _rectified, self.power, bias=self.bias)
+
+    def rule_of_thumb(self, key_dim: int) -> float | None:
+        return None if self.bias else 2 * key_dim**self.power / _double_factorial(self.power)
+
+
+@dataclass(frozen=True)
+class Swiglu(Scored):
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        return _SWIGLU
+
+    def rule_of_thumb(self, key_dim: int) -> float:
+        return 2 * key_dim**2 / 3
+
+
+def _relu(power: int, layer: str, why: str, try_next: str) -> Relu:
+    rule = f"2 d_k{_POWERS[power]}" + (f"/{_double_factorial(power):,}" if power > 1 else "")
+    about = About(layer, f"Vᵀ ReLU(Kx − b){_POWERS[power]}", why, try_next, rule)
+    return Relu(f"relu{power}" if power > 1 else "relu", power, about=about, on_ladder=power <= 3)
+
+
+def _higher_relu(power: int) -> Relu:
+    return _relu(
+        power,
+        f"MLP, power {power}",
+        f"A stray key's score is about 1/√d_k, and the power {power} all but erases it, while the"
+        f" target's score of 1 is untouched. Capacity grows as d_k{_POWERS[power]}. The"
+        " interference now comes from the few keys that happen to lie nearest.",
+        "Lower the similarity to 0.8: the power that crushes stray keys crushes a noisy target"
+        " too.",
+    )
+
+
+STORES = (
+    _relu(
+        1,
+        "MLP",
+        "An MLP has a hidden neuron for each memory: its input weights are the key and its output "
+        "weights the value. The ReLU silences the half of the stray keys that point away from the "
+        "query, which halves the noise and doubles the capacity.",
+        "Raise the bias to 0.3: a threshold silences nearly every stray key.",
+    ),
+    _relu(
+        2,
+        "GLU MLP",
+        "A gated MLP multiplies two scores. Squaring leaves the target's 1 alone but shrinks a "
+        "stray 1/√d_k to 1/d_k, so capacity grows with the square of d_k.",
+        "Press c, then D twice: twice the width holds four times as much.",
+    ),
+    Swiglu(
+        "swiglu",
+        about=About(
+            "SwiGLU MLP",
+            "Vᵀ (Kx)² sigmoid(Kx)",
+            "The MLP of Llama and its kin, with the gate and the input sharing their keys. Near 0"
+            " the weight is s²/2, so it behaves as relu2 does: the gain comes from the product of"
+            " two scores, not from the shape of the gate.",
+            "Pin this curve with p, then press S for relu2: they nearly coincide.",
+            "2 d_k²/3",
+        ),
+    ),
+    *map(_higher_relu, range(3, 9)),
+)

@@ -1,0 +1,74 @@
+"""The one output of every store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array
+
+
+@dataclass(frozen=True)
+class Recall:
+    """For each query, the output is weight · its target's value + e^log_scale · others."""
+
+    weight: Array
+    others: Array | None  # None where the problem has no values
+    log_scale: Array | float
+    signal: Array  # the length of the first term
+    interference: Array  # and of the second
+    rival: Array | None  # the other memory of most weight, or −1; None where a pass keeps none
+
+    @staticmethod
+    def of(
+        problem: Problem,
+        weight: Array,
+        others: Array,
+        log_scale: Array | float = 0.0,
+        rival: Array | None = None,
+    ) -> "Recall":
+        """`others` is Σ wᵢvᵢ over the other memories or, with no values, Σ wᵢ²."""
+        values = problem.values
+        with np.errstate(all="ignore"):
+            length = np.sqrt(others) if values is None else np.linalg.norm(others, axis=1)
+            interference = np.exp(np.log(length) + log_scale)
+        interference[np.isnan(interference)] = np.inf  # overflows of opposite signs
+        signal = np.abs(weight) * (1 if values is None else values.lengths(problem.targets))
+        return Recall(
+            weight, None if values is None else others, log_scale, signal, interference, rival
+        )
+
+    @staticmethod
+    def joined(parts: "list[Recall]") -> "Recall":
+        """Batches of queries as one."""
+        if len(parts) == 1:
+            return parts[0]
+
+        def column(name: str) -> Any:
+            pieces = [getattr(part, name) for part in parts]
+            return None if pieces[0] is None else np.concatenate(pieces)
+
+        scales = [np.broadcast_to(part.log_scale, part.weight.shape) for part in parts]
+        columns = {name: column(name) for name in vars(parts[0]) if name != "log_scale"}
+        return Recall(log_scale=np.concatenate(scales), **columns)
+
+    def only(self, queries: slice | Array) -> "Recall":
+        return Recall(
+            **{
+                name: column[queries] if isinstance(column, np.ndarray) else column
+                for name, column in vars(self).items()
+            }
+        )
+
+    @property
+    def ratios(self) -> Array:
+        """Each query's own. With no signal it is infinite, even if nothing interferes."""
+        with np.errstate(all="ignore"):
+            return np.where(self.signal == 0, np.inf, self.interference / self.signal)
+
+    def outputs(self, own_values: Array) -> Array:
+        assert self.others is not None
+        # Beyond e^200 the signal is lost either way, and the product stays finite.
+        scale = np.exp(np.minimum(self.log_scale, 200.0)) * np.ones_like(self.weight)
+        return self.weight[:, None] * own_values + scale[:, None] * self.others

@@ -1,0 +1,1 @@
+"""How weights are computed: the stores' use of NumPy and the kernels."""

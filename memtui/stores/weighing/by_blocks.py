@@ -1,0 +1,63 @@
+"""Everything about a store from its weights alone."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array, row_dots
+from memtui.progress import Progress, parts
+from memtui.stores.base import Block
+from memtui.stores.recall import Recall
+from memtui_kernels.product import product
+
+Weights = Callable[[Problem, int | None, Progress], Iterator[Block]]
+
+
+def _recall(blocks: Iterable[Block], problem: Problem, threads: int | None) -> Recall:
+    targets, values, every = problem.targets, problem.values, np.arange(len(problem.targets))
+    own, strongest, rival = np.zeros(len(every)), np.zeros(len(every)), np.full(len(every), -1)
+    others = np.zeros(len(every) if values is None else (len(every), values.width))
+    for start, block, _ in blocks:
+        stop = start + block.shape[1]
+        here = np.flatnonzero((start <= targets) & (targets < stop))
+        own[here] = block[here, targets[here] - start]
+        block[here, targets[here] - start] = 0
+        if values is None:
+            others += row_dots(block, block)
+        else:
+            others += product(block, values.read(start, stop), threads)
+        if problem.keys.is_streamed:  # drawn memories have no names worth the search
+            continue
+        best = np.abs(block).argmax(axis=1)
+        size = np.abs(block[every, best])
+        rival, strongest = np.where(size > strongest, start + best, rival), np.fmax(size, strongest)
+    return Recall.of(problem, own, others, rival=None if problem.keys.is_streamed else rival)
+
+
+def recall_at(
+    weights: Weights,
+    problem: Problem,
+    counts: Sequence[int],
+    threads: int | None,
+    progress: Progress,
+) -> Iterator[Recall]:
+    for count, share in zip(counts, parts(progress, counts), strict=True):
+        yield _recall(weights(problem.but(memories=count), threads, share), problem, threads)
+
+
+def outputs(blocks: Iterable[Block], problem: Problem, threads: int | None) -> Array:
+    assert problem.values
+    total = np.zeros((len(problem.queries), problem.values.width))
+    for start, block, _ in blocks:
+        total += product(block, problem.values.read(start, start + block.shape[1]), threads)
+    return total
+
+
+def joined(blocks: Iterable[Block], problem: Problem) -> Array:
+    """The first query's weights, on the scale of the largest factor."""
+    pieces, weights = list(blocks), np.zeros(problem.memories)
+    largest = max(piece.log_factor for piece in pieces)
+    for start, block, log_factor in pieces:
+        weights[start : start + block.shape[1]] = block[0] * np.exp(log_factor - largest)
+    return weights

@@ -1,0 +1,106 @@
+"""Many queries against stored keys. One pass over their scores serves any number of σ stores."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array
+from memtui.progress import Progress, parts, silent
+from memtui.stores.recall import Recall
+from memtui.stores.scored import Scored
+from memtui.stores.weighing.sigmas import kernel_sigma, to_recall
+from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.many_queries import BINS, GROUP, QueryPass
+from memtui_kernels.runtime.threads import workers_for
+
+BUDGET = 6e11  # operations in a pass that counts as taking seconds
+_WORK_A_CALL = 1e10
+_SUMS_IN_HAND = 2**21  # floats
+
+
+def pair_cost(key_dim: int, value_dim: int, stores: int) -> int:
+    return 2 * key_dim + 100 + stores * (2 * value_dim + 20)
+
+
+@dataclass
+class Survey:
+    """A recall for each store and, if they were asked for, the scores' own statistics."""
+
+    recalls: list[Recall]
+    expected: list[Recall]  # of random values, in place of the problem's
+    nearest: Array | None = None
+    nearest_scores: Array | None = None
+    histogram: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
+
+
+def _passes(
+    stores: Sequence[Scored], problem: Problem, threads: int | None, progress: Progress, **more: Any
+) -> Iterator[tuple[Problem, QueryPass]]:
+    """The kernel's sums for one batch of queries after another."""
+    count, asked = problem.memories, len(problem.queries)
+    keys, values = (rows and rows.read(0, count) for rows in (problem.keys, problem.values))
+    width = problem.values.width if problem.values else 0
+    weights = [store.weight(count, problem.key_dim) for store in stores]
+    sigmas = [kernel_sigma(weight, problem.is_unit)[0] for weight in weights]
+    groups = min(_SUMS_IN_HAND // (GROUP * (problem.key_dim + width * len(stores))), 64)
+    size = GROUP * max(groups, 8, workers_for(threads, 1024))
+    each_key = min(size, asked) * pair_cost(problem.key_dim, width, len(stores))
+    step = max(1, int(_WORK_A_CALL / each_key) // BLOCK) * BLOCK
+    batches = [problem.asking(slice(start, start + size)) for start in range(0, asked, size)]
+    for batch, share in zip(
+        batches, parts(progress, [len(b.queries) for b in batches]), strict=True
+    ):
+        targets = batch.targets if len(batch.targets) else np.full(len(batch.queries), -1)
+        sums = QueryPass(
+            sigmas, keys, values, batch.queries, targets, sight=batch.sight, threads=threads, **more
+        )
+        for start in range(0, count, step):
+            sums.add(start, min(start + step, count))
+            share(min(1, (start + step) / count))
+        yield batch, sums
+
+
+def survey(
+    stores: Sequence[Scored],
+    problem: Problem,
+    threads: int | None,
+    progress: Progress,
+    in_full: bool = False,
+) -> Survey:
+    """`in_full` adds the nearest keys, the histogram and what random values would give."""
+    squares = in_full or problem.values is None
+    given: list[list[Recall]] = [[] for _ in stores]
+    expected: list[list[Recall]] = [[] for _ in stores]
+    found, neighbours = Survey([], []), []
+    for batch, sums in _passes(
+        stores, problem, threads, progress, squares=squares, cosines=in_full
+    ):
+        for index, store in enumerate(stores):
+            shared = sums.peak(index), sums.rivals(index)
+            if squares:
+                bare = batch.but(values=None)
+                expected[index].append(to_recall(store, bare, sums.squares(index), *shared))
+            if problem.values:
+                recall = to_recall(store, batch, sums.vectors(index).astype(float), *shared)
+                given[index].append(replace(recall, others=None))  # too many to keep
+        if in_full:
+            neighbours.append(sums.nearest)
+            found.histogram += sums.histogram
+    if in_full:
+        found.nearest, found.nearest_scores = map(np.concatenate, zip(*neighbours, strict=True))
+    found.expected = [Recall.joined(batches) for batches in expected if batches]
+    found.recalls = [Recall.joined(batches) for batches in given if batches] or found.expected
+    return found
+
+
+def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:
+    is_softmax = store.weight(problem.memories, problem.key_dim).in_logs
+    passes = _passes(
+        [store], problem.but(targets=problem.targets[:0], is_unit=False), threads, silent
+    )
+    return np.concatenate(
+        [sums.vectors(0) / (sums.mass(0)[:, None] if is_softmax else 1.0) for _, sums in passes]
+    )

@@ -1,0 +1,129 @@
+"""A σ store on the kernels: few queries share out the memories, and many share out the queries."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from memtui.problems.problem import Problem
+from memtui.problems.rows import FLOATS_IN_HAND, Array, Stored, pieces
+from memtui.progress import Progress, parts
+from memtui.stores.base import Block
+from memtui.stores.recall import Recall
+from memtui.stores.scored import Scored, Weight
+from memtui.stores.weighing.sigmas import kernel_sigma, refuse_nan, to_recall
+from memtui.stores.weighing.totals import running_totals
+from memtui_kernels import narrow
+from memtui_kernels import recall as fused
+from memtui_kernels.runtime.threads import workers_for
+from memtui_kernels.sigma import Sigma
+
+_WORK_A_CALL = 2e9  # for each thread: some 20 ms, so that work can be dropped between calls
+_QUERIES_A_PASS = 256
+_FAINT = 1e-25  # a smaller float32 sum may have lost terms to underflow
+
+
+def _sums_at(
+    sigma: Sigma, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[fused.Recall]:
+    """The kernel's sums over every memory but each query's target, at each count."""
+    keys, values = problem.keys, problem.values
+    assert values
+
+    def add(total: fused.Recall, start: int, stop: int) -> None:
+        total.add(keys.source(start, stop), values.source(start, stop), start, stop)
+
+    each = (2 * max(len(problem.queries), 16) + 40) * (keys.width + values.width)
+    spans = int(_WORK_A_CALL / each) // fused.SPAN
+    if not keys.is_streamed:
+        spans = min(spans, FLOATS_IN_HAND // keys.width // fused.SPAN // 2)
+    step = max(spans, 1) * fused.SPAN * workers_for(threads, 64)
+    total = fused.Recall(sigma, problem.queries, values.width, problem.targets, threads)
+    return running_totals(total, add, counts, fused.SPAN, step, progress)
+
+
+def best_other_scores(problem: Problem, threads: int | None, progress: Progress) -> Array:
+    """Each query's highest score but for its target's, which is softmax's running peak."""
+    keys_alone = problem.but(values=Stored(np.empty((0, 0), np.float32)))
+    [sums] = _sums_at(Sigma("exp"), keys_alone, [problem.memories], threads, progress)
+    return sums.peak
+
+
+def recall_at(
+    store: Scored, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[Recall]:
+    if problem.sight is None and problem.values and problem.values.is_streamed:
+        sigma, _ = kernel_sigma(store.weight(counts[-1], problem.key_dim), problem.is_unit)
+        for sums in _sums_at(sigma, problem, counts, threads, progress):
+            yield to_recall(store, problem, sums.vectors, sums.peak)
+        return
+    from memtui.stores.weighing.by_query import survey
+
+    for count, share in zip(counts, parts(progress, counts), strict=True):
+        yield survey([store], problem.but(memories=count), threads, share).recalls[0]
+
+
+def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Block:
+    """For the odd query whose weights are out of float32's range, or that has a mask."""
+    with np.errstate(all="ignore"):
+        found = weight(problem.queries.astype(float) @ problem.keys.read(start, stop).T)
+    if problem.sight:
+        found = np.where(problem.sight.mask(start, stop), found, -np.inf if weight.in_logs else 0)
+    if not weight.in_logs:
+        return Block(start, found)
+    peak = max(found.max(), -1e300)
+    return Block(start, np.exp(found - peak), peak)
+
+
+def weights(
+    store: Scored, problem: Problem, threads: int | None, progress: Progress
+) -> Iterator[Block]:
+    [query] = problem.queries  # many queries' weights are only ever summed, in the kernels
+    weight = store.weight(problem.memories, problem.key_dim)
+    sigma, factor = kernel_sigma(weight, problem.is_unit)
+    for start, stop in pieces(problem.memories, problem.key_dim):
+        piece, peak = narrow.weights(sigma, problem.keys.read(start, stop), query, threads)
+        if problem.sight or not (problem.is_unit or np.abs(piece).max() > _FAINT):
+            block = _in_float64(weight, problem, start, stop)
+        else:
+            block = Block(start, piece[None] / factor, sigma.beta * peak * weight.in_logs)
+        refuse_nan(store, weight, block.weights)
+        yield block
+        progress(stop / problem.memories)
+
+
+def _unmasked_outputs(
+    sigma: Sigma, keys: Array, values: Array, queries: Array, threads: int | None
+) -> Array:
+    if len(queries) > _QUERIES_A_PASS:
+        batches = np.split(queries, range(_QUERIES_A_PASS, len(queries), _QUERIES_A_PASS))
+        return np.concatenate([_unmasked_outputs(sigma, keys, values, x, threads) for x in batches])
+    span = max(1024, -(-len(keys) // (64 * 64)) * 64)  # at most 64 spans, whatever the threads
+    if len(queries) <= narrow.MAX_QUERIES:
+        vectors, mass = narrow.recall(sigma, keys, values, queries, span, threads)
+    else:
+        sums = fused.Recall(sigma, queries, values.shape[1], threads=threads)
+        sums.add(keys, values, 0, len(keys), span)
+        vectors, mass = sums.vectors, sums.mass
+    return vectors / mass[:, None] if sigma.kind == "exp" else vectors
+
+
+def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:
+    if problem.sight:
+        from memtui.stores.weighing import by_query
+
+        return by_query.outputs(store, problem, threads)
+    count, weight = problem.memories, store.weight(problem.memories, problem.key_dim)
+    assert problem.values
+    keys, values = problem.keys.read(0, count), problem.values.read(0, count)
+    found = _unmasked_outputs(
+        kernel_sigma(weight, False)[0], keys, values, problem.queries, threads
+    )
+    if weight.in_logs:  # its weights follow the peak, and cannot all underflow
+        return found
+    refuse_nan(store, weight, found)
+    if np.abs(found[:, 0]).min() < _FAINT:  # quick, and seldom true
+        faint = np.flatnonzero(np.abs(found).max(axis=1) < _FAINT)
+        found[faint], again = 0, problem.asking(faint)
+        for start, stop in pieces(count * bool(len(faint)), problem.key_dim + len(faint)):
+            found[faint] += _in_float64(weight, again, start, stop).weights @ values[start:stop]
+    return found

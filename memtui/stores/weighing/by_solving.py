@@ -1,0 +1,92 @@
+"""The best linear store: `outer`, asked with the query (KᵀK)⁺x. It runs in float64 throughout."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from memtui.problems import whitening
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array, Rows, pieces, row_dots
+from memtui.progress import Progress, part, parts
+from memtui.stores.base import Block
+from memtui.stores.recall import Recall
+from memtui.stores.weighing.totals import running_totals
+from memtui_kernels.product import product
+
+_GRAIN = 2048
+
+
+def _solved(queries: Array, whitener: Array, threads: int | None) -> Array:
+    return product(product(queries, whitener, threads), whitener.T, threads)
+
+
+def _solution(
+    problem: Problem, count: int, threads: int | None, progress: Progress
+) -> tuple[Array, Array | None]:
+    """The whitener, and KᵀV."""
+    keys, values = problem.keys, problem.values
+    whitener = whitening.of(keys, count, threads, part(progress, 0, 0.6)).whitener
+    if values is None:
+        return whitener, None
+    outer = np.zeros((keys.width, values.width))
+    for start, stop in pieces(count, keys.width):
+        outer += product(keys.read(start, stop).T, values.read(start, stop), threads)
+        progress(0.6 + 0.4 * stop / count)
+    return whitener, outer
+
+
+def _streamed_solutions(
+    keys: Rows, values: Rows, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[tuple[Array, Array]]:
+    """The same at each count, from one pass that sums KᵀK and KᵀV side by side."""
+
+    def add(total: Array, start: int, stop: int) -> None:
+        block = keys.read(start, stop)
+        total += product(block.T, np.hstack([block, values.read(start, stop)]), threads)
+
+    empty = np.zeros((keys.width, keys.width + values.width))
+    for total in running_totals(empty, add, counts, _GRAIN, _GRAIN, progress):
+        yield whitening.from_gram(total[:, : keys.width], threads), total[:, keys.width :]
+
+
+def _recall(problem: Problem, whitener: Array, outer: Array | None, threads: int | None) -> Recall:
+    own_keys = problem.keys.take(problem.targets)
+    white = product(problem.queries, whitener, threads)
+    if problem.values is None:  # in white coordinates Σ wᵢ² = |x|², with no pass over the keys
+        same = np.array_equal(own_keys, problem.queries)
+        own = row_dots(white, white if same else product(own_keys, whitener, threads))
+        return Recall.of(problem, own, np.maximum(row_dots(white, white) - own**2, 0))
+    solved = product(white, whitener.T, threads)
+    own = row_dots(solved, own_keys)
+    signals = own[:, None] * problem.values.take(problem.targets)
+    return Recall.of(problem, own, product(solved, outer, threads) - signals)
+
+
+def recall_at(
+    problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[Recall]:
+    assert problem.sight is None, "one matrix serves every query"
+    whitening.check_size(counts[-1], problem.key_dim)
+    values = problem.values
+    streams = values is not None and values.is_streamed
+    large = [count for count in counts if streams and count >= problem.key_dim]
+    *shares, last = parts(progress, [*counts[: len(counts) - len(large)], max(large, default=0)])
+    for count, share in zip(counts, shares, strict=False):
+        whitener, outer = _solution(problem, count, threads, part(share, 0, 0.7))
+        batches = []
+        for start, stop in pieces(len(problem.queries), problem.key_dim):
+            batches.append(_recall(problem.asking(slice(start, stop)), whitener, outer, threads))
+            share(0.7 + 0.3 * stop / len(problem.queries))
+        yield Recall.joined(batches)
+    if values and large:
+        for whitener, outer in _streamed_solutions(problem.keys, values, large, threads, last):
+            yield _recall(problem, whitener, outer, threads)
+
+
+def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+    keys, count = problem.keys, problem.memories
+    whitener = whitening.of(keys, count, threads, part(progress, 0, 0.7)).whitener
+    solved = _solved(problem.queries, whitener, threads)
+    for start, stop in pieces(count, keys.width):
+        yield Block(start, product(keys.read(start, stop), solved.T, threads).T)
+        progress(0.7 + 0.3 * stop / count)
