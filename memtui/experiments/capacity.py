@@ -170,11 +170,11 @@ def _horizon(settings: Settings, capacity: float, limit: int, progress: Progress
     oldest = math.ceil(2 * capacity)
     filled = oldest + 1 + (settings.store.reach(settings.key_dim) or 0)
     memories = min(filled, limit, affordable(settings.but(trials=1, queries=16), _SPARE_BUDGET))
-    oldest, settings = min(oldest, memories - 1), settings.but(memories=memories, queries=1)
-    stores = int(_SPARE_BUDGET / ratio.cost(settings))
+    oldest, settings = min(oldest, memories - 1), settings.but(memories=memories, trials=1)
+    stores = int(_SPARE_BUDGET / 4 / ratio.cost(settings))
 
-    def first_lost(ages: set[int], trials: int, progress: Progress) -> int | None:
-        rows = ratio.measure_all([settings.but(age=age, trials=trials) for age in ages], progress)
+    def first_lost(ages: set[int], stores: int, progress: Progress) -> int | None:
+        rows = ratio.measure_all([settings.but(age=age, queries=stores) for age in ages], progress)
         return min((row.age or 0 for row in rows.values() if row.ratio >= 1), default=None)
 
     spread = {round((oldest + 1) ** (step / 15)) - 1 for step in range(16)}
@@ -182,7 +182,7 @@ def _horizon(settings: Settings, capacity: float, limit: int, progress: Progress
     if not rough or memories < filled:  # a fuller store could only bring it nearer to 0
         return 0 if rough == 0 else None
     low, high = rough // 2, min(2 * rough, oldest)
-    close = {round(low + (high - low) * step / 63) for step in range(64)}
+    close = {round(low + (high - low) * step / 47) for step in range(48)}
     return first_lost(close, min(max(stores, 8), _MOST_EXTRA_TRIALS), part(progress, 0.1, 1))
 
 

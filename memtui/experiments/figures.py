@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from memtui.problems.rows import Array
 from memtui.stores.recall import Recall
+
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 class Figures(NamedTuple):
@@ -30,36 +32,37 @@ class Estimate(NamedTuple):
     error: float | None  # None from a single sample
 
 
-def root_mean_square(lengths: Array, weights: Array | None = None) -> float:
-    """Scaled first: the square of a ratio of 1e-200 is not a float64."""
-    largest = float(np.max(lengths))
+def root_mean_square(lengths: Array, shares: Array | None = None) -> float:
+    """Scaled first: the square of a ratio of 1e-200 is not a float64. `shares` add up to 1."""
+    largest = float(lengths.max())
     if not 0 < largest < math.inf:
         return largest
-    return largest * math.sqrt(np.average((lengths / largest) ** 2, weights=weights))
+    squares = (lengths / largest) ** 2
+    return largest * math.sqrt(squares.mean() if shares is None else (squares * shares).sum())
 
 
-def _median(ratios: Array, weights: Array) -> float:
-    order = np.argsort(ratios)
-    reached = np.cumsum(weights[order])
-    sides = [np.searchsorted(reached, reached[-1] / 2, side) for side in ("left", "right")]
-    return float(sum(ratios[order[sides]] / 2))
+def _median(ratios: Array, counts: Array) -> float:
+    order = ratios.argsort()
+    reached = counts[order].cumsum()
+    low, high = (ratios[order[reached.searchsorted(reached[-1] / 2, side)]] for side in _SIDES)
+    return float(low / 2 + high / 2)
 
 
 def of(recall: Recall, stands_for: Array | None = None, correct: Array | None = None) -> Figures:
     """A query `stands_for` that many memories, and is `correct` if it picked the right value."""
     noise, ratios = recall.interference, recall.ratios
     counts = np.ones(len(noise)) if stands_for is None else stands_for
-    pooled = root_mean_square(noise, counts)
-    shares = counts / counts.sum() * (noise / pooled) ** 2 if 0 < pooled < math.inf else np.zeros(1)
+    shares = counts / (total := counts.sum())
+    pooled = root_mean_square(noise, shares)
     return Figures(
-        signal=root_mean_square(recall.signal, counts),
+        signal=root_mean_square(recall.signal, shares),
         noise=pooled,
         median=_median(ratios, counts),
-        failed_share=float(counts @ (ratios >= 1) / counts.sum()),
-        weight=float(counts @ recall.weight / counts.sum()),
-        top1=None if correct is None else float(np.average(correct, weights=counts)),
+        failed_share=float(counts.dot(ratios >= 1) / total),
+        weight=float((shares * recall.weight).sum()),
+        top1=None if correct is None else float(counts.dot(correct) / total),
         queries=len(noise),
-        largest_share=float(shares.max()),
+        largest_share=float((shares * (noise / pooled) ** 2).max()) if 0 < pooled < math.inf else 0,
     )
 
 

@@ -25,7 +25,9 @@ class Rows(ABC):
     width: int
     is_streamed = False  # the kernels make these rows as they go
     run = 64  # rows that cost about as much to make together as one alone
+    # The last answers of `take` and `lengths`, which every store asks of a problem's targets.
     _taken: tuple[Array, Array] | None = None
+    _lengths: tuple[Array, Array] | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
@@ -36,21 +38,24 @@ class Rows(ABC):
         return self.read(start, stop)
 
     def take(self, indices: Array) -> Array:
-        """The rows at these indices. The last ones are kept: a problem's targets are met often."""
         if (taken := self._taken) is not None and taken[0] is indices:
             return taken[1]
-        out = np.empty((len(indices), self.width), np.float32)
-        runs = indices // self.run
-        for run in set(runs.tolist()):
-            wanted = indices[runs == run]
-            first = int(wanted.min())
-            out[runs == run] = self.read(first, int(wanted.max()) + 1)[wanted - first]
+        first, last = int(indices.min()), int(indices.max())
+        if last - first < max(self.run, 2 * len(indices)):
+            out = self.read(first, last + 1)[indices - first]
+        else:
+            out = np.empty((len(indices), self.width), np.float32)
+            runs = indices // self.run
+            for run in set(runs.tolist()):
+                out[runs == run] = self.take(indices[runs == run])
         self._taken = indices, out
         return out
 
     def lengths(self, indices: Array) -> Array:
-        rows = self.take(indices)
-        return np.sqrt(row_dots(rows, rows))
+        if (known := self._lengths) is None or known[0] is not indices:
+            rows = self.take(indices)
+            known = self._lengths = indices, np.sqrt(row_dots(rows, rows))
+        return known[1]
 
 
 class Stored(Rows):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from memtui.problems.problem import Problem
-from memtui.problems.rows import Array
+from memtui.problems.rows import Array, row_dots
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Recall:
         """`others` is Σ wᵢvᵢ over the other memories or, with no values, Σ wᵢ²."""
         values = problem.values
         with np.errstate(all="ignore"):
-            length = np.sqrt(others) if values is None else np.linalg.norm(others, axis=1)
+            length = np.sqrt(others if values is None else row_dots(others, others))
             interference = np.exp(np.log(length) + log_scale)
         interference[np.isnan(interference)] = np.inf  # overflows of opposite signs
         signal = np.abs(weight) * (1 if values is None else values.lengths(problem.targets))
@@ -53,7 +53,9 @@ class Recall:
         columns = {name: column(name) for name in vars(parts[0]) if name != "log_scale"}
         return Recall(log_scale=np.concatenate(scales), **columns)
 
-    def only(self, queries: slice | Array) -> "Recall":
+    def only(self, queries: slice) -> "Recall":
+        if queries.indices(len(self.weight)) == (0, len(self.weight), 1):
+            return self
         return Recall(
             **{
                 name: column[queries] if isinstance(column, np.ndarray) else column

@@ -23,7 +23,7 @@ def _solved(queries: Array, whitener: Array, threads: int | None) -> Array:
 def _solution(
     problem: Problem, count: int, threads: int | None, progress: Progress
 ) -> tuple[Array, Array | None]:
-    """The whitener, and KᵀV."""
+    """The whitener T, and (KT)ᵀV."""
     keys, values = problem.keys, problem.values
     whitener = whitening.of(keys, count, threads, part(progress, 0, 0.6)).whitener
     if values is None:
@@ -32,7 +32,7 @@ def _solution(
     for start, stop in pieces(count, keys.width):
         outer += product(keys.read(start, stop).T, values.read(start, stop), threads)
         progress(0.6 + 0.4 * stop / count)
-    return whitener, outer
+    return whitener, product(whitener.T, outer, threads)
 
 
 def _streamed_solutions(
@@ -46,20 +46,20 @@ def _streamed_solutions(
 
     empty = np.zeros((keys.width, keys.width + values.width))
     for total in running_totals(empty, add, counts, _GRAIN, _GRAIN, progress):
-        yield whitening.from_gram(total[:, : keys.width], threads), total[:, keys.width :]
+        whitener = whitening.from_gram(total[:, : keys.width], threads)
+        yield whitener, product(whitener.T, total[:, keys.width :], threads)
 
 
 def _recall(problem: Problem, whitener: Array, outer: Array | None, threads: int | None) -> Recall:
     own_keys = problem.keys.take(problem.targets)
     white = product(problem.queries, whitener, threads)
+    own = every = row_dots(white, white)
+    if not np.array_equal(own_keys, problem.queries):
+        own = row_dots(white, product(own_keys, whitener, threads))
     if problem.values is None:  # in white coordinates Σ wᵢ² = |x|², with no pass over the keys
-        same = np.array_equal(own_keys, problem.queries)
-        own = row_dots(white, white if same else product(own_keys, whitener, threads))
-        return Recall.of(problem, own, np.maximum(row_dots(white, white) - own**2, 0))
-    solved = product(white, whitener.T, threads)
-    own = row_dots(solved, own_keys)
+        return Recall.of(problem, own, np.maximum(every - own**2, 0))
     signals = own[:, None] * problem.values.take(problem.targets)
-    return Recall.of(problem, own, product(solved, outer, threads) - signals)
+    return Recall.of(problem, own, product(white, outer, threads) - signals)
 
 
 def recall_at(
