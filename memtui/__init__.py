@@ -7,22 +7,25 @@ __version__ = "0.1.0"
 __all__ = [
     "Analysis",
     "Capacity",
+    "Head",
     "KeyGeometry",
     "Measurement",
     "Memory",
+    "Run",
     "Size",
     "Store",
     "analyze",
     "capacity",
+    "heads",
     "measure",
     "size",
     "sweep",
 ]
 
 if TYPE_CHECKING:
-    from memtui.api import analyze, capacity, measure, size, sweep
+    from memtui.api import analyze, capacity, heads, measure, size, sweep
     from memtui.memory import Memory
-    from memtui.results import Analysis, Capacity, KeyGeometry, Measurement, Size
+    from memtui.results import Analysis, Capacity, Head, KeyGeometry, Measurement, Run, Size
     from memtui.stores.custom import Store
 else:
 

@@ -4,16 +4,17 @@ An option left as None takes the command's default. Each function imports its ex
 called, so that `size` never loads Numba.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
 from memtui.experiments import grids
 from memtui.experiments.accepted import ACCEPTED, DEFAULT_MAX_RATIO
 from memtui.experiments.settings import OPTIONS, Settings
+from memtui.options.parsing import Whole, many, numbered
 from memtui.options.signatures import given, named_options
 from memtui.progress import Progress, parts, silent
-from memtui.results import Analysis, Capacity, Measurement, Size
+from memtui.results import Analysis, Capacity, Head, Measurement, Size
 from memtui.stores import ANALYSABLE, means_all
 from memtui.stores.custom import Store
 
@@ -250,3 +251,44 @@ def analyze(
         point = settings.but(keys=keys, memories=len(keys), key_dim=keys.key_dim)
         rows += analyse(point, stores, center=center, whiten=whiten, exact=exact, progress=share)
     return rows
+
+
+@named_options
+def heads(
+    source: str | PathLike[str],
+    *,
+    pairs: Numbers = None,
+    text: str | PathLike[str] | None = None,
+    ids: str | PathLike[str] | Sequence[int] | None = None,
+    tokens: Number = None,
+    layer: Numbers = None,
+    head: Numbers = None,
+    save: str | PathLike[str] | None = None,
+    device: str | None = None,
+    seed: Number = None,
+    threads: Number = None,
+    progress: Progress = silent,
+) -> list[Head]:
+    """How well each attention head of a real model recalls: a row for each head and input.
+
+    Args:
+        source: "hf:owner/name", a model's folder, or a capture file, which needs no PyTorch.
+        pairs: The probe: this many random tokens, twice. A list runs one for each length.
+        text: A file of text, in place of the probe.
+        ids: Token ids, or a file of them, in place of the probe.
+        tokens: Use only this many of the text's first tokens.
+        layer: Measure only these layers.
+        head: Measure only these heads of each.
+        save: Write the capture to this file.
+        device: Where PyTorch runs the model, such as "cpu" or "cuda:1".
+
+    The other arguments are those of `measure`.
+    """
+    from memtui.experiments.heads import measure_model
+    from memtui.problems.prompts import Prompt
+
+    sampling = Settings.of(**given(locals(), ("seed", "threads"))).sampling
+    lengths = [None] if pairs is None else sorted(many("pairs", pairs, Whole(2, 2**24)))
+    prompts = [Prompt(length, text, ids, tokens, sampling.seed) for length in lengths]
+    chosen = numbered("layer", layer), numbered("head", head)
+    return measure_model(source, prompts, *chosen, save, device, sampling.threads, progress)

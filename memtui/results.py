@@ -139,6 +139,42 @@ class Analysis(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Head(Result):
+    """How well one attention head of a real model recalls the token that followed last time."""
+
+    layer: int
+    head: int
+    kv_head: int
+    memories: int  # the most keys that a query sees
+    queries: int
+    weight: float  # the mean one on the target, known as the induction score
+    ratio: float
+    ratio_median: float
+    failed_share: float
+    tokens: int  # of the input, which tells the runs apart
+    pairs: int | None  # if that was the probe
+    key_dim: int
+    theory: float  # softmax's ratio on as many random keys of this size
+    run: "Run" = field(repr=False)
+
+    @property
+    def recalls(self) -> bool:
+        return self.ratio_median < 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Result):
+    """One input to a model."""
+
+    source: str
+    tokens: int
+    pairs: int | None
+    queries: int
+    copy_accuracy: float | None  # how often the likeliest next token was right
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Check(Result):
     name: str
     passed: bool

@@ -128,6 +128,21 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
     return list(dict.fromkeys(items))
 
 
+def numbered(name: str, value: Any) -> list[int] | None:
+    """Layers or heads: `3`, `0,5`, or `2:4` for each from 2 to 4. None and "all" give None."""
+    if value is None or (isinstance(value, str) and value.strip().lower() == "all"):
+        return None
+    items = value.split(",") if isinstance(value, str) else value
+    numbers: set[int] = set()
+    for item in items if isinstance(items, Iterable) else [items]:
+        ends = item.split(":", 1) if isinstance(item, str) else [item]
+        low, high = (Whole(0, 65_535)(name, end) for end in (ends[0], ends[-1]))
+        numbers.update(range(low, high + 1))
+    if not numbers:
+        raise InputError(f"{name} {quoted(value)} picks nothing; write 3, 0,5 or low:high.")
+    return sorted(numbers)
+
+
 def _doublings(name: str, text: str, parser: Parser) -> list[Any]:
     low, high = (parser(name, end) for end in text.split(":", 1))
     if not all(isinstance(end, int | float) for end in (low, high)) or low > high:

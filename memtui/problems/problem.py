@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui.problems.rows import Array, Rows
+from memtui.problems.rows import Array, Rows, row_dots
 
 NO_TARGETS = np.empty(0, np.int64)
 
@@ -17,11 +17,11 @@ class Sight(NamedTuple):
     window: int = 0
     sinks: int = 0
 
-    def mask(self, start: int, stop: int) -> Array:
-        """Which of these memories each query sees, as (queries, memories)."""
-        memory, last = np.arange(start, stop), self.last[:, None]
-        kept = (memory > last - self.window) | (memory < self.sinks) if self.window else True
-        return (memory <= last) & kept
+    def sees(self, memories: Array) -> Array:
+        """Whether each query sees its own one of these or, given (1, n) of them, each of those."""
+        last = self.last if memories.ndim == 1 else self.last[:, None]
+        kept = (memories > last - self.window) | (memories < self.sinks) if self.window else True
+        return (memories <= last) & kept
 
 
 class Problem(NamedTuple):
@@ -39,6 +39,9 @@ class Problem(NamedTuple):
     @property
     def key_dim(self) -> int:
         return self.keys.width
+
+    def target_scores(self) -> Array:
+        return row_dots(self.queries, self.keys.take(self.targets))
 
     def but(self, **changes: Any) -> "Problem":
         return self._replace(**changes)

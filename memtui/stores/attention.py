@@ -68,7 +68,7 @@ def _series(s: Any, weight: Weight) -> Any:
     return sum((weight.beta * s) ** power / math.factorial(power) for power in range(weight.order))
 
 
-def exponent(s: Any, weight: Weight) -> Any:
+def _exponent(s: Any, weight: Weight) -> Any:
     return weight.beta * s
 
 
@@ -86,7 +86,7 @@ class Taylor(Sharpened):
 @dataclass(frozen=True)
 class Softmax(Sharpened):
     def weight(self, memories: int, key_dim: int) -> Weight:
-        return Weight("exp", exponent, 1, self.beta_at(memories, key_dim))
+        return Weight("exp", _exponent, 1, self.beta_at(memories, key_dim))
 
     def shares(self, problem: Problem, threads: int | None = None) -> Array:
         weights = super().shares(problem, threads)
@@ -129,3 +129,4 @@ STORES = (
         ),
     ),
 )
+SOFTMAX = STORES[-1]

@@ -28,6 +28,7 @@ class Weight(NamedTuple):
     beta: float = 0.0
     bias: float = 0.0
     compiled: Any = None  # a user's function
+    softcap: float = 0.0  # above 0, σ is of softcap · tanh(s / softcap)
 
     @property
     def in_logs(self) -> bool:
@@ -48,6 +49,14 @@ class Scored(BaseStore):
 
     def weight(self, memories: int, key_dim: int) -> Weight:
         raise NotImplementedError
+
+    def log_total(self, log_weights: Array) -> Array | None:
+        """ln of what exponential weights with this ln of their sum are divided by, in a Recall.
+
+        None leaves them relative to the target's. Dividing scales a query's signal and
+        interference alike, and would only discount the worst queries when they are pooled.
+        """
+        return None
 
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui.stores.weighing import by_score

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from memtui.problems.problem import Problem
+from memtui.problems.problem import NO_TARGETS, Problem
 from memtui.problems.rows import Array
 from memtui.progress import Progress, parts, silent
 from memtui.stores.recall import Recall
 from memtui.stores.scored import Scored
-from memtui.stores.weighing.sigmas import kernel_sigma, to_recall
+from memtui.stores.weighing.sigmas import Sums, kernel_sigma, to_recall
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.many_queries import BINS, GROUP, QueryPass
 from memtui_kernels.runtime.threads import workers_for
@@ -45,6 +45,7 @@ def _passes(
     width = problem.values.width if problem.values else 0
     weights = [store.weight(count, problem.key_dim) for store in stores]
     sigmas = [kernel_sigma(weight, problem.is_unit)[0] for weight in weights]
+    [more["softcap"]] = {weight.softcap for weight in weights} or {0.0}  # scores are shared
     groups = min(_SUMS_IN_HAND // (GROUP * (problem.key_dim + width * len(stores))), 64)
     size = GROUP * max(groups, 8, workers_for(threads, 1024))
     each_key = min(size, asked) * pair_cost(problem.key_dim, width, len(stores))
@@ -78,13 +79,15 @@ def survey(
     for batch, sums in _passes(
         stores, problem, threads, progress, squares=squares, cosines=in_full
     ):
+        own, bare = batch.target_scores(), batch.but(values=None)
         for index, store in enumerate(stores):
-            shared = sums.peak(index), sums.rivals(index)
+            shared = sums.peak(index), sums.mass(index), sums.rivals(index)
             if squares:
-                bare = batch.but(values=None)
-                expected[index].append(to_recall(store, bare, sums.squares(index), *shared))
+                expected[index].append(
+                    to_recall(store, bare, own, Sums(sums.squares(index), *shared))
+                )
             if problem.values:
-                recall = to_recall(store, batch, sums.vectors(index).astype(float), *shared)
+                recall = to_recall(store, batch, own, Sums(sums.vectors(index), *shared))
                 given[index].append(replace(recall, others=None))  # too many to keep
         if in_full:
             neighbours.append(sums.nearest)
@@ -97,10 +100,14 @@ def survey(
 
 
 def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:
-    is_softmax = store.weight(problem.memories, problem.key_dim).in_logs
-    passes = _passes(
-        [store], problem.but(targets=problem.targets[:0], is_unit=False), threads, silent
-    )
-    return np.concatenate(
-        [sums.vectors(0) / (sums.mass(0)[:, None] if is_softmax else 1.0) for _, sums in passes]
-    )
+    weight, batches = store.weight(problem.memories, problem.key_dim), []
+    for _, sums in _passes(
+        [store], problem.but(targets=NO_TARGETS, is_unit=False), threads, silent
+    ):
+        batches.append(vectors := sums.vectors(0))
+        if weight.in_logs:
+            log_peak = weight.beta * sums.peak(0)
+            log_sum = log_peak + np.log(sums.mass(0))
+            total = store.log_total(log_sum)
+            vectors *= np.exp(log_peak - (log_sum if total is None else total))[:, None]
+    return np.concatenate(batches)

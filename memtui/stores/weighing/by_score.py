@@ -10,7 +10,7 @@ from memtui.progress import Progress, parts
 from memtui.stores.base import Block
 from memtui.stores.recall import Recall
 from memtui.stores.scored import Scored, Weight
-from memtui.stores.weighing.sigmas import kernel_sigma, refuse_nan, to_recall
+from memtui.stores.weighing.sigmas import Sums, kernel_sigma, refuse_nan, to_recall
 from memtui.stores.weighing.totals import running_totals
 from memtui_kernels import narrow
 from memtui_kernels import recall as fused
@@ -53,8 +53,9 @@ def recall_at(
 ) -> Iterator[Recall]:
     if problem.sight is None and problem.values and problem.values.is_streamed:
         sigma, _ = kernel_sigma(store.weight(counts[-1], problem.key_dim), problem.is_unit)
+        own_scores = problem.target_scores()
         for sums in _sums_at(sigma, problem, counts, threads, progress):
-            yield to_recall(store, problem, sums.vectors, sums.peak)
+            yield to_recall(store, problem, own_scores, Sums(sums.vectors, sums.peak, sums.mass))
         return
     from memtui.stores.weighing.by_query import survey
 
@@ -67,7 +68,11 @@ def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Bloc
     with np.errstate(all="ignore"):
         found = weight(problem.queries.astype(float) @ problem.keys.read(start, stop).T)
     if problem.sight:
-        found = np.where(problem.sight.mask(start, stop), found, -np.inf if weight.in_logs else 0)
+        found = np.where(
+            problem.sight.sees(np.arange(start, stop)[None]),
+            found,
+            -np.inf if weight.in_logs else 0,
+        )
     if not weight.in_logs:
         return Block(start, found)
     peak = max(found.max(), -1e300)
@@ -81,11 +86,12 @@ def weights(
     weight = store.weight(problem.memories, problem.key_dim)
     sigma, factor = kernel_sigma(weight, problem.is_unit)
     for start, stop in pieces(problem.memories, problem.key_dim):
-        piece, peak = narrow.weights(sigma, problem.keys.read(start, stop), query, threads)
-        if problem.sight or not (problem.is_unit or np.abs(piece).max() > _FAINT):
-            block = _in_float64(weight, problem, start, stop)
-        else:
-            block = Block(start, piece[None] / factor, sigma.beta * peak * weight.in_logs)
+        block = None
+        if problem.sight is None:
+            piece, peak = narrow.weights(sigma, problem.keys.read(start, stop), query, threads)
+            if problem.is_unit or np.abs(piece).max() > _FAINT:
+                block = Block(start, piece[None] / factor, sigma.beta * peak * weight.in_logs)
+        block = block or _in_float64(weight, problem, start, stop)
         refuse_nan(store, weight, block.weights)
         yield block
         progress(stop / problem.memories)
@@ -121,7 +127,7 @@ def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:
     if weight.in_logs:  # its weights follow the peak, and cannot all underflow
         return found
     refuse_nan(store, weight, found)
-    if np.abs(found[:, 0]).min() < _FAINT:  # quick, and seldom true
+    if min(map(abs, found[:, 0].tolist())) < _FAINT:  # quick, and seldom true
         faint = np.flatnonzero(np.abs(found).max(axis=1) < _FAINT)
         found[faint], again = 0, problem.asking(faint)
         for start, stop in pieces(count * bool(len(faint)), problem.key_dim + len(faint)):

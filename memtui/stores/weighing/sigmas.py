@@ -2,12 +2,13 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from memtui.errors import InputError, quoted
 from memtui.problems.problem import Problem
-from memtui.problems.rows import Array, row_dots
+from memtui.problems.rows import Array
 from memtui.stores.recall import Recall
 from memtui.stores.scored import Scored, Weight
 from memtui_kernels.sigma import Sigma
@@ -15,6 +16,15 @@ from memtui_kernels.sigma import Sigma
 # Weights of cosines are scaled by a power of two, which changes no digit, so that the largest is
 # near 2^90. That leaves float32 room to sum 2^32 of them, and to hold one 2^200 times smaller.
 _LARGEST, _RANGE = 90, 200
+
+
+class Sums(NamedTuple):
+    """What a kernel found over every memory but each query's target."""
+
+    others: Array  # Σ wᵢvᵢ, or Σ wᵢ²
+    peak: Array  # the score that exponential weights are relative to
+    mass: Array  # their sum
+    rival: Array | None = None
 
 
 @functools.lru_cache(maxsize=256)
@@ -38,16 +48,17 @@ def refuse_nan(store: Scored, weight: Weight, numbers: Array) -> None:
         )
 
 
-def to_recall(
-    store: Scored, problem: Problem, others: Array, peaks: Array, rival: Array | None = None
-) -> Recall:
-    """From the kernels' Σ wᵢvᵢ, or Σ wᵢ², over every memory but each query's target."""
+def to_recall(store: Scored, problem: Problem, own_scores: Array, sums: Sums) -> Recall:
+    others, peak, mass, rival = sums
     weight = store.weight(problem.memories, problem.key_dim)
-    own = weight(row_dots(problem.queries, problem.keys.take(problem.targets)))
-    if weight.in_logs:
-        # Left relative to the target. Normalising scales a query's signal and interference alike,
-        # and would only discount the worst queries when they are pooled.
-        return Recall.of(problem, np.ones_like(own), others, weight.beta * peaks - own, rival)
+    own = weight(own_scores)
+    if problem.sight:
+        own = np.where(problem.sight.sees(problem.targets), own, -np.inf if weight.in_logs else 0)
+    if weight.in_logs:  # kept as logarithms to the end: real heads' weights span e^±1000
+        with np.errstate(divide="ignore"):
+            total = store.log_total(np.logaddexp(own, weight.beta * peak + np.log(mass)))
+        total = own if total is None else total
+        return Recall.of(problem, np.exp(own - total), others, weight.beta * peak - total, rival)
     _, factor = kernel_sigma(weight, problem.is_unit)
     refuse_nan(store, weight, own)
     refuse_nan(store, weight, others)
@@ -56,5 +67,6 @@ def to_recall(
             f"the σ of {quoted(store.name)} spans more than float32 can sum at this similarity;"
             " soften it."
         )
-    others = others / factor if problem.values else others / factor / factor
+    if factor != 1:
+        others = others / factor if problem.values else others / factor / factor
     return Recall.of(problem, own, others, rival=rival)
