@@ -1,0 +1,147 @@
+"""Layers by heads, shaded by each head's median ratio, in glyphs that need no colour."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from memtui.render.pen import BOLD, DIM, TARGET, Cell, Line, Pen, fit, length
+from memtui.results import Head
+
+Place = tuple[int, int]  # layer, head
+_TALL = 12  # layers; more are packed side by side, where there is room
+_BETWEEN = 3
+
+
+class _Shade(NamedTuple):
+    under: float
+    glyph: str
+    ascii: str
+    style: str
+
+    def cell(self, pen: Pen, size: int = 1) -> Cell:
+        return (self.ascii if pen.ascii else self.glyph) * size, self.style
+
+
+_SHADES = (
+    _Shade(0.01, "█", "#", "green"),
+    _Shade(0.1, "▓", "*", "green"),
+    _Shade(1, "▒", "+", "green"),
+    _Shade(10, "░", ":", DIM),
+)
+_BEYOND = _Shade(float("inf"), "·", ".", DIM)
+
+
+def _shade(median: float) -> _Shade:
+    return next((shade for shade in _SHADES if median < shade.under), _BEYOND)
+
+
+def legend(pen: Pen, width: int) -> list[Line]:
+    items: list[list[Cell]] = [[shade.cell(pen), (f" <{shade.under:g}", DIM)] for shade in _SHADES]
+    items += [[_BEYOND.cell(pen), (" more", DIM)]]
+    return pen.flow([[("median", DIM)], *items], width)
+
+
+class _Grid(NamedTuple):
+    pen: Pen
+    medians: Mapping[Place, float]
+    gutter: int  # for the layers' numbers
+    pitch: int  # columns for each head; above 1, the first is a gap that can hold a bracket
+    picked: Place | None
+
+    def numbers(self, heads: Sequence[int]) -> Line:
+        """Every head's number if they fit, or else the picked one's and evenly spaced ones."""
+        room = self.pitch * len(heads) + 1
+        digits = len(str(heads[-1]))
+        stride = next(n for n in (1, 2, 4, 8, 16) if n * self.pitch > digits + (self.pitch == 1))
+        cells = [(" ", DIM)] * room
+        own = self.picked[1] if self.picked else None
+        for column, head in sorted(enumerate(heads), key=lambda item: item[1] != own):
+            text, start = str(head), column * self.pitch + (self.pitch > 1)
+            start = max(min(start, room - len(text)), 0)
+            around = cells[max(start - 1, 0) : start + len(text) + 1]
+            if (head == own or column % stride == 0) and all(cell[0] == " " for cell in around):
+                cells[start : start + len(text)] = [
+                    (c, TARGET if head == own else DIM) for c in text
+                ]
+        return self._joined([(" " * self.gutter, ""), *cells])
+
+    def row(self, layer: int, heads: Sequence[int]) -> Line:
+        own = self.picked[1] if self.picked and self.picked[0] == layer else None
+        number = f"{layer}{' ' * (self.pitch == 1)}".rjust(self.gutter)
+        cells: list[Cell] = [(number, DIM if own is None else TARGET)]
+        size, gap = max(self.pitch - 1, 1), (" ", DIM)
+        for head in heads:
+            median = self.medians.get((layer, head))
+            cell = (" " * size, DIM) if median is None else _shade(median).cell(self.pen, size)
+            if self.pitch == 1:
+                cells.append(("◉", TARGET) if head == own else cell)
+            else:
+                cells += [("[", TARGET) if head == own else gap, cell]
+                gap = ("]", TARGET) if head == own else (" ", DIM)
+        return self._joined([*cells, gap])
+
+    def _joined(self, cells: Sequence[Cell]) -> Line:
+        runs = itertools.groupby(cells, key=lambda cell: cell[1])
+        return self.pen.line(*(("".join(cell[0] for cell in run), style) for style, run in runs))
+
+    def block(self, layers: Sequence[int], heads: Sequence[int]) -> list[Line]:
+        return [self.numbers(heads), *(self.row(layer, heads) for layer in layers)]
+
+
+def _around(items: Sequence[int], picked: int | None, room: int) -> Sequence[int]:
+    middle = items.index(picked) if picked in items else 0
+    first = max(0, min(middle - room // 2, len(items) - room))
+    return items[first : first + room]
+
+
+def _scrolled(
+    grid: _Grid, layers: Sequence[int], heads: Sequence[int], across: int, width: int, height: int
+) -> list[Line]:
+    layer, head = grid.picked or (None, None)
+    is_cut = len(layers) > height - 1 or len(heads) > across
+    down = _around(layers, layer, max(height - 1 - is_cut, 1))
+    along = _around(heads, head, across)
+    lines = grid.block(down, along)
+    if is_cut:
+        parts = [
+            f"{name} {shown[0]}–{shown[-1]}/{len(whole)}"
+            for name, shown, whole in (("layers", down, layers), ("heads", along, heads))
+            if len(shown) < len(whole)
+        ]
+        if len(text := " ".join(parts)) > width:
+            text = text.replace("layers ", "L ").replace("heads ", "H ")
+        lines.append(grid.pen.line((text, BOLD)))
+    return lines[:height]
+
+
+def _packed(grid: _Grid, layers: Sequence[int], heads: Sequence[int], width: int) -> list[Line]:
+    each = length(grid.numbers(heads)) + _BETWEEN
+    columns = max(1, min((width + _BETWEEN) // each, -(-len(layers) // _TALL)))
+    tall = -(-len(layers) // columns)
+    blocks = [grid.block(layers[i : i + tall], heads) for i in range(0, len(layers), tall)]
+    return [
+        [segment for part in parts[:-1] for segment in fit(part, each)] + parts[-1]
+        for parts in itertools.zip_longest(*blocks, fillvalue=Line())
+    ]
+
+
+def head_map(
+    pen: Pen,
+    rows: Sequence[Head],
+    width: int,
+    height: int | None = None,
+    picked: Place | None = None,
+) -> list[Line]:
+    """Layers down and heads across. With a `height`, only the part around `picked` that fits."""
+    if not rows:
+        return []
+    medians = {(row.layer, row.head): row.ratio_median for row in rows}
+    layers, heads = (sorted(set(numbers)) for numbers in zip(*medians, strict=True))
+    digits = len(str(layers[-1]))
+    pitch = max(1, min((width - digits - 1) // len(heads), 3))
+    grid = _Grid(pen, medians, digits + (pitch == 1), pitch, picked)
+    across = max((width - grid.gutter - 1) // pitch, 1)
+    if height is not None:
+        return _scrolled(grid, layers, heads, across, width, height)
+    bands = [heads[first : first + across] for first in range(0, len(heads), across)]
+    return [line for band in bands for line in [Line(), *_packed(grid, layers, band, width)]][1:]
