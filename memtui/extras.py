@@ -1,0 +1,21 @@
+"""The optional parts of the install."""
+
+from importlib.util import find_spec
+
+from memtui.errors import InputError
+
+# extra: (what it is for, the modules that it brings)
+_EXTRAS = {
+    "hub": ("an hf: source", ("huggingface_hub",)),
+    "models": ("running a model", ("torch", "transformers")),
+}
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuses to go on without the extra, or those of its `modules` that are named."""
+    purpose, brought = _EXTRAS[extra]
+    if missing := [name for name in modules or brought if find_spec(name) is None]:
+        raise InputError(
+            f"{purpose} needs {' and '.join(missing)}; in memtui's clone, run:"
+            f' pip install ".[{extra}]"'
+        )

@@ -1,0 +1,1 @@
+"""Running a Transformers model. Only this package imports torch."""

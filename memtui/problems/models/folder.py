@@ -1,0 +1,180 @@
+"""All of a model but its weights: the files, the configuration and the vocabulary."""
+
+import functools
+import json
+import math
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import numpy as np
+import transformers
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
+
+from memtui.errors import InputError, quoted
+from memtui.problems.formats.files import read_folder
+from memtui.problems.formats.hub import PREFIX
+from memtui.problems.models.quiet import refusing
+from memtui.problems.rows import Array
+from memtui.progress import Progress
+
+_INDEX = "model.safetensors.index.json"
+_VOCABULARIES = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"]
+_SMALL_FILES = [
+    "config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    *_VOCABULARIES,
+    _INDEX,
+]
+SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+
+
+def _fetch(name: str, revision: str | None, files: list[str], progress: Progress) -> Path:
+    """Downloads on another thread, so that `progress` is called, and can cancel, on this one."""
+    bars: list[Any] = []
+    result: Future[Any] = Future()
+
+    class Unseen(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+            if options.get("unit") == "B":
+                bars.append(self)
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+
+    def download() -> None:
+        try:
+            result.set_result(
+                snapshot_download(name, revision=revision, allow_patterns=files, tqdm_class=Unseen)
+            )
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=download, daemon=True).start()
+    while not wait([result], 0.1).done:
+        progress(min(1.0, max((bar.n / bar.total for bar in bars if bar.total), default=0.0)))
+    fix = "check the name, the network and your access, or give a folder"
+    with refusing(f"cannot fetch {quoted(name)}", fix):
+        return Path(result.result())
+
+
+class Folder:
+    def __init__(self, source: str, progress: Progress) -> None:
+        self._repository = None
+        if source.startswith(PREFIX):
+            self.name = source.removeprefix(PREFIX)
+            self._repository, _, revision = self.name.partition("@")
+            self.path = _fetch(self._repository, revision or None, _SMALL_FILES, progress)
+        else:
+            self.path = Path(source)
+            self.name = self.path.resolve().name
+        self.config = self._causal_config()
+        self.text_config = self.config.get_text_config()
+        self.size: int = self.text_config.vocab_size
+        context = getattr(self.text_config, "max_position_embeddings", None)
+        self.context: int | None = context if context and context > 0 else None
+
+    def refusal(self, fault: str) -> InputError:
+        return InputError(
+            f"{quoted(self.name)} {fault}; give a causal language model with softmax attention,"
+            " or write a capture yourself (docs/captures.md)."
+        )
+
+    def _causal_config(self) -> Any:
+        if not (self.path / "config.json").is_file():
+            raise InputError(
+                f"{quoted(self.name)} has no config.json; give a model in Transformers' format,"
+                " as save_pretrained writes it."
+            )
+        with refusing(f"cannot read the config.json of {quoted(self.name)}", "save it again"):
+            written = json.loads((self.path / "config.json").read_bytes())
+            if (kind := written.get("model_type")) not in transformers.CONFIG_MAPPING:
+                if "auto_map" in written:
+                    raise self.refusal("needs its own code, which memtui never runs")
+                raise InputError(
+                    f"Transformers {transformers.__version__} does not know the model type"
+                    f" {quoted(kind)} of {quoted(self.name)}; run: pip install -U transformers"
+                )
+            config = transformers.AutoConfig.from_pretrained(self.path, **SAFELY)
+            if config.is_encoder_decoder:
+                raise self.refusal("is an encoder-decoder")
+            causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+            masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+            if masked and not getattr(config, "is_decoder", False):
+                raise self.refusal("is an encoder, whose tokens see ahead")
+            if type(config) not in causal:
+                raise self.refusal("is not a causal language model")
+            if not hasattr(sys.modules[causal[type(config)].__module__], "eager_attention_forward"):
+                raise self.refusal(f"({kind}) has no layer on Transformers' attention interface")
+            if not written.get("transformers_weights", _INDEX).endswith((".safetensors", _INDEX)):
+                raise self.refusal("names weights that are not .safetensors")
+            return config
+
+    def fetch_weights(self, progress: Progress) -> int:
+        """Makes sure that they are here, whole and not pickled. Returns how many there are."""
+        if self._repository:
+            files = ["model.safetensors"]
+            if (self.path / _INDEX).exists():
+                with refusing(
+                    f"cannot read the shard index of {quoted(self.name)}", "fetch it again"
+                ):
+                    shards = json.loads((self.path / _INDEX).read_bytes())["weight_map"].values()
+                    files = sorted({name for name in shards if name.endswith(".safetensors")})
+            if not all((self.path / name).exists() for name in files):
+                # A snapshot's folder is named after its commit.
+                _fetch(self._repository, self.path.name, files, progress)
+            if not any(self.path.glob("*.safetensors")):
+                raise InputError(
+                    f"{quoted(self.name)} has no .safetensors weights, and memtui never opens a"
+                    " pickle; convert them and give the folder."
+                )
+        return sum(math.prod(tensor.shape) for tensor in read_folder(self.path))
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        # Without its files, Transformers would make an empty one.
+        if not any((self.path / name).exists() for name in _VOCABULARIES):
+            return None
+        with refusing(f"cannot load the tokenizer of {quoted(self.name)}", "save it again"):
+            return transformers.AutoTokenizer.from_pretrained(self.path, **SAFELY)
+
+    def encode(self, text: str) -> Sequence[int]:
+        if self._tokenizer is None:
+            raise InputError(
+                f"{quoted(self.name)} has no tokenizer; save one in its folder, or give --ids."
+            )
+        with refusing("cannot tokenize the text", "give --ids"):
+            return self._tokenizer(text)["input_ids"]
+
+    def labels(self, ids: Array) -> list[str] | None:
+        if self._tokenizer is None:
+            return None
+        with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
+            decode = functools.partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
+            names = {}
+            for token in set(ids.tolist()):
+                # Alone, a token may lose its leading space; after itself it keeps it.
+                alone = decode([token])
+                spaced = decode([token, token]) == f"{alone} {alone}"
+                names[token] = " " * spaced + alone or f"<{token}>"
+        return [names[token] for token in ids.tolist()]
+
+    def start_and_ordinary(self) -> tuple[int, Array]:
+        special, size = [], self.size
+        for role in ("bos", "eos", "pad"):
+            for owner in (self._tokenizer, self.text_config):
+                if (token := getattr(owner, f"{role}_token_id", None)) is not None:
+                    special += token if isinstance(token, list) else [token]
+        if self._tokenizer is not None:
+            special += [*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder]
+            size = min(size, len(self._tokenizer))  # embeddings are often padded beyond it
+        start = next((token for token in special if 0 <= token < self.size), 0)
+        return start, np.setdiff1d(np.arange(size), [start, *special])
