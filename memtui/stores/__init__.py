@@ -25,7 +25,7 @@ def parse_store(_: str, value: Any) -> BaseStore:
     if "," in word:
         raise InputError(f"give one store here, not {quoted(value)}; sweep takes a list.")
     if ".py" in word:
-        return custom.load(str(value).strip())
+        return custom.load(str(value).strip(), tuple(STORES))
     raise InputError(
         f"unknown store {quoted(value)}.{suggestion(word, [*STORES, *ALIASES])} "
         f"Choose from {', '.join(LADDER)}, or FILE.py:NAME."

@@ -82,19 +82,19 @@ class _Loaded(Store):
         return self.source
 
 
-def load(source: str) -> Store:
-    """FILE.py:NAME, where NAME is a Store in that file, or a function."""
+def load(source: str, taken: tuple[str, ...]) -> Store:
+    """FILE.py:NAME, where NAME is a Store in that file, or a function. It gets no `taken` name."""
     file, _, name = source.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"name the store in {quoted(source)} too, as FILE.py:NAME.")
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"{quoted(file)} does not exist; check the path.")
-    return _load(source, path.resolve(), name, path.stat().st_mtime_ns)
+    return _load(source, path.resolve(), name, taken, path.stat().st_mtime_ns)
 
 
 @functools.lru_cache(maxsize=64)
-def _load(source: str, path: Path, name: str, _changed_at: int) -> Store:
+def _load(source: str, path: Path, name: str, taken: tuple[str, ...], _changed_at: int) -> Store:
     try:
         names = runpy.run_path(str(path))
     except InputError:
@@ -106,10 +106,9 @@ def _load(source: str, path: Path, name: str, _changed_at: int) -> Store:
         raise InputError(f"{quoted(path.name)} failed{line} ({cause}); mend it.") from None
     stores = {each.name: each for each in names.values() if isinstance(each, Store)}
     found = names.get(name, stores.get(name))
-    if isinstance(found, Store):
-        return _Loaded(found.name, found.sigma, source)
-    if callable(found):
-        return _Loaded(name, found, source)
+    name, sigma = (found.name, found.sigma) if isinstance(found, Store) else (name, found)
+    if callable(sigma):
+        return _Loaded(f"{path.name}:{name}" if name in taken else name, sigma, source)
     raise InputError(
         f"{quoted(path.name)} has no store or function {quoted(name)}; define it with"
         " NAME = memtui.Store('NAME', lambda s: ...)."

@@ -112,7 +112,7 @@ class Scored(BaseStore):
     def theory_capacity(self, ideal: Ideal) -> float | None:
         if ideal.orthogonal or self.changes_with_size:
             return super().theory_capacity(ideal)
-        return 1 + _exp(-self._log_each(ideal))
+        return 1.0 if math.isnan(each := self._log_each(ideal)) else 1 + _exp(-each)
 
     def pairs_for_one_event(self, ideal: Ideal) -> float | None:
         """E[σ⁴]/E[σ²]²."""
@@ -120,7 +120,7 @@ class Scored(BaseStore):
 
         weight = self.weight(ideal.memories, ideal.key_dim)
         fourth, second = (cosines.log_moment(weight, power, ideal.key_dim) for power in (4, 2))
-        return _exp(fourth - 2 * second)
+        return _exp(fourth - 2 * second) if second > -math.inf else None
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
         """ratio² grows in proportion to M − 1, so one measurement gives the whole line."""

@@ -38,6 +38,7 @@ def test_analyze_does_not_pass_keys_that_a_few_strong_ones_flatter(command, tmp_
 def test_a_query_with_no_signal_fails_though_nothing_interferes():
     row = memtui.measure(memtui.Store("silent", lambda s: 0.0))
     assert (row.ratio, row.ratio_median, row.failed_share) == (np.inf, np.inf, 1)
+    assert (row.capacity_theory, row.undersampled) == (1, False)
 
 
 def test_weights_below_float32_are_not_perfect_recall(command):

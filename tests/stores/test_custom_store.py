@@ -26,7 +26,7 @@ def source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "Mine.py").write_text(
         "import memtui\nCube = memtui.Store('cube', lambda s: abs(s) ** 3)\n"
-        "def square(s): return s * s\ndef bad(s): return s ** 0.5\n"
+        "def relu(s): return s\ndef square(s): return s * s\ndef bad(s): return s ** 0.5\n"
     )
     (tmp_path / "broken.py").write_text("\n1 / 0")
     return "Mine.py:Cube"
@@ -98,6 +98,7 @@ def test_a_file_brings_it_to_the_commands(command, source):
     assert document["rows"][1]["ratio"] == memtui.measure(CUBE, memories=50).ratio
     assert memtui.sweep(**document["settings"])[1].store == "cube"
     assert f"--store {source}" in command(f"size -s {source}").out
+    assert command("recall -s Mine.py:relu --json").document["rows"][0]["store"] == "Mine.py:relu"
     for words, message in {
         "Mine.py": "FILE.py:NAME",
         "gone.py:x": "does not exist",
