@@ -77,8 +77,8 @@ def test_the_tour_shows_what_it_says(monkeypatch):
 
 
 def test_the_reference_names_every_setting_and_field():
-    results = (memtui.Measurement, memtui.Capacity, memtui.Size, memtui.Analysis)
-    listed = re.findall(r"\| (`(?:store|tensor)`, .*) \|", TEXTS["commands.md"])
+    results = (memtui.Measurement, memtui.Capacity, memtui.Size, memtui.Analysis, memtui.Head)
+    listed = re.findall(r"\| (`(?:store|tensor|layer)`, .*) \|", TEXTS["commands.md"])
     assert listed == [
         ", ".join(f"`{field.name}`" for field in fields(result) if field.repr) for result in results
     ]

@@ -26,6 +26,7 @@ class Command:
     lists: tuple[str, ...] = ()
     defaults: dict[str, str] = field(default_factory=dict)  # in words, where they are not the usual
     help: dict[str, str] = field(default_factory=dict)
+    groups: dict[str, str] = field(default_factory=dict)
 
 
 def _value(group: str, metavar: str, text: str, **details: Any) -> Flag:
@@ -37,6 +38,7 @@ def _switch(group: str, text: str) -> Flag:
 
 
 _KEYS, _ASK, _VIEW = "your own keys", "question", "explorer"
+_INPUT = "the model's input"
 _SOURCE = ".npy, .npz, .safetensors, text, a model's folder, or hf:owner/name"
 EXTRA_FLAGS = {
     "source": _value(_KEYS, "SOURCE", _SOURCE),
@@ -59,6 +61,12 @@ EXTRA_FLAGS = {
         " seconds)",
     ),
     "solve": _value(_ASK, "WHAT", "key-dim or beta (default: key-dim)"),
+    "pairs": _value(_INPUT, "N", "the probe: this many random tokens, twice (default: 200)"),
+    "text": _value(_INPUT, "FILE", "your own text, in place of the probe"),
+    "ids": _value(_INPUT, "FILE", "token ids between white space, used as given"),
+    "tokens": _value(_INPUT, "N", "use only the first N tokens of the text or ids"),
+    "device": _value(_INPUT, "NAME", "cpu, cuda or the like (default: a GPU if there is one)"),
+    "save": _value(_INPUT, "FILE", "write the capture, to read later without PyTorch"),
     "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys or context"),
     "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
     "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),
@@ -158,6 +166,37 @@ COMMANDS = {
         lists=("store",),
         defaults={"store": "the ladder, but for delta"},
         help={"layer": "this MLP layer of a GPT-2, BERT or Llama model, or 'all'"},
+    ),
+    "heads": Command(
+        "which attention heads of a real model recall",
+        "Run a model on tokens that repeat, and measure each attention head as a memory:\n"
+        "does it fetch the token that followed last time, and how cleanly?",
+        (
+            "source",
+            "layer",
+            "head",
+            "pairs",
+            "text",
+            "ids",
+            "tokens",
+            "device",
+            "save",
+            "seed",
+            "threads",
+        ),
+        (
+            "memtui heads hf:distilbert/distilgpt2",
+            "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400",
+            "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors",
+        ),
+        usage="SOURCE [options]",
+        help={
+            "source": "hf:owner/name, a model's folder, or a capture file",
+            "pairs": "the probe: this many random tokens, twice; a list gives a curve (default: 200)",
+            "layer": "only these layers: 3, 0,5 or 2:4",
+            "head": "only these heads of each",
+        },
+        groups={"source": "the model", "layer": "the model", "head": "the model"},
     ),
     "check": Command(
         "does this install give right answers?",

@@ -104,6 +104,7 @@ def _add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
     groups: dict[str, Any] = {}
     for option in command.flags:
         title = EXTRA_FLAGS[option].group if option in EXTRA_FLAGS else "settings"
+        title = command.groups.get(option, title)
         group = groups[title] = groups.get(title) or parser.add_argument_group(title)
         if option in EXTRA_FLAGS:
             extra = EXTRA_FLAGS[option]

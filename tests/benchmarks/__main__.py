@@ -1,4 +1,4 @@
-"""python tests/benchmarks [recall] [memory] [experiments] [analyze] [sigmas] [responsiveness]
+"""python tests/benchmarks [recall] [memory] [experiments] [analyze] [heads] [sigmas] [responsiveness]
 
 Prints Markdown tables. PyTorch is a peer if it is installed.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-SUITES = ("recall", "memory", "experiments", "analyze", "sigmas", "responsiveness")
+SUITES = ("recall", "memory", "experiments", "analyze", "heads", "sigmas", "responsiveness")
 
 if not set(sys.argv[1:]) <= set(SUITES):
     sys.exit(__doc__)
