@@ -246,6 +246,12 @@ class QueryPass:
         panel, lane = np.divmod(self._slot_of, LANES)
         return self._sums.reshape(shape)[kind][panel, :, lane].astype(np.float64)
 
+    def squared_lengths(self, kind: int) -> Array:
+        """Those of `vectors`, in a third of the time that it takes to lay them out."""
+        panels = self._sums.reshape(len(self._is_exp), len(self._last) // LANES, self._width, LANES)
+        squares = np.einsum("pwl,pwl->pl", panels[kind], panels[kind], dtype=np.float64)
+        return squares.ravel()[self._slot_of]
+
     def squares(self, kind: int) -> Array:
         """Σ wᵢ²: the squared interference expected of random unit values."""
         if not self._has_squares:

@@ -192,7 +192,7 @@ COMMANDS = {
         usage="SOURCE [options]",
         help={
             "source": "hf:owner/name, a model's folder, or a capture file",
-            "pairs": "the probe: this many random tokens, twice; a list gives a curve (default: 200)",
+            "pairs": "the probe: this many tokens, twice; a list gives a curve (default: 200)",
             "layer": "only these layers: 3, 0,5 or 2:4",
             "head": "only these heads of each",
         },

@@ -49,7 +49,8 @@ def _show_lengths(screen: Screen, runs: Sequence[Sequence[Head]]) -> None:
     opening = f"{heads.where_it_gives_out(runs)} At {longest[0].tokens:,}: {heads.summary(longest)}"
     note = (
         f"{printable(longest[0].run.source)}, on one draw of random tokens at each length."
-        " Copied is how often its likeliest next token is right, and heads is how many recall. The best heads"
+        " Copied is how often its likeliest next token is right, and heads is how many recall."
+        " The best heads"
         " have their median ratios, and the theory is softmax's on as many random keys of"
         f" dimension {longest[0].key_dim}."
     )

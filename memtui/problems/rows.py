@@ -70,7 +70,7 @@ class Stored(Rows):
         )
 
     def take(self, indices: Array) -> Array:
-        return self._array[indices if self._order is None else self._order[indices]]
+        return self._array.take(indices if self._order is None else self._order[indices], axis=0)
 
 
 class Mapped(Rows):

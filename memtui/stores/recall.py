@@ -14,7 +14,7 @@ class Recall:
     """For each query, the output is weight · its target's value + e^log_scale · others."""
 
     weight: Array
-    others: Array | None  # None where the problem has no values
+    others: Array | None  # None where only its length was kept
     log_scale: Array | float
     signal: Array  # the length of the first term
     interference: Array  # and of the second
@@ -28,16 +28,14 @@ class Recall:
         log_scale: Array | float = 0.0,
         rival: Array | None = None,
     ) -> "Recall":
-        """`others` is Σ wᵢvᵢ over the other memories or, with no values, Σ wᵢ²."""
-        values = problem.values
+        """`others` is Σ wᵢvᵢ over the other memories, or its square: with no values, Σ wᵢ²."""
+        values, vectors = problem.values, others if others.ndim == 2 else None
         with np.errstate(all="ignore"):
-            length = np.sqrt(others if values is None else row_dots(others, others))
+            length = np.sqrt(others if vectors is None else row_dots(others, others))
             interference = np.exp(np.log(length) + log_scale)
         interference[np.isnan(interference)] = np.inf  # overflows of opposite signs
         signal = np.abs(weight) * (1 if values is None else values.lengths(problem.targets))
-        return Recall(
-            weight, None if values is None else others, log_scale, signal, interference, rival
-        )
+        return Recall(weight, vectors, log_scale, signal, interference, rival)
 
     @staticmethod
     def joined(parts: "list[Recall]") -> "Recall":

@@ -1,4 +1,4 @@
-"""python tests/benchmarks [recall] [memory] [experiments] [analyze] [heads] [sigmas] [responsiveness]
+"""python tests/benchmarks [SUITE...]
 
 Prints Markdown tables. PyTorch is a peer if it is installed.
 """
@@ -12,7 +12,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 SUITES = ("recall", "memory", "experiments", "analyze", "heads", "sigmas", "responsiveness")
 
 if not set(sys.argv[1:]) <= set(SUITES):
-    sys.exit(__doc__)
+    sys.exit(f"{__doc__}\nThe suites: {SUITES}")
 importlib.import_module("benchmarks.report").describe_machine()
 for suite in sys.argv[1:] or SUITES:
     importlib.import_module(f"benchmarks.{suite}").run()

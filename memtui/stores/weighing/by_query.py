@@ -1,7 +1,7 @@
 """Many queries against stored keys. One pass over their scores serves any number of σ stores."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,8 @@ def survey(
                     to_recall(store, bare, own, Sums(sums.squares(index), *shared))
                 )
             if problem.values:
-                recall = to_recall(store, batch, own, Sums(sums.vectors(index), *shared))
-                given[index].append(replace(recall, others=None))  # too many to keep
+                recall = to_recall(store, batch, own, Sums(sums.squared_lengths(index), *shared))
+                given[index].append(recall)
         if in_full:
             neighbours.append(sums.nearest)
             found.histogram += sums.histogram

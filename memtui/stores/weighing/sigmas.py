@@ -21,7 +21,7 @@ _LARGEST, _RANGE = 90, 200
 class Sums(NamedTuple):
     """What a kernel found over every memory but each query's target."""
 
-    others: Array  # Σ wᵢvᵢ, or Σ wᵢ²
+    others: Array  # Σ wᵢvᵢ, or its squared length
     peak: Array  # the score that exponential weights are relative to
     mass: Array  # their sum
     rival: Array | None = None
@@ -68,5 +68,5 @@ def to_recall(store: Scored, problem: Problem, own_scores: Array, sums: Sums) ->
             " soften it."
         )
     if factor != 1:
-        others = others / factor if problem.values else others / factor / factor
+        others = others / factor if others.ndim == 2 else others / factor / factor
     return Recall.of(problem, own, others, rival=rival)
