@@ -4,6 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from memtui import cli
+from tiny_models import tiny_model  # noqa: F401 - a fixture
 
 
 class Run(NamedTuple):

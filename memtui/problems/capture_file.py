@@ -130,7 +130,9 @@ class _File:
 
     def _integers(self, name: str, size: int | str) -> Array:
         self._shape(name, INTEGERS, size)
-        return self._read(name).astype(np.int64)
+        if (integers := self._read(name)).max() >= 2**63:
+            raise self._fault(f"{name} holds {integers.max()}, which is too large")
+        return integers.astype(np.int64)
 
     def _number(self, name: str, default: float) -> float:
         if name not in self.tensors:

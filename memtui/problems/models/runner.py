@@ -50,6 +50,13 @@ def _shielded(callback: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _body_of(model: Any) -> Any:
+    """The part that turns ids into hidden states. Some models' `get_decoder` misses it."""
+    parts = (model.get_decoder(), *model.modules())
+    bodies = (part for part in parts if isinstance(part, transformers.PreTrainedModel))
+    return next((body for body in bodies if body.get_output_embeddings() is None), model)
+
+
 class Runner:
     def __init__(self, folder: Folder, device: torch.device, threads: int | None) -> None:
         self._folder, self._device, self._threads = folder, device, threads
@@ -73,7 +80,7 @@ class Runner:
                     " causal language model, with its own config.json."
                 )
             self._model = model.to(device).eval()
-            self._body = model.get_decoder()
+            self._body = _body_of(model)
         self.layers = self._try_out()
 
     def _try_out(self) -> list[int]:
