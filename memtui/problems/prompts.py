@@ -14,6 +14,9 @@ from memtui.options.parsing import Whole
 from memtui.problems.rows import Array
 
 DEFAULT_PAIRS = 200
+# Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
+# model barely knows its rare tokens: SmolLM2 copies 93% of 300 of these, and 65% of any.
+_COMMON = range(1000, 10_000)
 PAIRS = Whole(2, 10**7, "200")
 _NUMBERS = {"pairs": PAIRS, "tokens": Whole(1, 10**9, "512"), "seed": Whole(0, 2**63 - 1)}
 
@@ -90,7 +93,12 @@ class Prompt:
                 f"{pairs:,} pairs do not fit a model with {limit}; give at most --pairs {most}."
             )
         # A whole permutation, so that a longer probe keeps a shorter one's tokens.
-        drawn = np.random.default_rng(self.seed).permutation(ordinary)[:pairs]
+        drawn = np.random.default_rng(self.seed).permutation(ordinary)
+        if vocabulary.size > 2 * _COMMON.stop:
+            drawn = drawn[
+                np.argsort((drawn < _COMMON.start) | (drawn >= _COMMON.stop), kind="stable")
+            ]
+        drawn = drawn[:pairs]
         return np.concatenate([[start], drawn, drawn]).astype(np.int64)
 
 
