@@ -15,12 +15,9 @@ from memtui.problems.prompts import Prompt
 from memtui.problems.runs import open_source
 from tiny_models import CONTEXT, FAMILIES, WINDOW, need_models, run_eagerly
 
+need_models()
+
 PROBE = Prompt(pairs=20)
-
-
-@pytest.fixture(autouse=True)
-def _models():
-    need_models()
 
 
 @pytest.fixture
