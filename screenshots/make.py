@@ -20,6 +20,7 @@ STILLS: dict[str, tuple[dict[str, Any], str]] = {  # options, then keys
     "age": ({"memories": 600}, "4"),
     "keys": ({"keys": "hf:distilbert/distilgpt2", "layer": 0, "store": "relu2"}, "5"),
     "context": ({"memories": 2**17}, "6"),
+    "heads": ({"model": "hf:distilbert/distilgpt2"}, ""),
 }
 
 

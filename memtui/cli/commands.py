@@ -67,7 +67,9 @@ EXTRA_FLAGS = {
     "tokens": _value(_INPUT, "N", "use only the first N tokens of the text or ids"),
     "device": _value(_INPUT, "NAME", "cpu, cuda or the like (default: a GPU if there is one)"),
     "save": _value(_INPUT, "FILE", "write the capture, to read later without PyTorch"),
-    "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys or context"),
+    "model": _value(_VIEW, "SOURCE", "for the Heads view: hf:owner/name, a folder or a capture"),
+    "query": _value(_VIEW, "N", "the query in the Heads view, from 1 (default: a typical one)"),
+    "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys, context or heads"),
     "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
     "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),
     "pin": _value(_VIEW, "CURVE", "pin a curve, such as store=relu2,key_dim=32", action="append"),
@@ -87,9 +89,23 @@ COMMANDS = {
         "the explorer",
         "How much can a neural-network layer remember? With no command, memtui opens\n"
         f"the explorer; with no terminal, it prints one frame of it.\n\n{STORES_NOTE}",
-        (*ACCEPTED["recall"], "view", "character", "flip", "pin"),
-        ("memtui", "memtui -s relu2 -M 2048", "memtui --character R", "memtui --keys keys.npy"),
+        (
+            *ACCEPTED["recall"],
+            *("view", "character", "flip", "pin", "model", "query"),
+            *("pairs", "text", "ids", "tokens", "device"),
+        ),
+        (
+            "memtui",
+            "memtui -s relu2 -M 2048",
+            "memtui --character R",
+            "memtui --keys keys.npy",
+            "memtui --model hf:distilbert/distilgpt2",
+        ),
         usage="[COMMAND] [options]",
+        help={
+            "layer": "this MLP layer of a model; with --model alone, the picked head's layer",
+            "head": "one matrix of a tensor with leading axes; with --model alone, the picked head",
+        },
     ),
     "recall": Command(
         "one setting: the weights of a recall, and the figures",

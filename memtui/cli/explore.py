@@ -26,8 +26,8 @@ def _has_terminal() -> bool:
 
 def _finish(session: Session, progress: Progress) -> None:
     session.on_change = lambda: progress(session.share_done)
-    session.worker.finish(session.jobs)
-    if refusal := session.now.outcome(session.jobs[0]).refusal:
+    session.finish()
+    if refusal := VIEWS[session.state.view].refusal(session.now):
         raise InputError(refusal)
 
 
@@ -38,10 +38,9 @@ def run(request: Request) -> int:
     refuse_unused(
         options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
     )
+    source = ("keys", *SOURCE_OPTIONS) if "keys" in options else ()
     session = Session(
-        state,
-        screen.pen,
-        {name: options[name] for name in ("keys", *SOURCE_OPTIONS) if name in options},
+        state, screen.pen, {name: options[name] for name in source if name in options}
     )
     if request.form == "text" and _has_terminal():
         from memtui.explorer.app import terminal  # Textual takes a third of a second to import
@@ -50,6 +49,8 @@ def run(request: Request) -> int:
             return terminal.run(session)
         finally:
             write_text(request, session.command() + "\n")
+    if request.form != "text" and not session.jobs:
+        raise InputError(f"the {state.view} view has no data without a model; add --model SOURCE.")
     with_progress(screen.pen, lambda progress: _finish(session, progress))
     if request.form == "text":
         width, height = map(max, shutil.get_terminal_size(), SMALLEST)

@@ -11,48 +11,43 @@ from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, lengt
 SMALLEST = (60, 18)
 
 
-def _header(now: Snapshot, width: int) -> Line:
-    state, pen = now.state, now.pen
-    subject = VIEWS[state.view].subject(state)
-    tabs: list[Cell] = []
+def _tabs(now: Snapshot, roomy: bool, named: bool) -> Line:
+    cells: list[Cell] = []
     for number, name in enumerate(VIEWS, start=1):
-        is_open = name == state.view
-        text = f"{number} {name.title()}" if is_open or width >= 80 else str(number)
-        tabs.append((f"[{text}]", f"bold {ACCENT}") if is_open else (f" {text} ", DIM))
-    right = pen.line(*tabs)
-    left = pen.line((" memtui ", f"bold reverse {ACCENT}"), (f" {subject.store.name}", BOLD))
-    source = [] if subject.recipe.keys is None else [printable(subject.recipe.keys.name)]
-    for extra in [*source, subject.store.about.layer]:
-        if length(left + (more := pen.line(f"  {extra}"))) + length(right) < width:
+        if name == now.state.view:
+            cells += [" " * (not roomy), (f"[{number} {name.title()}]", f"bold {ACCENT}")]
+        else:
+            cells += [f" {number}", (f" {name.title()}" * named + " " * roomy, DIM)]
+    return now.pen.line(*cells, " " * (not roomy))
+
+
+def _header(now: Snapshot, width: int) -> Line:
+    """The views keep their names for as long as they can: the subject is also shown below."""
+    pen, (subject, *extras) = now.pen, VIEWS[now.state.view].heading(now.state)
+    left, title = pen.line((" memtui ", f"bold reverse {ACCENT}")), pen.line((f" {subject}", BOLD))
+    right = _tabs(now, roomy=True, named=True)
+    if length(left + title + right) > width:
+        right = _tabs(now, roomy=False, named=True)
+    if length(left + right) > width:
+        right = _tabs(now, roomy=True, named=False)
+    for more in [title, *(pen.line(f"  {extra}") for extra in extras)]:
+        if length(left + more + right) <= width:
             left += more
+        elif more is title:
+            break
     return fit(left, width - length(right)) + right
 
 
 def _hints(now: Snapshot) -> list[str]:
     """Most needed first."""
-    state = now.state
+    state, view = now.state, VIEWS[now.state.view]
     if state.page:
         return [
             "esc close",
             "up/down scroll",
-            *(["s next store"] if state.page == "explain" else []),
+            *(["s next store"] if state.page == "explain" and view.has_settings else []),
         ]
-    play = "space pause" if state.playing else "space play"
-    view = VIEWS[state.view]
-    return [
-        "? help",
-        "q quit",
-        "left/right change",
-        "up/down pick",
-        *([] if view.only_store else ["s store"]),
-        play,
-        *([view.hint] if view.hint else []),
-        "e explain",
-        "enter type",
-        "z zoom",
-        "p pin",
-        "x export",
-    ]
+    return ["? help", "q quit", *view.hints(state)]
 
 
 def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
@@ -66,7 +61,7 @@ def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     if state.notice:
         return [pen.line(" ") + line for line in pen.wrap(state.notice, width - 2, WARNING)[:4]]
     status = pen.line((busy, DIM))
-    if state.zoom:
+    if state.zoom and VIEWS[state.view].has_settings:
         status += pen.line(
             (f" {words.describe(VIEWS[state.view].subject(state), 'memories', 'key_dim')} ", BOLD)
         )

@@ -27,9 +27,10 @@ class Draft(NamedTuple):
     value: Any
 
 
-@dataclass(frozen=True)
 class Job(ABC):
-    settings: Settings
+    is_apart = False  # it runs on the second thread, and goes on while other views are open
+    is_bulky = False  # only a few such results are kept
+    to_save_memory = "lower d_k, d_v or the queries"
 
     @abstractmethod
     def run(self, progress: Progress) -> Iterator[Any]:
@@ -37,13 +38,21 @@ class Job(ABC):
 
     def first_cost(self) -> float:
         """Roughly the operations before the first result."""
+        return 0
+
+
+@dataclass(frozen=True)
+class Simulation(Job):
+    settings: Settings
+
+    def first_cost(self) -> float:
         from memtui.experiments.ratio import cost
 
         return cost(self.settings)
 
 
 @dataclass(frozen=True)
-class Measure(Job):
+class Measure(Simulation):
     """Measurements by their settings: of these, unless a subclass says otherwise."""
 
     def points(self) -> list[Settings]:
@@ -102,7 +111,7 @@ class Ages(Measure):
 
 
 @dataclass(frozen=True)
-class Weights(Job):
+class Weights(Simulation):
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.experiments.profile import profile
 
@@ -113,7 +122,7 @@ class Weights(Job):
 
 
 @dataclass(frozen=True)
-class Character(Job):
+class Character(Simulation):
     character: str
 
     def run(self, progress: Progress) -> Iterator[Any]:
@@ -123,7 +132,7 @@ class Character(Job):
 
 
 @dataclass(frozen=True)
-class FindCapacity(Job):
+class FindCapacity(Simulation):
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.experiments.capacity import find
 
@@ -136,7 +145,7 @@ class FindCapacity(Job):
 
 
 @dataclass(frozen=True)
-class Analyse(Job):
+class Analyse(Simulation):
     """The user's keys or, without any, the first of the drawn ones."""
 
     @staticmethod

@@ -1,27 +1,19 @@
 """What each key does. An action gives the next state, and the help page derives from this."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer import sidebar
+from memtui.explorer.binding import Action, Binding, both
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
 from memtui.explorer.views import VIEWS
 from memtui.render import words
 
-Action = Callable[[Snapshot], State]
 QUIT_KEY, EXPORT_KEY = "q", "x"  # these reach beyond the state, so the app handles them
 _LONGEST_TYPED = 40
-
-
-class Binding(NamedTuple):
-    shown: str
-    help: str
-    actions: dict[str, Action]
 
 
 def _changed(state: State, row: str, value: object) -> State:
@@ -116,21 +108,17 @@ def _flip(now: Snapshot) -> State:
     )
 
 
-def _both(keys: str, action: Action) -> dict[str, Action]:
-    return dict.fromkeys(keys.split(), action)
-
-
-BINDINGS = [
-    Binding("up down, k j", "pick a setting", _both("up k", _pick(-1)) | _both("down j", _pick(1))),
+_ON_SETTINGS = [
+    Binding("up down, k j", "pick a setting", both("up k", _pick(-1)) | both("down j", _pick(1))),
     Binding(
         "left right, h l",
         "change it",
-        _both("left h", _step(None, -1)) | _both("right l", _step(None, 1)),
+        both("left h", _step(None, -1)) | both("right l", _step(None, 1)),
     ),
     Binding(
         "with shift, H L",
         "change it by a doubling",
-        _both("shift+left H", _step(None, -1, True)) | _both("shift+right L", _step(None, 1, True)),
+        both("shift+left H", _step(None, -1, True)) | both("shift+right L", _step(None, 1, True)),
     ),
     Binding(
         "enter",
@@ -164,6 +152,13 @@ BINDINGS = [
         },
     ),
     Binding(
+        "p P",
+        "pin or unpin this curve, to compare; clear the pins",
+        {"p": _pin, "P": _set(pins=())},
+    ),
+]
+_EVERYWHERE = [
+    Binding(
         f"1 to {len(VIEWS)}",
         "change the view",
         {str(n): _set(view=name, zoom=0) for n, name in enumerate(VIEWS, start=1)},
@@ -178,21 +173,32 @@ BINDINGS = [
         "type the letter or digit to store",
         {"a": _set(view="character", zoom=0, picked="character", typing="")},
     ),
-    Binding(
-        "p P",
-        "pin or unpin this curve, to compare; clear the pins",
-        {"p": _pin, "P": _set(pins=())},
-    ),
     Binding(EXPORT_KEY, "export the data as JSON and CSV, and the screen as SVG", {}),
     Binding(
         "e, ?",
-        "explain this store; this help",
+        "explain this store or view; this help",
         {"e": _set(page="explain", scroll=0), "?": _set(page="help", scroll=0)},
     ),
     Binding(f"{QUIT_KEY}, ctrl+c", "quit, and print the command that reopens this state", {}),
 ]
-_ACTIONS = {key: action for binding in BINDINGS for key, action in binding.actions.items()}
+BINDINGS = [*_ON_SETTINGS, *_EVERYWHERE]
 _SCROLL = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10, "space": 10}
+
+
+def bindings_of(state: State) -> list[Binding]:
+    """Those that work in the open view."""
+    view = VIEWS[state.view]
+    return [*view.bindings, *(BINDINGS if view.has_settings else _EVERYWHERE)]
+
+
+def _act(now: Snapshot, key: str) -> State:
+    for binding in bindings_of(now.state):
+        if key in binding.actions:
+            after = binding.actions[key](now)
+            return after if VIEWS[after.view].has_settings else after.but(playing=False)
+    if any(key in binding.actions for binding in BINDINGS):
+        raise InputError("this view has no settings; ? lists its keys.")
+    return now.state
 
 
 def _type(state: State, key: str) -> State:
@@ -210,8 +216,9 @@ def _read_page(now: Snapshot, key: str) -> State:
     state = now.state
     if key in _SCROLL:
         return state.but(scroll=max(0, state.scroll + _SCROLL[key]))
-    if state.page == "explain" and key in ("s", "S", "?"):
-        return _ACTIONS[key](now).but(scroll=0)
+    steps_store = key in ("s", "S") and VIEWS[state.view].has_settings
+    if state.page == "explain" and (steps_store or key == "?"):
+        return _act(now, key).but(scroll=0)
     return state.but(page=None)
 
 
@@ -224,7 +231,7 @@ def press(now: Snapshot, key: str) -> State:
         elif before.page:
             after = _read_page(now, key)
         else:
-            after = _ACTIONS[key](now) if key in _ACTIONS else before
+            after = _act(now, key)
     except InputError as error:
         return before.but(typing=None, playing=False, notice=str(error))
     return after if after.picked in VIEWS[after.view].rows(after) else after.but(picked="memories")

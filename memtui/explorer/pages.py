@@ -1,7 +1,7 @@
 """Help, and the explanation of a store."""
 
 from memtui.experiments import theory
-from memtui.explorer.keymap import BINDINGS
+from memtui.explorer.keymap import bindings_of
 from memtui.explorer.state import State
 from memtui.explorer.views import VIEWS
 from memtui.render import words
@@ -34,7 +34,7 @@ def _definitions(pen: Pen, title: str, items: dict[str, str], width: int) -> lis
     return [*lines, []]
 
 
-def _help(pen: Pen, width: int) -> list[Line]:
+def _help(pen: Pen, state: State, width: int) -> list[Line]:
     opening = (
         "A layer is a memory: it stores values under keys, and recalls a weighted sum of them. The"
         " more it holds, the more the memories interfere."
@@ -45,10 +45,20 @@ def _help(pen: Pen, width: int) -> list[Line]:
     return [
         *pen.wrap(opening, width),
         [],
-        *_definitions(pen, "Keys", {binding.shown: binding.help for binding in BINDINGS}, width),
+        *_definitions(
+            pen, "Keys", {binding.shown: binding.help for binding in bindings_of(state)}, width
+        ),
         *_definitions(pen, "Views", views, width),
         *_definitions(pen, "Terms", _TERMS, width),
     ][:-1]
+
+
+def _paragraphs(pen: Pen, texts: dict[str, str], width: int) -> list[Line]:
+    return [
+        line
+        for title, text in texts.items()
+        for line in (Line(), pen.line((title, BOLD)), *pen.wrap(text, width))
+    ]
 
 
 def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
@@ -70,18 +80,19 @@ def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
         pen.line((f"f(x) = {about.formula}", f"bold {ACCENT}")),
         pen.line("The rows of K are the keys, and those of V the values."),
     ]
-    for title, text in {
+    texts = {
         "Why it holds what it does": about.why,
         "Capacity": figures,
         "Try next": about.try_next,
-    }.items():
-        lines += [[], pen.line((title, BOLD)), *pen.wrap(text, width)]
-    return lines
+    }
+    return lines + _paragraphs(pen, texts, width)
 
 
 def page(pen: Pen, state: State, width: int) -> tuple[str, list[Line]]:
     """The open page's title and lines."""
     if state.page == "help":
-        return "Help", _help(pen, min(width, 100))
+        return "Help", _help(pen, state, min(width, 100))
+    if own := VIEWS[state.view].explanation():
+        return own[0], _paragraphs(pen, own[1], min(width, 90))[1:]
     store = VIEWS[state.view].subject(state).store
     return f"{store.name}: {store.about.layer}", _explanation(pen, state, min(width, 90))

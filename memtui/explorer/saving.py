@@ -10,12 +10,14 @@ from typing import Any
 from memtui.errors import InputError, printable, quoted
 from memtui.experiments import grids
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.explorer.model import MODEL_OPTIONS, PLACE_OPTIONS, open_model
 from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve, curve_text
 from memtui.explorer.views import VIEWS
 from memtui.options.declaring import check_names
 from memtui.options.parsing import Choice
 
 OWN_OPTIONS = ("view", "character", "flip", "pin")
+_IMPLIED_VIEWS = {"model": "heads", "character": "character", "flip": "ladder"}
 
 
 def _parse_pin(text: str, settings: Settings) -> Settings:
@@ -32,27 +34,23 @@ def _parse_pin(text: str, settings: Settings) -> Settings:
     return as_curve(pin)
 
 
+def _first_view(options: Mapping[str, Any]) -> str:
+    implied = (view for name, view in _IMPLIED_VIEWS.items() if name in options)
+    return Choice(tuple(VIEWS))("view", options.get("view", next(implied, "recall")))
+
+
 def open_state(options: Mapping[str, Any]) -> State:
-    settings = grids.one(
-        {name: value for name, value in options.items() if name not in OWN_OPTIONS}
-    )
+    picks_head = "model" in options and "keys" not in options
+    own = (*OWN_OPTIONS, *MODEL_OPTIONS, *(PLACE_OPTIONS if picks_head else ()))
+    settings = grids.one({name: value for name, value in options.items() if name not in own})
     if len(pins := options.get("pin", ())) > MAX_PINS:
         raise InputError(f"at most {MAX_PINS} curves can be pinned; drop a --pin.")
+    model, cursor = open_model(options, settings)
     return State(
         settings,
-        view=Choice(tuple(VIEWS))(
-            "view",
-            options.get(
-                "view",
-                (
-                    "character"
-                    if "character" in options
-                    else "ladder"
-                    if "flip" in options
-                    else "recall"
-                ),
-            ),
-        ),
+        view=_first_view(options),
+        model=model,
+        cursor=cursor,
         character=CHARACTER.parse("character", options.get("character", "A")),
         flipped=bool(options.get("flip")),
         pins=tuple(_parse_pin(text, settings) for text in pins),
@@ -64,8 +62,14 @@ def options_of(
 ) -> dict[str, Any]:
     """The inverse of `open_state`. `source` is the options that named the user's keys."""
     view, settings = VIEWS[state.view], state.settings
+    if state.model and not view.has_settings:  # it was run with the seed of the start
+        settings = settings.but(seed=state.model.prompt.seed)
+        if "keys" in source:  # they would claim --layer and --head
+            state, source = state.but(pins=()), {}
     defaults = DEFAULTS | ({"memories": len(settings.recipe.keys)} if settings.recipe.keys else {})
     options = dict(source)
+    if state.model:
+        options |= state.model.options() | ({} if "keys" in source else state.cursor.options())
     for name in OPTIONS:
         value = settings[name]
         if (
@@ -81,7 +85,7 @@ def options_of(
         "pin": [curve_text(pin) for pin in state.pins],
     }
     options |= {name: value for name, value in own.items() if value}
-    if [options.get(name) for name in ("view", "character", "flip")] == ["recall", None, None]:
+    if state.view == "recall" and not options.keys() & _IMPLIED_VIEWS:
         del options["view"]
     return options
 

@@ -13,7 +13,7 @@ from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views import VIEWS
-from memtui.explorer.worker import Worker
+from memtui.explorer.worker import Workers
 from memtui.render import export
 from memtui.render.pen import Line, Pen
 
@@ -24,7 +24,7 @@ class Session:
     def __init__(self, state: State, pen: Pen, source: Mapping[str, Any] | None = None) -> None:
         self.state, self.pen, self._source = state, pen, source or {}
         self.on_change: Callable[[], object] = lambda: None  # called from the compute thread
-        self.worker = Worker(lambda: self.on_change())
+        self.worker = Workers(lambda: self.on_change())
         self._recent: dict[object, Any] = {}
         self._jobs: tuple[State | None, list[Job]] = (None, [])
 
@@ -41,7 +41,12 @@ class Session:
             )
             first = view.jobs_for_a_frame(state) if state.playing else []
             self._jobs = state, list(dict.fromkeys([*first, *upcoming, *view.jobs(state)]))
-        return self._jobs[1]
+        return self._jobs[1] + view.later_jobs(self.now)
+
+    def finish(self) -> None:
+        """Do the view's jobs, and those that their results lead to, on the caller's thread."""
+        while self.is_busy:
+            self.worker.finish(self.jobs)
 
     @property
     def is_busy(self) -> bool:
@@ -49,7 +54,8 @@ class Session:
 
     @property
     def share_done(self) -> float:
-        return sum(self.now.outcome(job).share for job in self.jobs) / len(self.jobs)
+        shares = [self.now.outcome(job).share for job in self.jobs] or [1.0]
+        return sum(shares) / len(shares)
 
     def press(self, key: str) -> None:
         self.state = self.state.but(notice="")
@@ -86,16 +92,18 @@ class Session:
         return frame(self.now, width, height, busy)
 
     def command(self) -> str:
-        return export.command_line(
-            "", saving.options_of(self.state, self._source) | {"ascii": self.pen.ascii}
-        )
+        options = saving.options_of(self.state, self._source)
+        return export.command_line("", options | {"ascii": self.pen.ascii})
 
     def data(self) -> dict[str, str]:
         """The view's rows as JSON and as CSV, by suffix."""
-        rows = VIEWS[self.state.view].data(self.now)
+        view = VIEWS[self.state.view]
+        rows = view.data(self.now)
         settings = saving.options_of(self.state, self._source, with_defaults=True)
         return {
-            ".json": export.to_json(settings, rows, complete=not self.is_busy),
+            ".json": export.to_json(
+                settings, rows, complete=not self.is_busy, **view.details(self.now)
+            ),
             ".csv": export.to_csv(rows),
         }
 

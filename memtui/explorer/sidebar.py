@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import memtui_kernels
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
-from memtui.explorer.jobs import FindCapacity, Job, Measure
+from memtui.explorer.jobs import FindCapacity, Measure, Simulation
 from memtui.explorer.snapshot import Snapshot, framed
 from memtui.explorer.state import ROWS, as_curve
 from memtui.render import tables, words
@@ -21,7 +21,7 @@ def capacity_job(settings: Settings) -> FindCapacity:
     return FindCapacity(as_curve(settings.but(age=None)))
 
 
-def result_jobs(settings: Settings) -> list[Job]:
+def result_jobs(settings: Settings) -> list[Simulation]:
     """Where there is no theory, the capacity has to be measured too."""
     has_theory = theory.capacity(settings) is not None
     return [Measure(settings.without_unused()), *([] if has_theory else [capacity_job(settings)])]
@@ -46,7 +46,7 @@ def settings_section(
     return [("Settings", BOLD), *([(f" {more} more", DIM)] if more else [])], lines, room
 
 
-def _status(now: Snapshot, job: Job, result: Measurement | None, width: int) -> Line:
+def _status(now: Snapshot, job: Simulation, result: Measurement | None, width: int) -> Line:
     pen, outcome = now.pen, now.outcome(job)
     if outcome.done:
         if result and result.undersampled:

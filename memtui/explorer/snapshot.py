@@ -35,13 +35,13 @@ class Snapshot:
     def rows(self, jobs: Sequence[Job]) -> list[Measurement]:
         return list(self.measured(jobs).values())
 
-    def picture_of(self, job: Job, place: object) -> tuple[Any, bool]:
+    def picture_of(self, job: Job | None, place: object) -> tuple[Any, bool]:
         """(a result to draw, whether it is this job's).
 
         For a moment after a key press the last picture in this place stays up, marked as
         updating, so that it does not flicker. Figures are never held over.
         """
-        if (value := self.value(job)) is not None:
+        if (value := job and self.value(job)) is not None:
             self.recent[place] = value
         return self.recent.get(place), value is not None
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from memtui.errors import InputError, quoted
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.explorer.model import Cursor, Model
 from memtui.options import stepping
 from memtui.options.declaring import Option
 from memtui.problems.glyphs import GLYPHS
@@ -46,6 +47,8 @@ class State:
     scroll: int = 0
     notice: str = ""
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
+    model: Model | None = None
+    cursor: Cursor = Cursor()  # noqa: RUF009 - it is frozen
 
     def __post_init__(self) -> None:
         if str(store := self.settings.store) not in STORES and store not in self.own_stores:

@@ -1,11 +1,12 @@
-"""One compute thread. It always works on what is wanted now, and drops what no longer is."""
+"""Compute threads. Each always works on what is wanted now, and drops what no longer is."""
 
 import contextlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from memtui.explorer.jobs import Draft, Job
 
 _SLOW = 1e11  # operations: a job whose first result takes longer goes after all the others
 _REPORT_EVERY = 0.25  # seconds
-_MOST_KEPT = 2000
+_MOST_KEPT, _MOST_BULKY = 2000, 64
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Worker:
         except InputError as error:
             self._record(job, done=True, refusal=str(error))
         except MemoryError:
-            self._record(job, done=True, refusal="out of memory; lower d_k, d_v or the queries.")
+            self._record(job, done=True, refusal=f"out of memory; {job.to_save_memory}.")
         except _DroppedError:
             self._runs.pop(job, None)
         finally:
@@ -135,6 +136,32 @@ class Worker:
 
     def _record(self, job: Job, **changes: Any) -> None:
         self.outcomes[job] = replace(self.outcomes.get(job, Outcome()), **changes)
-        if len(self.outcomes) > _MOST_KEPT:
-            del self.outcomes[next(old for old in self.outcomes if old not in self._wanted)]
+        rivals = [old for old in self.outcomes if old.is_bulky] if job.is_bulky else self.outcomes
+        if len(rivals) > (_MOST_BULKY if job.is_bulky else _MOST_KEPT):
+            del self.outcomes[next(old for old in rivals if old not in self._wanted)]
         self._changed()
+
+
+class Workers:
+    """A second thread takes the jobs that are apart, as a model's run cannot be cut into slices."""
+
+    def __init__(self, changed: Callable[[], object]) -> None:
+        self._quick, self._apart = Worker(changed), Worker(changed)
+        self.outcomes: Mapping[Job, Outcome] = ChainMap(self._quick.outcomes, self._apart.outcomes)
+
+    @property
+    def crash(self) -> Exception | None:
+        return self._quick.crash or self._apart.crash
+
+    def want(self, jobs: Sequence[Job]) -> None:
+        self._quick.want([job for job in jobs if not job.is_apart])
+        if apart := [job for job in jobs if job.is_apart]:
+            self._apart.want(apart)
+
+    def finish(self, jobs: Sequence[Job]) -> None:
+        self._apart.finish([job for job in jobs if job.is_apart])
+        self._quick.finish([job for job in jobs if not job.is_apart])
+
+    def stop(self) -> None:
+        self._quick.stop()
+        self._apart.stop()

@@ -12,6 +12,7 @@ from memtui.results import KeyGeometry, Profile
 from memtui.stores import cosines
 
 _RISING, _HANGING = "▁▂▃▄▅▆▇", "▔▔▀▀▀██"  # one to seven eighths of a cell; few glyphs hang
+TOKEN_MARGIN = 6
 
 
 def _draw_bars(plot: Plot, bars: Sequence[tuple[int, float]], base: int, style: str) -> None:
@@ -108,6 +109,26 @@ def weight_chart(pen: Pen, profile: Profile, width: int, height: int) -> list[Li
         y_ticks[base - max(1, min(math.ceil(bottom * per_unit), base))] = _tick(-bottom)
     x_ticks = {spans[0][0]: "1", spans[-1][-1]: f"{profile.memories:,}"}
     return plot.lines(x_ticks, y_ticks)
+
+
+def token_chart(
+    pen: Pen, weights: Sequence[float], own: int, last: int, width: int, height: int
+) -> list[Line]:
+    """A bar for each of `weights`, which stand for tokens 0 to `last`. `own` is the target's."""
+    plot = Plot(pen, width, height, margin=TOKEN_MARGIN)
+    spans, top = _spans(len(weights), plot.width), max(weights) or 1
+    rows = plot.height - 1  # the top one is for the target's mark
+    for index, (span, weight) in enumerate(zip(spans, weights, strict=True)):
+        if weight < top / 1000:
+            plot.write(span.start, 0, "." * len(span), TARGET if index == own else DIM)
+    for style, indices in ((ACCENT, set(range(len(spans))) - {own}), (TARGET, {own})):
+        seen = [i for i in sorted(indices) if weights[i] >= top / 1000]
+        _draw_bars(plot, [(x, weights[i] / top * rows) for i in seen for x in spans[i]], 0, style)
+    middle, above = spans[own][len(spans[own]) // 2], max(math.ceil(weights[own] / top * rows), 1)
+    plot.write(middle, above, "▼", TARGET)
+    plot.label(middle, [above], " target ", TARGET)
+    top_tick = _tick(top) if top >= 0.01 else f"{top:.0e}"[:TOKEN_MARGIN]
+    return plot.lines({spans[0][0]: "0", spans[-1][-1]: f"{last:,}"}, {0: "0", rows - 1: top_tick})
 
 
 def _tick(value: float) -> str:

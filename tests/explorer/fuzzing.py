@@ -1,7 +1,7 @@
 import random
 
 KEYS = [
-    *"jkhlHLmMdDsScr123456zfapPe?0",
+    *"jkhlHLmMdDsScr1234567zfapPe?0",
     "up",
     "down",
     "left",

@@ -157,7 +157,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
     assert reopened.frame(100, 30) == session.frame(100, 30)
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", [name for name in VIEWS if VIEWS[name].has_settings])
 @pytest.mark.parametrize(
     "options",
     [

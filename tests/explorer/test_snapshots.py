@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from explorer.toy_model import planted, saved
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
@@ -22,10 +23,14 @@ OPTIONS = {"age": {"lr": 0.5}, "character": {"value_dim": 64}, "context": {"ref_
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_a_views_frames_are_as_recorded(view, monkeypatch):
+def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
-    session = Session(open_state(SMALL | OPTIONS.get(view, {}) | {"view": view}), Pen())
-    session.worker.finish(session.jobs)
+    options = SMALL | OPTIONS.get(view, {}) | {"view": view}
+    if view == "heads":
+        monkeypatch.chdir(tmp_path)
+        options["model"] = saved(planted(), Path("toy.safetensors"))
+    session = Session(open_state(options), Pen())
+    session.finish()
     for screen, (width, height, is_ascii) in SCREENS.items():
         session.pen = Pen(is_ascii)
         frame, file = plain(session.frame(width, height)) + "\n", FOLDER / f"{view}-{screen}.txt"

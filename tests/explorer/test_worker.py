@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import pytest
 
 from memtui.experiments.settings import Settings
-from memtui.explorer.jobs import Job
+from memtui.explorer.jobs import Simulation
 from memtui.explorer.worker import Worker
 
 PATIENCE = 30  # seconds
 
 
 @dataclass(frozen=True, eq=False)
-class Fake(Job):
+class Fake(Simulation):
     """Reports progress until it is released."""
 
     cost: float

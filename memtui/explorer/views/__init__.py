@@ -4,9 +4,18 @@ from memtui.explorer.views.age import AgeView
 from memtui.explorer.views.base import View
 from memtui.explorer.views.character import CharacterView
 from memtui.explorer.views.context import ContextView
+from memtui.explorer.views.heads import HeadsView
 from memtui.explorer.views.keys import KeysView
 from memtui.explorer.views.ladder import LadderView
 from memtui.explorer.views.recall import RecallView
 
-_ALL = (RecallView(), LadderView(), CharacterView(), AgeView(), KeysView(), ContextView())
+_ALL = (
+    RecallView(),
+    LadderView(),
+    CharacterView(),
+    AgeView(),
+    KeysView(),
+    ContextView(),
+    HeadsView(),
+)
 VIEWS: dict[str, View] = {view.name: view for view in _ALL}

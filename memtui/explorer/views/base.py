@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
+from memtui.explorer.binding import Binding
 from memtui.explorer.jobs import Job, Measure, Weights
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, stacked
 from memtui.explorer.state import State, curve_text
@@ -21,6 +23,33 @@ class View(ABC):
     only_store: str | None = None
     unused: tuple[str, ...] = ()  # settings that have no effect here
     shows_result = True
+    has_settings = True  # without them, the keys that change settings are off
+    bindings: Sequence[Binding] = ()  # its own keys, which come before the shared ones
+
+    def heading(self, state: State) -> list[str]:
+        """For the header, most needed first."""
+        subject = self.subject(state)
+        source = [] if subject.recipe.keys is None else [printable(subject.recipe.keys.name)]
+        return [subject.store.name, *source, subject.store.about.layer]
+
+    def hints(self, state: State) -> list[str]:
+        """For the footer, most needed first: a key, a space and what it does."""
+        return [
+            "left/right change",
+            "up/down pick",
+            *([] if self.only_store else ["s store"]),
+            "space pause" if state.playing else "space play",
+            *([self.hint] if self.hint else []),
+            "e explain",
+            "enter type",
+            "z zoom",
+            "p pin",
+            "x export",
+        ]
+
+    def explanation(self) -> tuple[str, dict[str, str]] | None:
+        """A title and paragraphs by heading, if `e` should not explain the store."""
+        return None
 
     def subject(self, state: State) -> Settings:
         """The experiment that the sidebar describes."""
@@ -51,6 +80,14 @@ class View(ABC):
     def jobs(self, state: State) -> list[Job]:
         """Most urgent first."""
 
+    def later_jobs(self, now: Snapshot) -> list[Job]:
+        """Those that depend on the results so far."""
+        return []
+
+    def refusal(self, now: Snapshot) -> str:
+        """Why there is no answer, for where there is no screen to say it on."""
+        return next((now.outcome(job).refusal for job in self.jobs(now.state)), "")
+
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         """Those that must have a result before play moves on."""
         return [Measure(self.subject(state).without_unused())]
@@ -62,6 +99,10 @@ class View(ABC):
         """The rows behind this view, for export."""
         rows = now.measured([job for job in self.jobs(now.state) if isinstance(job, Measure)])
         return [row.as_dict() | {"curve": curve_text(point)} for point, row in rows.items()]
+
+    def details(self, now: Snapshot) -> dict[str, Any]:
+        """What the exported JSON holds beside the rows."""
+        return {}
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         left = sidebar.width_for(width)

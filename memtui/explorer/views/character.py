@@ -5,7 +5,7 @@ from typing import Any
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
-from memtui.explorer.jobs import Character, Job
+from memtui.explorer.jobs import Character, Job, Simulation
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views.base import View
@@ -42,6 +42,9 @@ class CharacterView(View):
         return [store, "character", *rest]
 
     def jobs(self, state: State) -> list[Job]:
+        return list(self._jobs(state))
+
+    def _jobs(self, state: State) -> list[Simulation]:
         return [
             Character(settings.without_unused().but(queries=1), state.character)
             for settings in self.shown(state)
@@ -64,7 +67,7 @@ class CharacterView(View):
                 for y, row in enumerate(recalled.picture)
                 for x, ink in enumerate(row)
             }
-            for job in self.jobs(now.state)
+            for job in self._jobs(now.state)
             if (recalled := now.value(job))
         ]
 
@@ -83,7 +86,7 @@ class CharacterView(View):
             return [pen.centred(name, each), *centred, pen.centred(label, each)]
 
         columns = [column(("original", DIM), GLYPHS[now.state.character], "", ("ratio:", DIM))]
-        for index, job in enumerate(self.jobs(now.state)):
+        for index, job in enumerate(self._jobs(now.state)):
             store, style = job.settings.store.name, curves.look(index)[1]
             recalled, is_current = now.picture_of(job, store)
             label: Cell = (

@@ -33,7 +33,7 @@ class KeysView(View):
         return as_rows(now.value(self.jobs(now.state)[0]) or ())
 
     def panes(self, now: Snapshot) -> list[Pane]:
-        pen, [job] = now.pen, self.jobs(now.state)
+        pen, job = now.pen, Analyse.of(now.state.settings)
         rows = now.value(job)
         geometry = rows[0].geometry if rows else None
 

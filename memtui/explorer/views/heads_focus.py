@@ -1,0 +1,172 @@
+"""The head and the query that the Heads view is on, and the keys that move them."""
+
+from dataclasses import dataclass, replace
+
+from memtui.errors import InputError
+from memtui.experiments.one_head import Study
+from memtui.explorer.binding import Action, Binding, both
+from memtui.explorer.model import Cursor, Model
+from memtui.explorer.model_jobs import AskHead, Load, Loaded, StudyHead
+from memtui.explorer.snapshot import Snapshot
+from memtui.explorer.state import State
+from memtui.problems.capture import Capture
+from memtui.results import Head
+
+_LEAP = 8
+
+
+@dataclass(frozen=True)
+class Focus:
+    model: Model
+    loaded: Loaded
+    capture: Capture
+    row: Head
+    studying: StudyHead
+    study: Study | None
+    index: int | None  # of the query, from 0; None until the typical one is known
+    complaint: str  # about a cursor that the model does not have
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.row.layer, self.row.head
+
+    @property
+    def asking(self) -> AskHead | None:
+        if self.index is None:
+            return None
+        return AskHead(self.model, self.capture, *self.place, self.index)
+
+
+def _missing(cursor: Cursor, loaded: Loaded, capture: Capture) -> str:
+    layers = list(capture.layers)
+    if cursor.layer is not None and cursor.layer not in layers:
+        is_run = layers == list(range(layers[0], layers[-1] + 1))
+        listed = f"{layers[0]} to {layers[-1]}" if is_run else ", ".join(map(str, layers))
+        return f"there is no attention layer {cursor.layer}; choose from {listed}."
+    most = max(row.head for row in loaded.rows if cursor.layer in (None, row.layer))
+    return f"there is no head {cursor.head}; choose from 0 to {most}."
+
+
+def focus_of(now: Snapshot) -> Focus | None:
+    """None until the head that is wanted has been measured."""
+    model, cursor = now.state.model, now.state.cursor
+    outcome = now.outcome(Load(model)) if model else None
+    if not (model and outcome and outcome.value and outcome.value.rows) or outcome.refusal:
+        return None
+    loaded, capture, complaint = outcome.value, outcome.value.capture, ""
+    fitting = (
+        row
+        for row in loaded.ranked
+        if cursor.layer in (None, row.layer) and cursor.head in (None, row.head)
+    )
+    if (row := next(fitting, None)) is None:
+        if not outcome.done:
+            return None
+        row, complaint = loaded.ranked[0], _missing(cursor, loaded, capture)
+    studying = StudyHead(model, capture, row.layer, row.head)
+    study = now.value(studying)
+    index = study.typical if study else None
+    if cursor.query is not None:
+        index = min(cursor.query, row.queries) - 1
+        if cursor.query > row.queries:
+            complaint = f"there is no query {cursor.query:,}; choose from 1 to {row.queries:,}."
+    return Focus(model, loaded, capture, row, studying, study, index, complaint)
+
+
+def _needed(now: Snapshot) -> Focus:
+    if focus := focus_of(now):
+        return focus
+    raise InputError("there are no heads to move over yet.")
+
+
+def _at(now: Snapshot, focus: Focus, layer: int, head: int) -> State:
+    """The query stays, so that heads can be compared on it."""
+    query = now.state.cursor.query
+    return now.state.but(cursor=Cursor(layer, head, query and min(query, focus.row.queries)))
+
+
+def _shifted(items: list[int], here: int, steps: int) -> int:
+    return items[min(max(items.index(here) + steps, 0), len(items) - 1)]
+
+
+def _move(down: int, across: int) -> Action:
+    def move(now: Snapshot) -> State:
+        focus = _needed(now)
+        places = focus.loaded.by_place
+        layer = _shifted(sorted({layer for layer, _ in places}), focus.row.layer, down)
+        last = max(head for each, head in places if each == layer)
+        return _at(now, focus, layer, min(max(focus.row.head + across, 0), last))
+
+    return move
+
+
+def _by_rank(steps: int) -> Action:
+    def move(now: Snapshot) -> State:
+        focus = _needed(now)
+        ranked, rank = focus.loaded.ranked, focus.loaded.ranked.index(focus.row)
+        # From a head that does not recall, the way back to those that do is one key.
+        is_lost = steps > 0 and not focus.row.recalls and ranked[0].recalls
+        row = ranked[0 if is_lost else min(max(rank + steps, 0), len(ranked) - 1)]
+        return _at(now, focus, row.layer, row.head)
+
+    return move
+
+
+def _on_query(now: Snapshot, focus: Focus, index: int | None) -> State:
+    cursor = Cursor(*focus.place)
+    return now.state.but(cursor=cursor if index is None else replace(cursor, query=index + 1))
+
+
+def _step_query(steps: int) -> Action:
+    def step(now: Snapshot) -> State:
+        focus = _needed(now)
+        return _on_query(now, focus, ((focus.index or 0) + steps) % focus.row.queries)
+
+    return step
+
+
+def _by_ratio(steps: int) -> Action:
+    def jump(now: Snapshot) -> State:
+        focus = _needed(now)
+        if focus.study is None or focus.index is None:
+            raise InputError("this head's queries are still being measured; press it again.")
+        order = focus.study.worst_first
+        return _on_query(now, focus, _shifted(order, focus.index, steps) if steps else order[0])
+
+    return jump
+
+
+BINDINGS = [
+    Binding(
+        "up down, k j",
+        "the layer before and after",
+        both("up k", _move(-1, 0)) | both("down j", _move(1, 0)),
+    ),
+    Binding(
+        "left right, h l",
+        "the head before and after",
+        both("left h", _move(0, -1)) | both("right l", _move(0, 1)),
+    ),
+    Binding(
+        "K J, H L",
+        f"the same, by {_LEAP}",
+        both("K shift+up pageup", _move(-_LEAP, 0))
+        | both("J shift+down pagedown", _move(_LEAP, 0))
+        | both("H shift+left", _move(0, -_LEAP))
+        | both("L shift+right", _move(0, _LEAP)),
+    ),
+    Binding(
+        "b B",
+        "down and up the heads that recall, from the best",
+        {"b": _by_rank(1), "B": _by_rank(-1)},
+    ),
+    Binding("n N", "next and previous query", {"n": _step_query(1), "N": _step_query(-1)}),
+    Binding(
+        "w W", "this head's worst query; the next worst", {"w": _by_ratio(0), "W": _by_ratio(1)}
+    ),
+    Binding(
+        "t",
+        "each head's typical query, whose ratio is the median",
+        {"t": lambda now: _on_query(now, _needed(now), None)},
+    ),
+]
