@@ -45,6 +45,9 @@ def measure(
     similarity: Number = None,
     key_family: str | None = None,
     mean_cosine: Number = None,
+    key_format: str | None = None,
+    value_format: str | None = None,
+    rotate: bool = False,
     keys: Source = None,
     tensor: str | None = None,
     layer: Number = None,
@@ -74,6 +77,9 @@ def measure(
         similarity: The cosine between a query and its key: 1.
         key_family: How keys are drawn: "random", "orthogonal" or "correlated".
         mean_cosine: That between correlated keys: 0.3.
+        key_format: The number format that the stored keys are rounded to, such as "q4_0": "f32".
+        value_format: That of the stored values: "f32".
+        rotate: Rotate by a Hadamard matrix before rounding, and back after.
         keys: Your own, in place of drawn ones; anything that `analyze` reads.
         tensor: The tensor in `keys` that holds them.
         layer: The MLP layer of a model that holds them.
@@ -109,6 +115,9 @@ def sweep(
     similarity: Numbers = None,
     key_family: str | None = None,
     mean_cosine: Number = None,
+    key_format: Names = None,
+    value_format: Names = None,
+    rotate: bool = False,
     keys: Source = None,
     tensor: str | None = None,
     layer: Number = None,
@@ -148,6 +157,9 @@ def capacity(
     similarity: Numbers = None,
     key_family: str | None = None,
     mean_cosine: Number = None,
+    key_format: Names = None,
+    value_format: Names = None,
+    rotate: bool = False,
     keys: Source = None,
     tensor: str | None = None,
     layer: Number = None,
@@ -187,6 +199,9 @@ def size(
     ref_length: Number = None,
     bias: Number = None,
     similarity: Numbers = None,
+    key_format: Names = None,
+    value_format: Names = None,
+    rotate: bool = False,
 ) -> list[Size]:
     """The smallest `key_dim` or `beta` that holds `memories` random keys, by the theory.
 
@@ -220,6 +235,9 @@ def analyze(
     beta_rule: str | None = None,
     ref_length: Number = None,
     bias: Number = None,
+    key_format: str | None = None,
+    value_format: str | None = None,
+    rotate: bool = False,
     seed: Number = None,
     threads: Number = None,
     progress: Progress = silent,

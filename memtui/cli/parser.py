@@ -14,6 +14,7 @@ from memtui.options.declaring import flag
 from memtui.render.ascii import to_ascii
 
 _METAVARS = {"store": "NAME", "memories": "M", "beta_rule": "RULE", "key_family": "FAMILY"}
+_METAVARS |= dict.fromkeys(["key_format", "value_format"], "FORMAT")
 # Names from papers and other tools, which look nothing like ours.
 _GUESSES = dict.fromkeys(["--dk", "--d_k", "--d-k", "--dim", "--head-dim"], "key_dim")
 _GUESSES |= dict.fromkeys(["--dv", "--d_v", "--d-v"], "value_dim")

@@ -2,6 +2,7 @@
 
 from memtui.experiments.settings import OPTIONS
 from memtui.options.parsing import Real
+from memtui.problems.recipe import ROUNDING
 from memtui.stores import ANALYSABLE, STORES
 
 DEFAULT_MAX_RATIO = 0.1
@@ -14,6 +15,6 @@ ACCEPTED = {
     "recall": _EVERYTHING,
     "sweep": _EVERYTHING,
     "capacity": tuple(name for name in _EVERYTHING if name not in ("memories", "age", "top1")),
-    "size": (*_MODEL, "memories", "key_dim", "value_dim", "similarity"),
-    "analyze": (*_MODEL, "seed", "threads", *SOURCE_OPTIONS),
+    "size": (*_MODEL, "memories", "key_dim", "value_dim", "similarity", *ROUNDING),
+    "analyze": (*_MODEL, *ROUNDING, "seed", "threads", *SOURCE_OPTIONS),
 }

@@ -7,6 +7,7 @@ from typing import Any
 from memtui.options import stepping
 from memtui.options.declaring import Group, Option, option, options_of
 from memtui.options.parsing import OrNone, Whole, switch
+from memtui.problems.number_formats import UNROUNDED
 from memtui.problems.recipe import Recipe
 from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
 from memtui.stores.base import BaseStore
@@ -132,7 +133,7 @@ class Settings:
     def draws_values(self) -> bool:
         """With a user's keys and plain queries, the expectation over values stands in for them."""
         is_plain = self.recipe.similarity == 1 and not (self.sampling.top1 or self.store.forgets)
-        return self.recipe.keys is None or not is_plain
+        return self.recipe.keys is None or not is_plain or self.recipe.value_format != UNROUNDED
 
     def uses(self, name: str) -> bool:
         """Whether this option has any effect on this experiment."""
@@ -147,7 +148,7 @@ class Settings:
 
     def without_unused(self) -> "Settings":
         """With unused options at their defaults, so that equal experiments compare equal."""
-        suspects = (*(name for name, _ in self.parameters), "age", "mean_cosine")
+        suspects = (*(name for name, _ in self.parameters), "age", "mean_cosine", "rotate")
         unused = [name for name in suspects if self[name] != DEFAULTS[name] and not self.uses(name)]
         return self.but(**{name: DEFAULTS[name] for name in unused}) if unused else self
 

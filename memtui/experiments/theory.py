@@ -11,7 +11,7 @@ from memtui.stores.base import BaseStore, Ideal
 
 def ideal(settings: Settings, **sizes: int) -> Ideal | None:
     recipe = settings.recipe
-    if recipe.keys is not None or recipe.lean:
+    if recipe.keys is not None or recipe.lean or recipe.is_rounded:
         return None
     given = {"memories": recipe.memories, "key_dim": recipe.key_dim} | sizes
     return Ideal(given["memories"], given["key_dim"], recipe.similarity, recipe.is_orthogonal)

@@ -10,6 +10,7 @@ from memtui.explorer.binding import Action, Binding, both
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
 from memtui.explorer.views import VIEWS
+from memtui.problems.number_formats import MisfitError
 from memtui.render import words
 
 QUIT_KEY, EXPORT_KEY = "q", "x"  # these reach beyond the state, so the app handles them
@@ -45,7 +46,22 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
         "memories": state.settings.recipe.most_memories,
         "age": state.settings.memories - 1,
     }.get(row)
-    return _changed(state, row, value if ceiling is None else min(value, ceiling))
+    return _first_that_fits(
+        state, row, value if ceiling is None else min(value, ceiling), direction
+    )
+
+
+def _first_that_fits(state: State, row: str, value: object, direction: int) -> State:
+    """Step on past the dimensions and formats that do not fit each other."""
+    step, refusals = ROWS[row].step, {}
+    assert step
+    while value not in refusals:
+        try:
+            return _changed(state, row, value)
+        except MisfitError as refusal:
+            refusals[value] = refusal
+        value = step(value, direction, False)
+    raise next(iter(refusals.values()))
 
 
 def _step(row: str | None, direction: int, big: bool = False) -> Action:

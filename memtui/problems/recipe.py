@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from memtui.errors import InputError
 from memtui.options import stepping
 from memtui.options.declaring import Group, option
-from memtui.options.parsing import Choice, OrNone, Real, Whole
+from memtui.options.parsing import Choice, OrNone, Real, Whole, switch
+from memtui.problems.number_formats import FORMATS, UNROUNDED, parse_format, rotation_for
 
 if TYPE_CHECKING:
     from memtui.problems.keyset import KeySet
@@ -15,6 +16,7 @@ MAX_MEMORIES = 2**32  # the generator's counter has 32 bits for a memory's index
 MAX_DIM = 16_384
 MAX_ORTHOGONAL = 2048  # Gram-Schmidt takes time in the square of a basis's rows
 MAX_RANK = 8192  # of the keys, to whiten them or solve for them
+ROUNDING = ("key_format", "value_format", "rotate")
 FAMILIES = ("random", "orthogonal", "correlated")
 _KEY_DIMS = sorted([2**n for n in range(1, 15)] + [3 * 2**n for n in range(13)])
 
@@ -77,6 +79,30 @@ class Recipe(Group):
         "the dimension of a value",
         stepping.by_doublings(1, MAX_DIM, 1),
     )
+    key_format: str = option(
+        UNROUNDED,
+        "key format",
+        parse_format,
+        f"round the stored keys: {', '.join(FORMATS)}",
+        stepping.around(tuple(FORMATS)),
+        is_list=True,
+    )
+    value_format: str = option(
+        UNROUNDED,
+        "value format",
+        parse_format,
+        "round the stored values, to one of the same formats",
+        stepping.around(tuple(FORMATS)),
+        is_list=True,
+    )
+    rotate: bool = option(
+        False,
+        "rotate",
+        switch,
+        "rotate by a Hadamard matrix before rounding, and back after",
+        stepping.around((False, True)),
+        needs="--key-format or --value-format",
+    )
     keys: "KeySet | None" = None  # a user's keys, in place of a key family
 
     def __post_init__(self) -> None:
@@ -87,11 +113,19 @@ class Recipe(Group):
             )
         if self.keys is not None:
             self.keys.check_fits(self.memories, self.key_dim, self.key_family)
+        rotation_for(self.key_format, self.key_dim, "d_k", self.rotate)
+        rotation_for(self.value_format, self.value_dim, "d_v", self.rotate)
 
     def uses(self, name: str) -> bool:
+        if name == "rotate":
+            return self.is_rounded
         if name in ("key_dim", "key_family"):
             return self.keys is None
         return name != "mean_cosine" or self.key_family == "correlated"
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.key_format != UNROUNDED or self.value_format != UNROUNDED
 
     @property
     def is_orthogonal(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.problems.recipe import ROUNDING
 from memtui.render.pen import ACCENT, BAD, GOOD, WARNING
 from memtui.results import Measurement, most_fail
 
@@ -14,7 +15,7 @@ UNDERSAMPLED = (
     "tends to read low, and its error too."
 )
 _SELF_EXPLANATORY = ("store", "beta_rule", "key_family")
-_UNSAID_AT_DEFAULT = ("beta_rule", "bias", "similarity", "decay")
+_UNSAID_AT_DEFAULT = (*ROUNDING, "beta_rule", "bias", "similarity", "decay")
 
 
 def _scientific(value: float, digits: int) -> str:

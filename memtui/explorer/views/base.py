@@ -122,7 +122,8 @@ def as_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 
 def weights_job(settings: Settings) -> Weights:
-    return Weights(settings.but(trials=1, top1=False, value_dim=1).without_unused())
+    plain = settings.but(trials=1, top1=False, value_dim=1, value_format=DEFAULTS["value_format"])
+    return Weights(plain.without_unused())
 
 
 def weights_pane(now: Snapshot, settings: Settings) -> Pane:

@@ -1,0 +1,70 @@
+"""The number formats that keys and values can be stored in: their names, blocks and bytes."""
+
+from typing import NamedTuple
+
+from memtui.errors import InputError
+from memtui.options.parsing import Choice
+
+UNROUNDED = "f32"
+
+
+class NumberFormat(NamedTuple):
+    name: str
+    bits: int  # of each number
+    block: int = 1  # numbers that share a scale; a vector's length must be a multiple of it
+    block_bytes: int = 0  # of that scale
+    vector_bytes: int = 0  # of a scale that the whole vector shares
+
+    def bytes(self, width: int) -> int:
+        """Of one vector."""
+        blocks = -(-width // self.block)
+        numbers = -(-blocks * self.block * self.bits // 8)
+        return numbers + blocks * self.block_bytes + self.vector_bytes
+
+
+FORMATS: dict[str, NumberFormat] = {
+    each.name: each
+    for each in (
+        NumberFormat(UNROUNDED, 32),
+        NumberFormat("f16", 16),
+        NumberFormat("bf16", 16),
+        NumberFormat("fp8_e4m3", 8),
+        NumberFormat("fp8_e5m2", 8),
+        NumberFormat("q8_0", 8, 32, 2),
+        NumberFormat("q5_1", 5, 32, 4),
+        NumberFormat("q5_0", 5, 32, 2),
+        NumberFormat("q4_1", 4, 32, 4),
+        NumberFormat("q4_0", 4, 32, 2),
+        NumberFormat("mxfp4", 4, 32, 1),
+        NumberFormat("sign", 1, vector_bytes=2),
+    )
+}
+parse_format = Choice(tuple(FORMATS))
+
+
+class MisfitError(InputError):
+    """A dimension that a format, or rotating, cannot take."""
+
+
+def check_fits(format_name: str, width: int, noun: str) -> None:
+    """`noun` names the dimension, such as "d_k"."""
+    block = FORMATS[format_name].block
+    if width % block:
+        nearest = max((width + block // 2) // block, 1) * block
+        raise MisfitError(
+            f"{format_name} needs {noun} to be a multiple of {block}; got {width:,}, and the"
+            f" nearest that fits is {nearest:,}."
+        )
+
+
+def rotation_for(format_name: str, width: int, noun: str, rotate: bool) -> int:
+    """The size of the Hadamard blocks, or 0 for none. It refuses a width that does not fit."""
+    check_fits(format_name, width, noun)
+    if not rotate or format_name == UNROUNDED:
+        return 0
+    if width % 2:
+        raise MisfitError(
+            f"rotating needs {noun} to be even; got {width:,}, and the nearest that fits is"
+            f" {width + 1:,}."
+        )
+    return width & -width
