@@ -10,8 +10,9 @@ from memtui.errors import InputError, quoted
 from memtui.experiments.settings import Settings
 from memtui.options.parsing import Real
 from memtui.options.signatures import given, named_options
+from memtui.problems.number_formats import UNROUNDED, rotation_for
 from memtui.problems.problem import NO_TARGETS, Problem
-from memtui.problems.recipe import MAX_DIM
+from memtui.problems.recipe import MAX_DIM, ROUNDING
 from memtui.problems.rows import Array, Stored
 from memtui.stores import PARAMETERS
 from memtui.stores.custom import Store
@@ -85,6 +86,9 @@ class Memory:
         bias: The ReLU's threshold.
         lr: The delta rule's learning rate η.
         decay: The delta rule's decay γ, applied before each write.
+        key_format: The number format that keys are rounded to as they are written, such as "q4_0".
+        value_format: That of the values.
+        rotate: Rotate by a Hadamard matrix before rounding, and back after.
         threads: The most threads to use. None means the CPUs allowed.
     """
 
@@ -99,9 +103,12 @@ class Memory:
         bias: float = 0.0,
         lr: float = 1.0,
         decay: float = 1.0,
+        key_format: str = "f32",
+        value_format: str = "f32",
+        rotate: bool = False,
         threads: int | None = None,
     ) -> None:
-        self._settings = Settings.of(store, **given(locals(), (*PARAMETERS, "threads")))
+        self._settings = Settings.of(store, **given(locals(), (*PARAMETERS, *ROUNDING, "threads")))
         self._store = self._settings.store.for_writing()
         self._keys = self._values = np.empty((0, 0), np.float32)  # with spare rows at the end
         self._count = 0
@@ -116,6 +123,8 @@ class Memory:
             "store": (store.name, store.sigma) if isinstance(store, Store) else store.name,
             "threads": self._settings.sampling.threads,
         }
+        if self._settings.recipe.is_rounded:
+            options |= {name: self._settings[name] for name in ROUNDING}
         return {"version": _STATE_VERSION, "options": options, "keys": keys, "values": values}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -128,7 +137,7 @@ class Memory:
         store = options.pop("store")
         Memory.__init__(self, Store(*store) if isinstance(store, tuple) else store, **options)
         if state["keys"].shape[1]:
-            Memory.write(self, state["keys"], state["values"])
+            self._write(state["keys"], state["values"], are_rounded=True)  # twice would move them
 
     def __len__(self) -> int:
         return self._count
@@ -138,6 +147,21 @@ class Memory:
 
     def write(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Add (M, d_k) keys with their (M, d_v) values, or one pair. They are copied."""
+        self._write(keys, values, are_rounded=False)
+
+    def _rounded(self, name: str, rows: Array, format_name: str) -> Array:
+        if format_name == UNROUNDED:
+            return rows
+        from memtui.problems.rounding import round_rows
+
+        noun, rotate = f"the length of {name}", self._settings.recipe.rotate
+        rotation = rotation_for(format_name, rows.shape[1], noun, rotate)
+        rows = round_rows(rows, format_name, rotation, self._settings.sampling.threads)
+        if not _is_finite(rows):
+            raise InputError(f"the {name} overflow {format_name}; scale them down, or use bf16.")
+        return rows
+
+    def _write(self, keys: ArrayLike, values: ArrayLike, are_rounded: bool) -> None:
         with self._lock:
             key_rows, _ = _vectors("keys", keys, self._widths[0])
             value_rows, _ = _vectors("values", values, self._widths[1])
@@ -150,6 +174,9 @@ class Memory:
                 raise InputError(
                     f"keys must have length 2 to {MAX_DIM:,}; got {key_rows.shape[1]:,}."
                 )
+            if not are_rounded:
+                key_rows = self._rounded("keys", key_rows, self._settings.recipe.key_format)
+                value_rows = self._rounded("values", value_rows, self._settings.recipe.value_format)
             self._keys = _appended(self._keys, self._count, key_rows)
             self._values = _appended(self._values, self._count, value_rows)
             self._widths = (key_rows.shape[1], value_rows.shape[1])

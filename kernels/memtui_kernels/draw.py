@@ -7,6 +7,7 @@ normal deviates by Box-Muller, 16 bits for the radius and 16 for the angle.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,10 +32,13 @@ from memtui_kernels.cpu.simd import (
     zeros_for,
 )
 from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.rounding import Rounding
 from memtui_kernels.runtime.jit import Kernel, inline, routine
+from memtui_kernels.runtime.numba_internals import call_at
 
 _GROUP = 8  # coordinates from one Philox call
 _ROWS_A_TASK = 4 * BLOCK
+_EXACT = Rounding()
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,12 @@ class Stream:
     trial: int
     role: int
     mean_cosine: float = 0.0  # above 0, every row leans toward the first axis
+    rounding: Rounding = _EXACT
 
     def encoded(self) -> Array:
         low, high = self.seed & 0xFFFFFFFF, self.seed >> 32
-        return np.array([low, high, self.trial, self.role, self.mean_cosine], np.float64)
+        rounding = self.rounding.encoded(self.width)
+        return np.array([low, high, self.trial, self.role, self.mean_cosine, *rounding], np.float64)
 
 
 @inline
@@ -83,8 +89,13 @@ def block_size(width: int) -> int:
 
 
 @routine
-def draw_block(out: Pointer, stream: Pointer, first: int, count: int, width: int) -> None:
-    """Write vectors `first` onward as the columns of a (width, BLOCK) matrix."""
+def draw_block(
+    out: Pointer, stream: Pointer, first: int, count: int, width: int, rounder: Any
+) -> None:
+    """Write vectors `first` onward as the columns of a (width, BLOCK) matrix.
+
+    `rounder` is the `code` of the stream's rounding.
+    """
     key_0, key_1 = np.int64(stream[0]), np.int64(stream[1])
     trial, role = splat(np.uint32(stream[2])), splat(np.uint32(stream[3]))
     lean = stream[4]
@@ -112,14 +123,16 @@ def draw_block(out: Pointer, stream: Pointer, first: int, count: int, width: int
             store(column + row * BLOCK, load(column + row * BLOCK) * scale)
         if free:
             store(column, splat(np.float32(math.sqrt(lean))))
+    if stream[5]:
+        call_at(rounder, (out, count, width, np.int64(stream[5]), np.int64(stream[6])))
 
 
-def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array]) -> None:
-    stream, first, out = job
+def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array, Any]) -> None:
+    stream, first, out, rounder = job
     rows, width = out.shape
     for start in range(task * _ROWS_A_TASK, min(rows, (task + 1) * _ROWS_A_TASK), BLOCK):
         count = min(BLOCK, rows - start)
-        draw_block(buffer, address(stream), first + start, count, width)
+        draw_block(buffer, address(stream), first + start, count, width, rounder)
         for row in range(count):
             at = address(out) + (start + row) * width
             for column in range(width):
@@ -132,6 +145,6 @@ _DRAW = Kernel(_draw_rows)
 def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> Array:
     """Rows `start` to `stop` of a stream, as float32: the bits that the fused kernels use."""
     out = np.empty((stop - start, stream.width), np.float32)
-    job = (stream.encoded(), int(start), out)
+    job = (stream.encoded(), int(start), out, stream.rounding.code)
     _DRAW.run(-(-len(out) // _ROWS_A_TASK), job, block_size(stream.width), threads)
     return out

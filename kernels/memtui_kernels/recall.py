@@ -1,6 +1,7 @@
 """Σ σ(kᵢ·x) vᵢ for many queries, fused: draw, score, weigh and sum, a block at a time."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -24,16 +25,17 @@ from memtui_kernels.sums import clear, empty_total, follow_peak, merge
 SPAN = 2048  # memories that one thread sums in float32
 
 # Vectors that are stored have rows and an empty stream; drawn ones have a stream and no rows.
-Source = tuple[Array, Array]
+# Last comes the code that rounds a stream.
+Source = tuple[Array, Array, Any]
 
 
 @inline
 def _block(source: Source, buffer: Pointer, origin: int, offset: int, count: int) -> Matrix:
-    stored, stream = source
+    stored, stream, rounder = source
     width = stored.shape[1]
     if len(stream) == 0:
         return Matrix(address(stored) + offset * width, count, width, width, np.int64(1))
-    draw_block(buffer, address(stream), origin + offset, count, width)
+    draw_block(buffer, address(stream), origin + offset, count, width, rounder)
     return Matrix(buffer, count, width, np.int64(1), np.int64(BLOCK))
 
 
@@ -68,9 +70,9 @@ def _weigh_panel(
 
 
 def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
-    sigma, spans, _, width, stored_keys, key_stream, stored_values, value_stream = job[:8]
-    queries, targets, last_target, origin, memories, span = job[8:]
-    keys, values = (stored_keys, key_stream), (stored_values, value_stream)
+    sigma, spans, _, width = job[:4]
+    keys, values = (job[4], job[5], job[6]), (job[7], job[8], job[9])
+    queries, targets, last_target, origin, memories, span = job[10:]
     panels = len(queries)
     slots = panels * LANES
     drawn = scores + slots * BLOCK
@@ -102,8 +104,8 @@ _RECALL = Kernel(_sum_span, _merge_spans)
 
 def _source(vectors: Stream | Array) -> Source:
     if isinstance(vectors, Stream):
-        return np.empty((0, vectors.width), np.float32), vectors.encoded()
-    return vectors, np.empty(0)
+        return np.empty((0, vectors.width), np.float32), vectors.encoded(), vectors.rounding.code
+    return vectors, np.empty(0), 0
 
 
 class Recall:

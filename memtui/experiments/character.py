@@ -6,20 +6,35 @@ from memtui.experiments.profile import one_target
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
 from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH
+from memtui.problems.number_formats import UNROUNDED
+from memtui.problems.rounding import rounded
+from memtui.problems.rows import Stored
 from memtui.progress import Progress, silent
 from memtui.results import Recalled
+from memtui.stores.recall import Recall
+
+_PADDED = 64  # the picture and a zero, which every format and rotation takes
 
 
 def recall_character(settings: Settings, character: str, progress: Progress = silent) -> Recalled:
-    settings = settings.but(value_dim=WIDTH * HEIGHT, queries=1)
+    name, size = settings.recipe.value_format, WIDTH * HEIGHT
+    width = size if name == UNROUNDED else _PADDED
+    settings = settings.but(value_dim=width, queries=1)
     ink = np.ravel(GLYPHS[character])
     # Centred and of unit length, like the random values that it is stored among.
     length = np.linalg.norm(ink - ink.mean())
-    value = (ink - ink.mean()) / length
+    value = np.pad((ink - ink.mean()) / length, (0, width - size))[None]
     problem = draw_of(settings, 0).problem(np.array([one_target(settings)]))
-    recall = settings.store.recall(problem, settings.sampling.threads, progress)
+    recall = settings.store.recall(
+        problem.but(true_values=None), settings.sampling.threads, progress
+    )
+    if problem.true_values:  # it is the picture that is rounded, not the drawn value in its place
+        assert recall.others is not None
+        alone = problem.but(values=Stored(value), true_values=None, targets=np.array([0]))
+        alone = rounded(alone, UNROUNDED, name, settings.recipe.rotate)
+        recall = Recall.of(alone, recall.weight, recall.others, recall.log_scale)
     # The target's weight only sets the brightness, so it is divided out.
-    recalled = recall.outputs(value[None])[0] / (recall.weight[0] or 1e-150)
+    recalled = recall.outputs(value)[0, :size] / (recall.weight[0] or 1e-150)
     pixels = np.nan_to_num(recalled * length + ink.mean()).reshape(HEIGHT, WIDTH)
     return Recalled(
         settings.store.name, tuple(map(tuple, pixels.tolist())), float(recall.ratios[0])

@@ -71,12 +71,13 @@ def _picks_right_value(
     problem: Problem, recall: Recall, threads: int | None, progress: Progress
 ) -> Array:
     """A second problem: the outputs are its queries, and the values its keys."""
-    assert problem.values
-    own_values = problem.values.take(problem.targets)
+    values = problem.wanted_values
+    assert values
+    own_values = values.take(problem.targets)
     with np.errstate(invalid="ignore"):  # an output that overflowed picks nothing
         outputs = recall.outputs(own_values)
         outputs /= np.maximum(np.abs(outputs).max(axis=1, keepdims=True), 1e-300)
-    lookup = problem.but(keys=problem.values, queries=outputs)
+    lookup = problem.but(keys=values, queries=outputs)
     return row_dots(outputs, own_values) > by_score.best_other_scores(lookup, threads, progress)
 
 
@@ -119,7 +120,8 @@ def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
         return draw.problem(targets), stands_for
     if keys is not None and not settings.draws_values and settings.memories == len(keys):
         sample = None if _is_exhaustive(settings) else draw.order_of_keys()[:queries]
-        problem = keys.problem(sample).but(values=None)  # in their own order, which needs no copy
+        # In their own order, which needs no copy.
+        problem = draw.as_stored(keys.problem(sample).but(values=None))
     else:
         problem = draw.problem(np.arange(min(queries, settings.memories)), settings.draws_values)
     return problem, np.ones(len(problem.targets))

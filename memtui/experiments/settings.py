@@ -124,7 +124,9 @@ class Settings:
 
     @property
     def grows_steadily(self) -> bool:
-        """Whether each further memory adds the same expected ratio²."""
+        """Whether each further memory adds the same expected ratio², starting from none."""
+        if self.recipe.value_format != UNROUNDED:
+            return False
         return self.store.adds_up and not (
             self.store.changes_with_size or self.recipe.is_orthogonal
         )

@@ -8,6 +8,7 @@ import numpy as np
 from memtui.errors import InputError
 from memtui.problems.problem import Problem
 from memtui.problems.recipe import MAX_ORTHOGONAL, Recipe
+from memtui.problems.rounding import rounded
 from memtui.problems.rows import Array, Rows, Stored, row_dots
 from memtui_kernels import orthogonal
 from memtui_kernels.draw import Stream, draw
@@ -74,6 +75,9 @@ class Draw:
             )
         return Orthogonal(stream, self.threads)
 
+    def values(self) -> Rows:
+        return Drawn(Stream(self.recipe.value_dim, self.seed, self.trial, _VALUES), self.threads)
+
     def _queries(self, own: Array) -> Array:
         """x = ρk + √(1 − ρ²) n, with n a random unit vector at right angles to the target's key."""
         rho, width = self.recipe.similarity, own.shape[1]
@@ -91,12 +95,16 @@ class Draw:
         return (rho * own + noise).astype(np.float32)
 
     def problem(self, targets: Array, with_values: bool = True) -> Problem:
-        recipe, keys = self.recipe, self.keys()
-        values = Drawn(Stream(recipe.value_dim, self.seed, self.trial, _VALUES), self.threads)
+        keys, values = self.keys(), self.values() if with_values else None
         queries = self._queries(keys.take(targets))
-        return Problem(
-            keys, values if with_values else None, recipe.memories, queries, targets, is_unit=True
+        return self.as_stored(
+            Problem(keys, values, self.recipe.memories, queries, targets, is_unit=True)
         )
+
+    def as_stored(self, problem: Problem) -> Problem:
+        """In the recipe's number formats."""
+        recipe = self.recipe
+        return rounded(problem, recipe.key_format, recipe.value_format, recipe.rotate, self.threads)
 
     def spread_targets(self, queries: int, by_age: bool) -> tuple[Array, Array]:
         """One target from each stretch of the memories, and how many memories each stands for.

@@ -35,10 +35,16 @@ class Problem(NamedTuple):
     sight: Sight | None = None  # None lets every query see every memory
     labels: Sequence[str] | None = None  # one a memory
     is_unit: bool = False  # keys and queries have about unit length, so that scores are cosines
+    true_values: Rows | None = None  # where `values` are rounded, what they were before
 
     @property
     def key_dim(self) -> int:
         return self.keys.width
+
+    @property
+    def wanted_values(self) -> Rows | None:
+        """What a perfect recall would give."""
+        return self.values and (self.true_values or self.values)
 
     def target_scores(self) -> Array:
         return row_dots(self.queries, self.keys.take(self.targets))

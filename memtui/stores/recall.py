@@ -9,9 +9,21 @@ from memtui.problems.problem import Problem
 from memtui.problems.rows import Array, row_dots
 
 
+def _with_rounding(
+    problem: Problem, weight: Array, others: Array, log_scale: Array | float
+) -> tuple[Array, Array]:
+    """`others` and their scale, with what rounding did to the target's own value added."""
+    assert problem.values and problem.true_values and others.ndim == 2
+    stored, true = (rows.take(problem.targets) for rows in (problem.values, problem.true_values))
+    with np.errstate(all="ignore"):
+        error = weight[:, None] * np.subtract(stored, true, dtype=np.float64)
+        scale = np.maximum(np.maximum(np.log(np.abs(error).max(axis=1)), log_scale), -700)
+        return others * np.exp(log_scale - scale)[:, None] + error / np.exp(scale)[:, None], scale
+
+
 @dataclass(frozen=True)
 class Recall:
-    """For each query, the output is weight · its target's value + e^log_scale · others."""
+    """For each query, the output is weight · its target's true value + e^log_scale · others."""
 
     weight: Array
     others: Array | None  # None where only its length was kept
@@ -29,7 +41,9 @@ class Recall:
         rival: Array | None = None,
     ) -> "Recall":
         """`others` is Σ wᵢvᵢ over the other memories, or its square: with no values, Σ wᵢ²."""
-        values, vectors = problem.values, others if others.ndim == 2 else None
+        if problem.values and problem.true_values:
+            others, log_scale = _with_rounding(problem, weight, others, log_scale)
+        values, vectors = problem.wanted_values, others if others.ndim == 2 else None
         with np.errstate(all="ignore"):
             length = np.sqrt(others if vectors is None else row_dots(others, others))
             interference = np.exp(np.log(length) + log_scale)

@@ -32,6 +32,7 @@ INLINE_FLAGS = {**_ROUTINE_FLAGS, "forceinline": True}
 _PRANGE_ONLY = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
+_called_by_address: list[Any] = []  # their code must outlive its address
 
 
 def routine(function: Function) -> Function:
@@ -67,6 +68,16 @@ def _cached(function: Any, name: str, **flags: Any) -> Any:
     if JIT:
         keep_in(KernelCache(name), dispatcher)
     return dispatcher
+
+
+def code_of(function: Any, signature: tuple[Any, ...]) -> Any:
+    """Compile a routine on its own, for `call_at`. Kernels that may call it do not grow by it."""
+    if not JIT:
+        return function
+    name = f"{function.__module__}.{function.__name__}"
+    dispatcher = _cached(function, name, **NO_REFERENCE_COUNTS)
+    _called_by_address.append(dispatcher)
+    return entry_point(dispatcher, signature)
 
 
 class Kernel:

@@ -87,8 +87,9 @@ def survey(
                     to_recall(store, bare, own, Sums(sums.squares(index), *shared))
                 )
             if problem.values:
-                recall = to_recall(store, batch, own, Sums(sums.squared_lengths(index), *shared))
-                given[index].append(recall)
+                # A rounded value's error joins the others' sum before its length is taken.
+                others = (sums.vectors if problem.true_values else sums.squared_lengths)(index)
+                given[index].append(to_recall(store, batch, own, Sums(others, *shared)))
         if in_full:
             neighbours.append(sums.nearest)
             found.histogram += sums.histogram

@@ -1,0 +1,278 @@
+"""Round vectors to a number format, and give back the float32 that it stands for.
+
+A block holds a vector in each column, so a scale's maximum and a Hadamard butterfly both run
+down the lanes. The block formats follow ggml's definitions, to the bit.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from memtui_kernels.cpu.simd import (
+    LANES,
+    Array,
+    Pointer,
+    Strip,
+    address,
+    bits_of,
+    from_bits,
+    if_above,
+    load,
+    maximum,
+    store,
+    to_float,
+    zeros_for,
+)
+from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.runtime.jit import Kernel, code_of, inline, routine
+from memtui_kernels.runtime.numba_internals import call_at
+
+_FLOATS = ("f32", "f16", "bf16", "fp8_e4m3", "fp8_e5m2")
+KINDS = (*_FLOATS, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4", "sign")
+_F32, _F16, _BF16, _E4M3, _E5M2, _Q8_0, _Q5_1, _Q5_0, _Q4_1, _Q4_0, _MXFP4, _SIGN = range(12)
+_GROUP = 32  # numbers that share a scale
+_END = _GROUP * BLOCK
+_ROUNDER = 1.5 * 2**23  # adding it rounds a float32 to an integer
+_ROWS_A_TASK = 4 * BLOCK
+
+
+class Rounding(NamedTuple):
+    kind: str = "f32"
+    rotation: int = 0  # the size of the Hadamard blocks, or 0 for none
+
+    def encoded(self, width: int) -> tuple[int, int]:
+        kind, size = KINDS.index(self.kind), self.rotation
+        if size < 0 or size & (size - 1) or width % max(size, 1):
+            raise ValueError(f"a rotation of {size} is not a power of two that divides {width}")
+        if _Q8_0 <= kind <= _MXFP4 and width % _GROUP:
+            raise ValueError(f"{self.kind} cannot take a width of {width}")
+        return kind, int(size)
+
+    @property
+    def code(self) -> Any:
+        """`round_block`, for `call_at`. It is not compiled until something is rounded."""
+        return 0 if self.kind == "f32" else _compiled()
+
+
+@inline
+def _size(x: Strip) -> Strip:
+    return from_bits(bits_of(x) & 0x7FFFFFFF)
+
+
+@inline
+def _signed(size: Strip, like: Strip) -> Strip:
+    return from_bits(bits_of(size) | (bits_of(like) & 0x80000000))
+
+
+@inline
+def _power_below(size: Strip) -> Strip:
+    return from_bits(bits_of(size) & 0x7F800000)
+
+
+@inline
+def _small_float(x: Strip, digits: float, least_normal: float, largest: float) -> Strip:
+    """To the nearest of `digits` steps a doubling, ties to even. It saturates."""
+    size = if_above(_size(x), largest, largest, _size(x))
+    rounder = maximum(_power_below(size), least_normal) * (2.0**23 / digits)
+    return _signed((size + rounder) - rounder, x)
+
+
+@inline
+def _half(x: Strip) -> Strip:
+    near = _small_float(x, 1024.0, 2.0**-14, 65536.0)
+    return if_above(_size(near), 65504.0, near * math.inf, near)
+
+
+@inline
+def _bfloat(x: Strip) -> Strip:
+    bits = bits_of(x)
+    return from_bits((bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000)
+
+
+@inline
+def _level(x: Strip, highest: float) -> Strip:
+    """Rounded down, and within 0 to `highest`."""
+    x = maximum(if_above(x, highest, highest, x), 0.0)
+    near = (x + _ROUNDER) - _ROUNDER
+    return if_above(near, x, near - 1.0, near)
+
+
+@inline
+def _inverse(step: Strip) -> Strip:
+    return if_above(_size(step), 0.0, 1.0 / step, 0.0)
+
+
+@inline
+def _largest_size(group: Pointer) -> Strip:
+    a = b = zeros_for(group)  # two chains, to halve the latency
+    for i in range(0, _END, 2 * BLOCK):
+        a, b = maximum(_size(load(group + i)), a), maximum(_size(load(group + (i + BLOCK))), b)
+    return maximum(a, b)
+
+
+@inline
+def _eight_bits(group: Pointer) -> None:
+    """q8_0: ties go away from zero."""
+    step = _largest_size(group) / 127.0
+    inverse, kept = _inverse(step), _half(step)
+    for i in range(0, _END, BLOCK):
+        x = load(group + i)
+        size = _size(x) * inverse
+        size = if_above(128.0, size, size, 0.0)  # a step too small to invert is stored as 0
+        near = (size + _ROUNDER) - _ROUNDER
+        level = if_above(0.5, size - near, near, near + 1.0)
+        store(group + i, (_signed(level, x) + 0.0) * kept)  # an integer has no −0
+
+
+@inline
+def _about_zero(group: Pointer, half: float) -> None:
+    """q4_0 and q5_0: the first entry of the largest size, whatever its sign, is level −`half`."""
+    extreme = load(group)
+    size = _size(extreme)
+    for i in range(BLOCK, _END, BLOCK):
+        x = load(group + i)
+        extreme, size = if_above(_size(x), size, x, extreme), maximum(_size(x), size)
+    step = extreme * (-1 / half)
+    inverse, kept = _inverse(step), _half(step)
+    for i in range(0, _END, BLOCK):
+        level = _level(load(group + i) * inverse + (half + 0.5), 2 * half - 1)
+        store(group + i, (level - half) * kept)
+
+
+@inline
+def _from_lowest(group: Pointer, steps: float) -> None:
+    """q4_1 and q5_1: even steps from the lowest entry to the highest."""
+    low = high = load(group)
+    for i in range(BLOCK, _END, BLOCK):
+        x = load(group + i)
+        low, high = if_above(low, x, x, low), maximum(x, high)
+    step = (high - low) / steps
+    inverse, kept, kept_low = _inverse(step), _half(step), _half(low)
+    for i in range(0, _END, BLOCK):
+        store(group + i, _level((load(group + i) - low) * inverse + 0.5, steps) * kept + kept_low)
+
+
+@inline
+def _microscaled(group: Pointer) -> None:
+    """mxfp4: a power of two times 0, ½, 1, 1½, 2, 3, 4 or 6. Ties go toward zero."""
+    top = maximum(_largest_size(group), 2.0**-125)
+    power, exponent = _power_below(top), to_float(bits_of(top) >> 23) - 126.0
+    # ggml floors a float32 logarithm, which just below a power of two rounds up to a whole number.
+    logarithm = exponent - (2.0 - top / power) * (0.5 / math.log(2))
+    scale = if_above(exponent, logarithm, power * 0.25, power * 0.5)
+    inverse = 1.0 / scale
+    for i in range(0, _END, BLOCK):
+        x = load(group + i)
+        size = _size(x) * inverse
+        size = if_above(size, 6.0, 6.0, size)
+        power = maximum(_power_below(size), 1.0)
+        near = (size + power * 2.0**22) - power * 2.0**22
+        level = if_above(power * 0.25, near - size, near, near - power * 0.5)
+        store(group + i, (_signed(level, x) + 0.0) * scale)
+
+
+@inline
+def _signs(column: Pointer, width: int) -> None:
+    total = zeros_for(column)
+    for i in range(0, width * BLOCK, BLOCK):
+        total = total + _size(load(column + i))
+    kept = _half(total / width)
+    for i in range(0, width * BLOCK, BLOCK):
+        store(column + i, _signed(kept, load(column + i)))
+
+
+@routine
+def _rotate(column: Pointer, width: int, size: int) -> None:
+    """By orthonormal Sylvester-Hadamard blocks, which are their own inverse. Two stages a pass."""
+    gap = BLOCK
+    while 4 * gap <= size * BLOCK:
+        for first in range(0, width * BLOCK, 4 * gap):
+            for i in range(first, first + gap, BLOCK):
+                at = column + i
+                a, b, c, d = load(at), load(at + gap), load(at + 2 * gap), load(at + 3 * gap)
+                a, b, c, d = a + b, a - b, c + d, c - d
+                store(at, (a + c) * 0.5)
+                store(at + gap, (b + d) * 0.5)
+                store(at + 2 * gap, (a - c) * 0.5)
+                store(at + 3 * gap, (b - d) * 0.5)
+        gap *= 4
+    if gap < size * BLOCK:
+        for first in range(0, width * BLOCK, 2 * gap):
+            for i in range(first, first + gap, BLOCK):
+                a, b = load(column + i), load(column + (i + gap))
+                store(column + i, (a + b) * 0.5**0.5)
+                store(column + (i + gap), (a - b) * 0.5**0.5)
+
+
+def round_block(block: Pointer, count: int, width: int, kind: int, rotation: int) -> None:
+    """Round the first `count` columns of a (width, BLOCK) matrix, and the rest of their strip."""
+    for lane in range(0, count, LANES):
+        column, end = block + lane, width * BLOCK
+        _rotate(column, width, rotation)
+        if kind == _F16:
+            for i in range(0, end, BLOCK):
+                store(column + i, _half(load(column + i)))
+        elif kind == _BF16:
+            for i in range(0, end, BLOCK):
+                store(column + i, _bfloat(load(column + i)))
+        elif kind <= _E5M2:
+            digits, least, most = (
+                (8.0, 2.0**-6, 448.0) if kind == _E4M3 else (4.0, 2.0**-14, 57344.0)
+            )
+            for i in range(0, end, BLOCK):
+                store(column + i, _small_float(load(column + i), digits, least, most))
+        elif kind == _SIGN:
+            _signs(column, width)
+        else:
+            for i in range(0, end, _END):
+                if kind == _Q8_0:
+                    _eight_bits(column + i)
+                elif kind == _MXFP4:
+                    _microscaled(column + i)
+                elif kind in (_Q5_0, _Q4_0):
+                    _about_zero(column + i, 16.0 if kind == _Q5_0 else 8.0)
+                else:
+                    _from_lowest(column + i, 31.0 if kind == _Q5_1 else 15.0)
+        _rotate(column, width, rotation)
+
+
+@functools.cache
+def _compiled() -> Any:
+    return code_of(round_block, (numba.types.CPointer(numba.float32), *[numba.int64] * 4))
+
+
+def _round_rows(task: int, buffer: Pointer, job: tuple[Array, Array, Any, int, int]) -> None:
+    rows, out, code, kind, rotation = job
+    total, width = out.shape
+    for start in range(task * _ROWS_A_TASK, min(total, (task + 1) * _ROWS_A_TASK), BLOCK):
+        count = min(BLOCK, total - start)
+        given, rounded = address(rows) + start * width, address(out) + start * width
+        for column in range(width):
+            at = buffer + column * BLOCK
+            for row in range(count):
+                at[row] = given[row * width + column]
+            for row in range(count, BLOCK):
+                at[row] = 0
+        call_at(code, (buffer, count, width, kind, rotation))
+        for row in range(count):
+            at = rounded + row * width
+            for column in range(width):
+                at[column] = buffer[column * BLOCK + row]
+
+
+_ROUND = Kernel(_round_rows)
+
+
+def round_matrix(rows: Array, rounding: Rounding, threads: int | None = None) -> Array:
+    """A rounded copy of finite, C-ordered float32 rows."""
+    kind, rotation = rounding.encoded(rows.shape[1])
+    if kind == _F32:
+        return rows.copy()
+    out, given = np.empty(rows.shape, np.float32), rows.view()
+    given.flags.writeable = False  # one compiled type, for mapped files too
+    job = (given, out, rounding.code, kind, rotation)
+    _ROUND.run(-(-len(out) // _ROWS_A_TASK), job, rows.shape[1] * BLOCK, threads)
+    return out
