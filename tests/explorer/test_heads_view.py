@@ -170,6 +170,16 @@ def test_a_probe_that_is_refused_says_why_and_leaves_the_rest(model):
     assert "too long for memory." in screen(session) and len(picked(session)["curve"]) == 3
 
 
+def test_the_map_fills_layer_by_layer_before_any_probe_runs(model):
+    session, seen = Session(open_state({"model": "toy"}), Pen()), []
+    session.on_change = lambda: seen.append((screen(session).splitlines()[1], session.jobs))
+    session.worker.finish(session.jobs)
+    partial = {line: jobs for line, jobs in seen if "So far" in line}
+    assert [" of 4 heads" in line or " of 8 heads" in line for line in partial] == [True, True]
+    assert [sum(job.is_apart for job in jobs) for jobs in partial.values()] == [1, 1]
+    assert sum(job.is_apart for job in seen[-1][1]) == 4
+
+
 def test_other_views_work_while_the_model_runs_and_it_runs_once(model):
     started, release, runs = threading.Event(), threading.Event(), []
     model.before_running = lambda prompt: (

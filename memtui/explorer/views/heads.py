@@ -87,15 +87,16 @@ def _without_heads(now: Snapshot) -> Pane:
 def _about_input(focus: Focus) -> str:
     capture = focus.capture
     said = f"{printable(capture.name)} on {capture.length:,} tokens"
+    said += f": {focus.row.queries:,} {'query' if focus.row.queries == 1 else 'queries'}"
     if capture.copy_accuracy is not None:
-        said += f", copying {words.percent(capture.copy_accuracy)}"
+        said += f", {words.percent(capture.copy_accuracy)} copied"
     return " ".join([f"{said}.", *map(printable, capture.notes)])
 
 
 def _opening(now: Snapshot, focus: Focus, width: int, height: int) -> list[Line]:
     pen, row = now.pen, focus.row
     is_whole = now.outcome(Load(focus.model)).done
-    lines = pen.wrap("So far, " * (not is_whole) + heads.summary(focus.loaded.rows), width, BOLD)
+    lines = pen.wrap("So far: " * (not is_whole) + heads.summary(focus.loaded.rows), width, BOLD)
     if height >= 22:
         lines += pen.wrap(_about_input(focus), width, DIM)[: 1 if height < 30 else 3]
     if focus.complaint:
@@ -145,7 +146,9 @@ class HeadsView(View):
         if (focus := focus_of(now)) is None:
             return []
         asking = [focus.asking] if focus.asking else []
-        others = [] if focus.complaint else probes(focus.model, focus.loaded)
+        # Until the map is whole, probes would go before it, since they have no result at all.
+        may_probe = now.outcome(Load(focus.model)).done and not focus.complaint
+        others = probes(focus.model, focus.loaded) if may_probe else []
         return [*asking, focus.studying, *others]
 
     def refusal(self, now: Snapshot) -> str:
