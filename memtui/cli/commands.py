@@ -68,7 +68,7 @@ EXTRA_FLAGS = {
     "device": _value(_INPUT, "NAME", "cpu, cuda or the like (default: a GPU if there is one)"),
     "save": _value(_INPUT, "FILE", "write the capture, to read later without PyTorch"),
     "model": _value(_VIEW, "SOURCE", "for the Heads view: hf:owner/name, a folder or a capture"),
-    "query": _value(_VIEW, "N", "the query in the Heads view, from 1 (default: a typical one)"),
+    "query": _value(_VIEW, "N", "the Heads view's query, from 1, or worst (default: typical)"),
     "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys, context or heads"),
     "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
     "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),

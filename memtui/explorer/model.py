@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
@@ -34,7 +34,7 @@ class Cursor:
 
     layer: int | None = None
     head: int | None = None
-    query: int | None = None  # counting from 1
+    query: int | Literal["worst"] | None = None  # counting from 1
 
     def options(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -49,8 +49,10 @@ def open_model(options: Mapping[str, Any], settings: Settings) -> tuple[Model | 
     inputs = {name: options.get(name) for name in _INPUTS}
     prompt = Prompt(**inputs, seed=settings.sampling.seed)
     lowest = {"query": 1} | ({} if "keys" in options else dict.fromkeys(PLACE_OPTIONS, 0))
-    place = {
-        name: Whole(low, 10**9)(name, options[name])
+    place: dict[str, Any] = {
+        name: "worst"
+        if (name, options[name]) == ("query", "worst")
+        else Whole(low, 10**9)(name, options[name])
         for name, low in lowest.items()
         if name in options
     }

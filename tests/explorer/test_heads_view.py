@@ -86,6 +86,14 @@ def test_keys_step_through_the_queries_and_find_the_worst(file):
     assert "query 4 of 39" in screen(opened(file, "N j h", query=5))
 
 
+def test_the_worst_query_can_be_asked_for_before_the_head_is_studied(file):
+    session = opened(file)
+    session.press("j")
+    session.press("w")
+    session.finish()
+    assert "Head 2.2 " in screen(session) and "the worst" in screen(session)
+
+
 def test_the_target_is_named_even_where_it_is_weak(file):
     text = screen(opened(file, layer=0, head=0, query=7))
     assert "' w6' → target ' w7'" in text and "▸ 8  ' w7'" in text

@@ -23,7 +23,7 @@ class Focus:
     row: Head
     studying: StudyHead
     study: Study | None
-    index: int | None  # of the query, from 0; None until the typical one is known
+    index: int | None  # of the query, from 0; None until the typical or worst one is known
     complaint: str  # about a cursor that the model does not have
 
     @property
@@ -65,8 +65,8 @@ def focus_of(now: Snapshot) -> Focus | None:
         row, complaint = loaded.ranked[0], _missing(cursor, loaded, capture)
     studying = StudyHead(model, capture, row.layer, row.head)
     study = now.value(studying)
-    index = study.typical if study else None
-    if cursor.query is not None:
+    index = study and (study.worst_first[0] if cursor.query == "worst" else study.typical)
+    if isinstance(cursor.query, int):
         index = min(cursor.query, row.queries) - 1
         if cursor.query > row.queries:
             complaint = f"there is no query {cursor.query:,}; choose from 1 to {row.queries:,}."
@@ -82,7 +82,8 @@ def _needed(now: Snapshot) -> Focus:
 def _at(now: Snapshot, focus: Focus, layer: int, head: int) -> State:
     """The query stays, so that heads can be compared on it."""
     query = now.state.cursor.query
-    return now.state.but(cursor=Cursor(layer, head, query and min(query, focus.row.queries)))
+    query = min(query, focus.row.queries) if isinstance(query, int) else query
+    return now.state.but(cursor=Cursor(layer, head, query))
 
 
 def _shifted(items: list[int], here: int, steps: int) -> int:
@@ -125,15 +126,11 @@ def _step_query(steps: int) -> Action:
     return step
 
 
-def _by_ratio(steps: int) -> Action:
-    def jump(now: Snapshot) -> State:
-        focus = _needed(now)
-        if focus.study is None or focus.index is None:
-            raise InputError("this head's queries are still being measured; press it again.")
-        order = focus.study.worst_first
-        return _on_query(now, focus, _shifted(order, focus.index, steps) if steps else order[0])
-
-    return jump
+def _next_worst(now: Snapshot) -> State:
+    focus = _needed(now)
+    if focus.study is None or focus.index is None:
+        raise InputError("this head's queries are still being measured; press it again.")
+    return _on_query(now, focus, _shifted(focus.study.worst_first, focus.index, 1))
 
 
 BINDINGS = [
@@ -162,7 +159,12 @@ BINDINGS = [
     ),
     Binding("n N", "next and previous query", {"n": _step_query(1), "N": _step_query(-1)}),
     Binding(
-        "w W", "this head's worst query; the next worst", {"w": _by_ratio(0), "W": _by_ratio(1)}
+        "w W",
+        "each head's worst query; the next worst",
+        {
+            "w": lambda now: now.state.but(cursor=Cursor(*_needed(now).place, "worst")),
+            "W": _next_worst,
+        },
     ),
     Binding(
         "t",
