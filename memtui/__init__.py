@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 __all__ = [
     "Analysis",
+    "CachePlan",
+    "CacheRun",
     "Capacity",
     "Head",
     "KeyGeometry",
@@ -15,6 +17,7 @@ __all__ = [
     "Size",
     "Store",
     "analyze",
+    "cache",
     "capacity",
     "heads",
     "measure",
@@ -23,9 +26,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from memtui.api import analyze, capacity, heads, measure, size, sweep
+    from memtui.api import analyze, cache, capacity, heads, measure, size, sweep
     from memtui.memory import Memory
-    from memtui.results import Analysis, Capacity, Head, KeyGeometry, Measurement, Run, Size
+    from memtui.results import (
+        Analysis,
+        CachePlan,
+        CacheRun,
+        Capacity,
+        Head,
+        KeyGeometry,
+        Measurement,
+        Run,
+        Size,
+    )
     from memtui.stores.custom import Store
 else:
 

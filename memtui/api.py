@@ -14,7 +14,7 @@ from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.parsing import Whole, many, numbered
 from memtui.options.signatures import given, named_options
 from memtui.progress import Progress, parts, silent
-from memtui.results import Analysis, Capacity, Head, Measurement, Size
+from memtui.results import Analysis, CachePlan, Capacity, Head, Measurement, Size
 from memtui.stores import ANALYSABLE, means_all
 from memtui.stores.custom import Store
 
@@ -310,3 +310,57 @@ def heads(
     prompts = [Prompt(length, text, ids, tokens, sampling.seed) for length in lengths]
     chosen = numbered("layer", layer), numbered("head", head)
     return measure_model(source, prompts, *chosen, save, device, sampling.threads, progress)
+
+
+@named_options
+def cache(
+    source: str | PathLike[str],
+    *,
+    engine: str | None = None,
+    key_format: Names = None,
+    value_format: Names = None,
+    rotate: bool | None = None,
+    keep: Numbers = None,
+    window: Number = None,
+    sinks: Number = None,
+    verify: bool | None = None,
+    max_kl: Number = None,
+    max_error: Number = None,
+    pairs: Number = None,
+    text: str | PathLike[str] | None = None,
+    ids: str | PathLike[str] | Sequence[int] | None = None,
+    tokens: Number = None,
+    save: str | PathLike[str] | None = None,
+    device: str | None = None,
+    seed: Number = None,
+    threads: Number = None,
+    progress: Progress = silent,
+) -> list[CachePlan]:
+    """What a smaller KV cache costs a real model: a row for each plan, largest first.
+
+    Args:
+        source: "hf:owner/name", a model's folder, or a capture file, which gives no KL.
+        engine: "llama.cpp" or "vllm", for its formats, channel order, defaults and flags.
+        key_format: Formats such as "q8_0", crossed with the values'. By default, a dozen pairs.
+        value_format: If only one of the two is given, the other is "f16".
+        rotate: Apply a Hadamard rotation before rounding. By default, as the engine does.
+        keep: Shares of the KV heads that keep every token.
+        window: The other heads keep this many of the newest tokens; 32 by default.
+        sinks: And this many of the first; 4 by default.
+        verify: Run the model on every row's cache, or on none. By default, on as many as the
+            recommendation needs.
+        max_kl: Recommend the smallest cache with a measured KL within this; 0.01 by default.
+        max_error: Or with an error within this; 0.05 by default if the model is not run.
+        pairs: Run the probe of this many pairs. The default input is a passage of prose, or the
+            probe with `keep`.
+
+    The other arguments are those of `heads`.
+    """
+    from memtui.experiments.cache.answer import answer
+    from memtui.experiments.cache.question import question_of
+
+    sampling = Settings.of(**given(locals(), ("seed", "threads"))).sampling
+    plans = ("engine", "key_format", "value_format", "rotate", "keep", "window", "sinks")
+    question = question_of(**given(locals(), (*plans, "verify", "max_kl", "max_error")))
+    inputs = {"pairs": pairs, "text": text, "ids": ids, "tokens": tokens, "seed": sampling.seed}
+    return answer(source, question, inputs, save, device, sampling.threads, progress)

@@ -1,5 +1,6 @@
 """What each command is for, and the flags that it takes beside the settings."""
 
+import argparse
 import textwrap
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,7 @@ class Command:
     defaults: dict[str, str] = field(default_factory=dict)  # in words, where they are not the usual
     help: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
+    own: dict[str, Flag] = field(default_factory=dict)  # flags that mean something else elsewhere
 
 
 def _value(group: str, metavar: str, text: str, **details: Any) -> Flag:
@@ -73,6 +75,20 @@ EXTRA_FLAGS = {
     "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
     "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),
     "pin": _value(_VIEW, "CURVE", "pin a curve, such as store=relu2,key_dim=32", action="append"),
+}
+
+_PLANS, _EITHER = "the plans", {"action": argparse.BooleanOptionalAction}
+_CACHE_FLAGS = {
+    "engine": _value(_PLANS, "NAME", "llama.cpp or vllm: its formats, layout and flags"),
+    "key_format": _value(_PLANS, "LIST", "such as f16,q8_0,q4_0 (default: a dozen pairs)"),
+    "value_format": _value(_PLANS, "LIST", "crossed with the keys'; f16 if only those are given"),
+    "rotate": Flag(_PLANS, "rotate before rounding (default: as the engine does)", _EITHER),
+    "keep": _value(_PLANS, "LIST", "the share of KV heads that keep every token"),
+    "window": _value(_PLANS, "N", "the other heads keep the newest N (default: 32)"),
+    "sinks": _value(_PLANS, "N", "and the first N (default: 4)"),
+    "verify": Flag(_ASK, "run the model on every plan, or on none (default: as needed)", _EITHER),
+    "max_kl": _value(_ASK, "X", "the most KL to allow; exit 1 if none fits (default: 0.01)"),
+    "max_error": _value(_ASK, "X", "or the most error (default without a KL: 0.05)"),
 }
 
 _LISTS = tuple(name for name, option in OPTIONS.items() if option.is_list)
@@ -213,6 +229,29 @@ COMMANDS = {
             "head": "only these heads of each",
         },
         groups={"source": "the model", "layer": "the model", "head": "the model"},
+    ),
+    "cache": Command(
+        "how far a real model's KV cache can shrink",
+        "Measure what each way of shrinking a model's KV cache costs, recommend the\n"
+        "smallest within a budget, and run the model on it to make sure.",
+        (
+            "source",
+            *_CACHE_FLAGS,
+            *("text", "ids", "tokens", "pairs", "device", "save", "seed", "threads"),
+        ),
+        (
+            "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp",
+            "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify",
+            "memtui cache hf:distilbert/distilgpt2 --keep 0.25,0.5",
+        ),
+        usage="SOURCE [options]",
+        help={
+            "source": "hf:owner/name, a model's folder, or a capture file",
+            "text": "your own text (default: 1,024 tokens of prose)",
+            "pairs": "the probe: this many random tokens, twice (default with --keep: 200)",
+        },
+        groups={"source": "the model"},
+        own=_CACHE_FLAGS,
     ),
     "check": Command(
         "does this install give right answers?",

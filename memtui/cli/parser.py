@@ -103,12 +103,13 @@ def _help_texts(name: str, command: Command) -> dict[str, str]:
 
 def _add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
     groups: dict[str, Any] = {}
+    extras = EXTRA_FLAGS | command.own
     for option in command.flags:
-        title = EXTRA_FLAGS[option].group if option in EXTRA_FLAGS else "settings"
+        title = extras[option].group if option in extras else "settings"
         title = command.groups.get(option, title)
         group = groups[title] = groups.get(title) or parser.add_argument_group(title)
-        if option in EXTRA_FLAGS:
-            extra = EXTRA_FLAGS[option]
+        if option in extras:
+            extra = extras[option]
             text = command.help.get(option, extra.help)
             group.add_argument(
                 option if option == "source" else flag(option), help=text, **extra.details

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,16 @@ class Layer:
         return head // (len(self.queries) // len(self.keys))
 
 
+class Held(NamedTuple):
+    """What a smaller cache gives back of a layer."""
+
+    keys: Array
+    values: Array
+    cuts: Sequence[bool]  # whether each KV head keeps only the newest and the first tokens
+    window: int
+    sinks: int
+
+
 @dataclass(frozen=True, eq=False)
 class Capture:
     name: str  # of the model, or else of the file
@@ -39,6 +50,7 @@ class Capture:
     pairs: int | None = None  # if the input was the probe
     copy_accuracy: float | None = None
     notes: tuple[str, ...] = ()  # such as which layers are not attention
+    model_type: str | None = None  # Transformers' name for the family
 
     def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
         """One head's, for the queries that have a target, or else for the outputs of `asked`."""

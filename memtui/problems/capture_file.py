@@ -230,6 +230,7 @@ class _File:
             self._described("pairs", lambda x: type(x) is int and x > 0, "a whole number"),
             self._described("copy_accuracy", lambda x: 0 <= x <= 1, "a number from 0 to 1"),
             tuple(self._described("notes", _is_texts, "a list of strings in JSON") or ()),
+            self.metadata.get("model_type"),
         )
 
 

@@ -46,7 +46,8 @@ def _metadata(capture: Capture) -> dict[str, str]:
         "notes": list(capture.notes) or None,
     }
     name = capture.name.encode(errors="replace").decode()  # a folder's name may not be UTF-8
-    return {MARK: VERSION, "name": name} | {
+    family = {"model_type": capture.model_type} if capture.model_type else {}
+    return {MARK: VERSION, "name": name, **family} | {
         key: json.dumps(value) for key, value in described.items() if value is not None
     }
 

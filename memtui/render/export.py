@@ -43,6 +43,8 @@ def to_json(settings: Mapping[str, Any], rows: Sequence[Row], **more: Any) -> st
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, tuple):
+        value = " ".join(map(str, value))
     if not isinstance(value, str):
         return _strict(value)
     text = printable(value)

@@ -54,6 +54,7 @@ class ModelSource(Source):
         self._runner: Runner | None = None
         self._weight_bytes = 0
         self._latest: tuple[Prompt, Array] | None = None
+        self._predicted: dict[bytes, Predictions] = {}
 
     def token_ids(self, prompt: Prompt) -> Array:
         # A pipe can be read only once, but a file may have been edited since.
@@ -97,6 +98,12 @@ class ModelSource(Source):
             self._runner = Runner(self._folder, self._device, self._threads)
         return self._runner
 
+    def predictions(self, ids: Array, progress: Progress = silent) -> Predictions:
+        """The unchanged model's. They are kept until the next capture, starting with its own."""
+        if (key := ids.tobytes()) not in self._predicted:
+            self._predicted[key] = self.runner().run(ids, progress=progress)
+        return self._predicted[key]
+
     def _notes(self, layers: list[int]) -> tuple[str, ...]:
         count = getattr(self._folder.text_config, "num_hidden_layers", 0)
         others = [str(number) for number in range(count) if number not in layers]
@@ -123,6 +130,7 @@ class ModelSource(Source):
             self._folder.labels(ids),
             len(ids) // 2 if prompt.is_probe else None,
             notes=self._notes(runner.layers),
+            model_type=self._folder.text_config.model_type,
         )
 
         def meet(asked: Attention) -> None:
@@ -133,12 +141,13 @@ class ModelSource(Source):
                 visit(capture, layer)
 
         predictions = runner.run(ids, meet, part(progress, loaded, 0.9))
-        accuracy = _copy_accuracy(predictions, ids, capture.targets, part(progress, 0.9, 1))
+        self._predicted = {ids.tobytes(): predictions}
+        accuracy = share_copied(predictions, ids, capture.targets, part(progress, 0.9, 1))
         progress(1.0)
         return replace(capture, copy_accuracy=accuracy)
 
 
-def _copy_accuracy(
+def share_copied(
     predictions: Predictions, ids: Array, targets: Array, progress: Progress
 ) -> float | None:
     queries = np.flatnonzero(targets >= 0)
