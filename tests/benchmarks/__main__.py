@@ -9,7 +9,16 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-SUITES = ("recall", "memory", "experiments", "analyze", "heads", "sigmas", "responsiveness")
+SUITES = (
+    "recall",
+    "memory",
+    "experiments",
+    "analyze",
+    "heads",
+    "cache",
+    "sigmas",
+    "responsiveness",
+)
 
 if not set(sys.argv[1:]) <= set(SUITES):
     sys.exit(f"{__doc__}\nThe suites: {SUITES}")
