@@ -152,14 +152,11 @@ class Memory:
     def _rounded(self, name: str, rows: Array, format_name: str) -> Array:
         if format_name == UNROUNDED:
             return rows
-        from memtui.problems.rounding import round_rows
+        from memtui.problems.rounding import round_finite
 
         noun, rotate = f"the length of {name}", self._settings.recipe.rotate
         rotation = rotation_for(format_name, rows.shape[1], noun, rotate)
-        rows = round_rows(rows, format_name, rotation, self._settings.sampling.threads)
-        if not _is_finite(rows):
-            raise InputError(f"the {name} overflow {format_name}; scale them down, or use bf16.")
-        return rows
+        return round_finite(name, rows, format_name, rotation, self._settings.sampling.threads)
 
     def _write(self, keys: ArrayLike, values: ArrayLike, are_rounded: bool) -> None:
         with self._lock:

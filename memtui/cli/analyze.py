@@ -84,11 +84,12 @@ def _show_many(screen: Screen, groups: Sequence[Sequence[Analysis]]) -> None:
     mains = [keys.main_row(rows) for rows in groups]
     noun, pick = ("head", "--head") if mains[0].layer is None else ("layer", "--layer")
     held = sorted(row.capacity for row in mains if row.capacity)
+    random = mains[0].capacity_random
+    beside = "" if random is None else f", where random keys give {words.count(random)}"
     opening = (
         f"As {mains[0].store} memories, these {len(groups)} {noun}s would each hold"
-        f" {words.count(held[0])} to {words.count(held[-1])} keys like their own, where random keys"
-        f" give {words.count(mains[0].capacity_random)}. Capacity is the M at which interference"
-        " equals signal."
+        f" {words.count(held[0])} to {words.count(held[-1])} keys like their own{beside}."
+        " Capacity is the M at which interference equals signal."
         if held
         else _missing_note(mains[:1]).strip()
     )

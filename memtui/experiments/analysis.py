@@ -1,7 +1,7 @@
 """How much a user's keys can hold in each store, and why.
 
 With no values given, the interference is its expectation over random ones, Σ wᵢ², so nothing is
-drawn and the figures are deterministic.
+drawn and the figures are deterministic. Only what rounding does to a value is drawn.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,13 @@ from memtui.errors import InputError
 from memtui.experiments import figures, geometry, theory
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
+from memtui.experiments.value_rounding import ValueRounding
 from memtui.problems import transforms, whitening
 from memtui.problems.keyset import KeySet
+from memtui.problems.number_formats import UNROUNDED, rotation_for
 from memtui.problems.problem import Problem
-from memtui.problems.rows import Array
+from memtui.problems.rounding import round_finite
+from memtui.problems.rows import Array, pieces
 from memtui.progress import Progress, part, parts, silent
 from memtui.results import Analysis, KeyGeometry
 from memtui.stores import ANALYSED, STORES
@@ -80,6 +83,13 @@ def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]
     return stores, notes
 
 
+def _check_range(settings: Settings, values: Array) -> None:
+    name, width = settings.recipe.value_format, values.shape[1]
+    rotation = rotation_for(name, width, "d_v", settings.recipe.rotate)
+    for start, stop in pieces(len(values), width):
+        round_finite("values", values[start:stop], name, rotation, settings.sampling.threads)
+
+
 def _effective_rank(problem: Problem, found: Study) -> float:
     if solved := whitening.known(problem.keys, problem.memories):
         return float(np.trace(solved.gram) ** 2 / (solved.gram**2).sum())
@@ -101,6 +111,9 @@ def analyse(
     keys, threads = settings.recipe.keys, settings.sampling.threads
     assert keys is not None
     settings = settings.but(memories=len(keys), similarity=1, age=None)
+    if keys.values is not None and settings.recipe.value_format != UNROUNDED:
+        settings = settings.but(value_dim=keys.values.shape[1])
+        _check_range(settings, keys.values)
     stores, notes = _usual_stores(keys, exact) if stores is None else (stores, [])
     points = list(dict.fromkeys(settings.but(store=s).without_unused() for s in [*stores, *also]))
     for point in (point for point in points if point.store.forgets):
@@ -113,27 +126,37 @@ def analyse(
     needed = list(dict.fromkeys([*chosen, OUTER]))
     problem = keys.problem(_sample(settings, keys, len(needed), exact))
     plain, centring, whitened = parts(progress, [1 if keys.values is None else 6, center, whiten])
-    found, bare, variants = study(needed, problem, threads, plain), problem.but(values=None), {}
+    bare, as_stored, variants = problem.but(values=None), draw_of(settings, 0).as_stored, {}
+    found = as_given = study(needed, as_stored(problem), threads, plain)
+    if settings.recipe.key_format != UNROUNDED:  # the geometry is that of the keys themselves
+        as_given = study([OUTER], bare, threads, part(plain, 1, 1))
     if center:
         changed = transforms.unit_length(transforms.centred(bare))
-        variants["centered"] = study(chosen, changed, threads, centring).expected
+        variants["centered"] = study(chosen, as_stored(changed), threads, centring).expected
     if whiten:
         changed = transforms.unit_length(transforms.whitened(bare, threads, part(whitened, 0, 0.3)))
-        variants["whitened"] = study(chosen, changed, threads, part(whitened, 0.3, 1)).expected
-    rank = _effective_rank(problem, found)
-    described = geometry.describe(keys, problem.targets, found.survey, rank, notes)
-    return [_row(point, found, variants, described) for point in points]
+        recipe = settings.recipe
+        rotation_for(recipe.key_format, changed.key_dim, "the whitened keys' rank", recipe.rotate)
+        variants["whitened"] = study(
+            chosen, as_stored(changed), threads, part(whitened, 0.3, 1)
+        ).expected
+    rank = _effective_rank(problem, as_given)
+    described = geometry.describe(keys, problem.targets, as_given.survey, rank, notes)
+    rounding = ValueRounding.of(settings)
+    return [_row(point, found, variants, described, rounding) for point in points]
 
 
-def _capacity(settings: Settings, recall: Recall) -> float | None:
+def _capacity(settings: Settings, recall: Recall, rounding: ValueRounding) -> float | None:
     found = figures.of(recall)
     return settings.store.extrapolate(
-        settings.memories, settings.key_dim, found.ratio, found.median
+        settings.memories, settings.key_dim, *map(rounding.fullness, (found.ratio, found.median))
     )
 
 
 def _random_capacity(settings: Settings) -> float | None:
     """At the sharpness that is in force for these keys, whatever rule it came from."""
+    if settings.recipe.is_rounded:
+        return None
     if settings.store.changes_with_size:
         settings = settings.but(beta=min(settings.beta or 0, MAX_BETA), beta_rule="fixed")
     return theory.capacity_of(settings.store, Ideal(1, settings.key_dim))
@@ -144,18 +167,19 @@ def _row(
     found: Study,
     variants: dict[str, dict[BaseStore, Recall]],
     described: KeyGeometry,
+    rounding: ValueRounding,
 ) -> Analysis:
     assert settings.recipe.keys is not None
     store, count = settings.store, settings.memories
-    recall, sampled = found.expected[store], described.queries < count
+    recall, sampled = rounding.expected(found.expected[store]), described.queries < count
     ratio, summary = figures.sampled_ratio(recall, count), figures.of(recall)
     extras: dict[str, Any] = {}
     if store in found.given:
         with_values = figures.sampled_ratio(found.given[store], count)
         extras["ratio_values"], extras["ratio_values_se"] = with_values
     for variant, expected in variants.items():
-        extras[f"ratio_{variant}"] = figures.of(expected[store]).ratio
-        extras[f"capacity_{variant}"] = _capacity(settings, expected[store])
+        extras[f"ratio_{variant}"] = figures.of(rounding.expected(expected[store])).ratio
+        extras[f"capacity_{variant}"] = _capacity(settings, expected[store], rounding)
     return Analysis(
         tensor=described.tensor,
         layer=settings.recipe.keys.layer,
@@ -166,7 +190,7 @@ def _row(
         ratio_se=ratio.error,
         ratio_median=summary.median,
         failed_share=summary.failed_share,
-        capacity=_capacity(settings, recall),
+        capacity=_capacity(settings, found.expected[store], rounding),
         capacity_random=_random_capacity(settings),
         mean_cosine=described.mean_cosine,
         max_cosine=described.max_cosine,

@@ -17,6 +17,7 @@ SUITES = (
     "heads",
     "cache",
     "sigmas",
+    "rounding",
     "responsiveness",
 )
 

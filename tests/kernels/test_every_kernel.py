@@ -3,10 +3,14 @@
 Sizes are given in strips and blocks, so that each loop has a whole part and a remainder.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.linalg import hadamard
 
 import naive
+import naive_formats
 from memtui_kernels import narrow, orthogonal, potter
 from memtui_kernels.cpu.simd import LANES
 from memtui_kernels.cpu.tile import BLOCK
@@ -16,6 +20,7 @@ from memtui_kernels.draw import Stream, draw
 from memtui_kernels.many_queries import BINS, QueryPass
 from memtui_kernels.product import product, self_product
 from memtui_kernels.recall import Recall
+from memtui_kernels.rounding import KINDS, Rounding, round_matrix
 from memtui_kernels.sigma import Sigma
 
 SIGMAS = {
@@ -238,3 +243,17 @@ def test_a_custom_sigma_is_nan_where_it_raises():
         return s**0.5
 
     np.testing.assert_array_equal(Compiled(root).evaluate(np.array([4, -1])), [2, np.nan])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rounding(kind):
+    stream, rounding = Stream(32, 1, 0, 0), Rounding(kind, 8)
+    rows, turn = draw(stream, 0, LANES + 3), np.kron(np.eye(4), hadamard(8) / 8**0.5)
+    expected = naive_formats.rounded((rows @ turn).astype(np.float32), kind) @ turn
+    found = round_matrix(rows, rounding)
+    # Rotating in float32 may tip a number over a boundary.
+    assert np.median(np.abs(found - expected).max(axis=1)) < 1e-6
+    np.testing.assert_array_equal(draw(replace(stream, rounding=rounding), 0, LANES + 3), found)
+    np.testing.assert_array_equal(
+        round_matrix(rows, Rounding(kind)), naive_formats.rounded(rows, kind)
+    )

@@ -1,7 +1,5 @@
 """Each format against its oracle, bit for bit."""
 
-import gguf
-import ml_dtypes
 import numpy as np
 import pytest
 from scipy.linalg import block_diag, hadamard
@@ -12,27 +10,8 @@ from memtui.problems.number_formats import FORMATS, check_fits
 from memtui.problems.recipe import Recipe
 from memtui.problems.rounding import round_rows, rounded
 from memtui_kernels.rounding import KINDS
-
-FLOATS = {
-    "f32": np.float32,
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "fp8_e4m3": ml_dtypes.float8_e4m3fn,
-    "fp8_e5m2": ml_dtypes.float8_e5m2,
-}
-BLOCKED = [name for name, each in FORMATS.items() if each.block > 1]
-
-
-@np.errstate(all="ignore")
-def oracle(rows, name):
-    if name in BLOCKED:
-        kind = gguf.GGMLQuantizationType[name.upper()]
-        return gguf.dequantize(gguf.quantize(rows, kind), kind)
-    if name == "sign":
-        mean = np.abs(rows).cumsum(axis=-1)[..., -1:] / np.float32(rows.shape[-1])
-        return np.copysign(mean.astype(np.float16).astype(np.float32), rows)
-    limit = float(ml_dtypes.finfo(FLOATS[name]).max) if name.startswith("fp8") else np.inf
-    return rows.clip(-limit, limit).astype(FLOATS[name]).astype(np.float32)
+from naive_formats import BLOCKED, FLOATS
+from naive_formats import rounded as oracle
 
 
 def assert_same_bits(rows, name):
