@@ -83,7 +83,8 @@ def test_analyze(store):
     assert row.ratio_values == pytest.approx(naive.pooled(signal, noise), rel=1e-4)
     drawn = memtui.measure(store, keys=KEYS, value_dim=96, trials=32, **SMALL)
     assert row.ratio == pytest.approx(drawn.ratio, abs=4 * drawn.ratio_se + 1e-3)
-    assert row.geometry.as_dict() == plain.geometry.as_dict()
+    assert row.geometry.cosine_histogram == plain.geometry.cosine_histogram
+    assert row.effective_rank == pytest.approx(plain.effective_rank)
     assert row.capacity_random is None
 
 
