@@ -152,11 +152,14 @@ class Memory:
     def _rounded(self, name: str, rows: Array, format_name: str) -> Array:
         if format_name == UNROUNDED:
             return rows
-        from memtui.problems.rounding import round_finite
+        from memtui.problems.rounding import round_rows
 
         noun, rotate = f"the length of {name}", self._settings.recipe.rotate
         rotation = rotation_for(format_name, rows.shape[1], noun, rotate)
-        return round_finite(name, rows, format_name, rotation, self._settings.sampling.threads)
+        rows = round_rows(rows, format_name, rotation, self._settings.sampling.threads)
+        if not _is_finite(rows):
+            raise InputError(f"the {name} overflow {format_name}; scale them down, or use bf16.")
+        return rows
 
     def _write(self, keys: ArrayLike, values: ArrayLike, are_rounded: bool) -> None:
         with self._lock:

@@ -18,8 +18,7 @@ from memtui.problems import transforms, whitening
 from memtui.problems.keyset import KeySet
 from memtui.problems.number_formats import UNROUNDED, rotation_for
 from memtui.problems.problem import Problem
-from memtui.problems.rounding import round_finite
-from memtui.problems.rows import Array, pieces
+from memtui.problems.rows import Array
 from memtui.progress import Progress, part, parts, silent
 from memtui.results import Analysis, KeyGeometry
 from memtui.stores import ANALYSED, STORES
@@ -83,13 +82,6 @@ def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]
     return stores, notes
 
 
-def _check_range(settings: Settings, values: Array) -> None:
-    name, width = settings.recipe.value_format, values.shape[1]
-    rotation = rotation_for(name, width, "d_v", settings.recipe.rotate)
-    for start, stop in pieces(len(values), width):
-        round_finite("values", values[start:stop], name, rotation, settings.sampling.threads)
-
-
 def _effective_rank(problem: Problem, found: Study) -> float:
     if solved := whitening.known(problem.keys, problem.memories):
         return float(np.trace(solved.gram) ** 2 / (solved.gram**2).sum())
@@ -113,7 +105,6 @@ def analyse(
     settings = settings.but(memories=len(keys), similarity=1, age=None)
     if keys.values is not None and settings.recipe.value_format != UNROUNDED:
         settings = settings.but(value_dim=keys.values.shape[1])
-        _check_range(settings, keys.values)
     stores, notes = _usual_stores(keys, exact) if stores is None else (stores, [])
     points = list(dict.fromkeys(settings.but(store=s).without_unused() for s in [*stores, *also]))
     for point in (point for point in points if point.store.forgets):

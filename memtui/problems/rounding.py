@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from memtui.errors import InputError
 from memtui.problems.number_formats import UNROUNDED, check_fits, parse_format, rotation_for
 from memtui.problems.problem import Problem
 from memtui.problems.rows import Array, Rows
@@ -24,16 +23,6 @@ def round_rows(
     check_fits(name, width, "a vector's length")
     matrix = np.ascontiguousarray(rows, np.float32).reshape(-1, width)
     return round_matrix(matrix, Rounding(name, rotation), threads).reshape(rows.shape)
-
-
-def round_finite(
-    noun: str, rows: Array, format_name: str, rotation: int, threads: int | None
-) -> Array:
-    """As `round_rows`, but it refuses numbers that the format would make infinite."""
-    rows = round_rows(rows, format_name, rotation, threads)
-    if not np.isfinite(rows).all():
-        raise InputError(f"the {noun} overflow {format_name}; scale them down, or use bf16.")
-    return rows
 
 
 class Rounded(Rows):

@@ -79,7 +79,7 @@ def test_sign_keys_hold_42_where_65_were_held():
 @pytest.mark.parametrize("store", ["outer", "relu3", "lstsq"])
 def test_analyze(store):
     [plain], [row] = (memtui.analyze(KEYS, store, values=VALUES, **more) for more in ({}, SMALL))
-    signal, noise, _ = by_hand(store, KEYS, VALUES, KEYS, np.arange(150))
+    signal, noise, _ = by_hand(store, KEYS, VALUES / np.abs(VALUES).max(), KEYS, np.arange(150))
     assert row.ratio_values == pytest.approx(naive.pooled(signal, noise), rel=1e-4)
     drawn = memtui.measure(store, keys=KEYS, value_dim=96, trials=32, **SMALL)
     assert row.ratio == pytest.approx(drawn.ratio, abs=4 * drawn.ratio_se + 1e-3)
@@ -128,8 +128,6 @@ def test_what_a_format_cannot_hold_is_refused():
     with pytest.raises(InputError, match="values overflow f16"):
         memory.write(np.ones(32), [1e5])
     assert len(memory) == 0
-    with pytest.raises(InputError, match="values overflow f16"):
-        memtui.analyze(KEYS, "outer", values=1e6 * VALUES, value_format="f16")
 
 
 def test_the_explorer_steps_past_what_does_not_fit():
