@@ -64,10 +64,11 @@ def summary(rows: Sequence[CachePlan], run: CacheRun) -> str:
         return (
             f"{said} Attention's output moves by {words.percent(best.error)}; no KL was measured."
         )
+    is_close = run.max_kl is not None and best.kl + 2 * (best.kl_se or 0) > run.max_kl
     return (
         f"{said} The model then picks the same next token {best.agreement:.1%} of the time, at a KL"
         f" of {_kl(best)}."
-    )
+    ) + f" That is so near the budget of {run.max_kl} that other text may exceed it." * is_close
 
 
 def copying(rows: Sequence[CachePlan], run: CacheRun) -> str:

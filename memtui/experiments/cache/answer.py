@@ -45,6 +45,8 @@ def row_of(
 ) -> CachePlan:
     """A plan's row from its error in each layer, with nothing verified."""
     kept = None if plan.kept is None else tuple(f"{n}.{head}" for n, head in sorted(plan.kept))
+    # Where the engine would not rotate anyway, there is nothing to switch off.
+    can_rotate = any(map(engine.can_rotate, shapes))
     return CachePlan(
         key_format=plan.key_format,
         value_format=plan.value_format,
@@ -55,7 +57,7 @@ def row_of(
         error=overall(errors.values()),
         worst_layer=max(errors, key=errors.__getitem__),
         flags=engine.flags(plan),
-        environment=engine.environment(plan),
+        environment=engine.environment(plan) if can_rotate else None,
         layer_errors=tuple(errors.items()),
         run=run,
     )
