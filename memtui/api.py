@@ -1,12 +1,12 @@
 """The library's functions. Their options are the command line's, with underscores.
 
 An option left as None takes the command's default. Each function imports its experiment when it is
-called, so that `size` never loads Numba.
+called, so that the theory never waits for Numba.
 """
 
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from memtui.experiments import grids
 from memtui.experiments.accepted import ACCEPTED, DEFAULT_MAX_RATIO
@@ -41,6 +41,9 @@ def measure(
     bias: Number = None,
     lr: Number = None,
     decay: Number = None,
+    window: Number = None,
+    sinks: Number = None,
+    top_k: Number = None,
     age: Number = None,
     similarity: Number = None,
     key_family: str | None = None,
@@ -73,6 +76,9 @@ def measure(
         bias: The ReLU's threshold: 0.
         lr: The delta rule's learning rate: 1.
         decay: The factor on the store before each write: 1.
+        window: How many of the newest memories "window" keeps: 32.
+        sinks: How many of the first ones it keeps too: 4.
+        top_k: How many of the best scores "topk" keeps: 1.
         age: Ask a store that forgets only for the memory of this age, 0 being the newest.
         similarity: The cosine between a query and its key: 1.
         key_family: How keys are drawn: "random", "orthogonal" or "correlated".
@@ -104,13 +110,16 @@ def sweep(
     *,
     memories: Numbers = None,
     key_dim: Numbers = None,
-    value_dim: Number = None,
+    value_dim: Numbers = None,
     beta: Numbers = None,
     beta_rule: Names = None,
     ref_length: Number = None,
     bias: Number = None,
-    lr: Number = None,
-    decay: Number = None,
+    lr: Numbers = None,
+    decay: Numbers = None,
+    window: Numbers = None,
+    sinks: Numbers = None,
+    top_k: Numbers = None,
     age: Numbers = None,
     similarity: Numbers = None,
     key_family: str | None = None,
@@ -147,13 +156,16 @@ def capacity(
     *,
     max_memories: Number = None,
     key_dim: Numbers = None,
-    value_dim: Number = None,
+    value_dim: Numbers = None,
     beta: Numbers = None,
     beta_rule: Names = None,
     ref_length: Number = None,
     bias: Number = None,
-    lr: Number = None,
-    decay: Number = None,
+    lr: Numbers = None,
+    decay: Numbers = None,
+    window: Numbers = None,
+    sinks: Numbers = None,
+    top_k: Numbers = None,
     similarity: Numbers = None,
     key_family: str | None = None,
     mean_cosine: Number = None,
@@ -192,29 +204,43 @@ def size(
     max_ratio: float | str = DEFAULT_MAX_RATIO,
     solve: str = "key_dim",
     memories: Numbers = None,
+    bytes: Number = None,
     key_dim: Numbers = None,
-    value_dim: Number = None,
+    value_dim: Numbers = None,
     beta: Numbers = None,
     beta_rule: Names = None,
     ref_length: Number = None,
     bias: Number = None,
+    lr: Numbers = None,
+    decay: Numbers = None,
+    window: Numbers = None,
+    sinks: Numbers = None,
+    top_k: Numbers = None,
     similarity: Numbers = None,
     key_format: Names = None,
     value_format: Names = None,
     rotate: bool = False,
+    trials: Number = None,
+    queries: Number = None,
+    seed: Number = None,
+    threads: Number = None,
+    progress: Progress = silent,
 ) -> list[Size]:
-    """The smallest `key_dim` or `beta` that holds `memories` random keys, by the theory.
+    """The smallest `key_dim` or `beta` that holds `memories` random keys.
+
+    It is by the theory or, for a store that has none, by measuring; a row's `method` says which.
 
     Args:
         max_ratio: The most interference to allow.
         solve: "key_dim" or "beta".
+        bytes: In place of `memories`: find the most that fit this budget, such as "1MB".
 
     The other arguments are those of `sweep`.
     """
     options = given(locals(), ACCEPTED["size"])
     from memtui.experiments import sizing
 
-    return list(sizing.size(options, solve, max_ratio).values())
+    return list(sizing.size(options, solve, max_ratio, bytes, progress).values())
 
 
 @named_options
@@ -235,6 +261,7 @@ def analyze(
     beta_rule: str | None = None,
     ref_length: Number = None,
     bias: Number = None,
+    top_k: Number = None,
     key_format: str | None = None,
     value_format: str | None = None,
     rotate: bool = False,
@@ -307,7 +334,8 @@ def heads(
 
     sampling = Settings.of(**given(locals(), ("seed", "threads"))).sampling
     lengths = [None] if pairs is None else sorted(many("pairs", pairs, Whole(2, 2**24)))
-    prompts = [Prompt(length, text, ids, tokens, sampling.seed) for length in lengths]
+    first: Any = tokens  # which Prompt parses
+    prompts = [Prompt(length, text, ids, first, sampling.seed) for length in lengths]
     chosen = numbered("layer", layer), numbered("head", head)
     return measure_model(source, prompts, *chosen, save, device, sampling.threads, progress)
 

@@ -16,7 +16,7 @@ from memtui.problems.recipe import MAX_DIM, ROUNDING
 from memtui.problems.rows import Array, Stored
 from memtui.stores import PARAMETERS
 from memtui.stores.custom import Store
-from memtui.stores.linear import OUTER
+from memtui.stores.linear import Outer
 
 _STATE_VERSION = 1
 _FLOAT32 = np.dtype(np.float32)
@@ -85,10 +85,13 @@ class Memory:
         ref_length: The number of memories at which a β rule gives the base β.
         bias: The ReLU's threshold.
         lr: The delta rule's learning rate η.
-        decay: The delta rule's decay γ, applied before each write.
         key_format: The number format that keys are rounded to as they are written, such as "q4_0".
         value_format: That of the values.
         rotate: Rotate by a Hadamard matrix before rounding, and back after.
+        decay: The decay γ of "outer" and "delta", applied before each write.
+        window: How many of the newest memories "window" keeps.
+        sinks: How many of the first ones it keeps too.
+        top_k: How many of the best scores "topk" keeps.
         threads: The most threads to use. None means the CPUs allowed.
     """
 
@@ -106,6 +109,9 @@ class Memory:
         key_format: str = "f32",
         value_format: str = "f32",
         rotate: bool = False,
+        window: int = 32,
+        sinks: int = 4,
+        top_k: int = 1,
         threads: int | None = None,
     ) -> None:
         self._settings = Settings.of(store, **given(locals(), (*PARAMETERS, *ROUNDING, "threads")))
@@ -187,7 +193,7 @@ class Memory:
 
         In an `outer` store that is a write, of the key x and the value −lr · ȳ.
         """
-        if self._store != OUTER:
+        if not isinstance(self._store, Outer):
             raise InputError("only an 'outer' store is a plain linear layer; use Memory('outer').")
         rate = Real(0, _FLOAT32_MAX)("lr", lr)
         self.write(

@@ -15,11 +15,32 @@ def most_fail(failed_share: float) -> bool:
 class Result:
     def as_dict(self) -> dict[str, Any]:
         """The columns, ready for a data frame."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+        return {name: getattr(self, name) for name in self.columns()}
+
+    @classmethod
+    def columns(cls) -> list[str]:
+        """A result's own come first: scripts may count on their places."""
+        names = [each.name for each in fields(cls) if each.repr]
+        return sorted(names, key=lambda name: name not in cls.__annotations__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement(Result):
+class Varied(Result):
+    """The further settings that can differ between rows, where they have an effect."""
+
+    value_dim: int | None
+    lr: float | None
+    decay: float | None
+    window: int | None
+    sinks: int | None
+    top_k: int | None
+    key_format: str | None
+    value_format: str | None
+    rotate: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Varied):
     """The interference of one store at one size. A field that does not apply is None."""
 
     store: str
@@ -41,10 +62,11 @@ class Measurement(Result):
     trials: int
     failed_share: float  # of the queries, with a ratio of their own of 1 or more
     failed_share_se: float | None
+    state_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Capacity(Result):
+class Capacity(Varied):
     """The M at which a store's ratio reaches 1 or, if its signals are uneven, half fail."""
 
     store: str
@@ -61,24 +83,29 @@ class Capacity(Result):
     similarity: float
     trials: int
     horizon: int | None  # the youngest age at which the ratio reaches 1, if the store forgets
+    state_bytes: int | None  # when it is full
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(Result):
-    """The smallest d_k or β that meets a target for random keys, or else the best there is."""
+class Size(Varied):
+    """The least d_k or β, or the most memories, that meet a target; or else the best there is."""
 
     store: str
     memories: int
     key_dim: int
     beta: float | None  # the base one
-    theory: float
+    theory: float | None
     reached: bool
-    state_bytes: int  # as float32
+    state_bytes: int
     state: str
     scale_unit: float | None  # attention's `scale`, for queries and keys of length 1
     scale_rms: float | None  # and for those of length √d_k
     beta_rule: str | None
     similarity: float
+    ratio: float | None  # that was held to the target: the median, if signals are uneven
+    method: str  # "theory", "measured" or "extrapolated"
+    undersampled: bool
+    at_limit: bool  # a larger store might do better, but is too large to measure
 
 
 class Pair(NamedTuple):

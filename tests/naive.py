@@ -12,7 +12,7 @@ SIGMA_STORES = [
     *(f"relu{power}" for power in range(2, 9)),
     *(f"taylor{terms}" for terms in range(2, 9)),
 ]
-STORES = [*SIGMA_STORES, "lstsq", "delta"]
+STORES = [*SIGMA_STORES, "lstsq", "delta", "window", "topk"]
 
 
 def unit_rows(seed, count, width):
@@ -42,7 +42,19 @@ def delta_matrix(keys, values, lr=1.0, decay=1.0):
     return matrix
 
 
-def weights(store, keys, queries, beta=None, bias=0.0, lr=1.0, decay=1.0, normalise=True):
+def weights(
+    store,
+    keys,
+    queries,
+    beta=None,
+    bias=0.0,
+    lr=1.0,
+    decay=1.0,
+    normalise=True,
+    window=32,
+    sinks=4,
+    top_k=1,
+):
     """(queries, memories)."""
     keys, queries = keys.astype(float), queries.astype(float)
     beta = math.sqrt(keys.shape[1]) if beta is None else beta
@@ -51,7 +63,14 @@ def weights(store, keys, queries, beta=None, bias=0.0, lr=1.0, decay=1.0, normal
     if store == "delta":
         return queries @ delta_matrix(keys, np.eye(len(keys)), lr, decay).T
     scores = queries @ keys.T
-    if store == "softmax" and normalise:
+    ages = np.arange(len(keys))[::-1]
+    if store == "outer":
+        return scores * decay**ages
+    if store == "window":
+        scores[:, (ages >= window) & (np.arange(len(keys)) >= sinks)] = -np.inf
+    if store == "topk":
+        np.put_along_axis(scores, np.argsort(-scores, kind="stable")[:, top_k:], -np.inf, axis=1)
+    if store in ("window", "topk") or (store == "softmax" and normalise):
         shifted = np.exp(beta * (scores - scores.max(axis=1, keepdims=True)))
         return shifted / shifted.sum(axis=1, keepdims=True)
     return sigma(store, scores, beta, bias)

@@ -4,7 +4,6 @@ import doctest
 import os
 import re
 import shlex
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from memtui.explorer.session import Session
 from memtui.options.declaring import flag
 from memtui.render import words
 from memtui.render.pen import Pen, plain
+from memtui.results import Varied
 from memtui.stores import LADDER
 
 ROOT = Path(__file__).parents[1]
@@ -80,7 +80,8 @@ def test_the_reference_names_every_setting_and_field():
     results = (memtui.Measurement, memtui.Capacity, memtui.Size, memtui.Analysis, memtui.Head)
     listed = re.findall(r"\| (`(?:store|tensor|layer)`, .*) \|", TEXTS["commands.md"])
     assert listed == [
-        ", ".join(f"`{field.name}`" for field in fields(result) if field.repr) for result in results
+        ", ".join(f"`{name}`" for name in result.columns() if name not in Varied.columns())
+        for result in results
     ]
     assert [name for name in OPTIONS if f"`{flag(name)}`" not in TEXTS["commands.md"]] == []
 

@@ -62,6 +62,7 @@ EXTRA_FLAGS = {
         "simulate stores up to this size, and extrapolate beyond (default: what takes a few"
         " seconds)",
     ),
+    "bytes": _value(_ASK, "SIZE", "in place of -M: the most memories that fit, say, 1MB"),
     "solve": _value(_ASK, "WHAT", "key-dim or beta (default: key-dim)"),
     "pairs": _value(_INPUT, "N", "the probe: this many random tokens, twice (default: 200)"),
     "text": _value(_INPUT, "FILE", "your own text, in place of the probe"),
@@ -92,10 +93,10 @@ _CACHE_FLAGS = {
 }
 
 _LISTS = tuple(name for name, option in OPTIONS.items() if option.is_list)
-_EVERY_STORE = {"store": "the ladder; 'all' adds the higher powers"}
+_EVERY_STORE = {"store": "the ladder; 'all' adds the rest"}
 STORES_NOTE = textwrap.fill(
     f"A store is a layer, read as a key-value memory. The ladder of them is {', '.join(LADDER)}."
-    " There are also relu4 to relu8 and taylor5 to taylor8, and the aliases"
+    " There are also window, topk, relu4 to relu8, taylor5 to taylor8, and the aliases"
     f" {', '.join(f'{alias} ({name})' for alias, name in ALIASES.items())}.",
     78,
 )
@@ -161,11 +162,16 @@ COMMANDS = {
         defaults=_EVERY_STORE,
     ),
     "size": Command(
-        "the smallest d_k, or β, that holds M memories",
-        "Find the smallest d_k, or β, that holds M memories under a ratio. This is the\n"
-        f"theory for random keys. Exits 1 if no store reaches the target.\n\n{STORES_NOTE}",
-        ("max_ratio", "solve", *ACCEPTED["size"]),
-        ("memtui size -M 100k", "memtui size -M 2^20 --max-ratio 0.01 --solve beta -d 128"),
+        "the d_k that M memories need, or the most that fit in some bytes",
+        "Find the smallest d_k, or β, that holds M memories under a ratio, or the most\n"
+        "memories that fit in some bytes. This is the theory for random keys; a store\n"
+        f"that has none is measured. Exits 1 if no store reaches the target.\n\n{STORES_NOTE}",
+        ("max_ratio", "bytes", "solve", *ACCEPTED["size"]),
+        (
+            "memtui size -M 100k",
+            "memtui size --bytes 64kB",
+            "memtui size -M 2^20 --max-ratio 0.01 --solve beta -d 128",
+        ),
         lists=_LISTS,
         defaults=_EVERY_STORE,
         help={"max_ratio": "the most interference to allow (default: 0.1)"},

@@ -3,18 +3,31 @@
 from memtui.experiments.settings import OPTIONS
 from memtui.options.parsing import Real
 from memtui.problems.recipe import ROUNDING
-from memtui.stores import ANALYSABLE, STORES
+from memtui.stores import ANALYSABLE, PARAMETERS, STORES
 
 DEFAULT_MAX_RATIO = 0.1
 parse_max_ratio = Real(0, 1e6)
 SOURCE_OPTIONS = ("tensor", "layer", "head", "transpose")  # they pick the keys from a source
 
-_MODEL = ("store", *{name: 0 for store in ANALYSABLE for name in STORES[store].options})
+_MODEL = (
+    "store",
+    *{name: 0 for store in ANALYSABLE for name in STORES[store].options if name != "decay"},
+)
+MEASURING = ("trials", "queries", "seed", "threads")
 _EVERYTHING = (*OPTIONS, "keys", *SOURCE_OPTIONS)
 ACCEPTED = {
     "recall": _EVERYTHING,
     "sweep": _EVERYTHING,
     "capacity": tuple(name for name in _EVERYTHING if name not in ("memories", "age", "top1")),
-    "size": (*_MODEL, "memories", "key_dim", "value_dim", "similarity", *ROUNDING),
+    "size": (
+        "store",
+        *PARAMETERS,
+        "memories",
+        "key_dim",
+        "value_dim",
+        "similarity",
+        *MEASURING,
+        *ROUNDING,
+    ),
     "analyze": (*_MODEL, *ROUNDING, "seed", "threads", *SOURCE_OPTIONS),
 }

@@ -64,6 +64,8 @@ def _result(
         similarity=settings.recipe.similarity,
         trials=last.trials,
         horizon=None,
+        state_bytes=None if capacity is None else settings.state(round(capacity)).bytes,
+        **settings.varied(),
     )
 
 

@@ -50,4 +50,6 @@ def pool(settings: Settings, trials: Sequence[Figures], exhaustive: bool = False
         trials=len(trials),
         failed_share=failed.value,
         failed_share_se=0.0 if exhaustive else failed.error,
+        state_bytes=settings.state().bytes,
+        **settings.varied(),
     )

@@ -64,7 +64,9 @@ def cost(settings: Settings, memories: float | None = None) -> float:
     overhead = 5e7 * (1 if settings.in_use("age") is None else settings.sampling.queries)
     if settings.recipe.is_orthogonal:
         each += 30 * settings.key_dim * (min(memories, settings.key_dim) + 64)
-    return overhead + memories * each * (1.5 if settings.sampling.top1 else 1)
+    return overhead + settings.store.kept(int(memories)) * each * (
+        1.5 if settings.sampling.top1 else 1
+    )
 
 
 def _picks_right_value(

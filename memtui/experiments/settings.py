@@ -9,8 +9,9 @@ from memtui.options.declaring import Group, Option, option, options_of
 from memtui.options.parsing import OrNone, Whole, switch
 from memtui.problems.number_formats import UNROUNDED
 from memtui.problems.recipe import Recipe
+from memtui.results import Varied
 from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
-from memtui.stores.base import BaseStore
+from memtui.stores.base import BaseStore, State
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,15 @@ class Settings:
 
     def in_use(self, name: str) -> Any:
         return self[name] if self.uses(name) else None
+
+    def state(self, memories: int | None = None, key_dim: int | None = None) -> State:
+        recipe = self.recipe
+        sizes = self.memories if memories is None else memories, key_dim or self.key_dim
+        return self.store.state(*sizes, recipe.value_dim, (recipe.key_format, recipe.value_format))
+
+    def varied(self) -> dict[str, Any]:
+        """The fields that every row of a list has."""
+        return {name: self.in_use(name) for name in Varied.columns()}
 
     def without_unused(self) -> "Settings":
         """With unused options at their defaults, so that equal experiments compare equal."""

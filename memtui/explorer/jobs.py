@@ -159,6 +159,7 @@ class Analyse(Simulation):
         plain = {
             "store": settings.store if own else OUTER,
             "age": None,
+            "decay": 1,
             "similarity": 1,
             "top1": False,
             "trials": 1,

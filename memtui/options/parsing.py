@@ -12,6 +12,7 @@ Parser = Callable[[str, Any], Any]  # (the setting's name in messages, the value
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
 _POWER = re.compile(r"(\d{1,9})(?:\^|\*\*)(-?\d{1,2})")
+_BYTES = re.compile(r"(.*?\d) ?(?:([kmgt])(i)?)?b?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 
 
@@ -97,6 +98,19 @@ class OrNone:
         if value is None or (isinstance(value, str) and value.strip().lower() == self.word):
             return None
         return self.parser(name, value)
+
+
+def byte_count(name: str, value: Any) -> int:
+    """1MB is 1,000,000, and 1MiB is 2^20."""
+    number = _number(value)
+    if written := _BYTES.fullmatch(str(value).strip().lower()):
+        amount, prefix, binary = written.groups()
+        number = _number(amount) * (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
+    if 1 <= number <= 1e15:
+        return int(round(number, 6))
+    raise InputError(
+        f"{name} must be from 1 byte to 1000TB, such as 64kB or 1MiB; got {quoted(value)}."
+    )
 
 
 def switch(name: str, value: Any) -> bool:

@@ -78,6 +78,7 @@ class Recipe(Group):
         Whole(1, MAX_DIM),
         "the dimension of a value",
         stepping.by_doublings(1, MAX_DIM, 1),
+        is_list=True,
     )
     key_format: str = option(
         UNROUNDED,

@@ -10,7 +10,7 @@ from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Choice, OrNone, Real, Whole
 from memtui.problems.recipe import MAX_MEMORIES
-from memtui.stores.base import About
+from memtui.stores.base import About, BaseStore
 from memtui.stores.scored import Scored, Weight
 from memtui.stores.sharpness import MAX_BETA, RULES
 
@@ -22,7 +22,7 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh")
 
 
 @dataclass(frozen=True)
-class Sharpened(Scored):
+class Sharpness(BaseStore):
     """A store whose scores are multiplied by a sharpness β."""
 
     beta: float | None = option(
@@ -73,7 +73,7 @@ def _exponent(s: Any, weight: Weight) -> Any:
 
 
 @dataclass(frozen=True)
-class Taylor(Sharpened):
+class Taylor(Sharpness, Scored):
     terms: int = 2
 
     def weight(self, memories: int, key_dim: int) -> Weight:
@@ -84,7 +84,7 @@ class Taylor(Sharpened):
 
 
 @dataclass(frozen=True)
-class Softmax(Sharpened):
+class Softmax(Sharpness, Scored):
     def weight(self, memories: int, key_dim: int) -> Weight:
         return Weight("exp", _exponent, 1, self.beta_at(memories, key_dim))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from memtui.options.declaring import Group
+from memtui.problems.number_formats import FORMATS
 from memtui.problems.recipe import MAX_MEMORIES
 from memtui.progress import Progress, silent
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from memtui.problems.rows import Array
     from memtui.stores.recall import Recall
 
-FLOAT_BYTES = 4
 _FARTHEST_CAPACITY = 2**40
 
 
@@ -139,12 +139,20 @@ class BaseStore(Group):
         """The rows of a matrix of fixed size that could stand in for the memories."""
         return None
 
-    def state(self, memories: int, key_dim: int, value_dim: int) -> State:
-        """A linear store is its matrix. Others keep their memories, if that is smaller."""
-        rows, listed = self.features(key_dim), memories * (key_dim + value_dim)
-        if rows is not None and (rows == key_dim or rows * value_dim <= listed):
-            return State(rows * value_dim * FLOAT_BYTES, "matrix")
-        return State(listed * FLOAT_BYTES, "keys and values")
+    def kept(self, memories: int) -> int:
+        """How many of the memories it must keep, if it keeps them as they are."""
+        return memories
+
+    def state(
+        self, memories: int, key_dim: int, value_dim: int, formats: tuple[str, str] = ("f32", "f32")
+    ) -> State:
+        """A linear store is its float32 matrix. Others keep their memories, if that is smaller."""
+        each = FORMATS[formats[0]].bytes(key_dim) + FORMATS[formats[1]].bytes(value_dim)
+        rows, listed = self.features(key_dim), self.kept(memories) * each
+        matrix = FORMATS["f32"].bytes((rows or 0) * value_dim)
+        if rows is not None and (rows == key_dim or matrix <= listed):
+            return State(matrix, "matrix")
+        return State(listed, "keys and values")
 
     # Its nature, which tells experiments how to measure it
 

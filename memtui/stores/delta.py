@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Real
-from memtui.problems.recipe import MAX_MEMORIES
 from memtui.progress import Progress
 from memtui.stores.base import About, BaseStore, Block
+from memtui.stores.linear import decay_option, fades_after
 
 if TYPE_CHECKING:
     from memtui.problems.problem import Problem
@@ -21,7 +21,6 @@ _STEP = 1024
 # Older memories are skipped once their weights are too small to change a sum. Until the oldest
 # target is reached, that means too small for float64 to square.
 _NEGLIGIBLE, _VANISHED = 1e-12, 1e-150
-_FADED = 8  # nats of a memory's squared weight
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,9 @@ class Delta(BaseStore):
         Real(0, 2, high_allowed=False),
         "delta's learning rate η",
         stepping.evenly(0.1, 1.9, 0.1, 0.01, 0.02, 0.05),
+        is_list=True,
     )
-    decay: float = option(
-        1.0,
-        "decay",
-        Real(0, 1),
-        "delta's decay γ, applied before each write",
-        stepping.evenly(0.1, 0.9, 0.1, 0.95, 0.98, 0.99, 0.995, 0.999, 1.0),
-    )
+    decay: float = decay_option()
 
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui_kernels.delta import BackwardPass
@@ -58,8 +52,7 @@ class Delta(BaseStore):
         return key_dim
 
     def reach(self, key_dim: int) -> int:
-        fading = self.lr * (2 - self.lr) / key_dim - 2 * math.log(self.decay)  # with each write
-        return math.ceil(_FADED / max(fading, _FADED / MAX_MEMORIES))
+        return fades_after(self.lr * (2 - self.lr) / key_dim - 2 * math.log(self.decay))
 
 
 STORES = (

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from memtui.options import stepping
+from memtui.options.declaring import option
+from memtui.options.parsing import Real
 from memtui.problems.recipe import MAX_MEMORIES, MAX_RANK
 from memtui.progress import Progress
 from memtui.stores.base import About, BaseStore, Block, Ideal
@@ -20,18 +23,68 @@ if TYPE_CHECKING:
 
 _LINEAR = Weight("linear", lambda s, _: s)
 _ALIKE = 1.25
+_FADED = 8  # nats
+
+
+def decay_option() -> Any:
+    return option(
+        1.0,
+        "decay",
+        Real(0, 1),
+        "the decay γ of outer and delta, applied before each write",
+        stepping.evenly(0.1, 0.9, 0.1, 0.95, 0.98, 0.99, 0.995, 0.999, 1.0),
+        is_list=True,
+    )
+
+
+def fades_after(nats_a_write: float) -> int:
+    """The writes after which a memory's squared weight no longer matters."""
+    return math.ceil(_FADED / max(nats_a_write, _FADED / MAX_MEMORIES))
 
 
 @dataclass(frozen=True)
 class Outer(Scored):
+    """With a decay its weights depend on age too, and it works from them, as any store can."""
+
+    decay: float = decay_option()
+
     def weight(self, memories: int, key_dim: int) -> Weight:
         return _LINEAR
+
+    def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+        if not self.forgets:
+            return super().weights(problem, threads, progress)
+        from memtui.stores.weighing import by_blocks
+
+        return by_blocks.decayed_scores(self.decay, problem, threads, progress)
+
+    def recall_at(
+        self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    ) -> Iterator[Recall]:
+        family = BaseStore if self.forgets else Scored
+        return family.recall_at(self, problem, counts, threads, progress)
+
+    def outputs(self, problem: Problem, threads: int | None = None) -> Array:
+        return (Scored if self.decay == 1 else BaseStore).outputs(self, problem, threads)
 
     def features(self, key_dim: int) -> int:
         return key_dim
 
-    def rule_of_thumb(self, key_dim: int) -> float:
-        return key_dim
+    def reach(self, key_dim: int) -> int | None:
+        return None if self.decay == 1 else fades_after(-2 * math.log(self.decay))
+
+    @property
+    def adds_up(self) -> bool:
+        return not self.forgets
+
+    def theory(self, ideal: Ideal) -> float | None:
+        return None if self.forgets else super().theory(ideal)
+
+    def theory_capacity(self, ideal: Ideal) -> float | None:
+        return None if self.forgets else super().theory_capacity(ideal)
+
+    def rule_of_thumb(self, key_dim: int) -> float | None:
+        return None if self.forgets else key_dim
 
 
 @dataclass(frozen=True)
@@ -104,7 +157,8 @@ STORES = (
             "Vᵀ Kx",
             "One matrix, W = VᵀK, sums every value times its key. The target gets weight 1, and "
             "each other memory the overlap of two random directions, about ±1/√d_k. M of those add "
-            "up like a random walk to √(M/d_k), which equals the signal at M = d_k.",
+            "up like a random walk to √(M/d_k), which equals the signal at M = d_k. A decay, as in "
+            "RetNet, trades old memories for a quieter matrix.",
             "Press c to fill it, then D: capacity follows d_k. Set the key family to "
             "orthogonal and the interference vanishes, until the directions run out.",
             "d_k",

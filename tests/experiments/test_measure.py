@@ -26,7 +26,8 @@ def drawn(settings, trial, targets):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"store": store} for store in naive.STORES),
+        *({"store": store} for store in naive.STORES if store != "window"),
+        {"store": "window", "memories": 30},
         {"store": "softmax", "beta": 40, "key_dim": 64},  # a ratio below 1e-6
         {"store": "softmax", "beta": 500, "key_dim": 2},
         {"store": "softmax", "memories": 5000, "similarity": 0.8},

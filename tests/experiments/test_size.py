@@ -40,7 +40,8 @@ def test_an_unreachable_target_gives_the_best_there_is():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"store": "delta"}, "no theory"),
+        ({"bytes": "1MB", "memories": 5}, "without -M"),
+        ({"bytes": "lots"}, "such as 64kB"),
         ({"store": "relu", "solve": "beta"}, "no β"),
         ({"key_dim": 8}, "solved for"),
         ({"max_ratio": 0}, "above 0"),
@@ -49,3 +50,46 @@ def test_an_unreachable_target_gives_the_best_there_is():
 def test_bad_questions_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         memtui.size(**options)
+
+
+@pytest.mark.parametrize("budget", ["1MB", "1000 kb", "1e6", "1M", 10**6, "976.5625KiB"])
+def test_a_megabyte_of_outer(budget):
+    loose, tight = (memtui.size("outer", bytes=budget, max_ratio=r)[0] for r in (1, 0.1))
+    assert (loose.key_dim, loose.memories, tight.memories) == (3906, 3907, 40)
+
+
+@pytest.mark.parametrize("store", ["relu", "relu2", "taylor3", "softmax"])
+def test_a_budget_finds_the_best_key_dim_that_a_scan_does(store):
+    settings = Settings.of(store, value_dim=8)
+
+    def held(d):
+        clean = int(1 + 0.25 * (theory.capacity(settings, key_dim=d) - 1) + 1e-9)
+        fitting = clean if settings.state(clean, d).bytes <= 30_000 else 30_000 // (4 * (d + 8))
+        return min(clean, fitting)
+
+    [row] = memtui.size(store, bytes="30kB", max_ratio=0.5, value_dim=8)
+    assert row.memories == max(map(held, range(2, 400))) == held(row.key_dim)
+    assert row.state_bytes <= 30_000
+
+
+def test_a_store_with_no_theory_is_measured_and_says_so(command):
+    [row] = memtui.size("delta", memories=57, max_ratio=1)
+    assert (row.method, row.theory, row.reached) == ("measured", None, True)
+    assert abs(row.key_dim - 64) <= 3  # its capacity there is 57, and a median has 2% of noise
+    assert "measured" in command("size -s delta -M 20 --max-ratio 0.5").out
+    [window] = memtui.size("window", bytes="64kB")
+    # The median query is lost past twice the 36 that it keeps. At each of the two edges of what is
+    # kept, one sampled query can stand for a memory on the other side.
+    assert abs(window.memories - 72) <= 4
+    assert window.state_bytes == 36 * 4 * (window.key_dim + 64) <= 64_000
+
+
+def test_a_store_too_large_to_measure_gets_no_figure(command):
+    [row] = memtui.size("delta", memories="1G")
+    assert (row.reached, row.ratio, row.at_limit) == (False, None, True)
+    assert "too large to measure" in command("size -s delta -M 1G").out
+
+
+def test_nothing_fits_a_tiny_budget(command):
+    assert {row.memories for row in memtui.size(bytes=100)} == {0}
+    assert command("size --bytes 100").status == 1

@@ -66,7 +66,7 @@ def test_only_settings_that_apply_are_shown():
         return VIEWS["recall"].rows(session_after(store=store).state)
 
     assert set(panel("softmax")) - set(panel("outer")) == {"beta", "beta_rule"}
-    assert set(panel("delta")) - set(panel("outer")) == {"lr", "decay", "age"}
+    assert set(panel("delta")) - set(panel("outer")) == {"lr", "age"}
 
 
 def test_the_ladder_shows_a_setting_that_was_changed_for_another_store():

@@ -1,17 +1,35 @@
 """Everything about a store from its weights alone."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from memtui.problems.problem import Problem
-from memtui.problems.rows import Array, row_dots
+from memtui.problems.rows import Array, pieces, row_dots
 from memtui.progress import Progress, parts
 from memtui.stores.base import Block
 from memtui.stores.recall import Recall
 from memtui_kernels.product import product
 
+_NEGLIGIBLE, _VANISHED = 30, 345  # nats of a weight
+
 Weights = Callable[[Problem, int | None, Progress], Iterator[Block]]
+
+
+def decayed_scores(
+    decay: float, problem: Problem, threads: int | None, progress: Progress
+) -> Iterator[Block]:
+    """Each score times decay^age, back to where that is too small for float64 to square."""
+    assert problem.sight is None, "ages count from the last write, for every query"
+    count = problem.memories
+    oldest = count - 1 - problem.targets.min() if len(problem.targets) else 0
+    nats = -math.log(decay)
+    alive = min(count, 1 + int(min(oldest + _NEGLIGIBLE / nats, _VANISHED / nats)))
+    for young, old in pieces(alive, problem.key_dim + len(problem.queries)):
+        scores = product(problem.keys.read(count - old, count - young), problem.queries.T, threads)
+        yield Block(count - old, scores.T * decay ** np.arange(old - 1.0, young - 1, -1))
+        progress(old / alive)
 
 
 def _recall(blocks: Iterable[Block], problem: Problem, threads: int | None) -> Recall:

@@ -1,0 +1,66 @@
+"""Each query's k highest scores among keys that come a range at a time."""
+
+import numpy as np
+
+from memtui_kernels.cpu.simd import LANES, Array, Pointer, address, load, maximum, store
+from memtui_kernels.cpu.tile import BLOCK, SET, Matrix, multiply, to_panels
+from memtui_kernels.runtime.jit import Kernel, routine
+
+_FEWEST_TASKS = 8  # with fewer panels of queries than this, tasks share out the keys too
+
+
+@routine
+def _insert(scores: Pointer, rows: Pointer, count: int, score: float, row: int) -> None:
+    """Into a falling list, in place of its last. Of equal scores the earlier stays ahead."""
+    place = count - 1
+    while place > 0 and scores[place - 1] < score:
+        scores[place], rows[place] = scores[place - 1], rows[place - 1]
+        place -= 1
+    scores[place], rows[place] = score, row
+
+
+def _search(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
+    keys, origin, queries, best_scores, best_rows = job
+    (_, splits, _, k), width = best_scores.shape, keys.shape[1]
+    panel, highest = address(queries) + task // splits * width * LANES, scores + BLOCK * LANES
+    for start in range(task % splits * BLOCK, len(keys), splits * BLOCK):
+        count = min(BLOCK, len(keys) - start)
+        block = Matrix(address(keys) + start * width, count, width, width, np.int64(1))
+        multiply(scores, SET, block, panel, np.int64(1), (block.at, np.int64(0)))
+        peak = load(scores)
+        for row in range(count):
+            peak = maximum(load(scores + row * LANES), peak)
+        store(highest, peak)
+        for lane in range(LANES):
+            kept = address(best_scores) + (task * LANES + lane) * k
+            rows = address(best_rows) + (task * LANES + lane) * k
+            for row in range(count if highest[lane] > kept[k - 1] else 0):
+                if scores[row * LANES + lane] > kept[k - 1]:
+                    _insert(kept, rows, k, scores[row * LANES + lane], origin + start + row)
+
+
+_SEARCH = Kernel(_search)
+
+
+class BestKeys:
+    def __init__(self, queries: Array, k: int, threads: int | None = None) -> None:
+        self._queries, self._count, self._threads = to_panels(queries), len(queries), threads
+        panels = len(self._queries)
+        shape = (panels, -(-_FEWEST_TASKS // panels), LANES, k)
+        self._scores, self._rows = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int64)
+
+    def add(self, keys: Array, start: int) -> None:
+        """Keys `start` onward, as C-ordered float32. Add them in order."""
+        job = (keys, int(start), self._queries, self._scores, self._rows)
+        _SEARCH.run(self._rows[..., 0, 0].size, job, (BLOCK + 1) * LANES, self._threads)
+
+    def found(self) -> tuple[Array, Array]:
+        """(queries, k) rows and scores, best first. With too few keys, the rest are −1 and −inf."""
+        rows, scores = (
+            each.transpose(0, 2, 1, 3).reshape(len(each) * LANES, -1)[: self._count]
+            for each in (self._rows, self._scores)
+        )
+        order = np.lexsort((rows, -scores))[:, : self._rows.shape[3]]
+        return np.take_along_axis(rows, order, 1), np.take_along_axis(scores, order, 1).astype(
+            float
+        )

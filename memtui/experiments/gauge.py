@@ -1,0 +1,100 @@
+"""A store's ratio at any M and d_k, for searches: from its theory, or else by measuring."""
+
+import functools
+import math
+
+from memtui.experiments import theory
+from memtui.experiments.settings import Settings
+from memtui.problems.recipe import MAX_DIM, MAX_MEMORIES
+from memtui.progress import Progress
+from memtui.results import Measurement
+
+_BUDGET = 3e10  # operations in one measurement; a search makes a few dozen
+_FOR_A_SLOPE = 4096  # memories
+_BEYOND_ANY_MACHINE = 2**40
+
+
+class Gauge:
+    """By the theory."""
+
+    method = "theory"
+    widest = most_memories = _BEYOND_ANY_MACHINE
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def ratio(self, memories: int, key_dim: int) -> float:
+        predicted = theory.ratio(self.settings, memories=memories, key_dim=key_dim)
+        assert predicted is not None
+        return predicted
+
+    def can_tell(self, memories: int, key_dim: int) -> bool:
+        return True
+
+    def method_at(self, memories: int) -> str:
+        return self.method
+
+    def is_undersampled(self, memories: int, key_dim: int) -> bool:
+        return False
+
+
+class MeasuringGauge(Gauge):
+    """Where signals are uneven it gives the median, as the pooled ratio would flatter the store."""
+
+    method, widest, most_memories = "measured", MAX_DIM, MAX_MEMORIES
+
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        super().__init__(settings)
+        self._progress, self._made = progress, 0
+        self._measure = functools.cache(self._measure_anew)
+
+    def _point(self, memories: int, key_dim: int) -> Settings:
+        is_line = self.settings.grows_steadily
+        return self.settings.but(
+            memories=min(memories, _FOR_A_SLOPE) if is_line else memories, key_dim=key_dim
+        )
+
+    def _measure_anew(self, point: Settings) -> Measurement:
+        from memtui.experiments import ratio
+
+        self._made += 1
+        trials = max(2, min(point.sampling.trials, int(_BUDGET / ratio.cost(point))))
+        done = 1 - 0.93**self._made  # a search's length is not known in advance
+        return ratio.measure(point.but(trials=trials), lambda _: self._progress(done))
+
+    def can_tell(self, memories: int, key_dim: int) -> bool:
+        from memtui.experiments import ratio
+
+        if memories > min(MAX_MEMORIES, self.settings.store.most_memories(key_dim)):
+            return False
+        return ratio.cost(self._point(memories, key_dim)) <= 2 * _BUDGET
+
+    def ratio(self, memories: int, key_dim: int) -> float:
+        """Infinite where it is out of reach, so that no search claims what was not measured."""
+        if not self.can_tell(memories, key_dim):
+            return math.inf
+        row = self._measure(self._point(memories, key_dim))
+        if row.memories == memories:
+            return row.ratio_median if self.settings.store.has_uneven_signals else row.ratio
+        # ratio² is a line in M, which starts above 0 if a memory's own value is rounded.
+        alone = self._measure(self._point(1, key_dim)).ratio
+        rise = max(row.ratio * row.ratio - alone * alone, row.ratio * row.ratio / 1e4)
+        return math.sqrt(alone * alone + rise * (memories - 1) / (row.memories - 1))
+
+    def method_at(self, memories: int) -> str:
+        return (
+            "extrapolated"
+            if self.settings.grows_steadily and memories > _FOR_A_SLOPE
+            else "measured"
+        )
+
+    def is_undersampled(self, memories: int, key_dim: int) -> bool:
+        return (
+            self.can_tell(memories, key_dim)
+            and self._measure(self._point(memories, key_dim)).undersampled
+        )
+
+
+def gauge_for(settings: Settings, progress: Progress) -> Gauge:
+    has_theory = theory.ratio(settings) is not None
+    return Gauge(settings) if has_theory else MeasuringGauge(settings, progress)

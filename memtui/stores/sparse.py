@@ -1,0 +1,120 @@
+"""Attention that reads only some of its memories: the newest, or the best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from memtui.options import stepping
+from memtui.options.declaring import option
+from memtui.options.parsing import Whole
+from memtui.progress import Progress
+from memtui.stores.attention import Sharpness
+from memtui.stores.base import About, Block
+
+if TYPE_CHECKING:
+    from memtui.problems.problem import Problem
+    from memtui.problems.rows import Array
+    from memtui.stores.recall import Recall
+
+MAX_WINDOW, MAX_TOP_K = 2**20, 1024
+
+
+@dataclass(frozen=True)
+class Window(Sharpness):
+    window: int = option(
+        32,
+        "window",
+        Whole(1, MAX_WINDOW),
+        "how many of the newest memories a window keeps",
+        stepping.by_doublings(1, MAX_WINDOW, 1),
+        is_list=True,
+    )
+    sinks: int = option(
+        4,
+        "sinks",
+        Whole(0, MAX_WINDOW),
+        "how many of the first memories it keeps too",
+        stepping.by_doublings(0, MAX_WINDOW, 1),
+        is_list=True,
+    )
+
+    def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+        from memtui.stores.weighing import by_choosing
+
+        count = problem.memories
+        spans = [(0, min(self.sinks, count)), (max(count - self.window, self.sinks), count)]
+        beta = self.beta_at(count, problem.key_dim)
+        return by_choosing.softmax_over(spans, beta, problem, threads, progress)
+
+    def kept(self, memories: int) -> int:
+        return min(memories, self.window + self.sinks)
+
+    def reach(self, key_dim: int) -> int:
+        return self.window + self.sinks
+
+
+@dataclass(frozen=True)
+class TopK(Sharpness):
+    top_k: int = option(
+        1,
+        "top k",
+        Whole(1, MAX_TOP_K),
+        "how many of the best scores topk keeps",
+        stepping.by_doublings(1, MAX_TOP_K, 1),
+        is_list=True,
+    )
+
+    def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+        from memtui.stores.weighing import by_choosing
+
+        return by_choosing.best_weights(self, problem, threads, progress)
+
+    def recall_at(
+        self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    ) -> Iterator[Recall]:
+        from memtui.stores.weighing import by_choosing
+
+        return by_choosing.best_recall_at(self, problem, counts, threads, progress)
+
+    def outputs(self, problem: Problem, threads: int | None = None) -> Array:
+        from memtui.stores.weighing import by_choosing
+
+        return by_choosing.best_outputs(self, problem, threads)
+
+    def cost(self, key_dim: int, value_dim: int, queries: int) -> float:
+        return (2 * max(queries, 16) + 400) * key_dim
+
+    @property
+    def has_uneven_signals(self) -> bool:
+        return True
+
+
+STORES = (
+    Window(
+        "window",
+        about=About(
+            "sliding window",
+            "softmax, newest + sinks",
+            "Softmax over the newest memories and the first few, which long-context models keep as"
+            " attention sinks. Its bytes stay fixed however much is written. What it keeps is as"
+            " clean as a small softmax, and everything else is gone, so half of the queries fail"
+            " at twice the number that it keeps.",
+            "View 4 has its cliff at the window's edge, beside delta's slope.",
+        ),
+        on_ladder=False,
+    ),
+    TopK(
+        "topk",
+        about=About(
+            "sparse attention",
+            "softmax, k best scores",
+            "Softmax over only the k best scores; with k = 1 it is nearest-neighbour search. The"
+            " crowd of faint strays that fills softmax is cut away, so a query fails only when"
+            " another key beats its own. It saves reading values, but every memory is still kept.",
+            "A query that is its own key never fails. Lower the similarity to 0.5 to see misses.",
+        ),
+        on_ladder=False,
+    ),
+)

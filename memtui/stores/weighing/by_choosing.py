@@ -1,0 +1,94 @@
+"""Softmax over some of the memories: given spans of them, or each query's best."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array, pieces, row_dots
+from memtui.progress import Progress, silent
+from memtui.stores.base import Block
+from memtui.stores.recall import Recall
+from memtui.stores.sparse import TopK
+from memtui_kernels.best_keys import BestKeys
+from memtui_kernels.product import product
+
+
+def softmax_over(
+    spans: Sequence[tuple[int, int]],
+    beta: float,
+    problem: Problem,
+    threads: int | None,
+    progress: Progress,
+) -> Iterator[Block]:
+    assert problem.sight is None, "the spans are the same for every query"
+    cuts = [
+        (first + start, first + stop)
+        for first, last in spans
+        for start, stop in pieces(last - first, problem.key_dim + len(problem.queries))
+    ]
+
+    def scores(start: int, stop: int) -> Array:
+        return beta * product(problem.keys.read(start, stop), problem.queries.T, threads).T
+
+    kept = {cut: scores(*cut) for cut in cuts[:2]}  # a usual window is scored only once
+    sums = [np.logaddexp.reduce(kept[cut] if cut in kept else scores(*cut), axis=1) for cut in cuts]
+    total = np.logaddexp.reduce(sums)[:, None]
+    for done, cut in enumerate(cuts, 1):
+        yield Block(cut[0], np.exp((kept[cut] if cut in kept else scores(*cut)) - total))
+        progress(done / len(cuts))
+
+
+def _best_at(
+    store: TopK, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[tuple[Array, Array]]:
+    """Each query's chosen memories, best first, and their weights. One more is the runner-up."""
+    assert problem.sight is None, "every query chooses among all the memories"
+    search, done = BestKeys(problem.queries, store.top_k + 1, threads), 0
+    for count in counts:
+        for start, stop in pieces(
+            count - done, problem.key_dim * (1 + len(problem.queries) // 2048)
+        ):
+            search.add(problem.keys.read(done + start, done + stop), done + start)
+            progress((done + stop) / counts[-1])
+        rows, scores = (each[:, :count] for each in search.found())
+        with np.errstate(invalid="ignore"):  # scores that overflowed
+            weights = np.exp(store.beta_at(count, problem.key_dim) * (scores - scores[:, :1]))
+        weights[:, store.top_k :], done = 0, count
+        yield rows, weights / weights.sum(axis=1, keepdims=True)
+
+
+def _weighted_values(problem: Problem, rows: Array, weights: Array) -> Array:
+    assert problem.values
+    total = np.zeros((len(rows), problem.values.width))
+    for chosen, weight in zip(rows.T, weights.T, strict=True):
+        if len(used := np.flatnonzero(weight)):
+            total[used] += weight[used, None] * problem.values.take(chosen[used])
+    return total
+
+
+def best_recall_at(
+    store: TopK, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[Recall]:
+    for rows, weights in _best_at(store, problem, counts, threads, progress):
+        is_own = rows == problem.targets[:, None]
+        own, strays = (weights * is_own).sum(axis=1), weights * ~is_own
+        others = (
+            _weighted_values(problem, rows, strays) if problem.values else row_dots(strays, strays)
+        )
+        # The runner-up has no weight, but it is the key that came nearest to winning.
+        rival = np.where(is_own[:, 0], rows[:, 1] if rows.shape[1] > 1 else -1, rows[:, 0])
+        yield Recall.of(problem, own, others, rival=rival)
+
+
+def best_outputs(store: TopK, problem: Problem, threads: int | None) -> Array:
+    [(rows, weights)] = _best_at(store, problem, [problem.memories], threads, silent)
+    return _weighted_values(problem, rows, weights)
+
+
+def best_weights(
+    store: TopK, problem: Problem, threads: int | None, progress: Progress
+) -> Iterator[Block]:
+    [([rows], [weights])] = _best_at(store, problem, [problem.memories], threads, progress)
+    for row, weight in zip(rows.tolist(), weights.tolist(), strict=True):
+        yield Block(row, np.array([[weight]]))
