@@ -1,5 +1,6 @@
 """A user's keys, checked and scaled to unit length."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,11 @@ class KeySet:
     values: Array | None = None
     layer: int | None = None
     notes: tuple[str, ...] = ()  # what the reader assumed or left out
+    labels: Sequence[str] | None = None  # one for each kept key, as the user wrote it
+    stack: str | None = None  # of a model, such as "decoder" or "vision"
+    expert: int | None = None
+    head: int | None = None  # as --head takes it
+    place: tuple[int, ...] = ()  # that head's indices along the leading axes
 
     def __len__(self) -> int:
         return len(self.unit)
@@ -34,7 +40,9 @@ class KeySet:
         values = None if self.values is None else Stored(self.values)
         queries = self.unit if targets is None else self.unit[targets]
         targets = np.arange(len(self)) if targets is None else targets
-        return Problem(Stored(self.unit), values, len(self), queries, targets, is_unit=True)
+        return Problem(
+            Stored(self.unit), values, len(self), queries, targets, labels=self.labels, is_unit=True
+        )
 
     def check_fits(self, memories: int, key_dim: int, key_family: str) -> None:
         if memories > len(self):
