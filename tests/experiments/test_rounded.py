@@ -35,7 +35,7 @@ def by_hand(store, keys, values, queries, targets):
 
 
 @pytest.mark.parametrize("are_drawn", [True, False])
-@pytest.mark.parametrize("store", ["outer", "relu2", "softmax", "lstsq", "delta"])
+@pytest.mark.parametrize("store", ["outer", "relu2", "softmax", "lstsq", "delta", "window", "topk"])
 def test_the_signal_is_of_the_true_value(store, are_drawn):
     settings, targets = Settings.of(store, memories=150), np.array([100, 140, 149])
     plain = draw_of(settings, 0).problem(targets)
