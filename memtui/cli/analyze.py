@@ -11,7 +11,7 @@ from memtui.errors import printable
 from memtui.experiments.grids import grid
 from memtui.experiments.settings import OPTIONS
 from memtui.problems import formats
-from memtui.problems.formats.selection import WRONG_WAY_ROUND
+from memtui.problems.formats.checkpoints import WRONG_WAY_ROUND
 from memtui.problems.formats.tensor import describe_shape
 from memtui.render import bars, curves, export, keys, words
 from memtui.render.pen import BOLD, DIM, WARNING, Line, fit, side_by_side

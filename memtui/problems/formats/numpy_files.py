@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from memtui.errors import InputError, quoted
+from memtui.problems.formats.pickles import pickle_error
 from memtui.problems.formats.tensor import (
     BYTES_A_READ,
     CUT_OFF,
@@ -37,14 +38,6 @@ _DAMAGE = (
     zlib.error,
     RuntimeError,
 )
-
-
-def pickle_error(path: Path) -> InputError:
-    return InputError(
-        f"{quoted(path)} is a pickle (as .pt and .bin are), which can run code and is never opened."
-        " Convert it where you trust it: safetensors.torch.save_file(torch.load(PATH,"
-        " weights_only=True), 'keys.safetensors')."
-    )
 
 
 @contextlib.contextmanager

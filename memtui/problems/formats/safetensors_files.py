@@ -14,6 +14,10 @@ from memtui.problems.rows import Array
 _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 
 
+def is_safetensors(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{"
+
+
 def _open(path: Path) -> Any:
     try:
         return safe_open(path, framework="np")

@@ -11,14 +11,14 @@ import numpy as np
 
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.options.parsing import Whole
-from memtui.problems.formats import hub
-from memtui.problems.formats.files import read_file, read_folder
-from memtui.problems.formats.layers import Layer, find_layers
+from memtui.problems.formats import checkpoints
+from memtui.problems.formats.checkpoints import Source
+from memtui.problems.formats.files import read_file
 from memtui.problems.formats.tensor import Index, Tensor, describe_shape, from_array
 from memtui.problems.keyset import KeySet, normalise, row_sizes
 from memtui.problems.rows import Array
+from memtui.progress import Progress, silent
 
-WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
 _NAMES_IN_A_MESSAGE = 12
 
 
@@ -44,6 +44,9 @@ class Selection:
     values: Tensor | None = None
     transpose_values: bool = False
     layer: int | None = None
+    stack: str | None = None
+    expert: int | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -53,12 +56,24 @@ class Selection:
     def count(self) -> int:
         return self.keys.shape[-1 if self.transpose else -2]
 
-    def load(self) -> KeySet:
+    def load(self, progress: Progress = silent) -> KeySet:
+        """`progress` follows a download, if one is needed."""
+        for tensor in (self.keys, self.values):
+            if tensor and tensor.fetch:
+                tensor.fetch(progress)
         with _reading(self.name):
             unit, kept = normalise(self.keys.matrix(self.index, self.transpose), self.name)
             values = self._load_values(kept)
         return KeySet(
-            self.name, unit, kept, self.count - len(kept), values, self.layer, self.keys.notes
+            self.name,
+            unit,
+            kept,
+            self.count - len(kept),
+            values,
+            self.layer,
+            (*self.keys.notes, *self.notes),
+            stack=self.stack,
+            expert=self.expert,
         )
 
     def _load_values(self, kept: Array) -> Array | None:
@@ -75,11 +90,10 @@ class Selection:
         return values.astype(np.float32, copy=False)
 
 
-def _open(source: Any, array_name: str = "array") -> tuple[dict[str, Tensor], bool]:
-    """A source's tensors by name, and whether it is a whole model."""
+def _open(source: Any, array_name: str = "array") -> Source:
     if not isinstance(source, str | os.PathLike):
         try:
-            return {array_name: from_array(array_name, np.asarray(source))}, False
+            return Source({array_name: from_array(array_name, np.asarray(source))})
         except (TypeError, ValueError, RuntimeError):
             raise InputError(
                 f"{array_name} must be a path, or an array of numbers with rows of equal length."
@@ -88,15 +102,16 @@ def _open(source: Any, array_name: str = "array") -> tuple[dict[str, Tensor], bo
     if not text or "\0" in text:
         raise InputError(f"{quoted(text)} is not a path; give a file, a folder or hf:owner/name.")
     with _reading(text):
-        path = hub.download(text) if text.startswith(hub.PREFIX) else Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
-        tensors = read_folder(path) if path.is_dir() else read_file(path)
-        if not tensors:
+        path = Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
+        # The hub, a folder, .safetensors or GGUF; or else None.
+        opened = checkpoints.read(text, path) or Source({t.name: t for t in read_file(path)})
+        if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
-        return {tensor.name: tensor for tensor in tensors}, path.is_dir()
+        return opened
 
 
 def list_tensors(source: Any) -> list[Tensor]:
-    return list(_open(source)[0].values())
+    return list(_open(source).tensors.values())
 
 
 def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str = "") -> Tensor:
@@ -120,33 +135,6 @@ def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str 
         name, tensors
     )
     raise InputError(f"there is no tensor {quoted(name)}.{hint or f' Pick from {listing}.'}")
-
-
-def _from_layers(layers: list[Layer], wanted: Any, transpose: bool) -> list[Selection]:
-    if not layers:
-        raise InputError(
-            "found no GPT-2, BERT or Llama MLP layers; pick a matrix with --tensor instead."
-        )
-    if transpose:
-        raise InputError(
-            "layers are read the right way round already; drop --transpose, or use --tensor."
-        )
-    if wanted in (None, "all"):  # an overview, so the slow pass over the values is left out
-        return [
-            Selection(layer.keys, layer.keys_are_columns, layer=layer.number) for layer in layers
-        ]
-    number = Whole(layers[0].number, layers[-1].number)("layer", wanted)
-    chosen = [
-        Selection(keys, columns, (), values, not columns, number)
-        for found, keys, values, columns in layers
-        if found == number
-    ]
-    if not chosen:
-        raise InputError(
-            f"layer {number} has no MLP here; pick from"
-            f" {sorted({layer.number for layer in layers})}."
-        )
-    return chosen
 
 
 def _with_values(selection: Selection, values: Tensor) -> Selection:
@@ -174,30 +162,27 @@ def _check(selection: Selection) -> None:
 def select(
     source: Any,
     tensor: str | None = None,
-    layer: int | str | None = None,
+    layer: Any = None,
     head: int | str | None = None,
     transpose: bool = False,
     values: Any = None,
     values_tensor: str | None = None,
+    *,
+    stack: str | None = None,
+    expert: Any = None,
 ) -> list[Selection]:
     """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
-    if tensor is not None and layer is not None:
-        raise InputError("give --tensor or --layer, not both.")
-    tensors, is_model = _open(source)
-    layers = find_layers(tensors)
-    if layer is not None or (is_model and layers and tensor is None):
-        chosen = _from_layers(layers, layer, transpose)
-    else:
-        keys = _pick(
-            tensors, tensor, "--tensor", "give --layer N or --layer all, or " * bool(layers)
-        )
-        if not transpose and any(found.keys is keys and found.keys_are_columns for found in layers):
-            keys = replace(keys, notes=(WRONG_WAY_ROUND,))
-        chosen = [Selection(keys, transpose)]
+    opened = _open(source)
+    tensors = opened.tensors
+    mlps = checkpoints.choose(opened, tensor, layer, stack, expert, transpose)
+    chosen = [Selection(**mlp._asdict()) for mlp in mlps]
+    if not chosen:
+        keys = _pick(tensors, tensor, "--tensor", checkpoints.layer_hint(opened))
+        chosen = [Selection(keys, transpose, notes=checkpoints.notes_on(opened, keys, transpose))]
     for selection in chosen:
         _check(selection)
     if values is not None or values_tensor is not None:
-        pool = tensors if values is None else _open(values, "values")[0]
+        pool = tensors if values is None else _open(values, "values").tensors
         chosen = [
             _with_values(each, _pick(pool, values_tensor, "--values-tensor")) for each in chosen
         ]

@@ -11,6 +11,7 @@ import numpy as np
 from memtui.errors import InputError, quoted
 from memtui.problems.recipe import MAX_DIM
 from memtui.problems.rows import Array
+from memtui.progress import Progress
 
 MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 billion
 MAX_MATRICES = 4096
@@ -39,10 +40,14 @@ class Tensor:
     dtype: str
     fill: Callable[[Index, Array], None]  # copies the matrix at these leading indices into an array
     notes: tuple[str, ...] = ()
+    refusal: str | None = None  # why it cannot be read, such as a checkpoint's quantised weights
+    fetch: Callable[[Progress], object] | None = None  # downloads its numbers, ahead of `fill`
 
     def check(self) -> None:
         """Everything that the header alone can tell, before anything is allocated."""
         name, shape = quoted(self.name), describe_shape(self.shape)
+        if self.refusal:
+            raise InputError(self.refusal)
         if self.dtype.startswith(("int", "uint", "float8", "float6_", "float4")):
             raise InputError(
                 f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "

@@ -16,7 +16,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from memtui.errors import InputError, quoted
-from memtui.problems.formats.files import read_folder
+from memtui.problems.formats.checkpoints.folders import read_folder
 from memtui.problems.formats.hub import PREFIX
 from memtui.problems.models.quiet import refusing
 from memtui.problems.rows import Array
