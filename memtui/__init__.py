@@ -16,6 +16,7 @@ __all__ = [
     "Run",
     "Size",
     "Store",
+    "WorstKey",
     "analyze",
     "cache",
     "capacity",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         Measurement,
         Run,
         Size,
+        WorstKey,
     )
     from memtui.stores.custom import Store
 else:

@@ -8,13 +8,16 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from memtui.errors import InputError
 from memtui.experiments import grids
 from memtui.experiments.accepted import ACCEPTED, DEFAULT_MAX_RATIO
+from memtui.experiments.baseline import Baseline
 from memtui.experiments.settings import OPTIONS, Settings
-from memtui.options.parsing import Whole, many, numbered
+from memtui.options.parsing import OrNone, Whole, many, numbered
 from memtui.options.signatures import given, named_options
-from memtui.progress import Progress, parts, silent
-from memtui.results import Analysis, CachePlan, Capacity, Head, Measurement, Size
+from memtui.problems.recipe import MAX_MEMORIES
+from memtui.progress import Progress, silent
+from memtui.results import Analysis, CachePlan, Capacity, Head, Measurement, Size, WorstKey
 from memtui.stores import ANALYSABLE, means_all
 from memtui.stores.custom import Store
 
@@ -56,6 +59,9 @@ def measure(
     layer: Number = None,
     head: Number = None,
     transpose: bool = False,
+    truncate: Number = None,
+    center: bool = False,
+    whiten: bool = False,
     top1: bool = False,
     trials: Number = None,
     queries: Number = None,
@@ -91,6 +97,9 @@ def measure(
         layer: The MLP layer of a model that holds them.
         head: One matrix of a tensor with leading axes.
         transpose: The keys are the tensor's columns.
+        truncate: Keep only the keys' first so many dimensions.
+        center: Subtract the mean key.
+        whiten: Whiten the keys.
         top1: Also count how often the right value is the nearest.
         trials: Independent draws, which give the standard error: 8.
         queries: In each trial: 64.
@@ -132,6 +141,9 @@ def sweep(
     layer: Number = None,
     head: Number = None,
     transpose: bool = False,
+    truncate: Number = None,
+    center: bool = False,
+    whiten: bool = False,
     top1: bool = False,
     trials: Number = None,
     queries: Number = None,
@@ -177,6 +189,9 @@ def capacity(
     layer: Number = None,
     head: Number = None,
     transpose: bool = False,
+    truncate: Number = None,
+    center: bool = False,
+    whiten: bool = False,
     trials: Number = None,
     queries: Number = None,
     seed: Number = None,
@@ -254,9 +269,15 @@ def analyze(
     transpose: bool = False,
     values: Source = None,
     values_tensor: str | None = None,
+    query_file: Source = None,
+    query_tensor: str | None = None,
+    targets: "str | PathLike[str] | ArrayLike | None" = None,
+    truncate: Number = None,
     center: bool = False,
     whiten: bool = False,
+    worst: Number = None,
     exact: bool = False,
+    baseline: str | PathLike[str] | None = None,
     beta: Number = None,
     beta_rule: str | None = None,
     ref_length: Number = None,
@@ -268,7 +289,7 @@ def analyze(
     seed: Number = None,
     threads: Number = None,
     progress: Progress = silent,
-) -> list[Analysis]:
+) -> list[Analysis] | list[WorstKey]:
     """How much these keys can hold: a row for each store, and for each layer or head.
 
     Args:
@@ -276,26 +297,45 @@ def analyze(
         store: By default, every store on the ladder that does not forget.
         values: Also give the ratio under these values, from a source of the same kinds.
         values_tensor: The tensor of values, in `values` or else in `source`.
+        query_file: Real queries, from a source of the same kinds. Query i is after key i.
+        query_tensor: The tensor of queries, in `query_file` or else in `source`.
+        targets: The row of the key that each query is after, or a file with one a line.
         center: Also give the figures with the mean key subtracted.
         whiten: Also give them with the keys whitened.
+        worst: Give this many of each store's worst keys, or "all", in place of its figures.
+            They are then centred or whitened outright, if that is asked.
+        baseline: A file that `analyze --json` wrote, for each row's `ratio_before`.
         exact: Use every key as a query, however long it takes.
 
     The other arguments are those of `measure`.
     """
     settings = Settings.of(**given(locals(), tuple(OPTIONS.keys() - {"store"})))
+    count = (
+        None
+        if worst is None
+        else OrNone(Whole(1, MAX_MEMORIES), "all")("worst", worst) or MAX_MEMORIES
+    )
+    if count and baseline is not None:
+        raise InputError("a baseline compares stores' figures, not keys; drop it, or --worst.")
+    before = None if baseline is None else Baseline(baseline, "analyze")
+    from memtui.experiments.key_sets import analyse_each
     from memtui.problems import formats
+    from memtui.problems.changes import Changes
 
     chosen = ANALYSABLE if means_all(store) else store
     stores = None if store is None else grids.parse_lists({"store": chosen})["store"]
     selections = formats.select(source, tensor, layer, head, transpose, values, values_tensor)
-    rows = []
-    for selection, share in zip(selections, parts(progress, [1] * len(selections)), strict=True):
-        keys = selection.load()
-        from memtui.experiments.analysis import analyse  # only now, so that bad input fails fast
-
-        point = settings.but(keys=keys, memories=len(keys), key_dim=keys.key_dim)
-        rows += analyse(point, stores, center=center, whiten=whiten, exact=exact, progress=share)
-    return rows
+    queries = []
+    if query_file is not None or query_tensor is not None:
+        holder = source if query_file is None else query_file
+        queries = formats.select(holder, query_tensor)
+        if head is not None and len(queries) > 1:
+            queries = formats.select(holder, query_tensor, head=head)
+    changes = Changes(truncate, center, whiten)
+    rows, keys = analyse_each(
+        settings, selections, queries, targets, stores, changes, exact, count, progress
+    )
+    return keys if count else before.beside(rows) if before else rows
 
 
 @named_options
@@ -309,6 +349,7 @@ def heads(
     layer: Numbers = None,
     head: Numbers = None,
     save: str | PathLike[str] | None = None,
+    baseline: str | PathLike[str] | None = None,
     device: str | None = None,
     seed: Number = None,
     threads: Number = None,
@@ -325,6 +366,7 @@ def heads(
         layer: Measure only these layers.
         head: Measure only these heads of each.
         save: Write the capture to this file.
+        baseline: A file that `heads --json` wrote, for each row's `ratio_before`.
         device: Where PyTorch runs the model, such as "cpu" or "cuda:1".
 
     The other arguments are those of `measure`.
@@ -337,7 +379,9 @@ def heads(
     first: Any = tokens  # which Prompt parses
     prompts = [Prompt(length, text, ids, first, sampling.seed) for length in lengths]
     chosen = numbered("layer", layer), numbered("head", head)
-    return measure_model(source, prompts, *chosen, save, device, sampling.threads, progress)
+    before = None if baseline is None else Baseline(baseline, "heads")
+    rows = measure_model(source, prompts, *chosen, save, device, sampling.threads, progress)
+    return before.beside(rows) if before else rows
 
 
 @named_options

@@ -130,6 +130,8 @@ class KeyGeometry(Result):
     closest_pairs: tuple[Pair, ...]  # each a key and its nearest neighbour
     cosine_histogram: tuple[int, ...]  # (query, other key) pairs, in equal bins from −1 to 1
     notes: tuple[str, ...]
+    place: tuple[int, ...] = ()  # a head's indices along the tensor's leading axes
+    repeated_rows: int = 0  # the duplicates, and the rows found within a cosine of 0.999 of another
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +164,29 @@ class Analysis(Result):
     queries: int
     undersampled: bool
     beta: float | None
+    stack: str | None = None
+    expert: int | None = None
+    head: int | None = None
+    real_queries: bool = False  # or else the keys were their own
+    capacity_distinct: float | None = None  # without the rows that repeat another, if any do
+    ratio_before: float | None = None  # in the baseline
     geometry: KeyGeometry = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstKey(Result):
+    """One key, or one real query's. Rows count from 0 in their source."""
+
+    tensor: str
+    store: str
+    row: int
+    label: str | None
+    ratio: float
+    rival: int | None  # the other key of most weight
+    rival_label: str | None
+    rival_cosine: float | None  # with the query
+    query: int | None  # its row, if the queries are real
+    analysis: Analysis = field(repr=False)  # of all the keys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +206,7 @@ class Head(Result):
     pairs: int | None  # if that was the probe
     key_dim: int
     theory: float  # softmax's ratio on as many random keys of this size
+    ratio_before: float | None = None  # in the baseline
     run: "Run" = field(repr=False)
 
     @property

@@ -77,7 +77,14 @@ def test_the_tour_shows_what_it_says(monkeypatch):
 
 
 def test_the_reference_names_every_setting_and_field():
-    results = (memtui.Measurement, memtui.Capacity, memtui.Size, memtui.Analysis, memtui.Head)
+    results = (
+        memtui.Measurement,
+        memtui.Capacity,
+        memtui.Size,
+        memtui.Analysis,
+        memtui.WorstKey,
+        memtui.Head,
+    )
     listed = re.findall(r"\| (`(?:store|tensor|layer)`, .*) \|", TEXTS["commands.md"])
     assert listed == [
         ", ".join(f"`{name}`" for name in result.columns() if name not in Varied.columns())

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from memtui.cli.output import Screen, settings_of, write_data
+from memtui.cli.output import Screen, settings_of, what_was_read, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
@@ -53,7 +53,7 @@ def run(request: Request) -> int:
     in_use = settings_of(request, points)
     rows = with_progress(screen.pen, lambda progress: _find(points, limit, progress))
     if request.form != "text":
-        write_data(request, in_use, rows.values())
+        write_data(request, in_use, rows.values(), **what_was_read(request, points))
         return 0
     varying = list(dict.fromkeys(["store", *words.differences(*points)]))
     named = [

@@ -8,7 +8,7 @@ from memtui.cli.output import Screen, refuse_unused, write_text
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import InputError
-from memtui.experiments.accepted import SOURCE_OPTIONS
+from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
 from memtui.explorer import saving
 from memtui.explorer.frame import SMALLEST
 from memtui.explorer.session import Session
@@ -38,7 +38,7 @@ def run(request: Request) -> int:
     refuse_unused(
         options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
     )
-    source = ("keys", *SOURCE_OPTIONS) if "keys" in options else ()
+    source = ("keys", *SOURCE_OPTIONS, *CHANGES) if "keys" in options else ()
     session = Session(
         state, screen.pen, {name: options[name] for name in source if name in options}
     )

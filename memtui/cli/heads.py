@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from memtui import api
+from memtui.cli import gates
 from memtui.cli.output import Screen, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
-from memtui.render import head_map, heads, words
+from memtui.render import head_map, heads, keys, words
 from memtui.render.pen import BOLD, DIM, Line
 from memtui.results import Head
 
@@ -28,6 +29,11 @@ def _input(screen: Screen, rows: Sequence[Head]) -> list[Line]:
     return screen.wrap("; ".join([said, *map(printable, run.notes)]) + ".", DIM)
 
 
+def _by_name(rows: Sequence[Head]) -> dict[str, Head]:
+    several = len({row.tokens for row in rows}) > 1
+    return {f"head {heads.name(row)}" + f" at {row.tokens:,} tokens" * several: row for row in rows}
+
+
 def _show_one(screen: Screen, rows: Sequence[Head]) -> None:
     pen, width = screen.pen, screen.width - 1
     recalling = sum(row.recalls for row in rows)
@@ -38,6 +44,7 @@ def _show_one(screen: Screen, rows: Sequence[Head]) -> None:
         screen.wrap(heads.summary(rows), BOLD) + _input(screen, rows),
         heads.table(pen, best),
         screen.wrap(_TABLE_NOTE + more, DIM),
+        keys.change_table(pen, _by_name(best), ""),
         [title, *head_map.head_map(pen, rows, width), *head_map.legend(pen, width)]
         * (len(rows) > 1),
         screen.wrap(heads.OTHER_WORK),
@@ -67,7 +74,7 @@ def _show_lengths(screen: Screen, runs: Sequence[Sequence[Head]]) -> None:
 
 
 def run(request: Request) -> int:
-    screen, options = Screen(request), request.options
+    screen, options, max_growth = Screen(request), request.options, gates.take_max_growth(request)
     rows = with_progress(screen.pen, lambda progress: api.heads(**options, progress=progress))
     runs = heads.by_run(rows)
     if request.form != "text":
@@ -78,4 +85,4 @@ def run(request: Request) -> int:
         _show_lengths(screen, runs)
     if request.form == "text" and "save" in options:
         screen.show([[], screen.pen.line(f"Wrote {printable(options['save'])}.")])
-    return 0
+    return gates.status(request, gates.grown(max_growth, _by_name(rows)))

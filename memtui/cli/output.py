@@ -3,20 +3,20 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from rich.console import Console
 from rich.segment import SegmentLines
 
 from memtui.cli.parser import Request
 from memtui.errors import InputError
-from memtui.experiments.accepted import ACCEPTED, parse_max_ratio
+from memtui.experiments.accepted import ACCEPTED
 from memtui.experiments.grids import parse_lists
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.options.declaring import flag
 from memtui.render import export, words
 from memtui.render.pen import Line, Pen, plain
-from memtui.results import Result, most_fail
+from memtui.results import Result
 from memtui.stores import LADDER, STORES
 from memtui.stores.base import BaseStore
 
@@ -105,31 +105,21 @@ def settings_of(
     }
 
 
-def take_max_ratio(request: Request) -> float | None:
-    given = request.options.pop("max_ratio", None)
-    return None if given is None else parse_max_ratio("--max-ratio", given)
-
-
-class Judged(Protocol):
-    @property
-    def ratio(self) -> float: ...
-    @property
-    def failed_share(self) -> float: ...
-
-
-def gate(request: Request, limit: float | None, rows: Mapping[str, Judged]) -> int:
-    """The exit status under --max-ratio, for rows by the name of what they belong to."""
-    if limit is None:
-        return 0
-    faults = []
-    for name, row in rows.items():
-        if not row.ratio <= limit:
-            ratio = words.number(row.ratio, 4)
-            faults.append(f"the ratio of {name}, {ratio}, is above --max-ratio {limit:g}")
-        elif most_fail(row.failed_share):
-            failed = words.percent(row.failed_share)
-            faults.append(f"{failed} of the queries to {name} fail, which no --max-ratio allows")
+def say(request: Request, sentences: Iterable[str]) -> None:
+    """On stderr, after whatever has been printed."""
     sys.stdout.flush()
-    for fault in faults:
-        print(Pen(request.ascii).spell(f"memtui: {fault}."), file=sys.stderr)
-    return int(bool(faults))
+    for sentence in sentences:
+        print(Pen(request.ascii).spell(f"memtui: {sentence}."), file=sys.stderr)
+
+
+def what_was_read(request: Request, points: Sequence[Settings]) -> dict[str, Any]:
+    """For JSON's envelope, if the keys are a user's. CSV has no room for it, so it is said."""
+    if (keys := points[0].recipe.keys) is None:
+        return {}
+    if request.form == "csv":
+        say(
+            request,
+            [words.reading(keys.name, len(keys), keys.key_dim, keys.dropped_rows, keys.notes)],
+        )
+    read = {"tensor": keys.name, "memories": len(keys), "key_dim": keys.key_dim}
+    return {"keys": [read | {"dropped_rows": keys.dropped_rows, "notes": keys.notes}]}

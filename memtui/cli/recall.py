@@ -1,6 +1,7 @@
 """`memtui recall`: one setting."""
 
-from memtui.cli.output import Screen, gate, settings_of, take_max_ratio, write_data
+from memtui.cli import gates
+from memtui.cli.output import Screen, settings_of, what_was_read, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
@@ -60,7 +61,7 @@ def _show(screen: Screen, settings: Settings, row: Measurement, profile: Profile
 
 
 def run(request: Request) -> int:
-    screen, limit = Screen(request), take_max_ratio(request)
+    screen, limit = Screen(request), gates.take_limit(request, "max_ratio")
     settings = with_progress(screen.pen, lambda _: grids.one(request.options))
     in_use = settings_of(request, [settings])
     row, profile = with_progress(
@@ -69,5 +70,5 @@ def run(request: Request) -> int:
     if profile:
         _show(screen, settings, row, profile)
     else:
-        write_data(request, in_use, [row])
-    return gate(request, limit, {row.store: row})
+        write_data(request, in_use, [row], **what_was_read(request, [settings]))
+    return gates.status(request, gates.too_high(limit, {row.store: row}))

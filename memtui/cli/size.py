@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from memtui.cli.output import Screen, settings_of, take_max_ratio, write_data
+from memtui.cli import gates
+from memtui.cli.output import Screen, settings_of, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import sizing
@@ -126,7 +127,7 @@ def _title(rows: Sequence[Size], solved: str, budget: str | None) -> str:
 
 
 def run(request: Request) -> int:
-    screen, target = Screen(request), take_max_ratio(request) or DEFAULT_MAX_RATIO
+    screen, target = Screen(request), gates.take_limit(request, "max_ratio") or DEFAULT_MAX_RATIO
     options = dict(request.options)
     solve, budget = options.pop("solve", "key_dim"), options.pop("bytes", None)
     found = with_progress(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from memtui.cli.output import Screen, settings_of, write_data
+from memtui.cli.output import Screen, settings_of, what_was_read, write_data
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
@@ -79,7 +79,7 @@ def run(request: Request) -> int:
     in_use = settings_of(request, points, leaving_out=["memories"])
     rows = with_progress(screen.pen, lambda progress: _measure(points, progress))
     if request.form != "text":
-        write_data(request, in_use, rows.values())
+        write_data(request, in_use, rows.values(), **what_was_read(request, points))
         return 0
     varying = words.differences(*points)
     along = "age" if "age" in varying and "memories" not in varying else "memories"

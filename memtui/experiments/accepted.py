@@ -8,13 +8,14 @@ from memtui.stores import ANALYSABLE, PARAMETERS, STORES
 DEFAULT_MAX_RATIO = 0.1
 parse_max_ratio = Real(0, 1e6)
 SOURCE_OPTIONS = ("tensor", "layer", "head", "transpose")  # they pick the keys from a source
+CHANGES = ("truncate", "center", "whiten")  # to the keys that were picked
 
 _MODEL = (
     "store",
     *{name: 0 for store in ANALYSABLE for name in STORES[store].options if name != "decay"},
 )
 MEASURING = ("trials", "queries", "seed", "threads")
-_EVERYTHING = (*OPTIONS, "keys", *SOURCE_OPTIONS)
+_EVERYTHING = (*OPTIONS, "keys", *SOURCE_OPTIONS, *CHANGES)
 ACCEPTED = {
     "recall": _EVERYTHING,
     "sweep": _EVERYTHING,

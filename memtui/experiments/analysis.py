@@ -4,7 +4,8 @@ With no values given, the interference is its expectation over random ones, Σ w
 drawn and the figures are deterministic. Only what rounding does to a value is drawn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,59 +14,59 @@ from memtui.errors import InputError
 from memtui.experiments import figures, geometry, theory
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
+from memtui.experiments.study import Study, study
 from memtui.experiments.value_rounding import ValueRounding
+from memtui.experiments.worst import worst_keys
 from memtui.problems import transforms, whitening
 from memtui.problems.keyset import KeySet
 from memtui.problems.number_formats import UNROUNDED, rotation_for
 from memtui.problems.problem import Problem
+from memtui.problems.queries import Queries
 from memtui.problems.rows import Array
 from memtui.progress import Progress, part, parts, silent
-from memtui.results import Analysis, KeyGeometry
-from memtui.stores import ANALYSED, STORES
+from memtui.results import Analysis, KeyGeometry, WorstKey
+from memtui.stores import ANALYSED, NEAREST, STORES, TYPICAL
 from memtui.stores.base import BaseStore, Ideal
 from memtui.stores.linear import OUTER
 from memtui.stores.recall import Recall
-from memtui.stores.scored import Scored
 from memtui.stores.sharpness import MAX_BETA
 from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)
+_PATIENCE_FOR_THE_WORST = 20  # a sample would miss them, so ask every key for a minute or two
 _SLOW = 2.5e12  # operations: a store that needs more runs only if it is asked for
 
 
-class Study(NamedTuple):
-    """Each store's recall of one problem: under random values, and under the given ones."""
+@dataclass(frozen=True)
+class Question:
+    """What to find out, beyond each store's figures."""
 
-    expected: dict[BaseStore, Recall]
-    given: dict[BaseStore, Recall]
-    survey: by_query.Survey
-
-
-def study(
-    stores: Sequence[BaseStore], problem: Problem, threads: int | None, progress: Progress
-) -> Study:
-    scored = [store for store in stores if isinstance(store, Scored) and store.adds_up]
-    others = [store for store in stores if store not in scored]
-    together, *alone = parts(progress, [len(problem.queries), *[3 * problem.key_dim] * len(others)])
-    survey = by_query.survey(scored, problem, threads, together, in_full=True)
-    found = Study(dict(zip(scored, survey.expected, strict=True)), {}, survey)
-    if problem.values:
-        found.given.update(zip(scored, survey.recalls, strict=True))
-    for store, share in zip(others, alone, strict=True):
-        found.expected[store] = store.recall(problem.but(values=None), threads, part(share, 0, 0.5))
-        if problem.values:
-            found.given[store] = store.recall(problem, threads, part(share, 0.5, 1))
-    return found
+    stores: Sequence[BaseStore] | None = None  # or else the usual ones
+    also: Sequence[BaseStore] = ()
+    queries: Queries | None = None  # or else the keys are their own
+    center: bool = False
+    whiten: bool = False
+    exact: bool = False
+    worst: int | None = None
 
 
-def _sample(settings: Settings, keys: KeySet, stores: int, exact: bool) -> Array | None:
-    """The keys to use as queries, unless all of them take only seconds."""
+class Findings(NamedTuple):
+    rows: list[Analysis]
+    worst: list[WorstKey]
+
+
+def _sample(settings: Settings, among: int, stores: int, question: Question) -> Array | None:
+    """Which of the queries to ask, unless all of them take only seconds."""
+    keys = settings.recipe.keys
+    assert keys is not None
     value_dim = 0 if keys.values is None else keys.values.shape[1]
     each_query = len(keys) * by_query.pair_cost(keys.key_dim, value_dim, stores)
-    affordable = max(int(by_query.BUDGET / each_query), _SAMPLE_SIZES[0])
-    if exact or len(keys) <= affordable:
+    budget = by_query.BUDGET * (_PATIENCE_FOR_THE_WORST if question.worst else 1)
+    affordable = max(int(budget / each_query), _SAMPLE_SIZES[0])
+    if question.exact or among <= max(affordable, question.worst or 0):
         return None
-    return np.sort(draw_of(settings, 0).order_of_keys()[: min(affordable, _SAMPLE_SIZES[1])])
+    order = draw_of(settings, 0).order_of_keys(among)
+    return np.sort(order[: min(affordable, _SAMPLE_SIZES[1])])
 
 
 def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]]:
@@ -89,58 +90,86 @@ def _effective_rank(problem: Problem, found: Study) -> float:
     return problem.memories / (1 + figures.of(found.expected[OUTER]).noise ** 2)
 
 
-def analyse(
-    settings: Settings,
-    stores: Sequence[BaseStore] | None = None,
-    *,
-    also: Sequence[BaseStore] = (),
-    center: bool = False,
-    whiten: bool = False,
-    exact: bool = False,
-    progress: Progress = silent,
-) -> list[Analysis]:
-    """A row for each store, or else for the usual ones and `also` these, on all the keys."""
-    keys, threads = settings.recipe.keys, settings.sampling.threads
-    assert keys is not None
-    settings = settings.but(memories=len(keys), similarity=1, age=None)
-    if keys.values is not None and settings.recipe.value_format != UNROUNDED:
-        settings = settings.but(value_dim=keys.values.shape[1])
-    stores, notes = _usual_stores(keys, exact) if stores is None else (stores, [])
-    points = list(dict.fromkeys(settings.but(store=s).without_unused() for s in [*stores, *also]))
+def _points(
+    settings: Settings, keys: KeySet, question: Question
+) -> tuple[list[Settings], list[str]]:
+    """An experiment for each store, and notes on any that were left out."""
+    stores, notes = question.stores, list[str]()
+    if stores is None:
+        stores, notes = _usual_stores(keys, question.exact)
+        stores = [*stores, *[NEAREST] * bool(question.queries)]
+        if question.worst:  # a list of keys is long enough for one store
+            stores, notes = [NEAREST if question.queries else TYPICAL], []
+    every = [*stores, *question.also]
+    points = list(dict.fromkeys(settings.but(store=store).without_unused() for store in every))
     for point in (point for point in points if point.store.forgets):
         raise InputError(
             f"{point.store.name} depends on the order of writing; measure it with recall --keys."
         )
-    if whiten or any(len(keys) > point.store.most_memories(keys.key_dim) for point in points):
+    if question.whiten or any(len(keys) > p.store.most_memories(keys.key_dim) for p in points):
         whitening.check_size(len(keys), keys.key_dim)
-    chosen = [point.store for point in points]
+    return points, notes
+
+
+def _variants(
+    settings: Settings, question: Question, bare: Problem, repeats: Array
+) -> Iterator[tuple[str, Problem]]:
+    """The problem with its keys changed, one at a time, as each holds a copy of them."""
+    recipe, threads = settings.recipe, settings.sampling.threads
+    if question.center:
+        yield "centered", transforms.unit_length(transforms.centred(bare))
+    if question.whiten:
+        white = transforms.unit_length(transforms.whitened(bare, threads))
+        rotation_for(recipe.key_format, white.key_dim, "the whitened keys' rank", recipe.rotate)
+        yield "whitened", white
+    if repeats.any() and not question.queries and (~repeats[bare.targets]).sum() > 1:
+        yield "distinct", transforms.without(bare, repeats)
+
+
+def analyse(settings: Settings, question: Question, progress: Progress = silent) -> Findings:
+    """Of all the keys of `settings`."""
+    keys, threads, real = settings.recipe.keys, settings.sampling.threads, question.queries
+    assert keys is not None
+    settings = settings.but(memories=len(keys), similarity=1, age=None)
+    if keys.values is not None and settings.recipe.value_format != UNROUNDED:
+        settings = settings.but(value_dim=keys.values.shape[1])
+    points, notes = _points(settings, keys, question)
+    chosen, as_stored = [point.store for point in points], draw_of(settings, 0).as_stored
     needed = list(dict.fromkeys([*chosen, OUTER]))
-    problem = keys.problem(_sample(settings, keys, len(needed), exact))
-    plain, centring, whitened = parts(progress, [1 if keys.values is None else 6, center, whiten])
-    bare, as_stored, variants = problem.but(values=None), draw_of(settings, 0).as_stored, {}
-    found = as_given = study(needed, as_stored(problem), threads, plain)
-    if settings.recipe.key_format != UNROUNDED:  # the geometry is that of the keys themselves
-        as_given = study([OUTER], bare, threads, part(plain, 1, 1))
-    if center:
-        changed = transforms.unit_length(transforms.centred(bare))
-        variants["centered"] = study(chosen, as_stored(changed), threads, centring).expected
-    if whiten:
-        changed = transforms.unit_length(transforms.whitened(bare, threads, part(whitened, 0, 0.3)))
-        recipe = settings.recipe
-        rotation_for(recipe.key_format, changed.key_dim, "the whitened keys' rank", recipe.rotate)
-        variants["whitened"] = study(
-            chosen, as_stored(changed), threads, part(whitened, 0.3, 1)
-        ).expected
-    rank = _effective_rank(problem, as_given)
-    described = geometry.describe(keys, problem.targets, as_given.survey, rank, notes)
+    sample = _sample(settings, len(real or keys), len(needed), question)
+    problem = real.problem(keys, sample) if real else keys.problem(sample)
+    bare = own = problem.but(values=None)
+    changes = question.center + question.whiten
+    main, lying, changing = parts(progress, [1 if keys.values is None else 6, bool(real), changes])
+    found = as_given = study(needed, stored := as_stored(problem), threads, main)
+    if real:  # the geometry is that of the keys themselves, among themselves
+        own = keys.problem(_sample(settings, len(keys), 1, Question())).but(values=None)
+    if real or settings.recipe.key_format != UNROUNDED:
+        as_given = study([OUTER], own, threads, lying)
+    notes += real.notes if real else ()
+    rank = _effective_rank(own, as_given)
+    described, repeats = geometry.describe(keys, own.targets, as_given.survey, rank, notes)
+    variants, shares = {}, iter([*parts(changing, [1] * changes), part(changing, 1, 1)])
+    for name, changed in _variants(settings, question, bare, repeats):
+        variants[name] = study(chosen, as_stored(changed), threads, next(shares)).expected
     rounding = ValueRounding.of(settings)
-    return [_row(point, found, variants, described, rounding) for point in points]
+    rows = [_row(point, found, variants, described, rounding, real) for point in points]
+    asked = real.row_numbers[slice(None) if sample is None else sample] if real else None
+    worst = []
+    for store, row in zip(chosen, rows, strict=True) if question.worst else ():
+        recall = rounding.expected(found.expected[store])
+        worst += worst_keys(store, stored, recall, keys, asked, question.worst or 0, row, threads)
+    return Findings(rows, worst)
 
 
-def _capacity(settings: Settings, recall: Recall, rounding: ValueRounding) -> float | None:
+def _capacity(
+    settings: Settings, recall: Recall, rounding: ValueRounding, fewer: int = 0
+) -> float | None:
     found = figures.of(recall)
     return settings.store.extrapolate(
-        settings.memories, settings.key_dim, *map(rounding.fullness, (found.ratio, found.median))
+        settings.memories - fewer,
+        settings.key_dim,
+        *map(rounding.fullness, (found.ratio, found.median)),
     )
 
 
@@ -159,23 +188,29 @@ def _row(
     variants: dict[str, dict[BaseStore, Recall]],
     described: KeyGeometry,
     rounding: ValueRounding,
+    real: Queries | None,
 ) -> Analysis:
-    assert settings.recipe.keys is not None
-    store, count = settings.store, settings.memories
-    recall, sampled = rounding.expected(found.expected[store]), described.queries < count
+    store, keys = settings.store, settings.recipe.keys
+    assert keys is not None
+    recall, count = rounding.expected(found.expected[store]), len(real or keys)
+    sampled = len(recall.signal) < count
     ratio, summary = figures.sampled_ratio(recall, count), figures.of(recall)
     extras: dict[str, Any] = {}
     if store in found.given:
         with_values = figures.sampled_ratio(found.given[store], count)
         extras["ratio_values"], extras["ratio_values_se"] = with_values
     for variant, expected in variants.items():
+        if variant == "distinct":
+            fewer = described.repeated_rows
+            extras["capacity_distinct"] = _capacity(settings, expected[store], rounding, fewer)
+            continue
         extras[f"ratio_{variant}"] = figures.of(rounding.expected(expected[store])).ratio
         extras[f"capacity_{variant}"] = _capacity(settings, expected[store], rounding)
     return Analysis(
         tensor=described.tensor,
-        layer=settings.recipe.keys.layer,
+        layer=keys.layer,
         store=store.name,
-        memories=count,
+        memories=len(keys),
         key_dim=settings.key_dim,
         ratio=ratio.value,
         ratio_se=ratio.error,
@@ -189,9 +224,13 @@ def _row(
         dropped_rows=described.dropped_rows,
         duplicate_rows=described.duplicate_rows,
         sampled=sampled,
-        queries=described.queries,
+        queries=summary.queries,
         undersampled=sampled and figures.dominated_by_one([summary]),
         beta=settings.beta,
+        stack=keys.stack,
+        expert=keys.expert,
+        head=keys.head,
+        real_queries=real is not None,
         geometry=described,
         **extras,
     )

@@ -5,6 +5,7 @@ import math
 
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
+from memtui.problems.number_formats import UNROUNDED
 from memtui.problems.recipe import MAX_DIM, MAX_MEMORIES
 from memtui.progress import Progress
 from memtui.results import Measurement
@@ -46,10 +47,11 @@ class MeasuringGauge(Gauge):
     def __init__(self, settings: Settings, progress: Progress) -> None:
         super().__init__(settings)
         self._progress, self._made = progress, 0
+        self._is_line = settings.but(value_format=UNROUNDED).grows_steadily
         self._measure = functools.cache(self._measure_anew)
 
     def _point(self, memories: int, key_dim: int) -> Settings:
-        is_line = self.settings.grows_steadily
+        is_line = self._is_line
         return self.settings.but(
             memories=min(memories, _FOR_A_SLOPE) if is_line else memories, key_dim=key_dim
         )
@@ -82,11 +84,7 @@ class MeasuringGauge(Gauge):
         return math.sqrt(alone * alone + rise * (memories - 1) / (row.memories - 1))
 
     def method_at(self, memories: int) -> str:
-        return (
-            "extrapolated"
-            if self.settings.grows_steadily and memories > _FOR_A_SLOPE
-            else "measured"
-        )
+        return "extrapolated" if self._is_line and memories > _FOR_A_SLOPE else "measured"
 
     def is_undersampled(self, memories: int, key_dim: int) -> bool:
         return (

@@ -10,13 +10,16 @@ from memtui.results import KeyGeometry, Pair
 from memtui.stores.weighing.by_query import Survey
 
 _PAIRS = 10
+_TWINS = 0.999  # the cosine from which two keys are one, saved twice
 
 
-def _duplicates(unit: Array) -> int:
-    """Rows that repeat an earlier one, found by a 64-bit hash of their bits."""
+def _duplicates(unit: Array) -> Array:
+    """Whether each row repeats an earlier one, found by a 64-bit hash of their bits."""
     factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
     hashes = [(unit[block] + np.float32(0)).view(np.uint32) @ factors for block in row_blocks(unit)]
-    return int(np.count_nonzero(np.diff(np.sort(np.concatenate(hashes))) == 0))
+    repeats = np.ones(len(unit), bool)
+    repeats[np.unique(np.concatenate(hashes), return_index=True)[1]] = False
+    return repeats
 
 
 def _closest_pairs(keys: KeySet, rows: Array, nearest: Array, cosines: Array) -> tuple[Pair, ...]:
@@ -29,12 +32,18 @@ def _closest_pairs(keys: KeySet, rows: Array, nearest: Array, cosines: Array) ->
 
 def describe(
     keys: KeySet, rows: Array, found: Survey, effective_rank: float, notes: Sequence[str]
-) -> KeyGeometry:
-    """`found` is a full survey with these `rows` of the keys as its queries."""
+) -> tuple[KeyGeometry, Array]:
+    """`found` is a full survey with these `rows` of the keys as its queries.
+
+    Also gives which keys repeat an earlier one.
+    """
     assert found.nearest is not None and found.nearest_scores is not None
     count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
     cosines = np.clip(found.nearest_scores, -1, 1)
-    return KeyGeometry(
+    duplicates = _duplicates(keys.unit)
+    repeats = duplicates.copy()
+    repeats[np.maximum(rows, found.nearest)[cosines >= _TWINS]] = True
+    described = KeyGeometry(
         tensor=keys.name,
         memories=count,
         key_dim=keys.key_dim,
@@ -43,8 +52,11 @@ def describe(
         max_cosine=float(cosines.max()),
         effective_rank=effective_rank,
         dropped_rows=keys.dropped_rows,
-        duplicate_rows=_duplicates(keys.unit),
+        duplicate_rows=int(duplicates.sum()),
         closest_pairs=_closest_pairs(keys, rows, found.nearest, cosines),
         cosine_histogram=tuple(found.histogram.tolist()),
         notes=(*keys.notes, *notes),
+        place=keys.place,
+        repeated_rows=int(repeats.sum()),
     )
+    return described, repeats

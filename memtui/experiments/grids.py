@@ -6,7 +6,7 @@ from typing import Any
 
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.experiments.accepted import SOURCE_OPTIONS
+from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
 from memtui.options.parsing import many
@@ -51,13 +51,15 @@ def curves(points: Iterable[Settings], along: str) -> list[list[Settings]]:
 
 def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options with `keys` read. They set d_k, and M unless it is given."""
-    rest = {name: value for name, value in options.items() if name not in SOURCE_OPTIONS}
+    rest = {name: value for name, value in options.items() if name not in SOURCE_OPTIONS + CHANGES}
+    changes = {name: options[name] for name in CHANGES if options.get(name) is not None}
     picks = {name: options[name] for name in SOURCE_OPTIONS if options.get(name) is not None}
     if (keys := rest.pop("keys", None)) is None:
-        for name in (name for name, value in picks.items() if value is not False):
-            raise InputError(f"{flag(name)} picks from a source of keys; add --keys SOURCE.")
+        for name in (name for name, value in (picks | changes).items() if value is not False):
+            raise InputError(f"{flag(name)} is for your own keys; add --keys SOURCE.")
         return rest
     from memtui.problems import formats  # its readers take a moment to import
+    from memtui.problems.changes import Changes
     from memtui.problems.keyset import KeySet
 
     if not isinstance(keys, KeySet):
@@ -69,7 +71,7 @@ def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f"the source holds {1 + len(others):,} sets of keys; {hint}, or use analyze."
             )
-        keys = first.load()
+        keys, _ = Changes(**changes).apply(first.load())
     return {"memories": len(keys), "key_dim": keys.key_dim, **rest, "keys": keys}
 
 

@@ -176,4 +176,4 @@ class Analyse(Simulation):
             rows = ratio.draw_of(settings, 0).keys().read(0, settings.memories)
             drawn = KeySet(f"{settings.recipe.key_family} keys", rows, np.arange(len(rows)), 0)
             settings = settings.but(keys=drawn, key_family="random")
-        yield analysis.analyse(settings, also=[settings.store], progress=progress)
+        yield analysis.analyse(settings, analysis.Question(also=[settings.store]), progress).rows

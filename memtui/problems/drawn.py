@@ -57,9 +57,9 @@ class Draw:
     def _generator(self, role: int) -> np.random.Generator:
         return np.random.default_rng([role, self.trial, self.seed])
 
-    def order_of_keys(self) -> Array:
+    def order_of_keys(self, count: int | None = None) -> Array:
         """A user's keys are shuffled, so that the first M are a fair sample of them."""
-        return self._generator(_ORDER).permutation(self.recipe.most_memories)
+        return self._generator(_ORDER).permutation(count or self.recipe.most_memories)
 
     def keys(self) -> Rows:
         recipe = self.recipe

@@ -36,6 +36,10 @@ def unit_length(problem: Problem) -> Problem:
     return scaled.but(keys=Stored(_gathered(scaled.keys, problem.memories)), is_unit=True)
 
 
+def truncated(problem: Problem, width: int) -> Problem:
+    return _changed(problem, lambda rows: rows[:, :width])
+
+
 def centred(problem: Problem) -> Problem:
     blocks = (problem.keys.read(*span) for span in pieces(problem.memories, problem.key_dim))
     mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / problem.memories
@@ -49,3 +53,16 @@ def whitened(problem: Problem, threads: int | None = None, progress: Progress = 
 
     whitener = whitening.of(problem.keys, problem.memories, threads, progress).whitener
     return _changed(problem, lambda rows: product(rows, whitener, threads))
+
+
+def without(problem: Problem, dropped: Array) -> Problem:
+    """Without the memories that `dropped` marks, or the queries that are after them."""
+    assert problem.values is None and problem.sight is None
+    kept, asked = (
+        np.flatnonzero(~dropped),
+        problem.asking(np.flatnonzero(~dropped[problem.targets])),
+    )
+    keys = Stored(problem.keys.take(kept))
+    return asked.but(
+        keys=keys, memories=len(kept), targets=kept.searchsorted(asked.targets), labels=None
+    )

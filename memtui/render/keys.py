@@ -1,48 +1,137 @@
 """What `analyze` found about a user's keys."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from rich.cells import cell_len, set_cell_size
+
+from memtui.errors import printable
+from memtui.experiments.baseline import growth
 from memtui.render import bars, words
-from memtui.render.pen import BOLD, Cell, Line, Pen
+from memtui.render.pen import BAD, BOLD, Cell, Line, Pen
 from memtui.render.tables import FLAG
-from memtui.results import Analysis, KeyGeometry
+from memtui.results import Analysis, Head, KeyGeometry, WorstKey
+from memtui.stores import NEAREST, TYPICAL
+
+_DECIDES = 1.25  # the factor on a capacity from which duplicates are said to decide it
+_LABEL_WIDTH = 24
 
 
 def main_row(rows: Sequence[Analysis]) -> Analysis:
-    """The store to speak of when there is room for one: the nearest to a modern MLP."""
-    return next((row for row in rows if row.store == "relu2"), rows[0])
+    """The store to speak of when there is room for one."""
+    wanted = NEAREST if rows[0].real_queries else TYPICAL
+    return next((row for row in rows if row.store == wanted.name), rows[0])
+
+
+def capacity(row: Analysis, value: float | None) -> str:
+    """An extrapolation has three digits at best, and fewer if it is from a sample."""
+    error = 2 * (row.ratio_se or 0) / (row.ratio or 1)
+    return words.known(value, value * error if value and error > 0.003 else None)
 
 
 def summary(rows: Sequence[Analysis]) -> str:
     row = main_row(rows)
+    failing = words.percent(row.failed_share)
+    who = f"{row.queries:,} {'sampled ' * row.sampled}real queries"
+    if row.real_queries and row.store == NEAREST.name:
+        return f"Searching these {row.memories:,} keys for the nearest, {failing} of {who} miss."
     text = (
         f"As {row.store} memories, these {row.memories:,} keys interfere at"
         f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
-        f" {words.percent(row.failed_share)} of them fail."
+        f" {failing} of {who if row.real_queries else 'them'} fail."
     )
     if row.capacity and row.capacity < math.inf and row.capacity_random:
         text += (
-            f" Such a store would hold about {words.count(float(f'{row.capacity:.3g}'))} keys like"
-            f" these, where it holds {words.count(float(f'{row.capacity_random:.3g}'))} random"
-            " ones."
+            f" Such a store would hold about {capacity(row, row.capacity)} keys like these, where"
+            f" it holds {words.known(row.capacity_random)} random ones."
         )
     return text
 
 
-def sampling(geometry: KeyGeometry) -> str:
-    if geometry.queries == geometry.memories:
-        return "exact over all pairs"
-    return f"estimated from {geometry.queries:,} sampled queries against all keys"
+def duplicates_note(rows: Sequence[Analysis]) -> str:
+    """Of the stores whose capacity a few repeated rows decide."""
+    decided = [
+        row
+        for row in rows
+        if row.capacity
+        and row.capacity_distinct
+        and row.capacity_distinct > _DECIDES * row.capacity
+    ]
+    if not decided:
+        return ""
+    row = main_row(decided)
+    repeats = row.geometry.repeated_rows
+    others = len({each.store for each in decided}) - 1
+    return (
+        f"{words.plural(repeats, 'duplicate row')} of"
+        f" {printable(row.tensor)} decide{'s' * (repeats == 1)} the capacity: without"
+        f" {'it' if repeats == 1 else 'them'}, {row.store} would hold"
+        f" {capacity(row, row.capacity_distinct)} keys, not {capacity(row, row.capacity)}."
+        + f" So it is for {words.plural(others, 'more store')}."
+        * bool(others)
+    )
+
+
+def sampling(row: Analysis) -> str:
+    if row.sampled:
+        return f"estimated from {row.queries:,} sampled queries against all keys"
+    return "exact over all pairs"
+
+
+def reading(rows: Sequence[Analysis]) -> str:
+    row = rows[0]
+    notes = [*row.geometry.notes, *[sampling(row)] * row.sampled]
+    return words.reading(row.tensor, row.memories, row.key_dim, row.dropped_rows, notes)
+
+
+def _label(text: str | None, width: int) -> str:
+    shown = printable(text or "")
+    return shown if cell_len(shown) <= width else set_cell_size(shown, width - 1) + "…"
+
+
+def worst_table(
+    pen: Pen, rows: Sequence[WorstKey], width: int, picked: int | None = None
+) -> list[Line]:
+    room = min(max((width - 44) // 2, 6), 2 * _LABEL_WIDTH)
+    cells: list[list[Cell]] = [
+        [
+            "" if row.query is None else str(row.query),
+            (str(row.row), "bold reverse" * (index == picked)),
+            _label(row.label, room),
+            (words.number(row.ratio), BAD if row.ratio >= 1 else ""),
+            ("fails" * (row.ratio >= 1), BAD),
+            words.NONE if row.rival is None else str(row.rival),
+            _label(row.rival_label, room),
+            "" if row.rival_cosine is None else f"{row.rival_cosine:.3f}",
+        ]
+        for index, row in enumerate(rows)
+    ]
+    return pen.table(["query", "row", "<label", "ratio", "<", "rival", "<label", "cosine"], cells)
+
+
+def change_table(pen: Pen, rows: Mapping[str, Analysis | Head], noun: str) -> list[Line]:
+    """Beside a baseline, for rows by name. Empty without one."""
+    cells: list[list[Cell]] = [
+        [
+            name,
+            words.number(row.ratio_before),
+            words.number(row.ratio),
+            "new" if (factor := growth(row)) is None else f"×{words.number(factor)}",
+        ]
+        for name, row in rows.items()
+    ]
+    if all(row.ratio_before is None for row in rows.values()):
+        return []
+    title = pen.line(("The ratio, beside the baseline", BOLD))
+    return [title, *pen.table([f"<{noun}", "before", "now", "growth"], cells)]
 
 
 def store_table(
     pen: Pen, rows: Sequence[Analysis], width: int = 10_000, chosen: str = ""
 ) -> list[Line]:
     header = ["<store", "ratio", "<", "median", "fails", "capacity", "random keys", "own values"]
-    count = words.count
-    if width < 70:
-        header[5:7], count = ["holds", "random"], words.short_count
+    if is_narrow := width < 70:
+        header[5:7] = ["holds", "random"]
     cells: list[list[Cell]] = [
         [
             (row.store, "bold reverse" if row.store == chosen else ""),
@@ -50,8 +139,8 @@ def store_table(
             FLAG if row.undersampled else "",
             words.number(row.ratio_median),
             words.percent(row.failed_share),
-            count(row.capacity),
-            count(row.capacity_random),
+            words.short_count(row.capacity) if is_narrow else capacity(row, row.capacity),
+            (words.short_count if is_narrow else words.known)(row.capacity_random),
             (
                 ""
                 if row.ratio_values is None
@@ -73,11 +162,11 @@ def gain_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
         if getattr(rows[0], f"ratio_{variant}") is not None:
             header += [variant, "capacity", "gain"]
             for line, row in zip(cells, rows, strict=True):
-                capacity = getattr(row, f"capacity_{variant}")
+                after = getattr(row, f"capacity_{variant}")
                 line += [
                     words.number(getattr(row, f"ratio_{variant}")),
-                    words.count(capacity),
-                    _gain(row.capacity, capacity),
+                    capacity(row, after),
+                    _gain(row.capacity, after),
                 ]
     title = pen.line(("The ratio and the capacity, with the keys changed", BOLD))
     return [title, *pen.table(header, cells)] if len(header) > 1 else []
@@ -104,23 +193,27 @@ def pair_table(pen: Pen, geometry: KeyGeometry, most: int) -> list[Line]:
     )
 
 
-def _numbers(rows: Sequence[Analysis]) -> dict[str, str]:
-    """Each tensor's number, as --layer or --head takes it."""
-    return {row.tensor: str(n if row.layer is None else row.layer) for n, row in enumerate(rows)}
+def place(row: Analysis) -> str:
+    """Where a matrix is in its source, as the options pick it."""
+    named = {"layer": row.layer, "expert": row.expert, "head": row.head}
+    numbers = [f"{name} {number}" for name, number in named.items() if number is not None]
+    return " ".join([printable(row.stack)] * bool(row.stack) + numbers) or printable(row.tensor)
 
 
-def _indices(row: Analysis) -> str:
-    """A head's place, if there are several leading axes."""
-    indices = row.tensor.rpartition("[")[2].rstrip("]")
-    return indices if row.layer is None and "," in indices else ""
+def _optional(number: int | None) -> str:
+    return "" if number is None else str(number)
 
 
 def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
-    """A line for each layer or head."""
-    numbers = _numbers(rows)
+    """A line for each layer, expert or head."""
+    has_stacks = len({row.stack for row in rows}) > 1
+    is_ambiguous = len(set(map(place, rows))) < len(rows)
     columns: dict[str, Callable[[Analysis], Cell]] = {
-        "head" if rows[0].layer is None else "layer": lambda row: numbers[row.tensor],
-        "at": _indices,
+        "<stack": lambda row: printable(row.stack or "") * has_stacks,
+        "layer": lambda row: _optional(row.layer),
+        "expert": lambda row: _optional(row.expert),
+        "head": lambda row: _optional(row.head),
+        "at": lambda row: ",".join(map(str, at := row.geometry.place)) * (len(at) > 1),
         "mean cos": lambda row: f"{row.mean_cosine:.3f}",
         "max cos": lambda row: f"{row.max_cosine:.3f}",
         "eff. rank": lambda row: f"{row.effective_rank:,.1f}",
@@ -128,20 +221,25 @@ def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
         "<": lambda row: FLAG if row.undersampled else "",
         "median": lambda row: words.number(row.ratio_median),
         "fails": lambda row: words.percent(row.failed_share),
-        "capacity": lambda row: words.count(row.capacity),
-        "centered": lambda row: words.count(row.capacity_centered) if row.capacity_centered else "",
-        "whitened": lambda row: words.count(row.capacity_whitened) if row.capacity_whitened else "",
+        "capacity": lambda row: capacity(row, row.capacity),
+        "centered": lambda row: (
+            capacity(row, row.capacity_centered) if row.capacity_centered else ""
+        ),
+        "whitened": lambda row: (
+            capacity(row, row.capacity_whitened) if row.capacity_whitened else ""
+        ),
         "own values": lambda row: (
             "" if row.ratio_values is None else words.number(row.ratio_values)
         ),
         "zero rows": lambda row: f"{row.dropped_rows:,}" if row.dropped_rows else "",
         "duplicates": lambda row: f"{row.duplicate_rows:,}" if row.duplicate_rows else "",
+        "<tensor": lambda row: printable(row.tensor) * is_ambiguous,
     }
     return pen.table(list(columns), [[cell(row) for cell in columns.values()] for row in rows])
 
 
 def overview_chart(pen: Pen, rows: Sequence[Analysis], width: int) -> list[Line]:
-    numbers = _numbers(rows)
-    return bars.labelled_bars(
-        pen, [(numbers[row.tensor], row.capacity or 0) for row in rows], width, 10
-    )
+    named = [
+        (_optional(row.head if row.layer is None else row.layer), row.capacity or 0) for row in rows
+    ]
+    return bars.labelled_bars(pen, named, width, 10)

@@ -44,7 +44,11 @@ def measured_capacity(row: Capacity | str) -> Cell:
         return row, DIM
     if row.capacity is None:
         return row.method, DIM
-    return "!" * row.undersampled + "~" * (row.method == "extrapolated") + words.count(row.capacity)
+    return (
+        "!" * row.undersampled
+        + "~" * (row.method == "extrapolated")
+        + words.known(row.capacity, row.capacity_se)
+    )
 
 
 def capacity_table(

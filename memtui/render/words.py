@@ -1,6 +1,7 @@
 """Numbers and verdicts as people read them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from memtui.errors import printable
@@ -39,6 +40,15 @@ def count(value: float | None) -> str:
     if value is None or value >= 1e10:
         return number(value)
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}".removesuffix(".0")
+
+
+def known(value: float | None, error: float | None = None) -> str:
+    """A count to the digits that its error supports or, if it is an extrapolation, to three."""
+    if not value or not math.isfinite(value + (error or 0)):
+        return count(value)
+    if error:
+        return count(round(value, min(-math.floor(math.log10(error / 3)), 1)) or value)
+    return count(float(f"{value:.3g}") if error is None else value)
 
 
 def short_count(value: float | None) -> str:
@@ -95,6 +105,17 @@ def duration(seconds: float) -> str:
 
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def left_out(dropped_rows: int, notes: Sequence[str]) -> list[str]:
+    return [f"dropped {plural(dropped_rows, 'zero row')}"] * bool(dropped_rows) + list(
+        map(printable, notes)
+    )
+
+
+def reading(name: str, keys: int, key_dim: int, dropped_rows: int, notes: Sequence[str]) -> str:
+    read = f"read {keys:,} keys of d_k = {key_dim:,} from {printable(name)}"
+    return "; ".join([read, *left_out(dropped_rows, notes)])
 
 
 def verdict(ratio: float) -> tuple[str, str]:
@@ -173,4 +194,7 @@ def conditions(*several: Settings, leaving_out: tuple[str, ...] = (), in_force: 
         user = next((each for each in several if each.uses(name)), first)
         if name not in _UNSAID_AT_DEFAULT or user[name] != DEFAULTS[name]:
             said.append(describe(user, name, in_force=in_force and len(several) == 1))
-    return ", ".join(filter(None, said))
+    keys = first.recipe.keys
+    return "; ".join(
+        [", ".join(filter(None, said)), *(left_out(keys.dropped_rows, keys.notes) if keys else ())]
+    )

@@ -12,6 +12,8 @@ STORES: dict[str, BaseStore] = {store.name: store for store in _ALL}
 LADDER = tuple(store.name for store in _ALL if store.on_ladder)
 ANALYSABLE = tuple(store.name for store in _ALL if not store.forgets)
 ANALYSED = tuple(name for name in LADDER if name in ANALYSABLE)
+# The stores to speak of where there is room for one: a modern MLP's, and a retrieval system's.
+TYPICAL, NEAREST = STORES["relu2"], STORES["topk"]
 PARAMETERS = {name: option for store in _ALL for name, option in store.options.items()}
 ALIASES = {"linear": "outer", "mlp": "relu2", "attention": "softmax"}
 

@@ -111,6 +111,12 @@ class BaseStore(Group):
 
         return by_blocks.joined(self.weights(problem.asking(slice(1)), threads, silent), problem)
 
+    def rivals(self, problem: Problem, threads: int | None = None) -> Array:
+        """Each query's rival, for a store whose quick way to a Recall does not find them."""
+        from memtui.stores.weighing import by_blocks
+
+        return by_blocks.rivals(self.weights, problem, threads)
+
     def for_writing(self) -> BaseStore:
         """This store, for memories that only ever grow, so that it may keep work between calls."""
         return self

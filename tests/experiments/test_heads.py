@@ -126,3 +126,12 @@ def test_distilgpt2_gives_the_reference_figures():
         row = rows[12 * layer + head]
         assert [row.weight, row.ratio, row.ratio_median] == pytest.approx(figures, rel=2e-4)
         assert row.failed_share == pytest.approx(failed, abs=5e-5)
+
+
+def test_a_baseline_gates_on_the_heads_that_got_worse(tmp_path, command):
+    tensors = random_tensors(3)
+    (old := tmp_path / "old.json").write_text(command("heads --json", saved(tmp_path, tensors)).out)
+    stray = min(set(range(150)) - set(tensors["targets"]))
+    tensors["layers.2.values"][1, stray] *= 100  # which heads 2 and 3 read
+    run = command("heads --max-growth 1.5 --baseline", old, saved(tmp_path, tensors))
+    assert (run.status, [line.split()[5] for line in run.err.splitlines()]) == (1, ["2.2", "2.3"])

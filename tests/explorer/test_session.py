@@ -85,7 +85,7 @@ def test_c_uses_the_measured_capacity_where_there_is_no_theory():
 def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
     frame = finished_frame(session_after("2"))
     assert all(
-        figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", " 1,272,264 ", " 1,272,486 ")
+        figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", " 1,272,264 ", " 1,272,000 ")
     )
 
 

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from memtui.problems.problem import Problem
 from memtui.problems.rows import Array, pieces, row_dots
-from memtui.progress import Progress, parts
+from memtui.progress import Progress, parts, silent
 from memtui.stores.base import Block
 from memtui.stores.recall import Recall
 from memtui_kernels.product import product
 
+_RIVALS_A_PASS = 256
 _NEGLIGIBLE, _VANISHED = 30, 345  # nats of a weight
 
 Weights = Callable[[Problem, int | None, Progress], Iterator[Block]]
@@ -62,6 +64,15 @@ def recall_at(
 ) -> Iterator[Recall]:
     for count, share in zip(counts, parts(progress, counts), strict=True):
         yield _recall(weights(problem.but(memories=count), threads, share), problem, threads)
+
+
+def rivals(weights: Weights, problem: Problem, threads: int | None) -> Array:
+    batches = (
+        problem.but(values=None).asking(slice(start, start + _RIVALS_A_PASS))
+        for start in range(0, len(problem.queries), _RIVALS_A_PASS)
+    )
+    found: list[Any] = [_recall(weights(b, threads, silent), b, threads).rival for b in batches]
+    return np.concatenate(found)
 
 
 def outputs(blocks: Iterable[Block], problem: Problem, threads: int | None) -> Array:

@@ -1,0 +1,51 @@
+"""Which of a user's keys fail, and to which rivals."""
+
+import numpy as np
+
+from memtui.problems.keyset import KeySet
+from memtui.problems.problem import Problem
+from memtui.problems.rows import Array, row_dots
+from memtui.results import Analysis, WorstKey
+from memtui.stores.base import BaseStore
+from memtui.stores.recall import Recall
+
+
+def worst_keys(
+    store: BaseStore,
+    problem: Problem,
+    recall: Recall,
+    keys: KeySet,
+    query_rows: Array | None,
+    count: int,
+    analysis: Analysis,
+    threads: int | None,
+) -> list[WorstKey]:
+    """`query_rows` are the queries' rows in their own source, if they are not the keys."""
+    ratios = recall.ratios
+    order = np.argsort(-ratios, kind="stable")[:count]
+    rivals = (
+        store.rivals(problem.asking(order), threads)
+        if recall.rival is None
+        else recall.rival[order]
+    )
+    cosines = np.clip(row_dots(problem.queries[order], keys.unit[rivals]), -1, 1)
+
+    def label(index: int) -> str | None:
+        return keys.labels[index] if keys.labels is not None and index >= 0 else None
+
+    found = zip(order.tolist(), problem.targets[order].tolist(), rivals.tolist(), strict=True)
+    return [
+        WorstKey(
+            tensor=keys.name,
+            store=store.name,
+            row=int(keys.row_numbers[target]),
+            label=label(target),
+            ratio=float(ratios[query]),
+            rival=int(keys.row_numbers[rival]) if rival >= 0 else None,
+            rival_label=label(rival),
+            rival_cosine=float(cosine) if rival >= 0 else None,
+            query=None if query_rows is None else int(query_rows[query]),
+            analysis=analysis,
+        )
+        for (query, target, rival), cosine in zip(found, cosines, strict=True)
+    ]
