@@ -15,7 +15,7 @@ _KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 
 
 def is_safetensors(head: bytes) -> bool:
-    return head[4:9] == b"\0\0\0\0{"
+    return head[6:9] == b"\0\0{" and not head.startswith(b"GGUF")  # 123 tensors spell a brace
 
 
 def _open(path: Path) -> Any:
