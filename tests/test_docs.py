@@ -90,6 +90,7 @@ def test_the_reference_names_every_setting_and_field():
         ", ".join(f"`{name}`" for name in result.columns() if name not in Varied.columns())
         for result in results
     ]
+    assert ", ".join(f"`{name}`" for name in memtui.CachePlan.columns()) in TEXTS["commands.md"]
     assert [name for name in OPTIONS if f"`{flag(name)}`" not in TEXTS["commands.md"]] == []
 
 

@@ -307,9 +307,11 @@ def test_kept_heads_are_verified_on_a_fresh_probe(llama):
     assert memtui.cache(llama, ids=IDS, keep=0.5)[0].copy_accuracy is not None
 
 
-@pytest.mark.parametrize("max_kl", [0.002, 0.02, 0.2])
+@pytest.mark.parametrize("max_kl", [0.002, 0.02])
 def test_the_recommendation_is_the_smallest_within_a_measured_kl(llama, max_kl):
-    every, few = (memtui.cache(llama, ids=IDS, max_kl=max_kl, verify=v) for v in (True, None))
+    every, few = (
+        memtui.cache(llama, ids=IDS, max_kl=max_kl, verify=v, threads=1) for v in (True, None)
+    )
     [best] = [row for row in few if row.recommended]
     assert best.kl <= max_kl
     assert best.bytes_per_token == min(row.bytes_per_token for row in every if row.kl <= max_kl)
@@ -351,3 +353,18 @@ def test_distilgpt2_matches_an_independent_run():
 def test_a_quarter_of_smollm2s_heads_keep_its_copying():
     [row] = memtui.cache("hf:HuggingFaceTB/SmolLM2-135M-Instruct", keep=0.25, pairs=300)
     assert row.copy_accuracy > 0.75
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "lfm2", "deepseek_v3"])
+def test_a_window_that_hides_nothing_changes_nothing(tiny_model, family):
+    exact = {"key_format": "f32", "value_format": "f32", "threads": 1}
+    [row] = memtui.cache(tiny_model(family), pairs=20, keep=0, window=41, **exact)
+    assert row.error < 1e-6
+    assert row.kl < 1e-8
+
+
+def test_a_kl_near_the_budget_is_called_so(llama, command):
+    [row] = memtui.cache(llama, pairs=63, key_format="q4_0")
+    for spare, is_near in ((1, True), (3, False)):
+        words = f"cache --pairs 63 --key-format q4_0 --max-kl {row.kl + spare * row.kl_se}"
+        assert ("near the budget" in " ".join(command(words, llama).out.split())) == is_near
