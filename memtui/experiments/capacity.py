@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 from memtui.experiments import ratio, theory
 from memtui.experiments.settings import Settings
+from memtui.experiments.value_rounding import ValueRounding
 from memtui.options.parsing import OrNone, Whole
+from memtui.problems.number_formats import UNROUNDED
 from memtui.problems.recipe import MAX_MEMORIES, MAX_ORTHOGONAL
 from memtui.progress import Progress, part, parts, silent
 from memtui.results import Capacity, Measurement
@@ -55,7 +57,7 @@ def _result(
         capacity=capacity,
         capacity_se=error,
         method=method,
-        theory=last.capacity_theory,
+        theory=theory.capacity(settings),
         rule_of_thumb=theory.rule_of_thumb(settings),
         simulated_memories=last.memories,
         undersampled=last.undersampled,
@@ -70,10 +72,15 @@ def _result(
 
 
 def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress) -> Capacity:
-    """Estimate the capacity from small stores, then simulate a store of that size."""
+    """Estimate the capacity from small stores, then simulate a store of that size.
+
+    Rounded values would drown a small store's slope, so their share is measured apart.
+    """
+    asked, rounding = settings, ValueRounding.of(settings)
+    settings = settings.but(value_format=UNROUNDED)
 
     def estimate(measurement: Measurement) -> float:
-        figures = measurement.ratio, measurement.ratio_median
+        figures = map(rounding.fullness, (measurement.ratio, measurement.ratio_median))
         found = settings.store.extrapolate(measurement.memories, settings.key_dim, *figures)
         assert found is not None
         return found
@@ -99,9 +106,9 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
                 break
     capacity = estimate(last)
     if capacity == math.inf:
-        return _result(settings, last, "not reached")
+        return _result(asked, last, "not reached")
     error = None if last.ratio_se is None else 2 * (capacity - 1) * last.ratio_se / last.ratio
-    return _result(settings, last, "measured" if reached else "extrapolated", capacity, error)
+    return _result(asked, last, "measured" if reached else "extrapolated", capacity, error)
 
 
 def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capacity:

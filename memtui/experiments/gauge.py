@@ -5,7 +5,6 @@ import math
 
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
-from memtui.problems.number_formats import UNROUNDED
 from memtui.problems.recipe import MAX_DIM, MAX_MEMORIES
 from memtui.progress import Progress
 from memtui.results import Measurement
@@ -47,7 +46,7 @@ class MeasuringGauge(Gauge):
     def __init__(self, settings: Settings, progress: Progress) -> None:
         super().__init__(settings)
         self._progress, self._made = progress, 0
-        self._is_line = settings.but(value_format=UNROUNDED).grows_steadily
+        self._is_line = settings.grows_steadily
         self._measure = functools.cache(self._measure_anew)
 
     def _point(self, memories: int, key_dim: int) -> Settings:

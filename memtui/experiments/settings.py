@@ -125,9 +125,7 @@ class Settings:
 
     @property
     def grows_steadily(self) -> bool:
-        """Whether each further memory adds the same expected ratio², starting from none."""
-        if self.recipe.value_format != UNROUNDED:
-            return False
+        """Whether each further memory adds the same expected ratio²."""
         return self.store.adds_up and not (
             self.store.changes_with_size or self.recipe.is_orthogonal
         )

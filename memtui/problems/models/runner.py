@@ -17,7 +17,7 @@ from memtui.problems.models.quiet import quietly, reason, refusing
 from memtui.problems.rows import Array
 from memtui.progress import Progress, silent
 
-_LOGITS_A_SLICE = 2**23
+_LOGITS_A_SLICE = 2**21
 _TRIAL_TOKENS = 12
 
 
