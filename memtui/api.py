@@ -57,6 +57,8 @@ def measure(
     keys: Source = None,
     tensor: str | None = None,
     layer: Number = None,
+    stack: str | None = None,
+    expert: Number = None,
     head: Number = None,
     transpose: bool = False,
     truncate: Number = None,
@@ -95,6 +97,8 @@ def measure(
         keys: Your own, in place of drawn ones; anything that `analyze` reads.
         tensor: The tensor in `keys` that holds them.
         layer: The MLP layer of a model that holds them.
+        stack: Which of a model's stacks that layer is in, such as "decoder" or "vision".
+        expert: Which of that layer's experts.
         head: One matrix of a tensor with leading axes.
         transpose: The keys are the tensor's columns.
         truncate: Keep only the keys' first so many dimensions.
@@ -139,6 +143,8 @@ def sweep(
     keys: Source = None,
     tensor: str | None = None,
     layer: Number = None,
+    stack: str | None = None,
+    expert: Number = None,
     head: Number = None,
     transpose: bool = False,
     truncate: Number = None,
@@ -187,6 +193,8 @@ def capacity(
     keys: Source = None,
     tensor: str | None = None,
     layer: Number = None,
+    stack: str | None = None,
+    expert: Number = None,
     head: Number = None,
     transpose: bool = False,
     truncate: Number = None,
@@ -264,7 +272,9 @@ def analyze(
     store: Stores = None,
     *,
     tensor: str | None = None,
-    layer: int | str | None = None,
+    layer: Numbers = None,
+    stack: str | None = None,
+    expert: Numbers = None,
     head: int | str | None = None,
     transpose: bool = False,
     values: Source = None,
@@ -324,7 +334,9 @@ def analyze(
 
     chosen = ANALYSABLE if means_all(store) else store
     stores = None if store is None else grids.parse_lists({"store": chosen})["store"]
-    selections = formats.select(source, tensor, layer, head, transpose, values, values_tensor)
+    selections = formats.select(
+        source, tensor, layer, head, transpose, values, values_tensor, stack=stack, expert=expert
+    )
     queries = []
     if query_file is not None or query_tensor is not None:
         holder = source if query_file is None else query_file

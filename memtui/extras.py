@@ -6,6 +6,7 @@ from memtui.errors import InputError
 
 # extra: (what it is for, the modules that it brings)
 _EXTRAS = {
+    "formats": ("reading this format", ("gguf", "pyarrow")),
     "hub": ("an hf: source", ("huggingface_hub",)),
     "models": ("running a model", ("torch", "transformers")),
 }

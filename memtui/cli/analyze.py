@@ -171,7 +171,11 @@ def _show(screen: Screen, rows: Sequence[Analysis], by_name: bool) -> list[Analy
 def _list_tensors(request: Request, screen: Screen) -> None:
     tensors = with_progress(screen.pen, lambda _: formats.list_tensors(request.options["source"]))
     rows = [
-        {"tensor": t.name, "shape": describe_shape(t.shape).replace(" × ", "x"), "dtype": t.dtype}
+        {
+            "tensor": t.name,
+            "shape": describe_shape(t.shape).replace(" × ", "x"),
+            "dtype": t.stored_as or t.dtype,
+        }
         for t in tensors
     ]
     if request.form == "text":

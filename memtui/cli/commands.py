@@ -46,7 +46,9 @@ EXTRA_FLAGS = {
     "source": _value(_KEYS, "SOURCE", _SOURCE),
     "keys": _value(_KEYS, "SOURCE", f"{_SOURCE}; M defaults to all of them"),
     "tensor": _value(_KEYS, "NAME", "the tensor that holds the keys, one a row"),
-    "layer": _value(_KEYS, "N", "this MLP layer of a GPT-2, BERT or Llama model"),
+    "layer": _value(_KEYS, "N", "this MLP layer of a model"),
+    "stack": _value(_KEYS, "NAME", "only this stack of a model, such as decoder or vision"),
+    "expert": _value(_KEYS, "N", "only this expert of a mixture, from 0"),
     "head": _value(_KEYS, "N", "one matrix of a tensor with leading axes, from 0"),
     "transpose": _switch(_KEYS, "the keys are the tensor's columns"),
     "values": _value(_KEYS, "SOURCE", "also give the ratio under these values"),
@@ -191,6 +193,8 @@ COMMANDS = {
             "source",
             "tensor",
             "layer",
+            "stack",
+            "expert",
             "head",
             "transpose",
             "values",
@@ -221,7 +225,7 @@ COMMANDS = {
         help={
             "center": "also show what subtracting the mean key would gain",
             "whiten": "also show what whitening the keys would gain",
-            "layer": "this MLP layer of a GPT-2, BERT or Llama model, or 'all'",
+            "layer": "these MLP layers of a model: 3, 0,5, 2:4 or all",
         },
     ),
     "heads": Command(

@@ -65,8 +65,14 @@ def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(keys, KeySet):
         first, *others = formats.select(keys, **picks)
         if others:
-            hint = (
-                "pick one with --layer N" if first.layer is not None else "pick one with --head N"
+            picks = {"layer": "--layer N", "stack": "--stack NAME", "expert": "--expert N"}
+            hint = "pick one with " + (
+                " and ".join(
+                    words
+                    for name, words in picks.items()
+                    if any(getattr(other, name) != getattr(first, name) for other in others)
+                )
+                or "--head N"
             )
             raise InputError(
                 f"the source holds {1 + len(others):,} sets of keys; {hint}, or use analyze."

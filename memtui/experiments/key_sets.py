@@ -9,7 +9,7 @@ from memtui.experiments.settings import Settings
 from memtui.problems.changes import Changes
 from memtui.problems.formats import Selection
 from memtui.problems.queries import aimed
-from memtui.progress import Progress, parts
+from memtui.progress import Progress, part, parts
 from memtui.results import Analysis, WorstKey
 from memtui.stores.base import BaseStore
 
@@ -50,7 +50,8 @@ def analyse_each(
     for selection, asking, share in zip(
         selections, _queries_for(selections, queries), shares, strict=True
     ):
-        keys = selection.load()
+        keys = selection.load(part(share, 0, 0.5))
+        share = part(share, 0.5 * bool(selection.keys.fetch), 1)  # the first half is a download
         real = aimed(keys, asking.load(), targets) if asking else None
         keys, real = outright.apply(keys, real, settings.sampling.threads)
         from memtui.experiments.analysis import Question, analyse  # now, so bad input fails fast

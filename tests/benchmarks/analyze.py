@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 import memtui
 from benchmarks import peers, report
 from benchmarks.experiments import command
-from memtui.problems.formats import hub
+from memtui.problems.formats.hub import Repository
 from memtui_kernels.draw import Stream, draw
 
 
@@ -30,7 +30,7 @@ def _against_numpy(name, keys, values):
 
 
 def run():
-    folder = hub.download("distilbert/distilgpt2")
+    folder = Repository("hf:distilbert/distilgpt2", ["config.json", "model.safetensors"]).path
     tensors = load_file(folder / "model.safetensors")
     keys, values = (tensors[f"transformer.h.0.mlp.{name}.weight"] for name in ("c_fc", "c_proj"))
     report.targets()

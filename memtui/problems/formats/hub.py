@@ -1,49 +1,170 @@
-"""`hf:owner/name`: a model's weights from the Hugging Face Hub."""
+"""`hf:owner/name[/sub/folder][@revision]`: files from the Hugging Face Hub, in its usual cache."""
 
+import contextlib
+import functools
+import glob
+import logging
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
-from memtui.errors import InputError, printable, quoted
+from memtui import extras
+from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.progress import Progress, silent
 
 PREFIX = "hf:"
+_A_FILE = re.compile(r".*\.(safetensors|gguf|json|bin|pth?|ckpt)")
 
 
-def download(source: str) -> Path:
-    """The folder of `hf:owner/name`, or `hf:owner/name@revision`, in the hub's usual cache."""
-    try:
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.utils.tqdm import tqdm
-    except ImportError:
-        raise InputError(
-            "hf: sources need the hub client; run: pip install huggingface_hub"
-        ) from None
+class _Quiet(logging.Filter):
+    """Drops the client's advice and retries, which would land in the middle of a report."""
 
-    class Bar(tqdm):
-        """Only for a download that takes a while, and gone afterwards."""
+    def filter(self, record: logging.LogRecord) -> bool:
+        return False
 
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"delay": 1, "leave": False})  # type: ignore[no-untyped-call]
 
-    name, _, revision = source.removeprefix(PREFIX).partition("@")
-    try:
-        for patterns in (["model*.safetensors", "model*.index.json"], ["*.safetensors"]):
-            folder = Path(
-                snapshot_download(
-                    name,
-                    revision=revision or None,
-                    allow_patterns=patterns,
-                    ignore_patterns="*/*",
-                    tqdm_class=Bar,
+class Repository:
+    """One folder of one commit. Opening it fetches only the `first` files, where they exist."""
+
+    def __init__(
+        self, source: str, first: Sequence[str] = ("config.json",), progress: Progress = silent
+    ) -> None:
+        extras.require("hub")
+        import huggingface_hub
+
+        self._client: Any = huggingface_hub
+        place, _, revision = source.removeprefix(PREFIX).partition("@")
+        parts = place.strip("/").split("/")
+        if {"", ".", ".."} & set(parts):
+            raise InputError(f"{quoted(source)} names no model; write hf:owner/name.")
+        self.name, self._revision = "/".join(parts[:2]), revision or None
+        self.file = parts.pop() if len(parts) > 2 and _A_FILE.fullmatch(parts[-1]) else None
+        self._folder, self.label = "/".join(parts[2:]), "/".join(parts)
+        snapshot = self._download(self._revision, first, progress)
+        self._commit = snapshot.name
+        self.path = snapshot / self._folder
+
+    def _inside(self, name: str) -> str:
+        return posixpath.join(self._folder, name)
+
+    def _explain(self, error: Exception) -> str:
+        from huggingface_hub import errors
+
+        name = quoted(self.name)
+        for cause in (error, error.__cause__):
+            if isinstance(cause, errors.GatedRepoError):
+                return (
+                    f"{name} is gated; accept its terms on its page on the hub, then run: hf auth"
+                    " login"
                 )
-            )
-            if any(folder.glob("*.safetensors")):
-                return folder
-    except Exception as error:  # the client raises its own errors, and its HTTP library's
+            if isinstance(cause, errors.RevisionNotFoundError):
+                return (
+                    f"{name} has no revision {quoted(self._revision or 'main')}; after the @, write"
+                    " a branch, a tag or a commit."
+                )
+            if isinstance(cause, errors.RepositoryNotFoundError):
+                return (
+                    f"the hub has no model {name}; check the name, or if it is private, run: hf"
+                    " auth login"
+                )
         reason = printable(str(error).strip().partition("\n")[0])[:120].rstrip(".")
-        raise InputError(
-            f"cannot fetch {quoted(name)} ({reason}); check the name, the network and your access,"
-            " or give a folder."
-        ) from None
-    raise InputError(
-        f"{quoted(name)} has no .safetensors weights; convert them and give the folder."
-    )
+        at = f" at {quoted(self._revision)}" * bool(self._revision)
+        return (
+            f"cannot fetch {name}{at} ({reason or type(error).__name__}); check the name, the"
+            " network and your access, or give a folder."
+        )
+
+    @contextlib.contextmanager
+    def _asking(self) -> Iterator[None]:
+        handlers, quiet = list(logging.getLogger("huggingface_hub").handlers), _Quiet()
+        for handler in handlers:
+            handler.addFilter(quiet)
+        try:
+            yield
+        except Exception as error:  # the client raises its own errors, and its HTTP library's
+            raise InputError(self._explain(error)) from None
+        finally:
+            for handler in handlers:
+                handler.removeFilter(quiet)
+
+    def _download(self, revision: str | None, names: Sequence[str], progress: Progress) -> Path:
+        """On another thread, so that `progress` is called, and can cancel, on this one."""
+        from huggingface_hub.utils.tqdm import tqdm
+
+        bars: list[Any] = []
+        result: Future[Path] = Future()
+
+        class Unseen(tqdm):
+            def __init__(self, *arguments: Any, **options: Any) -> None:
+                super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+                if options.get("unit") == "B":
+                    bars.append(self)
+
+            def update(self, n: float | None = 1) -> None:
+                self.n += n or 0
+
+        def download() -> None:
+            patterns = [glob.escape(self._inside(name)) for name in names]
+            try:
+                with self._asking():
+                    folder = self._client.snapshot_download(
+                        self.name, revision=revision, allow_patterns=patterns, tqdm_class=Unseen
+                    )
+                result.set_result(Path(folder))
+            except InputError as error:
+                result.set_exception(error)
+
+        Thread(target=download, daemon=True).start()
+        while not wait([result], 0.1).done:
+            progress(min(1.0, max((bar.n / bar.total for bar in bars if bar.total), default=0.0)))
+        return result.result()
+
+    def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
+        if missing := [name for name in names if not (self.path / name).exists()]:
+            self._download(self._commit, missing, progress)
+        for name in (name for name in missing if not (self.path / name).exists()):
+            raise InputError(
+                f"cannot fetch {quoted(name)} of {quoted(self.label)}; check the network."
+            )
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The folder's files. With no network, those in the cache."""
+        try:
+            with self._asking():
+                every = self._client.list_repo_files(self.name, revision=self._commit)
+        except InputError:
+            cached = sorted(path.name for path in self.path.glob("*") if path.is_file())
+            if not any(name.endswith((".safetensors", ".gguf")) for name in cached):
+                raise
+            return cached
+        names = sorted(posixpath.basename(n) for n in every if posixpath.dirname(n) == self._folder)
+        if self.file and self.file not in names:
+            hint = suggestion(self.file, names) or " Check its page on the hub."
+            raise InputError(f"{quoted(self.label)} has no file {quoted(self.file)}.{hint}")
+        weights = [name for name in every if name.endswith((".safetensors", ".gguf"))]
+        homes = sorted(set(map(posixpath.dirname, weights)))
+        if (self._folder and not names) or (homes and self._folder not in homes and not self.file):
+            fault = f"{quoted(self.label)} has no weights of its own"
+            if self._folder and not any(name.startswith(f"{self._folder}/") for name in every):
+                fault = f"{quoted(self.name)} has no folder {quoted(self._folder)}"
+            sources = [quoted(f"{PREFIX}{self.name}/{home}".rstrip("/")) for home in homes[:6]]
+            raise InputError(f"{fault}; give {' or '.join(sources) or 'another model'}.")
+        return names
+
+    def safetensors_header(self, name: str) -> dict[str, Any]:
+        with self._asking():
+            header = self._client.parse_safetensors_file_metadata(
+                self.name, self._inside(name), revision=self._commit
+            )
+        return dict(header.tensors)
+
+    def start_of(self, name: str, length: int) -> tuple[bytes, int]:
+        """A file's first bytes, and its whole size."""
+        path = f"{self.name}@{self._commit}/{self._inside(name)}"
+        with self._asking(), self._client.HfFileSystem().open(path, cache_type="none") as file:
+            return file.read(length), file.size

@@ -28,7 +28,7 @@ def _open(path: Path) -> Any:
         ) from None
 
 
-def _dtype_name(code: str) -> str:
+def dtype_name(code: str) -> str:
     return re.sub(r"^[A-Z]+(?=\d)", lambda kind: _KINDS.get(kind[0], kind[0]), code).lower()
 
 
@@ -52,7 +52,7 @@ def read_safetensors(path: Path) -> list[Tensor]:
             Tensor(
                 name,
                 tuple(header.get_shape()),
-                _dtype_name(header.get_dtype()),
+                dtype_name(header.get_dtype()),
                 functools.partial(_fill, path, name),
             )
             for name, header in headers.items()

@@ -42,6 +42,7 @@ class Tensor:
     notes: tuple[str, ...] = ()
     refusal: str | None = None  # why it cannot be read, such as a checkpoint's quantised weights
     fetch: Callable[[Progress], object] | None = None  # downloads its numbers, ahead of `fill`
+    stored_as: str | None = None  # in the file, if `fill` decodes it to `dtype`
 
     def check(self) -> None:
         """Everything that the header alone can tell, before anything is allocated."""

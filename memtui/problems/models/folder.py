@@ -5,24 +5,21 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import numpy as np
 import transformers
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils.tqdm import tqdm
 
 from memtui.errors import InputError, quoted
-from memtui.problems.formats.checkpoints.folders import read_folder
-from memtui.problems.formats.hub import PREFIX
+from memtui.problems.formats.checkpoints.folders import INDEX, Shelf, find_weights
+from memtui.problems.formats.checkpoints.remote import HubShelf
+from memtui.problems.formats.checkpoints.source import read_folder
+from memtui.problems.formats.hub import PREFIX, Repository
 from memtui.problems.models.quiet import refusing
 from memtui.problems.rows import Array
 from memtui.progress import Progress
 
-_INDEX = "model.safetensors.index.json"
 _VOCABULARIES = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"]
 _SMALL_FILES = [
     "config.json",
@@ -31,39 +28,9 @@ _SMALL_FILES = [
     "added_tokens.json",
     "merges.txt",
     *_VOCABULARIES,
-    _INDEX,
+    INDEX,
 ]
 SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
-
-
-def _fetch(name: str, revision: str | None, files: list[str], progress: Progress) -> Path:
-    """Downloads on another thread, so that `progress` is called, and can cancel, on this one."""
-    bars: list[Any] = []
-    result: Future[Any] = Future()
-
-    class Unseen(tqdm):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
-            if options.get("unit") == "B":
-                bars.append(self)
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-
-    def download() -> None:
-        try:
-            result.set_result(
-                snapshot_download(name, revision=revision, allow_patterns=files, tqdm_class=Unseen)
-            )
-        except Exception as error:
-            result.set_exception(error)
-
-    Thread(target=download, daemon=True).start()
-    while not wait([result], 0.1).done:
-        progress(min(1.0, max((bar.n / bar.total for bar in bars if bar.total), default=0.0)))
-    fix = "check the name, the network and your access, or give a folder"
-    with refusing(f"cannot fetch {quoted(name)}", fix):
-        return Path(result.result())
 
 
 class Folder:
@@ -71,8 +38,12 @@ class Folder:
         self._repository = None
         if source.startswith(PREFIX):
             self.name = source.removeprefix(PREFIX)
-            self._repository, _, revision = self.name.partition("@")
-            self.path = _fetch(self._repository, revision or None, _SMALL_FILES, progress)
+            self._repository = Repository(source, _SMALL_FILES, progress)
+            self.path = self._repository.path
+            if self._repository.file:
+                raise self.refusal("is one file, not a model's folder")
+            if not (self.path / "config.json").exists():
+                HubShelf(self._repository).names()  # refuses a wrong folder, and names the right
         else:
             self.path = Path(source)
             self.name = self.path.resolve().name
@@ -114,29 +85,18 @@ class Folder:
                 raise self.refusal("is not a causal language model")
             if not hasattr(sys.modules[causal[type(config)].__module__], "eager_attention_forward"):
                 raise self.refusal(f"({kind}) has no layer on Transformers' attention interface")
-            if not written.get("transformers_weights", _INDEX).endswith((".safetensors", _INDEX)):
+            if not written.get("transformers_weights", INDEX).endswith((".safetensors", INDEX)):
                 raise self.refusal("names weights that are not .safetensors")
             return config
 
     def fetch_weights(self, progress: Progress) -> int:
         """Makes sure that they are here, whole and not pickled. Returns how many there are."""
         if self._repository:
-            files = ["model.safetensors"]
-            if (self.path / _INDEX).exists():
-                with refusing(
-                    f"cannot read the shard index of {quoted(self.name)}", "fetch it again"
-                ):
-                    shards = json.loads((self.path / _INDEX).read_bytes())["weight_map"].values()
-                    files = sorted({name for name in shards if name.endswith(".safetensors")})
-            if not all((self.path / name).exists() for name in files):
-                # A snapshot's folder is named after its commit.
-                _fetch(self._repository, self.path.name, files, progress)
-            if not any(self.path.glob("*.safetensors")):
-                raise InputError(
-                    f"{quoted(self.name)} has no .safetensors weights, and memtui never opens a"
-                    " pickle; convert them and give the folder."
-                )
-        return sum(math.prod(tensor.shape) for tensor in read_folder(self.path))
+            shelf = HubShelf(self._repository)
+            files = find_weights(shelf, shelf.names()).files
+            self._repository.fetch([n for n in files if n.endswith(".safetensors")], progress)
+        tensors = read_folder(shelf if self._repository else Shelf(self.path)).tensors
+        return sum(math.prod(tensor.shape) for tensor in tensors.values())
 
     @functools.cached_property
     def _tokenizer(self) -> Any:

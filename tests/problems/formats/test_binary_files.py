@@ -204,13 +204,13 @@ def test_the_size_limit_is_checked_before_anything_is_read(tmp_path, command):
         ("analyze missing.npy", "does not exist"),
         ("analyze .", "no .safetensors files"),
         ("analyze a.npz --tensor kyes", "Did you mean 'keys'?"),
-        ("analyze a.npz --layer 0", "found no GPT-2"),
+        ("analyze a.npz --layer 0", "found no MLP layers"),
         ("analyze a.npz --tensor keys --values-tensor short", "one value for each key"),
         ("analyze a.npz --tensor keys -s delta", "recall --keys"),
         ("analyze a.npz --tensor keys -s outer --beta 2", "not used by outer"),
         ("recall --keys a.npz --tensor keys -M 12", "at most 11"),
         ("recall --keys a.npz --tensor keys -d 9", "fix d_k at 5"),
-        ("analyze hf:a/b", "pip install huggingface_hub"),
+        ("analyze hf:a/b", 'pip install ".[hub]"'),
     ],
 )
 def test_a_bad_choice_gets_one_line(tmp_path, monkeypatch, command, words, message):

@@ -258,24 +258,15 @@ def test_a_missing_device_is_named(tiny_model, device):
         open_source(tiny_model(), device)
 
 
-def test_only_the_files_needed_are_fetched(own_copy, monkeypatch):
-    cached, asked = own_copy.with_name("c0ffee"), []
+def test_only_the_files_needed_are_fetched(own_copy, fake_hub):
     (own_copy / "consolidated.safetensors").touch()
-    cached.mkdir()
-
-    def download(name, revision, allow_patterns, tqdm_class):
-        asked.append((name, revision))
-        for file in set(allow_patterns) & {path.name for path in own_copy.iterdir()}:
-            shutil.copy(own_copy / file, cached)
-        return cached
-
-    monkeypatch.setattr("memtui.problems.models.folder.snapshot_download", download)
+    hub = fake_hub(own_copy)
     source = open_source("hf:owner/name@v2")
     source.check(PROBE)
-    assert [path.name for path in cached.iterdir()] == ["config.json"]
+    assert hub.fetched == ["config.json"]
     source.capture(PROBE)
-    assert sorted(path.name for path in cached.iterdir()) == ["config.json", "model.safetensors"]
-    assert asked == [("owner/name", "v2"), ("owner/name", "c0ffee")]
+    assert hub.fetched == ["config.json", "model.safetensors"]
+    assert hub.revisions == ["v2", "c0ffee"]
 
 
 def test_a_run_prints_nothing(tiny_model):
