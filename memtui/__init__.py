@@ -22,6 +22,7 @@ __all__ = [
     "capacity",
     "heads",
     "measure",
+    "plot",
     "size",
     "sweep",
 ]
@@ -29,6 +30,7 @@ __all__ = [
 if TYPE_CHECKING:
     from memtui.api import analyze, cache, capacity, heads, measure, size, sweep
     from memtui.memory import Memory
+    from memtui.render.paper import plot
     from memtui.results import (
         Analysis,
         CachePlan,
@@ -48,7 +50,7 @@ else:
         """Import on first use, so that `memtui --help` waits for neither NumPy nor Numba."""
         if name not in __all__:
             raise AttributeError(f"module 'memtui' has no attribute {name!r}")
-        homes = {"Memory": "memory", "Store": "stores.custom"}
+        homes = {"plot": "render.paper", "Memory": "memory", "Store": "stores.custom"}
         home = homes.get(name, "api" if name.islower() else "results")
         return getattr(importlib.import_module(f"memtui.{home}"), name)
 

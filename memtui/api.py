@@ -17,7 +17,7 @@ from memtui.options.parsing import OrNone, Whole, many, numbered
 from memtui.options.signatures import given, named_options
 from memtui.problems.recipe import MAX_MEMORIES
 from memtui.progress import Progress, silent
-from memtui.results import Analysis, CachePlan, Capacity, Head, Measurement, Size, WorstKey
+from memtui.results import Analysis, CachePlan, Capacity, Head, Measurement, Size, Table, WorstKey
 from memtui.stores import ANALYSABLE, means_all
 from memtui.stores.custom import Store
 
@@ -165,7 +165,7 @@ def sweep(
     points = grids.sweep(given(locals(), ACCEPTED["sweep"]))
     from memtui.experiments.ratio import measure_all
 
-    return list(measure_all(points, progress).values())
+    return Table(measure_all(points, progress).values())
 
 
 @named_options
@@ -217,7 +217,7 @@ def capacity(
     points = grids.each_store(given(locals(), ACCEPTED["capacity"]))
     from memtui.experiments.capacity import find_all
 
-    return list(find_all(points, max_memories, progress).values())
+    return Table(find_all(points, max_memories, progress).values())
 
 
 @named_options
@@ -263,7 +263,7 @@ def size(
     options = given(locals(), ACCEPTED["size"])
     from memtui.experiments import sizing
 
-    return list(sizing.size(options, solve, max_ratio, bytes, progress).values())
+    return Table(sizing.size(options, solve, max_ratio, bytes, progress).values())
 
 
 @named_options
@@ -347,7 +347,7 @@ def analyze(
     rows, keys = analyse_each(
         settings, selections, queries, targets, stores, changes, exact, count, progress
     )
-    return keys if count else before.beside(rows) if before else rows
+    return Table(keys) if count else Table(before.beside(rows) if before else rows)
 
 
 @named_options
@@ -393,7 +393,7 @@ def heads(
     chosen = numbered("layer", layer), numbered("head", head)
     before = None if baseline is None else Baseline(baseline, "heads")
     rows = measure_model(source, prompts, *chosen, save, device, sampling.threads, progress)
-    return before.beside(rows) if before else rows
+    return Table(before.beside(rows) if before else rows)
 
 
 @named_options
@@ -447,4 +447,4 @@ def cache(
     plans = ("engine", "key_format", "value_format", "rotate", "keep", "window", "sinks")
     question = question_of(**given(locals(), (*plans, "verify", "max_kl", "max_error")))
     inputs = {"pairs": pairs, "text": text, "ids": ids, "tokens": tokens, "seed": sampling.seed}
-    return answer(source, question, inputs, save, device, sampling.threads, progress)
+    return Table(answer(source, question, inputs, save, device, sampling.threads, progress))

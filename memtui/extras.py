@@ -8,6 +8,7 @@ from memtui.errors import InputError
 _EXTRAS = {
     "formats": ("reading this format", ("gguf", "pyarrow")),
     "hub": ("an hf: source", ("huggingface_hub",)),
+    "plot": ("a figure", ("matplotlib",)),
     "models": ("running a model", ("torch", "transformers")),
 }
 

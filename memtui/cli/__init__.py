@@ -27,6 +27,8 @@ def run(arguments: Sequence[str]) -> int:
 
     try:
         request = parse(arguments, is_ascii)
+        if request.figure is not None:
+            importlib.import_module("memtui.render.paper").check_path(request.figure)
         status = importlib.import_module(f"memtui.cli.{request.command}").run(request)
         sys.stdout.flush()
     except InputError as error:

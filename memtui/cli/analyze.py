@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from memtui import api
 from memtui.cli import gates
-from memtui.cli.output import Screen, say, settings_of, write_data, write_text
+from memtui.cli.output import Screen, say, settings_of, write_data, write_figure, write_text
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
@@ -224,5 +224,6 @@ def run(request: Request) -> int:
         _show_worst(screen, worst)
     else:
         rows = _show(screen, rows, "store" in options)
+    write_figure(request, worst or rows)
     named = {_name(row): row for row in rows}
     return gates.status(request, gates.too_high(limit, named) + gates.grown(max_growth, named))

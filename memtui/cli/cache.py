@@ -1,10 +1,10 @@
 """`memtui cache`: how far a real model's KV cache can shrink."""
 
-import sys
 from collections.abc import Sequence
 
 from memtui import api
-from memtui.cli.output import Screen, write_data
+from memtui.cli import gates
+from memtui.cli.output import Screen, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
@@ -74,8 +74,7 @@ def run(request: Request) -> int:
         _show(screen, rows, found, options.get("save"))
     else:
         write_data(request, options, rows, runs=[found.as_dict()])
+    write_figure(request, rows)
     if options.keys() & {"max_kl", "max_error"} and not any(row.recommended for row in rows):
-        sys.stdout.flush()
-        print(f"memtui: no plan tried stays within {cache.budget(found)}.", file=sys.stderr)
-        return 1
+        return gates.status(request, [f"no plan tried stays within {cache.budget(found)}"])
     return 0

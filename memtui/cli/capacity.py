@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from memtui.cli.output import Screen, settings_of, what_was_read, write_data
+from memtui.cli.output import Screen, settings_of, what_was_read, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
@@ -45,16 +45,8 @@ def _find(
     return find_all(points, limit, progress)
 
 
-def run(request: Request) -> int:
-    screen = Screen(request)
-    options = with_progress(screen.pen, lambda _: grids.with_keys(request.options))
-    limit = options.pop("max_memories", None)
-    points = grids.each_store(options)
-    in_use = settings_of(request, points)
-    rows = with_progress(screen.pen, lambda progress: _find(points, limit, progress))
-    if request.form != "text":
-        write_data(request, in_use, rows.values(), **what_was_read(request, points))
-        return 0
+def _show(screen: Screen, rows: Mapping[Settings, Capacity]) -> None:
+    points = list(rows)
     varying = list(dict.fromkeys(["store", *words.differences(*points)]))
     named = [
         (words.describe(point, *varying, in_force=False), point, row) for point, row in rows.items()
@@ -69,4 +61,18 @@ def run(request: Request) -> int:
         tables.capacity_table(screen.pen, named, screen.width - 1, keep_all=True),
         [line for note in notes for line in screen.wrap(note, DIM)],
     )
+
+
+def run(request: Request) -> int:
+    screen = Screen(request)
+    options = with_progress(screen.pen, lambda _: grids.with_keys(request.options))
+    limit = options.pop("max_memories", None)
+    points = grids.each_store(options)
+    in_use = settings_of(request, points)
+    rows = with_progress(screen.pen, lambda progress: _find(points, limit, progress))
+    if request.form != "text":
+        write_data(request, in_use, rows.values(), **what_was_read(request, points))
+    else:
+        _show(screen, rows)
+    write_figure(request, rows.values())
     return 0

@@ -28,6 +28,8 @@ class Command:
     defaults: dict[str, str] = field(default_factory=dict)  # in words, where they are not the usual
     help: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
+    has_figure: bool = True
+    has_data: bool = True
     own: dict[str, Flag] = field(default_factory=dict)  # flags that mean something else elsewhere
 
 
@@ -290,5 +292,19 @@ COMMANDS = {
         " machine. Exits 1 if any check fails.",
         ("threads",),
         ("memtui check",),
+        has_figure=False,
+    ),
+    "completion": Command(
+        "a script that completes these words in your shell",
+        "Print a script that completes memtui's commands, flags and store names. Save it\n"
+        "where your shell looks for those, or load it from the shell's start-up file.",
+        ("source",),
+        ("memtui completion bash", "memtui completion zsh", "memtui completion fish"),
+        usage="SHELL",
+        has_figure=False,
+        has_data=False,
+        own={
+            "source": _value("shell", "SHELL", "bash, zsh or fish", choices=("bash", "zsh", "fish"))
+        },
     ),
 }

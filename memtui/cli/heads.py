@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from memtui import api
 from memtui.cli import gates
-from memtui.cli.output import Screen, write_data
+from memtui.cli.output import Screen, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.errors import printable
@@ -85,4 +85,5 @@ def run(request: Request) -> int:
         _show_lengths(screen, runs)
     if request.form == "text" and "save" in options:
         screen.show([[], screen.pen.line(f"Wrote {printable(options['save'])}.")])
+    write_figure(request, rows)
     return gates.status(request, gates.grown(max_growth, _by_name(rows)))

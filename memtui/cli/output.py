@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.segment import SegmentLines
 
 from memtui.cli.parser import Request
-from memtui.errors import InputError
+from memtui.errors import InputError, quoted
 from memtui.experiments.accepted import ACCEPTED
 from memtui.experiments.grids import parse_lists
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
@@ -53,6 +53,20 @@ def write_data(
         request,
         export.to_json(settings, rows, **more) if request.form == "json" else export.to_csv(rows),
     )
+
+
+def write_figure(request: Request, results: Iterable[Any]) -> None:
+    """After the answer has been printed, so that a failure here loses nothing."""
+    if request.figure is None:
+        return
+    from memtui.render import paper
+
+    sys.stdout.flush()
+    path = paper.check_path(request.figure)
+    try:
+        path.write_bytes(paper.to_bytes(results, path.suffix, request.typed))
+    except OSError as error:
+        raise InputError(f"cannot write {quoted(path)} ({error.strerror}); give another.") from None
 
 
 def refuse_unused(

@@ -1,6 +1,7 @@
 """The commands and their flags. Nothing heavy is imported here, so that --help is instant."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class Request:
     options: dict[str, Any]  # only those that were given, as typed
     form: str  # "text", "json" or "csv"
     ascii: bool
+    figure: str | None = None
+    typed: str = ""  # the whole command line
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -62,19 +65,18 @@ class _Parser(argparse.ArgumentParser):
         sys.stdout.flush()
 
 
-def _add_setting(group: Any, name: str, command: Command) -> None:
+def _add_setting(group: Any, name: str, command: Command) -> argparse.Action:
     option, default = OPTIONS[name], command.defaults.get(name, DEFAULTS[name])
     flags = [option.short_flag, flag(name)] if option.short_flag else [flag(name)]
     if default is False:
-        group.add_argument(*flags, action="store_true", help=option.help)
-        return
+        return group.add_argument(*flags, action="store_true", help=option.help)
     shown = f"{default:g}" if isinstance(default, float) else default
     text = (
         "* " * (name in command.lists)
         + option.help
         + ("" if default is None else f" (default: {shown})")
     )
-    group.add_argument(*flags, metavar=_METAVARS.get(name, "N"), help=text)
+    return group.add_argument(*flags, metavar=_METAVARS.get(name, "N"), help=text)
 
 
 def _prog(name: str) -> str:
@@ -85,7 +87,7 @@ def _help_texts(name: str, command: Command) -> dict[str, str]:
     description = command.description
     if name == "explore":
         listing = (
-            f"  {other:<10}{each.summary}" for other, each in COMMANDS.items() if other != name
+            f"  {other:<12}{each.summary}" for other, each in COMMANDS.items() if other != name
         )
         description += "\n\ncommands (each has its own --help):\n" + "\n".join(listing)
     notes = (_LISTS_NOTE.strip() + "\n") * bool(command.lists) + _NUMBERS_NOTE * (
@@ -101,7 +103,8 @@ def _help_texts(name: str, command: Command) -> dict[str, str]:
     }
 
 
-def _add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
+def add_flags(parser: argparse.ArgumentParser, command: Command) -> list[argparse.Action]:
+    actions = []
     groups: dict[str, Any] = {}
     extras = EXTRA_FLAGS | command.own
     for option in command.flags:
@@ -111,17 +114,18 @@ def _add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
         if option in extras:
             extra = extras[option]
             text = command.help.get(option, extra.help)
-            group.add_argument(
-                option if option == "source" else flag(option), help=text, **extra.details
-            )
+            name = option if option == "source" else flag(option)
+            actions.append(group.add_argument(name, help=text, **extra.details))
         else:
-            _add_setting(group, option, command)
+            actions.append(_add_setting(group, option, command))
+    return actions + _add_output_flags(parser, command)
 
 
-def _add_output_flags(parser: argparse.ArgumentParser) -> None:
+def _add_output_flags(parser: argparse.ArgumentParser, command: Command) -> list[argparse.Action]:
     output = parser.add_argument_group("output")
-    forms = output.add_mutually_exclusive_group()
-    for form in ("json", "csv"):
+    add = output.add_argument
+    forms = output.add_mutually_exclusive_group() if command.has_data else output
+    actions = [
         forms.add_argument(
             f"--{form}",
             dest="form",
@@ -129,11 +133,18 @@ def _add_output_flags(parser: argparse.ArgumentParser) -> None:
             const=form,
             help=f"print only the data, as {form.upper()}",
         )
-    output.add_argument("--ascii", action="store_true", help="7-bit output (default: by locale)")
-    output.add_argument("-h", "--help", action="help", help="show this help")
-    output.add_argument(
-        "--version", action="version", version=f"memtui {__version__}", help="show the version"
-    )
+        for form in ("json", "csv") * command.has_data
+    ]
+    if command.has_figure:
+        actions.append(add("--figure", metavar="FILE", help="also draw it, as .svg, .pdf or .png"))
+    return [
+        *actions,
+        add("--ascii", action="store_true", help="7-bit output (default: by locale)"),
+        add("-h", "--help", action="help", help="show this help"),
+        add(
+            "--version", action="version", version=f"memtui {__version__}", help="show the version"
+        ),
+    ]
 
 
 def build_parser(is_ascii: bool = False) -> argparse.ArgumentParser:
@@ -143,8 +154,7 @@ def build_parser(is_ascii: bool = False) -> argparse.ArgumentParser:
     for name, command in COMMANDS.items():
         texts: dict[str, Any] = _help_texts(name, command)
         parser = commands.add_parser(name, is_ascii=is_ascii, **texts)
-        _add_flags(parser, command)
-        _add_output_flags(parser)
+        add_flags(parser, command)
     return root
 
 
@@ -190,4 +200,6 @@ def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
         raise InputError(f"{who} does not take {quoted(word)}.{hint} See '{_prog(name)} --help'.")
     options = vars(parsed)
     options.pop("ascii", None)
-    return Request(options.pop("command"), options, options.pop("form", "text"), is_ascii)
+    name, form = options.pop("command"), options.pop("form", "text")
+    typed = printable(shlex.join(["memtui", *arguments]))
+    return Request(name, options, form, is_ascii, options.pop("figure", None), typed)

@@ -1,7 +1,7 @@
 """`memtui recall`: one setting."""
 
 from memtui.cli import gates
-from memtui.cli.output import Screen, settings_of, what_was_read, write_data
+from memtui.cli.output import Screen, settings_of, what_was_read, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
@@ -65,10 +65,14 @@ def run(request: Request) -> int:
     settings = with_progress(screen.pen, lambda _: grids.one(request.options))
     in_use = settings_of(request, [settings])
     row, profile = with_progress(
-        screen.pen, lambda progress: _measure(settings, request.form == "text", progress)
+        screen.pen,
+        lambda progress: _measure(
+            settings, request.form == "text" or bool(request.figure), progress
+        ),
     )
-    if profile:
+    if profile and request.form == "text":
         _show(screen, settings, row, profile)
     else:
         write_data(request, in_use, [row], **what_was_read(request, [settings]))
+    write_figure(request, [profile])
     return gates.status(request, gates.too_high(limit, {row.store: row}))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from memtui.cli import gates
-from memtui.cli.output import Screen, settings_of, write_data
+from memtui.cli.output import Screen, settings_of, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import sizing
@@ -147,4 +147,5 @@ def run(request: Request) -> int:
         )
     else:
         write_data(request, in_use | {"max_ratio": target}, rows)
+    write_figure(request, rows)
     return 0 if any(row.reached for row in rows) else 1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from memtui.cli.output import Screen, settings_of, what_was_read, write_data
+from memtui.cli.output import Screen, settings_of, what_was_read, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
@@ -73,14 +73,8 @@ def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
     ]
 
 
-def run(request: Request) -> int:
-    screen = Screen(request)
-    points = with_progress(screen.pen, lambda _: grids.sweep(request.options))
-    in_use = settings_of(request, points, leaving_out=["memories"])
-    rows = with_progress(screen.pen, lambda progress: _measure(points, progress))
-    if request.form != "text":
-        write_data(request, in_use, rows.values(), **what_was_read(request, points))
-        return 0
+def _show(screen: Screen, rows: Mapping[Settings, Measurement]) -> None:
+    points = list(rows)
     varying = words.differences(*points)
     along = "age" if "age" in varying and "memories" not in varying else "memories"
     lines = _group(rows, along)
@@ -94,4 +88,16 @@ def run(request: Request) -> int:
         if any(row.undersampled for row in rows.values())
         else [],
     )
+
+
+def run(request: Request) -> int:
+    screen = Screen(request)
+    points = with_progress(screen.pen, lambda _: grids.sweep(request.options))
+    in_use = settings_of(request, points, leaving_out=["memories"])
+    rows = with_progress(screen.pen, lambda progress: _measure(points, progress))
+    if request.form != "text":
+        write_data(request, in_use, rows.values(), **what_was_read(request, points))
+    else:
+        _show(screen, rows)
+    write_figure(request, rows.values())
     return 0

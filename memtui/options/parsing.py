@@ -40,9 +40,12 @@ class Whole:
     low: int
     high: int
     examples: str = ""
+    rounds: bool = False  # NumPy's floats, so that np.logspace makes a list of sizes
 
     def __call__(self, name: str, value: Any) -> int:
         number = _number(value)
+        if self.rounds and type(value).__module__ == "numpy" and math.isfinite(number):
+            number = round(number)
         if self.low <= number <= self.high and number == int(number):
             return int(number)
         such_as = f", such as {self.examples}" if self.examples else ""
@@ -134,7 +137,8 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
             )
         value = value.split(",")
     items = []
-    for item in value if isinstance(value, Iterable) else [value]:
+    is_many = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    for item in value if is_many else [value]:
         is_range = isinstance(item, str) and ":" in item and ".py" not in item.lower()
         items += _doublings(name, item, parser) if is_range else [parser(name, item)]
     if not items:

@@ -26,7 +26,7 @@ class Recipe(Group):
     memories: int = option(
         32,
         "M",
-        Whole(1, MAX_MEMORIES, "2048, 2k, 1e6 or 2^20"),
+        Whole(1, MAX_MEMORIES, "2048, 2k, 1e6 or 2^20", rounds=True),
         "how many memories it holds",
         stepping.by_doublings(1, MAX_MEMORIES, 4),
         "-M",
@@ -35,7 +35,7 @@ class Recipe(Group):
     key_dim: int = option(
         64,
         "d_k",
-        Whole(2, MAX_DIM),
+        Whole(2, MAX_DIM, rounds=True),
         "the dimension of a key",
         stepping.along(_KEY_DIMS, stride=2),
         "-d",
@@ -44,7 +44,7 @@ class Recipe(Group):
     age: int | None = option(
         None,
         "age",
-        OrNone(Whole(0, MAX_MEMORIES - 1), "all"),
+        OrNone(Whole(0, MAX_MEMORIES - 1, rounds=True), "all"),
         "ask a store that forgets for the memory of this age, 0 being the newest (default: all)",
         stepping.by_doublings(0, MAX_MEMORIES - 1, 2),
         is_list=True,

@@ -84,7 +84,7 @@ def where_it_gives_out(runs: Sequence[Sequence[Head]]) -> str:
     )
 
 
-def _followed(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
+def followed(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
     """The heads that are best in the typical run, each across all runs."""
     across = zip(*runs, strict=True)
     ranked = sorted(across, key=lambda rows: sorted(r.ratio_median for r in rows)[len(rows) // 2])
@@ -92,32 +92,32 @@ def _followed(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
 
 
 def length_table(pen: Pen, runs: Sequence[Sequence[Head]]) -> list[Line]:
-    followed = _followed(runs)
+    best = followed(runs)
     cells: list[list[Cell]] = [
         [
             f"{run[0].pairs:,}",
             f"{run[0].tokens:,}",
             (f"{run[0].run.copy_accuracy:.0%}", BOLD),
             f"{sum(row.recalls for row in run):,}",
-            *(words.number(rows[index].ratio_median) for rows in followed),
-            (words.number(followed[0][index].theory), DIM),
+            *(words.number(rows[index].ratio_median) for rows in best),
+            (words.number(best[0][index].theory), DIM),
         ]
         for index, run in enumerate(runs)
     ]
-    names = [name(rows[0]) for rows in followed]
+    names = [name(rows[0]) for rows in best]
     return pen.table(["pairs", "tokens", "copied", "heads", *names, "theory"], cells)
 
 
 def length_chart(pen: Pen, runs: Sequence[Sequence[Head]], width: int, height: int) -> list[Line]:
-    followed = _followed(runs)
-    theory = [(row.tokens, row.theory) for row in followed[0]]
-    lines = [[(row.tokens, row.ratio_median) for row in rows] for rows in followed]
+    best = followed(runs)
+    theory = [(row.tokens, row.theory) for row in best[0]]
+    lines = [[(row.tokens, row.ratio_median) for row in rows] for rows in best]
     x = Axis(math.log10(theory[0][0] / 1.1), math.log10(theory[-1][0] * 1.1))
     y = axis_around([2, *(y for line in [theory, *lines] for _, y in line)], -6, 3)
     chart, key = LogLog(pen, width, height, x, y), []
     chart.level(1)
     chart.add(Series(theory, LINE, DIM))
-    for index, (rows, line) in enumerate(zip(followed, lines, strict=True)):
+    for index, (rows, line) in enumerate(zip(best, lines, strict=True)):
         marker, style = curves.look(index)
         chart.add(Series(line, LINE, style))
         key.append([(marker, f"bold {style}"), (f" {name(rows[0])}", "")])
