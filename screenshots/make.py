@@ -21,6 +21,7 @@ STILLS: dict[str, tuple[dict[str, Any], str]] = {  # options, then keys
     "keys": ({"keys": "hf:distilbert/distilgpt2", "layer": 0, "store": "relu2"}, "5"),
     "context": ({"memories": 2**17}, "6"),
     "heads": ({"model": "hf:distilbert/distilgpt2"}, ""),
+    "bytes": ({"max_ratio": 0.5, "store": "softmax", "bytes": "100kB"}, ""),
 }
 
 

@@ -81,11 +81,12 @@ EXTRA_FLAGS = {
     "tokens": _value(_INPUT, "N", "use only the first N tokens of the text or ids"),
     "device": _value(_INPUT, "NAME", "cpu, cuda or the like (default: a GPU if there is one)"),
     "save": _value(_INPUT, "FILE", "write the capture, to read later without PyTorch"),
-    "model": _value(_VIEW, "SOURCE", "for the Heads view: hf:owner/name, a folder or a capture"),
+    "model": _value(_VIEW, "SOURCE", "for views 7 and 8: hf:owner/name, a folder or a capture"),
     "query": _value(_VIEW, "N", "the Heads view's query, from 1, or worst (default: typical)"),
-    "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys, context or heads"),
+    "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys, context, heads or bytes"),
     "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
     "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),
+    "textbook": _switch(_VIEW, "show the stores in the Bytes view, not the model's cache"),
     "pin": _value(_VIEW, "CURVE", "pin a curve, such as store=relu2,key_dim=32", action="append"),
 }
 
@@ -120,6 +121,7 @@ COMMANDS = {
         (
             *ACCEPTED["recall"],
             *("view", "character", "flip", "pin", "model", "query"),
+            *("bytes", "max_ratio", "textbook"),
             *("pairs", "text", "ids", "tokens", "device"),
         ),
         (
@@ -131,6 +133,8 @@ COMMANDS = {
         ),
         usage="[COMMAND] [options]",
         help={
+            "bytes": "the Bytes view's budget (default: 1MB)",
+            "max_ratio": "the most interference that the Bytes view allows (default: 0.1)",
             "layer": "this MLP layer of a model; with --model alone, the picked head's layer",
             "head": "one matrix of a tensor with leading axes; with --model alone, the picked head",
         },

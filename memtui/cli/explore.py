@@ -12,7 +12,7 @@ from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
 from memtui.explorer import saving
 from memtui.explorer.frame import SMALLEST
 from memtui.explorer.session import Session
-from memtui.explorer.views import VIEWS
+from memtui.explorer.views import view_of
 from memtui.progress import Progress
 
 
@@ -27,17 +27,19 @@ def _has_terminal() -> bool:
 def _finish(session: Session, progress: Progress) -> None:
     session.on_change = lambda: progress(session.share_done)
     session.finish()
-    if refusal := VIEWS[session.state.view].refusal(session.now):
+    if refusal := view_of(session.state).refusal(session.now):
         raise InputError(refusal)
 
 
 def run(request: Request) -> int:
     screen, options = Screen(request), request.options
     state = with_progress(screen.pen, lambda _: saving.open_state(options))
-    view = VIEWS[state.view]
+    view = view_of(state)
     refuse_unused(
         options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
     )
+    if "key_dim" in options and "key_dim" in view.unused:
+        raise InputError("--key-dim has no effect here; drop it.")
     source = ("keys", *SOURCE_OPTIONS, *CHANGES) if "keys" in options else ()
     session = Session(
         state, screen.pen, {name: options[name] for name in source if name in options}

@@ -47,9 +47,9 @@ def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
     )
     if along == "age":
         aged = [curve for curve in lines if curve.settings.uses("age")]
-        flat = [row for row in rows if row.age is None]
+        flat = [curve._replace(marker="") for curve in lines if not curve.settings.uses("age")]
         oldest = max(row.age or 0 for row in rows)
-        chart = curves.age_chart(pen, aged, flat, oldest, width, _CHART_HEIGHT).lines(
+        chart = curves.age_chart(pen, [*flat, *aged], oldest, width, _CHART_HEIGHT).lines(
             curves.age_ticks(oldest)
         )
         return [

@@ -4,7 +4,7 @@ from memtui.errors import printable
 from memtui.explorer import pages
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS
-from memtui.explorer.views import VIEWS
+from memtui.explorer.views import VIEWS, view_of
 from memtui.render import words
 from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, length
 
@@ -23,7 +23,7 @@ def _tabs(now: Snapshot, roomy: bool, named: bool) -> Line:
 
 def _header(now: Snapshot, width: int) -> Line:
     """The views keep their names for as long as they can: the subject is also shown below."""
-    pen, (subject, *extras) = now.pen, VIEWS[now.state.view].heading(now.state)
+    pen, (subject, *extras) = now.pen, view_of(now.state).heading(now.state)
     left, title = pen.line((" memtui ", f"bold reverse {ACCENT}")), pen.line((f" {subject}", BOLD))
     right = _tabs(now, roomy=True, named=True)
     if length(left + title + right) > width:
@@ -40,12 +40,12 @@ def _header(now: Snapshot, width: int) -> Line:
 
 def _hints(now: Snapshot) -> list[str]:
     """Most needed first."""
-    state, view = now.state, VIEWS[now.state.view]
+    state, view = now.state, view_of(now.state)
     if state.page:
         return [
             "esc close",
             "up/down scroll",
-            *(["s next store"] if state.page == "explain" and view.has_settings else []),
+            *(["s next store"] if state.page == "explain" and not view.explanation() else []),
         ]
     return ["? help", "q quit", *view.hints(state)]
 
@@ -61,9 +61,9 @@ def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     if state.notice:
         return [pen.line(" ") + line for line in pen.wrap(state.notice, width - 2, WARNING)[:4]]
     status = pen.line((busy, DIM))
-    if state.zoom and VIEWS[state.view].has_settings:
+    if state.zoom and "memories" not in view_of(state).unused:
         status += pen.line(
-            (f" {words.describe(VIEWS[state.view].subject(state), 'memories', 'key_dim')} ", BOLD)
+            (f" {words.describe(view_of(state).subject(state), 'memories', 'key_dim')} ", BOLD)
         )
     hints, room = [], width - length(status)
     for hint in _hints(now):
@@ -84,7 +84,7 @@ def last_scroll(now: Snapshot, width: int, height: int) -> int:
 
 
 def _body(now: Snapshot, width: int, height: int) -> list[Line]:
-    state, view = now.state, VIEWS[now.state.view]
+    state, view = now.state, view_of(now.state)
     if state.page:
         title, lines = pages.page(now.pen, state, width - 4)
         more: list[Cell] = [("▾ more", BOLD)] if len(lines) - state.scroll > height - 2 else []

@@ -9,7 +9,8 @@ from memtui.explorer import sidebar
 from memtui.explorer.binding import Action, Binding, both
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import MAX_PINS, ROWS, State, as_curve
-from memtui.explorer.views import VIEWS
+from memtui.explorer.views import VIEWS, view_of
+from memtui.options.stepping import around
 from memtui.problems.number_formats import MisfitError
 from memtui.render import words
 
@@ -19,19 +20,24 @@ _LONGEST_TYPED = 40
 
 def _changed(state: State, row: str, value: object) -> State:
     """A setting that is out of sight gives way, rather than block one that is in it."""
+    view = view_of(state)
+    if (choices := view.choices(row)) and str(ROWS[row].parse(row, value)) not in choices:
+        raise InputError(f"this view's {ROWS[row].label} is one of {', '.join(choices)}.")
     try:
         return state.with_value(row, value)
     except InputError:
-        unseen = {"age", "bias"} - set(VIEWS[state.view].rows(state))
+        unseen = {"age", "bias", "key_dim", "value_dim"} - set(view.rows(state))
         cleared = state.settings.but(**{name: DEFAULTS[name] for name in unseen})
         return state.but(settings=cleared).with_value(row, value)
 
 
 def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
-    view, step = VIEWS[state.view], ROWS[row].step
+    view, step = view_of(state), ROWS[row].step
     assert step
     if row == "store" and view.only_store:
         raise InputError(f"this view is about {view.only_store}; press 1 to change the store.")
+    if choices := view.choices(row):
+        return _changed(state, row, around(choices)(view.subject(state)[row], direction, big))
     if row == "key_dim" and state.settings.recipe.keys is not None:
         raise InputError(f"the keys fix d_k at {state.settings.key_dim:,}.")
     value = words.base_beta(state.settings) if row == "beta" else state.value(row)
@@ -70,7 +76,7 @@ def _step(row: str | None, direction: int, big: bool = False) -> Action:
 
 def _pick(direction: int) -> Action:
     def pick(now: Snapshot) -> State:
-        rows = VIEWS[now.state.view].rows(now.state)
+        rows = view_of(now.state).rows(now.state)
         return now.state.but(picked=rows[(rows.index(now.state.picked) + direction) % len(rows)])
 
     return pick
@@ -81,7 +87,7 @@ def _set(**changes: object) -> Action:
 
 
 def _fill(now: Snapshot) -> State:
-    subject = VIEWS[now.state.view].subject(now.state)
+    subject = view_of(now.state).subject(now.state)
     capacity = theory.capacity(subject)
     if capacity is None:
         found = now.value(sidebar.capacity_job(subject))
@@ -105,7 +111,7 @@ def _fill(now: Snapshot) -> State:
 
 def _pin(now: Snapshot) -> State:
     state = now.state
-    curve = as_curve(VIEWS[state.view].subject(state))
+    curve = as_curve(view_of(state).subject(state))
     if curve in state.pins:
         return state.but(pins=tuple(pin for pin in state.pins if pin != curve), notice="Unpinned.")
     notice = "Pinned in view 1. Change a setting to compare; P clears the pins."
@@ -113,7 +119,7 @@ def _pin(now: Snapshot) -> State:
 
 
 def _zoom(now: Snapshot) -> State:
-    panes = VIEWS[now.state.view].panes(now)
+    panes = view_of(now.state).panes(now)
     return now.state.but(zoom=(now.state.zoom + 1) % (len(panes) + 1))
 
 
@@ -203,15 +209,22 @@ _SCROLL = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10, 
 
 def bindings_of(state: State) -> list[Binding]:
     """Those that work in the open view."""
-    view = VIEWS[state.view]
-    return [*view.bindings, *(BINDINGS if view.has_settings else _EVERYWHERE)]
+    view = view_of(state)
+    shared = BINDINGS if view.has_settings else _EVERYWHERE
+    return [
+        *view.bindings,
+        *(each for each in shared if each.actions.keys().isdisjoint(view.idle_keys)),
+    ]
 
 
 def _act(now: Snapshot, key: str) -> State:
     for binding in bindings_of(now.state):
         if key in binding.actions:
             after = binding.actions[key](now)
-            return after if VIEWS[after.view].has_settings else after.but(playing=False)
+            can_play = view_of(after).has_settings and "space" not in view_of(after).idle_keys
+            return after if can_play else after.but(playing=False)
+    if key in view_of(now.state).idle_keys:
+        raise InputError(f"{key} does nothing in this view; ? lists its keys.")
     if any(key in binding.actions for binding in BINDINGS):
         raise InputError("this view has no settings; ? lists its keys.")
     return now.state
@@ -232,10 +245,15 @@ def _read_page(now: Snapshot, key: str) -> State:
     state = now.state
     if key in _SCROLL:
         return state.but(scroll=max(0, state.scroll + _SCROLL[key]))
-    steps_store = key in ("s", "S") and VIEWS[state.view].has_settings
+    steps_store = key in ("s", "S") and not view_of(state).explanation()
     if state.page == "explain" and (steps_store or key == "?"):
         return _act(now, key).but(scroll=0)
     return state.but(page=None)
+
+
+def with_a_row_picked(state: State) -> State:
+    view = view_of(state)
+    return state if state.picked in view.rows(state) else state.but(picked=view.first_row)
 
 
 def press(now: Snapshot, key: str) -> State:
@@ -250,4 +268,4 @@ def press(now: Snapshot, key: str) -> State:
             after = _act(now, key)
     except InputError as error:
         return before.but(typing=None, playing=False, notice=str(error))
-    return after if after.picked in VIEWS[after.view].rows(after) else after.but(picked="memories")
+    return with_a_row_picked(after)

@@ -1,4 +1,4 @@
-"""The model that the Heads view is about, and where in it the user is."""
+"""The model that the Heads and Bytes views are about, and where in it the user is."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,9 @@ from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
+from memtui.problems import runs
 from memtui.problems.prompts import Prompt
+from memtui.progress import Progress
 
 _INPUTS = ("pairs", "text", "ids", "tokens")
 MODEL_OPTIONS = ("model", *_INPUTS, "device", "query")
@@ -21,6 +23,13 @@ class Model:
     prompt: Prompt = field(default_factory=Prompt)
     device: str | None = None
     threads: int | None = None
+    _opened: list[runs.Source] = field(default_factory=list, compare=False, repr=False)
+
+    def open(self, progress: Progress) -> runs.Source:
+        """Once, so that every view shares the weights."""
+        if not self._opened:
+            self._opened.append(runs.open_source(self.source, self.device, self.threads, progress))
+        return self._opened[0]
 
     def options(self) -> dict[str, Any]:
         inputs = {name: getattr(self.prompt, name) for name in _INPUTS}

@@ -35,19 +35,19 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class _OnModel(Job):
+class OnModel(Job):
     model: Model
     to_save_memory = "give fewer --pairs or --tokens"
 
 
 @dataclass(frozen=True)
-class Load(_OnModel):
+class Load(OnModel):
     is_apart = True
 
     def run(self, progress: Progress) -> Iterator[Any]:
         model = self.model
         opening, running, measuring = parts(progress, [1, 6, 3])
-        source = runs.open_source(model.source, model.device, model.threads, opening)
+        source = model.open(opening)
         yield Draft(Loaded(source))
         capture = source.capture(model.prompt, progress=running if source.is_model else opening)
         measuring = measuring if source.is_model else part(progress, 0.1, 1)
@@ -60,7 +60,7 @@ class Load(_OnModel):
 
 
 @dataclass(frozen=True)
-class Probe(_OnModel):
+class Probe(OnModel):
     """The probe at another length. Only its figures are kept."""
 
     pairs: int
@@ -95,7 +95,7 @@ def _layer(capture: Capture, number: int) -> Layer:
 
 
 @dataclass(frozen=True)
-class _OnHead(_OnModel):
+class _OnHead(OnModel):
     capture: Capture = field(compare=False)
     layer: int
     head: int

@@ -3,7 +3,7 @@
 from memtui.experiments import theory
 from memtui.explorer.keymap import bindings_of
 from memtui.explorer.state import State
-from memtui.explorer.views import VIEWS
+from memtui.explorer.views import VIEWS, view_of
 from memtui.render import words
 from memtui.render.pen import ACCENT, BOLD, Line, Pen, fit
 
@@ -62,7 +62,7 @@ def _paragraphs(pen: Pen, texts: dict[str, str], width: int) -> list[Line]:
 
 
 def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
-    settings = VIEWS[state.view].subject(state)
+    settings = view_of(state).subject(state)
     about, capacity, rule = (
         settings.store.about,
         theory.capacity(settings),
@@ -92,7 +92,7 @@ def page(pen: Pen, state: State, width: int) -> tuple[str, list[Line]]:
     """The open page's title and lines."""
     if state.page == "help":
         return "Help", _help(pen, state, min(width, 100))
-    if own := VIEWS[state.view].explanation():
+    if own := view_of(state).explanation():
         return own[0], _paragraphs(pen, own[1], min(width, 90))[1:]
-    store = VIEWS[state.view].subject(state).store
+    store = view_of(state).subject(state).store
     return f"{store.name}: {store.about.layer}", _explanation(pen, state, min(width, 90))

@@ -10,14 +10,20 @@ from typing import Any
 from memtui.errors import InputError, printable, quoted
 from memtui.experiments import grids
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.explorer.keymap import with_a_row_picked
 from memtui.explorer.model import MODEL_OPTIONS, PLACE_OPTIONS, open_model
-from memtui.explorer.state import CHARACTER, MAX_PINS, State, as_curve, curve_text
-from memtui.explorer.views import VIEWS
-from memtui.options.declaring import check_names
+from memtui.explorer.state import MAX_PINS, OWN_ROWS, State, as_curve, curve_text
+from memtui.explorer.views import VIEWS, view_of
+from memtui.options.declaring import check_names, flag
 from memtui.options.parsing import Choice
 
-OWN_OPTIONS = ("view", "character", "flip", "pin")
-_IMPLIED_VIEWS = {"model": "heads", "character": "character", "flip": "ladder"}
+OWN_OPTIONS = ("view", "character", "flip", "pin", "bytes", "max_ratio", "textbook")
+_OF_BYTES = ("bytes", "max_ratio", "textbook")
+_IMPLIED_VIEWS = dict.fromkeys(_OF_BYTES, "bytes") | {
+    "model": "heads",
+    "character": "character",
+    "flip": "ladder",
+}
 
 
 def _parse_pin(text: str, settings: Settings) -> Settings:
@@ -46,23 +52,32 @@ def open_state(options: Mapping[str, Any]) -> State:
     if len(pins := options.get("pin", ())) > MAX_PINS:
         raise InputError(f"at most {MAX_PINS} curves can be pinned; drop a --pin.")
     model, cursor = open_model(options, settings)
-    return State(
+    if "textbook" in options and not model:
+        raise InputError("--textbook has no effect without --model; add that, or drop it.")
+    state = State(
         settings,
         view=_first_view(options),
         model=model,
         cursor=cursor,
-        character=CHARACTER.parse("character", options.get("character", "A")),
+        textbook=bool(options.get("textbook")),
         flipped=bool(options.get("flip")),
         pins=tuple(_parse_pin(text, settings) for text in pins),
     )
+    for row in (row for row in OWN_ROWS if row in options):
+        state = state.with_value(row, options[row])
+    for name in (name for name in _OF_BYTES if name in options):
+        if state.view != "bytes" or view_of(state).is_about_model:
+            fix = "add --textbook" if state.view == "bytes" else "use --view bytes"
+            raise InputError(f"{flag(name)} has no effect here; {fix}, or drop it.")
+    return with_a_row_picked(state)
 
 
 def options_of(
     state: State, source: Mapping[str, Any], with_defaults: bool = False
 ) -> dict[str, Any]:
     """The inverse of `open_state`. `source` is the options that named the user's keys."""
-    view, settings = VIEWS[state.view], state.settings
-    if state.model and not view.has_settings:  # it was run with the seed of the start
+    view, settings = view_of(state), state.settings
+    if state.model and view.is_about_model:  # it was run with the seed of the start
         settings = settings.but(seed=state.model.prompt.seed)
         if "keys" in source:  # they would claim --layer and --head
             state, source = state.but(pins=()), {}
@@ -78,7 +93,11 @@ def options_of(
             and (with_defaults or value != defaults[name])
         ):
             options[name] = value
+    for name in (name for name in _OF_BYTES if name in view.rows(state)):
+        if with_defaults or state.value(name) != OWN_ROWS[name].default:
+            options[name] = state.value(name)
     own = {
+        "textbook": state.textbook and state.view == "bytes",
         "view": state.view,
         "character": state.character != "A" and state.character,
         "flip": state.flipped,

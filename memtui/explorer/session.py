@@ -12,7 +12,7 @@ from memtui.explorer.frame import frame, last_scroll
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
-from memtui.explorer.views import VIEWS
+from memtui.explorer.views import view_of
 from memtui.explorer.worker import Workers
 from memtui.render import export
 from memtui.render.pen import Line, Pen
@@ -34,7 +34,7 @@ class Session:
 
     @property
     def jobs(self) -> list[Job]:
-        state, view = self.state, VIEWS[self.state.view]
+        state, view = self.state, view_of(self.state)
         if self._jobs[0] is not state:
             upcoming = (
                 view.jobs_for_a_frame(keymap.stepped(state, "memories", 1)) if state.playing else []
@@ -66,7 +66,7 @@ class Session:
 
     def play(self) -> None:
         """Move M on if the next frame is ready. Stop once every store on screen is long full."""
-        view, before = VIEWS[self.state.view], self.state.settings.memories
+        view, before = view_of(self.state), self.state.settings.memories
         following = keymap.stepped(self.state, "memories", 1)
         outcomes = map(self.now.outcome, view.jobs_for_a_frame(following))
         if all(outcome.value is not None or outcome.done for outcome in outcomes):
@@ -97,7 +97,7 @@ class Session:
 
     def data(self) -> dict[str, str]:
         """The view's rows as JSON and as CSV, by suffix."""
-        view = VIEWS[self.state.view]
+        view = view_of(self.state)
         rows = view.data(self.now)
         settings = saving.options_of(self.state, self._source, with_defaults=True)
         return {

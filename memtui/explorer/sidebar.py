@@ -7,8 +7,9 @@ from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Measure, Simulation
 from memtui.explorer.snapshot import Snapshot, framed
-from memtui.explorer.state import ROWS, as_curve
+from memtui.explorer.state import OWN_ROWS, ROWS, State, as_curve
 from memtui.render import tables, words
+from memtui.render.export import typed
 from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line
 from memtui.results import Measurement
 
@@ -27,6 +28,10 @@ def result_jobs(settings: Settings) -> list[Simulation]:
     return [Measure(settings.without_unused()), *([] if has_theory else [capacity_job(settings)])]
 
 
+def _own_value(state: State, row: str) -> str:
+    return words.size_in_bytes(state.bytes) if row == "bytes" else typed(state.value(row))
+
+
 def settings_section(
     now: Snapshot, settings: Settings, rows: Sequence[str], width: int, room: int
 ) -> tuple[list[Cell], list[Line], int]:
@@ -39,7 +44,7 @@ def settings_section(
     )
     lines = []
     for row in rows[first : first + room]:
-        value = state.character if row == "character" else words.setting(settings, row)
+        value = _own_value(state, row) if row in OWN_ROWS else words.setting(settings, row)
         mark, style = ("▸ ", f"bold {ACCENT}") if row == state.picked else ("  ", "")
         lines.append(pen.apart((mark + ROWS[row].label, style), (value, style), width - 4))
     more = "▴" * (first > 0) + "▾" * (first + room < len(rows))

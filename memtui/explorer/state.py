@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memtui.errors import InputError, quoted
+from memtui.experiments.accepted import parse_max_ratio
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.model import Cursor, Model
 from memtui.options import stepping
 from memtui.options.declaring import Option
+from memtui.options.parsing import byte_count
 from memtui.problems.glyphs import GLYPHS
 from memtui.render.export import typed
 from memtui.stores import STORES
@@ -29,7 +31,29 @@ CHARACTER = Option(
     "the letter or digit to store",
     stepping.around(tuple(GLYPHS)),
 )
-ROWS = OPTIONS | {"character": CHARACTER}  # all that the settings panel can show
+BUDGETS = tuple(digit * 10**power for power in range(3, 12) for digit in (1, 3))[:-1]
+
+
+def _parse_budget(name: str, value: Any) -> int:
+    if BUDGETS[0] <= (budget := byte_count(name, value)) <= BUDGETS[-1]:
+        return budget
+    raise InputError(
+        f"the chart's {name} run from 1kB to 100GB; got {quoted(value)}. 'memtui size --bytes'"
+        " takes any."
+    )
+
+
+_RATIOS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
+OWN_ROWS = {  # fields of the State
+    "character": CHARACTER,
+    "bytes": Option(
+        10**6, "bytes", _parse_budget, "the budget, such as 40MB", stepping.along(BUDGETS, 2)
+    ),
+    "max_ratio": Option(
+        0.1, "max ratio", parse_max_ratio, "the most interference to allow", stepping.along(_RATIOS)
+    ),
+}
+ROWS = OPTIONS | OWN_ROWS  # all that the settings panel can show
 
 
 @dataclass(frozen=True)
@@ -49,6 +73,9 @@ class State:
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
     cursor: Cursor = Cursor()  # noqa: RUF009 - it is frozen
+    bytes: int = OWN_ROWS["bytes"].default
+    max_ratio: float = OWN_ROWS["max_ratio"].default
+    textbook: bool = False  # the Bytes view shows the stores, though there is a model
 
     def __post_init__(self) -> None:
         if str(store := self.settings.store) not in STORES and store not in self.own_stores:
@@ -58,11 +85,11 @@ class State:
         return replace(self, **changes)
 
     def value(self, row: str) -> Any:
-        return self.character if row == "character" else self.settings[row]
+        return getattr(self, row) if row in OWN_ROWS else self.settings[row]
 
     def with_value(self, row: str, value: Any) -> "State":
-        if row == "character":
-            return self.but(character=CHARACTER.parse(row, value))
+        if option := OWN_ROWS.get(row):
+            return self.but(**{row: option.parse(option.label, value)})
         return self.but(settings=self.settings.but(**{row: value}))
 
 

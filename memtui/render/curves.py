@@ -105,41 +105,44 @@ def mark_capacity(chart: LogLog, settings: Settings) -> None:
         chart.label((capacity, 1), f"capacity {words.count(capacity)}", BOLD)
 
 
-def age_chart(
-    pen: Pen,
-    curves: Sequence[Curve],
-    flat: Sequence[Measurement],
-    oldest: int,
-    width: int,
-    height: int,
-) -> LogLog:
-    """Ratio against age + 1, so that age 0 has a place. `flat` stores ignore age."""
+def _by_age(curve: Curve, oldest: int) -> list[Point]:
+    """Against age + 1, so that age 0 has a place. A store that ignores age is flat."""
+    if curve.settings.store.forgets:
+        return sorted(((row.age or 0) + 1.0, row.ratio) for row in curve.measured)
+    return [((oldest + 1) ** (n / 8), row.ratio) for row in curve.measured for n in range(9)]
+
+
+def age_chart(pen: Pen, curves: Sequence[Curve], oldest: int, width: int, height: int) -> LogLog:
+    """Each is named beside its line. Those with a marker are drawn on top."""
     x = Axis(0, math.log10(max(oldest, 9) + 1))
-    rows = [*flat, *(row for curve in curves for row in curve.measured)]
-    ratios = [row.ratio for row in rows if row.ratio > 1e-5]
-    chart = LogLog(
-        pen,
-        width,
-        height,
-        x,
-        axis_around(
-            [0.1, 3, *ratios],
-            ceiling=1.5 if height < 14 else 2,
-        ),
-    )
+    lines = [(curve, _by_age(curve, oldest)) for curve in curves if curve.measured]
+    lines.sort(key=lambda line: bool(line[0].marker))
+    ratios = [ratio for _, points in lines for _, ratio in points if ratio > 1e-5]
+    y = axis_around([0.1, 3, *ratios], floor=-3, ceiling=1.5 if height < 14 else 2)
+    if any(
+        not curve.settings.store.forgets and points[0][1] < 10**y.low for curve, points in lines
+    ):
+        y = Axis(y.low - (y.high - y.low) / max(height - 4, 2), y.high)  # a row to itself
+    chart = LogLog(pen, width, height, x, y)
     chart.level(1)
-    for row in flat:
-        chart.add(Series([(1, row.ratio), (oldest + 1, row.ratio)], LINE, SERIES[1]))
-    for curve in curves:
-        points = [((row.age or 0) + 1.0, row.ratio) for row in curve.measured]
-        chart.add(Series(points[1:], LINE, curve.style))
+    for curve, points in lines:
+        # What is off the bottom runs along it, as an exact store would not show at all.
         chart.add(
-            Series(
-                points[:: 1 if len(points) < width / 4 else 2], curve.marker, f"bold {curve.style}"
-            )
+            Series([(age, max(ratio, 10**y.low)) for age, ratio in points], LINE, curve.style)
         )
-    for row in flat:
-        chart.label((1, row.ratio), f"{row.store} {words.number(row.ratio)}", SERIES[1], (1, -1, 2))
+    for curve, points in lines:
+        if curve.marker:
+            spaced = points[:: 1 if len(points) < width / 4 else 2]
+            chart.add(Series(spaced, curve.marker, f"bold {curve.style}"))
+    for curve, points in sorted(lines, key=lambda line: line[0].settings.store.forgets):
+        store = curve.settings.store
+        if curve.name and curve.marker:  # a legend names it
+            continue
+        figure = "" if store.forgets else f" {words.number(points[0][1])}"
+        # Each starts from where it is least likely to be taken for another.
+        middle = len(points) // 2
+        order = points[middle:] + points[:middle] if store.forgets else points[::-1]
+        chart.name(order, store.name + figure, curve.style)
     return chart
 
 

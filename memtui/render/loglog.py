@@ -116,10 +116,23 @@ class LogLog:
 
     def label(
         self, point: Point, text: str, style: str, shifts: Sequence[int] = (-1, 1, -2, 2)
-    ) -> None:
+    ) -> bool:
+        """Whether there was room."""
         column, row = map(round, self._at(point))
-        if 0 <= column < self._plot.width:
-            self._plot.label(column, [row + shift for shift in shifts], text, style)
+        rows = [row + shift for shift in shifts]
+        return 0 <= column < self._plot.width and self._plot.label(column, rows, text, style)
+
+    def name(self, points: Sequence[Point], text: str, style: str) -> bool:
+        """Label a line: as close to it as there is room, beside the first point that has any."""
+        low, high = 10**self._y.low, 10**self._y.high
+        inside = [(x, max(y, low)) for x, y in points if y <= high] or [
+            (x, high) for x, _ in points
+        ]
+        return any(
+            self.label(point, text, style, shifts)
+            for shifts in ((0, -1, 1), (-2, 2), (-3, 3, -4, 4, 5))
+            for point in inside
+        )
 
     def lines(self, x_ticks: Sequence[tuple[float, str]] | None = None) -> list[Line]:
         if x_ticks is None:

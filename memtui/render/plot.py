@@ -98,7 +98,7 @@ class Plot:
             if 0 <= column + offset < self.width and 0 <= row < self.height:
                 self._grid[row][column + offset] = (glyph, style)
 
-    def label(self, column: int, rows: list[int], text: str, style: str) -> None:
+    def label(self, column: int, rows: list[int], text: str, style: str) -> bool:
         """Write beside `column`, on the first of `rows` with room. With no room, do not."""
         size = len(self.pen.spell(text))
         for row, start in itertools.product(
@@ -108,7 +108,8 @@ class Plot:
                 around = self._grid[row][max(start - 1, 0) : start + size + 1]
                 if not any(glyph.isalnum() for glyph, _ in around):  # it would read as one word
                     self.write(start, row, text, style)
-                    return
+                    return True
+        return False
 
     def lines(self, x_ticks: Mapping[int, str], y_ticks: Mapping[int, str]) -> list[Line]:
         """Of x labels that would touch, the earlier in `x_ticks` is kept."""

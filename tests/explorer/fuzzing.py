@@ -1,7 +1,7 @@
 import random
 
 KEYS = [
-    *"jkhlHLmMdDsScr1234567zfapPe?0",
+    *"jkhlHLmMdDsScr12345678nzfapPe?0",
     "up",
     "down",
     "left",

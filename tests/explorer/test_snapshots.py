@@ -20,6 +20,7 @@ SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": 
 # where lstsq is not exact, and delta's rate is below 1, where its newest memory is not.
 SMALL = {"memories": 24, "key_dim": 16, "value_dim": 16, "trials": 4, "queries": 16}
 OPTIONS = {"age": {"lr": 0.5}, "character": {"value_dim": 64}, "context": {"ref_length": 16}}
+OPTIONS["bytes"] = {"bytes": "10kB"}
 
 
 @pytest.mark.parametrize("view", VIEWS)

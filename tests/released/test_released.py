@@ -32,4 +32,5 @@ def test_a_released_call_gives_what_it_gave(call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     calls.write_files()
     run = calls.run_command if call in calls.COMMANDS else calls.run_library
-    assert_holds(run(call), RECORDED[call], may_grow="-s all" in call)  # new stores come last
+    may_grow = "-s all" in call or "--view age" in call  # new stores come last
+    assert_holds(run(call), RECORDED[call], may_grow=may_grow)

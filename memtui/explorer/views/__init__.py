@@ -1,7 +1,9 @@
 """The views, in the order of their number keys."""
 
+from memtui.explorer.state import State
 from memtui.explorer.views.age import AgeView
 from memtui.explorer.views.base import View
+from memtui.explorer.views.bytes import BytesView
 from memtui.explorer.views.character import CharacterView
 from memtui.explorer.views.context import ContextView
 from memtui.explorer.views.heads import HeadsView
@@ -17,5 +19,10 @@ _ALL = (
     KeysView(),
     ContextView(),
     HeadsView(),
+    BytesView(),
 )
 VIEWS: dict[str, View] = {view.name: view for view in _ALL}
+
+
+def view_of(state: State) -> View:
+    return VIEWS[state.view].variant(state)

@@ -1,5 +1,8 @@
-"""How a store that is written by gradient steps forgets."""
+"""How stores forget."""
 
+from collections.abc import Sequence
+
+from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Ages, Job, Measure
 from memtui.explorer.snapshot import Pane, Snapshot
@@ -9,45 +12,64 @@ from memtui.render import curves
 from memtui.render.curves import Curve
 from memtui.render.pen import ACCENT, DIM, SERIES, Cell, Line
 
+_SUBJECTS = ("delta", "window", "topk")
+_STYLES = {"outer": SERIES[1], "delta": ACCENT, "window": SERIES[2], "topk": SERIES[4]}
+_ALWAYS = ("decay", "lr", "window", "sinks", "top_k")
+
 
 class AgeView(View):
     name = "age"
-    summary = "how delta forgets, beside outer, which does not"
-    only_store = "delta"
+    summary = "how delta and window forget, beside outer and topk"
 
-    def _curves(self, state: State) -> tuple[Ages, Measure]:
-        plain = self.subject(state).but(age=0, top1=False)
-        return Ages(plain.without_unused()), Measure(plain.but(store="outer").without_unused())
+    def choices(self, row: str) -> Sequence[str]:
+        return _SUBJECTS if row == "store" else ()
+
+    def subject(self, state: State) -> Settings:
+        settings = state.settings
+        return settings if settings["store"] in _SUBJECTS else settings.but(store=_SUBJECTS[0])
+
+    def shown(self, state: State) -> list[Settings]:
+        return [state.settings.but(store=store) for store in _STYLES]
+
+    def rows(self, state: State) -> list[str]:
+        """The other curves' settings follow the subject's own."""
+        rows = super().rows(state)
+        place = rows.index("similarity")
+        return [*rows[:place], *(row for row in _ALWAYS if row not in rows), *rows[place:]]
+
+    def _curves(self, state: State) -> list[Measure]:
+        plain = (each.but(age=0, top1=False).without_unused() for each in self.shown(state))
+        return [(Ages if each.store.forgets else Measure)(each) for each in plain]
 
     def jobs(self, state: State) -> list[Job]:
         subject = self.subject(state)
         result, *capacity = sidebar.result_jobs(subject)
-        by_age, outer = self._curves(state)
-        return [result, weights_job(subject), outer, by_age, *capacity]
+        return list(dict.fromkeys([result, weights_job(subject), *self._curves(state), *capacity]))
 
     def jobs_for_a_frame(self, state: State) -> list[Job]:
-        return self.jobs(state)[:4]
+        return [*self.jobs(state)[:2], *self._curves(state)]
 
     def panes(self, now: Snapshot) -> list[Pane]:
-        subject, (by_age, outer) = self.subject(now.state), self._curves(now.state)
+        subject, jobs = self.subject(now.state), self._curves(now.state)
+        oldest = max(job.oldest for job in jobs if isinstance(job, Ages))
+        lines = [
+            Curve(job.settings, now.rows([job]), "●" * (name == subject["store"]), style)
+            for job, (name, style) in zip(jobs, _STYLES.items(), strict=True)
+        ]
 
         def body(width: int, height: int) -> list[Line]:
-            if not now.value(by_age):
-                return now.waiting(by_age, width, height)
-            delta = Curve(subject, now.rows([by_age]), "●", ACCENT)
-            flat = now.rows([outer])
-            chart = curves.age_chart(now.pen, [delta], flat, by_age.oldest, width, height)
-            if subject.recipe.age is not None:
-                chart.cursor(subject.recipe.age + 1)
-            return chart.lines(curves.age_ticks(by_age.oldest))
+            if not any(line.measured for line in lines):
+                return now.waiting(jobs[0], width, height)
+            chart = curves.age_chart(now.pen, lines, oldest, width, height)
+            if (age := subject.in_use("age")) is not None:
+                chart.cursor(age + 1)
+            return chart.lines(curves.age_ticks(oldest))
 
         key: list[Cell] = [
-            ("●", ACCENT),
-            (" delta  ", DIM),
-            (curves.THEORY_SWATCH, SERIES[1]),
-            (" outer; both measured", DIM),
+            ("●", _STYLES[subject["store"]]),
+            (f" {subject['store']}; all four are measured", DIM),
         ]
         return [
             weights_pane(now, subject),
-            Pane("Interference / signal against age (0 is newest)", body, key),
+            Pane("Interference / signal against age (0 is newest)", body, key, share=7),
         ]

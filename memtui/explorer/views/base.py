@@ -25,6 +25,17 @@ class View(ABC):
     shows_result = True
     has_settings = True  # without them, the keys that change settings are off
     bindings: Sequence[Binding] = ()  # its own keys, which come before the shared ones
+    idle_keys: Sequence[str] = ()  # shared keys that mean nothing here
+    is_about_model = False
+    first_row = "memories"  # picked when the view lacks the row that was
+
+    def variant(self, state: State) -> "View":
+        """The view that stands under this one's key."""
+        return self
+
+    def choices(self, row: str) -> Sequence[str]:
+        """The values that a row is held to here, if it is."""
+        return ()
 
     def heading(self, state: State) -> list[str]:
         """For the header, most needed first."""

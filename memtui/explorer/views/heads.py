@@ -121,6 +121,8 @@ class HeadsView(View):
     name = "heads"
     summary = "a real model's attention heads, with --model SOURCE"
     has_settings = False
+    is_about_model = True
+    unused = ("memories", "key_dim")
     bindings = heads_focus.BINDINGS
 
     def uses(self, state: State, name: str) -> bool:

@@ -69,6 +69,8 @@ class KeysView(View):
             if sampled
             else "exact over all pairs"
         )
+        if (store := now.state.settings.store).forgets:
+            note = f"no forgetting here: see {store.name} in view 4"
         count = f"{job.settings.memories:,}"
         return [
             Pane("Pairs of keys by cosine", histogram, key),

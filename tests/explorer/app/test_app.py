@@ -83,4 +83,4 @@ def test_export_to_a_folder_that_cannot_be_written_says_so(tmp_path, monkeypatch
     monkeypatch.chdir(gone)
     gone.rmdir()  # which stops root as well
     assert "cannot export here" in screen_after("x")
-    assert "memtui  lstsq" in screen_after("x s")
+    assert "lstsq │" in screen_after("x s")

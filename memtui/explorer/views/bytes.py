@@ -1,0 +1,246 @@
+"""What each store holds in the same bytes."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from memtui.errors import InputError
+from memtui.experiments import theory
+from memtui.experiments.crossings import Crossing, Sizes, crossings
+from memtui.experiments.settings import DEFAULTS, Settings
+from memtui.explorer import sidebar
+from memtui.explorer.binding import Action, Binding
+from memtui.explorer.bytes_jobs import Fill, Place
+from memtui.explorer.jobs import Job
+from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
+from memtui.explorer.state import BUDGETS, OWN_ROWS, State
+from memtui.explorer.views.base import View
+from memtui.explorer.views.plans import PlansView
+from memtui.problems.recipe import ROUNDING
+from memtui.render import budgets, curves, words
+from memtui.render.budgets import Holding
+from memtui.render.pen import ACCENT, BOLD, DIM, SERIES, Cell, Line, side_by_side
+from memtui.stores import in_order
+
+_USUAL = dict(zip(("outer", "lstsq", "relu2", "softmax", "delta"), SERIES[1:], strict=True))
+_PLANS = PlansView()
+_EXPLANATION = {
+    "The question": (
+        "Each store gets the same bytes, and the d_k that lets it hold the most drawn memories"
+        " within the ratio. A linear store spends them on one float32 matrix, whatever the formats."
+        " The others spend them on keys and values, so wider keys leave room for fewer."
+    ),
+    "Theory and measurement": (
+        "A line is theory. A store without one, which is any store once it is rounded, is measured,"
+        " as far as the cursor. A capital letter is measured (* in the table), a small one is"
+        " extrapolated from a smaller store (~), and △ is as"
+        " far as could be measured, so the store may hold more. ! marks too few samples of rare"
+        " near neighbours. For a store that forgets, and topk, the ratio is the median."
+    ),
+    "Crossings": (
+        "× is where one store passes another. Between two lines it is solved for. Beside"
+        " measurements it is known only to lie between two budgets, with a lead of 10% on each"
+        " side. Try another ratio, a similarity below 1, or q4_0 keys: the order changes."
+    ),
+}
+
+
+@functools.lru_cache(maxsize=16)
+def _shown(settings: Settings) -> dict[Settings, bool]:
+    """Each store, and whether it has a theory. Settings that cannot matter are reset."""
+    drawn = settings.but(keys=None, **{name: DEFAULTS[name] for name in BytesView.unused})
+    stores = (drawn.but(store=each).without_unused() for each in in_order(*_USUAL, settings.store))
+    return {each: theory.ratio(each) is not None for each in stores}
+
+
+def _fills(now: Snapshot, settings: Settings) -> list[Fill]:
+    """A measured curve goes a budget at a time, to the cursor or to its limit."""
+    state = now.state
+
+    def fill(*some: int) -> Fill:
+        return Fill(settings, some, state.max_ratio)
+
+    if _shown(state.settings)[settings]:
+        return [fill(*BUDGETS), *([] if state.bytes in BUDGETS else [fill(state.bytes)])]
+    jobs = []
+    for budget in sorted({*BUDGETS, state.bytes}):
+        outcome = now.outcome(job := fill(budget))
+        if outcome.done or budget <= state.bytes:
+            jobs.append(job)
+        if not outcome.value or outcome.value[budget].at_limit:
+            break
+    return jobs
+
+
+def _sizes(now: Snapshot) -> dict[Settings, Sizes]:
+    return {
+        each: dict(
+            sorted(item for job in _fills(now, each) for item in (now.value(job) or {}).items())
+        )
+        for each in _shown(now.state.settings)
+    }
+
+
+def _crossings(now: Snapshot, sizes: dict[Settings, Sizes]) -> dict[Place, Crossing | None]:
+    """None stands for one of the theory's that is still being solved for."""
+    on_grid = {each: {at: own[at] for at in own if at in BUDGETS} for each, own in sizes.items()}
+    jobs = (Place(each, now.state.max_ratio) for each in crossings(on_grid))
+    return {job: now.value(job) if job.crossing.is_theory else job.crossing for job in jobs}
+
+
+def _placed(now: Snapshot, sizes: dict[Settings, Sizes]) -> list[Crossing]:
+    return sorted(filter(None, _crossings(now, sizes).values()), key=lambda each: each.bytes)
+
+
+def _move(direction: int) -> Action:
+    step = OWN_ROWS["bytes"].step
+    assert step
+    return lambda now: now.state.but(bytes=step(now.state.bytes, direction, False))
+
+
+def _to_next_crossing(now: Snapshot) -> State:
+    places = [round(float(f"{each.bytes:.2g}")) for each in _placed(now, _sizes(now))]
+    if not places:
+        raise InputError("no crossing is known here; try another ratio, format or store.")
+    return now.state.but(bytes=next((at for at in places if at > now.state.bytes), places[0]))
+
+
+def _to_plans(now: Snapshot) -> State:
+    if now.state.model is None:
+        raise InputError("start memtui with --model SOURCE to see a real model's cache here.")
+    return now.state.but(textbook=False, zoom=0)
+
+
+class BytesView(View):
+    name = "bytes"
+    summary = "what each store holds in the same bytes; with --model, its cache"
+    unused = ("memories", "key_dim", "age", "top1", "key_family", "mean_cosine")
+    first_row = "bytes"
+    idle_keys = ("m", "M", "d", "D", "c", "space", "p", "P", "f")
+    bindings = (
+        Binding("m M", "lower and raise the budget", {"m": _move(-1), "M": _move(1)}),
+        Binding("c", "jump to the next crossing", {"c": _to_next_crossing}),
+        Binding("f", "flip to the model's cache, with --model", {"f": _to_plans}),
+        *_PLANS.zooming,
+    )
+
+    def variant(self, state: State) -> View:
+        return _PLANS if state.model and not state.textbook else self
+
+    def heading(self, state: State) -> list[str]:
+        return [state.settings.store.name, state.settings.store.about.layer]
+
+    def hints(self, state: State) -> list[str]:
+        flip = ["f model"] if state.model else []
+        first = ["left/right change", "up/down pick", *flip, "c crossing", "s store"]
+        return [*first, "m/M budget", "e explain", "enter type", "z zoom", "x export"]
+
+    def explanation(self) -> tuple[str, dict[str, str]]:
+        return "Bytes: every store on one budget", _EXPLANATION
+
+    def shown(self, state: State) -> list[Settings]:
+        return list(_shown(state.settings))
+
+    def subject(self, state: State) -> Settings:
+        return state.settings.but(keys=None)
+
+    def rows(self, state: State) -> list[str]:
+        store, *rest = super().rows(state)
+        first = ["bytes", "max_ratio", store, *(row for row in rest if row in ROUNDING)]
+        return [*first, *(row for row in rest if row not in ROUNDING)]
+
+    def jobs(self, state: State) -> list[Job]:
+        return []
+
+    def later_jobs(self, now: Snapshot) -> list[Job]:
+        shown = _shown(now.state.settings)
+        fills = [job for each in shown for job in _fills(now, each)]
+        measured = [job for job in fills if not shown[job.settings]]
+        places = [job for job in _crossings(now, _sizes(now)) if job.crossing.is_theory]
+        by_theory = [job for job in fills if shown[job.settings]]
+        return [*by_theory, *places, *sorted(measured, key=lambda job: job.budgets)]
+
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        every = (item for own in _sizes(now).values() for item in own.items())
+        return [size.as_dict() | {"bytes": budget} for budget, size in every]
+
+    def details(self, now: Snapshot) -> dict[str, Any]:
+        found = [
+            {
+                "store": each.rising.store.name,
+                "passes": each.passed.store.name,
+                "bytes": round(each.bytes) if each.is_theory else None,
+                "behind_at": each.behind_at,
+                "ahead_at": each.ahead_at,
+            }
+            for each in _placed(now, _sizes(now))
+        ]
+        return {"crossings": found}
+
+    def panes(self, now: Snapshot, width: int = 48) -> list[Pane]:
+        state, pen, sizes = now.state, now.pen, _sizes(now)
+        found, lines, refusals = _placed(now, sizes), [], []
+        for each, own in sizes.items():
+            name, last = each.store.name, now.outcome(_fills(now, each)[-1])
+            is_picked, missing = each["store"] == state.settings["store"], words.NONE
+            lines.append(
+                Holding(
+                    name, own, _USUAL.get(name, ACCENT), is_picked, missing if last.done else "…"
+                )
+            )
+            if last.refusal:
+                refusals.append(f"{name}: {last.refusal}")
+            elif last.done and state.bytes not in own:
+                refusals.append(f"{name} is too large to measure there.")
+        said = budgets.sentences(lines, found, state.bytes)
+        if not found and all(now.outcome(job).done for job in self.later_jobs(now)):
+            said.append("No two curves cross.")
+        text = " ".join([*said, *refusals])
+
+        def chart(width: int, height: int) -> list[Line]:
+            # With nothing but measurements, the axis need not reach far beyond them.
+            top = max(10**6, state.bytes, *(at for own in sizes.values() for at in own))
+            top = BUDGETS[-1] if any(_shown(state.settings).values()) else top
+            return budgets.chart(pen, lines, found, (BUDGETS[0], top), state.bytes, width, height)
+
+        every = [size for own in sizes.values() for size in own.values()]
+        marks = {
+            f"{curves.THEORY_SWATCH} theory": any(size.method == "theory" for size in every),
+            "A-Z measured": any(size.method == "measured" for size in every),
+            "a-z extrapolated": any(s.method == "extrapolated" for s in every),
+            f"{budgets.AT_LIMIT} or more": any(size.at_limit for size in every),
+        }
+        key: list[Cell] = [("  ".join(mark for mark, is_used in marks.items() if is_used), DIM)]
+        keys = "random memories" if state.settings.recipe.keys else "Memories"
+        return [
+            Pane(
+                f"{keys.capitalize()} held against bytes, ratio ≤ {state.max_ratio:g}", chart, key
+            ),
+            Pane(
+                f"In {words.size_in_bytes(state.bytes)}",
+                lambda width, _: budgets.table(pen, lines, state.bytes, width),
+                [(f"{budgets.MEASURED} measured", DIM)]
+                * (not all(_shown(state.settings).values())),
+                len(lines) + 1,
+            ),
+            Pane(
+                f"{budgets.CROSSING} Crossings",
+                lambda width, _: pen.wrap(text, width),
+                rows=max(len(pen.wrap(text, width)), 2),
+            ),
+        ]
+
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        pen, left = now.pen, sidebar.width_for(width)
+        chart, table, said = self.panes(now, width - left - 4)
+        if (said.rows or 0) > height // 4:
+            said = replace(said, rows=height // 4, caption=[("z shows the rest", DIM)])
+        rows = table.rows or 0
+        settings = sidebar.settings_section(
+            now, self.subject(now.state), self.rows(now.state), left, height - rows - 3
+        )
+        held = [(table.title, BOLD)], table.body(left - 4, rows), rows
+        return side_by_side(
+            framed(pen, [settings, held], left, table.caption),
+            stacked(pen, [chart, said], width - left, height),
+        )

@@ -1,0 +1,166 @@
+import dataclasses
+import json
+import shlex
+
+import pytest
+
+import memtui
+from explorer.fuzzing import random_events
+from explorer.toy_model import ToyModel, planted, saved
+from memtui.cli.parser import parse
+from memtui.experiments.crossings import lead
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.render.pen import Pen, length, plain
+
+QUICK = {"view": "bytes", "bytes": "3kB", "trials": 2, "queries": 8}
+
+
+def opened(keys="", /, **options):
+    session = Session(open_state(options), Pen())
+    for key in ["", *keys.split()]:
+        session.press(key)
+        session.finish()
+    return session
+
+
+def text(session, width=80, height=24):
+    return plain(session.frame(width, height))
+
+
+def data(session):
+    return json.loads(session.data()[".json"])
+
+
+@pytest.fixture(scope="module")
+def stores():
+    return opened(**QUICK)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return saved(planted(), tmp_path / "toy.safetensors")
+
+
+def test_the_rows_are_those_of_size(stores):
+    rows = {row["store"]: row for row in data(stores)["rows"] if row["bytes"] == 3000}
+    for size in memtui.size(store=list(rows), bytes=3000, trials=2, queries=8):
+        assert rows[size.store] == size.as_dict() | {"bytes": 3000}
+    assert [name for name in rows if rows[name]["method"] != "theory"] == ["delta"]
+
+
+def test_a_crossing_is_where_the_order_changes(stores):
+    [crossing] = data(stores)["crossings"]
+    assert (crossing["store"], crossing["passes"]) == ("outer", "relu2")
+    for factor, is_ahead in ((0.98, False), (1.02, True)):
+        outer, relu2 = memtui.size(store="outer,relu2", bytes=round(crossing["bytes"] * factor))
+        assert (outer.memories > relu2.memories) == is_ahead
+    assert text(stores, 140, 45).count(f"{crossing['bytes'] / 1e9:.2g} GB") == 2  # chart and words
+
+
+def test_a_figure_at_its_limit_is_never_said_to_be_behind():
+    [size] = memtui.size(store="outer", bytes="1MB")
+    fewer = dataclasses.replace(size, memories=5, method="measured")
+    assert (lead(size, fewer), lead(fewer, size)) == (1, -1)
+    assert lead(size, dataclasses.replace(fewer, at_limit=True)) == 0
+
+
+def test_every_curve_is_named_in_the_chart_at_80_by_24():
+    session = opened(**QUICK, store="relu4")
+    for session.pen in (Pen(), Pen(ascii=True)):
+        chart = "\n".join(line[28:] for line in text(session).splitlines()[2:16])
+        for name in ("outer", "lstsq", "relu2", "relu4", "softmax", "delta (D)"):
+            assert name in chart, chart
+
+
+def test_measurements_stop_at_the_cursor(stores):
+    assert [row["bytes"] for row in data(stores)["rows"] if row["store"] == "delta"] == [1000, 3000]
+
+
+@pytest.mark.parametrize("keys", ["m", "j l", "s", "j j j l", "enter 2 k B enter"])
+def test_the_printed_command_reopens_the_same_screen(keys):
+    session = opened(**QUICK)
+    for key in keys.split():
+        session.press(key)
+    session.finish()
+    reopened = opened(**parse(shlex.split(session.command())[1:], False).options)
+    reopened.state = reopened.state.but(picked=session.state.picked)
+    assert reopened.state == session.state
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--bytes 10", "from 1kB to 100GB"),
+        ("--view ladder --max-ratio 0.5", "use --view bytes"),
+        ("--view bytes -M 5", "--memories has no effect"),
+        ("--view bytes -d 32", "--key-dim has no effect"),
+        ("--textbook", "without --model"),
+        ("--model FILE --bytes 1MB", "add --textbook"),
+        ("--model FILE --view bytes --key-format q4_0", "multiple of 32"),
+    ],
+)
+def test_bad_input_gets_one_line(command, file, words, message):
+    assert message in command(words.replace("FILE", file)).complaint
+
+
+def test_a_models_plans_are_those_of_cache(file):
+    session = opened("n", model=file, view="bytes")
+    expected = {row.key_format: row for row in memtui.cache(file)}
+    found = data(session)
+    assert {row["key_format"]: row["error"] for row in found["rows"]} == pytest.approx(
+        {name: row.error for name, row in expected.items()}
+    )
+    layers = [(each["layer"], each["error"]) for each in found["picked"]["layers"]]
+    assert dict(layers) == pytest.approx(dict(expected["fp8_e4m3"].layer_errors))
+    assert "under fp8_e4m3/fp8_e4m3" in text(session)
+
+
+def test_a_changed_format_adds_its_plan_and_reopens(file):
+    session = opened("l j h", model=file, view="bytes")
+    assert "under bf16/sign" in text(session)
+    reopened = opened(**parse(shlex.split(session.command())[1:], False).options)
+    assert data(reopened) == data(session)
+
+
+def test_f_flips_between_the_model_and_the_stores(file):
+    session = Session(open_state({"model": file, "view": "bytes"}), Pen())
+    session.press("f")
+    assert "held against bytes" in text(session)
+    assert "--textbook" in session.command()
+    session.press("f")
+    assert "bytes a token" in text(session)
+
+
+def test_the_heads_and_bytes_views_open_the_model_once(monkeypatch):
+    opens = []
+    monkeypatch.setattr(
+        "memtui.problems.runs.open_source", lambda *_: opens.append(1) or ToyModel()
+    )
+    assert "Error by layer" in text(opened("8 7 8", model="toy"))
+    assert opens == [1]
+
+
+def test_random_keys_always_give_a_whole_frame_of_the_plans(file):
+    session, size = opened(model=file, view="bytes"), (80, 24)
+    for event in random_events(0, 250):
+        if isinstance(event, tuple):
+            size = event
+        else:
+            session.press(event if event not in tuple("1234567fa") else "n")
+        session.finish()
+        assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
+
+
+def test_the_age_view_steps_through_its_stores_and_names_all_four():
+    session, seen = opened(view="age", memories=200, trials=2, queries=8), []
+    for _ in range(3):
+        session.press("s")
+        session.finish()
+        seen.append(session.state.settings["store"])
+        chart = "\n".join(line[28:] for line in text(session).splitlines()[9:-2])
+        assert all(name in chart for name in ("outer", "delta", "window", "topk")), chart
+    assert seen == ["window", "topk", "delta"]
+    rows = [row for row in data(session)["rows"] if row["store"] == "window"]
+    lost = {row["age"] for row in rows if row["ratio"] is None}
+    assert (min(lost), max(lost)) == (32, 195)  # the window's edge, and the 4 sinks'
