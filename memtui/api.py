@@ -61,6 +61,8 @@ def measure(
     expert: Number = None,
     head: Number = None,
     transpose: bool = False,
+    column: str | None = None,
+    key_axis: Number = None,
     truncate: Number = None,
     center: bool = False,
     whiten: bool = False,
@@ -101,6 +103,8 @@ def measure(
         expert: Which of that layer's experts.
         head: One matrix of a tensor with leading axes.
         transpose: The keys are the tensor's columns.
+        column: A table's columns that hold them: "embedding", "x,y,z", "e0:e383" or "e*".
+        key_axis: The axis that counts the keys: 0 for a cache of (tokens, heads, d).
         truncate: Keep only the keys' first so many dimensions.
         center: Subtract the mean key.
         whiten: Whiten the keys.
@@ -147,6 +151,8 @@ def sweep(
     expert: Number = None,
     head: Number = None,
     transpose: bool = False,
+    column: str | None = None,
+    key_axis: Number = None,
     truncate: Number = None,
     center: bool = False,
     whiten: bool = False,
@@ -197,6 +203,8 @@ def capacity(
     expert: Number = None,
     head: Number = None,
     transpose: bool = False,
+    column: str | None = None,
+    key_axis: Number = None,
     truncate: Number = None,
     center: bool = False,
     whiten: bool = False,
@@ -277,6 +285,8 @@ def analyze(
     expert: Numbers = None,
     head: int | str | None = None,
     transpose: bool = False,
+    column: str | None = None,
+    key_axis: Number = None,
     values: Source = None,
     values_tensor: str | None = None,
     query_file: Source = None,
@@ -335,7 +345,17 @@ def analyze(
     chosen = ANALYSABLE if means_all(store) else store
     stores = None if store is None else grids.parse_lists({"store": chosen})["store"]
     selections = formats.select(
-        source, tensor, layer, head, transpose, values, values_tensor, stack=stack, expert=expert
+        source,
+        tensor,
+        layer,
+        head,
+        transpose,
+        values,
+        values_tensor,
+        stack=stack,
+        expert=expert,
+        column=column,
+        key_axis=key_axis,
     )
     queries = []
     if query_file is not None or query_tensor is not None:

@@ -43,7 +43,7 @@ def _switch(group: str, text: str) -> Flag:
 
 _KEYS, _ASK, _VIEW = "your own keys", "question", "explorer"
 _INPUT = "the model's input"
-_SOURCE = ".npy, .npz, .safetensors, text, a model's folder, or hf:owner/name"
+_SOURCE = ".npy, .npz, .safetensors, a table, a model's folder, or hf:owner/name"
 EXTRA_FLAGS = {
     "source": _value(_KEYS, "SOURCE", _SOURCE),
     "keys": _value(_KEYS, "SOURCE", f"{_SOURCE}; M defaults to all of them"),
@@ -53,6 +53,8 @@ EXTRA_FLAGS = {
     "expert": _value(_KEYS, "N", "only this expert of a mixture, from 0"),
     "head": _value(_KEYS, "N", "one matrix of a tensor with leading axes, from 0"),
     "transpose": _switch(_KEYS, "the keys are the tensor's columns"),
+    "column": _value(_KEYS, "NAME", "a table's columns that hold the keys: a, a,b,c, a:z or 'e*'"),
+    "key_axis": _value(_KEYS, "N", "the axis that counts the keys: 0 for (tokens, heads, d)"),
     "values": _value(_KEYS, "SOURCE", "also give the ratio under these values"),
     "values_tensor": _value(_KEYS, "NAME", "the tensor of values, in --values or else in SOURCE"),
     "list": _switch(_KEYS, "list the source's tensors, and stop"),
@@ -203,6 +205,8 @@ COMMANDS = {
             "expert",
             "head",
             "transpose",
+            "column",
+            "key_axis",
             "values",
             "values_tensor",
             "list",

@@ -8,7 +8,7 @@ from memtui.stores import ANALYSABLE, PARAMETERS, STORES
 DEFAULT_MAX_RATIO = 0.1
 parse_max_ratio = Real(0, 1e6)
 # They pick the keys from a source.
-SOURCE_OPTIONS = ("tensor", "layer", "stack", "expert", "head", "transpose")
+SOURCE_OPTIONS = ("tensor", "layer", "stack", "expert", "head", "transpose", "column", "key_axis")
 CHANGES = ("truncate", "center", "whiten")  # to the keys that were picked
 
 _MODEL = (

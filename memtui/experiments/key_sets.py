@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.problems.changes import Changes
-from memtui.problems.formats import Selection
+from memtui.problems.formats import Selection, without_empty_heads
 from memtui.problems.queries import aimed
 from memtui.progress import Progress, part, parts
 from memtui.results import Analysis, WorstKey
@@ -46,10 +46,9 @@ def analyse_each(
     outright = changes if worst else replace(changes, center=False, whiten=False)
     beside = Changes() if worst else changes
     found: list[Findings] = []
-    shares = parts(progress, [1] * len(selections))
-    for selection, asking, share in zip(
-        selections, _queries_for(selections, queries), shares, strict=True
-    ):
+    askers, full = list(_queries_for(selections, queries)), without_empty_heads(selections)
+    for (i, selection), share in zip(full.items(), parts(progress, [1] * len(full)), strict=True):
+        asking = askers[i]
         keys = selection.load(part(share, 0, 0.5))
         share = part(share, 0.5 * bool(selection.keys.fetch), 1)  # the first half is a download
         real = aimed(keys, asking.load(), targets) if asking else None

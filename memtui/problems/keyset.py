@@ -10,7 +10,13 @@ from memtui.problems.problem import Problem
 from memtui.problems.rows import Array, Stored
 from memtui.problems.transforms import to_unit
 
+EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
 _FLOATS_A_BLOCK = 2**18
+_ROUNDING = 2.0**-24  # a row this much smaller than most would vanish if added to one
+
+
+class EmptyKeys(InputError):
+    """A matrix with nothing to measure, which need not stop the others of its source."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +79,36 @@ def row_sizes(matrix: Array, name: str) -> Array:
     return sizes
 
 
-def normalise(matrix: Array, name: str) -> tuple[Array, Array]:
-    """The non-zero rows at unit length, and their row numbers. A float32 matrix is overwritten."""
-    kept = np.flatnonzero(row_sizes(matrix, name))
+def _lengths(matrix: Array, name: str) -> tuple[Array, bool]:
+    """Each row's length, and True; or, where squares would leave the type's range, its size."""
+    if matrix.size > EXACT_NUMBERS and matrix.dtype == np.float32:
+        with np.errstate(all="ignore"):
+            squares = np.einsum("ij,ij->i", matrix, matrix)
+        if np.isfinite(squares).all() and np.median(squares) > 1e-12:
+            return np.sqrt(squares), True
+    return row_sizes(matrix, name), False
+
+
+def normalise(matrix: Array, name: str) -> tuple[Array, Array, int]:
+    """The non-zero rows at unit length, their row numbers, and how many were only nearly zero.
+
+    A float32 matrix is overwritten.
+    """
+    sizes, are_lengths = _lengths(matrix, name)
+    nonzero = sizes[sizes > 0]
+    usual = np.quantile(nonzero, 0.9, method="lower") if len(nonzero) else 0
+    kept = np.flatnonzero(sizes > usual * _ROUNDING)
     if len(kept) < 2:
-        raise InputError(
+        raise EmptyKeys(
             f"{quoted(name)} has {len(kept)} non-zero row{'s' * (len(kept) != 1)}; give at least"
             " two keys."
         )
     unit = matrix if matrix.dtype == np.float32 else np.empty(matrix.shape, np.float32)
     unit = unit[: len(kept)]
     for block in row_blocks(unit):
-        unit[block] = to_unit(matrix[kept[block]])
-    return unit, kept
+        rows = block if len(kept) == len(matrix) else kept[block]
+        if are_lengths:
+            np.divide(matrix[rows], sizes[rows, None], out=unit[block])
+        else:
+            unit[block] = to_unit(matrix[rows])
+    return unit, kept, len(nonzero) - len(kept)

@@ -14,6 +14,7 @@ SUITES = (
     "memory",
     "experiments",
     "analyze",
+    "files",
     "heads",
     "cache",
     "sigmas",

@@ -1,14 +1,17 @@
-"""From a path to its tensors. Files are told apart by their first bytes, not by their names."""
+"""From a path to its tensors. Files are told apart by their first bytes, where a format has any."""
 
 from pathlib import Path
 
+from memtui import extras
 from memtui.errors import InputError, quoted
 from memtui.problems.formats.gguf_files import is_gguf, read_gguf
 from memtui.problems.formats.numpy_files import read_npy, read_npz
 from memtui.problems.formats.pickles import pickle_error
 from memtui.problems.formats.safetensors_files import is_safetensors, read_safetensors
+from memtui.problems.formats.tables import Picks
 from memtui.problems.formats.tensor import CUT_OFF, Tensor
 from memtui.problems.formats.text_files import read_text
+from memtui.problems.formats.vecs_files import VECS, WORD2VEC_HEADER, read_vecs, read_word2vec
 
 _REFUSED = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; run 'git lfs pull'",
@@ -18,7 +21,20 @@ _REFUSED = {
 }
 
 
-def read_file(path: Path) -> list[Tensor]:
+_ARROW_STREAM = b"\xff\xff\xff\xff"  # as Hugging Face's datasets saves
+_NO_PICKS = Picks()
+
+
+def _read_arrow(path: Path, head: bytes, picks: Picks) -> list[Tensor]:
+    extras.require("formats", "pyarrow")
+    from memtui.problems.formats.arrow_files import read_feather, read_parquet
+
+    if head.startswith(b"PAR1"):
+        return read_parquet(path, picks)
+    return read_feather(path, picks, head.startswith(_ARROW_STREAM))
+
+
+def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
     if not path.exists():
         raise InputError(
             f"{quoted(path)} does not exist; check the path, or write hf:owner/name for a hub"
@@ -30,7 +46,9 @@ def read_file(path: Path) -> list[Tensor]:
         head = file.read(32)
     if not head:
         raise InputError(f"{quoted(path)} is empty; download or save it again.")
-    if is_safetensors(head):  # first, as its length can spell any other magic
+    if path.suffix.lower() in VECS:
+        return read_vecs(path)
+    if is_safetensors(head):  # early, as its length can spell any other magic
         return read_safetensors(path)
     if is_gguf(head):
         return read_gguf(path)
@@ -41,8 +59,12 @@ def read_file(path: Path) -> list[Tensor]:
         return read_npy(path)
     if head.startswith(b"PK\x03\x04"):
         return read_npz(path)
+    if head.startswith((b"PAR1", b"ARROW1", _ARROW_STREAM)):
+        return _read_arrow(path, head, picks)
+    if path.suffix == ".bin" and WORD2VEC_HEADER.match(head):
+        return read_word2vec(path)
     if head.startswith(b"\x80") or path.suffix in (".pt", ".pth", ".pkl", ".pickle", ".ckpt"):
         raise pickle_error(path)
-    if path.suffix in (".npy", ".npz", ".safetensors"):
+    if path.suffix in (".npy", ".npz", ".safetensors", ".parquet", ".feather"):
         raise InputError(f"{quoted(path)} does not start as {path.suffix} files do: {CUT_OFF}.")
-    return read_text(path)
+    return read_text(path, picks)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from memtui.options.parsing import Whole
 from memtui.problems.formats import checkpoints
 from memtui.problems.formats.checkpoints import Source
 from memtui.problems.formats.files import read_file
+from memtui.problems.formats.tables import Picks
 from memtui.problems.formats.tensor import Index, Tensor, describe_shape, from_array
-from memtui.problems.keyset import KeySet, normalise, row_sizes
+from memtui.problems.keyset import EmptyKeys, KeySet, normalise, row_sizes
 from memtui.problems.rows import Array
 from memtui.progress import Progress, silent
 
@@ -47,6 +48,7 @@ class Selection:
     stack: str | None = None
     expert: int | None = None
     notes: tuple[str, ...] = ()
+    head: int | None = None
 
     @property
     def name(self) -> str:
@@ -62,8 +64,12 @@ class Selection:
             if tensor and tensor.fetch:
                 tensor.fetch(progress)
         with _reading(self.name):
-            unit, kept = normalise(self.keys.matrix(self.index, self.transpose), self.name)
+            unit, kept, tiny = normalise(self.keys.matrix(self.index, self.transpose), self.name)
             values = self._load_values(kept)
+        labels = None if self.transpose else self.keys.labels
+        if labels is not None and len(kept) < self.count:
+            labels = [labels[row] for row in kept]
+        note = f"dropped {tiny:,} row{'s' * (tiny > 1)} of zeros but for rounding"
         return KeySet(
             self.name,
             unit,
@@ -71,9 +77,12 @@ class Selection:
             self.count - len(kept),
             values,
             self.layer,
-            (*self.keys.notes, *self.notes),
+            (*self.keys.notes, *self.notes, *[note] * bool(tiny)),
+            labels,
             stack=self.stack,
             expert=self.expert,
+            head=self.head,
+            place=self.index,
         )
 
     def _load_values(self, kept: Array) -> Array | None:
@@ -90,7 +99,35 @@ class Selection:
         return values.astype(np.float32, copy=False)
 
 
-def _open(source: Any, array_name: str = "array") -> Source:
+def without_empty_heads(selections: Sequence[Selection]) -> dict[int, Selection]:
+    """The others, by their positions, each with a note of the heads that were left out."""
+    empty = [
+        i
+        for i, each in enumerate(selections)
+        if each.index and len(selections) > 1 and _is_empty(each)
+    ]
+    if len(empty) == len(selections):
+        raise EmptyKeys(
+            f"every head of {quoted(selections[0].keys.name)} is empty; give other keys."
+        )
+    listed = ", ".join(str(selections[i].head) for i in empty)
+    note = f"left out head{'s' * (len(empty) > 1)} {listed}, with fewer than two non-zero keys"
+    return {
+        i: replace(each, notes=(*each.notes, *[note] * bool(empty)))
+        for i, each in enumerate(selections)
+        if i not in empty
+    }
+
+
+def _is_empty(selection: Selection) -> bool:
+    try:
+        replace(selection, values=None).load()
+    except EmptyKeys:
+        return True
+    return False
+
+
+def _open(source: Any, array_name: str = "array", picks: Picks | None = None) -> Source:
     if not isinstance(source, str | os.PathLike):
         try:
             return Source({array_name: from_array(array_name, np.asarray(source))})
@@ -104,7 +141,9 @@ def _open(source: Any, array_name: str = "array") -> Source:
     with _reading(text):
         path = Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
         # The hub, a folder, .safetensors or GGUF; or else None.
-        opened = checkpoints.read(text, path) or Source({t.name: t for t in read_file(path)})
+        opened = checkpoints.read(text, path) or Source(
+            {t.name: t for t in read_file(path, picks or Picks())}
+        )
         if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
         return opened
@@ -135,6 +174,26 @@ def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str 
         name, tensors
     )
     raise InputError(f"there is no tensor {quoted(name)}.{hint or f' Pick from {listing}.'}")
+
+
+def _oriented(tensor: Tensor, picks: Picks) -> Tensor:
+    """With the keys along the last axis but one."""
+    shape, axis = tensor.shape, picks.key_axis
+    if len(shape) < 3:
+        if axis and not tensor.is_table:
+            raise InputError("--key-axis is for a tensor with leading axes; use --transpose.")
+        return tensor
+    rows = len(shape) - 2
+    if axis is None and not picks.transpose and max(shape[:rows]) > shape[rows] > 0:
+        longest = shape.index(max(shape[:rows]))
+        raise InputError(
+            f"{quoted(tensor.name)} is {describe_shape(shape)}: which axis is the tokens? Add"
+            f" --key-axis {longest} for {shape[longest]:,} keys a head, or --key-axis {rows} for"
+            f" {shape[rows]:,}."
+        )
+    if axis is None or Whole(0, rows)("key_axis", axis) == rows:
+        return tensor
+    return tensor.with_keys_along(axis)
 
 
 def _with_values(selection: Selection, values: Tensor) -> Selection:
@@ -170,26 +229,42 @@ def select(
     *,
     stack: str | None = None,
     expert: Any = None,
+    column: str | None = None,
+    key_axis: Any = None,
 ) -> list[Selection]:
     """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
-    opened = _open(source)
+    axis = None if key_axis is None else Whole(0, 63)("key_axis", key_axis)
+    picks = Picks(column, axis, transpose)
+    opened = _open(source, picks=picks)
     tensors = opened.tensors
+    is_table = any(each.is_table for each in tensors.values())
+    if column is not None and not is_table:
+        raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
     mlps = checkpoints.choose(opened, tensor, layer, stack, expert, transpose)
     chosen = [Selection(**mlp._asdict()) for mlp in mlps]
     if not chosen:
         keys = _pick(tensors, tensor, "--tensor", checkpoints.layer_hint(opened))
-        chosen = [Selection(keys, transpose, notes=checkpoints.notes_on(opened, keys, transpose))]
+        notes = checkpoints.notes_on(opened, keys, transpose)
+        chosen = [Selection(_oriented(keys, picks), transpose, notes=notes)]
     for selection in chosen:
         _check(selection)
     if values is not None or values_tensor is not None:
-        pool = tensors if values is None else _open(values, "values").tensors
-        chosen = [
-            _with_values(each, _pick(pool, values_tensor, "--values-tensor")) for each in chosen
-        ]
+        pool = tensors
+        if values is not None or is_table:  # of a table, --values-tensor names the columns
+            pool = _open(
+                source if values is None else values, "values", Picks(values_tensor, axis)
+            ).tensors
+        name = None if any(each.is_table for each in pool.values()) else values_tensor
+        found = _pick(pool, name, "--values-tensor")
+        found = found if axis is None or len(found.shape) < 3 else _oriented(found, picks)
+        notes = tuple(f"for the values, {note}".replace("the keys", "them") for note in found.notes)
+        chosen = [replace(_with_values(each, found), notes=each.notes + notes) for each in chosen]
         for selection in chosen:
             _check(selection)
     matrices = [
-        replace(each, index=index) for each in chosen for index in np.ndindex(each.keys.shape[:-2])
+        replace(each, index=index, head=number if index else None)
+        for each in chosen
+        for number, index in enumerate(np.ndindex(each.keys.shape[:-2]))
     ]
     if head is None:
         return matrices

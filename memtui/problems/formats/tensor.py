@@ -1,14 +1,17 @@
 """A tensor in a file: its shape is known from the header, and its numbers are read on demand."""
 
+import functools
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from memtui.errors import InputError, quoted
+from memtui.problems.keyset import EXACT_NUMBERS
 from memtui.problems.recipe import MAX_DIM
 from memtui.problems.rows import Array
 from memtui.progress import Progress
@@ -17,6 +20,8 @@ MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 b
 MAX_MATRICES = 4096
 BYTES_A_READ = 2**23
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+_WHOLE = re.compile(r"bool|u?int\d+")
+_WEIGHTS = re.compile(r"(.*\.)?(q?weight(_packed)?|qzeros|\w+_blocks)")
 CUT_OFF = "the file is cut off or damaged. Download or save it again"
 
 Index = tuple[int, ...]
@@ -43,18 +48,26 @@ class Tensor:
     refusal: str | None = None  # why it cannot be read, such as a checkpoint's quantised weights
     fetch: Callable[[Progress], object] | None = None  # downloads its numbers, ahead of `fill`
     stored_as: str | None = None  # in the file, if `fill` decodes it to `dtype`
+    labels: Sequence[str] | None = None  # one for each row
+    is_table: bool = False
+
+    def noting(self, note: str) -> "Tensor":
+        return replace(self, notes=(*self.notes, note))
 
     def check(self) -> None:
         """Everything that the header alone can tell, before anything is allocated."""
         name, shape = quoted(self.name), describe_shape(self.shape)
         if self.refusal:
             raise InputError(self.refusal)
-        if self.dtype.startswith(("int", "uint", "float8", "float6_", "float4")):
+        is_whole = _WHOLE.fullmatch(self.dtype) is not None
+        if self.dtype.startswith(("float8", "float6_", "float4")) or (
+            is_whole and _WEIGHTS.fullmatch(self.name)
+        ):
             raise InputError(
                 f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "
-                "Save the real values as floats; for whole-number keys, use .astype('float32')."
+                "Save the real values as floats."
             )
-        if self.dtype not in FLOATS:
+        if self.dtype not in FLOATS and not is_whole:
             raise InputError(f"{name} holds {self.dtype}, not real numbers; save it as float32.")
         if len(self.shape) < 2:
             raise InputError(
@@ -77,6 +90,24 @@ class Tensor:
                 " --transpose."
             )
 
+    def with_keys_along(self, axis: int) -> "Tensor":
+        """With a leading axis moved to be the rows, as (tokens, heads, d) to (heads, tokens, d)."""
+        *leading, width = self.shape
+        if math.prod(self.shape) > MAX_NUMBERS:
+            self.check()
+        count = leading.pop(axis)
+
+        @functools.cache
+        def whole() -> Array:
+            matrices = [self.matrix(index, False) for index in np.ndindex(self.shape[:-2])]
+            return np.moveaxis(np.reshape(matrices, self.shape), axis, -2)
+
+        def fill(index: Index, out: Array) -> None:
+            out[...] = whole()[index]
+
+        moved = replace(self, shape=(*leading, count, width), fill=fill)
+        return moved.noting(f"took the keys along axis {axis} of {describe_shape(self.shape)}")
+
     def matrix(self, index: Index, transpose: bool) -> Array:
         """A new C-ordered array: float64 if the tensor is, and otherwise float32."""
         dtype = np.dtype(np.float64 if self.dtype == "float64" else np.float32)
@@ -92,9 +123,12 @@ class Tensor:
         return out
 
 
-def from_array(name: str, array: Array, notes: tuple[str, ...] = ()) -> Tensor:
+def from_array(
+    name: str, array: Array, notes: tuple[str, ...] = (), labels: Sequence[str] | None = None
+) -> Tensor:
     def fill(index: Index, out: Array) -> None:
         out[...] = array[index]
 
-    dtype = "float64" if array.dtype.kind in "biu" else array.dtype.name
-    return Tensor(name, array.shape, dtype, fill, notes)
+    is_small_and_whole = array.dtype.kind in "biu" and array.size <= EXACT_NUMBERS
+    dtype = "float64" if is_small_and_whole else array.dtype.name
+    return Tensor(name, array.shape, dtype, fill, notes, labels=labels)

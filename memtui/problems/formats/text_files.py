@@ -1,216 +1,305 @@
-"""CSV, TSV and whitespace text as people save it: find the block of numbers among the rest."""
+"""CSV, TSV, word vectors and printed lists: the rows of data among titles, headers and notes."""
 
-import contextlib
+import csv
 import itertools
-import math
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import multimode
+from typing import Any, TextIO
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from memtui.errors import InputError, quoted
-from memtui.problems.formats.tensor import Tensor, from_array
-from memtui.problems.formats.text_cells import SAMPLE_ROWS, Row, is_number, read_rows
-from memtui.problems.rows import Array
+from memtui.problems.formats import cells
+from memtui.problems.formats.columns import counts_up
+from memtui.problems.formats.json_files import read_json
+from memtui.problems.formats.tables import (
+    SAMPLE_CELLS,
+    SAMPLE_ROWS,
+    Picks,
+    Row,
+    Table,
+    check_width,
+    choice_of,
+    suits_arrow,
+)
+from memtui.problems.formats.tensor import Tensor
+from memtui.problems.formats.vecs_files import count_notes
 
 MAX_BYTES = 2**31
-_LABEL_NAME = re.compile(
-    r"|#|unnamed: ?\d+|(\w+[ _])?(id|idx|index|row|no\.?|number|label|class|target)", re.I
-)
+_HEAD = 2**16
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_LIST = re.compile(r"\[[-+.,\deE\s]{3,}(\]|$)")  # one cell, whatever separates its numbers
+_JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{|\[\s*\[|\[[^\]]*"|\[?\s*"[^"\n]*"\s*,))')
+_WORD = re.compile(r'"[^"\s][^"]*"(?=\s|$)|[^ \t\r\n]+')
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/0!
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 
 
-class _Table:
-    """Most of the first rows agree on a width and on which columns are numbers."""
-
-    def __init__(self, path: Path, sample: list[Row]) -> None:
-        self.path, self.notes = path, list[str]()
-        numeric = [row.cells for row in sample if any(map(is_number, row.cells))]
-        if not numeric:
-            raise self.error("has no rows of numbers; give one key a row")
-        widths = Counter(map(len, numeric))
-        self.width = max(widths, key=lambda width: (widths[width], width))
-        full = [cells for cells in numeric if len(cells) == self.width]
-        self.columns = [
-            i
-            for i in range(self.width)
-            if 2 * sum(is_number(cells[i]) for cells in full) > len(full)
-        ]
-        if not self.columns:
-            raise self.error("has no column of numbers; give one key a row")
-        for gap in set(range(self.columns[0], self.columns[-1])) - set(self.columns):
-            if any(cells[gap] for cells in full[1:]) and self.columns[1] == self.columns[0] + 1:
-                self.columns.append(gap)  # text amid the numbers is a fault, not a label
-        self.columns.sort()
-        self.header: list[str] | None = None
-        self.decimal_marks: dict[str, int] = {}
-        if labels := self.width - len(self.columns):
-            self.notes.append(f"left out {labels} column{'s' * (labels > 1)} of labels")
-
-    def error(self, fault: str, line: int | None = None) -> InputError:
-        return InputError(f"{f'line {line} of ' if line else ''}{quoted(self.path)} {fault}.")
-
-    def is_prose(self, cells: list[str]) -> bool:
-        """A title, header, comment or footnote, as opposed to a row of numbers with a fault."""
-        is_comment = _COMMENT.match(cells[0]) is not None
-        if len(cells) == self.width and any(is_number(cells[i]) for i in self.columns):
-            # A comment, or pandas' ",0,1,2" above an index column.
-            numbered = not is_number(cells[0]) and cells[1:] == list(
-                map(str, range(self.width - 1))
-            )
-            return self.columns[0] == 0 and (numbered or is_comment)
-        words = sum(bool(cell) and not is_number(cell) for cell in cells[self.columns[0] :])
-        return is_comment or words >= max(sum(map(is_number, cells)), len(cells) > 1)
-
-    def numbers(self, row: Row) -> Array:
-        if len(row.cells) != self.width:
-            raise self.error(
-                f"has {len(row.cells)} cells where the other rows have {self.width}; mend the"
-                " ragged row",
-                row.line,
-            )
-        cells = [row.cells[i] for i in self.columns]
-        text = " ".join(cells)
-        for mark in ".,":
-            if mark in text:
-                self.decimal_marks.setdefault(mark, row.line)
-        if len(self.decimal_marks) > 1:
-            raise self.error(
-                f"has numbers with points (line {self.decimal_marks['.']}) and with commas (line "
-                f"{self.decimal_marks[',']}); use one decimal mark and no thousands separators"
-            )
-        with contextlib.suppress(ValueError):
-            values = np.array(
-                [cell.replace(",", ".") for cell in cells] if "," in text else cells, np.float64
-            )
-            if np.isfinite(values).all() and "_" not in text:
-                return values
-        column, cell = next(
-            (i, cell) for i, cell in zip(self.columns, cells, strict=True) if not _is_finite(cell)
+def _open(path: Path) -> TextIO:
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    while len(head) > _HEAD // 2 and head[-1] > 127:  # so as not to end within a character
+        head = head[:-4]
+    match = from_bytes(head, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None or "\0" in str(match):
+        raise InputError(
+            f"{quoted(path)} is in no format that memtui reads; give .npy, .safetensors, Parquet,"
+            " JSON or CSV."
         )
-        found = quoted(cell, 30) if cell else "an empty cell"
-        raise self.error(
-            f"has {found} in column {column + 1}, not a finite number; mend or remove the row",
-            row.line,
-        )
-
-    def read(self, rows: Iterable[Row]) -> Array:
-        data: list[Array] = []
-        first = last = Row(0, [])
-        skipped, trailing = 0, None
-        for row in rows:
-            is_word2vec_count = (
-                not data and row.cells[1:] == [str(len(self.columns))] and self.width > 2
-            )
-            if not (is_word2vec_count or self.is_prose(row.cells)):
-                if trailing:
-                    raise self.error("is text amid the rows of numbers; remove it", trailing)
-                data.append(self.numbers(row))
-                first, last = first if first.line else row, row
-                continue
-            skipped += 1
-            if not data and len(row.cells) == self.width:
-                self.header = row.cells
-            elif data and row.cells != self.header and not _COMMENT.match(row.cells[0]):
-                trailing = trailing or row.line
-        if not data:
-            raise self.error("has no rows of numbers; give one key a row")
-        if skipped:
-            self.notes.append(f"skipped {skipped} line{'s' * (skipped > 1)} of text")
-        return self._without_index(
-            self._without_summary(self._without_numbered_header(np.array(data), first), last)
-        )
-
-    def _without_numbered_header(self, matrix: Array, first: Row) -> Array:
-        if (
-            self.header
-            or len(matrix) < 2
-            or not _counts_up(matrix[0])
-            or not first.cells[self.columns[-1]].isdigit()
-        ):
-            return matrix
-        if _all_whole(matrix[1:]) and first.cells[0]:
-            raise self.error(
-                "counts up from left to right: is it a header or a key? Put a header of names above"
-                " the keys",
-                first.line,
-            )
-        self.header = first.cells
-        self.notes.append("skipped a header of column numbers")
-        return matrix[1:]
-
-    def _without_summary(self, matrix: Array, last: Row) -> Array:
-        if len(matrix) > 2 and _SUMMARY.fullmatch(last.cells[0]):
-            total = matrix[:-1].sum(axis=0)
-            if any(
-                np.allclose(matrix[-1], total / n, rtol=1e-2, atol=1e-2)
-                for n in (1, len(matrix) - 1)
-            ):
-                self.notes.append("skipped a row of totals")
-                return matrix[:-1]
-        return matrix
-
-    def _without_index(self, matrix: Array) -> Array:
-        """Drop the columns of whole numbers at either edge that are indexes or labels."""
-        for edge, rest in ((-1, slice(-1)), (0, slice(1, None))):
-            while matrix.shape[1] > 2 and self._is_index(
-                self.columns[edge], matrix[:, edge], matrix[:, rest]
-            ):
-                self.notes.append(
-                    f"left out column {self.columns.pop(edge) + 1} as an index or a label"
-                )
-                matrix = matrix[:, rest]
-        return matrix
-
-    def _is_index(self, position: int, column: Array, others: Array) -> bool:
-        if not _all_whole(column):
-            return False
-        named = self.header is not None and _LABEL_NAME.fullmatch(self.header[position])
-        counts = len(column) > 2 and _counts_up(column)
-        if named or (counts and not _all_whole(others)):
-            return True
-        stands_out = len(column) > 4 and sum(map(_all_whole, others.T)) <= len(others.T) // 4
-        distinct = len(np.unique(column))
-        if stands_out and (
-            distinct == len(column) or (distinct > 1 and position == self.width - 1)
-        ):
-            raise self.error(
-                f"has only whole numbers in column {position + 1}: an index or a coordinate? "
-                "Head it 'id' to leave it out, or save the keys as .npy to keep it"
-            )
-        if counts and not self.header and position == 0:
-            raise self.error(
-                "counts up in column 1: an index or a coordinate? Add a header, with 'id' for an"
-                " index"
-            )
-        return False
+    return path.open(encoding=match.encoding.replace("utf_8", "utf-8-sig"), errors="replace")
 
 
-def _is_finite(cell: str) -> bool:
-    return (
-        is_number(cell)
-        and cell.count(",") + cell.count(".") < 2
-        and math.isfinite(float(cell.replace(",", ".")))
+def _split(path: Path, lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
+    if separator == " ":
+        for number, line in enumerate(lines, 1):
+            is_plain = line.isascii() and '"' not in line
+            words = line.split() if is_plain else _WORD.findall(line)
+            if not is_plain:
+                words = [w[1:-1] if len(w) > 2 and w[0] == w[-1] == '"' else w for w in words]
+            if words:
+                yield Row(number, words)
+        return
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
+    number = 1
+    for found in reader:
+        if any(found := [cell.strip() for cell in found]):
+            yield Row(number, found)
+        number = reader.line_num + 1
+
+
+def _is_data(cell: str) -> bool:
+    return cells.is_number(cell) or cells.is_vector(cell)
+
+
+def _dialect(head: str) -> tuple[str, bool]:
+    """The separator, and whether quotation marks enclose cells or are words of a vocabulary."""
+    from clevercsv import Detector  # slow to import
+
+    lines = _LIST.sub("0", head).splitlines(keepends=True)
+    sample = "".join(lines[: min(len(lines) - (len(head) == _HEAD), SAMPLE_ROWS) or 1])
+    dialect = Detector().detect(sample, delimiters=list("\t;,| "))
+    separator = (dialect and dialect.delimiter) or ","
+    return separator, separator != "\t" or '"' not in sample or bool(
+        dialect and dialect.quotechar == '"'
     )
 
 
-def _all_whole(numbers: Array) -> bool:
-    return bool((numbers == np.round(numbers)).all())
+def _trailing_numbers(row: Row) -> int:
+    return sum(1 for _ in itertools.takewhile(cells.is_number, reversed(row.cells)))
 
 
-def _counts_up(numbers: Array) -> bool:
-    return len(numbers) > 1 and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
+def _with_one_label(row: Row, width: int) -> Row:
+    """A word2vec or GloVe row, whose label may hold spaces."""
+    words = row.cells[:-width]
+    if len(words) < 2 or any(cells.is_number(w) and not w.isdigit() for w in words[1:]):
+        return row
+    return Row(row.number, [" ".join(words), *row.cells[-width:]])
 
 
-def read_text(path: Path) -> list[Tensor]:
+class _Layout:
+    """Most of the first rows agree on a width, and on which cells are data."""
+
+    def __init__(self, path: Path, sample: list[Row]) -> None:
+        self.path, self.skipped = path, list[int]()
+        rows = [row.cells for row in sample if any(map(_is_data, row.cells))]
+        if not rows:
+            raise InputError(f"{quoted(path)} has no rows of numbers; give one key a row.")
+        self.width = max(multimode(map(len, rows)))
+        full = [row for row in rows if len(row) == self.width]
+        self.filled = max(i for row in full for i, cell in enumerate(row, 1) if cell)
+        self.data = [
+            i for i in range(self.width) if 2 * sum(_is_data(row[i]) for row in full) > len(full)
+        ] or list(range(self.width))
+        self.header: list[str] | None = None
+        self.start = 0
+        for self.start, row in enumerate(sample):
+            if not (self._is_numbered(row, sample[self.start + 1 :]) or self._is_prose(row.cells)):
+                break
+            self.skipped.append(row.number)
+            self._try_header(row)
+        else:
+            raise InputError(f"{quoted(path)} has no rows of numbers; give one key a row.")
+
+    def error(self, row: int, fault: str) -> InputError:
+        return InputError(f"line {row} of {quoted(self.path)} {fault}.")
+
+    def _try_header(self, row: Row) -> None:
+        names = [row.cells[0].removeprefix("# "), *row.cells[1:]]
+        names = names[1:] if names[0] == "#" and len(names) > self.width else names
+        if len(names) == self.width - 1:  # R gives its row names no heading
+            names = ["", *names] if self.filled == self.width else [*names, ""]
+        names = names if any(names[self.width :]) else names[: self.width]
+        if len(names) == self.width and 2 * sum(bool(names[i]) for i in self.data) >= len(
+            self.data
+        ):
+            self.header, self.header_row = names, row
+
+    def _is_numbered(self, row: Row, below: list[Row]) -> bool:
+        """A header such as pandas' ",0,1,2"."""
+        digits = [cell for cell in row.cells if cells.is_number(cell)]
+        if self.header or len(row.cells) != self.width or not all(map(str.isdigit, digits)):
+            return False
+        if not (digits == ["0"] or counts_up(np.array(digits, float))):
+            return False
+        if any(not _is_data(row.cells[i]) for i in self.data):
+            return True
+        rest = {
+            cells.number(cell) for other in below for cell in other.cells if cells.is_number(cell)
+        }
+        if any(value % 1 for value in rest) or (len(digits) > 3 and rest <= {-1, 0, 1}):
+            return True
+        if len(digits) < 3:
+            return False
+        raise self.error(
+            row.number,
+            "counts up from left to right: is it a header or a key? Put a header of names above the"
+            " keys",
+        )
+
+    def _is_prose(self, row: list[str]) -> bool:
+        """A title, header, comment or footnote, as opposed to a row of numbers with a fault."""
+        is_comment = _COMMENT.match(row[0]) is not None
+        if len(row) == self.width and any(_is_data(row[i]) for i in self.data):
+            return is_comment and self.data[0] == 0
+        if len(row) == self.width and all(row[i] and cells.is_missing(row[i]) for i in self.data):
+            return False
+        if len(row) == self.width and self.header and len(self.data) == 1:
+            return row == self.header  # a record whose vector is missing
+        words = sum(bool(cell) and not _is_data(cell) for cell in row[self.data[0] :])
+        numbers = sum(map(_is_data, row))
+        return is_comment or words >= numbers
+
+    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+        text_at = None
+        for row in rows:
+            is_header = self.header is not None and row.cells == self.header_row.cells
+            if is_header or self._is_prose(row.cells):
+                if "\n" in row.cells[-1]:
+                    raise self.error(
+                        row.number, "opens a quotation mark that is never closed; remove it"
+                    )
+                self.skipped.append(row.number)
+                if not (is_header or _COMMENT.match(row.cells[0])):
+                    text_at = text_at or row.number
+                continue
+            if text_at:
+                raise self.error(text_at, "is text amid the rows of numbers; mend or remove it")
+            if len(row.cells) < self.filled or any(row.cells[self.width :]):
+                raise self.error(
+                    row.number,
+                    f"has {len(row.cells)} cells where the other rows have {self.width}; mend the"
+                    " ragged row",
+                )
+            yield Row(row.number, (row.cells + [""] * self.width)[: self.width])
+
+    def notes(self) -> list[str]:
+        lines = [n for n in self.skipped if not self.header or n != self.header_row.number]
+        listed = ", ".join(map(str, lines[:5])) + f" and {len(lines) - 5:,} more" * (len(lines) > 5)
+        return [f"skipped the text on line{'s' * (len(lines) > 1)} {listed}"] * bool(lines)
+
+
+def _without_totals(table: Table) -> list[str]:
+    if table.count < 3 or not table.labels or not _SUMMARY.fullmatch(table.labels[-1]):
+        return []
+    last = table.blocks[-1][-1]
+    total = sum(block.sum(axis=0, dtype=np.float64) for block in table.blocks) - last
+    if not any(np.allclose(last, total / n, rtol=1e-2, atol=1e-2) for n in (1, table.count - 1)):
+        return []
+    table.blocks[-1], table.count = table.blocks[-1][:-1], table.count - 1
+    return [f"left out the last row, {quoted(table.labels.pop())}"]
+
+
+def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
+    sample, size = [], 0
+    for row in rows:
+        if picks.column is None:
+            check_width(path, len(row.cells) // 2, picks)
+        sample.append(row)
+        size += len(row.cells)
+        if len(sample) == SAMPLE_ROWS or (size > SAMPLE_CELLS and len(sample) > 6):
+            break
+    return sample
+
+
+def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
+    separator, quotes = _dialect(head)
+    rows = _split(path, (line.replace("\x1a", "") for line in file), separator, quotes)
+    sample, claimed, labels = _sample(path, rows, picks), None, []
+    if separator == " " and sample:
+        width = max(multimode(map(_trailing_numbers, sample[1:] or sample)))
+        first = sample[0].cells
+        if len(first) == 2 and all(map(str.isdecimal, first)) and len(sample[-1].cells) > 2:
+            claimed, stated = map(int, sample.pop(0).cells)
+            if width not in (stated, stated + 1) or not stated:
+                raise InputError(
+                    f"line 1 of {quoted(path)} says that a vector has {stated:,} numbers, but most"
+                    f" have {width:,}; mend or remove that line."
+                )
+            width = stated
+        if width > 1 and 2 * sum(len(row.cells) > width for row in sample) > len(sample):
+            sample, labels = [_with_one_label(row, width) for row in sample], [0]
+            rows = (_with_one_label(row, width) for row in rows)
+    layout = _Layout(path, sample)
+    body = layout.rows(itertools.chain(sample[layout.start :], rows))
+    sample = list(itertools.islice(body, len(sample)))
+    names: list[str | None] = [*layout.header] if layout.header else [None] * layout.width
+    choice = choice_of(path, names, [row.cells for row in sample], picks, labels)
+    table = None
+    if suits_arrow(path) and file.encoding == "utf-8-sig" and not choice.in_one_cell:
+        from memtui.problems.formats.arrow_files import parse_csv
+
+        table = parse_csv(path, choice, sample[0], separator, quotes)
+    if table is None:
+        table = Table(path, choice)
+        table.add_rows(itertools.chain(sample, body))
+    notes = [*layout.notes(), *_without_totals(table)]
+    return table.tensor(
+        [*notes, *count_notes(table.count if claimed is None else claimed, table.count)]
+    )
+
+
+def _printed_lists(path: Path, file: TextIO) -> Iterator[Row]:
+    """Lists as Python or NumPy prints them, which may run over several lines."""
+    held, start = "", 1
+    for number, line in enumerate(file, 1):
+        held, start = held + line, start if held.strip() else number
+        if "]" in line:
+            *lists, held = held.split("]")
+            for text in lists:
+                before, bracket, inside = text.rpartition("[")
+                if not re.fullmatch(r"[\s,\[]*(\w+\(\[*)?", before if bracket else inside):
+                    raise InputError(
+                        f"line {start} of {quoted(path)} has {quoted(text.strip(), 30)} between its"
+                        " lists; save the keys with np.save."
+                    )
+                yield from [Row(start, [f"[{inside}]"])] * bool(bracket)
+            held = re.sub(r"^(,\s*dtype=\w+)?\)|^[\s,]+", "", held)
+    if held.strip():
+        yield Row(start, [held.strip()])
+
+
+def read_text(path: Path, picks: Picks) -> list[Tensor]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{quoted(path)} is past the limit of 2 GiB for text; save it as .npy.")
-    rows = read_rows(path)
-    with contextlib.closing(rows):  # type: ignore[type-var]
-        sample = list(itertools.islice(rows, SAMPLE_ROWS))
-        table = _Table(path, sample)
-        matrix = table.read(itertools.chain(sample, rows))
-    return [from_array(path.name, matrix, tuple(table.notes))]
+    csv.field_size_limit(2**31 - 1)  # a cell may hold a whole vector
+    with _open(path) as file:
+        head = file.read(_HEAD)
+        file.seek(0)
+        if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(head):
+            return read_json(path, file, picks)
+        start = head.lstrip()
+        if (
+            re.match(r"(\w+\()?\[", start)
+            and cells.is_vector(start)
+            and not re.search(r"\][,\t;]\w", start)
+        ):
+            rows = _printed_lists(path, file)
+            sample = list(itertools.islice(rows, SAMPLE_ROWS))
+            table = Table(path, choice_of(path, [None], [row.cells for row in sample], picks))
+            table.add_rows(itertools.chain(sample, rows))
+            return [table.tensor()]
+        return [_read_table(path, file, head, picks)]

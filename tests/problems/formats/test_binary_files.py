@@ -173,7 +173,7 @@ BAD_FILES = {
     "zeros.npy": (npy(0 * KEYS), "0 non-zero rows"),
     "thin.npy": (npy(KEYS[:, :1]), "length 1"),
     "wide.npy": (npy(np.ones((2, 20_000), np.float16)), "try --transpose"),
-    "int8.npy": (npy(KEYS.astype(np.int8)), "quantised"),
+    "int8.npz": (zipped("fc.weight.npy", npy(KEYS.astype(np.int8))), "quantised"),
     "fp8.safetensors": (save({"a": KEYS.astype(ml_dtypes.float8_e4m3fn)}), "quantised"),
     "complex.npy": (npy(KEYS * 1j), "not real numbers"),
     "objects.npy": (npy(np.array([[1.0], [1.0, 2.0]], object)), "never unpickled"),

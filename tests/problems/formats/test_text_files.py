@@ -87,7 +87,7 @@ def test_whole_numbers_are_keys_like_any_other(tmp_path):
         (table() + "second table\n" + table(), "line 6 .* text amid"),
         (table(";", decimal=",").replace("4,5", "4.5"), "points .line 4. and with commas .line 1."),
         (table(before="7{}0,"), "an index or a coordinate"),
-        ("token,x,y,z\n" + table(before="7{}0,"), "column 1: an index or a coordinate"),
+        ("token,x,y,z\n" + table(before="7{}0,"), "column 'token': an index or a coordinate"),
         (table(after=",{}"), "column 4: an index or a coordinate"),
         ("0,1,2\n5,3,1\n2,8,4\n", "a header or a key"),
         ("just words\n", "no rows of numbers"),

@@ -1,0 +1,196 @@
+"""Parquet and Feather files, and pyarrow's faster parsing of large text. The `formats` extra."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from memtui.errors import InputError, printable, quoted
+from memtui.problems.formats.columns import Choice
+from memtui.problems.formats.tables import SAMPLE_ROWS, Picks, Row, Table, choice_of
+from memtui.problems.formats.tensor import CUT_OFF, Index, Tensor
+from memtui.problems.keyset import EXACT_NUMBERS
+from memtui.problems.rows import Array
+
+_NUMBERS_A_BATCH = 2**20
+_BYTES_A_BLOCK = 2**23
+
+Batches = Callable[[list[str] | None, int], Iterable[Any]]  # of these columns, and about so long
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        reason = printable(str(error).partition("\n")[0])[:80]
+        raise InputError(f"cannot read {quoted(path)} ({reason}): {CUT_OFF}.") from None
+
+
+def _block(columns: list[Any], in_one_cell: bool) -> Array | None:
+    """The keys of a batch, unless a cell needs a closer look."""
+    if in_one_cell:
+        [lists] = columns
+        lists = getattr(lists, "storage", lists)
+        if lists.null_count or not hasattr(lists, "value_lengths"):
+            return None
+        if np.ptp(lists.value_lengths().to_numpy()):
+            return None
+        count, columns = len(lists), [lists.flatten()]
+    for column in columns:
+        if column.null_count or not (
+            pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+        ):
+            return None
+    if in_one_cell:
+        return columns[0].to_numpy().reshape(count, -1)
+    return np.stack([column.to_numpy() for column in columns]).T
+
+
+def _flat(batch: Any) -> Any:
+    """With the fields of structs as columns."""
+    table = pa.Table.from_batches([batch])
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
+def _tensor(path: Path, count: int, batches: Batches, picks: Picks) -> Tensor:
+    first = next((batch for batch in batches(None, SAMPLE_ROWS) if len(batch)), None)
+    if first is None:
+        raise InputError(f"{quoted(path)} has no rows; give one key a row.")
+    sample = _flat(first.slice(0, SAMPLE_ROWS))
+    names, tops = sample.column_names, first.schema.names
+    if len(set(names)) < len(names):
+        raise InputError(f"{quoted(path)} has two columns of one name; rename one.")
+    rows = list(zip(*(column.to_pylist() for column in sample.columns), strict=True))
+    index = (first.schema.pandas_metadata or {}).get("index_columns", [])
+    choice = choice_of(path, names, rows, picks, [names.index(n) for n in index if n in names])
+    table = Table(path, choice, "row")
+    width = len(table.key(1, [rows[0][column.position] for column in choice.keys]))
+
+    def read(wanted: list[str]) -> Iterator[list[Any]]:
+        whole = set(wanted)
+        nested = whole - set(tops)
+        needed = [t for t in tops if t in whole or any(n.startswith(f"{t}.") for n in nested)]
+        for batch in batches(needed, max(1, _NUMBERS_A_BATCH // width)):
+            if len(batch):
+                flat = _flat(batch)
+                yield [flat[name].chunk(0) for name in wanted]
+
+    def fill(_: Index, out: Array) -> None:
+        start = 0
+        with _reading(path), np.errstate(over="ignore"):
+            for columns in read([names[column.position] for column in choice.keys]):
+                block = _block(columns, choice.in_one_cell)
+                if block is None or block.shape[1] != width:
+                    block = _cell_by_cell(table, columns, start, width)
+                out[start : start + len(block)] = block
+                start += len(block)
+
+    labels = None
+    if choice.label:
+        found = (
+            cell for [cells] in read([names[choice.label.position]]) for cell in cells.to_pylist()
+        )
+        labels = ["" if cell is None else str(cell) for cell in found]
+    dtype = "float64" if count * width <= EXACT_NUMBERS else "float32"
+    return Tensor(
+        path.name, (count, width), dtype, fill, choice.notes, labels=labels, is_table=True
+    )
+
+
+def _cell_by_cell(table: Table, columns: list[Any], start: int, width: int) -> Array:
+    keys = []
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    for number, cells in enumerate(rows, start + 1):
+        keys.append(table.key(number, list(cells)))
+        if len(keys[-1]) != width:
+            fault = f"{len(keys[-1])} numbers where the first key has {width}"
+            raise table.error(number, f"{fault}; mend or remove the row")
+    return np.array(keys)
+
+
+def read_parquet(path: Path, picks: Picks) -> list[Tensor]:
+    from pyarrow import parquet
+
+    def batches(columns: list[str] | None, size: int) -> Iterator[Any]:
+        # Buffered, or a row group of a million vectors would be held whole.
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            yield from file.iter_batches(size, columns=columns)
+
+    with _reading(path):
+        return [_tensor(path, parquet.read_metadata(path).num_rows, batches, picks)]
+
+
+def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
+    def batches(*_: Any) -> Iterator[Any]:
+        with pa.memory_map(str(path)) as source:
+            if is_stream:
+                yield from pa.ipc.open_stream(source)
+            else:
+                file = pa.ipc.open_file(source)
+                yield from map(file.get_batch, range(file.num_record_batches))
+
+    with _reading(path):
+        return [_tensor(path, sum(map(len, batches())), batches, picks)]
+
+
+def _gathered(
+    path: Path, choice: Choice, names: list[str], parse: Callable[[Any], Any]
+) -> Table | None:
+    """None where a row is out of the ordinary: reading row by row then says what it is."""
+    keys = [names[column.position] for column in choice.keys]
+    label = [names[choice.label.position]] if choice.label else []
+    types = dict.fromkeys(keys, pa.list_(pa.float32()) if choice.in_one_cell else pa.float32())
+    if choice.label:
+        is_text = isinstance(choice.label.sample[0], str)
+        types[label[0]] = pa.string() if is_text else pa.int64()
+    table = Table(path, choice)
+    try:
+        batches = parse(pa.schema(types)).to_batches()[::-1]
+    except (pa.ArrowException, UnicodeError):
+        return None
+    while batches:
+        if len(batch := batches.pop()):
+            block = _block([batch[name] for name in keys], choice.in_one_cell)
+            if block is None or not np.isfinite(block).all():
+                return None
+            table.add(block, batch[label[0]].to_pylist() if label else ())
+    return table if len({block.shape[1] for block in table.blocks}) == 1 else None
+
+
+def parse_csv(path: Path, choice: Choice, first: Row, separator: str, quotes: bool) -> Table | None:
+    from pyarrow import csv
+
+    names = [str(i) for i in range(len(first.cells))]
+
+    def parse(schema: Any) -> Any:
+        return csv.read_csv(
+            path,
+            csv.ReadOptions(
+                skip_rows=first.number - 1, column_names=names, block_size=_BYTES_A_BLOCK
+            ),
+            csv.ParseOptions(
+                delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
+            ),
+            csv.ConvertOptions(column_types=schema, include_columns=schema.names),
+        )
+
+    table = _gathered(path, choice, names, parse)
+    if table:
+        table.labels = [label.strip() for label in table.labels]
+    return table
+
+
+def parse_json_lines(path: Path, choice: Choice, names: list[str]) -> Table | None:
+    from pyarrow import json
+
+    def parse(schema: Any) -> Any:
+        options = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+        return json.read_json(path, json.ReadOptions(block_size=_BYTES_A_BLOCK), options)
+
+    return _gathered(path, choice, names, parse)
