@@ -194,7 +194,7 @@ class BytesView(View):
                 refusals.append(f"{name} is too large to measure there.")
         said = budgets.sentences(lines, found, state.bytes)
         if not found and all(now.outcome(job).done for job in self.later_jobs(now)):
-            said.append("No two curves cross.")
+            said.append("No crossing was found.")
         text = " ".join([*said, *refusals])
 
         def chart(width: int, height: int) -> list[Line]:

@@ -79,9 +79,8 @@ def _rows(now: Snapshot) -> dict[Plan, CachePlan]:
 def _next_plan(direction: int) -> Action:
     def action(now: Snapshot) -> State:
         state, picked = now.state, _picked(now.state)
-        if (cache := now.value(_reading(state))) is None:
-            raise InputError("the plans are not known until the model has run.")
-        plans = _usual(state, cache)
+        cache = now.value(_reading(state))
+        plans = _usual(state, cache) if cache else default_plans(rotate=picked.rotate)
         plan = plans[(plans.index(picked) + direction) % len(plans) if picked in plans else 0]
         formats = {row: getattr(plan, row) for row in _FORMAT_ROWS}
         try:
