@@ -17,6 +17,7 @@ FAMILIES = (
     Family("mlp.c_fc", "mlp.c_proj", either_way=True, is_telling=True),  # GPT-2, StarCoder2
     Family("intermediate.dense", "output.dense", is_telling=True),  # BERT, ViT, Swin
     Family("ffn.lin1", "ffn.lin2", is_telling=True),  # DistilBERT
+    Family("mlp.lin1", "mlp.lin2"),  # SAM
     Family("gate_proj", "down_proj", "up_proj", is_telling=True),  # Llama, Qwen, DeepSeek
     Family("gate_up_proj", "down_proj", is_fused=True, either_way=True),  # Phi-3, GLM, gpt-oss
     Family("up_proj", "down_proj", unless="gate_proj"),  # Nemotron, MPT

@@ -19,9 +19,11 @@ _KEYS = re.compile(
 )
 _BY_KEYS = {family.keys: family for family in FAMILIES}
 _EMBEDDING = re.compile(r"\b(wte|embed_tokens|tokens?_emb\w*)\.weight")
-_LIKE_AN_MLP = re.compile(r"(?i)mlp|ffn|feed_?forward|expert|\bfc\d|\bff\b")
-_ANOTHER_PART = re.compile(r"(?i)att(n|ention)|embed|conv|norm|token|\bin_proj|\bout_proj")
-_NOT_A_MEMORY = re.compile(r"router|gate_inp|(\b|expert_)gate\.(wg\.)?weight|bias|scale|zeros")
+_LIKE_AN_MLP = re.compile(r"(?i)mlp|ffn|feed_?forward|expert|fc\d|\bff\b|pwconv")
+_ANOTHER_PART = re.compile(r"(?i)att(n|ention)|embed|conv|norm|token|\b(in|out|[qkvo])_proj")
+_NOT_A_MEMORY = re.compile(
+    r"router|gate_inp|(\b|expert_)gate\.(wg\.)?weight|(bias|scale|zeros)\w*$"
+)
 
 
 class Layer(NamedTuple):
@@ -67,7 +69,7 @@ def _each_expert(
 
 
 def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
-    if len(tensor.shape) not in (2, 3) or 1 in tensor.shape:
+    if sum(size > 1 for size in tensor.shape) not in (2, 3):
         return False
     if _NOT_A_MEMORY.search(name) or LORA.search(name):
         return False
@@ -90,7 +92,7 @@ def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> Lay
         name, (before, word, after) = match[0], match.groups()
         family, keys, place = _BY_KEYS[word], named[name], place_of(name)
         values = named.get(before + family.values + after)
-        is_stacked = re.search("expert|exps|moe", name) and len(keys.shape) == 3
+        is_stacked = re.search("expert|exps|moe|input_linear", name) and len(keys.shape) == 3
         if (
             place is None
             or not (keys.refusal or is_stacked or (after and len(keys.shape) == 2))

@@ -82,7 +82,9 @@ def _gate(family: Family, keys: Tensor, neurons: int, model_type: str) -> slice:
 
 def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) -> Layout | None:
     """None if the shapes are not an MLP's. Refuses if they could be one in several ways."""
-    ways = [(columns, 1) for columns in (False, True)[: 1 + family.either_way]]
+    # Stacked experts are no nn.Linear, so each model has its own order. GGUF has only one.
+    either_way = family.either_way or (len(keys.shape) == 3 and not family.keys.endswith("_exps"))
+    ways = [(columns, 1) for columns in (False, True)[: 1 + either_way]]
     if values is not None:
         if values.shape[:-2] != keys.shape[:-2] or len(values.shape) < 2:
             return None
@@ -98,8 +100,8 @@ def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) ->
         return None
     columns, parts = ways[_in_columns(keys, clues) if len(ways) > 1 else 0]
     count, width = _sizes(keys, columns)
-    if count in clues.norm_widths and width not in clues.norm_widths and family.unless:
-        return None  # early GGUF vision towers swap the names of up and down
+    if count in clues.norm_widths and width not in clues.norm_widths:
+        return None  # a known name on a matrix that does not take the layer's input
     gate = WHOLE if parts == 1 else _gate(family, keys, count // 2, clues.model_type)
     return Layout(columns, gate)
 

@@ -1,6 +1,7 @@
 """A source's tensors, with what is known of the model that they belong to."""
 
 import functools
+import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -111,5 +112,6 @@ def read(text: str, path: Path) -> Source | None:
         return None
     head, shelf = _head(path), Shelf(path.parent)
     if is_safetensors(head) or is_gguf(head) or folders.AN_INDEX.fullmatch(path.name):
-        return _read_named(shelf, path.name, [*shelf.names(), path.name])
+        beside = shelf.names() if os.access(path.parent, os.R_OK) else []
+        return _read_named(shelf, path.name, [*beside, path.name])
     return None

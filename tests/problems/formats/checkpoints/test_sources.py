@@ -94,6 +94,24 @@ READ = {
         [A, B, C],
         None,
     ),
+    "experts stacked as columns": (
+        {
+            SINGLE: {
+                "layers.0.experts.w1": np.stack([A.T, B.T]),
+                "layers.0.experts.w2": np.stack([C, C]),
+                "layers.0.norm.weight": A[0],
+            }
+        },
+        [A, B],
+        None,
+    ),
+    "a known name, the other way round": (
+        {SINGLE: gated(A) | {"h.1.fc1.weight": A.T, "h.1.fc2.weight": A, "h.1.norm.weight": A[0]}},
+        [A],
+        "'h.*.fc1.weight'",
+    ),
+    "outside the layers": ({SINGLE: gated(A) | {"merger.linear_fc1.weight": B}}, [A], "merger"),
+    "a convolution": ({SINGLE: gated(A) | {"h.0.mlp.fc1.weight": B[..., None, None]}}, [A], "fc1"),
     "adapter inside": ({SINGLE: gated(A) | {"layers.0.mlp.up_proj.lora_A.weight": B}}, [A], "LoRA"),
 }
 REFUSED = {
@@ -172,6 +190,11 @@ def test_a_quantised_tensor_is_refused_by_name_too(tmp_path):
     with pytest.raises(InputError, match="bitsandbytes"):
         select(tmp_path / SINGLE, f"{UP}.weight")
     assert_keys(tmp_path, [C.T], tensor=next(iter(DOWN)))
+
+
+def test_plain_whole_numbers_are_keys(tmp_path):
+    signs = np.where(A > 0, 1, -1).astype("i1")
+    assert_keys(write(tmp_path, {SINGLE: {"patterns": signs}}), [signs])
 
 
 def test_layers_stacks_and_experts_are_picked(tmp_path, command):
