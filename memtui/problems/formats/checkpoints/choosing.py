@@ -72,7 +72,7 @@ def _notes(source: Source, chosen: list[Layer]) -> tuple[str, ...]:
     if _has_adapter(source):
         notes.append("left out the LoRA adapter's tensors; merge them in to measure their effect")
     if any(each.layout.gate != WHOLE for each in chosen):
-        notes.append("the gate and the up projection are fused; the keys are the gate's part")
+        notes.append("where a gate and its up projection are fused, the keys are the gate's part")
     return tuple(notes)
 
 
