@@ -1,7 +1,10 @@
 """Parquet and Feather files, and pyarrow's faster parsing of large text. The `formats` extra."""
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,7 @@ from memtui.problems.keyset import EXACT_NUMBERS
 from memtui.problems.rows import Array
 
 _NUMBERS_A_BATCH = 2**20
-_BYTES_A_BLOCK = 2**23
+_BYTES_A_BLOCK = 2**21
 
 Batches = Callable[[list[str] | None, int], Iterable[Any]]  # of these columns, and about so long
 
@@ -58,8 +61,11 @@ def _flat(batch: Any) -> Any:
     return table
 
 
-def _tensor(path: Path, count: int, batches: Batches, picks: Picks) -> Tensor:
-    first = next((batch for batch in batches(None, SAMPLE_ROWS) if len(batch)), None)
+def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tensor:
+    """From parts that can be decoded side by side, each with its count of rows."""
+    *starts, count = itertools.accumulate((rows for rows, _ in parts), initial=0)
+    sources = [batches for _, batches in parts]
+    first = next((b for batches in sources for b in batches(None, SAMPLE_ROWS) if len(b)), None)
     if first is None:
         raise InputError(f"{quoted(path)} has no rows; give one key a row.")
     sample = _flat(first.slice(0, SAMPLE_ROWS))
@@ -72,7 +78,7 @@ def _tensor(path: Path, count: int, batches: Batches, picks: Picks) -> Tensor:
     table = Table(path, choice, "row")
     width = len(table.key(1, [rows[0][column.position] for column in choice.keys]))
 
-    def read(wanted: list[str]) -> Iterator[list[Any]]:
+    def read(batches: Batches, wanted: list[str]) -> Iterator[list[Any]]:
         whole = set(wanted)
         nested = whole - set(tops)
         needed = [t for t in tops if t in whole or any(n.startswith(f"{t}.") for n in nested)]
@@ -82,9 +88,12 @@ def _tensor(path: Path, count: int, batches: Batches, picks: Picks) -> Tensor:
                 yield [flat[name].chunk(0) for name in wanted]
 
     def fill(_: Index, out: Array) -> None:
-        start = 0
+        with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
+            list(pool.map(functools.partial(fill_part, out), starts, sources))
+
+    def fill_part(out: Array, start: int, batches: Batches) -> None:
         with _reading(path), np.errstate(over="ignore"):
-            for columns in read([names[column.position] for column in choice.keys]):
+            for columns in read(batches, [names[column.position] for column in choice.keys]):
                 block = _block(columns, choice.in_one_cell)
                 if block is None or block.shape[1] != width:
                     block = _cell_by_cell(table, columns, start, width)
@@ -94,7 +103,10 @@ def _tensor(path: Path, count: int, batches: Batches, picks: Picks) -> Tensor:
     labels = None
     if choice.label:
         found = (
-            cell for [cells] in read([names[choice.label.position]]) for cell in cells.to_pylist()
+            cell
+            for batches in sources
+            for [cells] in read(batches, [names[choice.label.position]])
+            for cell in cells.to_pylist()
         )
         labels = ["" if cell is None else str(cell) for cell in found]
     dtype = "float64" if count * width <= EXACT_NUMBERS else "float32"
@@ -117,13 +129,19 @@ def _cell_by_cell(table: Table, columns: list[Any], start: int, width: int) -> A
 def read_parquet(path: Path, picks: Picks) -> list[Tensor]:
     from pyarrow import parquet
 
-    def batches(columns: list[str] | None, size: int) -> Iterator[Any]:
+    def batches(group: int, columns: list[str] | None, size: int) -> Iterator[Any]:
         # Buffered, or a row group of a million vectors would be held whole.
-        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            yield from file.iter_batches(size, columns=columns)
+        with parquet.ParquetFile(
+            path, metadata=metadata, buffer_size=2**20, pre_buffer=False
+        ) as file:
+            yield from file.iter_batches(size, [group], columns, use_threads=False)
 
     with _reading(path):
-        return [_tensor(path, parquet.read_metadata(path).num_rows, batches, picks)]
+        metadata = parquet.read_metadata(path)
+        counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        return [
+            _tensor(path, [(n, functools.partial(batches, i)) for i, n in enumerate(counts)], picks)
+        ]
 
 
 def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
@@ -136,7 +154,7 @@ def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
                 yield from map(file.get_batch, range(file.num_record_batches))
 
     with _reading(path):
-        return [_tensor(path, sum(map(len, batches())), batches, picks)]
+        return [_tensor(path, [(sum(map(len, batches())), batches)], picks)]
 
 
 def _gathered(
@@ -151,15 +169,13 @@ def _gathered(
         types[label[0]] = pa.string() if is_text else pa.int64()
     table = Table(path, choice)
     try:
-        batches = parse(pa.schema(types)).to_batches()[::-1]
-    except (pa.ArrowException, UnicodeError):
-        return None
-    while batches:
-        if len(batch := batches.pop()):
+        for batch in filter(len, parse(pa.schema(types))):
             block = _block([batch[name] for name in keys], choice.in_one_cell)
             if block is None or not np.isfinite(block).all():
                 return None
             table.add(block, batch[label[0]].to_pylist() if label else ())
+    except (pa.ArrowException, UnicodeError):
+        return None
     return table if len({block.shape[1] for block in table.blocks}) == 1 else None
 
 
@@ -169,7 +185,7 @@ def parse_csv(path: Path, choice: Choice, first: Row, separator: str, quotes: bo
     names = [str(i) for i in range(len(first.cells))]
 
     def parse(schema: Any) -> Any:
-        return csv.read_csv(
+        return csv.open_csv(
             path,
             csv.ReadOptions(
                 skip_rows=first.number - 1, column_names=names, block_size=_BYTES_A_BLOCK
@@ -191,6 +207,6 @@ def parse_json_lines(path: Path, choice: Choice, names: list[str]) -> Table | No
 
     def parse(schema: Any) -> Any:
         options = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-        return json.read_json(path, json.ReadOptions(block_size=_BYTES_A_BLOCK), options)
+        return json.open_json(path, json.ReadOptions(block_size=_BYTES_A_BLOCK), options)
 
     return _gathered(path, choice, names, parse)

@@ -27,7 +27,7 @@ _METADATA_NAME = re.compile(
 )
 _VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
-_NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[\])%;,\s]*|.*\[-?\d+")
+_NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\])%;,\s]*|.*\[-?\d+")
 _NAMES_SHOWN = 12
 
 
@@ -159,7 +159,7 @@ def _families(columns: list[Column]) -> list[list[Column]]:
     return [
         group
         for group in groups.values()
-        if len(group) > 1 and 2 * sum(c.kind == "number" for c in group) >= len(group)
+        if len(group) > 1 and any(c.kind == "number" for c in group)
     ]
 
 
@@ -264,7 +264,11 @@ def _label(rest: list[Column]) -> Column | None:
 def choose(path: Path, columns: list[Column], wanted: str | None) -> Choice:
     keys = _keys(path, columns) if wanted is None else _asked_for(path, columns, str(wanted))
     taken = set(keys)
-    rest = [c for c in columns if c not in taken and (c.name or c.kind != "empty")]
+    rest = [
+        c
+        for c in columns
+        if c not in taken and (c.name or c.kind != "empty" or c.position < keys[-1].position)
+    ]
     label = _label(rest)
     notes = [f"read the keys from {_listed(keys)}"] if rest or keys[0].name else []
     if label:

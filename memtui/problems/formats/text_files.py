@@ -44,7 +44,7 @@ def _open(path: Path) -> TextIO:
     while len(head) > _HEAD // 2 and head[-1] > 127:  # so as not to end within a character
         head = head[:-4]
     match = from_bytes(head, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None or "\0" in str(match):
+    if match is None or re.search(r"[\x01-\x08]|\0\0", str(match)):
         raise InputError(
             f"{quoted(path)} is in no format that memtui reads; give .npy, .safetensors, Parquet,"
             " JSON or CSV."
@@ -83,9 +83,9 @@ def _dialect(head: str) -> tuple[str, bool]:
     sample = "".join(lines[: min(len(lines) - (len(head) == _HEAD), SAMPLE_ROWS) or 1])
     dialect = Detector().detect(sample, delimiters=list("\t;,| "))
     separator = (dialect and dialect.delimiter) or ","
-    return separator, separator != "\t" or '"' not in sample or bool(
-        dialect and dialect.quotechar == '"'
-    )
+    if separator == "\t" and '"' in sample:
+        return separator, bool(dialect and dialect.quotechar == '"')
+    return separator, separator != " "
 
 
 def _trailing_numbers(row: Row) -> int:
@@ -227,7 +227,9 @@ def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
 
 def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
     separator, quotes = _dialect(head)
-    rows = _split(path, (line.replace("\x1a", "") for line in file), separator, quotes)
+    rows = _split(
+        path, (line.replace("\x1a", "").replace("\0", "") for line in file), separator, quotes
+    )
     sample, claimed, labels = _sample(path, rows, picks), None, []
     if separator == " " and sample:
         width = max(multimode(map(_trailing_numbers, sample[1:] or sample)))
@@ -256,6 +258,13 @@ def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
     if table is None:
         table = Table(path, choice)
         table.add_rows(itertools.chain(sample, body))
+    for label in (label for label in table.labels if "\n" in label):
+        found = label.partition("\n")[0].split(separator)
+        if sum(map(cells.is_number, found)) >= table.blocks[0].shape[1]:
+            raise InputError(
+                f"{quoted(path)} has a stray quotation mark before {quoted(label, 30)}, which joins"
+                " rows; remove it."
+            )
     notes = [*layout.notes(), *_without_totals(table)]
     return table.tensor(
         [*notes, *count_notes(table.count if claimed is None else claimed, table.count)]

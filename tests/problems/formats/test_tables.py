@@ -168,6 +168,14 @@ REFUSED = {
     "classes of patterns": (lines(f"{i % 7},1,-1,{(-1) ** i}" for i in range(9)), "'2:4' to leave"),
     "a torn list": (lines(f"w,{row}" for row in ROWS), "neither a number nor a list"),
     "another width": ("30 9\n" + word_vectors(WORDS), "a vector has 9 numbers, but most have 14"),
+    "a stray quotation mark": (
+        BARE.set_axis([*NODES[:9], "<a", "b>", *NODES[11:]])
+        .add_prefix("w", axis=0)
+        .to_csv()
+        .replace("w<", '"')
+        .replace(">", '"'),
+        "joins rows",
+    ),
     "too wide": (lines([",".join(["0.5"] * 40_000)] * 3), "more than 16,384 numbers"),
 }
 
@@ -229,6 +237,20 @@ def test_arrow_lists_of_every_kind_in_several_batches(tmp_path, monkeypatch, kin
     for path in tmp_path.iterdir():
         assert_holds(keys := load(path))
         assert keys.labels == WORDS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "30 14\n" + word_vectors(['"', "a", '"', *WORDS[6:8], *(f"w{i}" for i in range(25))]),
+        "My keys\n\n\n" + WIDE.to_csv(),
+        WIDE.to_csv() + "\nSource: my model\n",
+    ],
+    ids=["bare quotation marks", "title", "footnote"],
+)
+def test_pyarrow_skips_and_joins_no_rows(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(tables, "ARROW_BYTES", 0)
+    assert_holds(load(saved(tmp_path, content)))
 
 
 def test_faulty_parquet_names_the_cause(tmp_path):
