@@ -11,6 +11,7 @@ from memtui.cli.waiting import with_progress
 from memtui.errors import printable
 from memtui.experiments.grids import grid
 from memtui.experiments.settings import OPTIONS
+from memtui.options.declaring import flag
 from memtui.problems import formats
 from memtui.problems.formats.checkpoints import WRONG_WAY_ROUND
 from memtui.problems.formats.tensor import describe_shape
@@ -19,6 +20,7 @@ from memtui.render.pen import BOLD, DIM, WARNING, Line, fit, plain, side_by_side
 from memtui.results import Analysis, WorstKey
 from memtui.stores import ANALYSED, NEAREST
 
+_PICKS = {"stack": "NAME", "layer": "N", "expert": "N", "head": "N"}
 _WORST_HINT = "Add --worst 10 to list the keys that fail, with their rivals."
 _TABLE_NOTE = (
     "The ratio is pooled over all queries, so a few near twins can carry it; the median is the"
@@ -93,23 +95,20 @@ def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
 def _show_many(screen: Screen, rows: Sequence[Analysis]) -> None:
     """One store, on each layer, expert or head."""
     store, pen = rows[0].store, screen.pen
-    noun = "head" if rows[0].layer is None else "layer"
-    many = (
-        f"{noun}s"
-        if len({(row.stack, row.layer, row.head) for row in rows}) == len(rows)
-        else "MLPs"
-    )
+    differing = [name for name in _PICKS if len({getattr(row, name) for row in rows}) > 1]
+    noun = "head" if rows[0].layer is None else "layer" if differing == ["layer"] else "MLP"
+    picks = " ".join(f"{flag(name)} {_PICKS[name]}" for name in differing) or "--tensor NAME"
     held = sorted((row for row in rows if row.capacity), key=lambda row: row.capacity or 0)
     failing = words.percent(max(row.failed_share for row in rows))
     opening = (
-        f"As {store} memories, up to {failing} of the queries fail in these {len(rows)} {many}."
+        f"As {store} memories, up to {failing} of the queries fail in these {len(rows)} {noun}s."
     )
     if held:
         randoms = {words.known(row.capacity_random) for row in rows if row.capacity_random}
         beside = f", where random keys give {min(randoms)}" if len(randoms) == 1 else ""
         low, high = (keys.capacity(row, row.capacity) for row in (held[0], held[-1]))
         opening = (
-            f"As {store} memories, these {len(rows)} {many} would each hold {low} to {high} keys"
+            f"As {store} memories, these {len(rows)} {noun}s would each hold {low} to {high} keys"
             f" like their own{beside}. Capacity is the M at which interference equals signal."
         )
     alike: dict[str, list[Analysis]] = {}
@@ -120,15 +119,15 @@ def _show_many(screen: Screen, rows: Sequence[Analysis]) -> None:
         for group in alike.values()
     ]
     title = pen.line((f"Capacity by {noun}, {store}", BOLD))
-    has_chart = held and many != "MLPs" and len({row.stack for row in rows}) == 1
+    has_chart = held and differing in (["layer"], ["head"])
     screen.show(
         screen.wrap(opening, BOLD) + screen.wrap(keys.duplicates_note(rows), WARNING),
         [line for heading in headings for line in heading],
-        keys.overview_table(pen, rows),
+        keys.overview_table(pen, rows, screen.width - 1),
         _flag_note(screen, rows),
         keys.change_table(pen, {printable(row.tensor): row for row in rows}, "tensor"),
         [title, *keys.overview_chart(pen, rows, screen.width - 1)] if has_chart else [],
-        screen.wrap(f"Add --{noun} N for one {noun} in full, or -s STORE for another store.", DIM),
+        screen.wrap(f"Add {picks} for one in full, or -s STORE for another store.", DIM),
     )
 
 

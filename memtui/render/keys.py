@@ -8,7 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from memtui.errors import printable
 from memtui.experiments.baseline import growth
 from memtui.render import bars, words
-from memtui.render.pen import BAD, BOLD, Cell, Line, Pen
+from memtui.render.pen import BAD, BOLD, Cell, Line, Pen, length
 from memtui.render.tables import FLAG
 from memtui.results import Analysis, Head, KeyGeometry, WorstKey
 from memtui.stores import NEAREST, TYPICAL
@@ -204,7 +204,7 @@ def _optional(number: int | None) -> str:
     return "" if number is None else str(number)
 
 
-def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
+def overview_table(pen: Pen, rows: Sequence[Analysis], width: int) -> list[Line]:
     """A line for each layer, expert or head."""
     has_stacks = len({row.stack for row in rows}) > 1
     is_ambiguous = len(set(map(place, rows))) < len(rows)
@@ -235,7 +235,11 @@ def overview_table(pen: Pen, rows: Sequence[Analysis]) -> list[Line]:
         "duplicates": lambda row: f"{row.duplicate_rows:,}" if row.duplicate_rows else "",
         "<tensor": lambda row: printable(row.tensor) * is_ambiguous,
     }
-    return pen.table(list(columns), [[cell(row) for cell in columns.values()] for row in rows])
+    for least_needed in ("eff. rank", "mean cos", "max cos", ""):
+        lines = pen.table(list(columns), [[cell(row) for cell in columns.values()] for row in rows])
+        if length(lines[0]) > width:
+            columns.pop(least_needed, None)
+    return lines
 
 
 def overview_chart(pen: Pen, rows: Sequence[Analysis], width: int) -> list[Line]:
