@@ -20,6 +20,7 @@ from memtui.problems.rows import Array
 
 _NUMBERS_A_BATCH = 2**20
 _BYTES_A_BLOCK = 2**21
+_BYTES_A_PIECE = 2**25
 
 Batches = Callable[[list[str] | None, int], Iterable[Any]]  # of these columns, and about so long
 
@@ -179,22 +180,38 @@ def _gathered(
     return table if len({block.shape[1] for block in table.blocks}) == 1 else None
 
 
+def _pieces(path: Path, quotes: bool) -> Iterator[bytearray]:
+    """Runs of whole rows. pyarrow's own streaming reader parses on one thread."""
+    with path.open("rb") as file:
+        while size := file.readinto(piece := bytearray(_BYTES_A_PIECE)):
+            del piece[size:]
+            piece += file.readline()
+            marks = np.count_nonzero(np.frombuffer(piece, "u1") == ord('"')) if quotes else 0
+            while marks % 2 and (line := file.readline()):
+                piece += line
+                marks += line.count(b'"')
+            yield piece
+
+
 def parse_csv(path: Path, choice: Choice, first: Row, separator: str, quotes: bool) -> Table | None:
     from pyarrow import csv
 
     names = [str(i) for i in range(len(first.cells))]
 
-    def parse(schema: Any) -> Any:
-        return csv.open_csv(
-            path,
-            csv.ReadOptions(
-                skip_rows=first.number - 1, column_names=names, block_size=_BYTES_A_BLOCK
-            ),
-            csv.ParseOptions(
-                delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
-            ),
-            csv.ConvertOptions(column_types=schema, include_columns=schema.names),
-        )
+    def parse(schema: Any) -> Iterator[Any]:
+        skipped = first.number - 1
+        for piece in _pieces(path, quotes):
+            yield from csv.read_csv(
+                pa.py_buffer(piece),
+                csv.ReadOptions(
+                    skip_rows=skipped, column_names=names, block_size=2 * _BYTES_A_BLOCK
+                ),
+                csv.ParseOptions(
+                    delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
+                ),
+                csv.ConvertOptions(column_types=schema, include_columns=schema.names),
+            ).to_batches()
+            skipped = 0
 
     table = _gathered(path, choice, names, parse)
     if table:

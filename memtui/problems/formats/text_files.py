@@ -198,8 +198,7 @@ class _Layout:
 
     def notes(self) -> list[str]:
         lines = [n for n in self.skipped if not self.header or n != self.header_row.number]
-        listed = ", ".join(map(str, lines[:5])) + f" and {len(lines) - 5:,} more" * (len(lines) > 5)
-        return [f"skipped the text on line{'s' * (len(lines) > 1)} {listed}"] * bool(lines)
+        return [f"skipped {len(lines):,} line{'s' * (len(lines) > 1)} of text"] * bool(lines)
 
 
 def _without_totals(table: Table) -> list[str]:

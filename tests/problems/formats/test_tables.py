@@ -133,6 +133,17 @@ def test_vectors_in_text_keep_their_labels(tmp_path, name):
     assert keys.labels == labels
 
 
+@pytest.mark.parametrize("separator", ",\t;")
+@pytest.mark.parametrize("width", [900, 8192])
+def test_long_vectors_beside_long_texts(tmp_path, separator, width):
+    matrix = np.random.default_rng(0).standard_normal((6, width))
+    texts = [f"It's item {i}; good, cheap. I paid 3.50 for {'it and that ' * 40}" for i in range(6)]
+    frame = pd.DataFrame(
+        {"text": texts, "embedding": list(matrix) if width < 1000 else matrix.tolist()}
+    )
+    assert_holds(load(saved(tmp_path, frame.to_csv(sep=separator))), matrix)
+
+
 def test_a_count_that_is_not_met_is_reported(tmp_path):
     keys = load(saved(tmp_path, "50 14\n" + word_vectors(WORDS)))
     assert "the header counts 50 rows, but the file holds 30" in keys.notes
@@ -211,9 +222,11 @@ def test_the_commands_take_a_column(tmp_path, command):
 
 @pytest.mark.parametrize("writer", ["csv", "tsv", "jsonl"])
 def test_pyarrow_and_the_standard_library_agree(tmp_path, monkeypatch, writer):
-    WRITERS[writer](LISTS if writer == "jsonl" else WIDE, path := tmp_path / "keys")
+    frame = (LISTS if writer == "jsonl" else WIDE).assign(text=[f"{t}\nmore" for t in TEXTS])
+    WRITERS[writer](frame, path := tmp_path / "keys")
     plain = load(path)
     monkeypatch.setattr(tables, "ARROW_BYTES", 0)
+    monkeypatch.setattr(arrow_files, "_BYTES_A_PIECE", 500)
     with monkeypatch.context() as patch:
         patch.delattr(tables.Table, "add_rows")
         fast = load(path)
@@ -221,7 +234,7 @@ def test_pyarrow_and_the_standard_library_agree(tmp_path, monkeypatch, writer):
     assert (fast.labels, fast.notes) == (plain.labels, plain.notes)
     monkeypatch.setattr("memtui.problems.formats.text_files.SAMPLE_ROWS", 9)
     path.write_text(path.read_text().replace(str(KEYS[20, 3]), "null"))
-    with pytest.raises(InputError, match=r"line 2[12] of"):
+    with pytest.raises(InputError, match=r"line (21|42) of"):
         load(path)
 
 
