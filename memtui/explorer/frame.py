@@ -1,7 +1,10 @@
 """The whole screen, as lines: a header, the view or an open page, and a footer."""
 
+from collections.abc import Iterator
+
 from memtui.errors import printable
-from memtui.explorer import pages
+from memtui.explorer import keymap, pages, palette
+from memtui.explorer.bindings import QUIT, bindings_of
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS
 from memtui.explorer.views import VIEWS, view_of
@@ -9,84 +12,130 @@ from memtui.render import words
 from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, length
 
 SMALLEST = (60, 18)
+_FIELD = 20  # columns to type in
+_ARROWS = {"left/right": "←→", "up/down": "↑↓"}
+Hint = tuple[str, str]  # a key, and what it does
+_QUIT: Hint = (QUIT.first_keys[0], "quit")
 
 
-def _tabs(now: Snapshot, roomy: bool, named: bool) -> Line:
+def _tabs(now: Snapshot, letters: int, gap: str = "") -> Line:
     cells: list[Cell] = []
     for number, name in enumerate(VIEWS, start=1):
         if name == now.state.view:
-            cells += [" " * (not roomy), (f"[{number} {name.title()}]", f"bold {ACCENT}")]
+            cells += [" " * (not gap), (f"[{number} {name.title()}]", f"bold {ACCENT}")]
         else:
-            cells += [f" {number}", (f" {name.title()}" * named + " " * roomy, DIM)]
-    return now.pen.line(*cells, " " * (not roomy))
+            cells += [f" {number}", (f" {name.title()[:letters]}".rstrip() + gap, DIM)]
+    return now.pen.line(*cells)
 
 
 def _header(now: Snapshot, width: int) -> Line:
-    """The views keep their names for as long as they can: the subject is also shown below."""
+    """The subject always shows. Our own name gives way first, and then the views' shorten."""
     pen, (subject, *extras) = now.pen, view_of(now.state).heading(now.state)
-    left, title = pen.line((" memtui ", f"bold reverse {ACCENT}")), pen.line((f" {subject}", BOLD))
-    right = _tabs(now, roomy=True, named=True)
-    if length(left + title + right) > width:
-        right = _tabs(now, roomy=False, named=True)
-    if length(left + right) > width:
-        right = _tabs(now, roomy=True, named=False)
-    for more in [title, *(pen.line(f"  {extra}") for extra in extras)]:
+    badge = f"bold reverse {ACCENT}"
+    whole, short = (
+        pen.line((" memtui ", badge), (f" {subject} ", BOLD)),
+        pen.line((f" {subject} ", badge)),
+    )
+    layouts = [(whole, 99, " "), (whole, 99, ""), (short, 99, ""), (short, 4, ""), (short, 3, "")]
+    for left, letters, gap in layouts:
+        if length(left + (right := _tabs(now, letters, gap))) <= width:
+            break
+    else:
+        right = right if width >= 76 else _tabs(now, 0)
+        if (over := length(left + right) - width) > 0:
+            left = pen.line((f" …{pen.spell(subject)[over + len(pen.spell('…')) :]} ", badge))
+    for more in (pen.line(f" {extra} ") for extra in extras):
         if length(left + more + right) <= width:
             left += more
-        elif more is title:
-            break
     return fit(left, width - length(right)) + right
 
 
-def _hints(now: Snapshot) -> list[str]:
-    """Most needed first."""
-    state, view = now.state, view_of(now.state)
-    if state.page:
+def _ranked_hints(now: Snapshot) -> Iterator[tuple[int, Hint]]:
+    """Most needed first. The footer shows those of a rank below 0 last."""
+    if now.state.page:
+        yield from [(-1, _QUIT), (0, ("esc", "close")), (1, ("up/down", "scroll"))]
+        yield from [(2, ("s", "next store"))] * keymap.steps_stores(now)
+        return
+    for binding in sorted(bindings_of(now.state), key=lambda binding: binding.rank):
+        word = binding.hint if isinstance(binding.hint, str) else binding.hint(now.state)
+        if word and not binding.unless(now):
+            yield binding.rank, ("/".join(binding.first_keys).replace("escape", "esc"), word)
+
+
+def _hint(now: Snapshot, key: str, word: str) -> Line:
+    key = key if now.pen.ascii else _ARROWS.get(key, key)
+    return now.pen.line((f" {key}", BOLD), (f" {word} ", DIM))
+
+
+def _hints(now: Snapshot, width: int) -> Line:
+    first, last = Line(), Line()
+    for rank, hint in _ranked_hints(now):
+        more = _hint(now, *hint)
+        if length(first + more + last) > width + 1:  # the last space may go
+            break
+        first, last = (first, more + last) if rank < 0 else (first + more, last)
+    return first + last
+
+
+def _prompt(now: Snapshot) -> Line:
+    is_palette = now.state.page == "palette"
+    label = " find: " if is_palette else f" {ROWS[now.state.picked].label} = "
+    return now.pen.line((label, f"bold {ACCENT}"))
+
+
+def field(now: Snapshot) -> tuple[int, int]:
+    """Where on the last line the typed text starts, and its width."""
+    return length(_prompt(now)), _FIELD
+
+
+def _typing(now: Snapshot, width: int) -> list[Line]:
+    state, pen = now.state, now.pen
+    typed = _prompt(now) + fit(pen.line(printable(state.typing or "")[-_FIELD:]), _FIELD)
+    if state.page == "palette":
         return [
-            "esc close",
-            "up/down scroll",
-            *(["s next store"] if state.page == "explain" and not view.explanation() else []),
+            typed
+            + _hint(now, "up/down", "pick")
+            + _hint(now, "enter", "go")
+            + _hint(now, "esc", "close")
         ]
-    return ["? help", "q quit", *view.hints(state)]
+    about = [pen.line(" ") + line for line in pen.wrap(ROWS[state.picked].help, width - 2, DIM)]
+    keys = _hint(now, "enter", "set") + _hint(now, "esc", "cancel")
+    beside = typed + about[0] + pen.line(" ") + keys
+    return [beside] if len(about) == 1 and length(beside) <= width else [*about[:3], typed + keys]
 
 
 def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     state, pen = now.state, now.pen
     if state.typing is not None:
-        option = ROWS[state.picked]
-        prompt = pen.line(
-            (f" {option.label} = ", f"bold {ACCENT}"), printable(state.typing), ("_", BOLD)
-        )
-        return [prompt + pen.line((f"  {option.help}; esc cancels", DIM))]
+        return _typing(now, width)
     if state.notice:
-        return [pen.line(" ") + line for line in pen.wrap(state.notice, width - 2, WARNING)[:4]]
+        leave = _hint(now, *_QUIT)
+        room = width - length(leave)
+        *lines, last = (
+            pen.line(" ") + line for line in pen.wrap(state.notice, room - 1, WARNING)[:5] or [[]]
+        )
+        return [*lines, fit(last, room) + leave]
     status = pen.line((busy, DIM))
     if state.zoom and "memories" not in view_of(state).unused:
         status += pen.line(
             (f" {words.describe(view_of(state).subject(state), 'memories', 'key_dim')} ", BOLD)
         )
-    hints, room = [], width - length(status)
-    for hint in _hints(now):
-        if (room := room - len(hint) - 2) >= -1:
-            hints.append(hint)
-    ordered = hints if state.page else [*hints[2:], *hints[:2]]
-    cells = [
-        cell
-        for hint in ordered
-        for key, action in [hint.split(" ", 1)]
-        for cell in ((f" {key}", BOLD), (f" {action} ", DIM))
-    ]
-    return [fit(pen.line(*cells), width - length(status)) + status]
+    return [fit(_hints(now, width - length(status)), width - length(status)) + status]
 
 
 def last_scroll(now: Snapshot, width: int, height: int) -> int:
-    return max(0, len(pages.page(now.pen, now.state, width - 4)[1]) - (height - 4))
+    return max(0, len(pages.page(now, width - 4)[1]) - (height - 4))
 
 
 def _body(now: Snapshot, width: int, height: int) -> list[Line]:
     state, view = now.state, view_of(now.state)
+    if state.page == "palette":
+        found = Pane(
+            "Find a command, view, store or setting", lambda *size: palette.lines(now, *size)
+        )
+        return found.draw(now.pen, width, height)
     if state.page:
-        title, lines = pages.page(now.pen, state, width - 4)
+        title, lines = pages.page(now, width - 4)
         more: list[Cell] = [("▾ more", BOLD)] if len(lines) - state.scroll > height - 2 else []
         return Pane(title, lambda *_: lines[state.scroll :], more).draw(now.pen, width, height)
     if state.zoom:

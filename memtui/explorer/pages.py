@@ -1,8 +1,9 @@
 """Help, and the explanation of a store."""
 
 from memtui.experiments import theory
-from memtui.explorer.keymap import bindings_of
-from memtui.explorer.state import State
+from memtui.explorer import sidebar
+from memtui.explorer.bindings import usable
+from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.views import VIEWS, view_of
 from memtui.render import words
 from memtui.render.pen import ACCENT, BOLD, Line, Pen, fit
@@ -34,7 +35,8 @@ def _definitions(pen: Pen, title: str, items: dict[str, str], width: int) -> lis
     return [*lines, []]
 
 
-def _help(pen: Pen, state: State, width: int) -> list[Line]:
+def _help(now: Snapshot, width: int) -> list[Line]:
+    pen = now.pen
     opening = (
         "A layer is a memory: it stores values under keys, and recalls a weighted sum of them. The"
         " more it holds, the more the memories interfere."
@@ -45,9 +47,7 @@ def _help(pen: Pen, state: State, width: int) -> list[Line]:
     return [
         *pen.wrap(opening, width),
         [],
-        *_definitions(
-            pen, "Keys", {binding.shown: binding.help for binding in bindings_of(state)}, width
-        ),
+        *_definitions(pen, "Keys", {binding.keys: binding.help for binding in usable(now)}, width),
         *_definitions(pen, "Views", views, width),
         *_definitions(pen, "Terms", _TERMS, width),
     ][:-1]
@@ -61,7 +61,8 @@ def _paragraphs(pen: Pen, texts: dict[str, str], width: int) -> list[Line]:
     ]
 
 
-def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
+def _explanation(now: Snapshot, width: int) -> list[Line]:
+    pen, state = now.pen, now.state
     settings = view_of(state).subject(state)
     about, capacity, rule = (
         settings.store.about,
@@ -80,19 +81,23 @@ def _explanation(pen: Pen, state: State, width: int) -> list[Line]:
         pen.line((f"f(x) = {about.formula}", f"bold {ACCENT}")),
         pen.line("The rows of K are the keys, and those of V the values."),
     ]
+    is_low = any(row.undersampled for row in now.rows(sidebar.result_jobs(settings)[:1]))
+    remedy = "The median is not affected. More trials, or more queries, meet more of them."
     texts = {
+        "! may read low": f"{words.UNDERSAMPLED} {remedy}" * is_low,
         "Why it holds what it does": about.why,
         "Capacity": figures,
-        "Try next": about.try_next,
+        "Try next": view_of(state).try_next(now),
     }
-    return lines + _paragraphs(pen, texts, width)
+    return lines + _paragraphs(pen, {title: text for title, text in texts.items() if text}, width)
 
 
-def page(pen: Pen, state: State, width: int) -> tuple[str, list[Line]]:
+def page(now: Snapshot, width: int) -> tuple[str, list[Line]]:
     """The open page's title and lines."""
-    if state.page == "help":
-        return "Help", _help(pen, state, min(width, 100))
-    if own := view_of(state).explanation():
-        return own[0], _paragraphs(pen, own[1], min(width, 90))[1:]
-    store = view_of(state).subject(state).store
-    return f"{store.name}: {store.about.layer}", _explanation(pen, state, min(width, 90))
+    view = view_of(now.state)
+    if now.state.page == "help":
+        return "Help", _help(now, min(width, 100))
+    if own := view.explanation():
+        return own[0], _paragraphs(now.pen, own[1], min(width, 90))[1:]
+    store = view.subject(now.state).store
+    return f"{store.name}: {store.about.layer}", _explanation(now, min(width, 90))

@@ -8,6 +8,7 @@ import memtui_kernels
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.explorer import keymap, saving
+from memtui.explorer.changes import stepped
 from memtui.explorer.frame import frame, last_scroll
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
@@ -36,9 +37,7 @@ class Session:
     def jobs(self) -> list[Job]:
         state, view = self.state, view_of(self.state)
         if self._jobs[0] is not state:
-            upcoming = (
-                view.jobs_for_a_frame(keymap.stepped(state, "memories", 1)) if state.playing else []
-            )
+            upcoming = view.jobs_for_a_frame(stepped(state, "memories", 1)) if state.playing else []
             first = view.jobs_for_a_frame(state) if state.playing else []
             self._jobs = state, list(dict.fromkeys([*first, *upcoming, *view.jobs(state)]))
         return self._jobs[1] + view.later_jobs(self.now)
@@ -58,8 +57,9 @@ class Session:
         return sum(shares) / len(shares)
 
     def press(self, key: str) -> None:
-        self.state = self.state.but(notice="")
-        self.state = keymap.press(self.now, key)
+        if not keymap.is_modifier(key):
+            self.state = self.state.but(notice="", request="")
+            self.state = keymap.press(self.now, key)
 
     def drop_old_pictures(self) -> None:
         self._recent.clear()
@@ -67,7 +67,7 @@ class Session:
     def play(self) -> None:
         """Move M on if the next frame is ready. Stop once every store on screen is long full."""
         view, before = view_of(self.state), self.state.settings.memories
-        following = keymap.stepped(self.state, "memories", 1)
+        following = stepped(self.state, "memories", 1)
         outcomes = map(self.now.outcome, view.jobs_for_a_frame(following))
         if all(outcome.value is not None or outcome.done for outcome in outcomes):
             capacities = [
@@ -80,7 +80,11 @@ class Session:
             self.state = following.but(playing=after > before and not before < end <= after)
 
     def frame(self, width: int, height: int) -> list[Line]:
-        if self.state.page and self.state.scroll > (last := last_scroll(self.now, width, height)):
+        if (
+            self.state.page
+            and self.state.typing is None
+            and self.state.scroll > (last := last_scroll(self.now, width, height))
+        ):
             self.state = self.state.but(scroll=last)
         busy = ""
         if self.is_busy and not self.state.playing:

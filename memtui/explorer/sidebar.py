@@ -1,8 +1,10 @@
 """The column on the left: the settings, then what was measured, then what the theory says."""
 
+import math
 from collections.abc import Sequence
 
 import memtui_kernels
+from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Measure, Simulation
@@ -20,6 +22,26 @@ def width_for(screen_width: int) -> int:
 
 def capacity_job(settings: Settings) -> FindCapacity:
     return FindCapacity(as_curve(settings.but(age=None)))
+
+
+def capacity_of(now: Snapshot, settings: Settings) -> float:
+    """An M to jump to: the theory's or, failing that, the one measured."""
+    capacity = theory.capacity(settings)
+    if capacity is None:
+        found = now.value(capacity_job(settings))
+        if found is None:
+            raise InputError(
+                "no theory gives this capacity; press c again once view 1 has measured it."
+            )
+        if found.capacity is None:
+            raise InputError(
+                f"the ratio is still below 1 at M = {found.simulated_memories:,}; type a larger M"
+                " to look further."
+            )
+        capacity = found.capacity
+    if capacity == math.inf:
+        raise InputError("the ratio never reaches 1 here, so there is no capacity to jump to.")
+    return capacity
 
 
 def result_jobs(settings: Settings) -> list[Simulation]:
@@ -115,6 +137,7 @@ def sidebar(
     width: int,
     height: int,
     results: bool = True,
+    try_next: str = "",
 ) -> list[Line]:
     sections: list[tuple[Sequence[Cell], Sequence[Line], int]] = []
     if results:
@@ -126,7 +149,7 @@ def sidebar(
     room = height - 2 - sum(size + 1 for _, _, size in sections)
     about = now.pen.wrap(settings.store.about.why, width - 4)
     if room > len(rows) + len(about):
-        tip = [Line(), *now.pen.wrap(settings.store.about.try_next, width - 4, DIM)]
+        tip = [Line(), *now.pen.wrap(try_next, width - 4, DIM)]
         about += tip if room > len(rows) + len(about) + len(tip) else []
         sections.append(
             ([(f"Why: {settings.store.about.layer}", BOLD)], about, room - len(rows) - 1)

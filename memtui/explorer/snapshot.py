@@ -1,7 +1,7 @@
 """What a view draws from, and the framed panes that it draws."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import memtui_kernels
@@ -22,6 +22,9 @@ class Snapshot:
     pen: Pen
     outcomes: Mapping[Job, Outcome]
     recent: dict[object, Any] = field(default_factory=dict)  # see `picture_of`
+
+    def at(self, state: State) -> "Snapshot":
+        return replace(self, state=state)
 
     def outcome(self, job: Job) -> Outcome:
         return self.outcomes.get(job, Outcome())

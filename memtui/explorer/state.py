@@ -67,9 +67,10 @@ class State:
     picked: str = "memories"
     playing: bool = False
     typing: str | None = None
-    page: str | None = None  # "help" or "explain", over the view
+    page: str | None = None  # "help", "explain" or "palette", over the view
     scroll: int = 0
     notice: str = ""
+    request: str = ""  # "quit" or "export", which reach beyond the state
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
     cursor: Cursor = Cursor()  # noqa: RUF009 - it is frozen

@@ -10,7 +10,7 @@ from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Choice, OrNone, Real, Whole
 from memtui.problems.recipe import MAX_MEMORIES
-from memtui.stores.base import About, BaseStore
+from memtui.stores.base import About, BaseStore, Tip
 from memtui.stores.scored import Scored, Weight
 from memtui.stores.sharpness import MAX_BETA, RULES
 
@@ -108,7 +108,12 @@ def _taylor(terms: int) -> Taylor:
         "polynomial is a dot product of features, so the store is a matrix of fixed size. Its "
         "highest power sets how capacity grows with d_k, but its constant term gives every stray "
         "memory a weight near 1, so it holds less than a pure power does.",
-        "Press s to add a term at a time, and see in view 2 how far off softmax still is.",
+        (
+            Tip(
+                "Press s to add a term at a time, and see in view 2 how far off softmax still is.",
+                "store",
+            ),
+        ),
     )
     return Taylor(f"taylor{terms}", terms, about=about, on_ladder=terms <= 4)
 
@@ -123,8 +128,11 @@ STORES = (
             "An exponential outgrows every power. The target gets e^β and a stray key about 1, so "
             "capacity is near e^2β, which with the usual β = √d_k is exponential in the width. The "
             "price is that every key and value is kept, and read for every query.",
-            "Press c and look at M. Then raise β, or open view 6 to see how long-context "
-            "models raise it for you.",
+            (
+                Tip("Press c and look at M.", "capacity"),
+                Tip("Raise β to sharpen the weights.", "beta"),
+                Tip("Open view 6 to see how long-context models raise β for you.", "view:context"),
+            ),
             "e^(2β(1 − β/d_k))",
         ),
     ),

@@ -23,11 +23,18 @@ if TYPE_CHECKING:
 _FARTHEST_CAPACITY = 2**40
 
 
+class Tip(NamedTuple):
+    """Something to try in the explorer, which shows it only where it can be done."""
+
+    text: str
+    needs: str  # settings that it changes, "capacity" to jump to, and any "view:NAME" to go to
+
+
 class About(NamedTuple):
     layer: str  # what it is in a network, in two or three words
     formula: str
     why: str  # why it holds what it does
-    try_next: str
+    try_next: tuple[Tip, ...]
     rule_of_thumb: str = ""  # as a formula
     caveat: str = ""  # on its theory, where that is not exact
 

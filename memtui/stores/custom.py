@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, printable, quoted
-from memtui.stores.base import About
+from memtui.stores.base import About, Tip
 from memtui.stores.scored import Scored, Weight
 
 _ABOUT = About(
@@ -18,7 +18,12 @@ _ABOUT = About(
     "Each memory is weighed by your function of its score. It holds about σ(1)² / E[σ(s)²]"
     " memories, where s is the cosine between random keys, about ±1/√d_k. So what counts is how"
     " small σ is near 0, beside σ(1).",
-    "Pin this curve with p, then press s to compare it with the other stores.",
+    (
+        Tip(
+            "Pin this curve with p, then press s to compare it with the other stores.",
+            "memories store",
+        ),
+    ),
 )
 
 

@@ -11,7 +11,7 @@ from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Real
 from memtui.progress import Progress
-from memtui.stores.base import About, BaseStore, Block
+from memtui.stores.base import About, BaseStore, Block, Tip
 from memtui.stores.linear import decay_option, fades_after
 
 if TYPE_CHECKING:
@@ -66,7 +66,10 @@ STORES = (
             " store forgets, with a horizon of about a third of d_k, which a decay below 1"
             " shortens. The newest memories rule its pooled ratio, so it counts as full once half"
             " of them all fail.",
-            "View 4 has the ratio by age. Lower lr to trade fresh memories for old ones.",
+            (
+                Tip("View 4 has the ratio by age.", "view:age"),
+                Tip("Lower lr to trade fresh memories for old ones.", "lr"),
+            ),
         ),
     ),
 )

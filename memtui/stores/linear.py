@@ -12,7 +12,7 @@ from memtui.options.declaring import option
 from memtui.options.parsing import Real
 from memtui.problems.recipe import MAX_MEMORIES, MAX_RANK
 from memtui.progress import Progress
-from memtui.stores.base import About, BaseStore, Block, Ideal
+from memtui.stores.base import About, BaseStore, Block, Ideal, Tip
 from memtui.stores.scored import Scored, Weight
 
 if TYPE_CHECKING:
@@ -159,8 +159,14 @@ STORES = (
             "each other memory the overlap of two random directions, about ±1/√d_k. M of those add "
             "up like a random walk to √(M/d_k), which equals the signal at M = d_k. A decay, as in "
             "RetNet, trades old memories for a quieter matrix.",
-            "Press c to fill it, then D: capacity follows d_k. Set the key family to "
-            "orthogonal and the interference vanishes, until the directions run out.",
+            (
+                Tip("Press c to fill it, then D: capacity follows d_k.", "capacity key_dim"),
+                Tip(
+                    "Set the key family to orthogonal and the interference vanishes, until "
+                    "the directions run out.",
+                    "key_family",
+                ),
+            ),
             "d_k",
         ),
     ),
@@ -172,8 +178,14 @@ STORES = (
             "The matrix with the least squared error, which is what training a linear layer finds."
             " It can meet d_k equations exactly, so up to M = d_k nothing interferes. After that"
             " each memory keeps a share d_k/M of itself, and the ratio is about √(M/d_k − 1).",
-            "Step M across d_k. Then set the similarity to 0.9: exactness is brittle, and "
-            "noise is amplified most at M = d_k.",
+            (
+                Tip("Step M across d_k.", "memories"),
+                Tip(
+                    "Set the similarity to 0.9: exactness is brittle, and noise is amplified "
+                    "most at M = d_k.",
+                    "similarity",
+                ),
+            ),
             "2 d_k",
             caveat="the large-d form",
         ),

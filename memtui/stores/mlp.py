@@ -9,7 +9,7 @@ from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Real
 from memtui.problems.recipe import Recipe
-from memtui.stores.base import About
+from memtui.stores.base import About, Tip
 from memtui.stores.scored import Scored, Weight
 
 _POWERS = dict(enumerate(["", "²", "³", "⁴", "⁵", "⁶", "⁷", "⁸"], start=1))
@@ -61,7 +61,7 @@ class Swiglu(Scored):
         return 2 * key_dim**2 / 3
 
 
-def _relu(power: int, layer: str, why: str, try_next: str) -> Relu:
+def _relu(power: int, layer: str, why: str, try_next: tuple[Tip, ...]) -> Relu:
     rule = f"2 d_k{_POWERS[power]}" + (f"/{_double_factorial(power):,}" if power > 1 else "")
     about = About(layer, f"Vᵀ ReLU(Kx − b){_POWERS[power]}", why, try_next, rule)
     return Relu(f"relu{power}" if power > 1 else "relu", power, about=about, on_ladder=power <= 3)
@@ -74,8 +74,13 @@ def _higher_relu(power: int) -> Relu:
         f"A stray key's score is about 1/√d_k, and the power {power} all but erases it, while the"
         f" target's score of 1 is untouched. Capacity grows as d_k{_POWERS[power]}. The"
         " interference now comes from the few keys that happen to lie nearest.",
-        "Lower the similarity to 0.8: the power that crushes stray keys crushes a noisy target"
-        " too.",
+        (
+            Tip(
+                "Lower the similarity to 0.8: the power that crushes stray keys crushes a"
+                " noisy target too.",
+                "similarity",
+            ),
+        ),
     )
 
 
@@ -86,14 +91,19 @@ STORES = (
         "An MLP has a hidden neuron for each memory: its input weights are the key and its output "
         "weights the value. The ReLU silences the half of the stray keys that point away from the "
         "query, which halves the noise and doubles the capacity.",
-        "Raise the bias to 0.3: a threshold silences nearly every stray key.",
+        (Tip("Raise the bias to 0.3: a threshold silences nearly every stray key.", "bias"),),
     ),
     _relu(
         2,
         "GLU MLP",
         "A gated MLP multiplies two scores. Squaring leaves the target's 1 alone but shrinks a "
         "stray 1/√d_k to 1/d_k, so capacity grows with the square of d_k.",
-        "Press c, then D twice: twice the width holds four times as much.",
+        (
+            Tip(
+                "Press c, then D twice: twice the width holds four times as much.",
+                "capacity key_dim",
+            ),
+        ),
     ),
     Swiglu(
         "swiglu",
@@ -103,7 +113,12 @@ STORES = (
             "The MLP of Llama and its kin, with the gate and the input sharing their keys. Near 0"
             " the weight is s²/2, so it behaves as relu2 does: the gain comes from the product of"
             " two scores, not from the shape of the gate.",
-            "Pin this curve with p, then press S for relu2: they nearly coincide.",
+            (
+                Tip(
+                    "Pin this curve with p, then press S for relu2: they nearly coincide.",
+                    "memories store",
+                ),
+            ),
             "2 d_k²/3",
         ),
     ),

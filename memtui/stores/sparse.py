@@ -11,7 +11,7 @@ from memtui.options.declaring import option
 from memtui.options.parsing import Whole
 from memtui.progress import Progress
 from memtui.stores.attention import Sharpness
-from memtui.stores.base import About, Block
+from memtui.stores.base import About, Block, Tip
 
 if TYPE_CHECKING:
     from memtui.problems.problem import Problem
@@ -101,7 +101,7 @@ STORES = (
             " attention sinks. Its bytes stay fixed however much is written. What it keeps is as"
             " clean as a small softmax, and everything else is gone, so half of the queries fail"
             " at twice the number that it keeps.",
-            "View 4 has its cliff at the window's edge, beside delta's slope.",
+            (Tip("View 4 has its cliff at the window's edge, beside delta's slope.", "view:age"),),
         ),
         on_ladder=False,
     ),
@@ -113,7 +113,13 @@ STORES = (
             "Softmax over only the k best scores; with k = 1 it is nearest-neighbour search. The"
             " crowd of faint strays that fills softmax is cut away, so a query fails only when"
             " another key beats its own. It saves reading values, but every memory is still kept.",
-            "A query that is its own key never fails. Lower the similarity to 0.5 to see misses.",
+            (
+                Tip(
+                    "A query that is its own key never fails. Lower the similarity to 0.5 to "
+                    "see misses.",
+                    "similarity",
+                ),
+            ),
         ),
         on_ladder=False,
     ),

@@ -11,7 +11,7 @@ from memtui.errors import InputError
 from memtui.experiments.character import recall_character
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
-from memtui.explorer.keymap import stepped
+from memtui.explorer.changes import stepped
 from memtui.explorer.state import State
 from memtui.problems.glyphs import GLYPHS
 from memtui.problems.rounding import round_rows, rounded

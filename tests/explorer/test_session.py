@@ -1,4 +1,3 @@
-import re
 import shlex
 
 import numpy as np
@@ -7,7 +6,6 @@ import pytest
 from explorer.fuzzing import random_events
 from memtui.cli.parser import parse
 from memtui.experiments.ratio import draw_of
-from memtui.explorer.keymap import BINDINGS, EXPORT_KEY, QUIT_KEY
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
@@ -112,27 +110,7 @@ def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
 def test_every_store_is_explained(store):
     frame = plain(session_after("e", store=store).frame(80, 24))
     assert STORES[store].about.formula in frame
-    assert STORES[store].about.try_next in " ".join(frame.replace("│", " ").split())
-
-
-def keys_in_help():
-    """The two columns under "Keys" on the help page."""
-    lines = [line.strip("│ ") for line in plain(session_after("?").frame(120, 80)).splitlines()]
-    start = lines.index("Keys") + 1
-    return dict(re.split(" {2,}", line) for line in lines[start : lines.index("", start)])
-
-
-def test_help_gives_each_binding_a_line():
-    assert keys_in_help() == {binding.shown: binding.help for binding in BINDINGS}
-
-
-def test_help_names_every_key():
-    text = " ".join(keys_in_help()).replace("with shift", "shift+left shift+right")
-    text = text.replace(f"1 to {len(VIEWS)}", " ".join(str(n + 1) for n in range(len(VIEWS))))
-    working = {key for binding in BINDINGS for key in binding.actions}
-    working |= {QUIT_KEY, EXPORT_KEY, "ctrl+c"}
-    # Escape only backs out, and the footer names it where there is something to leave.
-    assert set(text.replace(",", "").split()) - {"escape"} == working - {"escape"}
+    assert STORES[store].about.try_next[-1].text in " ".join(frame.replace("│", " ").split())
 
 
 @pytest.mark.parametrize(

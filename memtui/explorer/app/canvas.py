@@ -23,7 +23,7 @@ def _changed_span(old: Line, new: Line) -> tuple[int, int]:
 class Canvas(Widget):
     """Over SSH it is the bytes that cost, so a key press sends a few spans and not the screen."""
 
-    DEFAULT_CSS = "Canvas { width: 100%; height: 100%; }"
+    DEFAULT_CSS = "Canvas { layer: frame; width: 100%; height: 100%; }"
     ALLOW_SELECT = False
 
     def __init__(self) -> None:

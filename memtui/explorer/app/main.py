@@ -2,17 +2,22 @@
 
 import asyncio
 import signal
+from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.timer import Timer
 
+from memtui.explorer import keymap
 from memtui.explorer.app.canvas import Canvas
 from memtui.explorer.app.crash import QuietApp
 from memtui.explorer.app.screenshot import to_svg
-from memtui.explorer.keymap import EXPORT_KEY, QUIT_KEY
+from memtui.explorer.frame import field
 from memtui.explorer.session import Session
+
+if TYPE_CHECKING:
+    from memtui.explorer.app.prompt import Prompt
 
 _PLAY_EVERY = 0.14  # seconds
 _RESULTS_EVERY = 0.06  # results are painted no oftener, so that a held key builds no backlog
@@ -22,7 +27,8 @@ _HOLD_PICTURES = 0.25
 
 class ExplorerApp(QuietApp, inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
-    CSS = "Screen { overflow: hidden; }"
+    AUTO_FOCUS = None
+    CSS = "Screen { overflow: hidden; layers: frame prompt; }"
     BINDINGS = [  # noqa: RUF012 - Textual's own declaration
         Binding("ctrl+c", "quit", priority=True),
         Binding("ctrl+z", "suspend_process", priority=True),
@@ -32,6 +38,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # the terminal's own colours and background, dark or light
         self.session, self.canvas = session, Canvas()
+        self._prompt: Prompt | None = None
         self._painted_at = 0.0
         self._paint_call: asyncio.TimerHandle | None = None
         self._expiry: asyncio.TimerHandle | None = None
@@ -57,27 +64,44 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
     def on_resize(self) -> None:
         self._paint_soon(0)
 
-    def on_key(self, event: events.Key) -> None:
-        self._press(
-            event.character
-            if event.character and event.is_printable and event.key != "space"
-            else event.key
-        )
+    async def on_key(self, event: events.Key) -> None:
+        character = event.character if event.is_printable else None
+        state = self.session.state
+        if state.typing is None or keymap.takes_one_key(state) or event.key in keymap.PROMPT_KEYS:
+            await self._press(character if character and event.key != "space" else event.key)
+        elif self._prompt:
+            await self._prompt.edit(event.key, character)
+            self._typed(self._prompt.value)
 
-    def on_paste(self, event: events.Paste) -> None:
+    async def on_paste(self, event: events.Paste) -> None:
         """Pasted text fills a prompt, and is never taken for commands."""
-        for character in event.text.strip():
-            if self.session.state.typing is not None and character.isprintable():
-                self._press(character)
+        text = " ".join(event.text.split())
+        if self._prompt and self.session.state.typing is not None:
+            self._prompt.write(text)
+            self._typed(self._prompt.value)
 
-    def _press(self, key: str) -> None:
-        if self.session.state.typing is None and key == QUIT_KEY:
+    def _typed(self, text: str) -> None:
+        self.session.state = keymap.edited(self.session.state, text)
+        self._paint_soon(0)
+
+    async def _place_prompt(self) -> None:
+        text = self.session.state.typing
+        if self._prompt is None and text is not None:
+            from memtui.explorer.app.prompt import Prompt  # the first frame need not wait for it
+
+            self._prompt = Prompt(self.session.pen)
+            await self.mount(self._prompt)
+        if self._prompt:
+            self._prompt.show(text, *field(self.session.now))
+
+    async def _press(self, key: str) -> None:
+        self.session.press(key)
+        request, self.session.state = self.session.state.request, self.session.state.but(request="")
+        if request == "quit":
             self.exit()
-        elif self.session.state.typing is None and key == EXPORT_KEY:
-            self.session.state = self.session.state.but(notice="")
+        elif request == "export":
             self.session.export(to_svg(self.session.frame(*self.size)))
-        else:
-            self.session.press(key)
+        await self._place_prompt()
         if self._expiry is None:
             self._expiry = self._event_loop.call_later(_HOLD_PICTURES, self._expire_pictures)
         self._paint_soon(0)

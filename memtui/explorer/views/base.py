@@ -7,10 +7,10 @@ from typing import Any
 from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
-from memtui.explorer.binding import Binding
+from memtui.explorer.binding import Binding, refusal_of
 from memtui.explorer.jobs import Job, Measure, Weights
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, stacked
-from memtui.explorer.state import State, curve_text
+from memtui.explorer.state import ROWS, State, curve_text
 from memtui.render import bars
 from memtui.render.pen import DIM, Line, side_by_side
 from memtui.results import Result
@@ -19,13 +19,11 @@ from memtui.results import Result
 class View(ABC):
     name: str
     summary: str  # for the help page
-    hint = ""  # keys for the footer, such as "f flip"
     only_store: str | None = None
     unused: tuple[str, ...] = ()  # settings that have no effect here
     shows_result = True
     has_settings = True  # without them, the keys that change settings are off
     bindings: Sequence[Binding] = ()  # its own keys, which come before the shared ones
-    idle_keys: Sequence[str] = ()  # shared keys that mean nothing here
     is_about_model = False
     first_row = "memories"  # picked when the view lacks the row that was
 
@@ -43,20 +41,33 @@ class View(ABC):
         source = [] if subject.recipe.keys is None else [printable(subject.recipe.keys.name)]
         return [subject.store.name, *source, subject.store.about.layer]
 
-    def hints(self, state: State) -> list[str]:
-        """For the footer, most needed first: a key, a space and what it does."""
-        return [
-            "left/right change",
-            "up/down pick",
-            *([] if self.only_store else ["s store"]),
-            "space pause" if state.playing else "space play",
-            *([self.hint] if self.hint else []),
-            "e explain",
-            "enter type",
-            "z zoom",
-            "p pin",
-            "x export",
-        ]
+    def why_fixed(self, state: State, row: str) -> str:
+        """Why a setting cannot be changed here, or "" if it can."""
+        if not self.has_settings:
+            return "this view has no settings; ? lists its keys."
+        if row == "store" and self.only_store:
+            return f"this view is about {self.only_store}; press 1 to change the store."
+        if row == "key_dim" and state.settings.recipe.keys is not None:
+            return f"the keys fix d_k at {state.settings.key_dim:,}."
+        if not (row in self.rows(state) if ROWS[row].step else self.uses(state, row)):
+            return f"{ROWS[row].label} does nothing in this view; ? lists its keys."
+        return ""
+
+    def try_next(self, now: Snapshot) -> str:
+        """Those of the store's tips that can be followed from here."""
+        subject = self.subject(now.state)
+
+        def obstacle(need: str) -> object:
+            if need in ROWS:
+                return self.why_fixed(now.state, need)
+            if need == "capacity":
+                return obstacle("memories") or refusal_of(
+                    lambda now: sidebar.capacity_of(now, subject)
+                )(now)
+            return need == f"view:{self.name}"
+
+        tips = subject.store.about.try_next
+        return " ".join(tip.text for tip in tips if not any(map(obstacle, tip.needs.split())))
 
     def explanation(self) -> tuple[str, dict[str, str]] | None:
         """A title and paragraphs by heading, if `e` should not explain the store."""
@@ -124,7 +135,13 @@ class View(ABC):
 
     def sidebar(self, now: Snapshot, width: int, height: int, results: bool) -> list[Line]:
         return sidebar.sidebar(
-            now, self.subject(now.state), self.rows(now.state), width, height, results
+            now,
+            self.subject(now.state),
+            self.rows(now.state),
+            width,
+            height,
+            results,
+            self.try_next(now),
         )
 
 

@@ -9,7 +9,7 @@ from memtui.experiments import theory
 from memtui.experiments.crossings import Crossing, Sizes, crossings
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
-from memtui.explorer.binding import Action, Binding
+from memtui.explorer.binding import Action, Binding, refusal_of, sets
 from memtui.explorer.bytes_jobs import Fill, Place
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
@@ -105,10 +105,12 @@ def _to_next_crossing(now: Snapshot) -> State:
     return now.state.but(bytes=next((at for at in places if at > now.state.bytes), places[0]))
 
 
-def _to_plans(now: Snapshot) -> State:
-    if now.state.model is None:
-        raise InputError("start memtui with --model SOURCE to see a real model's cache here.")
-    return now.state.but(textbook=False, zoom=0)
+def _no_model(now: Snapshot) -> str:
+    return (
+        ""
+        if now.state.model
+        else "start memtui with --model SOURCE to see a real model's cache here."
+    )
 
 
 class BytesView(View):
@@ -116,12 +118,19 @@ class BytesView(View):
     summary = "what each store holds in the same bytes; with --model, its cache"
     unused = ("memories", "key_dim", "age", "top1", "key_family", "mean_cosine")
     first_row = "bytes"
-    idle_keys = ("m", "M", "d", "D", "c", "space", "p", "P", "f")
     bindings = (
-        Binding("m M", "lower and raise the budget", {"m": _move(-1), "M": _move(1)}),
-        Binding("c", "jump to the next crossing", {"c": _to_next_crossing}),
-        Binding("f", "flip to the model's cache, with --model", {"f": _to_plans}),
-        *_PLANS.zooming,
+        Binding("m M", "{lower|raise} the budget", [_move(-1), _move(1)], "budget"),
+        Binding(
+            "c",
+            "jump to the next crossing",
+            [_to_next_crossing],
+            "crossing",
+            3,
+            refusal_of(_to_next_crossing),
+        ),
+        Binding(
+            "f", "flip to the model's cache", [sets(textbook=False, zoom=0)], "model", 3, _no_model
+        ),
     )
 
     def variant(self, state: State) -> View:
@@ -129,11 +138,6 @@ class BytesView(View):
 
     def heading(self, state: State) -> list[str]:
         return [state.settings.store.name, state.settings.store.about.layer]
-
-    def hints(self, state: State) -> list[str]:
-        flip = ["f model"] if state.model else []
-        first = ["left/right change", "up/down pick", *flip, "c crossing", "s store"]
-        return [*first, "m/M budget", "e explain", "enter type", "z zoom", "x export"]
 
     def explanation(self) -> tuple[str, dict[str, str]]:
         return "Bytes: every store on one budget", _EXPLANATION

@@ -29,7 +29,6 @@ def _scale(width: int, height: int) -> int:
 class CharacterView(View):
     name = "character"
     summary = "a stored letter, recalled through four stores"
-    hint = "a letter"
     unused = ("value_dim", "top1", "trials", "queries")
 
     def shown(self, state: State) -> list[Settings]:

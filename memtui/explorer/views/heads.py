@@ -134,10 +134,6 @@ class HeadsView(View):
     def heading(self, state: State) -> list[str]:
         return [printable(state.model.source).removeprefix("hf:") if state.model else "no model"]
 
-    def hints(self, state: State) -> list[str]:
-        keys = ["arrows head", "n/N query", "w worst", "b best", "e explain", "z zoom", "x export"]
-        return [*keys, "t typical"] if state.model else ["1 back", "e explain"]
-
     def explanation(self) -> tuple[str, dict[str, str]]:
         return "Heads: attention as a memory", _EXPLANATION
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from memtui.errors import InputError
 from memtui.experiments.one_head import Study
-from memtui.explorer.binding import Action, Binding, both
+from memtui.explorer.binding import Action, Binding, refusal_of
 from memtui.explorer.model import Cursor, Model
 from memtui.explorer.model_jobs import AskHead, Load, Loaded, StudyHead
 from memtui.explorer.snapshot import Snapshot
@@ -133,42 +133,47 @@ def _next_worst(now: Snapshot) -> State:
     return _on_query(now, focus, _shifted(focus.study.worst_first, focus.index, 1))
 
 
-BINDINGS = [
+def _worst(now: Snapshot) -> State:
+    return now.state.but(cursor=Cursor(*_needed(now).place, "worst"))
+
+
+def _typical(now: Snapshot) -> State:
+    return _on_query(now, _needed(now), None)
+
+
+_ON_HEADS = [
     Binding(
-        "up down, k j",
-        "the layer before and after",
-        both("up k", _move(-1, 0)) | both("down j", _move(1, 0)),
+        "left right, h l", "go to the head {before|after}", [_move(0, -1), _move(0, 1)], "head", 1
     ),
     Binding(
-        "left right, h l",
-        "the head before and after",
-        both("left h", _move(0, -1)) | both("right l", _move(0, 1)),
+        "up down, k j", "go to the layer {before|after}", [_move(-1, 0), _move(1, 0)], "layer", 1
     ),
     Binding(
-        "K J, H L",
-        f"the same, by {_LEAP}",
-        both("K shift+up pageup", _move(-_LEAP, 0))
-        | both("J shift+down pagedown", _move(_LEAP, 0))
-        | both("H shift+left", _move(0, -_LEAP))
-        | both("L shift+right", _move(0, _LEAP)),
+        "H L",
+        f"go {{back|on}} by {_LEAP} heads",
+        [_move(0, -_LEAP), _move(0, _LEAP)],
+        also="shift+left shift+right",
     ),
+    Binding(
+        "K J",
+        f"go {{back|on}} by {_LEAP} layers",
+        [_move(-_LEAP, 0), _move(_LEAP, 0)],
+        also="shift+up shift+down, pageup pagedown",
+    ),
+    Binding(
+        "n N", "go to the {next|previous} query", [_step_query(1), _step_query(-1)], "query", 2
+    ),
+    Binding("w", "show each head's worst query", [_worst], "worst", 3),
+    Binding("W", "go to the next worst query", [_next_worst]),
     Binding(
         "b B",
-        "down and up the heads that recall, from the best",
-        {"b": _by_rank(1), "B": _by_rank(-1)},
-    ),
-    Binding("n N", "next and previous query", {"n": _step_query(1), "N": _step_query(-1)}),
-    Binding(
-        "w W",
-        "each head's worst query; the next worst",
-        {
-            "w": lambda now: now.state.but(cursor=Cursor(*_needed(now).place, "worst")),
-            "W": _next_worst,
-        },
+        "go {down|up} the heads that recall, from the best",
+        [_by_rank(1), _by_rank(-1)],
+        "best",
+        4,
     ),
     Binding(
-        "t",
-        "each head's typical query, whose ratio is the median",
-        {"t": lambda now: _on_query(now, _needed(now), None)},
+        "t", "show each head's typical query, whose ratio is the median", [_typical], "typical", 9
     ),
 ]
+BINDINGS = [binding._replace(unless=refusal_of(_needed)) for binding in _ON_HEADS]

@@ -22,7 +22,6 @@ _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
 class LadderView(View):
     name = "ladder"
     summary = "every store's curve and capacity; f flips it to d_k"
-    hint = "f flip"
     unused = ("age", "top1")
     shows_result = False
 

@@ -8,7 +8,7 @@ from memtui.experiments.cache.engines import default_plans
 from memtui.experiments.cache.plans import UNCOMPRESSED, Plan, bytes_per_token
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
-from memtui.explorer.binding import Action, Binding
+from memtui.explorer.binding import Action, Binding, sets
 from memtui.explorer.bytes_jobs import Cache, ReadCache, TryPlans
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
@@ -94,10 +94,6 @@ def _next_plan(direction: int) -> Action:
     return action
 
 
-def _zoom(now: Snapshot) -> State:
-    return now.state.but(zoom=(now.state.zoom + 1) % 4)  # both Bytes views have three panes
-
-
 def _evidence(cache: Cache) -> str:
     kind = "memtui's passage" if cache.is_passage else "the probe" if cache.capture.pairs else ""
     return f"on the last {cache.scored_tokens:,} tokens" + f" of {kind}" * bool(kind)
@@ -109,20 +105,15 @@ class PlansView(View):
     is_about_model = True
     unused = ("memories", "key_dim")
     first_row = "key_format"
-    idle_keys = ("m", "M", "d", "D", "s", "S", "c", "space", "r", "p", "P", "f")
-    zooming = (
-        Binding("z", "zoom a pane", {"z": _zoom, "escape": lambda now: now.state.but(zoom=0)}),
-    )
     bindings = (
         Binding(
-            "n N", "the next smaller and larger plan", {"n": _next_plan(1), "N": _next_plan(-1)}
+            "n N",
+            "go to the next {smaller|larger} plan",
+            [_next_plan(1), _next_plan(-1)],
+            "plan",
+            0,
         ),
-        Binding(
-            "f",
-            "flip to the textbook stores",
-            {"f": lambda now: now.state.but(textbook=True, zoom=0)},
-        ),
-        *zooming,
+        Binding("f", "flip to the textbook stores", [sets(textbook=True, zoom=0)], "textbook", 3),
     )
 
     def choices(self, row: str) -> Sequence[str]:
@@ -140,10 +131,6 @@ class PlansView(View):
 
     def heading(self, state: State) -> list[str]:
         return [printable(_reading(state).model.source).removeprefix("hf:")]
-
-    def hints(self, state: State) -> list[str]:
-        first = ["n/N plan", "left/right change", "up/down pick", "f textbook"]
-        return [*first, "e explain", "z zoom", "x export"]
 
     def explanation(self) -> tuple[str, dict[str, str]]:
         return "Bytes: a real model's KV cache", _EXPLANATION

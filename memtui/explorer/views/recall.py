@@ -26,7 +26,6 @@ def _pin_name(pin: Settings, current: Settings) -> str:
 class RecallView(View):
     name = "recall"
     summary = "one store's weights, and its ratio against M"
-    hint = "c fill up"
 
     def jobs(self, state: State) -> list[Job]:
         result, *capacity = sidebar.result_jobs(state.settings)
