@@ -1,6 +1,7 @@
 """Compute threads. Each always works on what is wanted now, and drops what no longer is."""
 
 import contextlib
+import math
 import os
 import sys
 import threading
@@ -14,7 +15,8 @@ from memtui.errors import InputError
 from memtui.explorer.jobs import Draft, Job
 
 _SLOW = 1e11  # operations: a job whose first result takes longer goes after all the others
-_REPORT_EVERY = 0.25  # seconds
+_LIGHT = 1e10  # a job this small may start beside any other
+_REPORT_EVERY, _PAUSE = 0.25, 0.005  # seconds
 _MOST_KEPT, _MOST_BULKY = 2000, 64
 
 
@@ -32,71 +34,93 @@ class _DroppedError(Exception):
 
 
 class Worker:
-    """`changed` is called from the compute thread whenever `outcomes` or `crash` has changed."""
+    """One job runs at a time. The spare threads are for when a less urgent or stale one is inside
+    a call that cannot be cut short, such as LAPACK's: the next job then starts without it.
 
-    def __init__(self, changed: Callable[[], object] = lambda: None) -> None:
+    `changed` is called from a compute thread whenever `outcomes` or `crash` has changed.
+    """
+
+    def __init__(self, changed: Callable[[], object] = lambda: None, threads: int = 4) -> None:
         self.outcomes: dict[Job, Outcome] = {}
         self.crash: Exception | None = None
         self._changed = changed
         self._wanted: Sequence[Job] = ()
         self._runs: dict[Job, Iterator[Any]] = {}
-        self._stepping: list[Job] = []  # more than one while a long job gives way to others
-        self._wake = threading.Event()
-        self._stopped = False
-        self._thread = threading.Thread(target=self._serve, name="memtui-compute", daemon=True)
+        self._stepping: list[Job] = []
+        self._lock = threading.Lock()  # never taken by `want`, as choosing may import Numba
+        self._wakes = [threading.Event() for _ in range(threads)]
+        self._started = self._stopped = False
 
     def want(self, jobs: Sequence[Job]) -> None:
         """These jobs, most urgent first, in place of all earlier ones. Returns at once."""
         if jobs != self._wanted:
             self._wanted = jobs
-            self._wake.set()
-        if self._thread.ident is None:
-            self._thread.start()
+            for wake in self._wakes:
+                wake.set()
+        if not self._started:
+            self._started = True
+            for wake in self._wakes:
+                threading.Thread(None, self._serve, "memtui-compute", [wake], daemon=True).start()
 
     def finish(self, jobs: Sequence[Job]) -> None:
         """Do these jobs to the end, on the caller's thread."""
         self._wanted = jobs
-        while job := self._next():
-            self._step(job)
+        self._work()
 
     def stop(self) -> None:
         self._stopped, self._wanted = True, ()
-        self._wake.set()
+        for wake in self._wakes:
+            wake.set()
 
-    def _serve(self) -> None:
+    def _serve(self, wake: threading.Event) -> None:
         if sys.platform == "linux":  # per thread there, and the kernels' threads inherit it
             with contextlib.suppress(OSError):
                 os.nice(5)
         try:
             while not self._stopped:
-                self._wake.clear()
-                if job := self._next():
-                    self._step(job)
-                else:
-                    self._wake.wait()
+                wake.clear()
+                self._work()
+                wake.wait()
         except Exception as error:
             self.crash = error
             self._changed()
 
-    def _next(self, current: Job | None = None) -> Job | None:
-        """Every quick job gets its first result before any is refined.
+    def _work(self) -> None:
+        job = None
+        while claimed := self._claim(after=job):
+            job, run = claimed
+            try:
+                self._step(job, run)
+            except BaseException:
+                self._stepping.remove(job)
+                raise
 
-        Of the jobs in mid-step, only `current` may be chosen.
-        """
-        waiting = [job for job in self._wanted if not self.outcomes.get(job, Outcome()).done]
-        self._runs = {job: run for job, run in self._runs.items() if job in waiting}
-        free = (job for job in waiting if job not in self._stepping or job == current)
-        return min(free, key=self._rank, default=None)
+    def _claim(self, after: Job | None) -> tuple[Job, Iterator[Any]] | None:
+        """The most urgent job, unless another thread is on it."""
+        with self._lock:
+            if after:
+                self._stepping.remove(after)
+            waiting = [job for job in self._wanted if not self.outcomes.get(job, Outcome()).done]
+            self._runs = {job: run for job, run in self._runs.items() if job in waiting}
+            # Heavy jobs wait for stale ones of their size, or a held key would fill the memory.
+            stale = [job.first_cost() / 4 for job in self._stepping if job not in waiting]
+            most = max(min(stale, default=math.inf), _LIGHT)
+            fitting = (job for job in waiting if job.first_cost() <= most)
+            job = min(fitting, key=self._rank, default=None)
+            if job is None or job in self._stepping:
+                return None
+            if job not in self._runs:
+                self._runs[job] = job.run(self._reporter(job))
+            self._stepping.append(job)
+            return job, self._runs[job]
 
     def _rank(self, job: Job) -> tuple[bool, bool]:
+        """Every quick job gets its first result before any is refined."""
         return job.first_cost() > _SLOW, self.outcomes.get(job, Outcome()).value is not None
 
-    def _step(self, job: Job) -> None:
-        if job not in self._runs:
-            self._runs[job] = job.run(self._reporter(job))
-        self._stepping.append(job)
+    def _step(self, job: Job, run: Iterator[Any]) -> None:
         try:
-            result = next(self._runs[job])
+            result = next(run)
             if isinstance(result, Draft):
                 self._record(job, value=result.value)
             else:
@@ -106,47 +130,48 @@ class Worker:
         except MemoryError:
             self._record(job, done=True, refusal=f"out of memory; {job.to_save_memory}.")
         except _DroppedError:
-            self._runs.pop(job, None)
-        finally:
-            self._stepping.pop()
+            with self._lock:
+                self._runs.pop(job, None)
 
     def _reporter(self, job: Job) -> Callable[[float], None]:
         started = reported = time.monotonic()
-        considered = self._wanted
 
         def report(share: float) -> None:
-            nonlocal reported, considered
-            while considered is not self._wanted:
-                considered = self._wanted
-                self._give_way(job)
+            nonlocal reported
+            while self._gives_way(job):
+                time.sleep(_PAUSE)
             if (now := time.monotonic()) - reported > _REPORT_EVERY:
                 reported = now
                 self._record(job, share=share, seconds=now - started)
 
         return report
 
-    def _give_way(self, job: Job) -> None:
-        """In the middle of `job`, drop it if it is stale, or first do what is now more urgent."""
-        while job in self._wanted and job in self._runs:
-            rival = self._next(job)
-            if rival is None or rival == job:
-                return
-            self._step(rival)
-        raise _DroppedError
+    def _gives_way(self, job: Job) -> bool:
+        """Whether another thread is on a more urgent job. A stale job is dropped."""
+        wanted, stepping = self._wanted, tuple(self._stepping)
+        if job not in wanted:
+            raise _DroppedError
+        if len(stepping) == 1:
+            return False
+        rivals = (each for each in wanted if each in stepping)
+        return min(rivals, key=self._rank, default=job) != job
 
     def _record(self, job: Job, **changes: Any) -> None:
-        self.outcomes[job] = replace(self.outcomes.get(job, Outcome()), **changes)
-        rivals = [old for old in self.outcomes if old.is_bulky] if job.is_bulky else self.outcomes
-        if len(rivals) > (_MOST_BULKY if job.is_bulky else _MOST_KEPT):
-            del self.outcomes[next(old for old in rivals if old not in self._wanted)]
+        with self._lock:
+            self.outcomes[job] = replace(self.outcomes.get(job, Outcome()), **changes)
+            rivals = (
+                [old for old in self.outcomes if old.is_bulky] if job.is_bulky else self.outcomes
+            )
+            if len(rivals) > (_MOST_BULKY if job.is_bulky else _MOST_KEPT):
+                del self.outcomes[next(old for old in rivals if old not in self._wanted)]
         self._changed()
 
 
 class Workers:
-    """A second thread takes the jobs that are apart, as a model's run cannot be cut into slices."""
+    """One more thread takes the jobs that are apart, as a model runs one input at a time."""
 
     def __init__(self, changed: Callable[[], object]) -> None:
-        self._quick, self._apart = Worker(changed), Worker(changed)
+        self._quick, self._apart = Worker(changed), Worker(changed, threads=1)
         self.outcomes: Mapping[Job, Outcome] = ChainMap(self._quick.outcomes, self._apart.outcomes)
 
     @property

@@ -1,5 +1,6 @@
 """A matrix T with TTᵀ = (KᵀK)⁺, which makes the keys KT white."""
 
+import contextlib
 import functools
 import threading
 import weakref
@@ -17,8 +18,29 @@ from memtui_kernels.product import product, self_product
 _WELL_CONDITIONED = 1e12
 # Rounding dependent keys to float32 leaves eigenvalues of about 1e-15 where there should be none.
 _NOISE_FLOOR = 1e-13
-blas = functools.cache(ThreadpoolController)
-blas_lock = threading.Lock()  # BLAS has one thread limit for the whole process
+_blas = functools.cache(ThreadpoolController)
+
+
+class _OneBlasThread:
+    """BLAS has one limit for the whole process, so it holds until the last thread has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit.enter_context(_blas().limit(limits=1, user_api="blas"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 def check_size(memories: int, key_dim: int) -> None:
@@ -43,7 +65,7 @@ def _invert_lower(matrix: Array, threads: int | None) -> Array:
 
 def from_gram(gram: Array, threads: int | None) -> Array:
     # On one thread LAPACK gives the same bits everywhere, and leaves no threads spinning.
-    with blas_lock, blas().limit(limits=1, user_api="blas"):
+    with one_blas_thread:
         try:
             whitener = _invert_lower(np.linalg.cholesky(gram), threads).T
             if np.trace(gram) * np.vdot(whitener, whitener) < _WELL_CONDITIONED:

@@ -1,4 +1,7 @@
-"""The explorer through a pseudo-terminal of 100 × 30."""
+"""The explorer through a pseudo-terminal of 100 × 30.
+
+With MEMTUI_EARLIER set to a checkout of another version, first frames are timed side by side.
+"""
 
 import os
 import re
@@ -7,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import report, sessions
 from benchmarks.experiments import command
 from terminal import LEFT, RIGHT, Terminal
 
@@ -118,6 +121,40 @@ def _under_load():
         within("exit once the terminal has gone", time.perf_counter() - start, 2)
 
 
+def leaving_heavy_jobs():
+    """The key comes at several moments, so that it meets each of the job's long calls."""
+    for name, arguments in (
+        ("lstsq at 8,192", "-s lstsq -M 8192 -d 8192"),
+        ("orthogonal keys at 2,048", "--key-family orthogonal -M 2048 -d 2048"),
+    ):
+        times = []
+        for wait in (2, 5, 9):
+            with Terminal(*arguments.split()) as terminal:
+                terminal.wait_for("measuring")
+                end = time.perf_counter() + wait
+                while time.perf_counter() < end:
+                    terminal.read(0.05)
+                start = time.perf_counter()
+                terminal.send("\r32\r")
+                terminal.wait_until(
+                    lambda: re.search(r"▸ M +32 .*ratio +\d.*Theory", terminal.text, re.S)
+                )
+                times.append(time.perf_counter() - start)
+        within(f"key to a new figure on leaving {name}, worst of 3", max(times), 0.5)
+
+
+def first_frames(earlier):
+    def first_frame(folder):
+        with Terminal(cwd=folder, PYTHONPATH=f"{folder}:{folder}/kernels") as terminal:
+            return until(terminal, FRAME_END) - terminal.started
+
+    folders = Path(__file__).parents[2], earlier
+    rounds = [[first_frame(folder) for folder in folders] for _ in range(9)]
+    within(
+        "first frame, best of 9, against the earlier version", *map(min, zip(*rounds, strict=True))
+    )
+
+
 def run():
     report.targets()
     command("check")  # compiles what is not compiled yet
@@ -139,5 +176,10 @@ def run():
         terminal.wait_for("ompiling")
         terminal.read(2)
         within("quit while compiling", quitting(terminal), 1)
+    if earlier := os.environ.get("MEMTUI_EARLIER"):
+        first_frames(earlier)
     _keys()
     _under_load()
+    leaving_heavy_jobs()
+    sessions.repaints()
+    sessions.memory()

@@ -69,3 +69,35 @@ def test_a_long_job_gives_way_without_starting_again_and_is_dropped_once_stale(w
     assert worker.outcomes[quick].value == worker.outcomes[later].value == "result"
     assert long.log == ["start", "end"]
     assert long not in worker.outcomes or worker.outcomes[long].value is None
+
+
+class Stuck(Fake):
+    """Inside one long call, as in LAPACK."""
+
+    def run(self, progress):
+        self.started.set()
+        self.released.wait(2 * PATIENCE)
+        progress(0.5)
+        yield "result"
+
+
+@pytest.mark.parametrize("still_wanted", [False, True])
+def test_a_job_that_cannot_be_cut_short_holds_up_only_others_of_its_size(worker, still_wanted):
+    stuck = Stuck(Settings.of(), 1e13, [], threading.Event(), threading.Event())
+    heavy, quick = fake(1e13, True), fake(1e11, True)
+    worker.want([stuck])
+    assert stuck.started.wait(PATIENCE), worker.crash
+    worker.want([*[stuck] * still_wanted, heavy, quick])
+    finish(worker, quick)
+    assert not heavy.started.wait(0.05)
+    stuck.released.set()
+    finish(worker, heavy)
+    assert (stuck in worker.outcomes and worker.outcomes[stuck].done) == still_wanted
+
+
+def test_only_the_newest_results_are_kept(worker, monkeypatch):
+    monkeypatch.setattr("memtui.explorer.worker._MOST_KEPT", 5)
+    jobs = [fake(1, True) for _ in range(20)]
+    for job in jobs:
+        worker.finish([job])
+    assert list(worker.outcomes) == jobs[-5:]

@@ -117,10 +117,8 @@ class Kernel:
         if not JIT:
             with np.errstate(all="ignore"):  # as silent as compiled code
                 self._spread(workers, self._work, *arguments)
-        elif workers == 1:
+        elif workers == 1 or not launch(self._in_parallel, workers, arguments):
             self._work(0, *arguments)
-        else:
-            launch(self._in_parallel, workers, arguments)
 
     def _in_parallel(self, workers: int, arguments: tuple[Any, ...]) -> None:
         if not self._code:

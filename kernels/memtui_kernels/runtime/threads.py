@@ -58,16 +58,22 @@ def workers_for(threads: int | None, tasks: int) -> int:
     return 1 if _forked else max(1, min(threads or allowed(), allowed(), tasks))
 
 
-def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -> None:
+def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -> bool:
+    """False, with nothing done, if another thread's kernel has the pool. That may take seconds."""
     global _launched
-    with _lock:
+    if not _lock.acquire(blocking=False):
+        return False
+    try:
         _launched = True
         if workers == numba.config.NUMBA_NUM_THREADS:
             parallel(workers, arguments)
-            return
+            return True
         callers = numba.get_num_threads()
         numba.set_num_threads(workers)  # or the rest would wake, spin and eat the quota
         try:
             parallel(workers, arguments)
         finally:
             numba.set_num_threads(callers)
+        return True
+    finally:
+        _lock.release()

@@ -123,7 +123,7 @@ class Solution:
     def _solve_in_span(self, keys: Array, key_squares: float) -> tuple[Array, Array]:
         """KᵀK and T for dependent or badly scaled keys, in a basis if they need one."""
         threads = self._threads
-        with whitening.blas_lock, whitening.blas().limit(limits=1, user_api="blas"):
+        with whitening.one_blas_thread:
             scales, axes = subspace.span(keys)
         key_dim, rank = axes.shape
         if rank < key_dim:

@@ -1,0 +1,75 @@
+"""The explorer's session and frames, with no terminal between."""
+
+import random
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import report
+from explorer.toy_model import planted, saved
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.explorer.views import VIEWS
+from memtui.render.pen import Pen
+
+_KEYS = [*"jkhlmMdDsSrr12345678nzfpPe?", "escape", "escape"]
+_SMALL = {"trials": 2, "queries": 16}
+
+
+def _session(folder, **options):
+    model = saved(planted(), Path(folder, "toy.safetensors"))
+    return Session(open_state({"model": model, "view": "recall", **options}), Pen())
+
+
+def repaints():
+    """Thread time from a key to its frame, with the results for the keys before it on screen."""
+    for view in [*VIEWS, "plans", "palette"]:
+        with tempfile.TemporaryDirectory() as folder:
+            session = _session(folder, view={"plans": "bytes", "palette": "recall"}.get(view, view))
+            session.state = session.state.but(textbook=view != "plans")
+            keys = {"heads": "nn", "plans": "nN", "palette": ["s", "backspace"]}.get(view, "mM")
+            for key in [":"] * (view == "palette") + [*keys]:
+                session.press(key)
+                session.finish()
+            medians = []
+            for size in ((80, 24), (140, 45)):
+                times = []
+                for key in [*keys] * 8:
+                    start = time.thread_time()
+                    session.press(key)
+                    session.frame(*size)
+                    times.append(time.thread_time() - start)
+                    session.finish()
+                medians.append(statistics.median(times))
+        shown = ", ".join(map(report.ms, medians))
+        report.target(f"repaint of {view}: 80×24, 140×45", shown, "20 ms", max(medians) <= 0.02)
+
+
+def memory(presses=50_000):
+    """Random keys, with the compute threads running and a frame for every tenth key."""
+    rng, peaks = random.Random(0), []
+    with tempfile.TemporaryDirectory() as folder:
+        session = _session(folder, **_SMALL)
+        home = session.state
+        for count in range(1, presses + 1):
+            session.press(rng.choice(_KEYS))
+            if count % 10 == 0:
+                session.frame(100, 30)
+                session.worker.want(session.jobs)
+            if count % 100 == 0:  # back to small sizes, with a seed that nothing is kept for
+                session.state = home.with_value("seed", count)
+                session.drop_old_pictures()
+            if count % (presses // 10) == 0:
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+                peaks.append(peak / (1e6 if sys.platform == "darwin" else 1e3))
+        session.worker.stop()
+    assert session.worker.crash is None, session.worker.crash
+    report.target(
+        f"peak memory after each tenth of {presses:,} keys",
+        ", ".join(f"{peak:.0f}" for peak in peaks) + " MB",
+        "5% more over the last half",
+        peaks[-1] <= 1.05 * peaks[4],
+    )
