@@ -112,7 +112,7 @@ STORE = Binding(
 BINDINGS = [
     Binding(
         "up down, k j",
-        "pick a setting, {above|below}",
+        "pick a setting {above|below}",
         [_pick(-1), _pick(1)],
         "pick",
         2,

@@ -1,6 +1,6 @@
 """The whole screen, as lines: a header, the view or an open page, and a footer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from memtui.errors import printable
 from memtui.explorer import keymap, pages, palette
@@ -18,32 +18,33 @@ Hint = tuple[str, str]  # a key, and what it does
 _QUIT: Hint = (QUIT.first_keys[0], "quit")
 
 
-def _tabs(now: Snapshot, letters: int, gap: str = "") -> Line:
+def _tabs(now: Snapshot, names: Mapping[str, str], gap: str = "") -> Line:
     cells: list[Cell] = []
     for number, name in enumerate(VIEWS, start=1):
         if name == now.state.view:
             cells += [" " * (not gap), (f"[{number} {name.title()}]", f"bold {ACCENT}")]
         else:
-            cells += [f" {number}", (f" {name.title()[:letters]}".rstrip() + gap, DIM)]
+            cells += [f" {number}", (f" {names.get(name, name).title()}".rstrip() + gap, DIM)]
     return now.pen.line(*cells)
 
 
 def _header(now: Snapshot, width: int) -> Line:
-    """The subject always shows. Our own name gives way first, and then the views' shorten."""
+    """The subject always shows. Our own name gives way first, and the views' names last."""
     pen, (subject, *extras) = now.pen, view_of(now.state).heading(now.state)
-    badge = f"bold reverse {ACCENT}"
-    whole, short = (
-        pen.line((" memtui ", badge), (f" {subject} ", BOLD)),
-        pen.line((f" {subject} ", badge)),
-    )
-    layouts = [(whole, 99, " "), (whole, 99, ""), (short, 99, ""), (short, 4, ""), (short, 3, "")]
-    for left, letters, gap in layouts:
-        if length(left + (right := _tabs(now, letters, gap))) <= width:
+    badge, brief = f"bold reverse {ACCENT}", subject.rstrip("/").rpartition("/")[2]
+    whole = pen.line((" memtui ", badge), (f" {subject} ", BOLD))
+    short = pen.line((f" {brief} ", badge))
+    for left, names, gap in (
+        (whole, {}, " "),
+        (whole, {}, ""),
+        (short, {}, ""),
+        (short, {"character": "char"} if width >= 76 else dict.fromkeys(VIEWS, ""), ""),
+    ):
+        if length(left + (right := _tabs(now, names, gap))) <= width:
             break
     else:
-        right = right if width >= 76 else _tabs(now, 0)
-        if (over := length(left + right) - width) > 0:
-            left = pen.line((f" …{pen.spell(subject)[over + len(pen.spell('…')) :]} ", badge))
+        dots = pen.line(("… ", badge))
+        left = fit(left, width - length(right + dots)) + dots
     for more in (pen.line(f" {extra} ") for extra in extras):
         if length(left + more + right) <= width:
             left += more

@@ -12,7 +12,7 @@ from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import VIEWS, view_of
 from memtui.render.ascii import to_ascii
-from memtui.render.pen import ACCENT, BOLD, DIM, Line, fit
+from memtui.render.pen import ACCENT, BOLD, DIM, Line, fit, length
 from memtui.stores import STORES
 from memtui.stores.base import BaseStore
 
@@ -112,8 +112,9 @@ def matches(now: Snapshot) -> list[Entry]:
         text = " ".join([*names, entry.kind, entry.about.lower()])
         if all(word in text for word in wanted.split()):
             begins = any(f" {wanted}" in f" {name}" for name in names)
+            starts = any(name.startswith(wanted) for name in names)
             is_whole = wanted in (*names, *(f"{entry.kind} {name}" for name in names))
-            ranked.append(((not is_whole, not begins), entry))
+            ranked.append(((not is_whole, not starts, not begins), entry))
     return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
 
 
@@ -135,7 +136,10 @@ def lines(now: Snapshot, width: int, height: int) -> list[Line]:
             (mark, style),
             (f"{entry.kind:9}", DIM),
             (pen.spell(entry.name).ljust(13), style),
-            (f" {entry.about}", DIM),
+            (f" {entry.about}".rstrip(), DIM),
         )
-        drawn.append(fit(text, width - 7) + pen.line((entry.key.rjust(7), BOLD)))
+        key, dots = pen.line((f" {entry.key}".rstrip(), BOLD)), pen.line(("…", DIM))
+        if length(text + key) > width:
+            text = fit(text, width - length(dots + key)) + dots
+        drawn.append(fit(text, width - length(key)) + key)
     return drawn or [pen.line(("Nothing that can be done here has that name.", DIM))]

@@ -17,7 +17,7 @@ from memtui.explorer.jobs import Draft, Job
 _SLOW = 1e11  # operations: a job whose first result takes longer goes after all the others
 _LIGHT = 1e10  # a job this small may start beside any other
 _REPORT_EVERY, _PAUSE = 0.25, 0.005  # seconds
-_MOST_KEPT, _MOST_BULKY = 2000, 64
+_MOST_KEPT, _MOST_BULKY = 500, 64
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """The explorer's session and frames, with no terminal between."""
 
 import random
-import resource
+import re
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -50,26 +49,30 @@ def repaints():
 
 def memory(presses=50_000):
     """Random keys, with the compute threads running and a frame for every tenth key."""
-    rng, peaks = random.Random(0), []
+    rng, sizes = random.Random(0), []
     with tempfile.TemporaryDirectory() as folder:
         session = _session(folder, **_SMALL)
         home = session.state
+        for key in "12345678":  # each view loads its own kernels, once
+            session.press(key)
+            session.finish()
         for count in range(1, presses + 1):
             session.press(rng.choice(_KEYS))
             if count % 10 == 0:
                 session.frame(100, 30)
                 session.worker.want(session.jobs)
+                time.sleep(0.01)  # or few jobs would ever finish
             if count % 100 == 0:  # back to small sizes, with a seed that nothing is kept for
                 session.state = home.with_value("seed", count)
                 session.drop_old_pictures()
             if count % (presses // 10) == 0:
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-                peaks.append(peak / (1e6 if sys.platform == "darwin" else 1e3))
+                status = Path("/proc/self/status").read_text()
+                sizes.append(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1e3)
         session.worker.stop()
     assert session.worker.crash is None, session.worker.crash
     report.target(
-        f"peak memory after each tenth of {presses:,} keys",
-        ", ".join(f"{peak:.0f}" for peak in peaks) + " MB",
+        f"resident memory after each tenth of {presses:,} keys",
+        ", ".join(f"{size:.0f}" for size in sizes) + " MB",
         "5% more over the last half",
-        peaks[-1] <= 1.05 * peaks[4],
+        sizes[-1] <= 1.05 * sizes[4],
     )

@@ -67,6 +67,9 @@ def test_a_long_job_gives_way_without_starting_again_and_is_dropped_once_stale(w
     worker.want([later])
     finish(worker, later)
     assert worker.outcomes[quick].value == worker.outcomes[later].value == "result"
+    deadline = time.monotonic() + PATIENCE
+    while "end" not in long.log and time.monotonic() < deadline:  # on a thread of its own
+        time.sleep(0.001)
     assert long.log == ["start", "end"]
     assert long not in worker.outcomes or worker.outcomes[long].value is None
 

@@ -5,6 +5,9 @@ import csv
 import json
 from xml.etree import ElementTree
 
+import pytest
+from textual.events import Paste
+
 import memtui
 from memtui.explorer.app.main import ExplorerApp
 from memtui.explorer.saving import open_state
@@ -55,6 +58,27 @@ def test_bad_input_is_a_notice_and_the_state_is_kept():
     screen = screen_after("enter [ b ] q enter", finished)
     assert "got '[b]q'" in screen
     assert "0.694" in screen
+
+
+def paste(text):
+    return lambda app: app.post_message(Paste(text))
+
+
+@pytest.mark.parametrize(
+    ("steps", "value"),
+    [
+        (["enter 2 4 8 left left 0 enter"], "2,048"),
+        (["enter 9 1 7 home delete end 5 enter"], "175"),
+        (["enter 9 9 ctrl+u 7 7 enter"], "77"),
+        (["enter 1 9 shift+left 3 enter"], "13"),
+        (["enter 1", paste("234\n"), "enter"], "1,234"),
+        ([paste("qMM"), "M"], "38"),
+        (["enter 5 escape enter 6 enter"], "6"),
+        (["slash r a i s e space M enter"], "38"),
+    ],
+)
+def test_typing_has_a_cursor_editing_and_paste(steps, value):
+    assert f"▸ M {value:>20} │" in screen_after(*steps)
 
 
 def test_play_stops_once_the_store_is_long_full():

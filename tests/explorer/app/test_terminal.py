@@ -140,6 +140,9 @@ def test_every_view_keeps_to_what_the_terminal_has(arguments, variables, forbidd
         "6": "yarn",
         "e": "Try next",
         "?": "pick a setting",
+        ":": "Find a command",
+        "beta\r": "sharpness",
+        "\x1b[200~1β7\x1b[201~": "7  ",
     }
     with Terminal(*arguments, size=(80, 24), **variables) as terminal:
         terminal.wait_for(READY)
