@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from memtui.cli.parser import parse
 from memtui.errors import InputError, printable
-from memtui.render.ascii import locale_needs_ascii, to_ascii
+from memtui.render.ascii import for_terminal, locale_needs_ascii
 
 FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 1, 2, 70, 130
 
@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> int:
 
     def complain(message: str, status: int) -> int:
         with contextlib.suppress(OSError):
-            print(f"memtui: {to_ascii(message) if is_ascii else message}", file=sys.stderr)
+            print(f"memtui: {for_terminal(message, is_ascii)}", file=sys.stderr)
         return status
 
     try:

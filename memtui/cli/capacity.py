@@ -18,7 +18,7 @@ def _against_key_dim(
     screen: Screen, rows: Mapping[Settings, Capacity], varying: Sequence[str]
 ) -> list[Line]:
     groups = grids.curves(rows, "key_dim")
-    found = [[rows[point] for point in group] for group in groups]
+    found = {group[0]: [rows[point] for point in group] for group in groups}
     names = [name for name in varying if name != "key_dim"]
     lines = [
         Curve(
@@ -30,11 +30,15 @@ def _against_key_dim(
         for index, group in enumerate(groups)
     ]
     pen, width = screen.pen, screen.width - 1
-    return [
-        pen.line(("Capacity against d_k", BOLD)),
-        *curves.capacity_chart(pen, lines, found, width, 18),
-        *pen.flow([*curves.legend(lines), [(f"{curves.THEORY_SWATCH} theory", DIM)]], width),
-    ]
+    drawn: list[Line] = []
+    for some in curves.in_charts(lines):
+        drawn += [
+            [],
+            pen.line(("Capacity against d_k", BOLD)),
+            *curves.capacity_chart(pen, some, [found[each.settings] for each in some], width, 18),
+            *pen.flow([*curves.legend(some), [(f"{curves.THEORY_SWATCH} theory", DIM)]], width),
+        ]
+    return drawn[1:]
 
 
 def _find(

@@ -23,7 +23,7 @@ from memtui.stores.base import BaseStore
 
 class Screen:
     def __init__(self, request: Request) -> None:
-        self.pen = Pen(request.ascii)
+        self.pen = Pen.for_terminal(request.ascii)
         self.width = min(max(shutil.get_terminal_size().columns, 60), 110)
 
     def wrap(self, text: str, style: str = "") -> list[Line]:
@@ -123,7 +123,7 @@ def say(request: Request, sentences: Iterable[str]) -> None:
     """On stderr, after whatever has been printed."""
     sys.stdout.flush()
     for sentence in sentences:
-        print(Pen(request.ascii).spell(f"memtui: {sentence}."), file=sys.stderr)
+        print(Pen.for_terminal(request.ascii).spell(f"memtui: {sentence}."), file=sys.stderr)
 
 
 def what_was_read(request: Request, points: Sequence[Settings]) -> dict[str, Any]:

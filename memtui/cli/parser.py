@@ -12,7 +12,7 @@ from memtui.cli.commands import COMMANDS, EXTRA_FLAGS, Command
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.experiments.settings import DEFAULTS, OPTIONS
 from memtui.options.declaring import flag
-from memtui.render.ascii import to_ascii
+from memtui.render.ascii import for_terminal
 
 _METAVARS = {"store": "NAME", "memories": "M", "beta_rule": "RULE", "key_family": "FAMILY"}
 _METAVARS |= dict.fromkeys(["key_format", "value_format"], "FORMAT")
@@ -61,7 +61,7 @@ class _Parser(argparse.ArgumentParser):
 
     def print_help(self, file: IO[str] | Any = None) -> None:
         text = self.format_help()
-        sys.stdout.write(to_ascii(text) if self.is_ascii else text)
+        sys.stdout.write(for_terminal(text, self.is_ascii))
         sys.stdout.flush()
 
 

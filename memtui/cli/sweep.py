@@ -1,7 +1,7 @@
 """`memtui sweep`: the ratio against M, or against age."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from memtui.cli.output import Screen, settings_of, what_was_read, write_data, write_figure
 from memtui.cli.parser import Request
@@ -39,12 +39,10 @@ def _group(rows: Mapping[Settings, Measurement], along: str) -> list[Curve]:
     ]
 
 
-def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
-    pen, width, rows = (
-        screen.pen,
-        screen.width - 1,
-        [row for curve in lines for row in curve.measured],
-    )
+def _chart(
+    screen: Screen, lines: Sequence[Curve], every: Iterable[Measurement], along: str
+) -> list[Line]:
+    pen, width, rows = screen.pen, screen.width - 1, list(every)
     if along == "age":
         aged = [curve for curve in lines if curve.settings.uses("age")]
         flat = [curve._replace(marker="") for curve in lines if not curve.settings.uses("age")]
@@ -60,10 +58,12 @@ def _chart(screen: Screen, lines: Sequence[Curve], along: str) -> list[Line]:
     low, high = (math.log10(pick(row.memories for row in rows)) for pick in (min, max))
     x = Axis(low, high) if high - low >= 1 else Axis(math.floor(low), math.floor(high) + 1)
     ticks = [(row.memories, f"{row.memories:,}") for row in rows] if high - low < 3 else None
-    chart = curves.ratio_chart(pen, lines, x, width, _CHART_HEIGHT).lines(ticks)
+    chart = curves.ratio_chart(pen, lines, x, width, _CHART_HEIGHT, named=len(lines) > 1).lines(
+        ticks
+    )
     key = (
         [[(f"{curves.THEORY_SWATCH} theory", DIM)]]
-        if any(row.theory is not None for row in rows)
+        if any(row.theory is not None for curve in lines for row in curve.measured)
         else []
     )
     return [
@@ -79,7 +79,7 @@ def _show(screen: Screen, rows: Mapping[Settings, Measurement]) -> None:
     along = "age" if "age" in varying and "memories" not in varying else "memories"
     lines = _group(rows, along)
     screen.show(
-        _chart(screen, lines, along),
+        *(_chart(screen, some, rows.values(), along) for some in curves.in_charts(lines)),
         tables.measurement_table(
             screen.pen, [(curve.name, row) for curve in lines for row in curve.measured]
         ),

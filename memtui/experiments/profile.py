@@ -38,7 +38,6 @@ def profile(settings: Settings, progress: Progress = silent) -> Profile:
             for side, signed in zip(extremes, (weights, -weights), strict=True):
                 largest = np.maximum(np.maximum.reduceat(signed, cuts), 0)
                 side[touched] = np.maximum(side[touched], np.log(largest) + log_factor)
-        # A target too faint to measure is drawn as 1e-30 of the strongest memory.
-        log_own = np.log(abs(own)) + own_log_factor if own else max(extremes.max(), -700) - 69
+        log_own = np.log(abs(own)) + own_log_factor if own else max(extremes.max(), -700)
         above, below = np.exp(np.minimum(extremes - log_own, 69))[:: -1 if own < 0 else 1]
-    return Profile(count, target, tuple((-below).tolist()), tuple(above.tolist()))
+    return Profile(count, target, tuple((-below).tolist()), tuple(above.tolist()), bool(own))

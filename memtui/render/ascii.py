@@ -1,4 +1,4 @@
-"""7-bit spellings of everything that memtui prints, and when to use them."""
+"""Spellings of everything that memtui prints, in 7 bits and in the Linux console's font."""
 
 import locale
 import os
@@ -27,6 +27,11 @@ _WORDS = {
     "ᵀ": "'",
     "∞": "inf",
     "ᵢ": "_i",
+    "λ": "lambda",
+    "ȳ": "mean(y)",
+    "‖": "||",
+    "¹": "^1",
+    "₀": "0",
     **{power: f"^{n}" for n, power in enumerate("²³⁴⁵⁶⁷⁸", start=2)},
 }
 _SAME_WIDTH = {
@@ -49,6 +54,10 @@ _SAME_WIDTH = {
 }
 _TABLE = str.maketrans({fancy: plain for plain, group in _SAME_WIDTH.items() for fancy in group})
 
+# The console's default font is code page 437, with the pictures at its control codes.
+_CONSOLE_FONT = frozenset(bytes(range(256)).decode("cp437") + "•○◘►◄▲▼←→↑↓")
+_ON_CONSOLE = str.maketrans("╭╮╰╯╌┆━●◉▸▾▽▴△⠒▁▂▃▅▆▇▏▎▍▋▊▉", "┌┐└┘-|■•◘►▼▼▲▲·__▄▄██  ▌▌██")
+
 
 def to_ascii(text: str) -> str:
     """Whatever has no spelling here, such as a user's file name, is escaped."""
@@ -58,6 +67,25 @@ def to_ascii(text: str) -> str:
     for fancy, plain in _WORDS.items():
         text = text.replace(fancy, plain)
     return text.encode("ascii", "backslashreplace").decode()
+
+
+def to_console(text: str) -> str:
+    """What the font lacks is spelled as in ASCII."""
+    text = text.translate(_ON_CONSOLE)
+    if _CONSOLE_FONT.issuperset(text):
+        return text
+    for fancy, plain in _WORDS.items():
+        if not _CONSOLE_FONT.issuperset(fancy):
+            text = text.replace(fancy, plain)
+    return "".join(glyph if glyph in _CONSOLE_FONT else to_ascii(glyph) for glyph in text)
+
+
+def is_linux_console() -> bool:
+    return os.environ.get("TERM", "").partition("-")[0] == "linux"
+
+
+def for_terminal(text: str, is_ascii: bool) -> str:
+    return to_ascii(text) if is_ascii else to_console(text) if is_linux_console() else text
 
 
 def locale_needs_ascii() -> bool:

@@ -7,32 +7,43 @@ import numpy as np
 
 from memtui.render import words
 from memtui.render.pen import ACCENT, BOLD, DIM, TARGET, Line, Pen
-from memtui.render.plot import DOTS, Mark, Plot
+from memtui.render.plot import Plot
 from memtui.results import KeyGeometry, Profile
 from memtui.stores import cosines
 
-_RISING, _HANGING = "▁▂▃▄▅▆▇", "▔▔▀▀▀██"  # one to seven eighths of a cell; few glyphs hang
+_RISING, _HANGING = " ▁▂▃▄▅▆▇█", "  ▀▀▀▀███"  # by eighths of a cell; few glyphs hang
 TOKEN_MARGIN = 6
 
 
-def _draw_bars(plot: Plot, bars: Sequence[tuple[int, float]], base: int, style: str) -> None:
-    """(column, signed height in rows) from the line under row `base`, to an eighth of a row."""
-    for sign, first, glyphs in ((1, base, _RISING), (-1, base - 1, _HANGING)):
-        room = 8 * (plot.height - base if sign > 0 else base)
-        bodies, caps = [], []
-        for column, height in bars:
-            if height * sign > 0 and room:
-                whole, eighths = divmod(min(max(round(abs(height) * 8), 1), room), 8)
-                if whole:
-                    bodies.append((column, first + sign * (whole - 1)))
-                if eighths:
-                    caps.append((column, first + sign * whole, glyphs[eighths - 1]))
-        if bodies:
-            columns, rows = zip(*bodies, strict=True)
-            plot.draw(Mark(columns, rows, "█", style, filled_to=base))
-        if caps:
-            columns, rows, markers = zip(*caps, strict=True)
-            plot.draw(Mark(columns, rows, markers, style))
+def _stack(plot: Plot, span: range, first: int, height: float, style: str) -> None:
+    """From the edge of row `first`, upwards or downwards, to an eighth of a row."""
+    sign, glyphs = (1, _RISING) if height > 0 else (-1, _HANGING)
+    whole, eighths = divmod(round(abs(height) * 8), 8)
+    for step, glyph in enumerate("█" * whole + glyphs[eighths].strip()):
+        plot.write(span.start, first + sign * step, glyph * len(span), style)
+
+
+def _bar(plot: Plot, span: range, zero: int, low: float, high: float, style: str) -> None:
+    """From `low` to `high`, in rows. Zero is the middle of its row, where its tick is."""
+    foot = ('-",#' if plot.pen.ascii else "─▀▄█")[(high >= 0.25) + 2 * (low <= -0.25)]
+    if low == high == 0:
+        foot, style = "·", style if style == TARGET else DIM
+    plot.write(span.start, zero, foot * len(span), style)
+    _stack(plot, span, zero + 1, max(high - 0.5, 0), style)
+    _stack(plot, span, zero - 1, min(low + 0.5, 0), style)
+
+
+def _baseline(plot: Plot, zero: int, spans: Sequence[range]) -> None:
+    plot.write(0, zero, "─" * spans[-1].stop, DIM)
+
+
+def _point_at(plot: Plot, span: range, row: int, text: str = "target") -> None:
+    middle = span[len(span) // 2]
+    plot.write(middle, row, "▼", TARGET)
+    for start in (middle + 2, middle - 1 - len(text)):
+        if plot.is_blank(start, row, len(text)):
+            plot.write(start, row, text, TARGET)
+            return
 
 
 def _shares(items: int, parts: int) -> list[slice]:
@@ -42,36 +53,47 @@ def _shares(items: int, parts: int) -> list[slice]:
     ]
 
 
-def _spans(count: int, width: int) -> list[range]:
-    """The columns of each of `count` bars, with gaps where there is room for them."""
-    pitch = width / count
-    pitch = pitch if pitch < 2 else min(int(pitch), 8)
-    return [
-        range(int(i * pitch), max(int((i + 1) * pitch) - (pitch >= 2), int(i * pitch) + 1))
-        for i in range(count)
-    ]
+def _spans(count: int, width: int, widest: int = 8) -> list[range]:
+    """The columns of `count` bars of one width, with gaps where there is room for them."""
+    pitch = min(max(width // count, 1), widest)
+    return [range(i * pitch, i * pitch + max(pitch - 1, 1)) for i in range(count)]
 
 
 def labelled_bars(
-    pen: Pen, bars: Sequence[tuple[str, float]], width: int, height: int
+    pen: Pen,
+    bars: Sequence[tuple[str, float]],
+    width: int,
+    height: int,
+    mark_tallest: bool = False,
 ) -> list[Line]:
-    spans = _spans(len(bars), max(width - 7, 2))
-    plot = Plot(pen, spans[-1].stop + 7, height, margin=6)
+    spans = _spans(len(bars), max(width - 8, 2))
+    plot = Plot(pen, min(spans[-1].stop + 10, width), height, margin=7, ruled=False)
     top = max((size for _, size in bars if size < math.inf), default=0) or 1
-    heights = [min(size / top, 1) * plot.height for _, size in bars]
-    _draw_bars(
-        plot,
-        [(column, h) for span, h in zip(spans, heights, strict=True) for column in span],
-        0,
-        ACCENT,
-    )
+    tallest, rows = max(size for _, size in bars), plot.height - 1
+    _baseline(plot, 0, spans)
+    for span, (_, size) in zip(spans, bars, strict=True):
+        style = TARGET if mark_tallest and size == tallest > 0 else ACCENT
+        _bar(plot, span, 0, 0, min(size / top, 1) * rows, style)
     x_ticks = {span[len(span) // 2]: name for span, (name, _) in zip(spans, bars, strict=True)}
-    return plot.lines(x_ticks, {0: "0", plot.height - 1: words.short_count(top)})
+    return plot.lines(
+        x_ticks, {0: "0", rows: words.short_count(top) if top >= 1 else words.number(top, 2)}
+    )
+
+
+def _scale(rows: int, top: float, bottom: float) -> tuple[float, int]:
+    """Rows per unit, and zero's row. Where 1 is a row or more, it is a whole number of them."""
+
+    def per_unit(zero: int) -> float:
+        most = min((rows - zero - 0.5) / top, (zero + 0.5) / bottom if bottom else math.inf)
+        return math.floor(most) if most >= 1 else most
+
+    zero = max(range(rows), key=per_unit)
+    return per_unit(zero), zero
 
 
 def weight_chart(pen: Pen, profile: Profile, width: int, height: int) -> list[Line]:
     """With more memories than columns, a column spans the extremes of its memories."""
-    plot = Plot(pen, width, height, margin=5)
+    plot = Plot(pen, width, height, margin=5, ruled=False)
     slots = min(len(profile.highs), plot.width - 1)
     extremes = [
         (min(profile.lows[run]), max(profile.highs[run]))
@@ -80,55 +102,40 @@ def weight_chart(pen: Pen, profile: Profile, width: int, height: int) -> list[Li
     own = profile.target * slots // profile.memories
     if slots < profile.memories:  # the target gets a column of its own, and hides nothing
         extremes.insert(own, (0, 0))
+    extremes[own] = 0, float(profile.target_has_weight)
     spans = _spans(len(extremes), plot.width)
 
     top, bottom = max(1.0, *profile.highs), -min(profile.lows)
-    rows = plot.height - 1  # the top one is for the target's mark
-    below = range(1, rows) if bottom > top / 1000 else [0]
-    per_unit, base = max((min((rows - n) / top, n / bottom if n else math.inf), n) for n in below)
-    for span, (low, high) in zip(spans, extremes, strict=True):
-        if max(-low, high) <= 1e-9:
-            plot.write(span.start, base, "." * len(span), DIM)
-    others = [
-        (column, end * per_unit)
-        for span, ends in zip(spans, extremes, strict=True)
-        for column in span
-        for end in ends
-        if abs(end) > 1e-9
-    ]
-    _draw_bars(plot, others, base, ACCENT)
-    _draw_bars(plot, [(column, per_unit) for column in spans[own]], base, TARGET)
-    middle, above = spans[own][len(spans[own]) // 2], min(base + math.ceil(per_unit), rows)
-    plot.write(middle, above, "▼", TARGET)
-    plot.label(middle, [above], " target ", TARGET)
+    per_unit, zero = _scale(plot.height - 1, top, bottom)  # the top row is for the target's mark
+    _baseline(plot, zero, spans)
+    for index, (span, ends) in enumerate(zip(spans, extremes, strict=True)):
+        low, high = (end * per_unit * (abs(end) > 1e-9) for end in ends)
+        _bar(plot, span, zero, low, high, TARGET if index == own else ACCENT)
+    above = zero + round(extremes[own][1] * per_unit) + 1
+    _point_at(plot, spans[own], above, "target" if profile.target_has_weight else "target: 0")
 
-    y_ticks = {base: "0", max(above - 1, base): "1"}
-    if top > 1.5:
-        y_ticks[base + max(math.ceil(top * per_unit) - 1, 0)] = _tick(top)
-    if base:
-        y_ticks[base - max(1, min(math.ceil(bottom * per_unit), base))] = _tick(-bottom)
+    # A tick gives the value at its own row, which need not be that of a bar.
+    highest = min(round(top * per_unit), plot.height - 2 - zero)
+    y_ticks = {zero + n: _tick(n / per_unit) for n in (highest, -zero)}
+    if per_unit >= 1:
+        y_ticks[zero + int(per_unit)] = "1"
     x_ticks = {spans[0][0]: "1", spans[-1][-1]: f"{profile.memories:,}"}
-    return plot.lines(x_ticks, y_ticks)
+    return plot.lines(x_ticks, y_ticks | {zero: "0"})
 
 
 def token_chart(
     pen: Pen, weights: Sequence[float], own: int, last: int, width: int, height: int
 ) -> list[Line]:
     """A bar for each of `weights`, which stand for tokens 0 to `last`. `own` is the target's."""
-    plot = Plot(pen, width, height, margin=TOKEN_MARGIN)
+    plot = Plot(pen, width, height, margin=TOKEN_MARGIN, ruled=False)
     spans, top = _spans(len(weights), plot.width), max(weights) or 1
-    rows = plot.height - 1  # the top one is for the target's mark
+    rows = max(plot.height - 2, 1)  # the top one is for the target's mark
+    _baseline(plot, 0, spans)
     for index, (span, weight) in enumerate(zip(spans, weights, strict=True)):
-        if weight < top / 1000:
-            plot.write(span.start, 0, "." * len(span), TARGET if index == own else DIM)
-    for style, indices in ((ACCENT, set(range(len(spans))) - {own}), (TARGET, {own})):
-        seen = [i for i in sorted(indices) if weights[i] >= top / 1000]
-        _draw_bars(plot, [(x, weights[i] / top * rows) for i in seen for x in spans[i]], 0, style)
-    middle, above = spans[own][len(spans[own]) // 2], max(math.ceil(weights[own] / top * rows), 1)
-    plot.write(middle, above, "▼", TARGET)
-    plot.label(middle, [above], " target ", TARGET)
+        _bar(plot, span, 0, 0, weight / top * rows, TARGET if index == own else ACCENT)
+    _point_at(plot, spans[own], round(weights[own] / top * rows) + 1)
     top_tick = _tick(top) if top >= 0.01 else f"{top:.0e}"[:TOKEN_MARGIN]
-    return plot.lines({spans[0][0]: "0", spans[-1][-1]: f"{last:,}"}, {0: "0", rows - 1: top_tick})
+    return plot.lines({spans[0][0]: "0", spans[-1][-1]: f"{last:,}"}, {0: "0", rows: top_tick})
 
 
 def _tick(value: float) -> str:
@@ -137,6 +144,9 @@ def _tick(value: float) -> str:
 
 
 def weight_caption(profile: Profile) -> str:
+    if not profile.target_has_weight:
+        is_empty = not any(profile.highs) and not any(profile.lows)
+        return "no memory has any weight" if is_empty else "the target has none; 1 is the strongest"
     strongest = max(*profile.highs, -min(profile.lows))
     return f"strongest stray weight {words.number(strongest, 2)}"
 
@@ -152,27 +162,25 @@ def cosine_chart(pen: Pen, geometry: KeyGeometry, width: int, height: int) -> li
     binned = np.diff(np.interp(columns, edges, np.concatenate([[0], np.cumsum(counts)])))
     middles = (columns[1:] + columns[:-1]) / 2
     expected = cosines.density(middles, geometry.key_dim) * counts.sum() * (high - low) / plot.width
-    floor, ceiling = -0.5, math.log10(max(binned.max(), expected.max(), 3))
-    per_decade = plot.height / (ceiling - floor)
-    bars = [
-        (i, max((math.log10(n) - floor) * per_decade, 0.1))
-        for i, n in enumerate(binned)
-        if n > 1e-3
-    ]
-    _draw_bars(plot, bars, 0, ACCENT)
+    ceiling = math.log10(max(binned.max(), expected.max(), 3))
+    # One pair is the middle of the lowest row, and every tick is the middle of its own.
+    most = (plot.height - 0.5) / ceiling
+    stride = math.ceil(1 / most)
+    pitch = int(most * stride)
+    per_decade = pitch / stride
+    for column, count in enumerate(binned):
+        if count > 1e-3:
+            tall = max(math.log10(count) * per_decade + 0.5, 0.125)
+            _stack(plot, range(column, column + 1), 0, tall, ACCENT)
     if shown := [
-        (i, min((math.log10(n) - floor) * per_decade, plot.height) - 0.5)
+        (i, min(math.log10(n) * per_decade, plot.height - 0.625))
         for i, n in enumerate(expected)
         if n > 1
     ]:
-        xs, ys = zip(*shown, strict=True)
-        plot.draw(
-            Mark(xs, tuple(np.clip(ys, 0, plot.height - 1).tolist()), DOTS, BOLD, joined=True)
-        )
-    stride = math.ceil(1.5 / per_decade)
+        plot.line(shown, BOLD)
     y_ticks = {
-        min(int((p - floor) * per_decade), plot.height - 1): words.short_count(10**p)
-        for p in range(0, int(ceiling) + 1, stride)
+        row: words.short_count(10 ** (row // pitch * stride))
+        for row in range(0, plot.height, pitch * (2 if pitch == 1 and plot.height > 5 else 1))
     }
     gap = next(
         (gap for gap in (0.05, 0.1, 0.2, 0.25, 0.5) if gap / (high - low) * plot.width >= 7), 1

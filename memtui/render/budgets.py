@@ -92,7 +92,7 @@ def chart(
                 style = curve.style + " bold" * curve.is_picked
                 drawn.add(Series([(at, size.memories)], marker, style))
     for crossing in crossings:
-        drawn.tag((crossing.bytes, max(crossing.memories, 1)), CROSSING, "bold reverse", (1, 0))
+        drawn.tag((crossing.bytes, max(crossing.memories, 1)), CROSSING, "bold reverse")
     ends = sorted((curve for curve in curves if _points(curve)), key=lambda c: -_points(c)[-1][1])
     for curve in ends:
         style, points = curve.style + " bold reverse" * curve.is_picked, _points(curve)[::-1]

@@ -154,7 +154,7 @@ def error_chart(
     chosen = [i == picked if picked is not None else r.recommended for i, r in enumerate(rows)]
     for index in sorted(range(len(rows)), key=lambda index: not chosen[index]):
         style = f"{GOOD} reverse" if chosen[index] else f"{BOLD} {ACCENT}"
-        chart.tag(point(rows[index]), mark(index), style, (1, 0))
+        chart.tag(point(rows[index]), mark(index), style)
     for index, row in enumerate(rows):
         if row.error < 10**y.low:
             chart.label(point(row), "▽", DIM, (0,))

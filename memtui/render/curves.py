@@ -10,7 +10,8 @@ from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.render import words
 from memtui.render.loglog import LINE, Axis, LogLog, Point, Series, axis_around
-from memtui.render.pen import BOLD, SERIES, Cell, Line, Pen
+from memtui.render.pen import ACCENT, BOLD, DIM, SERIES, Cell, Line, Pen
+from memtui.render.plot import Place
 from memtui.results import Capacity, Measurement
 
 THEORY_SWATCH = "⠒⠒"
@@ -28,8 +29,17 @@ class Curve(NamedTuple):
 
 
 def look(index: int) -> tuple[str, str]:
-    """A marker and a colour. The marker alone tells series apart, for those without colour."""
-    return _MARKERS[index % len(_MARKERS)], SERIES[index % len(SERIES)]
+    """A marker, which alone tells series apart, and a colour. No colour is given twice."""
+    return _MARKERS[index % len(_MARKERS)], SERIES[index] if index < len(SERIES) else "default"
+
+
+def in_charts(curves: Sequence[Curve]) -> list[list[Curve]]:
+    """As many charts as it takes for each curve to have a colour of its own, evenly filled."""
+    each = math.ceil(len(curves) / math.ceil(len(curves) / len(SERIES)))
+    return [
+        [curve._replace(style=SERIES[n]) for n, curve in enumerate(curves[first : first + each])]
+        for first in range(0, len(curves), each)
+    ]
 
 
 def legend(curves: Sequence[Curve]) -> list[list[Cell]]:
@@ -75,28 +85,53 @@ def ratio_chart(
     figure: str = "ratio",
     floor: float = -30,
     also: Sequence[Point] = (),
+    named: bool = False,
+    ceiling: float | None = None,
 ) -> LogLog:
     """A `figure` of the measurements against M. Its range ignores mere rounding error."""
     lines = [theory_line(curve.settings, x) for curve in curves]
     points = [[(row.memories, getattr(row, figure)) for row in curve.measured] for curve in curves]
-    in_range = [0.05, 3.0, *(y for _, y in also if y > 1e-5)]
+    in_range = [0.1, 3.0, *(y for _, y in also if y > 1e-5)]
     for curve, line, measured in zip(curves, lines, points, strict=True):
         # A tiny exponential is no rounding error.
         least = 0 if curve.settings.uses("beta") else 1e-5
         in_range += [y for m, y in line if x.low <= math.log10(m) <= x.high] or [
             y for _, y in measured if y > least
         ]
-    chart = LogLog(pen, width, height, x, axis_around(in_range, floor, 1 if len(curves) > 4 else 6))
+    ceiling = ceiling or (1 if len(curves) > 4 else 6)
+    chart = LogLog(pen, width, height, x, axis_around(in_range, floor, ceiling))
     chart.level(1)
-    for curve, line, measured in zip(curves, lines, points, strict=True):
+    drawn = [
         chart.add(Series(line if line or curve.marker else measured, LINE, curve.style))
+        for curve, line, measured in zip(curves, lines, points, strict=True)
+    ]
     for curve, measured in zip(curves, points, strict=True):
         if curve.marker:
             chart.add(
                 Series(measured, curve.marker, f"bold {curve.style}"),
                 show_outliers=len(curves) <= 4,
             )
+    if named:
+        _name_all(chart, curves, drawn, points)
     return chart
+
+
+def _name_all(
+    chart: LogLog,
+    curves: Sequence[Curve],
+    lines: Sequence[Sequence[Place]],
+    points: Sequence[Sequence[Point]],
+) -> None:
+    """The last curve, which is on top, chooses first. One without a line is named by a point."""
+    everything = list(zip(curves, lines, points, strict=True))[::-1]
+    styles = {DIM: "", f"bold {ACCENT}": f"bold reverse {ACCENT}"}
+    for index, (curve, line, _) in enumerate(everything):
+        covered = {place for _, above, _ in everything[:index] for place in above}
+        visible = sorted((place for place in line if place not in covered), reverse=True)
+        chart.name_on(visible, curve.name, styles.get(curve.style, curve.style))
+    for curve, line, own in everything:
+        if not line:
+            chart.name(own[::-1], curve.name, styles.get(curve.style, curve.style))
 
 
 def mark_capacity(chart: LogLog, settings: Settings) -> None:
@@ -127,9 +162,8 @@ def age_chart(pen: Pen, curves: Sequence[Curve], oldest: int, width: int, height
     chart.level(1)
     for curve, points in lines:
         # What is off the bottom runs along it, as an exact store would not show at all.
-        chart.add(
-            Series([(age, max(ratio, 10**y.low)) for age, ratio in points], LINE, curve.style)
-        )
+        along = [(age, max(ratio, 10**chart.y.low)) for age, ratio in points]
+        chart.add(Series(along, LINE, curve.style))
     for curve, points in lines:
         if curve.marker:
             spaced = points[:: 1 if len(points) < width / 4 else 2]
@@ -152,14 +186,18 @@ def age_ticks(oldest: int) -> list[tuple[float, str]]:
 
 
 def capacity_chart(
-    pen: Pen, curves: Sequence[Curve], found: Sequence[Sequence[Capacity]], width: int, height: int
+    pen: Pen,
+    curves: Sequence[Curve],
+    found: Sequence[Sequence[Capacity]],
+    width: int,
+    height: int,
 ) -> list[Line]:
     """Capacity against d_k: the theory's lines, with each curve's measured capacities."""
     widths = [curve.settings.key_dim for curve in curves] + [
         row.key_dim for rows in found for row in rows
     ]
     x = Axis(math.log10(min(4, *widths)), math.log10(max(1024, *widths)))
-    chart = LogLog(pen, width, height, x, Axis(0, 12))
+    lines = []
     for curve in curves:
         # Under a β rule each point would take a search, and most never reach a capacity.
         key_dims = [] if curve.settings.store.changes_with_size else _KEY_DIMS
@@ -168,9 +206,18 @@ def capacity_chart(
             for d in key_dims
             if d <= 1.5 * 10**x.high
         ]
-        chart.add(Series([(d, capacity) for d, capacity in line if capacity], LINE, curve.style))
-    for curve, rows in zip(curves, found, strict=True):
-        for row in rows:
-            if row.capacity:
-                chart.tag((row.key_dim, row.capacity), curve.marker, f"bold {curve.style}", (1, 0))
+        lines.append([(d, capacity) for d, capacity in line if capacity])
+    points = [[(row.key_dim, row.capacity) for row in rows if row.capacity] for rows in found]
+    y = axis_around([1, 100, *(y for each in (*lines, *points) for _, y in each)], 0, 12)
+    chart = LogLog(pen, width, height, x, y)
+    drawn = [
+        chart.add(Series(line, LINE, curve.style))
+        for curve, line in zip(curves, lines, strict=True)
+    ]
+    for curve, own in zip(curves, points, strict=True):
+        chart.add(
+            Series(own, curve.marker, curve.style if curve.style == DIM else f"bold {curve.style}")
+        )
+    if len(curves) > 1:
+        _name_all(chart, curves, drawn, points)
     return chart.lines([(2**n, f"{2**n:,}") for n in range(2, 15, 2)])

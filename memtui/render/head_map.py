@@ -38,7 +38,8 @@ def _shade(median: float) -> _Shade:
 def legend(pen: Pen, width: int) -> list[Line]:
     items: list[list[Cell]] = [[shade.cell(pen), (f" <{shade.under:g}", DIM)] for shade in _SHADES]
     items += [[_BEYOND.cell(pen), (" more", DIM)]]
-    return pen.flow([[("median", DIM)], *items], width)
+    titled = pen.flow([[("median", DIM)], *items], width)
+    return min(titled, pen.flow(items, width), key=len)
 
 
 class _Grid(NamedTuple):

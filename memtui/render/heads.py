@@ -123,7 +123,7 @@ def length_chart(pen: Pen, runs: Sequence[Sequence[Head]], width: int, height: i
         key.append([(marker, f"bold {style}"), (f" {name(rows[0])}", "")])
     for line, [(marker, style), _] in zip(lines, key, strict=True):
         for point in line:
-            chart.tag(point, marker, style, (1, 0))
+            chart.tag(point, marker, style)
     chart.label(theory[len(theory) // 2], "random keys", DIM)
     return [
         *chart.lines([(tokens, f"{tokens:,}") for tokens, _ in theory]),

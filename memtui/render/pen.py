@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from memtui.render.ascii import to_ascii
+from memtui.render.ascii import is_linux_console, to_ascii, to_console
 
 Line = list[Segment]
 Cell = str | tuple[str, str]  # text, or (text, style)
@@ -41,9 +41,14 @@ class Pen:
     """All text goes through a pen before it is measured, since ASCII spellings are longer."""
 
     ascii: bool = False
+    console: bool = False  # the Linux console, whose font has 256 glyphs
+
+    @classmethod
+    def for_terminal(cls, is_ascii: bool) -> "Pen":
+        return cls(is_ascii, is_linux_console())
 
     def spell(self, text: str) -> str:
-        return to_ascii(text) if self.ascii else text
+        return to_ascii(text) if self.ascii else to_console(text) if self.console else text
 
     def line(self, *cells: Cell) -> Line:
         return [

@@ -1,4 +1,4 @@
-"""A grid of characters with axes. The only importer of plotext, which draws the marks on it.
+"""A grid of characters with axes. The only importer of plotext, which draws the lines on it.
 
 plotext is pinned to 5.3.2: in 6.1 a NaN in a line aborts the process. Its log axes misplace
 points once limits are set, and a point far outside them takes seconds, so it is handed only
@@ -7,25 +7,16 @@ finite coordinates that lie on the grid.
 
 import functools
 import itertools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from plotext._figure import _figure_class
 
 from memtui.render.pen import DIM, Line, Pen
 
 DOTS = "braille"
-
-
-class Mark(NamedTuple):
-    """Points in cells from the bottom left corner; fractions count where the marker is DOTS."""
-
-    columns: tuple[float, ...]
-    rows: tuple[float, ...]
-    marker: str | tuple[str, ...]
-    style: str
-    joined: bool = False
-    filled_to: int | None = None  # each point is a bar, up or down from the line under this row
+Place = tuple[int, int]  # column and row, from the bottom left corner
+_MARKERS = "●◉△▽•◘▲▼"
+_UPPER_DOTS, _LOWER_DOTS = 0b00011011, 0b11100100
 
 
 class _Figure(_figure_class):  # type: ignore[misc]
@@ -45,53 +36,65 @@ class _Figure(_figure_class):  # type: ignore[misc]
 
 
 @functools.lru_cache(maxsize=256)
-def _cells(mark: Mark, width: int, height: int) -> tuple[tuple[int, int, str], ...]:
-    """Cached mark by mark: a key press seldom changes more than one."""
-    left, right = int(min(mark.columns)), min(int(max(mark.columns)) + 2, width)
-    left = min(left, right - 2)
-    figure = _Figure(right - left, height)
+def _cells(
+    points: tuple[tuple[float, float], ...], width: int, height: int
+) -> tuple[tuple[int, int, str], ...]:
+    """Cached line by line: a key press seldom changes more than one."""
+    columns, rows = zip(*points, strict=True)
+    # plotext's time goes with the area, so it gets only the part that the line crosses.
+    right, top = min(int(max(columns)) + 2, width), min(int(max(rows)) + 2, height)
+    left, bottom = min(int(min(columns)), right - 2), min(int(min(rows)), top - 2)
+    figure = _Figure(right - left, top - bottom)
     figure.frame(False)
     figure.xticks([])
     figure.yticks([])
     # plotext puts the limits at the centres of the outermost dots.
-    across, up = (0.25, 0.375) if mark.marker == DOTS else (0, 0)
-    figure.xlim(left - across, right - 1 + across)
-    figure.ylim(-up, height - 1 + up)
-    draw = figure.plot if mark.joined else figure.scatter
-    marker = mark.marker if isinstance(mark.marker, str) else list(mark.marker)
-    # It reads a level of 1 as "True", which means 0.
-    level = False if mark.filled_to is None else mark.filled_to + 1e-3
-    draw(list(mark.columns), list(mark.rows), marker=marker, fillx=level)
+    figure.xlim(left - 0.25, right - 0.75)
+    figure.ylim(bottom - 0.375, top - 0.625)
+    figure.plot(list(columns), list(rows), marker=DOTS)
     return tuple(
-        (left + column, row, glyph)
+        (left + column, bottom + row, glyph)
         for row, glyphs in enumerate(figure.glyphs())
         for column, glyph in enumerate(glyphs)
         if glyph != " "
     )
 
 
+def _without_braille(glyph: str) -> str:
+    """It keeps to its half of the cell, and so to its side of a level line."""
+    dots = ord(glyph) - 0x2800
+    return "." if not dots & _UPPER_DOTS else ":" if dots & _LOWER_DOTS else "'"
+
+
 class Plot:
     """`width` and `height` are those of the area inside the axes."""
 
-    def __init__(self, pen: Pen, width: int, height: int, margin: int) -> None:
-        self.pen, self._margin = pen, margin
-        self.width, self.height = max(width - margin - 1, 2), max(height - 2, 2)
+    def __init__(self, pen: Pen, width: int, height: int, margin: int, ruled: bool = True) -> None:
+        """Bars that stand on a line of their own are not `ruled` along the bottom."""
+        self.pen, self._margin, self._ruled = pen, margin, ruled
+        self.width, self.height = max(width - margin - 1, 2), max(height - 1 - ruled, 2)
         self._grid = [[(" ", "")] * self.width for _ in range(self.height)]
 
-    def draw(self, mark: Mark) -> None:
-        if mark.marker == DOTS and self.pen.ascii:
-            mark = mark._replace(marker=".")
-        for column, row, glyph in _cells(mark, self.width, self.height) if mark.columns else ():
+    def line(self, points: Sequence[tuple[float, float]], style: str) -> list[Place]:
+        """Join points, in fractions of a cell. Returns the cells that were drawn on."""
+        cells = _cells(tuple(points), self.width, self.height)
+        is_coarse = self.pen.ascii or self.pen.console
+        for column, row, glyph in cells:
             under, its_style = self._grid[row][column]
-            across_a_bar = under == "█" and mark.joined
             self._grid[row][column] = (
-                glyph,
-                f"reverse {its_style}" if across_a_bar else mark.style,
+                _without_braille(glyph) if is_coarse else glyph,
+                f"reverse {its_style}" if under == "█" else style,
             )
+        return [(column, row) for column, row, _ in cells]
 
     def is_blank(self, column: int, row: int, length: int = 1) -> bool:
         fits = 0 <= row < self.height and 0 <= column <= self.width - length
         return fits and all(glyph == " " for glyph, _ in self._grid[row][column : column + length])
+
+    def touches_text(self, column: int, row: int) -> bool:
+        beside = (column - 1, column + 1)
+        glyphs = (self._grid[row][x][0] for x in beside if 0 <= x < self.width)
+        return any(glyph.isalnum() or glyph in _MARKERS for glyph in glyphs)
 
     def write(self, column: int, row: int, text: str, style: str) -> None:
         for offset, glyph in enumerate(self.pen.spell(text)):
@@ -104,11 +107,11 @@ class Plot:
         for row, start in itertools.product(
             rows, (column + 1, column - size, column + 2, column - size - 1)
         ):
-            if self.is_blank(start, row, size):
-                around = self._grid[row][max(start - 1, 0) : start + size + 1]
-                if not any(glyph.isalnum() for glyph, _ in around):  # it would read as one word
-                    self.write(start, row, text, style)
-                    return True
+            if self.is_blank(start, row, size) and not (
+                self.touches_text(start, row) or self.touches_text(start + size - 1, row)
+            ):
+                self.write(start, row, text, style)
+                return True
         return False
 
     def lines(self, x_ticks: Mapping[int, str], y_ticks: Mapping[int, str]) -> list[Line]:
@@ -128,5 +131,6 @@ class Plot:
             start = max(0, min(self._margin + 1 + column - len(text) // 2, len(labels) - len(text)))
             if set(labels[max(start - 1, 0) : start + len(text) + 1]) == {" "}:
                 labels[start : start + len(text)], rule[column] = text, "┬"
-        axis = " " * self._margin + "└" + "".join(rule)
-        return [*lines, self.pen.line((axis, DIM)), self.pen.line(("".join(labels), DIM))]
+        if self._ruled:
+            lines.append(self.pen.line((" " * self._margin + "└" + "".join(rule), DIM)))
+        return [*lines, self.pen.line(("".join(labels), DIM))]

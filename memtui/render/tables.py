@@ -79,7 +79,8 @@ def capacity_table(
         lines[0] += pen.line(("  log scale", DIM))
         for line, size, (name, _, _) in zip(lines[1:], sizes, rows, strict=True):
             bar = "━" * round(room * math.log(size) / math.log(max(sizes)))
-            line += pen.line("  ", (bar, ACCENT if isinstance(name, str) else name[1].split()[0]))
+            colour = ACCENT if isinstance(name, str) else name[1].split()[0]
+            line += pen.line("  ", (bar, DIM if colour == "default" else colour))
     return lines
 
 

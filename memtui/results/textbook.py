@@ -91,6 +91,7 @@ class Profile:
     target: int
     lows: tuple[float, ...]
     highs: tuple[float, ...]
+    target_has_weight: bool = True  # without any, it is the strongest memory's that is 1
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class Outer(Scored):
 
     decay: float = decay_option()
 
+    def __post_init__(self) -> None:
+        formula = "Vᵀ Kx" if self.decay == 1 else "Vᵀ γ^age Kx"
+        object.__setattr__(self, "about", self.about._replace(formula=formula))
+
     def weight(self, memories: int, key_dim: int) -> Weight:
         return _LINEAR
 

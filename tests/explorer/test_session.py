@@ -103,7 +103,7 @@ def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
     order = draw_of(session.state.settings, 0).order_of_keys()
     keys[order[2500]] = keys[order[8]]
     top_row = finished_frame(session_after(store="relu2", keys=keys)).splitlines()[3]
-    assert top_row.count("█") == 2
+    assert top_row.count("▄") == 2
 
 
 @pytest.mark.parametrize("store", STORES)

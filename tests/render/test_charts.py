@@ -1,27 +1,175 @@
+import itertools
+import math
+import random
 import re
+import string
 
 import pytest
 
-from memtui.render.bars import weight_chart
-from memtui.render.loglog import Axis, LogLog, Series
+from memtui.experiments.profile import profile
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
+from memtui.render.bars import labelled_bars, weight_caption, weight_chart
+from memtui.render.curves import look
+from memtui.render.loglog import LINE, Axis, LogLog, Series
 from memtui.render.pen import Pen, plain
 from memtui.results import Profile
+from memtui.stores import LADDER, in_order
+
+DEFAULT = open_state({}).settings
 
 
 def rows_by_label(lines):
     """The plot's rows from the top, and the index of each labelled one."""
-    parts = [re.split("[┤│]", line) for line in plain(lines).splitlines()[:-2]]
+    parts = [re.split("[┤│]", line) for line in plain(lines).splitlines()]
+    parts = [part for part in parts if len(part) == 2]
     return [row for _, row in parts], {label.strip(): i for i, (label, _) in enumerate(parts)}
 
 
-@pytest.mark.parametrize("weight", [1.0, 0.5, 0.25, -0.25, -0.5, -1.0])
-def test_a_bar_reaches_unbroken_from_zero_to_its_weight(weight):
-    others = (0, 1, -1, weight)  # the first is the target's place
+def cells(lines):
+    """(row, column, glyph) of everything inside the axes."""
+    rows, _ = rows_by_label(lines)
+    return [(i, j, glyph) for i, row in enumerate(rows) for j, glyph in enumerate(row)]
+
+
+def profile_of(weights, target=0, **more):
+    others = [0 if index == target else weight for index, weight in enumerate(weights)]
     lows, highs = (tuple(pick(w, 0) for w in others) for pick in (min, max))
-    rows, labels = rows_by_label(weight_chart(Pen(), Profile(4, 0, lows, highs), 15, 11))
-    zero, cells = labels["0"] + 1, round(4 * weight)
-    filled = [index for index, row in enumerate(rows) if row[6:7] == "█"]
-    assert filled == list(range(*sorted((zero, zero - cells))))
+    return Profile(len(weights), target, lows, highs, **more)
+
+
+def ink(rows, column):
+    """The top and the bottom of a column's bar, in rows down from the middle of the first."""
+    parts = {glyph: (0.5 - n / 8, 0.5) for n, glyph in enumerate("▁▂▃▄▅▆▇█", start=1)}
+    parts |= {"▀": (-0.5, 0), "─": (0, 0), "·": (0, 0)}
+    found = [
+        [i + edge for edge in parts[row[column]]]
+        for i, row in enumerate(rows)
+        if row[column : column + 1] in parts
+    ]
+    assert all(above[1] == below[0] for above, below in itertools.pairwise(found)), "broken"
+    return found[0][0], found[-1][1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_bars_have_one_width_and_reach_from_the_label_0_to_their_weight(seed):
+    draw = random.Random(seed)
+    width, height, reach = draw.randint(30, 120), draw.randint(8, 30), draw.choice([0.3, 1, 1.5])
+    count = draw.randint(2, width - 7)
+    weights = [1, *(draw.uniform(-reach, reach) for _ in range(count - 1))]
+    lines = weight_chart(Pen(), profile_of(weights), width, height)
+    rows, labels = rows_by_label(lines)
+    zero, unit = labels["0"], labels["0"] - labels["1"]
+    for label, row in labels.items():
+        assert not label or float(label) == pytest.approx((zero - row) / unit, abs=0.006)
+    coloured = [bool(part.style and part.style.color) for part in lines[zero] for _ in part.text]
+    columns = [column for column, is_bar in enumerate(coloured[6:]) if is_bar]
+    thick, spare = divmod(len(columns), count)
+    assert thick
+    assert not spare
+    for index, column in enumerate(columns):
+        top, bottom = ink(rows, column)
+        start, end = (bottom, top) if weights[index // thick] > 0 else (top, bottom)
+        assert start == zero
+        assert (zero - end) == pytest.approx(weights[index // thick] * unit, abs=0.32)
+
+
+@pytest.mark.parametrize("count", [1, 5, 12, 30, 47])
+def test_labelled_bars_stand_on_0_and_the_tallest_reaches_its_tick(count):
+    lines = labelled_bars(Pen(), [(str(n), 8.0) for n in range(count)], 60, 10)
+    rows, labels = rows_by_label(lines)
+    bars = re.findall("█+", rows[labels["0"] - 1])
+    assert len(set(bars)) == 1
+    assert len(bars) == count or bars == ["█" * count]
+    assert ink(rows, 0) == (labels["8"], labels["0"])
+
+
+def test_a_target_outside_the_window_has_no_bar():
+    found = profile(DEFAULT.but(store="window", memories=100, age=50))
+    assert (found.target_has_weight, max(found.highs)) == (False, 1)
+    rows, labels = rows_by_label(weight_chart(Pen(), found, 120, 12))
+    assert "▼ target: 0" in rows[labels["0"] - 1]
+    assert ink(rows, rows[labels["0"] - 1].index("▼")) == (labels["0"], labels["0"])
+    assert "has none" in weight_caption(found)
+
+
+def test_0_keeps_its_label_when_the_target_is_dwarfed():
+    _, labels = rows_by_label(weight_chart(Pen(), profile_of([1, 5000]), 40, 10))
+    assert "0" in labels
+    assert "1" not in labels
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_point_is_on_its_side_of_the_level_and_ticks_are_true(seed):
+    draw = random.Random(seed)
+    y, height = Axis(-draw.randint(1, 24) / 2, draw.randint(1, 12) / 2), draw.randint(5, 40)
+    values = [0.69, 0.94, 1, 1.06, 1.4, *(10 ** draw.uniform(y.low, y.high) for _ in range(25))]
+    chart = LogLog(Pen(), 66, height, Axis(0, 59), y)
+    chart.level(1)
+    for n, value in enumerate(values):
+        if n % 2:
+            chart.tag((100.0**n, value), "●", "")
+        else:
+            chart.add(Series([(100.0**n, value)], "●", ""))
+    _, labels = rows_by_label(chart.lines())
+    placed = sorted((j, i) for i, j, glyph in cells(chart.lines()) if glyph == "●")
+    level, a_row = labels["1"], (chart.y.high - chart.y.low) / (height - 3)
+    for value, (_, row) in zip(values, placed, strict=True):
+        side = 0 if abs(value - 1) <= 0.05 else 1 if value > 1 else -1
+        assert (row < level) - (row > level) == side or (not side and a_row < 0.05)
+        for label in (label for label, at in labels.items() if label and at == row):
+            tick = float(label.replace("k", "e3").replace("M", "e6").replace("G", "e9"))
+            assert abs(math.log10(value / tick)) <= a_row / 2 + 1e-9
+
+
+def test_a_flat_line_near_the_level_does_not_replace_it():
+    chart = LogLog(Pen(), 40, 9, Axis(0, 2), Axis(-2, 1))
+    chart.level(1)
+    chart.add(Series([(1, 0.8), (100, 0.8)], LINE, ""))
+    rows, labels = rows_by_label(chart.lines())
+    assert set(rows[labels["1"]]) == {"╌"}
+    assert len(rows[labels["1"] + 1].strip()) > 30
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_letters_never_touch_and_never_move(seed):
+    draw, chart = random.Random(seed), LogLog(Pen(), 27, 7, Axis(0, 20), Axis(0, 2))
+    columns = {letter: draw.randrange(21) for letter in string.ascii_lowercase}
+    for letter, column in columns.items():
+        chart.tag((10.0**column, 10), letter, "")
+    rows, labels = rows_by_label(chart.lines())
+    row = rows[labels["10"]]
+    assert not re.search("[a-z]{2}", row)
+    assert {j for j, glyph in enumerate(row) if glyph != " "} == set(columns.values())
+    assert all(columns[glyph] == j for j, glyph in enumerate(row) if glyph.isalpha())
+
+
+def test_no_colour_is_given_twice():
+    colours = [colour for _, colour in map(look, range(30)) if colour != "default"]
+    assert len(colours) == len(set(colours)) > 4
+
+
+def test_the_ladder_names_the_picked_store_and_no_names_touch():
+    session = Session(open_state({"view": "ladder"}), Pen())
+    names = [store.name for store in in_order(*LADDER)]
+    for name, flipped, (width, height) in itertools.product(
+        names, (False, True), [(80, 24), (110, 30)]
+    ):
+        if name == "delta":  # without a theory it has no line until it is measured
+            continue
+        session.state = session.state.with_value("store", name).but(flipped=flipped)
+        frame = plain(session.frame(width, height)).splitlines()[2:-4]
+        inside = " ".join(re.split("[┤│]", line)[-2] for line in frame if line[-1] == "│")
+        words = re.findall("[a-z0-9]+", inside)
+        assert name in words
+        assert len(words) == len(set(words)) >= 3
+        assert set(words) <= set(names)
+
+
+def test_outers_formula_shows_its_decay():
+    decayed = DEFAULT.but(decay=0.9)
+    assert "γ^age" in decayed.store.about.formula
+    assert decayed.but(decay=1).store.about.formula == "Vᵀ Kx"
 
 
 def test_points_land_on_their_ticks_and_outliers_at_the_edge():

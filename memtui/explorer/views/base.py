@@ -166,4 +166,5 @@ def weights_pane(now: Snapshot, settings: Settings) -> Pane:
         )
 
     caption = [(bars.weight_caption(profile), DIM) if is_current else UPDATING] if profile else []
-    return Pane("Weight of each memory, relative to the target", body, caption, share=5)
+    scale = ", relative to the target" * (not profile or profile.target_has_weight)
+    return Pane(f"Weight of each memory{scale}", body, caption, share=5)

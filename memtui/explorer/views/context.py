@@ -57,7 +57,9 @@ class ContextView(View):
             x = Axis(
                 0, max(curves.memory_axis([subject]).high, 7 if subject.recipe.keys is None else 1)
             )
-            drawn = curves.ratio_chart(pen, lines, x, width, height, "ratio_median")
+            named = [line._replace(name=line.settings["beta_rule"]) for line in lines]
+            named.sort(key=lambda line: line.settings == subject)  # on top, where rules agree
+            drawn = curves.ratio_chart(pen, named, x, width, height, "ratio_median", named=True)
             drawn.cursor(subject.memories)
             return drawn.lines()
 

@@ -53,7 +53,7 @@ def map_pane(now: Snapshot, focus: Focus) -> Pane:
             lines += [[], *one_head.best_heads(now.pen, best, focus.row, width)]
         return lines
 
-    outcome, recalling = now.outcome(Load(focus.model)), "under 1 recalls"
+    outcome, recalling = now.outcome(Load(focus.model)), "a median under 1 recalls"
     caption = (recalling, DIM) if outcome.done else (f"measuring… {outcome.share:.0%}", WARNING)
     return Pane("Layers down, heads across", body, [caption])
 

@@ -1,5 +1,7 @@
 """Every store at once."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from memtui.experiments import theory
@@ -11,17 +13,39 @@ from memtui.explorer.state import State, as_curve
 from memtui.explorer.views.base import View, as_rows
 from memtui.render import curves, tables
 from memtui.render.curves import Curve
-from memtui.render.pen import DIM, Cell, Line, side_by_side
+from memtui.render.pen import ACCENT, DIM, Cell, Line, side_by_side
 from memtui.results import Capacity
 from memtui.stores import LADDER, in_order
 
 _ROOM_FOR_TWO_PANES = 32
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
+_LANDMARKS = ("outer", "softmax", "relu2", "relu3")
+_USUAL = frozenset(store.name for store in in_order(*LADDER))
+_PICKED = f"bold {ACCENT}"
+_COLUMNS_APART, _ROWS_APART = 5, 1.4
+
+
+def _spread(lines: Sequence[Curve], capacities: Sequence[float | None], gap: float) -> list[int]:
+    """The curves to draw, with the picked one last: those `gap` decades or more apart."""
+
+    def rank(index: int) -> tuple[bool, bool, bool]:
+        name = lines[index].name
+        return lines[index].style != _PICKED, name in _USUAL, name not in _LANDMARKS
+
+    # The lines are all of one kind: theory or, if there is none, measurements.
+    known = [i for i, line in enumerate(lines) if theory.ratio(line.settings) is not None]
+    wanted = [i for i, line in enumerate(lines) if not known or i in known or line.marker]
+    places = [math.log10(min(max(size or math.inf, 1), 1e30)) for size in capacities]
+    chosen: list[int] = []
+    for index in sorted(wanted, key=rank):
+        if all(abs(places[index] - places[other]) >= gap for other in chosen):
+            chosen.append(index)
+    return chosen[::-1]
 
 
 class LadderView(View):
     name = "ladder"
-    summary = "every store's curve and capacity; f flips it to d_k"
+    summary = "every store's capacity, and curves; f flips it to d_k"
     unused = ("age", "top1")
     shows_result = False
 
@@ -39,7 +63,9 @@ class LadderView(View):
 
     def jobs(self, state: State) -> list[Job]:
         rungs = self._rungs(state)
-        points = [job for rung in rungs for job in self._points(rung)]
+        has_theory = any(theory.ratio(rung) is not None for rung in rungs)
+        marked = [r for r in rungs if r["store"] == state.settings["store"] or not has_theory]
+        points = [job for rung in marked for job in self._points(rung)]
         return [*map(sidebar.capacity_job, rungs), *points]
 
     def jobs_for_a_frame(self, state: State) -> list[Job]:
@@ -51,58 +77,53 @@ class LadderView(View):
 
     def panes(self, now: Snapshot) -> list[Pane]:
         state, pen, rungs = now.state, now.pen, self._rungs(now.state)
-        lines = [
-            Curve(rung, now.rows(self._points(rung)), *curves.look(i))
-            for i, rung in enumerate(rungs)
-        ]
         outcomes = [now.outcome(sidebar.capacity_job(rung)) for rung in rungs]
         found: list[list[Capacity]] = [
             [outcome.value] if outcome.value else [] for outcome in outcomes
         ]
+        lines = [
+            Curve(rung, now.rows(self._points(rung)), "", DIM, rung.store.name) for rung in rungs
+        ]
+        own = [rung["store"] for rung in rungs].index(state.settings["store"])
+        lines[own] = lines[own]._replace(marker="●", style=_PICKED)
+        # By theory where there is one, so that the choice stands while the measurements come in.
+        capacities = [
+            theory.capacity(rung) or next((row.capacity for row in rows), None)
+            for rung, rows in zip(rungs, found, strict=True)
+        ]
 
         def against_memories(width: int, height: int) -> list[Line]:
             x = curves.memory_axis([*rungs, state.settings])
-            chosen = state.settings.store
-            unmarked = [
-                line._replace(marker="●" * (line.settings.store == chosen)) for line in lines
-            ]
-            chart = curves.ratio_chart(pen, unmarked, x, width, height, floor=-2)
-            for curve, rows in zip(lines, found, strict=True):
-                for capacity in (row.capacity for row in rows if row.capacity):
-                    chart.tag((capacity, 1), curve.marker, f"bold {curve.style}", (0, 1))
+            drawn = [lines[i] for i in _spread(lines, capacities, _COLUMNS_APART * x.high / width)]
+            chart = curves.ratio_chart(
+                pen, drawn, x, width, height, floor=-2, named=True, ceiling=1
+            )
             chart.cursor(state.settings.memories)
             return chart.lines()
 
+        def against_key_dim(width: int, height: int) -> list[Line]:
+            drawn = _spread(lines, capacities, _ROWS_APART * 12 / height)
+            marked = [lines[i]._replace(marker="●") for i in drawn]
+            return curves.capacity_chart(pen, marked, [found[i] for i in drawn], width, height)
+
         def table(width: int, _: int) -> list[Line]:
-            rows: list[tuple[Cell, Settings, Capacity | str]] = []
-            for curve, outcome in zip(lines, outcomes, strict=True):
-                store = curve.settings.store
-                name = (
-                    f"{curve.marker} {store.name}",
-                    curve.style + " bold reverse" * (store == state.settings.store),
+            rows: list[tuple[Cell, Settings, Capacity | str]] = [
+                (
+                    (line.name, f"{ACCENT} bold reverse" if line is lines[own] else "default"),
+                    line.settings,
+                    outcome.value or ("too large" if outcome.refusal else "…"),
                 )
-                rows.append(
-                    (
-                        name,
-                        curve.settings,
-                        outcome.value or ("too large" if outcome.refusal else "…"),
-                    )
-                )
+                for line, outcome in zip(lines, outcomes, strict=True)
+            ]
             return tables.capacity_table(pen, rows, width)
 
-        without = [line.marker for line in lines if theory.ratio(line.settings) is None]
-        line_is = "theory" + f"; {''.join(without)} measured" * bool(without and not state.flipped)
-        if len(without) == len(lines):
-            line_is = "no theory here" if state.flipped else "measured"
-        key: list[Cell] = [
-            (f"a-{lines[-1].marker} capacity  {curves.THEORY_SWATCH} {line_is}", DIM)
-        ]
+        key: list[Cell] = [("●", ACCENT), (" measured", DIM)]
+        if any(theory.ratio(rung) is not None for rung in rungs):
+            key.append((f"  {curves.THEORY_SWATCH} theory", DIM))
+        elif not state.flipped:
+            key.append((f"  {curves.THEORY_SWATCH} others, measured", DIM))
         if state.flipped:
-            chart = Pane(
-                "Capacity against d_k",
-                lambda w, h: curves.capacity_chart(pen, lines, found, w, h),
-                key,
-            )
+            chart = Pane("Capacity against d_k", against_key_dim, key)
         else:
             chart = Pane(curves.RATIO_TITLE, against_memories, key)
         marks = tables.capacity_marks([row for rows in found for row in rows])
