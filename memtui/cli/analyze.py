@@ -168,7 +168,8 @@ def _show(screen: Screen, rows: Sequence[Analysis], by_name: bool) -> list[Analy
 
 
 def _list_tensors(request: Request, screen: Screen) -> None:
-    tensors = with_progress(screen.pen, lambda _: formats.list_tensors(request.options["source"]))
+    asked = map(request.options.get, ("source", "column", "key_axis"))
+    tensors = with_progress(screen.pen, lambda _: formats.list_tensors(*asked))
     rows = [
         {
             "tensor": t.name,

@@ -62,7 +62,7 @@ EXTRA_FLAGS = {
     "center": _switch(_KEYS, "subtract the mean key"),
     "whiten": _switch(_KEYS, "whiten the keys"),
     "query_file": _value(_KEYS, "SOURCE", "real queries; query i is after key i"),
-    "query_tensor": _value(_KEYS, "NAME", "the tensor of queries, in --query-file or SOURCE"),
+    "query_tensor": _value(_KEYS, "NAME", "the queries' tensor or columns, there or in SOURCE"),
     "targets": _value(_KEYS, "FILE", "or after the key whose row is on line i of this"),
     "worst": _value(_ASK, "N", "list the N worst keys, or 'all', with their rivals"),
     "baseline": _value(_ASK, "FILE", "an earlier --json output, to compare with"),

@@ -4,7 +4,7 @@ import argparse
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any, NoReturn
 
 from memtui import __version__
@@ -31,7 +31,7 @@ class Request:
     form: str  # "text", "json" or "csv"
     ascii: bool
     figure: str | None = None
-    typed: str = ""  # the whole command line
+    typed: str = field(default="", compare=False)  # the whole command line
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):

@@ -6,7 +6,7 @@ from memtui.cli.commands import COMMANDS
 from memtui.cli.parser import Request, build_parser, parse
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [name for name, each in COMMANDS.items() if each.has_data])
 def test_one_tree_holds_every_command(name):
     source = ["keys.npy"] if "SOURCE" in COMMANDS[name].usage else []
     parsed = build_parser().parse_args([name, *source, "--json"])

@@ -139,3 +139,27 @@ def test_a_gate_judges_what_is_shown(command, tmp_path):
     assert command("analyze --max-ratio 0.5", path).status == 0  # only relu2 is in the table
     named = command("analyze -s relu2,taylor2 --max-ratio 0.5", path)
     assert (named.status, named.err.count("taylor2 on"), "As taylor2" in named.out) == (1, 2, True)
+
+
+def test_one_table_can_hold_the_keys_and_the_queries(command, tmp_path):
+    rows = zip(KEYS.tolist(), NOISY.tolist(), strict=True)
+    lines = (
+        json.dumps({"id": f"doc {i}", "a": key, "q": query}) for i, (key, query) in enumerate(rows)
+    )
+    (path := tmp_path / "pairs.jsonl").write_text("\n".join(lines))
+    [row] = memtui.analyze(path, column="a", query_tensor="q", worst=1)
+    [plain] = memtui.analyze(KEYS, query_file=NOISY, worst=1)
+    assert (row.row, row.label, row.rival_label) == (
+        plain.row,
+        f"doc {row.row}",
+        f"doc {plain.rival}",
+    )
+    assert "300 × 32" in command("analyze --list --column a", path).out.replace("x", " × ")
+
+
+def test_a_named_column_of_far_larger_numbers_is_not_taken_for_a_coordinate(command, tmp_path):
+    table = np.c_[KEYS[:, :5], np.linspace(10.5, 80.5, 300)]
+    np.savetxt(
+        path := tmp_path / "k.csv", table, delimiter=",", header="a,b,c,d,e,lat", comments=""
+    )
+    assert "--column 'a:e' to leave out" in command("analyze", path).complaint

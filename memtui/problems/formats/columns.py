@@ -181,9 +181,9 @@ def _doubtful(keys: list[Column], is_family: bool) -> list[Column]:
         return keys[:1]
     second = sorted(column.size for column in keys)[-2]
     are_patterns = len(whole) == len(keys) and second == 1
-    return [
-        c for c in edges if enough and second and c.size > second * (1 if are_patterns else 100)
-    ]
+    # Trained vectors have outlying dimensions, but seldom under a name of their own.
+    factor = 1 if are_patterns else 10 if keys[0].name and not is_family else 100
+    return [c for c in edges if enough and second and c.size > second * factor]
 
 
 def _coordinates(path: Path, columns: list[Column]) -> list[Column]:

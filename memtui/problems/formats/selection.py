@@ -149,8 +149,12 @@ def _open(source: Any, array_name: str = "array", picks: Picks | None = None) ->
         return opened
 
 
-def list_tensors(source: Any) -> list[Tensor]:
-    return list(_open(source).tensors.values())
+def _axis(key_axis: Any) -> int | None:
+    return None if key_axis is None else Whole(0, 63)("key_axis", key_axis)
+
+
+def list_tensors(source: Any, column: str | None = None, key_axis: Any = None) -> list[Tensor]:
+    return list(_open(source, picks=Picks(column, _axis(key_axis))).tensors.values())
 
 
 def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str = "") -> Tensor:
@@ -233,7 +237,7 @@ def select(
     key_axis: Any = None,
 ) -> list[Selection]:
     """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
-    axis = None if key_axis is None else Whole(0, 63)("key_axis", key_axis)
+    axis = _axis(key_axis)
     picks = Picks(column, axis, transpose)
     opened = _open(source, picks=picks)
     tensors = opened.tensors
@@ -272,4 +276,19 @@ def select(
         raise InputError(
             "--head picks from a tensor with leading axes, and this has none; drop it."
         )
+    return [matrices[Whole(0, len(matrices) - 1)("head", head)]]
+
+
+def select_queries(
+    source: Any, name: str | None, column: str | None, key_axis: Any, head: int | str | None
+) -> list[Selection]:
+    """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
+    picks = Picks(name or column, _axis(key_axis))
+    tensors = _open(source, "queries", picks).tensors
+    is_table = any(each.is_table for each in tensors.values())
+    found = _pick(tensors, None if is_table else name, "--query-tensor")
+    _check(whole := Selection(found if len(found.shape) < 3 else _oriented(found, picks), False))
+    matrices = [replace(whole, index=index) for index in np.ndindex(whole.keys.shape[:-2])]
+    if head is None or len(matrices) == 1:
+        return matrices
     return [matrices[Whole(0, len(matrices) - 1)("head", head)]]
