@@ -13,11 +13,11 @@ _EXTRAS = {
 }
 
 
-def require(extra: str, *modules: str) -> None:
+def require(extra: str, *modules: str, purpose: str = "") -> None:
     """Refuses to go on without the extra, or those of its `modules` that are named."""
-    purpose, brought = _EXTRAS[extra]
+    usual, brought = _EXTRAS[extra]
     if missing := [name for name in modules or brought if find_spec(name) is None]:
         raise InputError(
-            f"{purpose} needs {' and '.join(missing)}; in memtui's clone, run:"
+            f"{purpose or usual} needs {' and '.join(missing)}; in memtui's clone, run:"
             f' pip install ".[{extra}]"'
         )

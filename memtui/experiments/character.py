@@ -5,7 +5,7 @@ import numpy as np
 from memtui.experiments.profile import one_target
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
-from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH
+from memtui.problems.glyphs import GLYPHS, Picture
 from memtui.problems.number_formats import UNROUNDED
 from memtui.problems.rounding import rounded
 from memtui.problems.rows import Stored
@@ -13,14 +13,15 @@ from memtui.progress import Progress, silent
 from memtui.results import Recalled
 from memtui.stores.recall import Recall
 
-_PADDED = 64  # the picture and a zero, which every format and rotation takes
+_LEAST_PADDED = 64  # every format and rotation takes a power of two from here on
 
 
-def recall_character(settings: Settings, character: str, progress: Progress = silent) -> Recalled:
-    name, size = settings.recipe.value_format, WIDTH * HEIGHT
-    width = size if name == UNROUNDED else _PADDED
+def recall_character(settings: Settings, character: str | Picture, progress: Progress = silent) -> Recalled:
+    picture = np.array(GLYPHS[character] if isinstance(character, str) else character)
+    name, size = settings.recipe.value_format, picture.size
+    width = size if name == UNROUNDED else max(_LEAST_PADDED, 1 << (size - 1).bit_length())
     settings = settings.but(value_dim=width, queries=1)
-    ink = np.ravel(GLYPHS[character])
+    ink = picture.ravel()
     # Centred and of unit length, like the random values that it is stored among.
     length = np.linalg.norm(ink - ink.mean())
     value = np.pad((ink - ink.mean()) / length, (0, width - size))[None]
@@ -35,7 +36,7 @@ def recall_character(settings: Settings, character: str, progress: Progress = si
         recall = Recall.of(alone, recall.weight, recall.others, recall.log_scale)
     # The target's weight only sets the brightness, so it is divided out.
     recalled = recall.outputs(value)[0, :size] / (recall.weight[0] or 1e-150)
-    pixels = np.nan_to_num(recalled * length + ink.mean()).reshape(HEIGHT, WIDTH)
+    pixels = np.nan_to_num(recalled * length + ink.mean()).reshape(picture.shape)
     return Recalled(
         settings.store.name, tuple(map(tuple, pixels.tolist())), float(recall.ratios[0])
     )

@@ -7,15 +7,24 @@ from memtui.errors import InputError, quoted
 from memtui.experiments.accepted import parse_max_ratio
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.model import Cursor, Model
+from memtui.explorer.scenes import Deck
+from memtui.explorer.shelf import AXES, LoadKeys, Move, Shelf
 from memtui.options import stepping
 from memtui.options.declaring import Option
 from memtui.options.parsing import byte_count
 from memtui.problems.glyphs import GLYPHS
+from memtui.problems.keyset import KeySet
+from memtui.problems.pictures import OwnPicture
 from memtui.render.export import typed
 from memtui.stores import STORES
 from memtui.stores.base import BaseStore
 
 MAX_PINS = 4
+PICTURE = "picture"  # the character that stands for a user's own
+
+
+def _move(_: Any, direction: int, big: bool = False) -> Move:
+    return Move(direction * (4 if big else 1))
 
 
 def _parse_character(name: str, value: Any) -> str:
@@ -29,7 +38,7 @@ CHARACTER = Option(
     "character",
     _parse_character,
     "the letter or digit to store",
-    stepping.around(tuple(GLYPHS)),
+    _move,
 )
 BUDGETS = tuple(digit * 10**power for power in range(3, 12) for digit in (1, 3))[:-1]
 
@@ -52,6 +61,10 @@ OWN_ROWS = {  # fields of the State
     "max_ratio": Option(
         0.1, "max ratio", parse_max_ratio, "the most interference to allow", stepping.along(_RATIOS)
     ),
+}
+OWN_ROWS |= {  # the place of a user's keys in their source
+    axis: Option(None, axis, lambda _, value: value, f"the {axis} whose keys to load", _move)
+    for axis in AXES
 }
 ROWS = OPTIONS | OWN_ROWS  # all that the settings panel can show
 
@@ -77,6 +90,13 @@ class State:
     bytes: int = OWN_ROWS["bytes"].default
     max_ratio: float = OWN_ROWS["max_ratio"].default
     textbook: bool = False  # the Bytes view shows the stores, though there is a model
+    picture: OwnPicture | None = None
+    shelf: Shelf | None = None
+    loaded_set: int = 0  # of the shelf: the one that the settings hold
+    wanted_set: int = 0
+    worst: int = 0  # the Keys view lists the worst rows, with this one picked, counting from 1
+    deck: Deck | None = None
+    scene: int = 0
 
     def __post_init__(self) -> None:
         if str(store := self.settings.store) not in STORES and store not in self.own_stores:
@@ -86,12 +106,46 @@ class State:
         return replace(self, **changes)
 
     def value(self, row: str) -> Any:
+        if row in AXES:
+            return self.shelf and getattr(self.shelf.sets[self.wanted_set], row)
         return getattr(self, row) if row in OWN_ROWS else self.settings[row]
 
     def with_value(self, row: str, value: Any) -> "State":
+        if row in AXES:
+            if self.shelf is None:
+                raise InputError(f"a {row} is for your own keys; start with --keys SOURCE.")
+            return self.but(wanted_set=self.shelf.moved(self.wanted_set, row, value))
+        if row == "character" and isinstance(value, Move):
+            known = [*GLYPHS, *[PICTURE] * bool(self.picture)]
+            return self.but(character=known[(known.index(self.character) + value.by) % len(known)])
         if option := OWN_ROWS.get(row):
             return self.but(**{row: option.parse(option.label, value)})
         return self.but(settings=self.settings.but(**{row: value}))
+
+    @property
+    def loading(self) -> LoadKeys | None:
+        if self.shelf is None or self.wanted_set == self.loaded_set:
+            return None
+        return LoadKeys(self.shelf, self.wanted_set)
+
+    def with_keys(self, keys: KeySet) -> "State":
+        """Once the wanted set has loaded. The pins move to it too."""
+        settings, notice = self.settings, self.notice
+        is_all = settings.memories == settings.recipe.most_memories
+        memories = len(keys) if is_all else min(settings.memories, len(keys))
+        fixed = {"keys": keys, "key_dim": keys.key_dim}
+        try:
+            pins = tuple(pin.but(**fixed) for pin in self.pins)
+            settings = settings.but(**fixed, memories=memories)
+        except InputError:
+            plain = Settings.of(settings.store, **fixed, memories=memories)
+            pins, settings = (), plain.but(threads=settings.sampling.threads)
+            notice = "The settings and pins did not fit these keys, and were reset."
+        return self.but(settings=settings, pins=pins, loaded_set=self.wanted_set, notice=notice)
+
+    def at_scene(self, number: int) -> "State":
+        assert self.deck
+        return self.deck.scenes[number].state.but(deck=self.deck, scene=number)
 
 
 def as_curve(settings: Settings) -> Settings:

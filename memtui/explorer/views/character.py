@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from memtui.errors import printable
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Character, Job, Simulation
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
-from memtui.explorer.state import State
+from memtui.explorer.state import PICTURE, State
 from memtui.explorer.views.base import View
 from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
 from memtui.render import curves, pictures, words
@@ -19,16 +20,35 @@ _USUAL = ("outer", "relu", "relu2", "softmax")
 _GIVES_WAY = "relu"  # to a chosen store that is not among them
 _COLUMNS = 1 + len(_USUAL)
 _LABEL_ROWS = 2
-_CAPTION = "Each picture is a real recall: the letter, plus interference. Space plays M upward."
+_CAPTION = "Each picture is a real recall: the original, plus interference. Space plays M upward."
 
 
 def _scale(width: int, height: int) -> int:
     return max(1, min((width // _COLUMNS - 1) // (2 * WIDTH), (height - _LABEL_ROWS) // HEIGHT))
 
 
+def _originals(state: State) -> tuple[str | Picture, ...]:
+    """A user's picture is stored at each size, as shrinking a recall would average its noise out."""
+    return state.picture.sizes if state.picture and state.character == PICTURE else (state.character,)
+
+
+def _name(state: State) -> str:
+    return state.picture.name if state.picture and state.character == PICTURE else state.character
+
+
+def _fitting(state: State, width: int, height: int) -> tuple[str | Picture, int]:
+    """What to show in a gallery of this size, and the rows that it takes."""
+    smallest, *larger = _originals(state)
+    if isinstance(smallest, str):
+        return smallest, _scale(width, height) * HEIGHT
+    room = width // _COLUMNS - 1, max(height - _LABEL_ROWS, HEIGHT)
+    fits = [each for each in larger if len(each[0]) <= room[0] and len(each) <= room[1]]
+    return (best := [smallest, *fits][-1]), len(best)
+
+
 class CharacterView(View):
     name = "character"
-    summary = "a stored letter, recalled through four stores"
+    summary = "a stored letter or --picture, recalled through four stores"
     unused = ("value_dim", "top1", "trials", "queries")
 
     def shown(self, state: State) -> list[Settings]:
@@ -41,11 +61,11 @@ class CharacterView(View):
         return [store, "character", *rest]
 
     def jobs(self, state: State) -> list[Job]:
-        return list(self._jobs(state))
+        return [job for original in _originals(state) for job in self._jobs(state, original)]
 
-    def _jobs(self, state: State) -> list[Simulation]:
+    def _jobs(self, state: State, original: str | Picture) -> list[Simulation]:
         return [
-            Character(settings.without_unused().but(queries=1), state.character)
+            Character(settings.without_unused().but(queries=1), original)
             for settings in self.shown(state)
         ]
 
@@ -58,7 +78,7 @@ class CharacterView(View):
                 "store": recalled.store,
                 "memories": job.settings.memories,
                 "key_dim": job.settings.key_dim,
-                "character": now.state.character,
+                "character": _name(now.state),
                 "ratio": recalled.ratio,
             }
             | {
@@ -66,28 +86,31 @@ class CharacterView(View):
                 for y, row in enumerate(recalled.picture)
                 for x, ink in enumerate(row)
             }
-            for job in self._jobs(now.state)
+            for job in self._jobs(now.state, _originals(now.state)[-1])
             if (recalled := now.value(job))
         ]
 
     def _gallery(self, now: Snapshot, width: int, height: int) -> list[Line]:
         pen, each, scale = now.pen, width // _COLUMNS, _scale(width, height)
+        original, rows = _fitting(now.state, width, height)
+        is_own = not isinstance(original, str)  # its pixels are cells already
 
         def column(name: Cell, pixels: Picture | None, style: str, label: Cell) -> list[Line]:
             drawn = (
-                pictures.picture(pen, pixels, scale, each >= 2 * WIDTH, style)
+                pictures.picture(pen, pixels, 1 if is_own else scale, not is_own and each >= 2 * WIDTH, style)
                 if pixels
-                else [Line()] * HEIGHT * scale
+                else [Line()] * rows
             )
             centred = [
                 fit(pen.line(" " * ((each - length(line)) // 2)) + line, each) for line in drawn
             ]
             return [pen.centred(name, each), *centred, pen.centred(label, each)]
 
-        columns = [column(("original", DIM), GLYPHS[now.state.character], "", ("ratio:", DIM))]
-        for index, job in enumerate(self._jobs(now.state)):
+        pixels = GLYPHS[original] if isinstance(original, str) else original
+        columns = [column(("original", DIM), pixels, "", ("ratio:", DIM))]
+        for index, job in enumerate(self._jobs(now.state, original)):
             store, style = job.settings.store.name, curves.look(index)[1]
-            recalled, is_current = now.picture_of(job, store)
+            recalled, is_current = now.picture_of(job, (store, len(pixels), len(pixels[0])))
             label: Cell = (
                 UPDATING
                 if recalled
@@ -139,7 +162,7 @@ class CharacterView(View):
         settings = now.state.settings
         others, kind = settings.memories - 1, "random" if settings.recipe.keys is None else "other"
         title = (
-            f"Recalling {now.state.character} from among {others:,} {kind}"
+            f"Recalling {printable(_name(now.state))} from among {others:,} {kind}"
             f" {'memory' if others == 1 else 'memories'}"
         )
         return [
@@ -153,7 +176,7 @@ class CharacterView(View):
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         gallery, fullness = self.panes(now)
         top, left = (
-            _scale(width - 4, height - 11) * HEIGHT + _LABEL_ROWS + 2,
+            _fitting(now.state, width - 4, height - 11)[1] + _LABEL_ROWS + 2,
             sidebar.width_for(width),
         )
         below = side_by_side(

@@ -1,0 +1,133 @@
+"""Scenes, and the text file that holds them. docs/scenes.md describes the format."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from memtui.errors import InputError, printable, quoted
+from memtui.problems.text import read_text
+from memtui.render.export import command_line
+
+if TYPE_CHECKING:
+    from memtui.explorer.state import State
+
+VERSION = 1
+HEADER = f"memtui scenes, version {VERSION}"
+USUAL_FILE = Path("memtui-scenes.txt")
+_HEADER = re.compile(r"memtui\s+scenes,?\s+version\s+(\S+)", re.IGNORECASE)
+_COMMAND = re.compile(r"memtui\s+--?[a-zA-Z]")
+_PATHS = ("keys", "model", "picture", "text", "ids")
+
+
+class Written(NamedTuple):
+    line: int
+    words: list[str]  # after "memtui"
+    caption: list[str]
+
+
+class Scene(NamedTuple):
+    state: "State"
+    caption: str
+
+
+@dataclass(frozen=True, eq=False)
+class Deck:
+    scenes: tuple[Scene, ...]
+    file: Path | None = None  # to which scenes are added; the tour has none
+
+
+def fault(path: Path, line: int, message: object) -> InputError:
+    return InputError(f"{quoted(path)}, line {line}: {message}")
+
+
+def _scenes_in(text: str, path: Path) -> list[Written]:
+    lines = [
+        (number, line)
+        for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1)
+        if line.strip() and not line.startswith("#")
+    ]
+    number, first = lines[0] if lines else (1, "")
+    if not (header := _HEADER.fullmatch(first.strip())):
+        raise fault(path, number, f"a file of scenes starts with the line '{HEADER}'.")
+    if header[1] != str(VERSION):
+        raise fault(
+            path,
+            number,
+            f"these scenes are version {printable(header[1])}, and this memtui reads version"
+            f" {VERSION}; update memtui.",
+        )
+    scenes: list[Written] = []
+    for number, line in lines[1:]:
+        if line[0].isspace() and scenes:
+            if _COMMAND.match(line.strip()):
+                raise fault(path, number, "a scene's command is not indented; move it to the left.")
+            scenes[-1].caption.append(" ".join(line.split()))
+        elif line[0].isspace() or line.split()[0] != "memtui":
+            raise fault(
+                path,
+                number,
+                "a scene is a line that starts with 'memtui', and then its caption, indented.",
+            )
+        else:
+            try:
+                scenes.append(Written(number, shlex.split(line.strip())[1:], []))
+            except ValueError:
+                raise fault(path, number, "a quote or a backslash is left open; mend it.") from None
+    return scenes
+
+
+def read(path: Path) -> list[Written]:
+    return _scenes_in(read_text(path), path)
+
+
+def with_stores(options: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """With each FILE.py:NAME changed, which may be the store or be in a pin."""
+
+    def store(text: str) -> str:
+        return change(text.strip()) if ".py" in text.lower() else text
+
+    def pin(text: str) -> str:
+        items = (item.partition("=") for item in text.split(","))
+        return ",".join(name + equals + store(value) for name, equals, value in items)
+
+    changed = dict(options)
+    if "store" in options:
+        changed["store"] = store(options["store"])
+    if "pin" in options:
+        changed["pin"] = list(map(pin, options["pin"]))
+    return changed
+
+
+def with_paths(options: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """With each relative path changed."""
+
+    def path(text: str) -> str:
+        return text if not text or text.startswith(("hf:", "~", "/")) else change(text)
+
+    paths = {name: path(str(options[name])) for name in _PATHS if name in options}
+    return with_stores(options, path) | paths
+
+
+def append(path: Path, options: Mapping[str, Any], caption: str) -> int:
+    """Add a scene, and give its number. The file is only ever added to, and only if it is ours."""
+    text = read_text(path) if path.exists() else ""
+    earlier = _scenes_in(text, path) if text.strip() else []
+    folder = path.parent.resolve()
+    command = command_line("", with_paths(options, lambda given: os.path.relpath(given, folder)))
+    lines = [""] * bool(text and not text.endswith(("\n", "\r"))) + [HEADER] * (not text.strip())
+    lines += ["", command, *[f"    {_as_caption(caption)}"] * bool(caption.strip()), ""]
+    try:
+        with path.open("a", encoding="utf-8", newline="\r\n" if "\r\n" in text else "\n") as file:
+            file.write("\n".join(lines))
+    except OSError as error:
+        raise InputError(f"cannot add to {quoted(path)} ({error.strerror}).") from None
+    return len(earlier) + 1
+
+
+def _as_caption(text: str) -> str:
+    text = printable(" ".join(text.split()))
+    return f'"{text}"' if _COMMAND.match(text) else text  # or it would be taken for a slip
