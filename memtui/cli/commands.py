@@ -87,6 +87,9 @@ EXTRA_FLAGS = {
     "query": _value(_VIEW, "N", "the Heads view's query, from 1, or worst (default: typical)"),
     "view": _value(_VIEW, "NAME", "recall, ladder, character, age, keys, context, heads or bytes"),
     "character": _value(_VIEW, "C", "the letter or digit in the Character view"),
+    "picture": _value(_VIEW, "FILE", "or your own picture: a text drawing, PNG or JPEG"),
+    "scenes": _value(_VIEW, "FILE", "step through a file of captioned states, with ] and ["),
+    "scene": _value(_VIEW, "N", "start at this scene, from 1"),
     "flip": _switch(_VIEW, "show the ladder as capacity against d_k"),
     "textbook": _switch(_VIEW, "show the stores in the Bytes view, not the model's cache"),
     "pin": _value(_VIEW, "CURVE", "pin a curve, such as store=relu2,key_dim=32", action="append"),
@@ -119,10 +122,22 @@ COMMANDS = {
     "explore": Command(
         "the explorer",
         "How much can a neural-network layer remember? With no command, memtui opens\n"
-        f"the explorer; with no terminal, it prints one frame of it.\n\n{STORES_NOTE}",
+        f"the explorer; with no terminal, it prints one frame of it. New here? Run\n"
+        f"'memtui tour'.\n\n{STORES_NOTE}",
         (
             *ACCEPTED["recall"],
-            *("view", "character", "flip", "pin", "model", "query"),
+            *(
+                "view",
+                "character",
+                "picture",
+                "worst",
+                "scenes",
+                "scene",
+                "flip",
+                "pin",
+                "model",
+                "query",
+            ),
             *("bytes", "max_ratio", "textbook"),
             *("pairs", "text", "ids", "tokens", "device"),
         ),
@@ -135,11 +150,22 @@ COMMANDS = {
         ),
         usage="[COMMAND] [options]",
         help={
+            "worst": "the Keys view lists the worst rows, with the Nth picked",
             "bytes": "the Bytes view's budget (default: 1MB)",
             "max_ratio": "the most interference that the Bytes view allows (default: 0.1)",
             "layer": "this MLP layer of a model; with --model alone, the picked head's layer",
             "head": "one matrix of a tensor with leading axes; with --model alone, the picked head",
         },
+        groups={"worst": _VIEW},
+    ),
+    "tour": Command(
+        "start here: from one matrix to a real attention head",
+        "Open the explorer on a few minutes of captioned scenes. ] and [ step through\n"
+        "them, and every other key works as usual.",
+        ("scene", "threads"),
+        ("memtui tour", "memtui tour --scene 5"),
+        has_figure=False,
+        has_data=False,
     ),
     "recall": Command(
         "one setting: the weights of a recall, and the figures",

@@ -3,15 +3,17 @@
 import os
 import shutil
 import sys
+from collections.abc import Callable
 
-from memtui.cli.output import Screen, refuse_unused, write_text
+from memtui.cli.output import Screen, write_figure, write_text
 from memtui.cli.parser import Request
+from memtui.cli.scenes import opening
 from memtui.cli.waiting import with_progress
 from memtui.errors import InputError
-from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
-from memtui.explorer import saving
+from memtui.explorer import figure
 from memtui.explorer.frame import SMALLEST
 from memtui.explorer.session import Session
+from memtui.explorer.state import State
 from memtui.explorer.views import view_of
 from memtui.progress import Progress
 
@@ -31,32 +33,29 @@ def _finish(session: Session, progress: Progress) -> None:
         raise InputError(refusal)
 
 
-def run(request: Request) -> int:
-    screen, options = Screen(request), request.options
-    state = with_progress(screen.pen, lambda _: saving.open_state(options))
-    view = view_of(state)
-    refuse_unused(
-        options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
-    )
-    if "key_dim" in options and "key_dim" in view.unused:
-        raise InputError("--key-dim has no effect here; drop it.")
-    source = ("keys", *SOURCE_OPTIONS, *CHANGES) if "keys" in options else ()
-    session = Session(
-        state, screen.pen, {name: options[name] for name in source if name in options}
-    )
-    if request.form == "text" and _has_terminal():
+def explore(request: Request, open_state: Callable[[Progress], State]) -> int:
+    screen = Screen(request)
+    session = Session(state := with_progress(screen.pen, open_state), screen.pen)
+    if request.form == "text" and request.figure is None and _has_terminal():
         from memtui.explorer.app import terminal  # Textual takes a third of a second to import
 
         try:
             return terminal.run(session)
         finally:
             write_text(request, session.command() + "\n")
-    if request.form != "text" and not session.jobs:
+            session.finish_figures()
+    if (request.form != "text" or request.figure) and not session.jobs:
         raise InputError(f"the {state.view} view has no data without a model; add --model SOURCE.")
     with_progress(screen.pen, lambda progress: _finish(session, progress))
+    drawn = figure.results_of(session.now) if request.figure else ()
     if request.form == "text":
         width, height = map(max, shutil.get_terminal_size(), SMALLEST)
         screen.show(session.frame(width, height)[:-1])  # the footer's keys are of no use here
     else:
         write_text(request, session.data()[f".{request.form}"])
+    write_figure(request, drawn)
     return 0
+
+
+def run(request: Request) -> int:
+    return explore(request, opening(request.options))

@@ -16,7 +16,9 @@ from memtui.stores.recall import Recall
 _LEAST_PADDED = 64  # every format and rotation takes a power of two from here on
 
 
-def recall_character(settings: Settings, character: str | Picture, progress: Progress = silent) -> Recalled:
+def recall_character(
+    settings: Settings, character: str | Picture, progress: Progress = silent
+) -> Recalled:
     picture = np.array(GLYPHS[character] if isinstance(character, str) else character)
     name, size = settings.recipe.value_format, picture.size
     width = size if name == UNROUNDED else max(_LEAST_PADDED, 1 << (size - 1).bit_length())

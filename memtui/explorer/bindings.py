@@ -82,6 +82,18 @@ def _nothing_to_leave(now: Snapshot) -> str:
     return "" if now.state.zoom or now.state.playing else "q quits."
 
 
+def _scene(direction: int) -> Action:
+    def step(now: Snapshot) -> State:
+        state = now.state
+        assert state.deck
+        number = state.scene + direction
+        if number == len(state.deck.scenes):
+            return state.but(notice="That was the last scene; [ goes back.")
+        return state.at_scene(max(number, 0))
+
+    return step
+
+
 _NO_M = _fixed("memories")
 VIEW_KEYS = Binding(
     " ".join(str(n + 1) for n in range(len(VIEWS))),
@@ -97,7 +109,12 @@ PALETTE = Binding(
 )
 HELP = Binding("?", "show the help", [sets(page="help", scroll=0)], "help", -2)
 EXPORT = Binding(
-    "x", "export the data and the screen to files", [sets(request="export")], "export", 9, _empty
+    "x",
+    "export the data, the screen and a figure to files",
+    [sets(request="export")],
+    "export",
+    9,
+    _empty,
 )
 QUIT = Binding(
     "q, ctrl+c",
@@ -110,6 +127,14 @@ STORE = Binding(
     "s S", "go to the {next|previous} store", _steps("store")[::-1], "store", 3, _fixed("store")
 )
 BINDINGS = [
+    Binding(
+        "] [",
+        "go to the {next|previous} scene",
+        [_scene(1), _scene(-1)],
+        "scene",
+        0,
+        lambda now: "" if now.state.deck else "there are no scenes; try 'memtui tour', or +.",
+    ),
     Binding(
         "up down, k j",
         "pick a setting {above|below}",
@@ -191,6 +216,11 @@ BINDINGS = [
         [sets(view="character", zoom=0, picked="character", typing="")],
         lambda state: "letter" * (state.view == "character"),
         3,
+    ),
+    Binding(
+        "+",
+        "save this state as a scene, with a caption",
+        [lambda now: now.state.but(picked="caption", typing=now.state.caption, playing=False)],
     ),
     EXPORT,
     Binding("e", "explain this store or view", [sets(page="explain", scroll=0)], "explain", 6),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from memtui.errors import printable
-from memtui.explorer import keymap, pages, palette
+from memtui.explorer import caption, keymap, pages, palette
 from memtui.explorer.bindings import QUIT, bindings_of
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS
@@ -154,7 +154,8 @@ def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
         lines = [*now.pen.wrap(need, width), *[Line()] * height][:height]
     else:
         footer = _footer(now, width, busy)
-        lines = [_header(now, width), *_body(now, width, height - 2)][
+        said = caption.lines(now, width, max(height - SMALLEST[1], 2))
+        lines = [_header(now, width), *_body(now, width, height - 2 - len(said)), *said][
             : height - len(footer)
         ] + footer
     return [fit(line, width) for line in lines]

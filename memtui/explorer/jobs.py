@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 
 from memtui.experiments.grids import doublings
 from memtui.experiments.settings import Settings
+from memtui.problems.glyphs import Picture
 from memtui.problems.keyset import KeySet
 from memtui.progress import Progress
+from memtui.stores import TYPICAL
 from memtui.stores.linear import OUTER
 
 _REFINE_EVERY = 0.1  # seconds
 _TIERS = (0, 2**11, 2**16, 2**21, 2**23)
 _DRAWN_KEYS = 2048
+MOST_WORST = 100
 
 
 class Draft(NamedTuple):
@@ -39,6 +42,10 @@ class Job(ABC):
     def first_cost(self) -> float:
         """Roughly the operations before the first result."""
         return 0
+
+    def outdates(self, old: "Job") -> bool:
+        """Whether, once this job is done, that one's result should be forgotten."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -127,7 +134,7 @@ class Weights(Simulation):
 
 @dataclass(frozen=True)
 class Character(Simulation):
-    character: str
+    character: str | Picture
 
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.experiments.character import recall_character
@@ -170,14 +177,35 @@ class Analyse(Simulation):
         }
         return Analyse(settings.but(memories=count, **plain))
 
-    def run(self, progress: Progress) -> Iterator[Any]:
+    def with_keys(self) -> Settings:
         import numpy as np
 
-        from memtui.experiments import analysis, ratio
+        from memtui.experiments import ratio
 
         settings = self.settings
         if settings.recipe.keys is None:
             rows = ratio.draw_of(settings, 0).keys().read(0, settings.memories)
             drawn = KeySet(f"{settings.recipe.key_family} keys", rows, np.arange(len(rows)), 0)
             settings = settings.but(keys=drawn, key_family="random")
-        yield analysis.analyse(settings, analysis.Question(also=[settings.store]), progress).rows
+        return settings
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.analysis import Question, analyse
+
+        yield analyse(self.with_keys(), Question(also=[self.settings.store]), progress).rows
+
+
+@dataclass(frozen=True)
+class Worst(Analyse):
+    """The keys that one store recalls worst."""
+
+    @staticmethod
+    def of(settings: Settings) -> "Worst":
+        store = TYPICAL if settings.store.forgets else settings.store
+        return Worst(Analyse.of(settings).settings.but(store=store))
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.analysis import Question, analyse
+
+        question = Question([self.settings.store], worst=MOST_WORST)
+        yield analyse(self.with_keys(), question, progress).worst

@@ -39,7 +39,8 @@ def _help(now: Snapshot, width: int) -> list[Line]:
     pen = now.pen
     opening = (
         "A layer is a memory: it stores values under keys, and recalls a weighted sum of them. The"
-        " more it holds, the more the memories interfere."
+        " more it holds, the more the memories interfere. For a guided start, quit and run"
+        " 'memtui tour'."
     )
     views = {
         f"{n} {name.title()}": view.summary for n, (name, view) in enumerate(VIEWS.items(), start=1)

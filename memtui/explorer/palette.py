@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memtui.errors import InputError
+from memtui.experiments.settings import OPTIONS
 from memtui.explorer.binding import Action, sets
 from memtui.explorer.bindings import PALETTE, VIEW_KEYS, usable
 from memtui.explorer.changes import changed
@@ -64,7 +65,7 @@ def _places(state: State) -> Iterator[tuple[State, str]]:
 
 def _settings(state: State) -> list[Entry]:
     found: dict[str, Entry] = {}
-    rowless = [row for row, option in ROWS.items() if not option.step]
+    rowless = [row for row, option in OPTIONS.items() if not option.step]
     for place, way in _places(state):
         view = view_of(place)
         for row in [*view.rows(place), *rowless * (not view.is_about_model)]:

@@ -22,7 +22,17 @@ from memtui.problems.keyset import KeySet
 from memtui.problems.pictures import read_picture
 from memtui.progress import Progress, silent
 
-OWN_OPTIONS = ("view", "character", "picture", "worst", "flip", "pin", "bytes", "max_ratio", "textbook")
+OWN_OPTIONS = (
+    "view",
+    "character",
+    "picture",
+    "worst",
+    "flip",
+    "pin",
+    "bytes",
+    "max_ratio",
+    "textbook",
+)
 _OF_BYTES = ("bytes", "max_ratio", "textbook")
 _IMPLIED_VIEWS = dict.fromkeys(_OF_BYTES, "bytes") | {
     "model": "heads",
@@ -62,7 +72,9 @@ def open_state(
     rest = {name: value for name, value in options.items() if name not in own}
     shelf, index = None, 0
     if not isinstance(rest.get("keys"), KeySet | None):
-        shelf, index = opener({name: rest.pop(name) for name in KEY_OPTIONS if name in rest}, progress)
+        shelf, index = opener(
+            {name: rest.pop(name) for name in KEY_OPTIONS if name in rest}, progress
+        )
         rest["keys"] = shelf.load(index)
     settings = grids.one(rest)
     if options.keys() >= {"picture", "character"}:

@@ -1,13 +1,14 @@
 """A running explorer: the state, the compute thread, and the frame that they make."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
 import memtui_kernels
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.explorer import keymap, saving
+from memtui.explorer import figure, keymap, saving, scenes
 from memtui.explorer.changes import stepped
 from memtui.explorer.frame import frame, last_scroll
 from memtui.explorer.jobs import Job
@@ -18,12 +19,14 @@ from memtui.explorer.worker import Workers
 from memtui.render import export
 from memtui.render.pen import Line, Pen
 
+_DRAWING = " Drawing a PDF…"
 _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
 
 
 class Session:
-    def __init__(self, state: State, pen: Pen, source: Mapping[str, Any] | None = None) -> None:
-        self.state, self.pen, self._source = state, pen, source or {}
+    def __init__(self, state: State, pen: Pen) -> None:
+        self.state, self.pen = state, pen
+        self._figures: list[Future[str]] = []
         self.on_change: Callable[[], object] = lambda: None  # called from the compute thread
         self.worker = Workers(lambda: self.on_change())
         self._recent: dict[object, Any] = {}
@@ -36,6 +39,8 @@ class Session:
     @property
     def jobs(self) -> list[Job]:
         state, view = self.state, view_of(self.state)
+        if state.loading and not self.now.outcome(state.loading).refusal:
+            return [state.loading]
         if self._jobs[0] is not state:
             upcoming = view.jobs_for_a_frame(stepped(state, "memories", 1)) if state.playing else []
             first = view.jobs_for_a_frame(state) if state.playing else []
@@ -46,6 +51,22 @@ class Session:
         """Do the view's jobs, and those that their results lead to, on the caller's thread."""
         while self.is_busy:
             self.worker.finish(self.jobs)
+            self._take_up_results()
+
+    def _take_up_results(self) -> None:
+        """Those that change the state: keys that have loaded, and figures that were drawn."""
+        if self.state.loading and (keys := self.now.value(self.state.loading)):
+            self.state = self.state.with_keys(keys)
+            self.drop_old_pictures()
+        for drawn in [each for each in self._figures if each.done()]:
+            self._figures.remove(drawn)
+            self.state = self.state.but(
+                notice=f"{self.state.notice.removesuffix(_DRAWING)} {drawn.result()}".strip()
+            )
+
+    def finish_figures(self) -> None:
+        wait(self._figures)
+        self._take_up_results()
 
     @property
     def is_busy(self) -> bool:
@@ -60,6 +81,28 @@ class Session:
         if not keymap.is_modifier(key):
             self.state = self.state.but(notice="", request="")
             self.state = keymap.press(self.now, key)
+            self._take_up_results()
+            if self.state.request == "scene":
+                self._save_scene()
+
+    def _save_scene(self) -> None:
+        state, deck = self.state.but(request=""), self.state.deck
+        file = (deck and deck.file) or scenes.USUAL_FILE
+        options = {
+            name: value
+            for name, value in saving.options_of(state).items()
+            if name not in ("threads", "device")
+        }
+        try:
+            number = scenes.append(file, options, state.caption)
+        except InputError as error:
+            self.state = state.but(notice=f"Not saved: {error} + brings your caption back.")
+            return
+        if deck and deck.file:
+            scene = scenes.Scene(state.but(deck=None), state.caption)
+            state = state.but(deck=scenes.Deck((*deck.scenes, scene), file))
+        opener = export.command_line("", {"scenes": str(file)})
+        self.state = state.but(caption="", notice=f"Saved as scene {number}; open it with {opener}")
 
     def drop_old_pictures(self) -> None:
         self._recent.clear()
@@ -80,6 +123,7 @@ class Session:
             self.state = following.but(playing=after > before and not before < end <= after)
 
     def frame(self, width: int, height: int) -> list[Line]:
+        self._take_up_results()
         if (
             self.state.page
             and self.state.typing is None
@@ -96,14 +140,14 @@ class Session:
         return frame(self.now, width, height, busy)
 
     def command(self) -> str:
-        options = saving.options_of(self.state, self._source)
+        options = saving.options_of(self.state)
         return export.command_line("", options | {"ascii": self.pen.ascii})
 
     def data(self) -> dict[str, str]:
         """The view's rows as JSON and as CSV, by suffix."""
         view = view_of(self.state)
         rows = view.data(self.now)
-        settings = saving.options_of(self.state, self._source, with_defaults=True)
+        settings = saving.options_of(self.state, with_defaults=True)
         return {
             ".json": export.to_json(
                 settings, rows, complete=not self.is_busy, **view.details(self.now)
@@ -112,9 +156,19 @@ class Session:
         }
 
     def export(self, screenshot: str) -> None:
+        contents = self.data() | {".svg": screenshot}
         try:
-            notice = saving.write_new_files(self.data() | {".svg": screenshot}, Path())
-            notice += ", with the figures so far." if self.is_busy else "."
+            stem = saving.write_new_files(contents, Path())
         except InputError as error:
-            notice = str(error)
+            self.state = self.state.but(notice=str(error))
+            return
+        notice = f"Wrote {stem}{', '.join(contents)}{', with the figures so far' * self.is_busy}."
+        try:
+            path = Path(f"{stem}.pdf")
+            self._figures.append(
+                figure.start(self.now, path, self.command(), lambda: self.on_change())
+            )
+            notice += _DRAWING
+        except InputError as error:
+            notice += f" No PDF: {error}"
         self.state = self.state.but(notice=notice)

@@ -68,16 +68,16 @@ class Shelf:
     def load(self, index: int, progress: Progress = silent) -> KeySet:
         from memtui.problems.changes import Changes
 
-        if index not in self.loaded:
+        if (keys := self.loaded.get(index)) is None:
             chosen = self.sets[index]
             if chosen.layer is not None:  # a layer comes with its values if it is asked for alone
                 alone = _select({**self.given, **self.place(index)})
                 chosen = next(each for each in alone if each.name == chosen.name)
             changes = Changes(**{name: self.given[name] for name in CHANGES if name in self.given})
-            self.loaded[index] = changes.apply(chosen.load(progress))[0]
+            keys = self.loaded[index] = changes.apply(chosen.load(progress))[0]
             for old in list(self.loaded)[:-_MOST_LOADED]:
-                del self.loaded[old]
-        return self.loaded[index]
+                self.loaded.pop(old, None)
+        return keys
 
 
 def _select(options: Mapping[str, Any]) -> list["Selection"]:

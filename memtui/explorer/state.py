@@ -66,7 +66,8 @@ OWN_ROWS |= {  # the place of a user's keys in their source
     axis: Option(None, axis, lambda _, value: value, f"the {axis} whose keys to load", _move)
     for axis in AXES
 }
-ROWS = OPTIONS | OWN_ROWS  # all that the settings panel can show
+_CAPTION = Option("", "caption", lambda _, text: text, "what to look at in this scene")
+ROWS = OPTIONS | OWN_ROWS | {"caption": _CAPTION}  # all that can be typed
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class State:
     page: str | None = None  # "help", "explain" or "palette", over the view
     scroll: int = 0
     notice: str = ""
-    request: str = ""  # "quit" or "export", which reach beyond the state
+    request: str = ""  # "quit", "export" or "scene", which reach beyond the state
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
     cursor: Cursor = Cursor()  # noqa: RUF009 - it is frozen
@@ -97,6 +98,7 @@ class State:
     worst: int = 0  # the Keys view lists the worst rows, with this one picked, counting from 1
     deck: Deck | None = None
     scene: int = 0
+    caption: str = ""  # of a new scene, until it has been saved
 
     def __post_init__(self) -> None:
         if str(store := self.settings.store) not in STORES and store not in self.own_stores:
@@ -115,6 +117,8 @@ class State:
             if self.shelf is None:
                 raise InputError(f"a {row} is for your own keys; start with --keys SOURCE.")
             return self.but(wanted_set=self.shelf.moved(self.wanted_set, row, value))
+        if row == "caption":
+            return self.but(caption=value, request="scene")
         if row == "character" and isinstance(value, Move):
             known = [*GLYPHS, *[PICTURE] * bool(self.picture)]
             return self.but(character=known[(known.index(self.character) + value.by) % len(known)])
@@ -145,7 +149,9 @@ class State:
 
     def at_scene(self, number: int) -> "State":
         assert self.deck
-        return self.deck.scenes[number].state.but(deck=self.deck, scene=number)
+        return self.deck.scenes[number].state.but(
+            deck=self.deck, scene=number, caption=self.caption
+        )
 
 
 def as_curve(settings: Settings) -> Settings:

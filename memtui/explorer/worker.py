@@ -159,6 +159,9 @@ class Worker:
     def _record(self, job: Job, **changes: Any) -> None:
         with self._lock:
             self.outcomes[job] = replace(self.outcomes.get(job, Outcome()), **changes)
+            for old in filter(job.outdates, list(self.outcomes) if changes.get("done") else ()):
+                if old != job and old not in self._wanted:
+                    del self.outcomes[old]
             rivals = (
                 [old for old in self.outcomes if old.is_bulky] if job.is_bulky else self.outcomes
             )

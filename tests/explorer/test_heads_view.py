@@ -122,7 +122,7 @@ def test_the_printed_command_reopens_the_same_screen(model, keys):
 def test_beside_keys_the_reopened_layer_and_head_are_the_open_views(file, tmp_path):
     np.save(keys := tmp_path / "keys.npy", np.random.default_rng(0).normal(size=(2, 9, 4)))
     source = {"keys": str(keys), "head": "1"}
-    session = Session(opened(file, "h h", **source).state, Pen(), source)
+    session = Session(opened(file, "h h", **source).state, Pen())
     assert session.command().endswith("--layer 1 --head 0 --view heads")
     session.press("5")
     assert "--head 1 " in session.command() and "--layer" not in session.command()

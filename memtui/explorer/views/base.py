@@ -8,7 +8,7 @@ from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.binding import Binding, refusal_of
-from memtui.explorer.jobs import Job, Measure, Weights
+from memtui.explorer.jobs import Ages, Job, Measure, Stretch, Weights
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, stacked
 from memtui.explorer.state import ROWS, State, curve_text
 from memtui.render import bars
@@ -121,6 +121,12 @@ class View(ABC):
         """The rows behind this view, for export."""
         rows = now.measured([job for job in self.jobs(now.state) if isinstance(job, Measure)])
         return [row.as_dict() | {"curve": curve_text(point)} for point, row in rows.items()]
+
+    def drawn(self, now: Snapshot) -> Sequence[Result]:
+        """The results that a figure for a paper shows: those of the curves."""
+        jobs = self.jobs(now.state)
+        rows = now.rows([job for job in jobs if isinstance(job, Stretch | Ages)])
+        return sorted(rows, key=lambda row: row.memories)
 
     def details(self, now: Snapshot) -> dict[str, Any]:
         """What the exported JSON holds beside the rows."""

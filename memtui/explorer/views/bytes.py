@@ -168,6 +168,9 @@ class BytesView(View):
         every = (item for own in _sizes(now).values() for item in own.items())
         return [size.as_dict() | {"bytes": budget} for budget, size in every]
 
+    def drawn(self, now: Snapshot) -> list[Any]:
+        return [size for own in _sizes(now).values() for size in own.values()]
+
     def details(self, now: Snapshot) -> dict[str, Any]:
         found = [
             {

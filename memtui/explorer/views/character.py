@@ -28,8 +28,10 @@ def _scale(width: int, height: int) -> int:
 
 
 def _originals(state: State) -> tuple[str | Picture, ...]:
-    """A user's picture is stored at each size, as shrinking a recall would average its noise out."""
-    return state.picture.sizes if state.picture and state.character == PICTURE else (state.character,)
+    """A user's picture is stored at each size, as shrinking a recall would hide its noise."""
+    return (
+        state.picture.sizes if state.picture and state.character == PICTURE else (state.character,)
+    )
 
 
 def _name(state: State) -> str:
@@ -97,7 +99,9 @@ class CharacterView(View):
 
         def column(name: Cell, pixels: Picture | None, style: str, label: Cell) -> list[Line]:
             drawn = (
-                pictures.picture(pen, pixels, 1 if is_own else scale, not is_own and each >= 2 * WIDTH, style)
+                pictures.picture(
+                    pen, pixels, 1 if is_own else scale, not is_own and each >= 2 * WIDTH, style
+                )
                 if pixels
                 else [Line()] * rows
             )

@@ -157,6 +157,10 @@ class HeadsView(View):
         loaded: Loaded | None = next(map(now.value, self.jobs(now.state)), None)
         return as_rows(loaded.rows if loaded else ())
 
+    def drawn(self, now: Snapshot) -> list[Any]:
+        loaded: Loaded | None = next(map(now.value, self.jobs(now.state)), None)
+        return list(loaded.rows if loaded else ())
+
     def details(self, now: Snapshot) -> dict[str, Any]:
         if (focus := focus_of(now)) is None:
             return {}

@@ -75,6 +75,12 @@ class LadderView(View):
         found = [now.value(sidebar.capacity_job(rung)) for rung in self._rungs(now.state)]
         return as_rows([row for row in found if row])
 
+    def drawn(self, now: Snapshot) -> list[Any]:
+        if not now.state.flipped:
+            return [*super().drawn(now)]
+        found = (now.value(sidebar.capacity_job(rung)) for rung in self._rungs(now.state))
+        return [row for row in found if row]
+
     def panes(self, now: Snapshot) -> list[Pane]:
         state, pen, rungs = now.state, now.pen, self._rungs(now.state)
         outcomes = [now.outcome(sidebar.capacity_job(rung)) for rung in rungs]

@@ -151,6 +151,9 @@ class PlansView(View):
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         return as_rows(list(_rows(now).values()))
 
+    def drawn(self, now: Snapshot) -> list[Any]:
+        return list(_rows(now).values())
+
     def details(self, now: Snapshot) -> dict[str, Any]:
         if (row := _rows(now).get(_picked(now.state))) is None:
             return {}

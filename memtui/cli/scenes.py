@@ -1,0 +1,121 @@
+"""A file of scenes, opened and checked. Each scene is read as a command line of the explorer."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memtui.cli.output import refuse_unused
+from memtui.cli.parser import parse
+from memtui.errors import InputError, quoted
+from memtui.explorer import saving, scenes
+from memtui.explorer.model import Model
+from memtui.explorer.scenes import Deck, Scene
+from memtui.explorer.shelf import Shelf, open_shelf
+from memtui.explorer.state import State
+from memtui.explorer.views import view_of
+from memtui.options.declaring import flag
+from memtui.options.parsing import Whole
+from memtui.progress import Progress, parts
+
+_BESIDE_SCENES = ("scenes", "scene", "store", "threads", "device")
+_NOT_IN_A_SCENE = (
+    "-h",
+    "--help",
+    "--version",
+    "--json",
+    "--csv",
+    "--figure",
+    "--scenes",
+    "--scene",
+)
+
+
+def checked(state: State, options: Mapping[str, Any]) -> State:
+    view = view_of(state)
+    refuse_unused(
+        options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
+    )
+    if "key_dim" in options and "key_dim" in view.unused:
+        raise InputError("--key-dim has no effect here; drop it.")
+    return state
+
+
+def _whole_path(store: str) -> str:
+    return os.path.realpath(os.path.expanduser(store.strip()))  # noqa: PTH111 - never raises
+
+
+class _Opener:
+    """Scenes share the keys and the models that they have in common."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._machine = {name: given[name] for name in ("threads", "device") if name in given}
+        stores = given["store"].split(",") if "store" in given else []
+        for store in (store for store in stores if ".py" not in store.lower()):
+            raise InputError(
+                f"beside --scenes, -s only allows a FILE.py:NAME to run; drop {quoted(store)}."
+            )
+        self._allowed = set(map(_whole_path, stores))
+        self._shelves: dict[frozenset[Any], tuple[Shelf, int]] = {}
+        self._models: dict[Model | None, Model | None] = {}
+
+    def _permit(self, store: str) -> str:
+        if _whole_path(store) not in self._allowed:
+            raise InputError(
+                f"this scene would run Python code; if you trust it, add -s {quoted(store, 999)}"
+                " to your command (commas join several)."
+            )
+        return store
+
+    def _shelf(self, options: Mapping[str, Any], progress: Progress) -> tuple[Shelf, int]:
+        if (key := frozenset(options.items())) not in self._shelves:
+            self._shelves[key] = open_shelf(options, progress)
+        return self._shelves[key]
+
+    def state(self, words: Sequence[str], folder: Path, progress: Progress) -> State:
+        for word in (word for word in words if word.partition("=")[0] in _NOT_IN_A_SCENE):
+            raise InputError(f"a scene cannot have {quoted(word)}; drop it.")
+        if (first := next(iter(words), "-"))[:1] != "-" or "help" in words[:2]:
+            raise InputError(f"a scene takes only the explorer's options, not {quoted(first)}.")
+        if (request := parse(words, False)).command != "explore":
+            raise InputError(f"a scene takes only the explorer's options, not {request.command}.")
+        options = scenes.with_paths(request.options, lambda path: str(folder / path))
+        options = scenes.with_stores(options, self._permit) | self._machine
+        if "model" not in options and "device" in self._machine:
+            del options["device"]
+        for path in (options[name] for name in ("model", "text", "ids") if name in options):
+            if not (path.startswith("hf:") or os.path.exists(os.path.expanduser(path))):  # noqa: PTH110, PTH111
+                raise InputError(f"{quoted(path)} does not exist; check the path.")
+        state = checked(saving.open_state(options, progress, self._shelf), options)
+        return state.but(model=self._models.setdefault(state.model, state.model))
+
+
+def open_scenes(
+    files: Sequence[Path], given: Mapping[str, Any], progress: Progress, adds_to: Path | None = None
+) -> State:
+    for name in (name for name in given if name not in _BESIDE_SCENES):
+        raise InputError(f"each scene has its own settings; write {flag(name)} there, or drop it.")
+    written = [(file, each) for file in files for each in scenes.read(file)]
+    if not written:
+        raise InputError(
+            f"{quoted(files[0])} has no scenes; add a line such as: memtui -s relu2 -M 2048"
+        )
+    opener, opened = _Opener(given), []
+    for (file, each), share in zip(written, parts(progress, [1] * len(written)), strict=True):
+        try:
+            state = opener.state(each.words, file.parent, share)
+        except InputError as error:
+            raise scenes.fault(file, each.line, error) from None
+        opened.append(Scene(state, " ".join(each.caption)))
+    first = Whole(1, len(opened))("scene", given.get("scene", 1)) - 1
+    return opened[first].state.but(deck=Deck(tuple(opened), adds_to), scene=first)
+
+
+def opening(options: Mapping[str, Any]) -> Callable[[Progress], State]:
+    """What opens the explorer with these options, whether or not they name scenes."""
+    if "scenes" in options:
+        file = Path(os.path.expanduser(options["scenes"]))  # noqa: PTH111
+        return lambda progress: open_scenes([file], options, progress, file)
+    if "scene" in options:
+        raise InputError("--scene has no effect without --scenes FILE; add that, or drop it.")
+    return lambda progress: checked(saving.open_state(options, progress), options)
