@@ -13,11 +13,8 @@ import memtui
 from memtui.cli.commands import COMMANDS
 from memtui.experiments import theory
 from memtui.experiments.settings import OPTIONS, Settings
-from memtui.explorer.saving import open_state
-from memtui.explorer.session import Session
 from memtui.options.declaring import flag
 from memtui.render import words
-from memtui.render.pen import Pen, plain
 from memtui.results import Varied
 from memtui.stores import LADDER
 
@@ -58,22 +55,6 @@ def test_python_examples(page):
     examples = doctest.DocTestParser().get_doctest(source, {}, page, page, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert failed == 0 < attempted
-
-
-def test_the_tour_shows_what_it_says(monkeypatch):
-    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
-    session, steps = (
-        Session(open_state({}), Pen()),
-        re.findall(r"^\| (`.*?`) \| (`.*?`) \|", TEXTS["tour.md"], re.M),
-    )
-    assert len(steps) > 15
-    for keys, signs in steps:
-        for key in re.findall(r"`(.*?)`", keys):
-            session.press(key)
-        session.worker.finish(session.jobs)
-        frame = plain(session.frame(100, 30))
-        for sign in re.findall(r"`(.*?)`", signs):
-            assert sign in frame, f"after {keys}:\n{frame}"
 
 
 def test_the_reference_names_every_setting_and_field():

@@ -18,6 +18,8 @@ def changed(state: State, row: str, value: object) -> State:
         return state.with_value(row, value)
     except InputError:
         unseen = {"age", "bias", "key_dim", "value_dim"} - set(view.rows(state))
+        if state.settings.recipe.keys is not None:
+            unseen.discard("key_dim")
         cleared = state.settings.but(**{name: DEFAULTS[name] for name in unseen})
         return state.but(settings=cleared).with_value(row, value)
 
