@@ -113,7 +113,9 @@ def open_state(
 
 def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
     """The inverse of `open_state`."""
-    source = {**state.shelf.given, **state.shelf.place(state.loaded_set)} if state.shelf else {}
+    source: dict[str, Any] = {}
+    if state.shelf and isinstance(state.shelf.given["keys"], str):  # an array has no name
+        source = {**state.shelf.given, **state.shelf.place(state.loaded_set)}
     view, settings = view_of(state), state.settings
     if state.model and view.is_about_model:  # it was run with the seed of the start
         settings = settings.but(seed=state.model.prompt.seed)
