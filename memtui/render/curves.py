@@ -58,6 +58,8 @@ def _theory_line(settings: Settings, high: float) -> tuple[Point, ...]:
 
 
 def theory_line(settings: Settings, x: Axis) -> tuple[Point, ...]:
+    if settings.recipe.keys is not None:  # they have no theory, and the cache would hold them
+        return ()
     return _theory_line(
         settings.but(memories=1, age=None, trials=1, seed=0).without_unused(), x.high
     )

@@ -45,7 +45,7 @@ _EXPLANATION = {
 }
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=1)  # settings may hold a user's keys
 def _shown(settings: Settings) -> dict[Settings, bool]:
     """Each store, and whether it has a theory. Settings that cannot matter are reset."""
     drawn = settings.but(keys=None, **{name: DEFAULTS[name] for name in BytesView.unused})

@@ -1,0 +1,89 @@
+"""What each caption of the tour claims is on the screen, and the keys that it names work."""
+
+import os
+
+import pytest
+
+from memtui.cli import tour
+from memtui.cli.scenes import open_scenes
+from memtui.explorer import caption
+from memtui.explorer.session import Session
+from memtui.progress import silent
+from memtui.render.pen import Pen, plain
+
+# For each scene: words of its caption, what is on screen, keys to press, and what is there then.
+COMMON = [
+    ("0.69 of the signal", "ratio 0.69", "]", "M 65"),
+    ("it holds 129", "capacity 65", "D D c", "M 129"),
+    ("recalls exactly", "recalls exactly", "M M M M", "still recalls"),
+    ("capacity is 129", "capacity 129", "c", "full: noise = signal"),
+    ("2,817", "capacity 2,817", "s e", "swiglu:"),
+    ("1,272,264", "capacity 1,272,264", "space", "space pause"),
+    ("whole ladder", "softmax", "f", "Capacity against d_k"),
+    ("lost in the matrix, clean in softmax", "1.7 lost", "space", "space pause"),
+    ("256,867", "capacity 256,867", "down down down down left", "▸ similarity 0.8"),
+    ("to the right of random", "mean cosine 0.3", "w", "its rival is"),
+    ("yarn", "yarn", "M", "The rules at M = 2,"),
+    ("better than outer", "outer 3.03", "s", "store window"),
+    ("lstsq holds the most", "In 1 MB, lstsq holds the most", "right", "In 3 MB"),
+]
+WITHOUT_A_MODEL = [
+    ("simulated", "store softmax", "r", "correlated"),
+    ('pip install ".[models]"', "The heads of a real model", "?", "memtui tour"),
+]
+WITH_A_MODEL = [
+    ("Head 3.10 recalls", "Head 3.10 recalls", "b", "Head 3.2 recalls"),
+    ("worst query", "lost worst", "t", "clean typical"),
+    ("Head 4.9 recalls", "Head 4.9 recalls", "?", "memtui tour"),
+]
+
+
+def started(monkeypatch, has_models):
+    monkeypatch.setattr("memtui.extras.find_spec", lambda _: has_models or None)
+    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
+    monkeypatch.setattr("memtui.explorer.views.ladder._POINTS_UP_TO", 64)
+    monkeypatch.setattr("memtui.explorer.model_jobs._PROBES", (16,))
+    return Session(open_scenes(tour.files(), {}, silent), Pen())
+
+
+def screen(session):
+    """Without the caption, which would bear itself out."""
+    if session.state.view != "ladder" and not (session.state.playing or session.state.page):
+        session.finish()
+    lines, rows = session.frame(80, 24), len(caption.lines(session.now, 80, 6))
+    return " ".join(plain([*lines[: 23 - rows], lines[-1]]).split())
+
+
+def check(session, number, claim, before, keys, after):
+    session.state = session.state.at_scene(number)
+    assert claim in session.state.deck.scenes[number].caption
+    assert before in screen(session)
+    for key in keys.split():
+        session.press(key)
+    assert after in screen(session)
+
+
+@pytest.mark.parametrize("number", range(len(COMMON + WITHOUT_A_MODEL)))
+def test_a_scene_shows_what_it_says(monkeypatch, number):
+    check(started(monkeypatch, False), number, *(COMMON + WITHOUT_A_MODEL)[number])
+
+
+@pytest.mark.skipif(
+    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
+)
+def test_the_real_heads_are_as_it_says(monkeypatch):
+    session = started(monkeypatch, True)
+    for number, step in enumerate(WITH_A_MODEL, start=len(COMMON)):
+        check(session, number, *step)
+
+
+@pytest.mark.parametrize(("has_models", "ending"), [(True, WITH_A_MODEL), (False, WITHOUT_A_MODEL)])
+@pytest.mark.parametrize("is_ascii", [False, True])
+def test_every_caption_takes_at_most_three_lines(monkeypatch, has_models, ending, is_ascii):
+    session = started(monkeypatch, has_models)
+    session.pen, count = Pen(is_ascii), len(COMMON + ending)
+    for number in range(1, count + 1):
+        lines = caption.lines(session.now, 80, 6)
+        assert len(lines) <= 3, plain(lines)
+        assert f" {number}/{count} " in plain(lines)
+        session.press("]")
