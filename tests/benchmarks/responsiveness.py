@@ -137,7 +137,7 @@ def leaving_heavy_jobs():
                 start = time.perf_counter()
                 terminal.send("\r32\r")
                 terminal.wait_until(
-                    lambda: re.search(r"▸ M +32 .*ratio +\d.*Theory", terminal.text, re.S)
+                    lambda: re.search(r"▸ M +32 .*ratio +[(\d].*Theory", terminal.text, re.S)
                 )
                 times.append(time.perf_counter() - start)
         within(f"key to a new figure on leaving {name}, worst of 3", max(times), 0.5)
