@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from memtui.experiments import crossings, sizing
-from memtui.experiments.cache.answer import PASSAGE, passage_for, row_of
 from memtui.experiments.cache.engines import NO_ENGINE
-from memtui.experiments.cache.errors import layer_errors, scored
 from memtui.experiments.cache.plans import Plan, Shape
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Draft, Job
@@ -59,6 +57,9 @@ class ReadCache(OnModel):
     is_apart = True
 
     def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.cache.answer import PASSAGE, passage_for
+        from memtui.experiments.cache.errors import scored
+
         opening, running = parts(progress, [1, 6])
         source, prompt = self.model.open(opening), self.model.prompt
         if source.is_model and all(
@@ -78,6 +79,9 @@ class TryPlans(OnModel):
     plans: tuple[Plan, ...]
 
     def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.experiments.cache.answer import row_of
+        from memtui.experiments.cache.errors import layer_errors
+
         capture, shapes = self.cache.capture, self.cache.shapes
         errors: dict[Plan, dict[int, float]] = {plan: {} for plan in self.plans}
         for shape, share in zip(shapes, parts(progress, [1] * len(shapes)), strict=True):

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
-from memtui.problems import runs
 from memtui.problems.prompts import Prompt
 from memtui.progress import Progress
+
+if TYPE_CHECKING:
+    from memtui.problems.runs import Source
 
 _INPUTS = ("pairs", "text", "ids", "tokens")
 MODEL_OPTIONS = ("model", *_INPUTS, "device", "query")
@@ -23,10 +25,12 @@ class Model:
     prompt: Prompt = field(default_factory=Prompt)
     device: str | None = None
     threads: int | None = None
-    _opened: list[runs.Source] = field(default_factory=list, compare=False, repr=False)
+    _opened: list["Source"] = field(default_factory=list, compare=False, repr=False)
 
-    def open(self, progress: Progress) -> runs.Source:
+    def open(self, progress: Progress) -> "Source":
         """Once, so that every view shares the weights."""
+        from memtui.problems import runs  # and with it every file format
+
         if not self._opened:
             self._opened.append(runs.open_source(self.source, self.device, self.threads, progress))
         return self._opened[0]

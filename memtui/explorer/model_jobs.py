@@ -3,16 +3,18 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from memtui.experiments import heads, one_head
 from memtui.explorer.jobs import Draft, Job
 from memtui.explorer.model import Model
-from memtui.problems import runs
 from memtui.problems.capture import Capture, Layer
 from memtui.problems.prompts import Prompt
 from memtui.progress import Progress, part, parts
 from memtui.results import Head
+
+if TYPE_CHECKING:
+    from memtui.problems.runs import Source
 
 _PROBES = (16, 32, 64, 128, 256, 512, 1024)  # pairs
 
@@ -21,7 +23,7 @@ _PROBES = (16, 32, 64, 128, 256, 512, 1024)  # pairs
 class Loaded:
     """As much as there is so far."""
 
-    source: runs.Source
+    source: "Source"
     capture: Capture | None = None
     rows: tuple[Head, ...] = ()
 
@@ -64,7 +66,7 @@ class Probe(OnModel):
     """The probe at another length. Only its figures are kept."""
 
     pairs: int
-    source: runs.Source = field(compare=False)
+    source: "Source" = field(compare=False)
     is_apart = True
 
     def run(self, progress: Progress) -> Iterator[Any]:

@@ -145,7 +145,9 @@ def leaving_heavy_jobs():
 
 def first_frames(earlier):
     def first_frame(folder):
-        with Terminal(cwd=folder, PYTHONPATH=f"{folder}:{folder}/kernels") as terminal:
+        with Terminal(
+            cwd=folder, PYTHONPATH=f"{folder}:{folder}/kernels", PYTHONDONTWRITEBYTECODE=None
+        ) as terminal:
             return until(terminal, FRAME_END) - terminal.started
 
     folders = Path(__file__).parents[2], earlier

@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -57,6 +59,18 @@ def finished_frame(session, width=80, height=24):
 def test_keys_change_the_settings(keys, expected):
     settings = session_after(keys).state.settings
     assert {name: settings[name] for name in expected} == expected
+
+
+def test_the_first_frame_waits_for_no_compiler_and_no_file_reader():
+    script = """
+import sys, memtui.cli.explore, memtui.explorer.app.terminal
+from memtui.explorer import saving, session
+session.Session(saving.open_state({}), session.Pen()).frame(80, 24)
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "textual" in loaded
+    assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.problems.formats"}
 
 
 def test_only_settings_that_apply_are_shown():
