@@ -146,6 +146,7 @@ def error_chart(
     # A 16-bit cache's error is far below the rest, and would squeeze them into a corner.
     y = axis_around([row.error for row in rows], -2.5, 1)
     chart = LogLog(pen, width, height, Axis(math.log10(low / 1.08), math.log10(high * 1.08)), y)
+    y = chart.y
 
     def point(row: CachePlan) -> tuple[float, float]:
         return row.bytes_per_token, min(max(row.error, 10**y.low), 10**y.high)
@@ -156,8 +157,8 @@ def error_chart(
         style = f"{GOOD} reverse" if chosen[index] else f"{BOLD} {ACCENT}"
         chart.tag(point(rows[index]), mark(index), style)
     for index, row in enumerate(rows):
-        if row.error < 10**y.low:
-            chart.label(point(row), "▽", DIM, (0,))
+        if not 10**y.low <= row.error <= 10**y.high:
+            chart.label(point(row), "▽" if row.error < 10**y.low else "△", DIM, (0,))
         elif chosen[index]:
             chart.label(point(row), name(row), GOOD, (0, -1, 1))
     ticks = sorted({low * (high / low) ** (step / 3) for step in range(4)})

@@ -132,7 +132,7 @@ def _name_all(
         visible = sorted((place for place in line if place not in covered), reverse=True)
         chart.name_on(visible, curve.name, styles.get(curve.style, curve.style))
     for curve, line, own in everything:
-        if not line:
+        if not line and not curve.marker.isalnum():  # a legend explains a letter
             chart.name(own[::-1], curve.name, styles.get(curve.style, curve.style))
 
 
