@@ -155,6 +155,6 @@ def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
     else:
         footer = _footer(now, width, busy)
         said = caption.lines(now, width, max(height - SMALLEST[1], 2))
-        body = _body(now, width, rows := height - 2 - len(said))[:rows]
-        lines = [_header(now, width), *body, *said][: height - len(footer)] + footer
+        lines = [_header(now, width), *_body(now, width, height - 2 - len(said))]
+        lines = lines[: height - len(said) - len(footer)] + said + footer
     return [fit(line, width) for line in lines]

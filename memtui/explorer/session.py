@@ -102,7 +102,7 @@ class Session:
             scene = scenes.Scene(state.but(deck=None), state.caption)
             state = state.but(deck=scenes.Deck((*deck.scenes, scene), file))
         opener = export.command_line("", {"scenes": str(file)})
-        self.state = state.but(caption="", notice=f"Saved as scene {number}; open it with {opener}")
+        self.state = state.but(caption="", notice=f"Saved as scene {number} of '{opener}'.")
 
     def drop_old_pictures(self) -> None:
         self._recent.clear()

@@ -14,7 +14,7 @@ from memtui.render import bars, curves, keys
 from memtui.render.pen import ACCENT, BOLD, DIM, Cell, Line, fit, plain, side_by_side
 from memtui.stores import LADDER, in_order
 
-_ROOM_FOR_ALL = 32
+_ROOM_FOR_ALL, _ROOM_FOR_LABELS = 32, 110  # rows, and columns
 _STORE_ROWS = len(LADDER)  # a heading, and all but delta
 
 
@@ -129,8 +129,10 @@ class KeysView(View):
             waiting = keys_panes.loading_pane(now).draw(now.pen, width - left, height)
             return side_by_side(self.sidebar(now, left, height, False), waiting)
         first, stores, facts, *notes = self.panes(now, width - left - 4)
-        if now.state.worst and height < _ROOM_FOR_ALL:  # labels need the whole width
+        own = now.state.settings.recipe.keys
+        if now.state.worst and own and own.labels is not None and width < _ROOM_FOR_LABELS:
             return stacked(now.pen, [first, *notes], width, height)
+        right = [first] if now.state.worst and height < _ROOM_FOR_ALL else [first, stores]
         if notes and height < _ROOM_FOR_ALL:
             said = now.pen.wrap(
                 " ".join(plain([line]) for line in notes[0].body(10**6, 1)), width - 2, DIM
@@ -140,10 +142,10 @@ class KeysView(View):
                     said[0],
                     fit(said[1], width - 20) + now.pen.line((" … z shows it all", DIM)),
                 ]
-            return self._columns(now, [first, stores], facts, width, height - len(said)) + [
+            return self._columns(now, right, facts, width, height - len(said)) + [
                 now.pen.line(" ") + line for line in said
             ]
-        return self._columns(now, [first, stores, *notes], facts, width, height)
+        return self._columns(now, right + notes, facts, width, height)
 
     def _columns(
         self, now: Snapshot, right: list[Pane], facts: Pane, width: int, height: int
