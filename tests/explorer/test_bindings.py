@@ -9,6 +9,7 @@ from explorer.toy_model import planted, saved
 from memtui.explorer.bindings import bindings_of
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
+from memtui.explorer.shelf import AXES
 from memtui.explorer.state import ROWS
 from memtui.explorer.views import VIEWS, view_of
 from memtui.render.pen import Pen, plain
@@ -112,7 +113,7 @@ def test_the_palette_reaches_every_view_store_and_setting(view):
     for name in STORES:
         state = found(name)
         assert view_of(state).subject(state).store.name == name
-    for row in ROWS:
+    for row in sorted(ROWS.keys() - {"caption", *AXES}):  # those need + and --keys
         state = found(f"setting {row}")
         assert (state.picked, state.typing, state.page) == (row, "", None)
 

@@ -15,12 +15,12 @@ from memtui.render.pen import Pen, plain
 COMMON = [
     ("0.69 of the signal", "ratio 0.69", "]", "M 65"),
     ("it holds 129", "capacity 65", "D D c", "M 129"),
-    ("recalls exactly", "recalls exactly", "M M M M", "still recalls"),
+    ("recalls exactly", "recalls exactly", "M M", "ratio 0.4"),
     ("capacity is 129", "capacity 129", "c", "full: noise = signal"),
     ("2,817", "capacity 2,817", "s e", "swiglu:"),
-    ("1,272,264", "capacity 1,272,264", "space", "space pause"),
+    ("1,272,264", "capacity 1,272,264", "space", "M 2,435"),
     ("whole ladder", "softmax", "f", "Capacity against d_k"),
-    ("lost in the matrix, clean in softmax", "1.7 lost", "space", "space pause"),
+    ("lost in the matrix, clean in softmax", "1.7 lost", "space", "among 214"),
     ("256,867", "capacity 256,867", "down down down down left", "▸ similarity 0.8"),
     ("to the right of random", "mean cosine 0.3", "w", "its rival is"),
     ("yarn", "yarn", "M", "The rules at M = 2,"),
@@ -33,7 +33,7 @@ WITHOUT_A_MODEL = [
 ]
 WITH_A_MODEL = [
     ("Head 3.10 recalls", "Head 3.10 recalls", "b", "Head 3.2 recalls"),
-    ("worst query", "lost worst", "t", "clean typical"),
+    ("worst query", "lost the worst", "t", "clean typical"),
     ("Head 4.9 recalls", "Head 4.9 recalls", "?", "memtui tour"),
 ]
 
@@ -48,8 +48,10 @@ def started(monkeypatch, has_models):
 
 def screen(session):
     """Without the caption, which would bear itself out."""
-    if session.state.view != "ladder" and not (session.state.playing or session.state.page):
+    if session.state.view != "ladder" and not session.state.page:
         session.finish()
+    if session.state.playing:
+        session.play()
     lines, rows = session.frame(80, 24), len(caption.lines(session.now, 80, 6))
     return " ".join(plain([*lines[: 23 - rows], lines[-1]]).split())
 
