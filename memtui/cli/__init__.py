@@ -1,6 +1,7 @@
 """The command line. Exit status: 0 done, 1 a check failed, 2 bad input, 130 interrupted."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -57,6 +58,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     status = run(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):

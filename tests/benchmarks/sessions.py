@@ -24,16 +24,21 @@ def _session(folder, **options):
 
 
 def repaints():
-    """Thread time from a key to its frame, with the results for the keys before it on screen."""
+    """Thread time from a key to its frame, with every result on screen.
+
+    The first at each size, usually the worst, finds none of its marks cached.
+    """
     for view in [*VIEWS, "plans", "palette"]:
         with tempfile.TemporaryDirectory() as folder:
-            session = _session(folder, view={"plans": "bytes", "palette": "recall"}.get(view, view))
+            session = _session(
+                folder, view={"plans": "bytes", "palette": "recall"}.get(view, view), trials=2
+            )
             session.state = session.state.but(textbook=view != "plans")
             keys = {"heads": "nn", "plans": "nN", "palette": ["s", "backspace"]}.get(view, "mM")
             for key in [":"] * (view == "palette") + [*keys]:
                 session.press(key)
                 session.finish()
-            medians = []
+            medians, worst = [], 0
             for size in ((80, 24), (140, 45)):
                 times = []
                 for key in [*keys] * 8:
@@ -43,8 +48,11 @@ def repaints():
                     times.append(time.thread_time() - start)
                     session.finish()
                 medians.append(statistics.median(times))
-        shown = ", ".join(map(report.ms, medians))
-        report.target(f"repaint of {view}: 80×24, 140×45", shown, "20 ms", max(medians) <= 0.02)
+                worst = max(worst, *times)
+        shown = ", ".join(map(report.ms, [*medians, worst]))
+        report.target(
+            f"repaint of {view}: median at 80×24, at 140×45; worst", shown, "20 ms", worst <= 0.02
+        )
 
 
 def memory(presses=50_000):
