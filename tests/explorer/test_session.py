@@ -71,6 +71,7 @@ print(*sys.modules)
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "textual" in loaded
     assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.problems.formats"}
+    assert "memtui.explorer.views.heads" not in loaded
 
 
 def test_only_settings_that_apply_are_shown():

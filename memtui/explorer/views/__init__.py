@@ -1,27 +1,36 @@
 """The views, in the order of their number keys."""
 
-from memtui.explorer.state import State
-from memtui.explorer.views.age import AgeView
-from memtui.explorer.views.base import View
-from memtui.explorer.views.bytes import BytesView
-from memtui.explorer.views.character import CharacterView
-from memtui.explorer.views.context import ContextView
-from memtui.explorer.views.heads import HeadsView
-from memtui.explorer.views.keys import KeysView
-from memtui.explorer.views.ladder import LadderView
-from memtui.explorer.views.recall import RecallView
+import functools
+import importlib
+from collections.abc import Iterator, Mapping
 
-_ALL = (
-    RecallView(),
-    LadderView(),
-    CharacterView(),
-    AgeView(),
-    KeysView(),
-    ContextView(),
-    HeadsView(),
-    BytesView(),
-)
-VIEWS: dict[str, View] = {view.name: view for view in _ALL}
+from memtui.explorer.state import State
+from memtui.explorer.views.base import View
+
+_NAMES = ("recall", "ladder", "character", "age", "keys", "context", "heads", "bytes")
+
+
+@functools.cache
+def _load(name: str) -> View:
+    if name not in _NAMES:
+        raise KeyError(name)
+    return getattr(importlib.import_module(f"{__name__}.{name}"), f"{name.title()}View")()
+
+
+class _Views(Mapping[str, View]):
+    """Each is imported when it is first needed, so the first frame waits for only one."""
+
+    def __getitem__(self, name: str) -> View:
+        return _load(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
+
+
+VIEWS = _Views()
 
 
 def view_of(state: State) -> View:
