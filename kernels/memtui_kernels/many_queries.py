@@ -4,157 +4,33 @@ A task takes one group of queries through the keys, so no matrix of scores is ev
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, address, load, store
-from memtui_kernels.cpu.tile import ADD, BLOCK, SET, Matrix, multiply, transposed
-from memtui_kernels.panels import (
-    BINS,
-    add_squares,
-    cap,
-    hide,
-    sum_rows,
-    tally,
-    track_best,
-)
-from memtui_kernels.runtime.jit import Kernel, routine
-from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
-from memtui_kernels.sums import follow_peak, rescale
+from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array
+from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels.panels import BINS
+from memtui_kernels.query_group import GROUP, LINE, PASS, TILE
+from memtui_kernels.runtime.threads import workers_for
+from memtui_kernels.sigma import NO_SCORE, Sigma
 
 __all__ = ["BINS", "GROUP", "QueryPass"]
 
-GROUP = 64  # queries for each task
-_PANELS = GROUP // LANES
-_LINE = CACHE_LINE // 4
-_WIDEST_IN_PLACE = 128  # wider values are staggered
+_GROUPS_A_BAND = 4  # at least; the scores within a band are computed twice
+_TILES_IN_HAND = 512
 
 
-@routine
-def _staggered(out: Pointer, rows: Pointer, count: int, width: int) -> Matrix:
-    """The rows, copied if they are wide to lie an odd number of cache lines apart.
+class _Mirror(NamedTuple):
+    """Tiles of scores that one side of the diagonal keeps, and the other reads transposed."""
 
-    Rows as wide as 768 fall in the same few cache sets, and evict each other down a column.
-    """
-    if width <= _WIDEST_IN_PLACE:
-        return Matrix(rows, count, width, width, np.int64(1))
-    stride = ((width + _LINE - 1) // _LINE | 1) * _LINE
-    for row in range(count):
-        source, target = rows + row * width, out + row * stride
-        for column in range(width):
-            target[column] = source[column]
-    return Matrix(out, count, width, stride, np.int64(1))
-
-
-@routine
-def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: int) -> None:
-    for slot in range(GROUP):
-        source = queries + rows[slot] * width
-        target = panels + (slot // LANES * LANES * width + slot % LANES)
-        for column in range(width):
-            target[column * LANES] = source[column]
-
-
-@routine
-def _look(
-    bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, sight: tuple[int, int]
-) -> tuple[bool, bool]:
-    """Whether a group sees any of a block, and whether it misses any. Writes `hide`'s bounds."""
-    window, sinks = sight
-    if start >= sinks and start + count - 1 <= last[0] - window:  # `last` is sorted
-        return False, True
-    sees = misses = False
-    for slot in range(GROUP):
-        newest, target = last[slot] - start, targets[slot] - start
-        after, own = newest - window, bounds + (slot // LANES * 2 * LANES + slot)
-        own[0], own[LANES], own[2 * LANES] = after, newest, target
-        sees |= (newest >= 0) & ((start < sinks) | (after < count - 1))
-        misses |= (newest < count - 1) | ((after >= 0) & (start + count > sinks))
-        misses |= (target >= 0) & (target < count)
-    return sees, misses
-
-
-@routine
-def _rescale_squares(squares: Pointer, old_peaks: Pointer, peaks: Pointer, beta: float) -> None:
-    for lane in range(LANES):
-        if peaks[lane] > old_peaks[lane]:
-            squares[lane] *= rescale(np.float64(old_peaks[lane]), np.float64(peaks[lane]), 2 * beta)
-
-
-def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
-    sigmas, keys, values, queries, rows, targets, last, window, all_sinks, softcap = job[:10]
-    ranks_scores, nearest, top, histograms, rivals, running, squares, sums = job[10:18]
-    schedule, first, stop = job[18:]
-    key_dim, width, slots = keys.shape[1], values.shape[1], len(rows)
-    group, panels = schedule[task], np.int64(_PANELS)
-    base = group * GROUP
-    copies = scores + GROUP * BLOCK
-    bounds = copies + GROUP * BLOCK
-    spare = bounds + 3 * GROUP
-    own_queries = spare + GROUP
-    staging = own_queries + GROUP * key_dim
-    _gather(own_queries, address(queries), address(rows) + base, key_dim)
-    end = min(stop, last[base + GROUP - 1] + 1)
-    for start in range(first, end, BLOCK):
-        count, sinks = min(BLOCK, end - start), all_sinks - start
-        sees, misses = _look(
-            bounds, address(last) + base, address(targets) + base, start, count, (window, all_sinks)
-        )
-        if not sees:
-            continue
-        key_block = Matrix(address(keys) + start * key_dim, count, key_dim, key_dim, np.int64(1))
-        own_values = address(values) + start * width
-        next_keys = (key_block.at + count * key_dim, BLOCK * key_dim)
-        upcoming = (own_values, count * width) if width else next_keys
-        multiply(scores, SET, key_block, own_queries, panels, upcoming)
-        if softcap:
-            cap(scores, count * _PANELS, softcap)
-        for lane in range(0, GROUP if ranks_scores else 0, LANES):
-            panel, slot = scores + lane * count, base + lane
-            if misses:
-                hide(panel, count, bounds + 3 * lane, sinks, NO_SCORE)
-            best = (address(top) + slot, address(nearest) + slot)
-            track_best(panel, count, start, np.False_, best, spare)
-            if len(histograms):
-                histogram = address(histograms) + group * (BINS + 1)
-                tally(panel, count, min(LANES, len(queries) - slot), histogram, copies)
-        value_block = transposed(_staggered(staging, own_values, count, width))
-        for kind in range(len(sigmas)):
-            sigma = address(sigmas) + kind * sigmas.shape[1]
-            own_sums = address(sums) + (kind * slots + base) * width
-            weights = scores  # the last σ may overwrite them
-            if kind < len(sigmas) - 1:
-                weights = copies
-                for i in range(0, GROUP * count, LANES):
-                    store(weights + i, load(scores + i))
-            for lane in range(0, GROUP, LANES):
-                panel, slot = weights + lane * count, kind * slots + base + lane
-                mass = address(running) + (kind * slots + slot)
-                own_squares, tops = address(squares) + slot, address(top) + (base + lane)
-                if sigma[0] == EXP:
-                    if len(squares):
-                        _rescale_squares(own_squares, mass + slots, tops, sigma[2])
-                    follow_peak(load(tops), sigma[2], (own_sums + lane * width, width, mass, slots))
-                elif misses:
-                    hide(
-                        panel, count, bounds + 3 * lane, sinks, 0.0
-                    )  # a user's σ meets no NO_SCORE
-                weigh(panel, count, sigma, load(tops))
-                if misses:
-                    hide(panel, count, bounds + 3 * lane, sinks, 0.0)
-                if sigma[0] == EXP:
-                    store(mass, load(mass) + sum_rows(panel, count))
-                else:
-                    best = (mass + slots, address(rivals) + slot)
-                    track_best(panel, count, start, np.True_, best, spare)
-                if len(squares):
-                    add_squares(panel, count, own_squares)
-            multiply(own_sums, ADD, value_block, weights, panels, next_keys)
-            next_keys = (weights, np.int64(0))  # they are on their way
-
-
-_PASS = Kernel(_pass_group)
+    tiles: Array = np.empty(0, np.float32)
+    origin: int = 0  # a tile's number is origin + group · per_group + block · per_block
+    per_group: int = 0
+    per_block: int = 0
+    keeps_from: int = 2**62  # a key
+    reads: bool = False
 
 
 def _floats(matrix: Array) -> Array:
@@ -165,7 +41,7 @@ def _floats(matrix: Array) -> Array:
 
 
 def _aligned_zeros(size: int) -> Array:
-    room = np.zeros(size + _LINE, np.float32)
+    room = np.zeros(size + LINE, np.float32)
     return room[-room.ctypes.data % CACHE_LINE // 4 :][:size]
 
 
@@ -176,6 +52,7 @@ class QueryPass:
     (last, window, sinks), query i sees key j if j ≤ last[i], and either the window is 0,
     j > last[i] − window or j < sinks. A `softcap` c turns each score s into c · tanh(s / c), and
     every result, `peak` too, is of the capped scores. `add` takes the keys a range at a time.
+    Only the first `valued` σ, or else all, are given the values.
     """
 
     def __init__(
@@ -188,6 +65,7 @@ class QueryPass:
         *,
         sight: tuple[Array, int, int] | None = None,
         softcap: float = 0.0,
+        valued: int | None = None,
         squares: bool = False,
         cosines: bool = False,
         threads: int | None = None,
@@ -209,24 +87,27 @@ class QueryPass:
         self._last, self._threads = last[rows], threads
         self._window, self._sinks = int(window or last.max(initial=0) + 1), int(sinks)
         self._keys, self._width = _floats(keys), values.shape[1]
+        self._valued = kinds if valued is None else min(valued, kinds)
+        self._sees_all = sight is None
         self._is_exp = [sigma.kind == "exp" for sigma in sigmas]
         self._has_squares, self._has_cosines = squares, cosines
         self._nearest = np.full(slots, -1, np.int64)
         self._top = np.full(slots, NO_SCORE, np.float32)
-        self._histograms = np.zeros((slots // GROUP if cosines else 0, BINS + 1), np.int64)
+        # Of the scores that count once, and of those that stand for their mirror image too.
+        self._histograms = np.zeros((slots // GROUP if cosines else 0, 2, BINS + 1), np.int64)
         self._rivals = np.full((kinds, slots), -1, np.int64)
         # Mass and peak, or for a σ that is not exponential, nothing and the largest |weight|.
         self._running = np.zeros((kinds, 2, slots), np.float32)
         self._running[self._is_exp, 1] = NO_SCORE
         self._squares = np.zeros((kinds if squares else 0, slots))
-        self._sums = _aligned_zeros(kinds * slots * self._width)
+        self._sums = _aligned_zeros(self._valued * slots * self._width)
         encoded = np.array([sigma.encoded() for sigma in sigmas]).reshape(-1, len(Sigma._fields))
         job: tuple[Array, ...]
         job = (encoded, self._keys, _floats(values), _floats(queries), rows)
         job += (np.asarray(targets, np.int64)[rows], self._last, self._window, self._sinks)
         job += (float(softcap), bool(cosines) or any(self._is_exp), self._nearest, self._top)
         job += (self._histograms, self._rivals, self._running, self._squares, self._sums)
-        self._job = job
+        self._job = (*job, self._valued)
 
     def add(self, start: int, stop: int) -> None:
         """Add keys `start` to `stop`."""
@@ -237,18 +118,51 @@ class QueryPass:
         work = ends - begins + np.clip(self._sinks, start, begins) - start
         # Heavy tasks go first, so that the threads finish together.
         schedule = np.argsort(-work, kind="stable")[: np.count_nonzero(work)]
-        room = GROUP * (2 * BLOCK + 4 + self._keys.shape[1]) + BLOCK * (self._width + 2 * _LINE)
-        _PASS.run(len(schedule), (*self._job, schedule, int(start), int(stop)), room, self._threads)
+        self._run(schedule, start, stop, _Mirror())
+
+    def add_own(self, first: int) -> Iterator[float]:
+        """Add the keys from `first` on that are the queries themselves, yielding the share done.
+
+        Their scores are symmetric, so a band of queries keeps those with the later keys, whose own
+        queries read them. Each query still meets its keys in order, so the bits are those of `add`.
+        """
+        count = len(self._slot_of)
+        if not (self._sees_all and first % BLOCK == 0 and 0 <= first <= len(self._keys) - count):
+            raise ValueError("queries that are keys see every key, and start where a block does")
+        groups, offset = len(self._last) // GROUP, first // BLOCK
+        workers = workers_for(self._threads, groups)
+        band = workers * math.ceil(_GROUPS_A_BAND / workers)
+        reach = max(_TILES_IN_HAND // band, band)
+        tiles, done = _aligned_zeros(band * min(reach, groups) * TILE), 0
+        for top in range(0, groups, band):
+            early = np.arange(top, min(top + band, groups))
+            begin = first + top * BLOCK
+            start, end = begin, begin + band * BLOCK
+            for left in range(top + band, max(groups, top + band + 1), reach):
+                late = np.arange(left, min(left + reach, groups))
+                stop = first + min((left + reach) * BLOCK, count)
+                corner = -left * band - top
+                keeping = _Mirror(tiles, corner - offset * band, 1, band, end)
+                self._run(early, start, stop, keeping)
+                self._run(late, begin, end, _Mirror(tiles, corner - offset, band, 1, reads=True))
+                done += len(early) * (math.ceil((stop - start) / BLOCK) + len(late))
+                start = stop
+                yield done / groups**2
+
+    def _run(self, groups: Array, start: int, stop: int, mirror: _Mirror) -> None:
+        room = GROUP * (2 * BLOCK + 4 + self._keys.shape[1]) + BLOCK * (self._width + 2 * LINE)
+        job = (*self._job, groups, int(start), int(stop), *mirror)
+        PASS.run(len(groups), job, room, self._threads)
 
     def vectors(self, kind: int) -> Array:
         """Σ wᵢvᵢ for σ number `kind`, as (queries, value width)."""
-        shape = (len(self._is_exp), len(self._last) // LANES, self._width, LANES)
+        shape = (self._valued, len(self._last) // LANES, self._width, LANES)
         panel, lane = np.divmod(self._slot_of, LANES)
         return self._sums.reshape(shape)[kind][panel, :, lane].astype(np.float64)
 
     def squared_lengths(self, kind: int) -> Array:
         """Those of `vectors`, in a third of the time that it takes to lay them out."""
-        panels = self._sums.reshape(len(self._is_exp), len(self._last) // LANES, self._width, LANES)
+        panels = self._sums.reshape(self._valued, len(self._last) // LANES, self._width, LANES)
         squares = np.einsum("pwl,pwl->pl", panels[kind], panels[kind], dtype=np.float64)
         return squares.ravel()[self._slot_of]
 
@@ -281,7 +195,7 @@ class QueryPass:
     def histogram(self) -> Array:
         """Counts of all scores, in BINS from −1 to 1. The end bins take those beyond."""
         self._need_cosines()
-        return self._histograms[:, :BINS].sum(axis=0)
+        return np.array([1, 2]) @ self._histograms[..., :BINS].sum(axis=0)
 
     def _need_cosines(self) -> None:
         if not self._has_cosines:

@@ -141,7 +141,7 @@ def analyse(settings: Settings, question: Question, progress: Progress = silent)
     bare = own = problem.but(values=None)
     changes = question.center + question.whiten
     main, lying, changing = parts(progress, [1 if keys.values is None else 6, bool(real), changes])
-    found = as_given = study(needed, stored := as_stored(problem), threads, main)
+    found = as_given = study(chosen, stored := as_stored(problem), threads, main, [OUTER])
     if real:  # the geometry is that of the keys themselves, among themselves
         own = keys.problem(_sample(settings, len(keys), 1, Question())).but(values=None)
     if real or settings.recipe.key_format != UNROUNDED:

@@ -20,14 +20,20 @@ class Study(NamedTuple):
 
 
 def study(
-    stores: Sequence[BaseStore], problem: Problem, threads: int | None, progress: Progress
+    stores: Sequence[BaseStore],
+    problem: Problem,
+    threads: int | None,
+    progress: Progress,
+    unvalued: Sequence[Scored] = (),
 ) -> Study:
+    """Of the `unvalued` stores, only the recall under random values is wanted."""
+    unvalued = [store for store in unvalued if store not in stores]
     scored = [store for store in stores if isinstance(store, Scored) and store.adds_up]
     others = [store for store in stores if store not in scored]
     together, *alone = parts(progress, [len(problem.queries), *[3 * problem.key_dim] * len(others)])
-    survey = by_query.survey(scored, problem, threads, together, in_full=True)
-    found = Study(dict(zip(scored, survey.expected, strict=True)), {}, survey)
-    if problem.values:
+    survey = by_query.survey(scored, problem, threads, together, in_full=True, unvalued=unvalued)
+    found = Study(dict(zip([*scored, *unvalued], survey.expected, strict=True)), {}, survey)
+    if problem.values and scored:
         found.given.update(zip(scored, survey.recalls, strict=True))
     for store, share in zip(others, alone, strict=True):
         found.expected[store] = store.recall(problem.but(values=None), threads, part(share, 0, 0.5))

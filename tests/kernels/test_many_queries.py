@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import naive
+from memtui_kernels import many_queries
 from memtui_kernels.many_queries import BINS, QueryPass
 from memtui_kernels.sigma import NO_SCORE, Sigma
 
@@ -147,6 +148,7 @@ def test_what_would_read_out_of_bounds_or_was_not_summed_is_refused():
     sums = QueryPass(SOFTMAX, keys, None, keys, targets)
     for cause, mistake in {
         "not among": lambda: sums.add(0, 6),
+        "where a block does": lambda: list(sums.add_own(64)),
         "squares=True": lambda: sums.squares(0),
         "cosines=True": lambda: sums.histogram,
         "width": lambda: QueryPass(SOFTMAX, keys, None, keys[:, :2], targets),
@@ -156,3 +158,32 @@ def test_what_would_read_out_of_bounds_or_was_not_summed_is_refused():
     }.items():
         with pytest.raises(ValueError, match=cause):
             mistake()
+
+
+def everything_in(sums, kinds, valued):
+    columns = (sums.squares, sums.mass, sums.peak, sums.rivals)
+    found = [column(kind) for column in columns for kind in range(kinds)]
+    return [*found, *map(sums.vectors, range(valued)), *sums.nearest, sums.histogram]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("tiles", [1, 512])
+@pytest.mark.parametrize(
+    ("memories", "first", "count"),
+    [(1, 0, 1), (70, 0, 70), (256, 0, 256), (257, 0, 257), (900, 0, 900), (900, 192, 640)],
+)
+def test_scoring_each_pair_once_changes_no_bit(monkeypatch, memories, first, count, tiles, threads):
+    monkeypatch.setattr(many_queries, "_TILES_IN_HAND", tiles)
+    keys, values = naive.unit_rows(0, memories, 21), naive.unit_rows(1, memories, 5)
+    keys[memories // 2 :: 7] = keys[0]  # ties
+    rows = np.arange(first, first + count)
+    asked = ([*SIGMAS.values()], keys, values, keys[rows], rows)
+    options = {"squares": True, "cosines": True, "softcap": 3.0 * (tiles == 1)}
+    plain = QueryPass(*asked, **options)
+    plain.add(0, memories)
+    mirrored = QueryPass(*asked, **options, valued=2, threads=threads)
+    mirrored.add(0, first)
+    shares = list(mirrored.add_own(first))
+    mirrored.add(first + count, memories)
+    assert shares == sorted(shares) and shares[-1] == 1
+    np.testing.assert_equal(*(everything_in(sums, len(SIGMAS), 2) for sums in (mirrored, plain)))

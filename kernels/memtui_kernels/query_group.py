@@ -1,0 +1,170 @@
+"""The task behind `many_queries.py`: one group of queries, taken through a range of keys."""
+
+import numpy as np
+
+from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, address, load, store
+from memtui_kernels.cpu.tile import ADD, BLOCK, SET, Matrix, multiply, transposed
+from memtui_kernels.panels import (
+    BINS,
+    add_squares,
+    cap,
+    hide,
+    sum_rows,
+    tally,
+    track_best,
+)
+from memtui_kernels.runtime.jit import Kernel, routine
+from memtui_kernels.sigma import EXP, NO_SCORE, weigh
+from memtui_kernels.sums import follow_peak, rescale
+
+GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it can be transposed
+TILE = GROUP * BLOCK
+_PANELS = GROUP // LANES
+LINE = CACHE_LINE // 4
+_WIDEST_IN_PLACE = 128  # wider values are staggered
+
+
+@routine
+def _staggered(out: Pointer, rows: Pointer, count: int, width: int) -> Matrix:
+    """The rows, copied if they are wide to lie an odd number of cache lines apart.
+
+    Rows as wide as 768 fall in the same few cache sets, and evict each other down a column.
+    """
+    if width <= _WIDEST_IN_PLACE:
+        return Matrix(rows, count, width, width, np.int64(1))
+    stride = ((width + LINE - 1) // LINE | 1) * LINE
+    for row in range(count):
+        source, target = rows + row * width, out + row * stride
+        for column in range(width):
+            target[column] = source[column]
+    return Matrix(out, count, width, stride, np.int64(1))
+
+
+@routine
+def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: int, depth: int) -> None:
+    """A group's rows, as the first `width` rows of panels that have `depth`."""
+    for slot in range(GROUP):
+        source = queries + rows[slot] * width
+        target = panels + (slot // LANES * LANES * depth + slot % LANES)
+        for column in range(width):
+            target[column * LANES] = source[column]
+
+
+@routine
+def _copy(out: Pointer, scores: Pointer, count: int) -> None:
+    for i in range(0, GROUP * count, LANES):
+        store(out + i, load(scores + i))
+
+
+@routine
+def _look(
+    bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, sight: tuple[int, int]
+) -> tuple[bool, bool]:
+    """Whether a group sees any of a block, and whether it misses any. Writes `hide`'s bounds."""
+    window, sinks = sight
+    if start >= sinks and start + count - 1 <= last[0] - window:  # `last` is sorted
+        return False, True
+    sees = misses = False
+    for slot in range(GROUP):
+        newest, target = last[slot] - start, targets[slot] - start
+        after, own = newest - window, bounds + (slot // LANES * 2 * LANES + slot)
+        own[0], own[LANES], own[2 * LANES] = after, newest, target
+        sees |= (newest >= 0) & ((start < sinks) | (after < count - 1))
+        misses |= (newest < count - 1) | ((after >= 0) & (start + count > sinks))
+        misses |= (target >= 0) & (target < count)
+    return sees, misses
+
+
+@routine
+def _rescale_squares(squares: Pointer, old_peaks: Pointer, peaks: Pointer, beta: float) -> None:
+    for lane in range(LANES):
+        if peaks[lane] > old_peaks[lane]:
+            squares[lane] *= rescale(np.float64(old_peaks[lane]), np.float64(peaks[lane]), 2 * beta)
+
+
+def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
+    sigmas, keys, values, queries, rows, targets, last, window, all_sinks, softcap = job[:10]
+    ranks_scores, nearest, top, histograms, rivals, running, squares, sums = job[10:18]
+    valued, schedule, first, stop, tiles, origin, per_group, per_block, keeps_from, reads = job[18:]
+    key_dim, width, slots = keys.shape[1], values.shape[1], len(rows)
+    group, panels = schedule[task], np.int64(_PANELS)
+    base = group * GROUP
+    copies = scores + TILE
+    bounds = copies + TILE
+    spare = bounds + 3 * GROUP
+    own_queries = spare + GROUP
+    staging = own_queries + GROUP * key_dim
+    own_rows, asked = address(rows) + base, min(GROUP, len(queries) - base)
+    if not reads:
+        _gather(own_queries, address(queries), own_rows, key_dim, key_dim)
+    end = min(stop, last[base + GROUP - 1] + 1)
+    for start in range(first, end, BLOCK):
+        count, sinks = min(BLOCK, end - start), all_sinks - start
+        sees, misses = _look(
+            bounds, address(last) + base, address(targets) + base, start, count, (window, all_sinks)
+        )
+        if not sees:
+            continue
+        key_block = Matrix(address(keys) + start * key_dim, count, key_dim, key_dim, np.int64(1))
+        own_values = address(values) + start * width
+        next_keys = (key_block.at + count * key_dim, BLOCK * key_dim)
+        upcoming = (own_values, count * width) if width else next_keys
+        tile = address(tiles) + (origin + group * per_group + start // BLOCK * per_block) * TILE
+        if reads:
+            next_keys = (tile + TILE, np.int64(TILE))
+            for lane in range(0, GROUP, LANES):
+                kept = tile + (lane * asked - base * LANES)  # as `own_rows` count from `base`
+                _gather(scores + lane * LANES, kept, own_rows, np.int64(LANES), count)
+        else:
+            multiply(scores, SET, key_block, own_queries, panels, upcoming)
+        if start >= keeps_from:
+            _copy(tile, scores, count)
+        if softcap:
+            cap(scores, count * _PANELS, softcap)
+        for lane in range(0, GROUP if ranks_scores else 0, LANES):
+            panel, slot = scores + lane * count, base + lane
+            if misses:
+                hide(panel, count, bounds + 3 * lane, sinks, NO_SCORE)
+            best = (address(top) + slot, address(nearest) + slot)
+            track_best(panel, count, start, np.False_, best, spare)
+            if len(histograms) and not reads:
+                histogram = address(histograms) + (2 * group + (start >= keeps_from)) * (BINS + 1)
+                tally(panel, count, min(LANES, len(queries) - slot), histogram, copies)
+        value_block = transposed(_staggered(staging, own_values, count, width))
+        for kind in range(len(sigmas)):
+            sigma = address(sigmas) + kind * sigmas.shape[1]
+            own_width = width if kind < valued else 0
+            own_sums = address(sums) + (kind * slots + base) * own_width
+            weights = scores  # the last σ may overwrite them
+            if kind < len(sigmas) - 1:
+                weights = copies
+                _copy(weights, scores, count)
+            for lane in range(0, GROUP, LANES):
+                panel, slot = weights + lane * count, kind * slots + base + lane
+                mass = address(running) + (kind * slots + slot)
+                own_squares, tops = address(squares) + slot, address(top) + (base + lane)
+                if sigma[0] == EXP:
+                    if len(squares):
+                        _rescale_squares(own_squares, mass + slots, tops, sigma[2])
+                    moved = (own_sums + lane * own_width, own_width, mass, slots)
+                    follow_peak(load(tops), sigma[2], moved)
+                elif misses:
+                    hide(
+                        panel, count, bounds + 3 * lane, sinks, 0.0
+                    )  # a user's σ meets no NO_SCORE
+                weigh(panel, count, sigma, load(tops))
+                if misses:
+                    hide(panel, count, bounds + 3 * lane, sinks, 0.0)
+                if sigma[0] == EXP:
+                    store(mass, load(mass) + sum_rows(panel, count))
+                else:
+                    best = (mass + slots, address(rivals) + slot)
+                    track_best(panel, count, start, np.True_, best, spare)
+                if len(squares):
+                    add_squares(panel, count, own_squares)
+            if own_width:
+                multiply(own_sums, ADD, value_block, weights, panels, next_keys)
+                next_keys = (weights, np.int64(0))  # they are on their way
+
+
+PASS = Kernel(_pass_group)
