@@ -13,12 +13,14 @@ _PAIRS = 10
 _TWINS = 0.999  # the cosine from which two keys are one, saved twice
 
 
-def _duplicates(unit: Array) -> Array:
-    """Whether each row repeats an earlier one, found by a 64-bit hash of their bits."""
+def _duplicates(unit: Array, suspects: Array) -> Array:
+    """Whether each row repeats an earlier one, found by a 64-bit hash of the suspects' bits."""
     factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
-    hashes = [(unit[block] + np.float32(0)).view(np.uint32) @ factors for block in row_blocks(unit)]
-    repeats = np.ones(len(unit), bool)
-    repeats[np.unique(np.concatenate(hashes), return_index=True)[1]] = False
+    blocks = (unit[block][suspects[block]] for block in row_blocks(unit))
+    hashes = [np.add(rows, 0, out=rows).view(np.uint32) @ factors for rows in blocks]  # −0 is 0
+    repeats = suspects.copy()
+    firsts = np.unique(np.concatenate(hashes), return_index=True)[1]
+    repeats[np.flatnonzero(suspects)[firsts]] = False
     return repeats
 
 
@@ -40,7 +42,9 @@ def describe(
     assert found.nearest is not None and found.nearest_scores is not None
     count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
     cosines = np.clip(found.nearest_scores, -1, 1)
-    duplicates = _duplicates(keys.unit)
+    suspects = np.ones(count, bool)
+    suspects[rows] = cosines >= _TWINS
+    duplicates = _duplicates(keys.unit, suspects)
     repeats = duplicates.copy()
     repeats[np.maximum(rows, found.nearest)[cosines >= _TWINS]] = True
     described = KeyGeometry(

@@ -11,7 +11,7 @@ from memtui.problems.rows import Array, Stored
 from memtui.problems.transforms import to_unit
 
 EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
-_FLOATS_A_BLOCK = 2**18
+_FLOATS_A_BLOCK = 2**16
 _ROUNDING = 2.0**-24  # a row this much smaller than most would vanish if added to one
 
 

@@ -11,9 +11,12 @@ from memtui.progress import Progress, silent
 
 def to_unit(rows: Array) -> Array:
     """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
-    sizes = np.abs(rows).max(axis=1, keepdims=True).astype(np.float64)
-    scaled = rows / np.where(sizes > 0, sizes, 1)
-    scaled /= np.maximum(np.sqrt(np.einsum("ij,ij->i", scaled, scaled)), 1)[:, None]
+    scaled = rows.astype(np.float64)
+    if rows.itemsize > 4:  # a narrower number's square is always in range
+        sizes = np.abs(rows).max(axis=1, keepdims=True)
+        scaled /= np.where(sizes > 0, sizes, 1)
+    lengths = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
+    scaled *= 1 / np.where(lengths > 0, lengths, 1)[:, None]
     return scaled.astype(np.float32)
 
 
