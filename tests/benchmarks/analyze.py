@@ -29,11 +29,46 @@ def _against_numpy(name, keys, values):
     )
 
 
+def _one_store(name, keys, values, wanted):
+    ours = functools.partial(memtui.analyze, keys, "relu2", values=values)
+    peer = functools.partial(peers.numpy_relu2_analysis, keys, values)
+    [row] = ours()
+    for symmetric in (False, True):
+        *figures, histogram = peer(512, symmetric)
+        found = row.ratio, row.ratio_values or 0, row.effective_rank, row.max_cosine
+        np.testing.assert_allclose(found, figures, rtol=1e-3)
+        assert np.abs(histogram - row.geometry.cosine_histogram).sum() < histogram.sum() / 1000
+    scores = np.empty((len(keys), len(keys)), np.float32)
+
+    def products():
+        np.matmul(keys, keys.T, out=scores)  # NumPy knows to use BLAS's symmetric product
+        return values is None or scores @ values
+
+    blocks = (256, 512, 1024)
+    contenders = [functools.partial(peer, b, both) for both in (False, True) for b in blocks]
+    fast, bare, *slow = report.best_times(ours, products, *contenders)
+    blocked, mirrored = min(slow[: len(blocks)]) / fast, min(slow[len(blocks) :]) / fast
+    report.target(
+        f"relu2, 5,000 keys of 768, {name}, against blocked NumPy",
+        f"{report.ms(fast)}, {blocked:.2f}×; {mirrored:.2f}× if NumPy too scores each pair once;"
+        f" BLAS's products alone take {report.ms(bare)}",
+        f"{wanted}×",
+        blocked >= wanted,
+    )
+
+
+def one_store():
+    keys, values = (draw(Stream(768, seed, 0, 0), 0, 5000) for seed in (0, 1))
+    _one_store("alone", keys, None, 1.5)
+    _one_store("with values", keys, values, 1.15)
+
+
 def run():
     folder = Repository("hf:distilbert/distilgpt2", ["config.json", "model.safetensors"]).path
     tensors = load_file(folder / "model.safetensors")
     keys, values = (tensors[f"transformer.h.0.mlp.{name}.weight"] for name in ("c_fc", "c_proj"))
     report.targets()
+    one_store()
     _against_numpy("keys alone", np.ascontiguousarray(keys.T), None)
     _against_numpy("with its values", np.ascontiguousarray(keys.T), values)
     seconds, _ = command(f"analyze {folder} --layer 0", repeats=3)

@@ -114,3 +114,44 @@ def numpy_analysis(keys, values, block=256):
         np.sqrt(np.sum(rest**2) / np.sum(kept**2 * power)),
     )
     return results
+
+
+def numpy_relu2_analysis(keys, values, block, symmetric):
+    """`memtui.analyze` for relu2 alone: (ratio, ratio under the values, effective rank, the highest
+    cosine, the histogram). With `symmetric`, a block of scores serves its mirror image too."""
+    count = len(keys)
+    unit = keys * (1 / np.sqrt(np.einsum("ij,ij->i", keys, keys)))[:, None]
+    noise, squares, histogram = np.zeros(count), 0.0, np.zeros(512, int)
+    nearest, top = np.zeros(count, int), np.full(count, -1, np.float32)
+    recalled = None if values is None else np.zeros_like(values)
+    for start in range(0, count, block):
+        rows, first = slice(start, start + block), start if symmetric else 0
+        scores = unit[rows] @ unit[first:].T
+        size, own = len(scores), np.arange(len(scores))
+        scores[own, own + start - first] = 0
+        for low in range(0, size, 32):  # few enough rows to stay in cache
+            some, at = scores[low : low + 32], slice(start + low, start + min(low + 32, size))
+            nearest[at] = (best := some.argmax(axis=1)) + first
+            top[at] = some[np.arange(len(some)), best]
+            for part, times in [(some[:, :size], 1), (some[:, size:], 1 + symmetric)]:
+                squares += times * float(np.einsum("ij,ij->", part, part))
+                bins = part * np.float32(255.99)
+                bins += 256
+                histogram += times * np.bincount(bins.astype(np.intp).ravel(), minlength=512)
+            np.square(np.maximum(some, 0, out=some), out=some)
+            noise[at] += np.einsum("ij,ij->i", some, some)
+            if symmetric:
+                noise[rows.stop :] += np.einsum("ij,ij->j", some[:, size:], some[:, size:])
+        if values is not None:
+            recalled[rows] += scores @ values[first:]
+            if symmetric:
+                recalled[rows.stop :] += scores[:, size:].T @ values[rows]
+    histogram[256] -= count
+    given = 0 if values is None else np.vdot(recalled, recalled) / np.vdot(values, values)
+    return (
+        np.sqrt(noise.mean()),
+        np.sqrt(given),
+        count / (1 + squares / count),
+        top.max(),
+        histogram,
+    )
