@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, address, load, store
+from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, Scalar, address, load, store
 from memtui_kernels.cpu.tile import ADD, BLOCK, SET, Matrix, multiply, transposed
 from memtui_kernels.panels import (
     BINS,
@@ -41,7 +41,7 @@ def _staggered(out: Pointer, rows: Pointer, count: int, width: int) -> Matrix:
 
 
 @routine
-def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: int, depth: int) -> None:
+def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: Scalar, depth: int) -> None:
     """A group's rows, as the first `width` rows of panels that have `depth`."""
     for slot in range(GROUP):
         source = queries + rows[slot] * width

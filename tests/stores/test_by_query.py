@@ -11,7 +11,7 @@ COUNT = 1100
 
 
 def problem_of(values):
-    keys = naive.unit_rows(0, COUNT, 64)
+    keys = naive.unit_rows(0, COUNT, 130)
     return KeySet("keys", keys, np.arange(COUNT), 0, values).problem()
 
 

@@ -20,7 +20,7 @@ from memtui_kernels.runtime.threads import workers_for
 BUDGET = 6e11  # operations in a pass that counts as taking seconds
 _WORK_A_CALL = 1e10
 _SUMS_IN_HAND = 2**21  # floats
-_NARROWEST_MIRRORED = 64  # narrower keys' scores are as quick to compute as to transpose
+_NARROWEST_MIRRORED = 128  # narrower keys' scores are as quick to compute as to transpose
 
 
 def pair_cost(key_dim: int, value_dim: int, stores: int) -> int:
