@@ -19,6 +19,7 @@ from memtui.stores.custom import Store
 from memtui.stores.linear import Outer
 
 _STATE_VERSION = 1
+_CACHE_LINE = 64  # bytes
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -59,11 +60,17 @@ def _checked(result: Array) -> Array:
     return result
 
 
+def _aligned_rows(count: int, width: int) -> Array:
+    """Empty rows that start on a cache line. NumPy's do not, so each wide read would touch two."""
+    room = np.empty(count * width * _FLOAT32.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray((count, width), _FLOAT32, room, -room.ctypes.data % _CACHE_LINE)
+
+
 def _appended(buffer: Array, count: int, rows: Array) -> Array:
     """The buffer, or a larger one, with `rows` after its first `count`. Those never change."""
     needed = count + len(rows)
     if needed > len(buffer) or count == 0:
-        larger = np.empty((max(needed, 2 * count), rows.shape[1]), np.float32)
+        larger = _aligned_rows(max(needed, 2 * count), rows.shape[1])
         if count:
             larger[:count] = buffer[:count]
         buffer = larger
@@ -117,6 +124,7 @@ class Memory:
         self._settings = Settings.of(store, **given(locals(), (*PARAMETERS, *ROUNDING, "threads")))
         self._store = self._settings.store.for_writing()
         self._keys = self._values = np.empty((0, 0), np.float32)  # with spare rows at the end
+        self._stored = Stored(self._keys), Stored(self._values)
         self._count = 0
         self._widths: tuple[int | None, int | None] = (None, None)
         self._lock = threading.Lock()
@@ -185,6 +193,7 @@ class Memory:
                 value_rows = self._rounded("values", value_rows, self._settings.recipe.value_format)
             self._keys = _appended(self._keys, self._count, key_rows)
             self._values = _appended(self._values, self._count, value_rows)
+            self._stored = Stored(self._keys), Stored(self._values)
             self._widths = (key_rows.shape[1], value_rows.shape[1])
             self._count += len(key_rows)  # last: until now the new rows were spare ones
 
@@ -221,5 +230,4 @@ class Memory:
         if self._count == 0:
             raise InputError("the memory is empty; write to it first.")
         rows, single = _vectors(name, queries, self._widths[0])
-        keys, values = Stored(self._keys), Stored(self._values)
-        return Problem(keys, values, self._count, rows, NO_TARGETS), single
+        return Problem(*self._stored, self._count, rows, NO_TARGETS), single

@@ -1,61 +1,104 @@
 """Weights and recall for one query or a few, over stored memories.
 
-Too few queries cannot fill the lanes, so here the lanes run along each vector instead. The work
-is then bound by memory bandwidth, and reads keys and values once, in order.
+Too few queries cannot fill the lanes, so here the lanes run along each vector instead, a line at
+a time. The work is then bound by memory bandwidth, and reads keys and values once.
 """
 
 import numpy as np
 
 from memtui_kernels.cpu.simd import (
     LANES,
+    LINE,
     Array,
     Pointer,
     Scalar,
     address,
     fma,
     load,
-    load_first,
-    prefetch,
+    load_line,
+    max_lanes,
+    maximum,
     splat,
     store,
     sum_lanes,
+    sum_lines,
     zeros_for,
 )
-from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
+from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
-from memtui_kernels.sums import clear, empty_total, merge, rescale
+from memtui_kernels.sums import clear, rescale
 
 MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
-_WEIGHTS_A_TASK = 2048
-_AHEAD = 512  # floats: how far ahead of each read to prefetch
+_BLOCK = 256  # memories weighed at a time
+_QUARTER = _BLOCK // 4
+_SHARED_BLOCK = 64  # or these, so that the next query finds them in cache
 _FLOATS_A_TASK = 2**17  # at least, or waking a thread costs more than it saves
+_PARTS = _BLOCK * LINE  # floats: a line of partial scores for each key of a block
+
+Rows = tuple[Pointer, int, int]  # the first, how many, and their width
 
 
 @inline
-def _dot(key: Pointer, query: Pointer, width: int) -> float:
-    total = zeros_for(key)
-    whole = width // LANES * LANES
-    for i in range(0, whole, LANES):
-        prefetch(key + (i + _AHEAD))
-        total = fma(load(key + i), load(query + i), total)
-    if whole < width:
-        rest = width - whole
-        total = fma(load_first(key + whole, rest), load_first(query + whole, rest), total)
-    return sum_lanes(total)
+def _four(rows: Rows, row: int, step: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    """Rows to read side by side: far apart, so that the CPU fetches ahead in four places at once.
+
+    Any past the last row are the last again.
+    """
+    first, count, width = rows
+    last = count - 1
+    return (
+        first + min(row, last) * width,
+        first + min(row + step, last) * width,
+        first + min(row + 2 * step, last) * width,
+        first + min(row + 3 * step, last) * width,
+    )
+
+
+@inline
+def _multiply_keys(parts: Pointer, keys: Rows, step: int, query: Pointer) -> None:
+    """Write a line of partial scores for each of 4 · `step` keys."""
+    width = keys[2]
+    whole = width // LINE * LINE
+    for row in range(step):
+        a, b, c, d = _four(keys, row, step)
+        sa = sb = sc = sd = load_line(query, 0)
+        for i in range(0, whole, LINE):
+            x = load_line(query + i, LINE)
+            sa, sb = fma(load_line(a + i, LINE), x, sa), fma(load_line(b + i, LINE), x, sb)
+            sc, sd = fma(load_line(c + i, LINE), x, sc), fma(load_line(d + i, LINE), x, sd)
+        if whole < width:
+            i, rest = whole, width - whole
+            x = load_line(query + i, rest)
+            sa, sb = fma(load_line(a + i, rest), x, sa), fma(load_line(b + i, rest), x, sb)
+            sc, sd = fma(load_line(c + i, rest), x, sc), fma(load_line(d + i, rest), x, sd)
+        store(parts + row * LINE, sa)
+        store(parts + (row + step) * LINE, sb)
+        store(parts + (row + 2 * step) * LINE, sc)
+        store(parts + (row + 3 * step) * LINE, sd)
 
 
 @routine
 def _weigh_rows(
-    out: Pointer, keys: Array, start: int, count: int, query: Pointer, sigma: Pointer, peak: Scalar
+    out: Pointer, parts: Pointer, keys: Rows, query: Pointer, sigma: Pointer, peak: Scalar
 ) -> float:
-    """Write `count` weights, then zeros to the end of the strip. Returns the new peak score."""
-    width = keys.shape[1]
+    """Write a block's weights, then zeros to the end of the strip. Returns the new peak score."""
+    first, count, width = keys
     strips = (count + LANES - 1) // LANES
-    store(out + (strips - 1) * LANES, zeros_for(out))  # or a user's σ would meet stale memory
-    for row in range(count):
-        out[row] = score = _dot(address(keys) + (start + row) * width, query, width)
-        peak = max(peak, score)
+    if width == LINE and count == _BLOCK:  # finding each row would take longer than reading it
+        x = load_line(query, LINE)
+        for row in range(_QUARTER):
+            for quarter in range(4):
+                i = (row + quarter * _QUARTER) * LINE
+                store(parts + i, load_line(first + i, LINE) * x)
+    else:
+        _multiply_keys(parts, keys, strips * LANES // 4, query)
+    for row in range(0, strips * LANES, LINE):
+        store(out + row, sum_lines(parts + row * LINE))
+    peaks = splat(peak)
+    for row in range(0, strips * LANES, LANES):
+        peaks = maximum(load(out + row), peaks)
+    peak = max_lanes(peaks)
     weigh(out, strips, sigma, splat(peak))
     for row in range(count, strips * LANES):
         out[row] = 0
@@ -63,63 +106,96 @@ def _weigh_rows(
 
 
 @routine
-def _add_rows(sums: Pointer, weights: Pointer, values: Array, start: int, count: int) -> None:
-    """sums += weights · values, four rows at a time. Spare rows repeat the last, at weight 0."""
-    width = values.shape[1]
-    whole = width // LANES * LANES
-    for row in range(0, count, 4):
-        last = count - row - 1
-        a = address(values) + (start + row) * width
-        b, c, d = a + min(1, last) * width, a + min(2, last) * width, a + min(3, last) * width
-        wa, wb, wc, wd = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
-        for i in range(0, whole, LANES):
-            for line in range(0, 4 * LANES, 16):
-                prefetch(a + (4 * i + line + max(_AHEAD, 4 * width)))
-            added = fma(wa, load(a + i), wb * load(b + i)) + fma(wc, load(c + i), wd * load(d + i))
-            store(sums + i, load(sums + i) + added)
+def _add_rows(sums: Pointer, weights: Pointer, values: Rows) -> None:
+    """sums += weights · values. Spare rows have weight 0."""
+    first, count, width = values
+    whole, step = width // LINE * LINE, (count + 3) // 4
+    if width == LINE and count == _BLOCK:  # these sums can stay in registers
+        sa = sb = sc = sd = load_line(sums, 0)
+        for row in range(_QUARTER):
+            at, weight, gap = first + row * LINE, weights + row, _QUARTER * LINE
+            sa = fma(weight[0], load_line(at, LINE), sa)
+            sb = fma(weight[_QUARTER], load_line(at + gap, LINE), sb)
+            sc = fma(weight[2 * _QUARTER], load_line(at + 2 * gap, LINE), sc)
+            sd = fma(weight[3 * _QUARTER], load_line(at + 3 * gap, LINE), sd)
+        store(sums, load_line(sums, LINE) + ((sa + sb) + (sc + sd)))
+        return
+    for row in range(step):
+        a, b, c, d = _four(values, row, step)
+        wa, wb = weights[row], weights[row + step]
+        wc, wd = weights[row + 2 * step], weights[row + 3 * step]
+        for i in range(0, whole, LINE):
+            added = fma(wa, load_line(a + i, LINE), wb * load_line(b + i, LINE))
+            added = added + fma(wc, load_line(c + i, LINE), wd * load_line(d + i, LINE))
+            store(sums + i, load_line(sums + i, LINE) + added)
         if whole < width:
             i, rest = whole, width - whole
-            added = fma(wa, load_first(a + i, rest), wb * load_first(b + i, rest))
-            added = added + fma(wc, load_first(c + i, rest), wd * load_first(d + i, rest))
-            store(sums + i, load(sums + i) + added)
+            added = fma(wa, load_line(a + i, rest), wb * load_line(b + i, rest))
+            added = added + fma(wc, load_line(c + i, rest), wd * load_line(d + i, rest))
+            store(sums + i, load_line(sums + i, LINE) + added)
 
 
-def _sum_span(task: int, weights: Pointer, job: tuple[Array, ...]) -> None:
+@inline
+def _rows(array: Array, start: int, count: int) -> Rows:
+    return address(array) + start * array.shape[1], count, array.shape[1]
+
+
+def _sum_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width, keys, values, queries, span = job
-    slots = len(queries)
+    slots, weights = len(queries), parts + _PARTS
     sums = scratch_row(spans, task)
     mass, peaks = sums + slots * width, sums + slots * (width + 1)
     clear(sums, slots, width)
     end = min((task + 1) * span, len(keys))
-    for start in range(task * span, end, BLOCK):
-        count = min(BLOCK, end - start)
+    step = _SHARED_BLOCK if slots > 1 and keys.shape[1] + width > 2 * LINE else _BLOCK
+    for start in range(task * span, end, step):
+        count = min(step, end - start)
+        block = _rows(keys, start, count)
         for slot in range(slots):
             query, own = address(queries) + slot * queries.shape[1], sums + slot * width
-            peak = _weigh_rows(weights, keys, start, count, query, address(sigma), peaks[slot])
+            peak = _weigh_rows(weights, parts, block, query, address(sigma), peaks[slot])
             if sigma[0] == EXP:
                 if peak > peaks[slot]:
                     shrink = rescale(np.float64(peaks[slot]), np.float64(peak), sigma[2])
                     peaks[slot] = peak
                     mass[slot] *= shrink
-                    for i in range(0, width, LANES):
-                        store(own + i, load(own + i) * shrink)
+                    for i in range(0, width, LINE):
+                        store(own + i, load_line(own + i, LINE) * shrink)
+                added = zeros_for(weights)
                 for i in range(0, count, LANES):
-                    mass[slot] += sum_lanes(load(weights + i))
-            _add_rows(own, weights, values, start, count)
+                    added = added + load(weights + i)
+                mass[slot] += sum_lanes(added)
+            _add_rows(own, weights, _rows(values, start, count))
 
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
-    sigma, spans, total, width = job[:4]
-    merge(total, spans, sigma, False, width)
+    """Add the spans up in order, in float64. Exponential weights are made to sum to 1."""
+    sigma, spans, out, width = job[:4]
+    slots, value_dim = out.shape
+    for slot in range(slots):
+        mass_at, peak_at = slots * width + slot, slots * (width + 1) + slot
+        total, peak, mass = address(out) + slot * value_dim, NO_SCORE, 0.0
+        for task in range(len(spans)):
+            peak = max(peak, np.float64(scratch_row(spans, task)[peak_at]))
+        for task in range(len(spans)):
+            span, share = scratch_row(spans, task), 1.0
+            if sigma[0] == EXP:
+                share = rescale(np.float64(span[peak_at]), peak, sigma[2])
+                mass += share * span[mass_at]
+            for i in range(value_dim):
+                total[i] += share * np.float64(span[slot * width + i])
+        if sigma[0] == EXP:
+            for i in range(value_dim):
+                total[i] /= mass
 
 
-def _weigh_span(task: int, _: Pointer, job: tuple[Array, ...]) -> None:
+def _weigh_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
     sigma, keys, query, out, peaks = job
-    start = task * _WEIGHTS_A_TASK
-    count = min(_WEIGHTS_A_TASK, len(keys) - start)
+    start = task * _BLOCK
+    block = _rows(keys, start, min(_BLOCK, len(keys) - start))
     lowest = np.float32(NO_SCORE)
     peaks[task] = _weigh_rows(
-        address(out) + start, keys, start, count, address(query), address(sigma), lowest
+        address(out) + start, parts, block, address(query), address(sigma), lowest
     )
 
 
@@ -129,25 +205,26 @@ _WEIGH = Kernel(_weigh_span)
 
 def recall(
     sigma: Sigma, keys: Array, values: Array, queries: Array, span: int, threads: int | None
-) -> tuple[Array, Array]:
-    """Each query's Σ wᵢvᵢ and, for exponential weights, its Σ wᵢ. Takes C-ordered float32."""
-    count, width = len(queries), -(-values.shape[1] // LANES) * LANES
-    total = empty_total(count, width)
-    span = max(span, _FLOATS_A_TASK // (keys.shape[1] + width))
-    spans = scratch(-(-len(keys) // span), len(total))
-    job = (sigma.encoded(), spans, total, width, keys, values, queries, span)
-    _RECALL.run(len(spans), job, BLOCK, threads)
-    vectors = total[: count * width].reshape(count, width)[:, : values.shape[1]]
-    return vectors, total[count * width : -count]
+) -> Array:
+    """Each query's Σ wᵢvᵢ, over Σ wᵢ for exponential weights. Takes C-ordered float32."""
+    (count, key_dim), (memories, value_dim) = queries.shape, values.shape
+    width = -(-value_dim // LINE) * LINE
+    span = max(span, _FLOATS_A_TASK // (key_dim + width) // LANES * LANES)
+    tasks, out = -(-memories // span), np.zeros((count, value_dim))
+    spans = scratch(tasks, count * (width + 2))
+    job = (sigma.encoded(), spans, out, width, keys, values, queries, span)
+    _RECALL.run(tasks, job, _PARTS + _BLOCK, threads)
+    return out
 
 
 def weights(
     sigma: Sigma, keys: Array, query: Array, threads: int | None = None
 ) -> tuple[Array, float]:
     """One query's weights, and its peak score. Exponential weights are relative to the peak's."""
-    tasks = -(-len(keys) // _WEIGHTS_A_TASK)
-    out, peaks = np.zeros((tasks, _WEIGHTS_A_TASK), np.float32), np.empty(tasks)
-    _WEIGH.run(tasks, (sigma.encoded(), keys, query, out, peaks), 0, threads)
+    tasks = -(-len(keys) // _BLOCK)
+    out, peaks = np.zeros((tasks, _BLOCK), np.float32), np.empty(tasks)
+    workers = workers_for(threads, -(-keys.size // _FLOATS_A_TASK))
+    _WEIGH.run(tasks, (sigma.encoded(), keys, query, out, peaks), _PARTS, workers)
     peak = float(peaks.max())
     scales = rescale(peaks, peak, sigma.beta) if sigma.kind == "exp" else np.ones(tasks)
     return (out * scales[:, None]).ravel()[: len(keys)], peak

@@ -96,7 +96,7 @@ def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
     sigma, spans, total, width = job[:4]
-    merge(total, spans, sigma, True, width)
+    merge(total, spans, sigma, width)
 
 
 _RECALL = Kernel(_sum_span, _merge_spans)

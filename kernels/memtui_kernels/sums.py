@@ -23,7 +23,6 @@ from memtui_kernels.cpu.simd import (
     fma,
     load,
     load_double,
-    splat,
     store,
     sum_lanes,
     to_double,
@@ -81,8 +80,7 @@ def clear(sums: Pointer, slots: int, width: int) -> None:
 
 
 @routine
-def merge(total: Array, spans: Array, sigma: Array, in_panels: bool, width: int) -> None:
-    """Vectors are in panels, or else in rows whose `width` is a whole number of strips."""
+def merge(total: Array, spans: Array, sigma: Array, width: int) -> None:
     slots = len(total) // (width + 2)
     mass, peak, beta = slots * width, slots * (width + 1), sigma[2]
     for task in range(len(spans)):
@@ -96,10 +94,9 @@ def merge(total: Array, spans: Array, sigma: Array, in_panels: bool, width: int)
                 total[peak + slot] = highest
                 total[mass + slot] = old * total[mass + slot] + new * span[mass + slot]
             span[mass + slot], span[peak + slot] = old, new  # those places are free now
-        for slot in range(0, slots, LANES if in_panels else 1):
-            olds = load(span + (mass + slot)) if in_panels else splat(span[mass + slot])
-            news = load(span + (peak + slot)) if in_panels else splat(span[peak + slot])
-            for i in range(slot * width, (slot + (LANES if in_panels else 1)) * width, LANES):
+        for slot in range(0, slots, LANES):
+            olds, news = load(span + (mass + slot)), load(span + (peak + slot))
+            for i in range(slot * width, (slot + LANES) * width, LANES):
                 added = to_double(news) * to_double(load(span + i))
                 store(
                     address(total) + i, fma(to_double(olds), load_double(address(total) + i), added)

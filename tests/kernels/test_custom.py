@@ -23,7 +23,7 @@ def from_every_kernel(sigma, keys, values, queries):
     many = QueryPass([sigma], keys, values, queries, np.full(len(queries), -1))
     many.add(0, len(keys))
     weights = np.array([narrow.weights(sigma, keys, query)[0] for query in queries])
-    few = narrow.recall(sigma, keys, values, queries, 1024, None)[0]
+    few = narrow.recall(sigma, keys, values, queries, 1024, None)
     return panels.vectors, many.vectors(0), few, weights @ values
 
 

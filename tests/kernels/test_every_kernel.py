@@ -93,18 +93,17 @@ def test_recall_of_drawn_memories_and_of_a_copy_taken_on_the_way():
 
 
 @pytest.mark.parametrize("store", SIGMAS)
-@pytest.mark.parametrize("width", [3, LANES, LANES + 3])
-def test_a_few_queries(store, width):
-    keys, values = naive.unit_rows(0, BLOCK + 7, width), naive.unit_rows(1, BLOCK + 7, width)
+@pytest.mark.parametrize("count, width", [(7, 3), (256 + 7, 16), (BLOCK + 7, 128 + 3)])
+def test_a_few_queries(store, count, width):
+    keys, values = naive.unit_rows(0, count, width), naive.unit_rows(1, count, width)
     queries = keys[[0, -1]]  # the peak comes in the first block, or rises in the last
     weights = weights_of(store, keys, queries)
     first, peak = narrow.weights(SIGMAS[store], keys, queries[0])
     assert_close(first, weights[0])
     assert_close(peak, 1)
-    vectors, mass = narrow.recall(SIGMAS[store], keys, values, queries, BLOCK, None)[:2]
-    assert_close(vectors, weights @ values)
     if store == "softmax":
-        assert_close(mass, weights.sum(axis=1))
+        weights = weights / weights.sum(axis=1, keepdims=True)
+    assert_close(narrow.recall(SIGMAS[store], keys, values, queries, BLOCK, None), weights @ values)
 
 
 @pytest.mark.parametrize("has_values", [True, False])

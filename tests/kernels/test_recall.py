@@ -61,10 +61,29 @@ def test_the_narrow_kernels_match_the_reference(store, seed):
     weights = reference_weights(store, keys, queries)
     first, peak = narrow.weights(sigma, keys, queries[0])
     assert naive.relative_error(unshifted(store, first[None], np.array([peak])), weights[:1]) < 1e-5
-    recalled, mass = narrow.recall(sigma, keys, values, queries, 1024, None)
+    recalled = narrow.recall(sigma, keys, values, queries, 1024, None)
     if store == "softmax":
-        recalled, weights = recalled / mass[:, None], weights / weights.sum(axis=1, keepdims=True)
+        weights = weights / weights.sum(axis=1, keepdims=True)
     assert naive.relative_error(recalled, weights @ values) < 1e-5
+
+
+@pytest.mark.parametrize("store", ["relu2", "softmax"])
+@pytest.mark.parametrize("widths", [(16, 16), (16, 5), (15, 16), (32, 100), (200, 64)])
+def test_a_few_queries_are_right_over_many_spans_with_the_same_bits_on_any_threads(store, widths):
+    keys, values = (naive.unit_rows(seed, 9001, width) for seed, width in enumerate(widths))
+    queries = keys[[0, 4500, -1]]
+    weights = reference_weights(store, keys, queries)
+    if store == "softmax":
+        weights = weights / weights.sum(axis=1, keepdims=True)
+    one, two = (narrow.recall(SIGMAS[store], keys, values, queries, 1024, n) for n in (1, 2))
+    assert naive.relative_error(one, weights @ values) < 1e-5
+    assert one.tobytes() == two.tobytes()
+
+
+def test_spare_lanes_do_not_raise_the_peak_of_scores_that_are_all_low():
+    keys = -100 - np.arange(10, dtype=np.float32).reshape(5, 2)
+    _, peak = narrow.weights(SIGMAS["softmax"], keys, np.float32([1, 0]))
+    assert peak == -100
 
 
 @pytest.mark.parametrize("store", ["relu2", "softmax"])

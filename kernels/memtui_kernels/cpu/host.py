@@ -7,6 +7,7 @@ from llvmlite import binding
 
 JIT = not numba.config.DISABLE_JIT
 CACHE_LINE = 64  # bytes
+LINE = CACHE_LINE // 4  # floats
 HOST_CPU = binding.get_host_cpu_name()
 _FEATURES = numba.config.CPU_FEATURES
 if _FEATURES is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui_kernels.cpu.host import CACHE_LINE, LANES
+from memtui_kernels.cpu.host import CACHE_LINE, LANES, LINE
 
 Array = Any
 
@@ -98,10 +98,10 @@ def load_double(at: Pointer) -> Strip:
     return Strip(at.first(LANES).copy())
 
 
-def load_first(at: Pointer, count: int) -> Strip:
-    lanes = np.zeros(LANES, np.float32)
+def load_line(at: Pointer, count: int) -> Strip:
+    lanes = np.zeros(LINE, np.float32)
     if count > 0:
-        lanes[:count] = at.first(min(count, LANES))
+        lanes[:count] = at.first(min(count, LINE))
     return Strip(lanes)
 
 
@@ -161,6 +161,17 @@ def sum_lanes(strip: Strip) -> Any:
     while half := len(lanes) // 2:
         lanes = lanes[:half] + lanes[half:]
     return lanes[0]
+
+
+def max_lanes(strip: Strip) -> Any:
+    return strip.lanes.max()
+
+
+def sum_lines(at: Pointer) -> Strip:
+    lanes = at.first(LINE * LINE)
+    while len(lanes) > LINE:
+        lanes = lanes[::2] + lanes[1::2]
+    return Strip(lanes)
 
 
 def multiply_high(a: Strip, b: Any) -> Strip:

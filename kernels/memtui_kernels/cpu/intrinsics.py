@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from memtui_kernels.cpu.host import CACHE_LINE, LANES
+from memtui_kernels.cpu.host import CACHE_LINE, LANES, LINE
 
 Strip = Any
 Pointer = Any
@@ -148,23 +148,23 @@ load_double = _loader(LANES)  # as many float64 as a strip has float32
 
 
 @intrinsic
-def load_first(_: Any, at: Pointer, count: Any) -> Strip:
-    """The first `count` floats, then zeros. What lies beyond them is not touched."""
-    strip = StripType(types.float32)
+def load_line(_: Any, at: Pointer, count: Any) -> Strip:
+    """A line: the first `count` floats, then zeros. What lies beyond them is not touched."""
+    line = StripType(types.float32, LINE)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        limit = _as_strip(context, builder, values[1], count, StripType(types.int32))
-        mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(LANES))), limit)
-        zeros = ir.Constant(context.get_value_type(strip), None)
+        limit = _as_strip(context, builder, values[1], count, StripType(types.int32, LINE))
+        mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(LINE))), limit)
+        zeros = ir.Constant(context.get_value_type(line), None)
         operands = [
             builder.bitcast(values[0], zeros.type.as_pointer()),
             _INT32(4),
             mask,
             zeros,
         ]
-        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", zeros.type, operands)
+        return _call(builder, f"llvm.masked.load.v{LINE}f32.p0", zeros.type, operands)
 
-    return strip(at, count), generate
+    return line(at, count), generate
 
 
 @intrinsic
@@ -220,9 +220,13 @@ def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Strip:
     return _lanewise(emit, a, b, then, otherwise)
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Strip:
-    return _lanewise(lambda ops, a, b: ops.select(ops.fcmp_ordered(">", a, b), a, b), a, b)
+    return _lanewise(_larger, a, b)
 
 
 @intrinsic
@@ -241,20 +245,45 @@ def polynomial(_: Any, x: Strip, coefficients: Any) -> Strip:
     return x(x, coefficients), generate
 
 
-@intrinsic
-def sum_lanes(_: Any, strip: Strip) -> Any:
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        total = values[0]
-        while (half := total.type.count // 2) >= 1:
-            picks = ir.VectorType(_INT32, half)
-            low, high = (
-                builder.shuffle_vector(total, total, ir.Constant(picks, list(range(i, i + half))))
-                for i in (0, half)
-            )
-            total = builder.fadd(low, high)
-        return builder.extract_element(total, _INT32(0))
+def _pick(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    picks = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(a, b, picks)
 
-    return strip.dtype(strip), generate
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(_: Any, strip: Strip) -> Any:
+        def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+            total = values[0]
+            while (half := total.type.count // 2) >= 1:
+                halves = [_pick(builder, total, total, range(i, i + half)) for i in (0, half)]
+                total = combine(builder, *halves)
+            return builder.extract_element(total, _INT32(0))
+
+        return strip.dtype(strip), generate
+
+    return reduce
+
+
+sum_lanes, max_lanes = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
+
+
+@intrinsic
+def sum_lines(_: Any, at: Pointer) -> Strip:
+    """A line of the sums of LINE lines. Summed together, they share their shuffles."""
+    line = StripType(types.float32, LINE)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        first = builder.bitcast(values[0], context.get_value_type(line).as_pointer())
+        lines = [builder.load(builder.gep(first, [_INT32(i)]), align=4) for i in range(LINE)]
+        while len(lines) > 1:
+            lines = [
+                builder.fadd(*(_pick(builder, a, b, range(odd, 2 * LINE, 2)) for odd in (0, 1)))
+                for a, b in zip(lines[::2], lines[1::2], strict=True)
+            ]
+        return lines[0]
+
+    return line(at), generate
 
 
 @intrinsic

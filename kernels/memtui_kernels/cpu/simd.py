@@ -1,7 +1,8 @@
 """Strips and pointers: the small vector language that kernels are written in.
 
 A strip is a few machine registers wide, and LLVM splits it for the CPU at hand. Strips take
-Python's operators, with scalars broadcast. `pointer + n` moves by n elements, as in C.
+Python's operators, with scalars broadcast. `pointer + n` moves by n elements, as in C. A line is
+a strip of one cache line, for rows that would leave most of a whole strip idle.
 
 Each primitive is written twice: in `intrinsics` for Numba to compile, and in `interpreted` for
 NUMBA_DISABLE_JIT=1, where a debugger and coverage see every line and pointers check their bounds.
@@ -22,6 +23,7 @@ Scalar = Any  # a Python or NumPy number
 CACHE_LINE = host.CACHE_LINE
 HOST_CPU = host.HOST_CPU
 LANES = host.LANES
+LINE = host.LINE
 REGISTER_BITS = host.REGISTER_BITS
 
 address = _primitives.address
@@ -35,7 +37,8 @@ lane_numbers = _primitives.lane_numbers
 lanes_of = _primitives.lanes_of
 load = _primitives.load
 load_double = _primitives.load_double
-load_first = _primitives.load_first
+load_line = _primitives.load_line
+max_lanes = _primitives.max_lanes
 maximum = _primitives.maximum
 multiply_high = _primitives.multiply_high
 polynomial = _primitives.polynomial
@@ -44,6 +47,7 @@ splat = _primitives.splat
 sqrt = _primitives.sqrt
 store = _primitives.store
 sum_lanes = _primitives.sum_lanes
+sum_lines = _primitives.sum_lines
 take_ticket = _primitives.take_ticket
 to_double = _primitives.to_double
 to_float = _primitives.to_float

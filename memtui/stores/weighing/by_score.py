@@ -105,12 +105,10 @@ def _unmasked_outputs(
         return np.concatenate([_unmasked_outputs(sigma, keys, values, x, threads) for x in batches])
     span = max(1024, -(-len(keys) // (64 * 64)) * 64)  # at most 64 spans, whatever the threads
     if len(queries) <= narrow.MAX_QUERIES:
-        vectors, mass = narrow.recall(sigma, keys, values, queries, span, threads)
-    else:
-        sums = fused.Recall(sigma, queries, values.shape[1], threads=threads)
-        sums.add(keys, values, 0, len(keys), span)
-        vectors, mass = sums.vectors, sums.mass
-    return vectors / mass[:, None] if sigma.kind == "exp" else vectors
+        return narrow.recall(sigma, keys, values, queries, span, threads)
+    sums = fused.Recall(sigma, queries, values.shape[1], threads=threads)
+    sums.add(keys, values, 0, len(keys), span)
+    return sums.vectors / sums.mass[:, None] if sigma.kind == "exp" else sums.vectors
 
 
 def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:

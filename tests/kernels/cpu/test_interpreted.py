@@ -4,7 +4,7 @@ import pytest
 
 from memtui_kernels.cpu import interpreted, intrinsics
 from memtui_kernels.cpu.host import JIT, LANES
-from memtui_kernels.cpu.interpreted import address, load, load_double, load_first, splat, store
+from memtui_kernels.cpu.interpreted import address, load, load_double, load_line, splat, store
 
 
 def exercise(simd):
@@ -22,8 +22,10 @@ def exercise(simd):
         simd.store(to + 3 * LANES, simd.if_above(x, y, 1.0, simd.zeros_for(at)))
         simd.store(to + 4 * LANES, simd.to_float(mixed) + simd.to_float(126 - (words >> 23)))
         simd.store(to + 5 * LANES, simd.from_bits(((words << 3) & 0x807FFFFF) | 0x3F800000))
-        simd.store(to + 6 * LANES, simd.load_first(at + (2 * LANES - 3), 3))
+        simd.store(to + 6 * LANES, simd.load_line(at + (2 * LANES - 3), 3))
         simd.store(to + 7 * LANES, simd.splat(simd.sum_lanes(y)))
+        simd.store(to + 8 * LANES, simd.splat(simd.max_lanes(y)))
+        simd.store(to + 9 * LANES, simd.sum_lines(at))
         simd.store(simd.address(wide), simd.to_double(x) * simd.load_double(simd.address(doubles)))
         counter[1] = simd.take_ticket(simd.address(counter)) + simd.lanes_of(simd.address(wide))
 
@@ -35,10 +37,10 @@ def test_the_twin_gives_the_bits_of_the_compiled_primitives():
     compiled = numba.njit(exercise(intrinsics))
     for seed in range(20):
         rng = np.random.default_rng(seed)
-        given = rng.standard_normal(2 * LANES, np.float32), rng.standard_normal(LANES)
+        given = rng.standard_normal(16 * LANES, np.float32), rng.standard_normal(LANES)
         results = []
         for run in (compiled, exercise(interpreted)):
-            outputs = np.zeros((8, LANES), np.float32), np.zeros(LANES), np.array([7, 0])
+            outputs = np.zeros((10, LANES), np.float32), np.zeros(LANES), np.array([7, 0])
             run(*given, *outputs)
             results.append([output.tolist() for output in outputs])
         assert results[0] == results[1]
@@ -53,7 +55,7 @@ def test_the_twin_gives_the_bits_of_the_compiled_primitives():
         lambda at: load(at + 1),
         lambda at: load(at + -LANES),
         lambda at: load_double(at + 1),
-        lambda at: load_first(at + (LANES - 2), 3),
+        lambda at: load_line(at + (LANES - 2), 3),
         lambda at: store(at + 1, splat(np.float32(1))),
     ],
 )
