@@ -4,19 +4,36 @@ import contextlib
 import gc
 import importlib
 import os
-import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from memtui.cli.parser import parse
+from memtui.cli.parser import Request, parse
 from memtui.errors import InputError, printable
+from memtui.experiments.settings import OPTIONS
 from memtui.render.ascii import for_terminal, locale_needs_ascii
 
-FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 1, 2, 70, 130
+FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
 
 
-def run(arguments: Sequence[str]) -> int:
+def _set_up_process(request: Request) -> None:
+    """What a command may decide for the whole process, and a library may not."""
+    from memtui_kernels.runtime.allowance import thread_count
+
+    declared = OPTIONS["threads"]
+    threads = thread_count(declared.parse(declared.label, request.options.get("threads")))
+    if threads < (os.cpu_count() or 1) or "OMP_NUM_THREADS" in os.environ:
+        # BLAS, PyTorch and pyarrow read the first as they load, and tokenizers the second.
+        os.environ.update(OMP_NUM_THREADS=str(threads), RAYON_NUM_THREADS=str(threads))
+    if sys.platform == "darwin" or (sys.version_info >= (3, 14) and hasattr(os, "fork")):
+        import multiprocessing
+
+        # Numba and tqdm each make a lock for child processes, though none is ever started. Under
+        # any other method it is a named semaphore, which `os._exit` would leave to be reported.
+        multiprocessing.set_start_method("fork", force=True)
+
+
+def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = None) -> int:
     is_ascii = "--ascii" in arguments or locale_needs_ascii()
     if is_ascii or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -28,6 +45,8 @@ def run(arguments: Sequence[str]) -> int:
 
     try:
         request = parse(arguments, is_ascii)
+        if set_up:
+            set_up(request)
         if request.figure is not None:
             importlib.import_module("memtui.render.paper").check_path(request.figure)
         status = importlib.import_module(f"memtui.cli.{request.command}").run(request)
@@ -41,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # the reader has all that it wanted, as with `| head`
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE
     except SystemExit as done:  # --help and --version
         return int(done.code or 0)
     except Exception as error:
@@ -59,7 +78,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
-    status = run(sys.argv[1:])
+    status = run(sys.argv[1:], _set_up_process)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()

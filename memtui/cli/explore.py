@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Callable
 
@@ -37,6 +38,10 @@ def explore(request: Request, open_state: Callable[[Progress], State]) -> int:
     screen = Screen(request)
     session = Session(state := with_progress(screen.pen, open_state), screen.pen)
     if request.form == "text" and request.figure is None and _has_terminal():
+        if not hasattr(signal, "SIGHUP"):
+            raise InputError(
+                "the explorer needs a Unix terminal; run it in WSL, or use a command such as sweep."
+            )
         from memtui.explorer.app import terminal  # Textual takes a third of a second to import
 
         try:

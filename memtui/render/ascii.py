@@ -92,7 +92,7 @@ def locale_needs_ascii() -> bool:
     # In the C locale Python switches to UTF-8 unasked, though the terminal may not have.
     asked = "PYTHONUTF8" in os.environ or "utf8" in sys._xoptions or sys.version_info >= (3, 15)
     encodings = (
-        locale.nl_langinfo(locale.CODESET),
+        locale.nl_langinfo(locale.CODESET) if hasattr(locale, "nl_langinfo") else "utf-8",
         getattr(sys.stdout, "encoding", None) or "utf-8",
     )
     return (bool(sys.flags.utf8_mode) and not asked) or not all(

@@ -8,11 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import memtui
-from memtui_kernels.runtime import cache, threads
-from terminal import MEMTUI, environment
+from memtui_kernels.runtime import cache
+from terminal import MEMTUI, Terminal, environment
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's scheduler calls")
 SMALL = {"store": "softmax", "memories": 5000, "trials": 2}
@@ -136,32 +137,105 @@ def test_fewer_threads_than_the_pool_has():
     assert_right(start([*RECALL, "--threads", "2"], NUMBA_NUM_THREADS=5))
 
 
+OWN_PARALLEL_CODE = """
+import multiprocessing, numba, os, warnings
+warnings.filterwarnings("ignore", "This process")
+@numba.njit(parallel=True)
+def own(count):
+    total = 0
+    for i in numba.prange(count):
+        total += i
+    return total
+def ratio(_):
+    import memtui
+    return memtui.measure(**{small}).ratio
+{before}
+own(100)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map_async(ratio, [0]).get(120))
+"""
+
+
+@linux_only
+@pytest.mark.parametrize("before", ["", "import memtui_kernels.runtime.threads"])
+def test_a_fork_after_the_users_own_parallel_code(before):
+    text = OWN_PARALLEL_CODE.format(small=SMALL, before=before)
+    assert float(script(text)) == memtui.measure(**SMALL).ratio
+
+
+def test_a_process_that_is_no_fork_keeps_its_threads():
+    text = (
+        "import numba; numba.get_num_threads(); from memtui_kernels.runtime import threads;"
+        " threads.thread_count = lambda _: 3; print(threads.allowed())"
+    )
+    assert script(text, NUMBA_NUM_THREADS=3) == "3\n"
+
+
+def test_an_old_tbb_is_passed_over_in_silence():
+    old_tbb = (
+        "from numba.np.ufunc import parallel; from unittest.mock import Mock;"
+        " parallel.CDLL = lambda _: Mock(TBB_runtime_interface_version=lambda: 12050);"
+    )
+    _, warning = start([sys.executable, "-c", old_tbb + "parallel.get_num_threads()"]).communicate()
+    assert "12050" in warning
+    text = old_tbb + "import memtui.cli; memtui.cli.main()"
+    assert_right(start([sys.executable, "-c", text, *RECALL[3:]]))
+
+
+@linux_only
+def test_no_semaphore_is_left_under_the_start_method_of_python_3_14():
+    text = (
+        "import memtui.cli, memtui.experiments.ratio, multiprocessing, sys;"
+        " from unittest.mock import Mock; multiprocessing.set_start_method('forkserver');"
+        " memtui.cli.sys = Mock(wraps=sys, argv=sys.argv, version_info=(3, 14)); memtui.cli.main()"
+    )
+    assert_right(start([sys.executable, "-c", text, *RECALL[3:]]))
+
+
 @pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "max 100000"}, float("inf")),
-        ({"cpu.max": "100000 100000"}, 1),
-        ({"job/cpu.max": "150000 100000", "job/step/cpu.max": "max 100000"}, 1.5),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, float("inf")),
-        (
-            {"cpu/job/step/cpu.cfs_quota_us": "50000", "cpu/job/step/cpu.cfs_period_us": "100000"},
-            0.5,
-        ),
-    ],
+    ("variables", "flag"),
+    [({"SLURM_CPUS_PER_TASK": 1}, []), ({"OMP_NUM_THREADS": 64}, ["--threads", "1"])],
 )
-def test_cgroup_quotas(tmp_path, files, cores):
-    for name, text in {
-        "proc/self/cgroup": "0::/job/step",
-        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert threads.cgroup_quota(tmp_path) == cores
+def test_a_command_passes_its_threads_on_to_other_libraries(variables, flag):
+    text = """
+import memtui.cli, sys, types
+def report(_):
+    import numpy, pyarrow, threadpoolctl
+    from memtui_kernels.runtime import threads
+    [blas] = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    print(blas["num_threads"], pyarrow.cpu_count(), threads.allowed())
+    return 0
+sys.modules["memtui.cli.size"] = types.SimpleNamespace(run=report)
+memtui.cli.main()
+"""
+    assert output_of(start([sys.executable, "-c", text, "size", *flag], **variables)) == "1 1 1\n"
 
 
-def test_a_quota_limits_the_threads(monkeypatch):
-    monkeypatch.setattr(threads, "cgroup_quota", lambda: 0.5)
-    assert threads.allowed.__wrapped__() == 1
+# The libraries come first, as they choose by `sys.platform`, which cannot be simulated.
+AS_ON_WINDOWS = """
+import locale, os, select, signal, numba, numpy.random, rich.progress
+for module, names in {
+    os: "getuid sysconf register_at_fork sched_getaffinity nice fork",
+    signal: "SIGPIPE SIGHUP SIGTSTP",
+    select: "poll",
+    locale: "nl_langinfo CODESET",
+}.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+import memtui.cli
+memtui.cli.main()
+"""
+
+
+def test_without_the_names_that_windows_lacks(tmp_path):
+    command = [sys.executable, "-c", AS_ON_WINDOWS]
+    np.save(keys := tmp_path / "keys.npy", np.eye(8))
+    assert "recall" in output_of(start([*command, "--help"]))
+    assert "relu2" in output_of(start([*command, "analyze", keys, "-s", "relu2"]))
+    assert "outer" in output_of(start(command))  # one frame
+    with Terminal(command=command) as terminal:
+        assert terminal.wait_for_exit() == 2
+        terminal.wait_for("memtui: the explorer needs a Unix terminal; run it in WSL")
 
 
 def test_other_vector_widths_pass_the_check():

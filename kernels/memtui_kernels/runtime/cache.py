@@ -20,6 +20,7 @@ from memtui_kernels import compiling
 from memtui_kernels.cpu.host import LANES
 
 _CHECKSUM_BYTES = 32
+_USER = os.getuid() if hasattr(os, "getuid") else 0  # Windows gives every file the owner 0
 
 
 def _candidates() -> Iterator[Path]:
@@ -31,7 +32,7 @@ def _candidates() -> Iterator[Path]:
     with contextlib.suppress(RuntimeError):  # no home
         yield Path.home() / ".cache" / "memtui"
     with contextlib.suppress(OSError):  # no temporary folder
-        yield Path(tempfile.gettempdir(), f"memtui-{os.getuid()}")
+        yield Path(tempfile.gettempdir(), f"memtui-{_USER}")
 
 
 @functools.cache
@@ -40,7 +41,7 @@ def folder() -> Path | None:
     for path in _candidates():
         with contextlib.suppress(OSError):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if path.lstat().st_uid == os.getuid() and os.access(path, os.W_OK | os.X_OK):
+            if path.lstat().st_uid == _USER and os.access(path, os.W_OK | os.X_OK):
                 return path
     return None
 

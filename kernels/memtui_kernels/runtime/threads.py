@@ -1,61 +1,72 @@
 """How many threads a kernel gets, and the lock that lets one kernel in at a time."""
 
-import contextlib
-import functools
-import math
 import os
+import sys
 import threading
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 
+from memtui_kernels.runtime.allowance import thread_count
+
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among Linux's flags of a process
+
+
+def _about_this_process(name: str) -> bytes:
+    try:
+        return Path("/proc/self", name).read_bytes()
+    except OSError:
+        return b""
+
+
+def _has_gnu_openmp() -> bool:
+    """Its threads do not survive a fork, whoever started them: the child hangs or is killed."""
+    return b"/libgomp" in _about_this_process("maps")
+
+
+def _began_as_a_fork() -> bool:
+    """For a fork that came before this module was imported, which no hook has seen."""
+    fields = _about_this_process("stat").rpartition(b")")[2].split()
+    if fields and int(fields[6]):
+        return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    # Sandboxes such as gVisor report no flags.
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.parent_process())
+
+
 # Numba's workqueue layer aborts the process if two threads enter parallel code at once.
 _lock = threading.Lock()
 _launched = False
-_forked = False
+_must_be_serial = _began_as_a_fork() and _has_gnu_openmp()
 
 
 def _after_fork() -> None:
-    """GNU OpenMP kills a child that uses its parent's pool, so children go serial."""
-    global _lock, _forked
-    _lock, _forked = threading.Lock(), _launched
+    global _lock, _must_be_serial
+    _lock, _must_be_serial = threading.Lock(), _launched or _has_gnu_openmp()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_after_fork)
 
 
-def cgroup_quota(root: Path = Path("/")) -> float:
-    """The tightest CPU quota, in cores, of this process's cgroups (v1 or v2) and their parents."""
-    groups = {Path()}
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups.update([group, *group.parents])
-    mount = root / "sys/fs/cgroup"
-    quotas = [math.inf]
-    for group in groups:
-        version_1 = [mount / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")]
-        for files in ([mount / group / "cpu.max"], version_1):
-            with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
-                    quotas.append(quota / period)
-    return min(quotas)
-
-
-@functools.cache
-def allowed() -> int:
-    """The CPUs that this process may use. `os.cpu_count` ignores affinity and quotas."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return math.ceil(min(cpus, cgroup_quota(), numba.config.NUMBA_NUM_THREADS))
+def allowed(threads: int | None = None) -> int:
+    """The most threads that a kernel gets, given the user's wish."""
+    return 1 if _must_be_serial else min(thread_count(threads), numba.config.NUMBA_NUM_THREADS)
 
 
 def workers_for(threads: int | None, tasks: int) -> int:
-    """How many threads to put on `tasks` pieces of work, given the user's wish."""
-    return 1 if _forked else max(1, min(threads or allowed(), allowed(), tasks))
+    """How many threads to put on `tasks` pieces of work."""
+    return max(1, min(allowed(threads), tasks))
+
+
+def _start_pool() -> None:
+    with warnings.catch_warnings():
+        # Numba passes over an old TBB, which is harmless, but says so (numba/numba#9740).
+        warnings.filterwarnings("ignore", ".*The TBB threading layer requires")
+        numba.get_num_threads()
 
 
 def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -> bool:
@@ -64,7 +75,9 @@ def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -
     if not _lock.acquire(blocking=False):
         return False
     try:
-        _launched = True
+        if not _launched:
+            _launched = True
+            _start_pool()
         if workers == numba.config.NUMBA_NUM_THREADS:
             parallel(workers, arguments)
             return True

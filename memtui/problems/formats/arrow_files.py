@@ -17,6 +17,7 @@ from memtui.problems.formats.tables import SAMPLE_ROWS, Picks, Row, Table, choic
 from memtui.problems.formats.tensor import CUT_OFF, Index, Tensor
 from memtui.problems.keyset import EXACT_NUMBERS
 from memtui.problems.rows import Array
+from memtui_kernels.runtime.allowance import thread_count
 
 _NUMBERS_A_BATCH = 2**20
 _BYTES_A_BLOCK = 2**21
@@ -89,7 +90,7 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
                 yield [flat[name].chunk(0) for name in wanted]
 
     def fill(_: Index, out: Array) -> None:
-        with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
+        with ThreadPoolExecutor(min(4, pa.cpu_count(), thread_count())) as pool:
             list(pool.map(functools.partial(fill_part, out), starts, sources))
 
     def fill_part(out: Array, start: int, batches: Batches) -> None:

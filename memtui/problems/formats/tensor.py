@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from memtui.errors import InputError, quoted
 from memtui.problems.keyset import EXACT_NUMBERS
+from memtui.problems.machine import check_memory
 from memtui.problems.recipe import MAX_DIM
 from memtui.problems.rows import Array
 from memtui.progress import Progress
@@ -113,11 +113,7 @@ class Tensor:
         dtype = np.dtype(np.float64 if self.dtype == "float64" else np.float32)
         shape = self.shape[-2:][:: -1 if transpose else 1]
         needed = math.prod(shape) * dtype.itemsize
-        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-            raise InputError(
-                f"{quoted(self.name)} needs {needed / 1e9:.1f} GB, more than this machine has; save"
-                " a part of it."
-            )
+        check_memory(needed, quoted(self.name), "save a part of it")
         out = np.empty(shape, dtype)
         self.fill(index, out.T if transpose else out)
         return out

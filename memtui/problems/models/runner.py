@@ -16,6 +16,7 @@ from memtui.problems.models.folder import SAFELY, Folder
 from memtui.problems.models.quiet import quietly, reason, refusing
 from memtui.problems.rows import Array
 from memtui.progress import Progress, silent
+from memtui_kernels.runtime.allowance import thread_count
 
 _LOGITS_A_SLICE = 2**21
 _TRIAL_TOKENS = 12
@@ -109,7 +110,7 @@ class Runner:
     @contextmanager
     def _running(self) -> Iterator[None]:
         threads = torch.get_num_threads()
-        torch.set_num_threads(self._threads or threads)
+        torch.set_num_threads(thread_count(self._threads or min(threads, thread_count())))
         try:
             with quietly(), torch.inference_mode():
                 yield
