@@ -13,6 +13,11 @@ _EXTRAS = {
 }
 
 
+def installed() -> dict[str, bool]:
+    """Whether each extra's modules are there. None of them is imported."""
+    return {extra: all(map(find_spec, modules)) for extra, (_, modules) in _EXTRAS.items()}
+
+
 def require(extra: str, *modules: str, purpose: str = "") -> None:
     """Refuses to go on without the extra, or those of its `modules` that are named."""
     usual, brought = _EXTRAS[extra]

@@ -20,13 +20,17 @@ def _check(threads: int | None, progress: Progress) -> tuple[list[Check], dict[s
 
 def _show(screen: Screen, rows: list[Check], machine: dict[str, Any]) -> None:
     failed = sum(not row.passed for row in rows)
+    layer = machine["threading_layer"]
     about = {
         "versions": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
         "cpu": (
             f"{machine['cpu']}, vector width {machine['vector_bits']} bits ({machine['lanes']}"
             " floats a strip)"
         ),
-        "threads": f"{machine['threads']}, through {machine['threading_layer']}",
+        "threads": f"{machine['threads']}" + (f", through {layer}" if layer else ""),
+        "extras": ", ".join(
+            f"{name} {'yes' if is_there else 'no'}" for name, is_there in machine["extras"].items()
+        ),
         "cache": printable(
             machine["cache_folder"]
             or "no writable folder, so every run compiles; set MEMTUI_CACHE_DIR"
