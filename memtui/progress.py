@@ -19,3 +19,8 @@ def parts(progress: Progress, costs: Sequence[float]) -> list[Progress]:
     total = sum(costs) or 1
     edges = [spent / total for spent in accumulate(costs, initial=0.0)]
     return [part(progress, start, end) for start, end in pairwise(edges)]
+
+
+def attempts(progress: Progress, most: int) -> list[Progress]:
+    """For a step that may have to be repeated. Each try takes most of the share that is left."""
+    return parts(progress, [0.25**attempt for attempt in range(most)])

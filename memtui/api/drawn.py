@@ -3,6 +3,7 @@
 from memtui.api.arguments import Names, Number, Numbers, Source, Stores
 from memtui.experiments import grids
 from memtui.experiments.accepted import ACCEPTED, DEFAULT_MAX_RATIO
+from memtui.experiments.costs import runnable
 from memtui.options.signatures import given, named_options
 from memtui.progress import Progress, silent
 from memtui.results import Capacity, Measurement, Size, Table
@@ -93,7 +94,7 @@ def measure(
         threads: The most to use; they never change a figure.
         progress: Called with the share of the work done. Raise from it to stop.
     """
-    point = grids.one(given(locals(), ACCEPTED["recall"]))
+    point = runnable(grids.one(given(locals(), ACCEPTED["recall"])))
     from memtui.experiments import ratio
 
     return ratio.measure(point, progress)
@@ -201,9 +202,10 @@ def capacity(
     The other arguments are those of `sweep`.
     """
     points = grids.each_store(given(locals(), ACCEPTED["capacity"]))
+    limit = grids.most_memories(max_memories)
     from memtui.experiments.capacity import find_all
 
-    return Table(find_all(points, max_memories, progress).values())
+    return Table(find_all(points, limit, progress).values())
 
 
 @named_options

@@ -1,6 +1,5 @@
 """The progress bar: redrawn in place on a terminal, and a line now and then in a log."""
 
-import math
 from typing import TextIO
 
 from rich.console import Console
@@ -12,6 +11,7 @@ from memtui.render.pen import Pen
 
 _LOG_EVERY = 30  # seconds
 _ESTIMATE_AFTER = 2
+_LEAST_TO_ESTIMATE_FROM = 1e-6
 
 
 class _Console(Console):
@@ -31,9 +31,15 @@ class _Status(ProgressColumn):
             return Text("compiling kernels for this CPU; they are kept for next time")
         meter = self._pen.meter(task.completed, 24)
         text = Text.assemble(*((part.text, part.style or "") for part in meter))
-        text.append(f" {task.completed:.0%}")
-        if task.time_remaining and (task.elapsed or 0) > _ESTIMATE_AFTER:
-            text.append(f", about {words.duration(task.time_remaining)} left")
+        text.append(f" {min(task.completed, 0.99):.0%}")  # 100% would say that it is over
+        elapsed, gained = task.elapsed or 0, task.completed - task.fields["share_at_start"]
+        if elapsed > _ESTIMATE_AFTER:
+            if gained >= _LEAST_TO_ESTIMATE_FROM and task.completed < 1:
+                # From the whole run's pace, so that the estimate grows while a step is held up.
+                left = elapsed * (1 - task.completed) / gained
+                text.append(f", about {words.duration(max(left, 1))} left")
+            else:
+                text.append(f", {words.duration(elapsed)} so far")
         return text
 
 
@@ -47,15 +53,14 @@ class Bar:
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
-            speed_estimate_period=math.inf,  # a step may take minutes
         )
-        self._task = self._display.add_task("", total=1, is_compiling=False)
+        self._task = self._display.add_task("", total=1, is_compiling=False, share_at_start=0)
         self._logged = self._console.get_time()
 
     def draw(self, share: float, is_compiling: bool) -> None:
         now = self._console.get_time()
         if is_compiling:  # which says nothing of how long the work will take
-            self._display.reset(self._task, completed=0, is_compiling=True)
+            self._display.reset(self._task, is_compiling=True, share_at_start=share)
             self._logged = now
         else:
             self._display.update(self._task, completed=share, is_compiling=False)

@@ -42,7 +42,7 @@ def _against_key_dim(
 
 
 def _find(
-    points: Sequence[Settings], limit: str | None, progress: Progress
+    points: Sequence[Settings], limit: int | None, progress: Progress
 ) -> dict[Settings, Capacity]:
     from memtui.experiments.capacity import find_all
 
@@ -70,8 +70,8 @@ def _show(screen: Screen, rows: Mapping[Settings, Capacity]) -> None:
 def run(request: Request) -> int:
     screen = Screen(request)
     options = with_progress(screen.pen, lambda _: grids.with_keys(request.options))
-    limit = options.pop("max_memories", None)
-    points = grids.each_store(options)
+    limit = grids.most_memories(options.pop("max_memories", None))
+    points = with_progress(screen.pen, lambda _: grids.each_store(options))
     in_use = settings_of(request, points)
     rows = with_progress(screen.pen, lambda progress: _find(points, limit, progress))
     if request.form != "text":

@@ -5,6 +5,7 @@ from memtui.cli.output import Screen, settings_of, what_was_read, write_data, wr
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import grids
+from memtui.experiments.costs import runnable
 from memtui.experiments.settings import Settings
 from memtui.progress import Progress, parts
 from memtui.render import bars, tables, words
@@ -62,7 +63,7 @@ def _show(screen: Screen, settings: Settings, row: Measurement, profile: Profile
 
 def run(request: Request) -> int:
     screen, limit = Screen(request), gates.take_limit(request, "max_ratio")
-    settings = with_progress(screen.pen, lambda _: grids.one(request.options))
+    settings = with_progress(screen.pen, lambda _: runnable(grids.one(request.options)))
     in_use = settings_of(request, [settings])
     row, profile = with_progress(
         screen.pen,

@@ -1,5 +1,6 @@
 """Long work, with a progress bar on stderr and a ctrl+c that is obeyed at once."""
 
+import os
 import sys
 import threading
 import time
@@ -14,6 +15,10 @@ from memtui.render.pen import Pen
 Value = TypeVar("Value")
 
 _DRAW_EVERY, _QUIET_AT_FIRST = 0.15, 0.7  # seconds
+
+
+def _may_be_downloading() -> bool:
+    return "huggingface_hub" in sys.modules and not os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS")
 
 
 def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
@@ -36,7 +41,8 @@ def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
         while not wait([outcome], timeout=_DRAW_EVERY).done:
             is_compiling = memtui_kernels.compiling.is_set()
             # Until there is something to say, a download may be drawing a bar of its own.
-            if not bar and (share or is_compiling) and time.monotonic() - started > _QUIET_AT_FIRST:
+            may_draw = share or is_compiling or not _may_be_downloading()
+            if not bar and may_draw and time.monotonic() - started > _QUIET_AT_FIRST:
                 from memtui.cli.bar import Bar  # 9 ms, which a quick command never spends
 
                 bar = Bar(pen, sys.stderr)

@@ -22,6 +22,7 @@ from memtui.problems.keyset import KeySet
 from memtui.problems.number_formats import UNROUNDED, rotation_for
 from memtui.problems.problem import Problem
 from memtui.problems.queries import Queries
+from memtui.problems.recipe import check_rank
 from memtui.problems.rows import Array
 from memtui.progress import Progress, part, parts, silent
 from memtui.results import Analysis, KeyGeometry, WorstKey
@@ -107,7 +108,7 @@ def _points(
             f"{point.store.name} depends on the order of writing; measure it with recall --keys."
         )
     if question.whiten or any(len(keys) > p.store.most_memories(keys.key_dim) for p in points):
-        whitening.check_size(len(keys), keys.key_dim)
+        check_rank(len(keys), keys.key_dim)
     return points, notes
 
 

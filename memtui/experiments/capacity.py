@@ -3,19 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from memtui.experiments import ratio, theory
+from memtui.experiments.costs import BUDGET, affordable, cost
 from memtui.experiments.settings import Settings
 from memtui.experiments.value_rounding import ValueRounding
-from memtui.options.parsing import OrNone, Whole
 from memtui.problems.number_formats import UNROUNDED
-from memtui.problems.recipe import MAX_MEMORIES, MAX_ORTHOGONAL
-from memtui.progress import Progress, part, parts, silent
+from memtui.progress import Progress, attempts, part, parts, silent
 from memtui.results import Capacity, Measurement
 
-# Budgets count operations, not seconds, so that a run repeats exactly on any machine.
-_BUDGET = 4e11  # for one store: a few seconds
 _SPARE_BUDGET = 1.2e10  # a cheap store gets extra trials until it has used this
 _MOST_EXTRA_TRIALS = 128
 _NOT_EXACT = 1e-4  # a smaller ratio is rounding error, and has no slope
@@ -24,17 +21,8 @@ _NEAR = 1.25  # a simulation within this factor of the capacity has measured it
 Method = Literal["measured", "extrapolated", "not reached"]
 
 
-def affordable(settings: Settings, budget: float = _BUDGET) -> int:
-    """The largest M whose trials fit the budget and the store's own limits."""
-    most = min(settings.recipe.most_memories, settings.store.most_memories(settings.key_dim))
-    if settings.recipe.is_orthogonal and settings.key_dim > MAX_ORTHOGONAL:
-        most = min(most, MAX_ORTHOGONAL)
-    each = max(ratio.cost(settings, 2**20) / 2**20, ratio.cost_of_a_memory(settings))
-    return min(most, max(2, int(budget / settings.sampling.trials / each)))
-
-
 def _measure(settings: Settings, sizes: list[int], progress: Progress) -> list[Measurement]:
-    spare = int(_SPARE_BUDGET / ratio.cost(settings.but(memories=sizes[-1])))
+    spare = int(_SPARE_BUDGET / cost(settings.but(memories=sizes[-1])))
     trials = max(settings.sampling.trials, min(spare, _MOST_EXTRA_TRIALS))
     points = [settings.but(memories=m, trials=trials) for m in sizes]
     return list(map(ratio.measure_all(points, progress).__getitem__, points))
@@ -96,8 +84,8 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
         for pilot in (256, 16_384):
             size = min(size_for(guess), pilot)
             guess = estimate(_glance(settings, size, 8, part(progress, 0, 0.02)))
-        for _ in range(3):
-            [last] = _measure(settings, [size_for(guess)], progress)
+        for attempt in attempts(part(progress, 0.02, 1), 3):
+            [last] = _measure(settings, [size_for(guess)], attempt)
             guess = estimate(last)
             reached = (
                 max(guess, 2) <= last.memories * _NEAR and last.memories <= max(guess, 2) * _NEAR
@@ -154,8 +142,9 @@ def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
         middle = (low + high) // 2
         last = _glance(settings, middle, trials, part(progress, 0.5, 0.5))
         low, high = (low, middle) if _fullness(settings, last)[0] >= 1 else (middle, high)
-    for _ in range(8):  # the glances were noisy, so the crossing may lie just outside
-        runs = _measure(settings, [low, high], part(progress, 0.5, 1))
+    # The glances were noisy, so the crossing may lie just outside.
+    for attempt in attempts(part(progress, 0.5, 1), 8):
+        runs = _measure(settings, [low, high], attempt)
         (below, below_se), (above, above_se) = (_fullness(settings, run) for run in runs)
         if below > 1 and low > 1:
             low, high = max(1, 2 * low - high), low
@@ -180,7 +169,7 @@ def _horizon(settings: Settings, capacity: float, limit: int, progress: Progress
     filled = oldest + 1 + (settings.store.reach(settings.key_dim) or 0)
     memories = min(filled, limit, affordable(settings.but(trials=1, queries=16), _SPARE_BUDGET))
     oldest, settings = min(oldest, memories - 1), settings.but(memories=memories, trials=1)
-    stores = int(_SPARE_BUDGET / 4 / ratio.cost(settings))
+    stores = int(_SPARE_BUDGET / 4 / cost(settings))
 
     def first_lost(ages: set[int], stores: int, progress: Progress) -> int | None:
         rows = ratio.measure_all([settings.but(age=age, queries=stores) for age in ages], progress)
@@ -204,7 +193,7 @@ def find(
     elif keys is not None and settings.grows_steadily:
         limit = fallback = len(keys)
     else:
-        limit, fallback = affordable(settings), affordable(settings, _BUDGET / 8)
+        limit, fallback = affordable(settings), affordable(settings, BUDGET / 8)
     if settings.grows_steadily:
         return _by_slope(settings, limit, fallback, progress)
     if not settings.store.forgets:
@@ -221,12 +210,13 @@ def expected_cost(settings: Settings, max_memories: int | None) -> float:
     size = min(
         theory.capacity(settings) or 4 * settings.key_dim, max_memories or affordable(settings)
     )
-    return max(_SPARE_BUDGET, settings.sampling.trials * ratio.cost(settings, size))
+    return max(_SPARE_BUDGET, settings.sampling.trials * cost(settings, size))
 
 
 def find_all(
-    points: Sequence[Settings], max_memories: Any, progress: Progress
+    points: Sequence[Settings], limit: int | None, progress: Progress
 ) -> dict[Settings, Capacity]:
-    limit = OrNone(Whole(2, MAX_MEMORIES), "auto")("max memories", max_memories)
     shares = parts(progress, [expected_cost(point, limit) for point in points])
-    return {point: find(point, limit, share) for point, share in zip(points, shares, strict=True)}
+    found = {point: find(point, limit, share) for point, share in zip(points, shares, strict=True)}
+    progress(1.0)
+    return found

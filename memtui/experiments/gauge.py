@@ -4,12 +4,14 @@ import functools
 import math
 
 from memtui.experiments import theory
+from memtui.experiments.costs import cost
 from memtui.experiments.settings import Settings
 from memtui.problems.recipe import MAX_DIM, MAX_MEMORIES
 from memtui.progress import Progress
 from memtui.results import Measurement
 
 _BUDGET = 3e10  # operations in one measurement; a search makes a few dozen
+_USUAL_SEARCH = 4 * _BUDGET
 _FOR_A_SLOPE = 4096  # memories
 _BEYOND_ANY_MACHINE = 2**40
 
@@ -45,7 +47,7 @@ class MeasuringGauge(Gauge):
 
     def __init__(self, settings: Settings, progress: Progress) -> None:
         super().__init__(settings)
-        self._progress, self._made = progress, 0
+        self._progress, self._spent = progress, 0.0
         self._is_line = settings.grows_steadily
         self._measure = functools.cache(self._measure_anew)
 
@@ -58,17 +60,21 @@ class MeasuringGauge(Gauge):
     def _measure_anew(self, point: Settings) -> Measurement:
         from memtui.experiments import ratio
 
-        self._made += 1
-        trials = max(2, min(point.sampling.trials, int(_BUDGET / ratio.cost(point))))
-        done = 1 - 0.93**self._made  # a search's length is not known in advance
-        return ratio.measure(point.but(trials=trials), lambda _: self._progress(done))
+        trials = max(2, min(point.sampling.trials, int(_BUDGET / cost(point))))
+        before, each = self._spent, trials * cost(point)
+        self._spent += each
+
+        def report(done: float) -> None:
+            # A search's length is not known in advance, so the share only ever nears 1.
+            self._progress(1 - _USUAL_SEARCH / (_USUAL_SEARCH + before + done * each))
+
+        return ratio.measure(point.but(trials=trials), report)
 
     def can_tell(self, memories: int, key_dim: int) -> bool:
-        from memtui.experiments import ratio
 
         if memories > min(MAX_MEMORIES, self.settings.store.most_memories(key_dim)):
             return False
-        return ratio.cost(self._point(memories, key_dim)) <= 2 * _BUDGET
+        return cost(self._point(memories, key_dim)) <= 2 * _BUDGET
 
     def ratio(self, memories: int, key_dim: int) -> float:
         """Infinite where it is out of reach, so that no search claims what was not measured."""

@@ -1,19 +1,37 @@
 """From a caller's options to the experiments to run. The library and the commands share this."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
+from memtui.experiments.costs import affordable, runnable
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
-from memtui.options.parsing import many
+from memtui.options.parsing import OrNone, Whole, many
+from memtui.problems.machine import check_memory
 from memtui.problems.recipe import MAX_MEMORIES
 from memtui.stores import LADDER, STORES, means_all
 
 _LONGEST_DEFAULT_SWEEP = 2**21
+MAX_ROWS = 100_000
+_BYTES_A_TRIAL = 300  # a row keeps each trial's figures until they are pooled
+
+
+def _check_rows(count: int, qualifier: str = "") -> None:
+    if count > MAX_ROWS:
+        raise InputError(
+            f"the lists give {qualifier}{count:,} rows, and one run takes at most {MAX_ROWS:,};"
+            " shorten a list, or split the run."
+        )
+
+
+def most_memories(max_memories: Any) -> int | None:
+    """`capacity`'s limit, parsed."""
+    return OrNone(Whole(2, MAX_MEMORIES), "auto")("max memories", max_memories)
 
 
 def parse_lists(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,6 +53,7 @@ def grid(options: Mapping[str, Any]) -> list[Settings]:
     parsed = parse_lists(options)
     axes = [name for name in OPTIONS if name in parsed and OPTIONS[name].is_list]
     axes.sort(key=lambda name: (name == "age", name == "memories"))
+    _check_rows(math.prod(len(parsed[name]) for name in axes))
     combinations = itertools.product(*(parsed[name] for name in axes))
     points = (Settings.of(**parsed | dict(zip(axes, each, strict=True))) for each in combinations)
     return list(dict.fromkeys(point.without_unused() for point in points))
@@ -96,8 +115,6 @@ def _useful_sizes(settings: Settings) -> list[int]:
         return doublings(lowest, len(settings.recipe.keys))
     expected = theory.rough_capacity(settings)
     wanted = min(max(1.5 * (expected or 0), 8 * settings.key_dim), _LONGEST_DEFAULT_SWEEP)
-    from memtui.experiments.capacity import affordable
-
     largest = min(1 << int(wanted - 1).bit_length(), 1 << affordable(settings).bit_length() - 1)
     return doublings(lowest, max(largest, lowest))
 
@@ -106,7 +123,7 @@ def _stores_for(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "store": LADDER if options.get("store") is None else options["store"]}
 
 
-def sweep(options: Mapping[str, Any]) -> list[Settings]:
+def _sweep(options: Mapping[str, Any]) -> list[Settings]:
     given = _stores_for(with_keys(options))
     if options.get("memories") is not None:
         return grid(given)
@@ -115,7 +132,18 @@ def sweep(options: Mapping[str, Any]) -> list[Settings]:
     if len(ages) > 1:  # a curve against age needs one M, large enough to hold the oldest
         memories = max(600, 1 + max(age or 0 for age in ages))
         return [curve.but(memories=min(memories, curve.recipe.most_memories)) for curve in curves]
-    return [curve.but(memories=m) for curve in curves for m in _useful_sizes(curve)]
+    sized, count = [], 0
+    for curve in curves:
+        sized.append((curve, sizes := _useful_sizes(curve)))
+        _check_rows(count := count + len(sizes), "at least ")
+    return [curve.but(memories=m) for curve, sizes in sized for m in sizes]
+
+
+def sweep(options: Mapping[str, Any]) -> list[Settings]:
+    points = list(map(runnable, _sweep(options)))
+    trials = sum(point.sampling.trials for point in points)
+    check_memory(trials * _BYTES_A_TRIAL, "this sweep", "lower --trials, or shorten a list")
+    return points
 
 
 def each_store(options: Mapping[str, Any]) -> list[Settings]:

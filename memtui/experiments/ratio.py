@@ -1,18 +1,21 @@
 """Measure interference against signal, at one setting or along a curve."""
 
 import functools
+import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from memtui.experiments import figures
+from memtui.experiments.costs import cost
 from memtui.experiments.figures import Figures
 from memtui.experiments.pooling import pool
 from memtui.experiments.settings import Settings
 from memtui.problems.drawn import Draw
 from memtui.problems.problem import Problem
 from memtui.problems.rows import Array, row_dots
-from memtui.progress import Progress, parts, silent
+from memtui.progress import Progress, part, parts, silent
 from memtui.results import Measurement
 from memtui.stores.recall import Recall
 from memtui.stores.weighing import by_query, by_score
@@ -50,23 +53,6 @@ def _curves(points: Sequence[Settings]) -> list[Curve]:
             key = "sizes", point.but(memories=1, age=None)
         groups.setdefault(key, []).append(point)
     return [sorted(group, key=lambda point: point.memories) for group in groups.values()]
-
-
-def cost_of_a_memory(settings: Settings) -> float:
-    stores = 1 if settings.in_use("age") is None else 8
-    sizes = settings.key_dim, settings.recipe.value_dim, settings.sampling.queries
-    return stores * settings.store.cost(*sizes)
-
-
-def cost(settings: Settings, memories: float | None = None) -> float:
-    """Roughly the operations in one trial; a second at top speed is about 10¹¹ of them."""
-    memories, each = memories or settings.memories, cost_of_a_memory(settings)
-    overhead = 5e7 * (1 if settings.in_use("age") is None else settings.sampling.queries)
-    if settings.recipe.is_orthogonal:
-        each += 30 * settings.key_dim * (min(memories, settings.key_dim) + 64)
-    return overhead + settings.store.kept(int(memories)) * each * (
-        1.5 if settings.sampling.top1 else 1
-    )
 
 
 def _picks_right_value(
@@ -146,19 +132,20 @@ def _steps(
     """Run trial by trial, cheap curves first, and yield the trials so far after each pass."""
     curves = sorted(_curves(points), key=lambda curve: cost(curve[-1]))
     lengths = [1 if _is_exhaustive(curve[-1]) else curve[-1].sampling.trials for curve in curves]
-    passes = [
-        (curve, trial)
-        for trial in range(max(lengths, default=0))
-        for curve, length in zip(curves, lengths, strict=True)
-        if trial < length
-    ]
+    costs = [cost(curve[-1]) for curve in curves]
+    total, spent = sum(map(operator.mul, costs, lengths)), 0.0
     done: dict[Settings, list[Figures]] = {}
-    shares = parts(progress, [cost(curve[-1]) for curve, _ in passes])
-    for (curve, trial), share in zip(passes, shares, strict=True):
-        for point, found in zip(curve, _trial(curve, trial, share), strict=True):
-            done.setdefault(point, []).append(found)
-        share(1.0)
-        yield done
+    for trial in range(max(lengths, default=0)):
+        for curve, length, each in zip(curves, lengths, costs, strict=True):
+            if trial < length:
+                share = part(
+                    progress, min(spent / total, 1), min((spent := spent + each) / total, 1)
+                )
+                for point, found in zip(curve, _trial(curve, trial, share), strict=True):
+                    done.setdefault(point, []).append(found)
+                share(1.0)
+                yield done
+    progress(1.0)
 
 
 def _pooled(points: Sequence[Settings], done: dict[Settings, list[Figures]]) -> Measured:
@@ -166,7 +153,7 @@ def _pooled(points: Sequence[Settings], done: dict[Settings, list[Figures]]) -> 
 
 
 def measure_all(points: Sequence[Settings], progress: Progress = silent) -> Measured:
-    *_, done = _steps(points, progress)
+    [done] = deque(_steps(points, progress), maxlen=1)
     return _pooled(points, done)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from memtui.experiments.costs import affordable, cost
 from memtui.experiments.grids import doublings
 from memtui.experiments.settings import Settings
 from memtui.problems.glyphs import Picture
@@ -53,8 +54,6 @@ class Simulation(Job):
     settings: Settings
 
     def first_cost(self) -> float:
-        from memtui.experiments.ratio import cost
-
         return cost(self.settings)
 
 
@@ -84,8 +83,6 @@ class Stretch(Measure):
     sizes: tuple[int, ...]
 
     def points(self) -> list[Settings]:
-        from memtui.experiments.capacity import affordable
-
         most = affordable(self.settings.but(trials=min(self.settings.sampling.trials, 8)))
         return [self.settings.but(memories=m) for m in self.sizes if m <= most]
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memtui.errors import InputError
 from memtui.problems.problem import Problem
-from memtui.problems.recipe import MAX_ORTHOGONAL, Recipe
+from memtui.problems.recipe import Recipe, check_orthogonal
 from memtui.problems.rounding import rounded
 from memtui.problems.rows import Array, Rows, Stored, row_dots
 from memtui_kernels import orthogonal
@@ -68,11 +67,7 @@ class Draw:
         stream = Stream(recipe.key_dim, self.seed, self.trial, _KEYS, recipe.lean)
         if not recipe.is_orthogonal:
             return Drawn(stream, self.threads)
-        if min(recipe.memories, recipe.key_dim) > MAX_ORTHOGONAL:
-            raise InputError(
-                f"orthogonal keys need M or d_k to be at most {MAX_ORTHOGONAL:,}; lower one of"
-                " them."
-            )
+        check_orthogonal(recipe.memories, recipe.key_dim)
         return Orthogonal(stream, self.threads)
 
     def values(self) -> Rows:

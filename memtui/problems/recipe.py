@@ -7,6 +7,7 @@ from memtui.errors import InputError
 from memtui.options import stepping
 from memtui.options.declaring import Group, option
 from memtui.options.parsing import Choice, OrNone, Real, Whole, switch
+from memtui.problems.machine import check_memory
 from memtui.problems.number_formats import FORMATS, UNROUNDED, parse_format, rotation_for
 
 if TYPE_CHECKING:
@@ -19,6 +20,21 @@ MAX_RANK = 8192  # of the keys, to whiten them or solve for them
 ROUNDING = ("key_format", "value_format", "rotate")
 FAMILIES = ("random", "orthogonal", "correlated")
 _KEY_DIMS = sorted([2**n for n in range(1, 15)] + [3 * 2**n for n in range(13)])
+
+
+def _check_either(what: str, memories: int, key_dim: int, most: int) -> None:
+    if min(memories, key_dim) > most:
+        raise InputError(f"{what} need M or d_k to be at most {most:,}; lower one of them.")
+
+
+def check_orthogonal(memories: int, key_dim: int) -> None:
+    _check_either("orthogonal keys", memories, key_dim, MAX_ORTHOGONAL)
+
+
+def check_rank(memories: int, key_dim: int) -> None:
+    _check_either("least squares and whitening", memories, key_dim, MAX_RANK)
+    # A Gram matrix, its factor and that factor's inverse, in float64.
+    check_memory(3 * 8 * min(memories, key_dim) ** 2, "solving for these keys", "lower M or d_k")
 
 
 @dataclass(frozen=True)

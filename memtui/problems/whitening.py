@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from memtui.errors import InputError
-from memtui.problems.recipe import MAX_RANK
+from memtui.problems.recipe import check_rank
 from memtui.problems.rows import Array, Rows, pieces
 from memtui.progress import Progress, silent
 from memtui_kernels.product import product, self_product
@@ -43,14 +42,6 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
-def check_size(memories: int, key_dim: int) -> None:
-    if min(memories, key_dim) > MAX_RANK:
-        raise InputError(
-            f"least squares and whitening need M or d_k to be at most {MAX_RANK:,}; lower one of"
-            " them."
-        )
-
-
 def _invert_lower(matrix: Array, threads: int | None) -> Array:
     """By halves: NumPy has no triangular inverse, and its general one does eight times the work."""
     half = len(matrix) // 2
@@ -79,7 +70,7 @@ def from_gram(gram: Array, threads: int | None) -> Array:
 
 def gram_of(keys: Rows, count: int, threads: int | None, progress: Progress = silent) -> Array:
     """KᵀK, or with fewer keys than dimensions the smaller KKᵀ. Their eigenvalues are the same."""
-    check_size(count, keys.width)
+    check_rank(count, keys.width)
     if count < keys.width:
         return self_product(keys.read(0, count).T, threads)
     gram = np.zeros((keys.width, keys.width))

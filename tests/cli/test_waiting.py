@@ -37,6 +37,27 @@ def test_a_log_gets_a_plain_line_every_half_minute_and_compiling_is_not_timed(mo
     assert "\x1b" not in log.getvalue()
 
 
+def logged(monkeypatch, shares):
+    """The lines that a share for each second leaves in a log."""
+    now, log = 0, io.StringIO()
+    monkeypatch.setattr("rich.console.monotonic", lambda: now)
+    bar = Bar(Pen(ascii=True), log)
+    for now in range(len(shares)):
+        bar.draw(shares[now], is_compiling=False)
+    return [line.partition(" ")[2] for line in log.getvalue().splitlines()]
+
+
+def test_a_step_that_is_held_up_never_looks_finished_or_frozen(monkeypatch):
+    assert logged(monkeypatch, [0] * 63) == ["0%, 31 s so far", "0%, 62 s so far"]
+    assert logged(monkeypatch, [0.5] * 63) == ["50%, about 31 s left", "50%, about 62 s left"]
+    assert logged(monkeypatch, [1] * 32) == ["99%, 31 s so far"]
+
+
+def test_work_that_has_reported_nothing_yet_gets_a_bar():
+    with Terminal(command=[*WAITING[:2], WAITING[2].replace("report(0.25) or ", "")]) as terminal:
+        terminal.wait_for("─" * 24 + " 0%")
+
+
 def test_a_log_that_was_closed_is_a_broken_pipe_and_not_exit_1(monkeypatch):
     class Closed(io.StringIO):
         def write(self, _):

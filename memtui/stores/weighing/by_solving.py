@@ -6,6 +6,7 @@ import numpy as np
 
 from memtui.problems import whitening
 from memtui.problems.problem import Problem
+from memtui.problems.recipe import check_rank
 from memtui.problems.rows import Array, Rows, pieces, row_dots
 from memtui.progress import Progress, part, parts
 from memtui.stores.base import Block
@@ -66,7 +67,7 @@ def recall_at(
     problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
     assert problem.sight is None, "one matrix serves every query"
-    whitening.check_size(counts[-1], problem.key_dim)
+    check_rank(counts[-1], problem.key_dim)
     values = problem.values
     streams = values is not None and values.is_streamed
     large = [count for count in counts if streams and count >= problem.key_dim]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from memtui.problems import whitening
+from memtui.problems.recipe import check_rank
 from memtui.problems.rows import Array, Stored
 from memtui.stores.weighing import subspace
 from memtui.stores.weighing.subspace import blocks, coordinates, inverse
@@ -45,7 +46,7 @@ class Solution:
         done, count = self._count, len(keys)
         if count == done:
             return
-        whitening.check_size(count, keys.shape[1])
+        check_rank(count, keys.shape[1])
         self._count = 0  # if this is interrupted, the next call starts afresh
         if done and count < 2 * self._solved_at and count - done <= max(_FEW, done // _FEW):
             while done < count and self._absorb(keys[done], values[done], done):
