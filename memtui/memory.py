@@ -16,7 +16,6 @@ from memtui.problems.recipe import MAX_DIM, ROUNDING
 from memtui.problems.rows import Array, Stored
 from memtui.stores import PARAMETERS
 from memtui.stores.custom import Store
-from memtui.stores.linear import Outer
 
 _STATE_VERSION = 1
 _CACHE_LINE = 64  # bytes
@@ -200,9 +199,10 @@ class Memory:
     def gradient_step(self, inputs: ArrayLike, gradients: ArrayLike, lr: float = 1.0) -> None:
         """W ← W − lr · ȳxᵀ, for inputs x and the loss's gradients ȳ at the layer's output.
 
-        In an `outer` store that is a write, of the key x and the value −lr · ȳ.
+        In an `outer` store that is a write, of the key x and the value −lr · ȳ. Like any
+        write, it first applies the store's decay.
         """
-        if not isinstance(self._store, Outer):
+        if not self._store.is_written_by_adding:
             raise InputError("only an 'outer' store is a plain linear layer; use Memory('outer').")
         rate = Real(0, _FLOAT32_MAX)("lr", lr)
         self.write(

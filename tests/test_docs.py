@@ -95,3 +95,4 @@ def test_the_architectures_store_works_as_written():
     memory.write(np.eye(2), np.eye(2))
     assert memory.recall([1, 1]).tolist() == [0.5, 1]
     assert memtui.capacity(store, key_dim=8)[0].horizon > 0
+    assert [(tip.needs in store.options) for tip in store.about.try_next] == [True]

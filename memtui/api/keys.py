@@ -101,7 +101,7 @@ def analyze(
     queries = []
     if query_file is not None or query_tensor is not None:
         holder = source if query_file is None else query_file
-        queries = formats.select_queries(holder, query_tensor, column, key_axis, head)
+        queries = formats.select_queries(holder, query_tensor, column, key_axis, head, transpose)
     changes = Changes(truncate, center, whiten)
     rows, keys = analyse_each(
         settings, selections, queries, targets, stores, changes, exact, count, progress

@@ -16,6 +16,7 @@ from memtui.explorer.state import State
 from memtui.explorer.views import view_of
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
+from memtui.problems.text import user_path
 from memtui.progress import Progress, parts
 
 _BESIDE_SCENES = ("scenes", "scene", "store", "threads", "device")
@@ -114,7 +115,7 @@ def open_scenes(
 def opening(options: Mapping[str, Any]) -> Callable[[Progress], State]:
     """What opens the explorer with these options, whether or not they name scenes."""
     if "scenes" in options:
-        file = Path(os.path.expanduser(options["scenes"]))  # noqa: PTH111
+        file = user_path(options["scenes"])
         return lambda progress: open_scenes([file], options, progress, file)
     if "scene" in options:
         raise InputError("--scene has no effect without --scenes FILE; add that, or drop it.")

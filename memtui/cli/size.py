@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from memtui.cli import gates
-from memtui.cli.output import Screen, settings_of, write_data, write_figure
+from memtui.cli.output import Screen, refuse_unused, settings_of, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
 from memtui.experiments import sizing
@@ -91,9 +91,8 @@ def _notes(found: Mapping[Settings, Size], solved: str) -> list[str]:
         "One that is extrapolated follows the slope of a smaller store.": any(
             row.method == "extrapolated" for row in rows
         ),
-        "Where a store forgets or picks, the ratio is the median query's.": any(
-            point.store.has_uneven_signals for point in points
-        ),
+        "Where a store forgets or picks, the ratio is the worst of the pooled one, the median and"
+        " twice the share that fail.": any(point.store.has_uneven_signals for point in points),
         f"! {words.UNDERSAMPLED}": any(row.undersampled for row in rows),
         "The other rows are theory." if measured else "This is theory.": len(measured) < len(rows),
         _MODEL_NOTE: True,
@@ -136,6 +135,7 @@ def run(request: Request) -> int:
     rows = list(found.values())
     solved = "memories" if budget else "beta" if solve.strip().lower() == "beta" else "key_dim"
     unused = [] if any(row.method != "theory" for row in rows) else MEASURING
+    refuse_unused(options, lambda name: name not in unused, (point.store for point in found))
     in_use = settings_of(request, list(found), [solved, *["key_dim"] * bool(budget), *unused])
     if request.form == "text":
         title = f"{_title(rows, solved, budget)} with a ratio of at most {target:g}"

@@ -29,7 +29,6 @@ from memtui.results import Analysis, KeyGeometry, WorstKey
 from memtui.stores import ANALYSED, NEAREST, STORES, TYPICAL
 from memtui.stores.base import BaseStore, Ideal
 from memtui.stores.linear import OUTER
-from memtui.stores.recall import Recall
 from memtui.stores.sharpness import MAX_BETA
 from memtui.stores.weighing import by_query
 
@@ -152,7 +151,7 @@ def analyse(settings: Settings, question: Question, progress: Progress = silent)
     described, repeats = geometry.describe(keys, own.targets, as_given.survey, rank, notes)
     variants, shares = {}, iter([*parts(changing, [1] * changes), part(changing, 1, 1)])
     for name, changed in _variants(settings, question, bare, repeats):
-        variants[name] = study(chosen, as_stored(changed), threads, next(shares)).expected
+        variants[name] = study(chosen, as_stored(changed), threads, next(shares))
     rounding = ValueRounding.of(settings)
     rows = [_row(point, found, variants, described, rounding, real) for point in points]
     asked = real.row_numbers[slice(None) if sample is None else sample] if real else None
@@ -164,9 +163,11 @@ def analyse(settings: Settings, question: Question, progress: Progress = silent)
 
 
 def _capacity(
-    settings: Settings, recall: Recall, rounding: ValueRounding, fewer: int = 0
+    settings: Settings, studied: Study, rounding: ValueRounding, fewer: int = 0
 ) -> float | None:
-    found = figures.of(recall)
+    if studied.are_orthogonal:
+        return None
+    found = figures.of(studied.expected[settings.store])
     return settings.store.extrapolate(
         settings.memories - fewer,
         settings.key_dim,
@@ -186,7 +187,7 @@ def _random_capacity(settings: Settings) -> float | None:
 def _row(
     settings: Settings,
     found: Study,
-    variants: dict[str, dict[BaseStore, Recall]],
+    variants: dict[str, Study],
     described: KeyGeometry,
     rounding: ValueRounding,
     real: Queries | None,
@@ -200,13 +201,13 @@ def _row(
     if store in found.given:
         with_values = figures.sampled_ratio(found.given[store], count)
         extras["ratio_values"], extras["ratio_values_se"] = with_values
-    for variant, expected in variants.items():
+    for variant, changed in variants.items():
         if variant == "distinct":
             fewer = described.repeated_rows
-            extras["capacity_distinct"] = _capacity(settings, expected[store], rounding, fewer)
+            extras["capacity_distinct"] = _capacity(settings, changed, rounding, fewer)
             continue
-        extras[f"ratio_{variant}"] = figures.of(rounding.expected(expected[store])).ratio
-        extras[f"capacity_{variant}"] = _capacity(settings, expected[store], rounding)
+        extras[f"ratio_{variant}"] = figures.of(rounding.expected(changed.expected[store])).ratio
+        extras[f"capacity_{variant}"] = _capacity(settings, changed, rounding)
     return Analysis(
         tensor=described.tensor,
         layer=keys.layer,
@@ -217,7 +218,7 @@ def _row(
         ratio_se=ratio.error,
         ratio_median=summary.median,
         failed_share=summary.failed_share,
-        capacity=_capacity(settings, found.expected[store], rounding),
+        capacity=_capacity(settings, found, rounding),
         capacity_random=_random_capacity(settings),
         mean_cosine=described.mean_cosine,
         max_cosine=described.max_cosine,

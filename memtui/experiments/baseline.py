@@ -5,10 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from memtui.errors import InputError, quoted
+from memtui.problems.text import read_bytes
 from memtui.results import Analysis, Head
 
 Row = Mapping[str, Any]
@@ -36,16 +36,13 @@ class Baseline:
 
     def __init__(self, path: Any, command: str) -> None:
         self._path, self._identities = path, _IDENTITIES[command]
+        data = read_bytes(path)
         try:
-            document = json.loads(Path(path).expanduser().read_bytes())
+            document = json.loads(data)
             self._rows: list[Row] = list(document["rows"])
             for row in self._rows:
                 hash(tuple(identity(row) for identity in self._identities))
                 float(row["ratio"] or 0), row["ratio_median"]
-        except OSError as error:
-            raise InputError(
-                f"cannot read {quoted(path)} ({error.strerror}); check the path."
-            ) from None
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{quoted(path)} is not a baseline; make one with 'memtui {command} SOURCE --json'."

@@ -9,6 +9,7 @@ from memtui.experiments import ratio, theory
 from memtui.experiments.costs import BUDGET, affordable, cost
 from memtui.experiments.settings import Settings
 from memtui.experiments.value_rounding import ValueRounding
+from memtui.problems import transforms
 from memtui.problems.number_formats import UNROUNDED
 from memtui.progress import Progress, attempts, part, parts, silent
 from memtui.results import Capacity, Measurement
@@ -79,6 +80,8 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
     if settings.recipe.keys is not None:  # all of them: a subset would miss most of the near twins
         last = ratio.measure(settings.but(memories=limit), progress)
         reached = estimate(last) <= limit
+        if transforms.are_orthogonal(settings.recipe.keys.problem()):
+            return _result(asked, last, "not reached")
     else:
         guess = math.inf
         for pilot in (256, 16_384):

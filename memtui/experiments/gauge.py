@@ -41,7 +41,7 @@ class Gauge:
 
 
 class MeasuringGauge(Gauge):
-    """Where signals are uneven it gives the median, as the pooled ratio would flatter the store."""
+    """Where signals are uneven, any one figure can flatter a store, so it gives the worst."""
 
     method, widest, most_memories = "measured", MAX_DIM, MAX_MEMORIES
 
@@ -82,7 +82,8 @@ class MeasuringGauge(Gauge):
             return math.inf
         row = self._measure(self._point(memories, key_dim))
         if row.memories == memories:
-            return row.ratio_median if self.settings.store.has_uneven_signals else row.ratio
+            others = (row.ratio_median, 2 * row.failed_share)  # each is 1 at the capacity
+            return max(row.ratio, *others) if self.settings.store.has_uneven_signals else row.ratio
         # ratio² is a line in M, which starts above 0 if a memory's own value is rounded.
         alone = self._measure(self._point(1, key_dim)).ratio
         rise = max(row.ratio * row.ratio - alone * alone, row.ratio * row.ratio / 1e4)

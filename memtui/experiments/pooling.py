@@ -24,6 +24,12 @@ def _undersampled(settings: Settings, trials: Sequence[Figures]) -> bool:
     return needed > 10 and pairs < _ENOUGH_EVENTS * needed
 
 
+def _typical(medians: Sequence[float]) -> float:
+    """Their mean, unless some are infinite: one trial that lost half its queries is not all."""
+    mean = sum(median / len(medians) for median in medians)
+    return mean if mean < math.inf else sorted(medians)[len(medians) // 2]
+
+
 def pool(settings: Settings, trials: Sequence[Figures], exhaustive: bool = False) -> Measurement:
     """`exhaustive` trials asked for every key and drew nothing, so they have no error."""
     ratio = figures.pooled_ratio(*np.array([(trial.signal, trial.noise) for trial in trials]).T)
@@ -36,7 +42,7 @@ def pool(settings: Settings, trials: Sequence[Figures], exhaustive: bool = False
         key_dim=settings.key_dim,
         ratio=ratio.value,
         ratio_se=0.0 if exhaustive else ratio.error,
-        ratio_median=sum(trial.median / len(trials) for trial in trials),
+        ratio_median=_typical([trial.median for trial in trials]),
         theory=theory.ratio(settings),
         top1=top1,
         top1_se=top1_se,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memtui.problems import transforms
 from memtui.problems.problem import Problem
 from memtui.progress import Progress, part, parts
 from memtui.stores.base import BaseStore
@@ -17,6 +18,7 @@ class Study(NamedTuple):
     expected: dict[BaseStore, Recall]
     given: dict[BaseStore, Recall]
     survey: by_query.Survey
+    are_orthogonal: bool
 
 
 def study(
@@ -32,7 +34,12 @@ def study(
     others = [store for store in stores if store not in scored]
     together, *alone = parts(progress, [len(problem.queries), *[3 * problem.key_dim] * len(others)])
     survey = by_query.survey(scored, problem, threads, together, in_full=True, unvalued=unvalued)
-    found = Study(dict(zip([*scored, *unvalued], survey.expected, strict=True)), {}, survey)
+    found = Study(
+        dict(zip([*scored, *unvalued], survey.expected, strict=True)),
+        {},
+        survey,
+        transforms.are_orthogonal(problem),
+    )
     if problem.values and scored:
         found.given.update(zip(scored, survey.recalls, strict=True))
     for store, share in zip(others, alone, strict=True):

@@ -31,7 +31,7 @@ def worst_keys(
     cosines = np.clip(row_dots(problem.queries[order], keys.unit[rivals]), -1, 1)
 
     def label(index: int) -> str | None:
-        return keys.labels[index] if keys.labels is not None and index >= 0 else None
+        return problem.labels[index] if problem.labels is not None and index >= 0 else None
 
     found = zip(order.tolist(), problem.targets[order].tolist(), rivals.tolist(), strict=True)
     return [

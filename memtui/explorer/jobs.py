@@ -107,14 +107,14 @@ class Ages(Measure):
     @property
     def oldest(self) -> int:
         """Beyond some 16 d_k writes there is nothing left to measure."""
-        settings, window = self.settings, self.settings.in_use("window") or 0
-        return min(settings.memories - 1, max(16 * settings.key_dim, 2 * window))
+        settings = self.settings
+        first_edge = next(iter(settings.store.edges(settings.memories)), 0)
+        return min(settings.memories - 1, max(16 * settings.key_dim, 2 * first_edge))
 
     def points(self) -> list[Settings]:
         ages = {0, self.oldest} | {round(2 ** (n / 2)) for n in range(40)}
-        if self.settings.uses("window"):  # both sides of its two edges
-            edges = self.settings["window"], max(self.settings.memories - self.settings["sinks"], 1)
-            ages |= {edge - before for edge in edges for before in (0, 1)}
+        edges = self.settings.store.edges(self.settings.memories)
+        ages |= {edge - before for edge in edges for before in (0, 1)}
         return [self.settings.but(age=age) for age in sorted(ages) if age <= self.oldest]
 
 

@@ -14,12 +14,17 @@ from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import VIEWS, view_of
 from memtui.render.ascii import to_ascii
 from memtui.render.pen import ACCENT, BOLD, DIM, Line, fit, length
-from memtui.stores import STORES
+from memtui.stores import PARAMETERS, STORES
+from memtui.stores.attention import SOFTMAX
 from memtui.stores.base import BaseStore
 
+_FIRST_TAKERS = dict.fromkeys(
+    next(name for name in (SOFTMAX.name, *STORES) if parameter in STORES[name].options)
+    for parameter in PARAMETERS
+)
 # Each brings out settings that others lack.
 _DOORS = (
-    *({"store": name} for name in ("relu", "softmax", "delta", "window", "topk")),
+    *({"store": name} for name in _FIRST_TAKERS),
     {"store": "softmax", "beta_rule": "su"},
     {"key_family": "correlated"},
     {"key_format": "q8_0"},

@@ -18,6 +18,7 @@ from memtui.problems.capture import Capture, Layer
 from memtui.problems.capture_file import MARK, NUMBERS, VERSION, read_header, version_of
 from memtui.problems.prompts import FilePath
 from memtui.problems.rows import Array
+from memtui.problems.text import user_path
 
 _CODES = {np.dtype(kind): code for code, kind in NUMBERS.items()}
 _HEADER_BYTES_A_LAYER = 1024  # seven entries of under 140 bytes
@@ -98,7 +99,7 @@ class Writer:
 @contextmanager
 def saving(destination: FilePath) -> Iterator[Writer]:
     """Checks the path at once. Nothing is there until the writer's `finish`."""
-    path = Path(destination).expanduser()
+    path = user_path(destination)
     with _writing(path):
         _refuse_to_clobber(path)
         partial = Path(os.path.realpath(path)).with_name(f"memtui-{secrets.token_hex(4)}.partial")

@@ -1,10 +1,8 @@
 """What a model is run on: the probe, a text or token ids; and which positions have a target."""
 
-import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import Whole
 from memtui.problems.rows import Array
+from memtui.problems.text import read_text
 
 DEFAULT_PAIRS = 200
 # Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
@@ -129,18 +128,7 @@ def _whole_numbers(ids: object) -> tuple[int, ...]:
 
 
 def _read(path: FilePath) -> str:
-    try:
-        data = Path(path).expanduser().read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except OSError as error:
-        raise InputError(
-            f"cannot read {quoted(path)} ({error.strerror}); check the path."
-        ) from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{quoted(path)} is not UTF-8 text; save it as that.")
+    text = read_text(path)
     if not text.strip():
         raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
     return text.replace("\r\n", "\n")

@@ -10,6 +10,7 @@ from memtui.errors import InputError, printable, quoted
 from memtui.problems.keyset import KeySet
 from memtui.problems.problem import Problem
 from memtui.problems.rows import Array
+from memtui.problems.text import read_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +34,7 @@ def _read_targets(targets: Any) -> Array:
         if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
             raise InputError("targets must be a file, or one list of whole numbers.")
         return numbers.astype(np.int64)
-    try:
-        words = Path(targets).expanduser().read_text("utf-8-sig").split()
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
-        raise InputError(
-            f"cannot read {quoted(targets)} ({cause}); give one key's row number a line."
-        ) from None
+    words = read_text(targets).split()
     for word in (word for word in words if not (word.isdecimal() and len(word) < 19)):
         raise InputError(
             f"{quoted(word, 30)} in {quoted(targets)} is not a row number; give one a line,"

@@ -14,6 +14,7 @@ from memtui.problems.capture_file import read_capture
 from memtui.problems.capture_writer import saving
 from memtui.problems.formats.hub import PREFIX
 from memtui.problems.prompts import FilePath, Prompt
+from memtui.problems.text import user_path
 from memtui.progress import Progress, silent
 
 Visit = Callable[[Capture, Layer], object]
@@ -54,7 +55,7 @@ class Source(ABC):
             if writer:
                 writer.finish(capture)
         if save is not None and not self.is_model:  # it may have replaced its own file
-            return replace(capture, layer=read_capture(Path(save).expanduser()).layer)
+            return replace(capture, layer=read_capture(user_path(save)).layer)
         return capture
 
 
@@ -99,7 +100,7 @@ def open_source(
     if not isinstance(source, str | os.PathLike) or not (given := os.fspath(source)):
         raise InputError("the source must be hf:owner/name, a model's folder or a capture file.")
     if not given.startswith(PREFIX):
-        path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path's raises for an unknown user
+        path = user_path(given)
         if os.path.isfile(path):  # noqa: PTH113 - and this for too long a name
             return _Saved(path)
         if not os.path.isdir(path):  # noqa: PTH112

@@ -1,13 +1,20 @@
 """Small files that people write by hand."""
 
+import codecs
 import os
 from pathlib import Path
 
 from memtui.errors import InputError, quoted
 
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # PowerShell's > writes one
 
-def read_bytes(path: str | Path) -> bytes:
-    file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for an unknown user
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for an unknown user
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    file = user_path(path)
     try:
         if file.exists() and not file.is_file():
             raise InputError(f"{quoted(path)} is not a regular file; give one.")
@@ -19,9 +26,10 @@ def read_bytes(path: str | Path) -> bytes:
         raise InputError(f"cannot read {quoted(path)} ({reason}); check the path.") from None
 
 
-def read_text(path: str | Path, wanted: str = "UTF-8 text") -> str:
+def read_text(path: str | os.PathLike[str], wanted: str = "UTF-8 text") -> str:
+    data = read_bytes(path)
     try:
-        text = read_bytes(path).decode("utf-8-sig")
+        text = data.decode("utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig")
     except UnicodeError:
         text = "\0"
     if "\0" in text:

@@ -8,6 +8,8 @@ from memtui.problems.problem import Problem
 from memtui.problems.rows import Array, Mapped, Stored, pieces
 from memtui.progress import Progress, silent
 
+_KEYS_TO_TELL = 8
+
 
 def to_unit(rows: Array) -> Array:
     """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
@@ -69,3 +71,12 @@ def without(problem: Problem, dropped: Array) -> Problem:
     return asked.but(
         keys=keys, memories=len(kept), targets=kept.searchsorted(asked.targets), labels=None
     )
+
+
+def are_orthogonal(problem: Problem) -> bool:
+    """As few keys are once whitened. More like them cannot be, so they predict no capacity."""
+    if problem.memories > problem.key_dim:
+        return False
+    keys = problem.keys.read(0, problem.memories)
+    cosines = np.einsum("ik,jk->ij", keys[:_KEYS_TO_TELL], keys)
+    return bool(np.abs(cosines - np.eye(*cosines.shape)).max() < 1e-5)

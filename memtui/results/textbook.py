@@ -70,7 +70,7 @@ class Size(Varied):
     scale_rms: float | None  # and for those of length √d_k
     beta_rule: str | None
     similarity: float
-    ratio: float | None  # that was held to the target: the median, if signals are uneven
+    ratio: float | None  # that was held to the target: if signals are uneven, the worst of three
     method: str  # "theory", "measured" or "extrapolated"
     undersampled: bool
     at_limit: bool  # a larger store might do better, but is too large to measure

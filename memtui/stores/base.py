@@ -173,6 +173,15 @@ class BaseStore(Group):
         """If it forgets: the writes after which a memory no longer matters."""
         return None
 
+    def edges(self, memories: int) -> tuple[int, ...]:
+        """The ages at which its recall changes all at once, for a chart to show."""
+        return ()
+
+    @property
+    def is_written_by_adding(self) -> bool:
+        """Whether a write adds value · keyᵀ to a matrix, as a gradient step on it does."""
+        return False
+
     @property
     def forgets(self) -> bool:
         return self.reach(2) is not None

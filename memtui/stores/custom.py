@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, printable, quoted
+from memtui.problems.text import user_path
 from memtui.stores.base import About, Tip
 from memtui.stores.scored import Scored, Weight
 
@@ -92,7 +93,7 @@ def load(source: str, taken: tuple[str, ...]) -> Store:
     file, _, name = source.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"name the store in {quoted(source)} too, as FILE.py:NAME.")
-    path = Path(file).expanduser()
+    path = user_path(file)
     if not path.is_file():
         raise InputError(f"{quoted(file)} does not exist; check the path.")
     return _load(source, path.resolve(), name, taken, path.stat().st_mtime_ns)

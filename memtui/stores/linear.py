@@ -78,6 +78,10 @@ class Outer(Scored):
         return None if self.decay == 1 else fades_after(-2 * math.log(self.decay))
 
     @property
+    def is_written_by_adding(self) -> bool:
+        return True
+
+    @property
     def adds_up(self) -> bool:
         return not self.forgets
 

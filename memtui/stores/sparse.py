@@ -51,6 +51,9 @@ class Window(Sharpness):
     def kept(self, memories: int) -> int:
         return min(memories, self.window + self.sinks)
 
+    def edges(self, memories: int) -> tuple[int, ...]:
+        return self.window, max(memories - self.sinks, 1)
+
     def reach(self, key_dim: int) -> int:
         return self.window + self.sinks
 

@@ -123,6 +123,8 @@ def test_figures_that_overflow_are_null(command):
         ("capacity -M 5", "does not take '-M'"),
         ("recall --dk 8", "mean '--key-dim'"),
         ("recall --simlarity 0.5", "mean '--similarity'"),
+        ("size -s relu2 --seed 3", "--seed has no effect here"),
+        ("recall -s ~nobody-here/x.py:f", "does not exist"),
         ("size --top1", "It is for recall, sweep"),
         ("recall -s outer,relu", "sweep takes a list"),
         ("recall --json --csv", "not allowed with"),

@@ -78,9 +78,10 @@ def test_a_store_with_no_theory_is_measured_and_says_so(command):
     assert abs(row.key_dim - 64) <= 3  # its capacity there is 57, and a median has 2% of noise
     assert "measured" in command("size -s delta -M 20 --max-ratio 0.5").out
     [window] = memtui.size("window", bytes="64kB")
-    # The median query is lost past twice the 36 that it keeps. At each of the two edges of what is
-    # kept, one sampled query can stand for a memory on the other side.
-    assert abs(window.memories - 72) <= 4
+    assert 36 <= window.memories <= 36 / 0.95  # it keeps 36, and at most 5% may fail
+    [nearest] = memtui.size("topk", memories=200, similarity=0.3, max_ratio=0.01)
+    asked = {"memories": 200, "similarity": 0.3, "key_dim": nearest.key_dim}
+    assert memtui.measure("topk", **asked).failed_share <= 0.005
     assert window.state_bytes == 36 * 4 * (window.key_dim + 64) <= 64_000
 
 

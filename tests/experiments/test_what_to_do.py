@@ -22,6 +22,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("keys.npy", KEYS)
     np.save("noisy.npy", NOISY)
+    np.save("narrow.npy", NOISY[:, :20])
 
 
 @pytest.mark.parametrize("store", ["outer", "lstsq", "relu2", "softmax"])
@@ -72,7 +73,7 @@ def test_with_real_queries_topk_fails_as_nearest_neighbour_search_misses(command
         ("--query-file noisy.npy --targets t.txt", "0 1", "2 targets for 300 queries"),
         ("--query-file noisy.npy --targets t.txt", "300 " * 300, "run from 0 to 299"),
         ("--query-file noisy.npy --targets t.txt", "row 1", "'row' in 't.txt' is not a row number"),
-        ("--query-file noisy.npy --transpose", "", "32 dimensions and the keys 300"),
+        ("--query-file narrow.npy", "", "20 dimensions and the keys 32"),
         ("--truncate 33", "", "from 2 to 32"),
         ("--worst 0", "", "worst must be"),
         ("--max-growth 2", "", "add --baseline"),
@@ -163,3 +164,27 @@ def test_a_named_column_of_far_larger_numbers_is_not_taken_for_a_coordinate(comm
         path := tmp_path / "k.csv", table, delimiter=",", header="a,b,c,d,e,lat", comments=""
     )
     assert "--column 'a:e' to leave out" in command("analyze", path).complaint
+
+
+def test_transposed_keys_have_transposed_queries():
+    square = {"query_file": NOISY[:32].T, "transpose": True}
+    [row], [plain] = (
+        memtui.analyze(KEYS[:32].T, "topk", **square),
+        memtui.analyze(KEYS[:32], "topk", query_file=NOISY[:32]),
+    )
+    assert row.failed_share == plain.failed_share
+
+
+def test_a_few_whitened_keys_predict_no_capacity():
+    assert memtui.analyze(KEYS[:20], "outer", whiten=True)[0].capacity_whitened is None
+    assert memtui.capacity("outer", keys=KEYS[:20], whiten=True)[0].capacity is None
+
+
+def test_rows_that_a_change_leaves_zero_are_counted_and_fail():
+    keys = KEYS.copy()
+    keys[:150, :4] = 0
+    [row] = memtui.analyze(keys, "topk", truncate=4)
+    assert row.failed_share == 149 / 300  # the first of them wins their tie
+    assert "150 rows became zero" in row.geometry.notes
+    with pytest.raises(ValueError, match="no keys are left"):
+        memtui.measure(keys=np.ones((9, 4)), center=True, whiten=True)

@@ -65,3 +65,9 @@ def test_every_setting_that_varies_is_in_the_rows():
     found = memtui.sweep("delta,outer", memories=9, lr=[0.5, 1], decay="0.9,1", value_dim=[4, 8])
     assert len({(row.store, row.lr, row.decay, row.value_dim) for row in found}) == len(found) == 12
     assert {row.state_bytes for row in found} == {64 * 4 * 4, 64 * 8 * 4}
+
+
+def test_one_unlucky_trial_does_not_make_the_median_infinite():
+    row = memtui.measure("window", memories=70)
+    assert row.failed_share < 0.5
+    assert row.ratio_median < 1

@@ -1,5 +1,6 @@
 """How stores forget."""
 
+import itertools
 from collections.abc import Sequence
 
 from memtui.experiments.settings import Settings
@@ -11,10 +12,16 @@ from memtui.explorer.views.base import View, weights_job, weights_pane
 from memtui.render import curves
 from memtui.render.curves import Curve
 from memtui.render.pen import ACCENT, DIM, SERIES, Cell, Line
+from memtui.stores import STORES
+from memtui.stores.attention import SOFTMAX
+from memtui.stores.linear import OUTER
 
-_SUBJECTS = ("delta", "window", "topk")
-_STYLES = {"outer": SERIES[1], "delta": ACCENT, "window": SERIES[2], "topk": SERIES[4]}
-_ALWAYS = ("decay", "lr", "window", "sinks", "top_k")
+_SUBJECTS = tuple(name for name, store in STORES.items() if store.has_uneven_signals)
+_COLOURS = itertools.cycle([SERIES[1], ACCENT, SERIES[2], SERIES[4], SERIES[3]])
+_STYLES = dict(zip((OUTER.name, *_SUBJECTS), _COLOURS, strict=False))
+_ALWAYS = dict.fromkeys(
+    name for store in _STYLES for name in STORES[store].options if name not in SOFTMAX.options
+)
 
 
 class AgeView(View):

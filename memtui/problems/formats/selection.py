@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from memtui.problems.formats.tables import Picks
 from memtui.problems.formats.tensor import Index, Tensor, describe_shape, from_array
 from memtui.problems.keyset import EmptyKeys, KeySet, normalise, row_sizes
 from memtui.problems.rows import Array
+from memtui.problems.text import user_path
 from memtui.progress import Progress, silent
 
 _NAMES_IN_A_MESSAGE = 12
@@ -139,7 +139,7 @@ def _open(source: Any, array_name: str = "array", picks: Picks | None = None) ->
     if not text or "\0" in text:
         raise InputError(f"{quoted(text)} is not a path; give a file, a folder or hf:owner/name.")
     with _reading(text):
-        path = Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
+        path = user_path(text)
         # The hub, a folder, .safetensors or GGUF; or else None.
         opened = checkpoints.read(text, path) or Source(
             {t.name: t for t in read_file(path, picks or Picks())}
@@ -280,14 +280,21 @@ def select(
 
 
 def select_queries(
-    source: Any, name: str | None, column: str | None, key_axis: Any, head: int | str | None
+    source: Any,
+    name: str | None,
+    column: str | None,
+    key_axis: Any,
+    head: int | str | None,
+    transpose: bool,
 ) -> list[Selection]:
     """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
-    picks = Picks(name or column, _axis(key_axis))
+    picks = Picks(name or column, _axis(key_axis), transpose)
     tensors = _open(source, "queries", picks).tensors
     is_table = any(each.is_table for each in tensors.values())
     found = _pick(tensors, None if is_table else name, "--query-tensor")
-    _check(whole := Selection(found if len(found.shape) < 3 else _oriented(found, picks), False))
+    _check(
+        whole := Selection(found if len(found.shape) < 3 else _oriented(found, picks), transpose)
+    )
     matrices = [replace(whole, index=index) for index in np.ndindex(whole.keys.shape[:-2])]
     if head is None or len(matrices) == 1:
         return matrices

@@ -47,7 +47,8 @@ def compare(true: Predictions, changed: Predictions, positions: Array) -> tuple[
         # In float32, the rounding of the logarithms would outweigh a 16-bit cache's KL.
         for pair in zip(ours.split(_ROWS_IN_FLOAT64), theirs.split(_ROWS_IN_FLOAT64), strict=True):
             p, q = (logits.cpu().double().log_softmax(-1) for logits in pair)
-            kls.append((p.exp() * (p - q)).nansum(-1).clamp(min=0).numpy())
+            terms = (p.exp() * (p - q)).masked_fill(p == -torch.inf, 0)  # a token ruled out
+            kls.append(terms.sum(-1).nan_to_num(torch.inf, torch.inf).clamp(min=0).numpy())
     return np.concatenate(kls), np.concatenate(agrees)
 
 

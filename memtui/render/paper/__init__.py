@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from memtui import __version__
 from memtui.errors import InputError, quoted
 from memtui.extras import require
+from memtui.problems.text import user_path
 from memtui.results import Result
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def plot(results: Result | Iterable[Result], ax: "Axes | None" = None) -> "Axes"
 
 def check_path(given: str) -> Path:
     """Before the work starts, so that none is lost to a slip here."""
-    path = Path(given).expanduser()
+    path = user_path(given)
     if path.suffix.lower() not in _DESCRIPTION:
         raise InputError(f"a figure's name must end in .svg, .pdf or .png; got {quoted(given)}.")
     if not path.parent.is_dir() or path.is_dir():
