@@ -5,10 +5,12 @@ group of eight coordinates, trial, role) and its key is the seed. Each 32-bit wo
 normal deviates by Box-Muller, 16 bits for the radius and 16 for the angle.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 
 from memtui_kernels.cpu.elementary import minus_log2, sin_cos
@@ -33,7 +35,7 @@ from memtui_kernels.cpu.simd import (
 )
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.rounding import Rounding
-from memtui_kernels.runtime.jit import Kernel, inline, routine
+from memtui_kernels.runtime.jit import Kernel, code_of, inline
 from memtui_kernels.runtime.numba_internals import call_at
 
 _GROUP = 8  # coordinates from one Philox call
@@ -56,6 +58,11 @@ class Stream:
         low, high = self.seed & 0xFFFFFFFF, self.seed >> 32
         rounding = self.rounding.encoded(self.width)
         return np.array([low, high, self.trial, self.role, self.mean_cosine, *rounding], np.float64)
+
+    @property
+    def code(self) -> tuple[Any, Any]:
+        """For `draw_block`: the routines that draw and round, which all kernels share."""
+        return _compiled(), self.rounding.code
 
 
 @inline
@@ -88,14 +95,7 @@ def block_size(width: int) -> int:
     return (width + _GROUP) * BLOCK
 
 
-@routine
-def draw_block(
-    out: Pointer, stream: Pointer, first: int, count: int, width: int, rounder: Any
-) -> None:
-    """Write vectors `first` onward as the columns of a (width, BLOCK) matrix.
-
-    `rounder` is the `code` of the stream's rounding.
-    """
+def _unit_vectors(out: Pointer, stream: Pointer, first: int, count: int, width: int) -> None:
     key_0, key_1 = np.int64(stream[0]), np.int64(stream[1])
     trial, role = splat(np.uint32(stream[2])), splat(np.uint32(stream[3]))
     lean = stream[4]
@@ -123,16 +123,33 @@ def draw_block(
             store(column + row * BLOCK, load(column + row * BLOCK) * scale)
         if free:
             store(column, splat(np.float32(math.sqrt(lean))))
+
+
+@functools.cache
+def _compiled() -> Any:
+    pointers = map(numba.types.CPointer, (numba.float32, numba.float64))
+    return code_of(_unit_vectors, (*pointers, *[numba.int64] * 3))
+
+
+@inline
+def draw_block(
+    out: Pointer, stream: Pointer, first: int, count: int, width: int, drawer: Any, rounder: Any
+) -> None:
+    """Write vectors `first` onward as the columns of a (width, BLOCK) matrix.
+
+    `drawer` and `rounder` are the stream's `code`.
+    """
+    call_at(drawer, (out, stream, first, count, width))
     if stream[5]:
         call_at(rounder, (out, count, width, np.int64(stream[5]), np.int64(stream[6])))
 
 
-def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array, Any]) -> None:
-    stream, first, out, rounder = job
+def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array, Any, Any]) -> None:
+    stream, first, out, drawer, rounder = job
     rows, width = out.shape
     for start in range(task * _ROWS_A_TASK, min(rows, (task + 1) * _ROWS_A_TASK), BLOCK):
         count = min(BLOCK, rows - start)
-        draw_block(buffer, address(stream), first + start, count, width, rounder)
+        draw_block(buffer, address(stream), first + start, count, width, drawer, rounder)
         for row in range(count):
             at = address(out) + (start + row) * width
             for column in range(width):
@@ -145,6 +162,6 @@ _DRAW = Kernel(_draw_rows)
 def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> Array:
     """Rows `start` to `stop` of a stream, as float32: the bits that the fused kernels use."""
     out = np.empty((stop - start, stream.width), np.float32)
-    job = (stream.encoded(), int(start), out, stream.rounding.code)
+    job = (stream.encoded(), int(start), out, *stream.code)
     _DRAW.run(-(-len(out) // _ROWS_A_TASK), job, block_size(stream.width), threads)
     return out

@@ -1,8 +1,10 @@
 """Σ σ(kᵢ·x) vᵢ for many queries, fused: draw, score, weigh and sum, a block at a time."""
 
 import copy
+import functools
 from typing import Any
 
+import numba
 import numpy as np
 
 from memtui_kernels.cpu.simd import LANES, Array, Pointer, address, load, store
@@ -18,24 +20,25 @@ from memtui_kernels.cpu.tile import (
 )
 from memtui_kernels.draw import Stream, block_size, draw_block
 from memtui_kernels.panels import highest, leave_out, sum_rows
-from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
+from memtui_kernels.runtime.jit import Kernel, code_of, inline, scratch, scratch_row
+from memtui_kernels.runtime.numba_internals import call_at
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 from memtui_kernels.sums import clear, empty_total, follow_peak, merge
 
 SPAN = 2048  # memories that one thread sums in float32
 
 # Vectors that are stored have rows and an empty stream; drawn ones have a stream and no rows.
-# Last comes the code that rounds a stream.
-Source = tuple[Array, Array, Any]
+# Last comes the stream's code.
+Source = tuple[Array, Array, Any, Any]
 
 
 @inline
 def _block(source: Source, buffer: Pointer, origin: int, offset: int, count: int) -> Matrix:
-    stored, stream, rounder = source
+    stored, stream, drawer, rounder = source
     width = stored.shape[1]
     if len(stream) == 0:
         return Matrix(address(stored) + offset * width, count, width, width, np.int64(1))
-    draw_block(buffer, address(stream), origin + offset, count, width, rounder)
+    draw_block(buffer, address(stream), origin + offset, count, width, drawer, rounder)
     return Matrix(buffer, count, width, np.int64(1), np.int64(BLOCK))
 
 
@@ -45,7 +48,6 @@ def _upcoming(source: Source, offset: int) -> tuple[Pointer, int]:
     return address(source[0]) + offset * width, width * max(0, min(BLOCK, rows - offset))
 
 
-@routine
 def _weigh_panel(
     scores: Pointer,
     count: int,
@@ -69,10 +71,19 @@ def _weigh_panel(
         store(mass, load(mass) + sum_rows(scores, count))
 
 
+@functools.cache
+def _compiled() -> Any:
+    """`_weigh_panel`, for `call_at`. A linear store never waits for it to compile."""
+    whole = numba.int64
+    floats, doubles, indices = map(numba.types.CPointer, (numba.float32, numba.float64, whole))
+    targets, running = map(numba.types.Tuple, [(indices, whole), (floats, whole, floats, whole)])
+    return code_of(_weigh_panel, (floats, whole, doubles, targets, numba.boolean, running))
+
+
 def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigma, spans, _, width = job[:4]
-    keys, values = (job[4], job[5], job[6]), (job[7], job[8], job[9])
-    queries, targets, last_target, origin, memories, span = job[10:]
+    keys, values = job[4:8], job[8:12]
+    weigher, queries, targets, last_target, origin, memories, span = job[12:]
     panels = len(queries)
     slots = panels * LANES
     drawn = scores + slots * BLOCK
@@ -86,10 +97,11 @@ def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         has_targets = origin + offset <= last_target
         for slot in range(0, slots, LANES):
             running = (sums + slot * width, width, sums + (slots * width + slot), slots)
-            left_out = (address(targets) + slot, origin + offset)
-            _weigh_panel(
-                scores + slot * count, count, address(sigma), left_out, has_targets, running
-            )
+            panel, left_out = scores + slot * count, (address(targets) + slot, origin + offset)
+            if weigher:
+                call_at(weigher, (panel, count, address(sigma), left_out, has_targets, running))
+            elif has_targets:
+                leave_out(panel, count, left_out, 0.0)
         block = transposed(_block(values, drawn, origin, offset, count))
         multiply(sums, ADD, block, scores, panels, _upcoming(keys, offset + BLOCK))
 
@@ -104,8 +116,8 @@ _RECALL = Kernel(_sum_span, _merge_spans)
 
 def _source(vectors: Stream | Array) -> Source:
     if isinstance(vectors, Stream):
-        return np.empty((0, vectors.width), np.float32), vectors.encoded(), vectors.rounding.code
-    return vectors, np.empty(0), 0
+        return np.empty((0, vectors.width), np.float32), vectors.encoded(), *vectors.code
+    return vectors, np.empty(0), 0, 0
 
 
 class Recall:
@@ -123,6 +135,7 @@ class Recall:
         threads: int | None = None,
     ) -> None:
         self._sigma, self._threads = sigma.encoded(), threads
+        self._weigher = 0 if sigma.kind == "linear" else _compiled()
         self._count, self._width = len(queries), value_dim
         self._queries = to_panels(queries)
         self._slots = len(self._queries) * LANES
@@ -141,6 +154,7 @@ class Recall:
         job: tuple[Array, ...]
         job = (self._sigma, spans, self._total, self._width, *_source(keys), *_source(values))
         job += (
+            self._weigher,
             self._queries,
             self._targets,
             self._last_target,

@@ -20,6 +20,7 @@ SUITES = (
     "sigmas",
     "rounding",
     "responsiveness",
+    "first_run",
 )
 
 if not set(sys.argv[1:]) <= set(SUITES):

@@ -1,11 +1,16 @@
 """Every use of a name that Numba does not document. Look here first when an upgrade breaks."""
 
+import contextlib
+import gc
 import pickle
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numba
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult, DefaultPassBuilder
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
@@ -16,6 +21,93 @@ from memtui_kernels.cpu.host import JIT
 NO_C_WRAPPER = {"no_cfunc_wrapper": True}
 NO_PYTHON_WRAPPER = {"no_cpython_wrapper": True}
 NO_REFERENCE_COUNTS = {"_nrt": False}
+
+
+class _KernelCode(JITCodeLibrary):
+    """LLVM optimises it once, with its routines linked in. Numba would make three passes."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        if numba.version_info.short < (0, 63):  # LLVM's older pass manager
+            super()._optimize_final_module()
+            return
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _RoutineCode(_KernelCode):
+    """Left as it is for kernels to link in. Numba would also make machine code that never runs."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+# Each rebuilds a function's whole analysis, for closures, array expressions or literal_unroll.
+_IDLE_PASSES = {"inline_closure_likes", "nopython_rewrites", "LiteralPropagation"}
+
+
+@contextlib.contextmanager
+def _remembering_calls() -> Iterator[None]:
+    """Type each `int64 + int64` and the like once. Numba tries dozens of templates every time.
+
+    Its lock is held meanwhile, so nobody else's code is compiled this way.
+    """
+    resolve, known = numba.types.Function.get_call_type, {}
+
+    def remembered(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+        key = function, tuple(arguments), tuple(dict(keywords).items())
+        if key not in known:
+            known[key] = resolve(function, context, arguments, keywords)
+        return known[key]
+
+    numba.types.Function.get_call_type = remembered
+    try:
+        yield
+    finally:
+        numba.types.Function.get_call_type = resolve
+
+
+@contextlib.contextmanager
+def _keeping_garbage() -> Iterator[None]:
+    """Compiling makes a great many objects, and the collector would walk them again and again."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+class _RoutineCompiler(Compiler):
+    code: type = _RoutineCode
+
+    def define_pipelines(self) -> list[Any]:
+        self.state.library = self.code(self.state.targetctx.codegen(), self.state.func_id.func_name)
+        self.state.library.enable_object_caching()
+        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _IDLE_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _KernelCompiler(_RoutineCompiler):
+    code = _KernelCode
+
+    def compile_extra(self, function: Any) -> Any:
+        with _remembering_calls(), _keeping_garbage():
+            return super().compile_extra(function)
+
+
+OPTIMISED_ONCE = {"pipeline_class": _KernelCompiler}
+ONLY_LINKED = {"pipeline_class": _RoutineCompiler}
 
 
 class Shelf(Protocol):

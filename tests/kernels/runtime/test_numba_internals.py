@@ -1,5 +1,6 @@
 """If one of these fails after an upgrade of Numba, mend runtime/numba_internals.py."""
 
+import gc
 import pkgutil
 import re
 from pathlib import Path
@@ -41,6 +42,10 @@ class Shelf(dict):
         "numba.core.caching:NullCache.save_overload",
         "numba.core.callconv:CPUCallConv.call_function",
         "numba.core.callconv:CPUCallConv.get_function_type",
+        "numba.core.codegen:JITCodeLibrary._finalize_final_module",
+        "numba.core.codegen:JITCodeLibrary._optimize_final_module",
+        "numba.core.codegen:JITCodeLibrary._optimize_functions",
+        "numba.core.codegen:JITCPUCodegen._module_pass_manager",
         "numba.core.codegen:JITCPUCodegen.magic_tuple",
         "numba.core.codegen:JITCodeLibrary.get_pointer_to_function",
         "numba.core.compiler:CompileResult._rebuild",
@@ -83,6 +88,34 @@ def test_code_is_called_by_its_address_and_with_its_own_types_only(internals):
     assert out[0] == 3
     with pytest.raises(TypeError, match="No matching definition"):
         caller(code, out.astype(np.float32), 3.0)
+
+
+def test_a_routine_is_optimised_only_as_part_of_its_kernel(internals):
+    flags = internals.NO_C_WRAPPER | internals.NO_PYTHON_WRAPPER | internals.ONLY_LINKED
+    routine, out = numba.njit(lambda x: x * 7 * 11, **flags), np.zeros(1)
+
+    @numba.njit(**internals.OPTIMISED_ONCE)
+    def kernel(out, x):
+        out[0] = routine(x)
+
+    kernel(out, 2)
+    assert out[0] == 154
+    folded = re.compile(r"mul .*, 77\b")
+    assert folded.search(*kernel.inspect_llvm().values())
+    assert not folded.search(*routine.inspect_llvm().values())
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_a_failed_compilation_leaves_numba_and_the_collector_alone(internals, is_collecting):
+    resolve = numba.types.Function.get_call_type
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            numba.njit(fill, **internals.OPTIMISED_ONCE)(1, 2)
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
+    assert numba.types.Function.get_call_type is resolve
 
 
 def test_no_other_module_uses_a_private_name():
