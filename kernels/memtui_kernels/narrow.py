@@ -13,6 +13,7 @@ from memtui_kernels.cpu.simd import (
     Pointer,
     Scalar,
     address,
+    dot_lines,
     fma,
     load,
     load_line,
@@ -21,7 +22,6 @@ from memtui_kernels.cpu.simd import (
     splat,
     store,
     sum_lanes,
-    sum_lines,
     zeros_for,
 )
 from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
@@ -85,16 +85,13 @@ def _weigh_rows(
     """Write a block's weights, then zeros to the end of the strip. Returns the new peak score."""
     first, count, width = keys
     strips = (count + LANES - 1) // LANES
-    if width == LINE and count == _BLOCK:  # finding each row would take longer than reading it
-        x = load_line(query, LINE)
-        for row in range(_QUARTER):
-            for quarter in range(4):
-                i = (row + quarter * _QUARTER) * LINE
-                store(parts + i, load_line(first + i, LINE) * x)
+    if width == LINE and count == _BLOCK:  # each key is one line already
+        parts, factors = first, load_line(query, LINE)
     else:
         _multiply_keys(parts, keys, strips * LANES // 4, query)
+        factors = load_line(query, 0) + 1.0
     for row in range(0, strips * LANES, LINE):
-        store(out + row, sum_lines(parts + row * LINE))
+        store(out + row, dot_lines(parts + row * LINE, factors))
     peaks = splat(peak)
     for row in range(0, strips * LANES, LANES):
         peaks = maximum(load(out + row), peaks)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from memtui_kernels.cpu.simd import (
+    REGISTER_BITS,
     Array,
     Strip,
     bits_of,
@@ -43,10 +44,12 @@ def exp(x: Strip, rate: float) -> Strip:
     to_bits = rate * _LOG2_E
     rounded = fma(x, to_bits, _ROUNDER)
     f = fma(x, to_bits, _ROUNDER - rounded)
-    # Estrin's scheme: what limits this is the length of the chain of operations, not their number.
     c5, c4, c3, c2, c1 = _EXP2
-    square = f * f
-    power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
+    if REGISTER_BITS == 512:  # the number of operations limits this, so Horner's rule
+        power = fma(polynomial(f, _EXP2), f, 1.0)
+    else:  # the length of their chain does, so Estrin's scheme
+        square = f * f
+        power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
     result = from_bits(bits_of(power) + (bits_of(rounded) << 23))
     return if_above(x, _FLUSH_BELOW / to_bits, result, 0.0)
 

@@ -167,8 +167,8 @@ def max_lanes(strip: Strip) -> Any:
     return strip.lanes.max()
 
 
-def sum_lines(at: Pointer) -> Strip:
-    lanes = at.first(LINE * LINE)
+def dot_lines(at: Pointer, factors: Strip) -> Strip:
+    lanes = at.first(LINE * LINE) * np.tile(factors.lanes, LINE)
     while len(lanes) > LINE:
         lanes = lanes[::2] + lanes[1::2]
     return Strip(lanes)

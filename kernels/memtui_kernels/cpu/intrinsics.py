@@ -269,13 +269,14 @@ sum_lanes, max_lanes = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
 
 
 @intrinsic
-def sum_lines(_: Any, at: Pointer) -> Strip:
-    """A line of the sums of LINE lines. Summed together, they share their shuffles."""
+def dot_lines(_: Any, at: Pointer, factors: Strip) -> Strip:
+    """Each of LINE lines' dot product with `factors`. Summed together, they share shuffles."""
     line = StripType(types.float32, LINE)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         first = builder.bitcast(values[0], context.get_value_type(line).as_pointer())
         lines = [builder.load(builder.gep(first, [_INT32(i)]), align=4) for i in range(LINE)]
+        lines = [builder.fmul(each, values[1]) for each in lines]
         while len(lines) > 1:
             lines = [
                 builder.fadd(*(_pick(builder, a, b, range(odd, 2 * LINE, 2)) for odd in (0, 1)))
@@ -283,7 +284,7 @@ def sum_lines(_: Any, at: Pointer) -> Strip:
             ]
         return lines[0]
 
-    return line(at), generate
+    return line(at, factors), generate
 
 
 @intrinsic

@@ -25,7 +25,7 @@ def exercise(simd):
         simd.store(to + 6 * LANES, simd.load_line(at + (2 * LANES - 3), 3))
         simd.store(to + 7 * LANES, simd.splat(simd.sum_lanes(y)))
         simd.store(to + 8 * LANES, simd.splat(simd.max_lanes(y)))
-        simd.store(to + 9 * LANES, simd.sum_lines(at))
+        simd.store(to + 9 * LANES, simd.dot_lines(at, simd.load_line(at + 1, 16)))
         simd.store(simd.address(wide), simd.to_double(x) * simd.load_double(simd.address(doubles)))
         counter[1] = simd.take_ticket(simd.address(counter)) + simd.lanes_of(simd.address(wide))
 
