@@ -8,12 +8,12 @@ from threadpoolctl import ThreadpoolController
 from memtui import selfcheck
 
 
-def best_times(*contenders, seconds=1.5, rounds=5):
+def best_times(*contenders, seconds=1.5, rounds=5, pause=0.1):
     """Each contender's best time, warm. They take turns, so that drift is shared between them."""
     best = [float("inf")] * len(contenders)
     for _ in range(rounds):
         for index, contender in enumerate(contenders):
-            time.sleep(0.1)  # for the last contender's threads to stop spinning
+            time.sleep(pause)  # for the last contender's threads to stop spinning
             deadline = time.perf_counter() + seconds / rounds / len(contenders)
             while True:
                 start = time.perf_counter()
