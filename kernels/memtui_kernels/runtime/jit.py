@@ -15,7 +15,6 @@ from memtui_kernels.runtime.cache import KernelCache
 from memtui_kernels.runtime.numba_internals import (
     NO_C_WRAPPER,
     NO_PYTHON_WRAPPER,
-    NO_REFERENCE_COUNTS,
     ONLY_LINKED,
     OPTIMISED_ONCE,
     call_at,
@@ -28,13 +27,12 @@ from memtui_kernels.runtime.threads import launch, workers_for
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FLAGS = {"error_model": "numpy", **NO_C_WRAPPER}
-_ROUTINE_FLAGS = {**_FLAGS, **NO_PYTHON_WRAPPER, **NO_REFERENCE_COUNTS, **ONLY_LINKED}
+_ROUTINE_FLAGS = {**_FLAGS, **NO_PYTHON_WRAPPER, **ONLY_LINKED}
 INLINE_FLAGS = {**_ROUTINE_FLAGS, "forceinline": True}
 # Parallelise the loops marked prange, and nothing else.
 _PRANGE_ONLY = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
-_KERNEL_FLAGS = {**NO_REFERENCE_COUNTS, **OPTIMISED_ONCE}
 _called_by_address: list[Any] = []  # their code must outlive its address
 
 
@@ -78,7 +76,7 @@ def code_of(function: Any, signature: tuple[Any, ...]) -> Any:
     if not JIT:
         return function
     name = f"{function.__module__}.{function.__name__}"
-    dispatcher = _cached(function, name, **_KERNEL_FLAGS, **NO_PYTHON_WRAPPER)
+    dispatcher = _cached(function, name, **OPTIMISED_ONCE, **NO_PYTHON_WRAPPER)
     _called_by_address.append(dispatcher)
     return entry_point(dispatcher, signature)
 
@@ -110,7 +108,7 @@ class Kernel:
             for worker in numba.prange(workers):
                 call_at(code, (np.int64(worker), counters, tasks, buffers, job))
 
-        self._work = _cached(work, f"{name}.work", **_KERNEL_FLAGS)
+        self._work = _cached(work, f"{name}.work", **OPTIMISED_ONCE)
         self._spread = _cached(spread, f"{name}.spread", parallel=dict(_PRANGE_ONLY))
         self._code = 0
 

@@ -49,8 +49,8 @@ class _RoutineCode(_KernelCode):
         self._finalized = True
 
 
-# Each rebuilds a function's whole analysis, for closures, array expressions or literal_unroll.
-_IDLE_PASSES = {"inline_closure_likes", "nopython_rewrites", "LiteralPropagation"}
+# Slow, and only for closures, array expressions, `isinstance`, and releasing references.
+_IDLE_PASSES = "inline_closure_likes", "nopython_rewrites", "LiteralPropagation", "ir_legalization"
 
 
 @contextlib.contextmanager
@@ -82,6 +82,9 @@ def _keeping_garbage() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # or a user's frozen objects would thaw
+            gc.freeze()
+            gc.unfreeze()  # all are old now, and wait for the next full collection
         if was_collecting:
             gc.enable()
 
@@ -101,13 +104,18 @@ class _RoutineCompiler(Compiler):
 class _KernelCompiler(_RoutineCompiler):
     code = _KernelCode
 
+    def __init__(self, *arguments: Any) -> None:
+        with _keeping_garbage():  # the first one imports most of Numba
+            super().__init__(*arguments)
+
     def compile_extra(self, function: Any) -> Any:
         with _remembering_calls(), _keeping_garbage():
             return super().compile_extra(function)
 
 
-OPTIMISED_ONCE = {"pipeline_class": _KernelCompiler}
-ONLY_LINKED = {"pipeline_class": _RoutineCompiler}
+# Neither would release a reference, so neither takes one.
+OPTIMISED_ONCE = {"pipeline_class": _KernelCompiler, **NO_REFERENCE_COUNTS}
+ONLY_LINKED = {"pipeline_class": _RoutineCompiler, **NO_REFERENCE_COUNTS}
 
 
 class Shelf(Protocol):
