@@ -12,7 +12,7 @@ import numpy as np
 from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.panels import BINS
-from memtui_kernels.query_group import GROUP, LINE, PASS, TILE
+from memtui_kernels.query_group import GROUP, LINE, PASS, TILE, stride_for
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import NO_SCORE, Sigma
 
@@ -43,6 +43,12 @@ def _floats(matrix: Array) -> Array:
 def _aligned_zeros(size: int) -> Array:
     room = np.zeros(size + LINE, np.float32)
     return room[-room.ctypes.data % CACHE_LINE // 4 :][:size]
+
+
+def _spaced(values: Array, stride: int) -> Array:
+    rows = _aligned_zeros(len(values) * stride).reshape(len(values), stride)
+    rows[:, : values.shape[1]] = values
+    return rows
 
 
 class QueryPass:
@@ -101,13 +107,17 @@ class QueryPass:
         self._running[self._is_exp, 1] = NO_SCORE
         self._squares = np.zeros((kinds if squares else 0, slots))
         self._sums = _aligned_zeros(self._valued * slots * self._width)
+        stride = stride_for(self._width)
+        # Once, where the copy is no larger than the sums; or else each task does it for itself.
+        if stride != self._width and len(values) <= self._valued * count:
+            values = _spaced(values, stride)
         encoded = np.array([sigma.encoded() for sigma in sigmas]).reshape(-1, len(Sigma._fields))
         job: tuple[Array, ...]
         job = (encoded, self._keys, _floats(values), _floats(queries), rows)
         job += (np.asarray(targets, np.int64)[rows], self._last, self._window, self._sinks)
         job += (float(softcap), bool(cosines) or any(self._is_exp), self._nearest, self._top)
         job += (self._histograms, self._rivals, self._running, self._squares, self._sums)
-        self._job = (*job, self._valued)
+        self._job = (*job, self._valued, self._width, stride)
 
     def add(self, start: int, stop: int) -> None:
         """Add keys `start` to `stop`."""

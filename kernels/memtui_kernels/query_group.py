@@ -3,7 +3,7 @@
 import numpy as np
 
 from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, Scalar, address, load, store
-from memtui_kernels.cpu.tile import ADD, BLOCK, SET, Matrix, multiply, transposed
+from memtui_kernels.cpu.tile import ADD, BLOCK, Matrix, multiply, transposed
 from memtui_kernels.panels import (
     BINS,
     add_squares,
@@ -21,23 +21,28 @@ GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it c
 TILE = GROUP * BLOCK
 _PANELS = GROUP // LANES
 LINE = CACHE_LINE // 4
+_STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 _WIDEST_IN_PLACE = 128  # wider values are staggered
 
 
-@routine
-def _staggered(out: Pointer, rows: Pointer, count: int, width: int) -> Matrix:
-    """The rows, copied if they are wide to lie an odd number of cache lines apart.
+def stride_for(width: int) -> int:
+    """How far apart rows of values should lie: if they are wide, an odd number of cache lines.
 
     Rows as wide as 768 fall in the same few cache sets, and evict each other down a column.
     """
-    if width <= _WIDEST_IN_PLACE:
-        return Matrix(rows, count, width, width, np.int64(1))
-    stride = ((width + LINE - 1) // LINE | 1) * LINE
-    for row in range(count):
-        source, target = rows + row * width, out + row * stride
-        for column in range(width):
+    return width if width <= _WIDEST_IN_PLACE else (-(-width // LINE) | 1) * LINE
+
+
+@routine
+def _staggered(out: Pointer, rows: Matrix, stride: int) -> Matrix:
+    """The rows, copied unless they are `stride` apart already."""
+    if rows.down == stride:
+        return rows
+    for row in range(rows.rows):
+        source, target = rows.at + row * rows.down, out + row * stride
+        for column in range(rows.columns):
             target[column] = source[column]
-    return Matrix(out, count, width, stride, np.int64(1))
+    return Matrix(out, rows.rows, rows.columns, stride, rows.across)
 
 
 @routine
@@ -54,6 +59,21 @@ def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: Scalar, dep
 def _copy(out: Pointer, scores: Pointer, count: int) -> None:
     for i in range(0, GROUP * count, LANES):
         store(out + i, load(scores + i))
+
+
+@routine
+def _score(scores: Pointer, keys: Matrix, queries: Pointer, upcoming: tuple[Pointer, int]) -> None:
+    """A stretch of the width at a time, so that a panel of queries stays in the nearest cache."""
+    ahead, size = upcoming
+    share = size // (_PANELS * ((keys.columns + _STRETCH - 1) // _STRETCH))
+    for lane in range(0, GROUP, LANES):
+        out = scores + lane * keys.rows
+        for column in range(0, keys.columns, _STRETCH):
+            depth = min(_STRETCH, keys.columns - column)
+            part = Matrix(keys.at + column, keys.rows, depth, keys.down, keys.across)
+            panel = queries + (lane * keys.columns + column * LANES)
+            multiply(out, column > 0, part, panel, np.int64(1), (ahead, share))
+            ahead = ahead + share
 
 
 @routine
@@ -85,8 +105,9 @@ def _rescale_squares(squares: Pointer, old_peaks: Pointer, peaks: Pointer, beta:
 def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     sigmas, keys, values, queries, rows, targets, last, window, all_sinks, softcap = job[:10]
     ranks_scores, nearest, top, histograms, rivals, running, squares, sums = job[10:18]
-    valued, schedule, first, stop, tiles, origin, per_group, per_block, keeps_from, reads = job[18:]
-    key_dim, width, slots = keys.shape[1], values.shape[1], len(rows)
+    valued, width, stride, schedule, first, stop = job[18:24]
+    tiles, origin, per_group, per_block, keeps_from, reads = job[24:]
+    key_dim, apart, slots = keys.shape[1], values.shape[1], len(rows)
     group, panels = schedule[task], np.int64(_PANELS)
     base = group * GROUP
     copies = scores + TILE
@@ -106,9 +127,9 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         if not sees:
             continue
         key_block = Matrix(address(keys) + start * key_dim, count, key_dim, key_dim, np.int64(1))
-        own_values = address(values) + start * width
+        own_values = Matrix(address(values) + start * apart, count, width, apart, np.int64(1))
         next_keys = (key_block.at + count * key_dim, BLOCK * key_dim)
-        upcoming = (own_values, count * width) if width else next_keys
+        upcoming = (own_values.at, count * apart) if width else next_keys
         tile = address(tiles) + (origin + group * per_group + start // BLOCK * per_block) * TILE
         if reads:
             next_keys = (tile + TILE, np.int64(TILE))
@@ -116,7 +137,7 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
                 kept = tile + (lane * asked - base * LANES)  # as `own_rows` count from `base`
                 _gather(scores + lane * LANES, kept, own_rows, np.int64(LANES), count)
         else:
-            multiply(scores, SET, key_block, own_queries, panels, upcoming)
+            _score(scores, key_block, own_queries, upcoming)
         if start >= keeps_from:
             _copy(tile, scores, count)
         if softcap:
@@ -130,7 +151,7 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
             if len(histograms) and not reads:
                 histogram = address(histograms) + (2 * group + (start >= keeps_from)) * (BINS + 1)
                 tally(panel, count, min(LANES, len(queries) - slot), histogram, copies)
-        value_block = transposed(_staggered(staging, own_values, count, width))
+        value_block = transposed(_staggered(staging, own_values, stride))
         for kind in range(len(sigmas)):
             sigma = address(sigmas) + kind * sigmas.shape[1]
             own_width = width if kind < valued else 0

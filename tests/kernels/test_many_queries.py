@@ -22,7 +22,10 @@ def awkward_case(seed):
     rng = np.random.default_rng(seed)
     memories = int(rng.choice([1, 2, 7, 63, 64, 65, 130, 700]))
     count = int(rng.choice([1, 3, 15, 17, 64, 65, 150]))
-    key_dim, value_dim = int(rng.integers(2, 80)), int(rng.choice([1, 5, 6, 64, 77, 129, 200]))
+    key_dim, value_dim = (
+        int(rng.integers(2, 80 if seed % 5 else 600)),
+        int(rng.choice([1, 5, 6, 64, 77, 129, 200])),
+    )
     keys = naive.unit_rows(seed, memories, key_dim) * rng.uniform(0.5, 2, (memories, 1))
     values = naive.unit_rows(seed + 1, memories, value_dim)
     queries = naive.unit_rows(seed + 2, count, key_dim)
@@ -174,7 +177,7 @@ def everything_in(sums, kinds, valued):
 )
 def test_scoring_each_pair_once_changes_no_bit(monkeypatch, memories, first, count, tiles, threads):
     monkeypatch.setattr(many_queries, "_TILES_IN_HAND", tiles)
-    keys, values = naive.unit_rows(0, memories, 21), naive.unit_rows(1, memories, 5)
+    keys, values = naive.unit_rows(0, memories, 270), naive.unit_rows(1, memories, 130)
     keys[memories // 2 :: 7] = keys[0]  # ties
     rows = np.arange(first, first + count)
     asked = ([*SIGMAS.values()], keys, values, keys[rows], rows)
