@@ -209,3 +209,12 @@ def test_threads_may_write_and_recall_at_once(store):
     )
     if store == "lstsq":  # any 20 of these pairs give the same map
         assert naive.relative_error(recalled, values[20:]) < 1e-5
+
+
+@pytest.mark.parametrize("store", ["softmax", "relu2"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_score_whose_terms_overflow_both_ways_is_refused_and_not_dropped(store, order):
+    memory = Memory(store)
+    memory.write([[1e30, 1e30], [1, 1]][::order], [[1, 2], [3, 4]])
+    with pytest.raises(ValueError, match="overflow"):
+        memory.recall([1e30, -1e30])

@@ -223,5 +223,7 @@ def weights(
     workers = workers_for(threads, -(-keys.size // _FLOATS_A_TASK))
     _WEIGH.run(tasks, (sigma.encoded(), keys, query, out, peaks), _PARTS, workers)
     peak = float(peaks.max())
-    scales = rescale(peaks, peak, sigma.beta) if sigma.kind == "exp" else np.ones(tasks)
-    return (out * scales[:, None]).ravel()[: len(keys)], peak
+    scaled = out.astype(float)
+    if sigma.kind == "exp":
+        scaled *= rescale(peaks, peak, sigma.beta)[:, None]
+    return scaled.ravel()[: len(keys)], peak

@@ -46,7 +46,7 @@ class Sigma(NamedTuple):
 
 @inline
 def _relu(s: Strip, power: int, bias: float, gain: float) -> Strip:
-    weight = rectified = maximum(fma(s, gain, -bias * gain), 0.0)
+    weight = rectified = maximum(0.0, fma(s, gain, -bias * gain))  # in this order, NaN stays
     if power == 2:
         return rectified * rectified
     for _ in range(power - 1):

@@ -40,7 +40,7 @@ _COS = _fit(lambda square: np.cos(np.sqrt(square) * math.pi / 2), 0, 1, 4)
 
 @inline
 def exp(x: Strip, rate: float) -> Strip:
-    """e^(rate · x) for x ≤ 0 ≤ rate."""
+    """e^(rate · x) for x ≤ 0 ≤ rate. The NaN of an overflow stays NaN."""
     to_bits = rate * _LOG2_E
     rounded = fma(x, to_bits, _ROUNDER)
     f = fma(x, to_bits, _ROUNDER - rounded)
@@ -51,7 +51,7 @@ def exp(x: Strip, rate: float) -> Strip:
         square = f * f
         power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
     result = from_bits(bits_of(power) + (bits_of(rounded) << 23))
-    return if_above(x, _FLUSH_BELOW / to_bits, result, 0.0)
+    return if_above(_FLUSH_BELOW / to_bits, x, 0.0, result)
 
 
 @inline
