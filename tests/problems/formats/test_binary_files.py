@@ -116,7 +116,7 @@ def test_layers_are_found_the_right_way_round(tmp_path, command, family, shards)
     np.testing.assert_allclose(layer.values, HEADS[1, 2] / HEADS[1, 2].max(), rtol=1e-6)
     assert "Capacity by layer" in command("analyze", tmp_path).out
     assert "pick from [0, 2, 10]" in command("analyze --layer 1", tmp_path).complaint
-    assert "--layer N" in command("--keys", tmp_path).complaint
+    assert "--layer N" in command("recall --keys", tmp_path).complaint
 
 
 @pytest.mark.parametrize("has_index", [True, False])
