@@ -21,6 +21,10 @@ from memtui.results import Analysis, WorstKey
 from memtui.stores import ANALYSED, NEAREST
 
 _PICKS = {"stack": "NAME", "layer": "N", "expert": "N", "head": "N"}
+_SEARCH_HINT = (
+    "That is for a layer that sums all its keys. Search takes only the nearest, and bears far more;"
+    " measure it with --query-file."
+)
 _WORST_HINT = "Add --worst 10 to list the keys that fail, with their rivals."
 _TABLE_NOTE = (
     "The ratio is pooled over all queries, so a few near twins can carry it; the median is the"
@@ -64,6 +68,10 @@ def _missing_note(rows: Sequence[Analysis]) -> str:
     )
 
 
+def _may_be_for_search(row: Analysis) -> bool:
+    return row.layer is None and not row.real_queries and row.geometry.mean_cosine > 0.05
+
+
 def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
     pen, geometry = screen.pen, rows[0].geometry
     facts = [
@@ -74,7 +82,9 @@ def _show_one(screen: Screen, rows: Sequence[Analysis]) -> None:
     padded = list(itertools.zip_longest(facts, pairs, fillvalue=Line()))
     screen.show(
         screen.wrap(f"Note: {WRONG_WAY_ROUND}.", WARNING) * (WRONG_WAY_ROUND in geometry.notes),
-        screen.wrap(keys.summary(rows), BOLD) + screen.wrap(keys.duplicates_note(rows), WARNING),
+        screen.wrap(keys.summary(rows), BOLD)
+        + screen.wrap(_SEARCH_HINT * _may_be_for_search(rows[0]), DIM)
+        + screen.wrap(keys.duplicates_note(rows), WARNING),
         _heading(screen, rows[0], printable(geometry.tensor)),
         keys.store_table(pen, rows),
         screen.wrap(_TABLE_NOTE + _missing_note(rows), DIM) + _flag_note(screen, rows),
@@ -144,7 +154,7 @@ def _show_worst(screen: Screen, rows: Sequence[WorstKey]) -> None:
         noun = ("sampled " * analysis.sampled) + ("queries" if analysis.real_queries else "keys")
         opening = (
             f"As {analysis.store} memories, {failing:,} of {analysis.queries:,} {noun} fail. These"
-            f" are the worst {len(listed):,}, each with the rival that takes most of its weight."
+            f" are the worst {len(listed):,}, each with its strongest rival."
         )
         blocks += [
             screen.wrap(opening, BOLD) + _heading(screen, analysis, printable(analysis.tensor)),

@@ -16,7 +16,7 @@ from memtui.results import CachePlan, CacheRun
 
 
 def _table_note(rows: Sequence[CachePlan], run: CacheRun) -> str:
-    said = "Error is how far attention's output moves, and worst the layer where it moves most."
+    said = "Error is how far attention's output moves, and the layer is where it moves most."
     if any(row.rotate for row in rows):
         said += " Rounded vectors are rotated first."
     if any(row.recommended for row in rows):

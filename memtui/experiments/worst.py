@@ -22,7 +22,14 @@ def worst_keys(
 ) -> list[WorstKey]:
     """`query_rows` are the queries' rows in their own source, if they are not the keys."""
     ratios = recall.ratios
-    order = np.argsort(-ratios, kind="stable")[:count]
+    closeness = np.zeros(
+        len(ratios)
+    )  # which parts equal ratios, as all of topk's are 0 or infinite
+    if recall.rival is not None:
+        closeness = (
+            row_dots(problem.queries, problem.keys.take(recall.rival)) - problem.target_scores()
+        )
+    order = np.lexsort((-closeness, -ratios))[:count]
     rivals = (
         store.rivals(problem.asking(order), threads)
         if recall.rival is None

@@ -108,7 +108,8 @@ def _typing(now: Snapshot, width: int) -> list[Line]:
 def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     state, pen = now.state, now.pen
     if state.typing is not None:
-        return _typing(now, width)
+        fault = pen.wrap(state.notice, width - 2, WARNING)[:4]
+        return [*(pen.line(" ") + line for line in fault), *_typing(now, width)]
     if state.notice:
         leave = _hint(now, *_QUIT)
         room = width - length(leave)

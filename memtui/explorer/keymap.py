@@ -91,7 +91,11 @@ def press(now: Snapshot, key: str) -> State:
         else:
             after = _act(now, key)
     except InputError as error:
-        after = before.but(typing=None, page=None, playing=False, notice=str(error))
+        # A prompt stays open, or the value typed again would be taken for keys.
+        retry = before.typing and not before.page and not takes_one_key(before)
+        after = before.but(
+            typing="" if retry else None, page=None, playing=False, notice=str(error)
+        )
     if after.playing and view_of(after).why_fixed(after, "memories"):
         after = after.but(playing=False)
     # The palette can prompt for a setting that has no row, such as the seed.

@@ -73,7 +73,7 @@ def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:
         raise InputError("every query aims at a zero row of the keys; check --targets.")
     notes = [f"{query_rows:,} real queries from {printable(vectors.name)}"]
     notes[0] += ", each after the key in the same row" * (targets is None)
-    notes += [f"of the queries, {note}" for note in vectors.notes]
+    notes[0] += f" ({', '.join(vectors.notes).replace('the keys', 'them')})" * bool(vectors.notes)
     if left_out := query_rows - int(usable.sum()):
         notes.append(f"left out {left_out:,} of the queries, which are zero or after a zero key")
     return Queries(vectors.unit[usable], places[usable], vectors.row_numbers[usable], tuple(notes))

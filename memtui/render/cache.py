@@ -118,7 +118,7 @@ def table(pen: Pen, rows: Sequence[CachePlan], width: int = 10_000) -> list[Line
         style = GOOD if row.recommended else ""
         lead = f"{'▸' if row.recommended else ' '}{mark(index)}", style or ACCENT
         cells.append([lead, *((text, style) for text in texts)])
-    header = ["<", "<keys/values", "keep", "B/token", "error", "worst", "KL", "agree", "copies"]
+    header = ["<", "<keys/values", "keep", "B/token", "error", "layer", "KL", "agree", "copies"]
     return pen.table(header, cells, width)
 
 

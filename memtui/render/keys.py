@@ -86,7 +86,10 @@ def reading(rows: Sequence[Analysis]) -> str:
 
 def _label(text: str | None, width: int) -> str:
     shown = printable(text or "")
-    return shown if cell_len(shown) <= width else set_cell_size(shown, width - 1) + "…"
+    if cell_len(shown) <= width:
+        return shown
+    end = set_cell_size(shown[::-1], width // 2)[::-1]  # rivals often start alike
+    return f"{set_cell_size(shown, width - 1 - width // 2)}…{end}"
 
 
 def worst_table(

@@ -22,6 +22,8 @@ _TRIALS, _STANDARD_ERRORS = 32, 4.5  # a right answer strays this far once in 10
 
 
 def _repeatable(most_threads: int | None) -> Verdict:
+    if threads.workers_for(most_threads, 10) == 1:
+        return True, "does not apply: there is one thread"
     one, many = (
         api.measure("softmax", memories=20_000, trials=2, threads=n).ratio
         for n in (1, most_threads)

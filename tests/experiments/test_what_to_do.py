@@ -188,3 +188,11 @@ def test_rows_that_a_change_leaves_zero_are_counted_and_fail():
     assert "150 rows became zero" in row.geometry.notes
     with pytest.raises(ValueError, match="no keys are left"):
         memtui.measure(keys=np.ones((9, 4)), center=True, whiten=True)
+
+
+def test_where_no_query_misses_the_nearest_misses_come_first():
+    asked = unit(KEYS + 0.1 * naive.unit_rows(2, 300, 32))
+    scores = asked @ unit(KEYS).T
+    margins = scores.diagonal() - (scores - 2 * np.eye(300)).max(axis=1)
+    rows = memtui.analyze(KEYS, query_file=asked, worst=5)
+    assert [(row.row, row.ratio) for row in rows] == [(i, 0) for i in np.argsort(margins)[:5]]

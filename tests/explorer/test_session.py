@@ -202,3 +202,11 @@ def test_random_keys_always_give_a_whole_frame(seed):
 @pytest.mark.parametrize("view", "123456")
 def test_the_picked_setting_shows_on_the_smallest_screen(view):
     assert "▸ M " in plain(session_after(view).frame(60, 18))
+
+
+def test_a_refused_value_can_be_typed_again():
+    session = session_after("enter x enter")
+    assert "got 'x'" in plain(session.frame(80, 24))
+    for key in ("3", "k", "enter"):
+        session.press(key)
+    assert (session.state.view, session.state.settings.memories) == ("recall", 3000)

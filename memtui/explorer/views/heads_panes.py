@@ -114,5 +114,5 @@ def curve_pane(now: Snapshot, focus: Focus) -> Pane:
     key.append((f"{curves.THEORY_SWATCH} random-key theory", DIM))
     title = "Median ratio against tokens" if is_model else "Median ratio against tokens seen"
     if left := sum(not now.outcome(job).done for job in jobs):
-        title += f", {left} to run"
+        title += f", {left} more coming"
     return Pane(title, _or_waiting(now, focus.study, focus.studying, body), key)

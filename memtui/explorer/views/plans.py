@@ -189,7 +189,10 @@ class PlansView(View):
                 name = (
                     row.key_format if row.key_format == row.value_format else cache_text.name(row)
                 )
-                texts = [f"{cache_text.mark(index)} {name}", words.number(row.error, 2)]
+                texts = [
+                    f"{cache_text.mark(index)}{'▸' if index == place else ' '}{name}",
+                    words.number(row.error, 2),
+                ]
                 texts.append(words.size_in_bytes(row.bytes_per_token))
                 cells.append([(text, f"{GOOD} reverse" * (index == place)) for text in texts])
             first = max(0, place + 2 - height)
