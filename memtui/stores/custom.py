@@ -106,8 +106,9 @@ def _load(source: str, path: Path, name: str, taken: tuple[str, ...], _changed_a
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        line = "".join([f" at line {at.lineno}" for at in frames if at.filename == str(path)][-1:])
+        frames = traceback.walk_tb(error.__traceback__)  # `extract_tb` warns here on Python 3.15
+        lines = [number for frame, number in frames if frame.f_code.co_filename == str(path)]
+        line = f" at line {lines[-1]}" if lines else ""
         cause = printable(f"{type(error).__name__}: {error}")[:200]
         raise InputError(f"{quoted(path.name)} failed{line} ({cause}); mend it.") from None
     stores = {each.name: each for each in names.values() if isinstance(each, Store)}
