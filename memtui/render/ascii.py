@@ -90,11 +90,12 @@ def for_terminal(text: str, is_ascii: bool) -> str:
 
 def locale_needs_ascii() -> bool:
     # In the C locale Python switches to UTF-8 unasked, though the terminal may not have.
-    asked = "PYTHONUTF8" in os.environ or "utf8" in sys._xoptions or sys.version_info >= (3, 15)
+    asked = "PYTHONUTF8" in os.environ or "utf8" in sys._xoptions
+    switched = bool(sys.flags.utf8_mode)
+    if sys.version_info >= (3, 15):  # always in that mode, so the sign is the variable that it sets
+        switched = os.environ.get("LC_CTYPE") == "C.UTF-8" and not os.environ.get("LC_ALL")
     encodings = (
         locale.nl_langinfo(locale.CODESET) if hasattr(locale, "nl_langinfo") else "utf-8",
         getattr(sys.stdout, "encoding", None) or "utf-8",
     )
-    return (bool(sys.flags.utf8_mode) and not asked) or not all(
-        "utf" in e.lower() for e in encodings
-    )
+    return (switched and not asked) or not all("utf" in e.lower() for e in encodings)

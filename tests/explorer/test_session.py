@@ -170,7 +170,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
 )
 def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatch):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
-    monkeypatch.setattr("memtui.experiments.capacity._BUDGET", 1e9)
+    monkeypatch.setattr("memtui.experiments.capacity.BUDGET", 1e9)
     session = session_after(
         view=view, **SMALL | options | {"bytes": 1000} if view == "bytes" else SMALL | options
     )

@@ -89,7 +89,7 @@ def test_play_stops_once_the_store_is_long_full():
 
 def test_export_writes_three_new_files_each_time(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("time.strftime", lambda _: "memtui-now")
+    monkeypatch.setattr("time.strftime", lambda *_: "memtui-now")
     (precious := tmp_path / "memtui-now.svg").write_text("mine")
     assert "Wrote memtui-now-3.json" in screen_after(finished, "x x")
     assert (precious.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 7)
