@@ -63,7 +63,7 @@ def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
     ]
     assert shown(reopened(session), "k k k") == frame
     assert "no layer '9'; pick from 0, 1, 2, 3, 4, 5" in shown(session, "enter 9 enter")
-    shown(session, "h 1")
+    shown(session, "escape h 1")
     assert (session.state.settings.memories, session.state.settings.recipe.keys.layer) == (23, 3)
 
 
