@@ -92,7 +92,11 @@ def test_export_writes_three_new_files_each_time(tmp_path, monkeypatch):
     monkeypatch.setattr("time.strftime", lambda *_: "memtui-now")
     (precious := tmp_path / "memtui-now.svg").write_text("mine")
     assert "Wrote memtui-now-3.json" in screen_after(finished, "x x")
-    assert (precious.read_text(), len(list(tmp_path.iterdir()))) == ("mine", 7)
+    assert precious.read_text() == "mine"
+    # The PDF needs an extra and is drawn in the background, so it may not be there.
+    written = {path.name for path in tmp_path.iterdir() if path.suffix != ".pdf"}
+    new = {f"memtui-now-{n}.{kind}" for n in (2, 3) for kind in ("json", "csv", "svg")}
+    assert written == new | {precious.name}
     rows = json.loads((tmp_path / "memtui-now-2.json").read_text())["rows"]
     assert memtui.measure().as_dict() | {"curve": "store=outer"} in rows
     assert [
