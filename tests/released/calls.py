@@ -1,13 +1,18 @@
 """Calls that a program could make of a release. To record one, run this file with it installed:
 
 python tests/released/calls.py > tests/released/COMMIT.json
+
+The folder 567221e holds files that that release wrote. They are never written again.
 """
 
 import contextlib
 import io
 import json
 import os
+import pickle
+import shutil
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -57,6 +62,49 @@ COMMANDS = [
     "--character R -M 50",
     "--view keys --keys keys.npy",
     "--view age -M 12 -d 4 --queries 4 --trials 2",
+    "recall -s window -M 100 --window 16 --sinks 2",
+    "recall -s topk -M 300 -d 16 --top-k 3 --similarity 0.7",
+    "recall -s outer -M 50 --decay 0.9 --max-ratio 5",
+    "recall -s relu2 -M 200 --key-format q4_0 --value-format q8_0 --rotate",
+    "recall -s own.py:cube -M 100",
+    "recall --keys labelled.csv --column e* --truncate 8 --center --whiten",
+    "sweep -s window,topk -M 20,40 -d 8 --window 4,8 --top-k 1,2 --trials 2",
+    "sweep -s softmax -M 64 --key-format f16,sign --value-dim 8,16 --trials 2",
+    "capacity -s delta,window -d 4 --window 4 --queries 8",
+    "size --bytes 64kB -s outer,relu2,softmax",
+    "size --bytes 4kB -s relu2 -d 16 --max-ratio 0.5",
+    "size -s topk -M 50 --similarity 0.8 --trials 2 --seed 1",
+    "size -s lstsq -M 10 --trials 3",
+    "analyze labelled.csv --worst 3",
+    "analyze keys.npy --query-file queries.npy --targets targets.txt --top-k 2",
+    "analyze keys.npy --query-file queries.npy --worst 2 --truncate 6",
+    "analyze keys.npy -s relu2,softmax --key-format f16 --value-format q8_0 --seed 2",
+    "analyze heads.npz --tensor keys --key-axis 1 --head 0 -s outer",
+    "analyze keys.npy -s relu2 --baseline analyze.json --max-growth 1.01",
+    "analyze keys.npy -s relu2 --truncate 4 --baseline analyze.json --max-growth 1.01",
+    "analyze keys.npy --max-growth 2",
+    "heads capture.safetensors",
+    "heads capture.safetensors --layer 1 --head 0,2 --threads 1",
+    "heads capture.safetensors --baseline heads.json --max-growth 1.01",
+    "heads capture.safetensors --pairs 8",
+    "heads llama --pairs 8,16 --seed 3 --device cpu",
+    "heads llama --ids ids.txt --tokens 30",
+    "cache capture.safetensors",
+    "cache capture.safetensors --engine llama.cpp --no-rotate --max-error 0.2",
+    "cache capture.safetensors --engine vllm --max-error 1e-9",
+    "cache capture.safetensors --key-format q8_0,q4_0 --value-format f16 --rotate",
+    "cache capture.safetensors --keep 0.5,1 --window 4 --sinks 1",
+    "cache capture.safetensors --verify",
+    "cache llama --ids ids.txt --key-format q8_0,q4_0 --verify --max-kl 10",
+    "cache llama --pairs 16 --keep 0.5 --window 4 --max-error 10",
+    "--model capture.safetensors --layer 1 --head 2 --query worst",
+    "--model capture.safetensors --view bytes --key-format q5_1 --value-format q8_0",
+    "--bytes 3kB --max-ratio 0.5 --queries 8 --trials 2",
+    "--view ladder -d 4 --queries 8",
+    "--view context -M 16 --keys keys.npy",
+    "--keys labelled.csv --worst 2",
+    "--scenes scenes.txt",
+    "--scenes scenes.txt --scene 2",
 ]
 LIBRARY = [
     "memtui.measure('relu2', memories='2k', key_dim=32, beta=3, lr=0.5, progress=lambda _: 0)",
@@ -75,7 +123,26 @@ LIBRARY = [
     "recalled('relu', bias=0.2, lr=0.5)",
     "recalled('delta', lr=0.5, decay=0.9)",
     "recalled('outer', lr=0.9, beta=2)",
+    "recalled('window', window=8, sinks=1, key_format='f16', value_format='bf16')",
+    "recalled('topk', top_k=3)",
+    "recalled(memtui.Store('cube', lambda s: abs(s) ** 3))",
+    "memtui.size('outer', bytes='1MB', max_ratio=0.5)",
+    "memtui.sweep('outer', memories=np.logspace(1, 2, 3), rotate=False, top1=True)",
+    "memtui.analyze('labelled.csv', ['relu2'], worst=2)",
+    "memtui.analyze(KEYS, 'all', query_file=KEYS[:9] + 0.5, targets=range(9), exact=True)",
+    "memtui.analyze(KEYS, 'relu2', worst='all')[0].analysis",
+    "memtui.heads(Path('capture.safetensors'), layer=[1], head='1:2', baseline='heads.json')",
+    "memtui.heads('capture.safetensors')[0].run",
+    "[row.recalls for row in memtui.heads(source='capture.safetensors')]",
+    "memtui.heads('llama', ids=[1, 5, 6, 7, 5, 6, 7], threads=1)",
+    "memtui.cache('capture.safetensors', key_format=['q4_0'], rotate=False, verify=False)",
+    "memtui.cache('capture.safetensors', keep=0.5)[0].layer_errors",
+    "memtui.cache('capture.safetensors', engine='vllm')[0].run",
+    "[memory.recall(KEYS[0]).tolist() for memory in unpickled('memories.pickle')]",
+    "[memory.weights(KEYS[0])[:3].tolist() for memory in unpickled('memories.pickle')]",
+    "unpickled('results.pickle')",
 ]
+STORED = Path(__file__).resolve().with_name("567221e")
 
 _rng = np.random.RandomState(0)  # whose stream NumPy promises never to change
 KEYS, VALUES = _rng.randn(120, 12) + 0.3, _rng.randn(120, 5)
@@ -86,12 +153,53 @@ def write_files():
     np.save("values.npy", VALUES)
     np.savetxt("keys.csv", KEYS, delimiter=",", header="key", fmt="%.6f")
     np.savez("heads.npz", keys=KEYS.reshape(2, 60, 12), values=VALUES.reshape(2, 60, 5))
-    os.mkdir("model")  # noqa: PTH102
+    Path("model").mkdir()
     weights = {}
     for layer, keys in enumerate(KEYS.reshape(2, 60, 12)):
         weights[f"model.layers.{layer}.mlp.gate_proj.weight"] = keys
         weights[f"model.layers.{layer}.mlp.down_proj.weight"] = keys[::-1].T.copy()
     save_file(weights, "model/model.safetensors")
+    np.save("queries.npy", KEYS[:40] + KEYS[40:80] / 2)
+    Path("targets.txt").write_text("\n".join(map(str, range(40))))
+    lines = [f"key {row}," + ",".join(f"{x:.5f}" for x in key) for row, key in enumerate(KEYS)]
+    header = "name," + ",".join(f"e{column}" for column in range(12))
+    Path("labelled.csv").write_text("\n".join([header, *lines]))
+    Path("own.py").write_text("def cube(s):\n    return abs(s) ** 3\n")
+    Path("ids.txt").write_text(" ".join(map(str, [1, *range(3, 23), *range(3, 23)])))
+    write_llama()
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+
+
+def write_llama():
+    """Its weights come from NumPy, since PyTorch's random stream may change."""
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "head_dim": 32, "vocab_size": 48}
+    counts = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = {"model_type": "llama", "max_position_embeddings": 64, **sizes, **counts}
+    shapes = {"lm_head": (48, 16), "model.embed_tokens": (48, 16), "model.norm": (16,)}
+    for layer in ("model.layers.0", "model.layers.1"):
+        shapes |= {
+            f"{layer}.input_layernorm": (16,),
+            f"{layer}.self_attn.q_proj": (128, 16),
+            f"{layer}.self_attn.k_proj": (64, 16),
+            f"{layer}.self_attn.v_proj": (64, 16),
+            f"{layer}.self_attn.o_proj": (16, 128),
+            f"{layer}.post_attention_layernorm": (16,),
+            f"{layer}.mlp.gate_proj": (8, 16),
+            f"{layer}.mlp.up_proj": (8, 16),
+            f"{layer}.mlp.down_proj": (16, 8),
+        }
+    rng = np.random.RandomState(1)
+    weights = {
+        f"{name}.weight": (rng.randn(*shape) / 3 if len(shape) > 1 else np.ones(shape)).astype("f4")
+        for name, shape in shapes.items()
+    }
+    Path("llama").mkdir()
+    Path("llama/config.json").write_text(json.dumps(config))
+    save_file(weights, "llama/model.safetensors", {"format": "pt"})
+
+
+def unpickled(name):
+    return pickle.loads(Path(name).read_bytes())
 
 
 def recalled(store, **options):
