@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from memtui.core.limits import MAX_DIM
+from memtui.core.number_formats import UNROUNDED, rotation_for
+from memtui.core.problem import NO_TARGETS, Problem
+from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
 from memtui.experiments.settings import Settings
 from memtui.options.parsing import Real
 from memtui.options.signatures import given, named_options
-from memtui.problems.number_formats import UNROUNDED, rotation_for
-from memtui.problems.problem import NO_TARGETS, Problem
-from memtui.problems.recipe import MAX_DIM, ROUNDING
-from memtui.problems.rows import Array, Stored
+from memtui.sources.recipe import ROUNDING
 from memtui.stores import PARAMETERS
 from memtui.stores.custom import Store
 
@@ -165,7 +166,7 @@ class Memory:
     def _rounded(self, name: str, rows: Array, format_name: str) -> Array:
         if format_name == UNROUNDED:
             return rows
-        from memtui.problems.rounding import round_rows
+        from memtui.core.rounding import round_rows
 
         noun, rotate = f"the length of {name}", self._settings.recipe.rotate
         rotation = rotation_for(format_name, rows.shape[1], noun, rotate)

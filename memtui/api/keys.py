@@ -3,13 +3,13 @@
 from os import PathLike
 
 from memtui.api.arguments import Number, Numbers, Source, Stores
+from memtui.core.limits import MAX_MEMORIES
 from memtui.errors import InputError
 from memtui.experiments import grids
 from memtui.experiments.baseline import Baseline
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.parsing import OrNone, Whole
 from memtui.options.signatures import given, named_options
-from memtui.problems.recipe import MAX_MEMORIES
 from memtui.progress import Progress, silent
 from memtui.results import Analysis, Table, WorstKey
 from memtui.stores import ANALYSABLE, means_all
@@ -80,12 +80,12 @@ def analyze(
         raise InputError("a baseline compares stores' figures, not keys; drop it, or --worst.")
     before = None if baseline is None else Baseline(baseline, "analyze")
     from memtui.experiments.key_sets import analyse_each
-    from memtui.problems import formats
-    from memtui.problems.changes import Changes
+    from memtui.sources import selection
+    from memtui.sources.keyset import Changes
 
     chosen = ANALYSABLE if means_all(store) else store
     stores = None if store is None else grids.parse_lists({"store": chosen})["store"]
-    selections = formats.select(
+    selections = selection.select(
         source,
         tensor,
         layer,
@@ -101,7 +101,7 @@ def analyze(
     queries = []
     if query_file is not None or query_tensor is not None:
         holder = source if query_file is None else query_file
-        queries = formats.select_queries(holder, query_tensor, column, key_axis, head, transpose)
+        queries = selection.select_queries(holder, query_tensor, column, key_axis, head, transpose)
     changes = Changes(truncate, center, whiten)
     rows, keys = analyse_each(
         settings, selections, queries, targets, stores, changes, exact, count, progress

@@ -47,7 +47,7 @@ def heads(
     The other arguments are those of `measure`.
     """
     from memtui.experiments.heads import measure_model
-    from memtui.problems.prompts import Prompt
+    from memtui.sources.captures.prompts import Prompt
 
     sampling = Settings.of(**given(locals(), ("seed", "threads"))).sampling
     lengths = [None] if pairs is None else sorted(many("pairs", pairs, Whole(2, 2**24)))

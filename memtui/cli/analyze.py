@@ -12,12 +12,12 @@ from memtui.errors import printable
 from memtui.experiments.grids import grid
 from memtui.experiments.settings import OPTIONS
 from memtui.options.declaring import flag
-from memtui.problems import formats
-from memtui.problems.formats.checkpoints import WRONG_WAY_ROUND
-from memtui.problems.formats.tensor import describe_shape
 from memtui.render import bars, curves, export, keys, words
 from memtui.render.pen import BOLD, DIM, WARNING, Line, fit, plain, side_by_side
 from memtui.results import Analysis, WorstKey
+from memtui.sources import selection
+from memtui.sources.checkpoints import WRONG_WAY_ROUND
+from memtui.sources.files.tensor import describe_shape
 from memtui.stores import ANALYSED, NEAREST
 
 _PICKS = {"stack": "NAME", "layer": "N", "expert": "N", "head": "N"}
@@ -179,7 +179,7 @@ def _show(screen: Screen, rows: Sequence[Analysis], by_name: bool) -> list[Analy
 
 def _list_tensors(request: Request, screen: Screen) -> None:
     asked = map(request.options.get, ("source", "column", "key_axis"))
-    tensors = with_progress(screen.pen, lambda _: formats.list_tensors(*asked))
+    tensors = with_progress(screen.pen, lambda _: selection.list_tensors(*asked))
     rows = [
         {
             "tensor": t.name,

@@ -6,9 +6,9 @@ import shtab
 
 from memtui.cli.commands import COMMANDS
 from memtui.cli.parser import Request, add_flags
+from memtui.core.number_formats import FORMATS
 from memtui.experiments.settings import OPTIONS
 from memtui.options.parsing import Choice
-from memtui.problems.number_formats import FORMATS
 from memtui.render.ascii import to_ascii
 from memtui.stores import STORES
 

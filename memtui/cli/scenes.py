@@ -16,8 +16,8 @@ from memtui.explorer.state import State
 from memtui.explorer.views import view_of
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
-from memtui.problems.text import user_path
 from memtui.progress import Progress, parts
+from memtui.sources.text import user_path
 
 _BESIDE_SCENES = ("scenes", "scene", "store", "threads", "device")
 _NOT_IN_A_SCENE = (

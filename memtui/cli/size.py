@@ -7,11 +7,11 @@ from memtui.cli import gates
 from memtui.cli.output import Screen, refuse_unused, settings_of, write_data, write_figure
 from memtui.cli.parser import Request
 from memtui.cli.waiting import with_progress
+from memtui.core.limits import MAX_DIM, MAX_MEMORIES
 from memtui.experiments import sizing
 from memtui.experiments.accepted import DEFAULT_MAX_RATIO, MEASURING
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.options.parsing import byte_count
-from memtui.problems.recipe import MAX_DIM, MAX_MEMORIES
 from memtui.render import export, words
 from memtui.render.pen import BAD, BOLD, DIM, Cell, Line
 from memtui.results import Size

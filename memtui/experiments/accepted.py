@@ -2,7 +2,7 @@
 
 from memtui.experiments.settings import OPTIONS
 from memtui.options.parsing import Real
-from memtui.problems.recipe import ROUNDING
+from memtui.sources.recipe import ROUNDING
 from memtui.stores import ANALYSABLE, PARAMETERS, STORES
 
 DEFAULT_MAX_RATIO = 0.1

@@ -10,26 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from memtui.core import summary, transforms, whitening
+from memtui.core.limits import check_rank
+from memtui.core.number_formats import UNROUNDED, rotation_for
+from memtui.core.problem import Problem
+from memtui.core.rows import Array
 from memtui.errors import InputError
-from memtui.experiments import figures, geometry, theory
+from memtui.experiments import geometry, theory
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
 from memtui.experiments.study import Study, study
 from memtui.experiments.value_rounding import ValueRounding
 from memtui.experiments.worst import worst_keys
-from memtui.problems import transforms, whitening
-from memtui.problems.keyset import KeySet
-from memtui.problems.number_formats import UNROUNDED, rotation_for
-from memtui.problems.problem import Problem
-from memtui.problems.queries import Queries
-from memtui.problems.recipe import check_rank
-from memtui.problems.rows import Array
 from memtui.progress import Progress, part, parts, silent
 from memtui.results import Analysis, KeyGeometry, WorstKey
+from memtui.sources.keyset import KeySet, Queries
 from memtui.stores import ANALYSED, NEAREST, STORES, TYPICAL
-from memtui.stores.base import BaseStore, Ideal
+from memtui.stores.attention import MAX_BETA
+from memtui.stores.base import BaseStore, TheoryCase
 from memtui.stores.linear import OUTER
-from memtui.stores.sharpness import MAX_BETA
 from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)
@@ -87,7 +86,7 @@ def _effective_rank(problem: Problem, found: Study) -> float:
     if solved := whitening.known(problem.keys, problem.memories):
         return float(np.trace(solved.gram) ** 2 / (solved.gram**2).sum())
     # Σλ² is the sum of all squared cosines, which the linear store has added up.
-    return problem.memories / (1 + figures.of(found.expected[OUTER]).noise ** 2)
+    return problem.memories / (1 + summary.of(found.expected[OUTER]).noise ** 2)
 
 
 def _points(
@@ -167,7 +166,7 @@ def _capacity(
 ) -> float | None:
     if studied.are_orthogonal:
         return None
-    found = figures.of(studied.expected[settings.store])
+    found = summary.of(studied.expected[settings.store])
     return settings.store.extrapolate(
         settings.memories - fewer,
         settings.key_dim,
@@ -181,7 +180,7 @@ def _random_capacity(settings: Settings) -> float | None:
         return None
     if settings.store.changes_with_size:
         settings = settings.but(beta=min(settings.beta or 0, MAX_BETA), beta_rule="fixed")
-    return theory.capacity_of(settings.store, Ideal(1, settings.key_dim))
+    return theory.capacity_of(settings.store, TheoryCase(1, settings.key_dim))
 
 
 def _row(
@@ -196,17 +195,17 @@ def _row(
     assert keys is not None
     recall, count = rounding.expected(found.expected[store]), len(real or keys)
     sampled = len(recall.signal) < count
-    ratio, summary = figures.sampled_ratio(recall, count), figures.of(recall)
+    ratio, whole = summary.sampled_ratio(recall, count), summary.of(recall)
     extras: dict[str, Any] = {}
     if store in found.given:
-        with_values = figures.sampled_ratio(found.given[store], count)
+        with_values = summary.sampled_ratio(found.given[store], count)
         extras["ratio_values"], extras["ratio_values_se"] = with_values
     for variant, changed in variants.items():
         if variant == "distinct":
             fewer = described.repeated_rows
             extras["capacity_distinct"] = _capacity(settings, changed, rounding, fewer)
             continue
-        extras[f"ratio_{variant}"] = figures.of(rounding.expected(changed.expected[store])).ratio
+        extras[f"ratio_{variant}"] = summary.of(rounding.expected(changed.expected[store])).ratio
         extras[f"capacity_{variant}"] = _capacity(settings, changed, rounding)
     return Analysis(
         tensor=described.tensor,
@@ -216,8 +215,8 @@ def _row(
         key_dim=settings.key_dim,
         ratio=ratio.value,
         ratio_se=ratio.error,
-        ratio_median=summary.median,
-        failed_share=summary.failed_share,
+        ratio_median=whole.median,
+        failed_share=whole.failed_share,
         capacity=_capacity(settings, found, rounding),
         capacity_random=_random_capacity(settings),
         mean_cosine=described.mean_cosine,
@@ -226,8 +225,8 @@ def _row(
         dropped_rows=described.dropped_rows,
         duplicate_rows=described.duplicate_rows,
         sampled=sampled,
-        queries=summary.queries,
-        undersampled=sampled and figures.dominated_by_one([summary]),
+        queries=whole.queries,
+        undersampled=sampled and summary.dominated_by_one([whole]),
         beta=settings.beta,
         stack=keys.stack,
         expert=keys.expert,

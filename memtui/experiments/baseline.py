@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from memtui.errors import InputError, quoted
-from memtui.problems.text import read_bytes
 from memtui.results import Analysis, Head
+from memtui.sources.text import read_bytes
 
 Row = Mapping[str, Any]
 Compared = TypeVar("Compared", Analysis, Head)

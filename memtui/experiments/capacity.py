@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from memtui.core import transforms
+from memtui.core.number_formats import UNROUNDED
 from memtui.experiments import ratio, theory
 from memtui.experiments.costs import BUDGET, affordable, cost
 from memtui.experiments.settings import Settings
 from memtui.experiments.value_rounding import ValueRounding
-from memtui.problems import transforms
-from memtui.problems.number_formats import UNROUNDED
 from memtui.progress import Progress, attempts, part, parts, silent
 from memtui.results import Capacity, Measurement
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from memtui.core.number_formats import UNROUNDED
+from memtui.core.recall import Recall
+from memtui.core.rounding import rounded
+from memtui.core.rows import Stored
 from memtui.experiments.profile import one_target
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
-from memtui.problems.glyphs import GLYPHS, Picture
-from memtui.problems.number_formats import UNROUNDED
-from memtui.problems.rounding import rounded
-from memtui.problems.rows import Stored
 from memtui.progress import Progress, silent
 from memtui.results import Recalled
-from memtui.stores.recall import Recall
+from memtui.sources.pictures import GLYPHS, Picture
 
 _LEAST_PADDED = 64  # every format and rotation takes a power of two from here on
 

@@ -1,7 +1,7 @@
 """What an experiment costs, and whether it can be run at all. Asking does not load Numba."""
 
+from memtui.core.limits import MAX_ORTHOGONAL, check_orthogonal, check_rank
 from memtui.experiments.settings import Settings
-from memtui.problems.recipe import MAX_ORTHOGONAL, check_orthogonal, check_rank
 
 # Budgets count operations, not seconds, so that a run repeats exactly on any machine.
 BUDGET = 4e11  # for one store: a few seconds

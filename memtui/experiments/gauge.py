@@ -3,10 +3,10 @@
 import functools
 import math
 
+from memtui.core.limits import MAX_DIM, MAX_MEMORIES
 from memtui.experiments import theory
 from memtui.experiments.costs import cost
 from memtui.experiments.settings import Settings
-from memtui.problems.recipe import MAX_DIM, MAX_MEMORIES
 from memtui.progress import Progress
 from memtui.results import Measurement
 

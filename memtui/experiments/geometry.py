@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memtui.problems.keyset import KeySet, row_blocks
-from memtui.problems.rows import Array
+from memtui.core.problem import Survey
+from memtui.core.rows import Array
 from memtui.results import KeyGeometry, Pair
-from memtui.stores.weighing.by_query import Survey
+from memtui.sources.keyset import KeySet, row_blocks
 
 _PAIRS = 10
 _TWINS = 0.999  # the cosine from which two keys are one, saved twice
@@ -40,6 +40,7 @@ def describe(
     Also gives which keys repeat an earlier one.
     """
     assert found.nearest is not None and found.nearest_scores is not None
+    assert found.histogram is not None
     count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
     cosines = np.clip(found.nearest_scores, -1, 1)
     suspects = np.ones(count, bool)

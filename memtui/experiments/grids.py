@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from memtui.core.limits import MAX_MEMORIES, check_memory
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
@@ -12,8 +13,6 @@ from memtui.experiments.costs import affordable, runnable
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
 from memtui.options.parsing import OrNone, Whole, many
-from memtui.problems.machine import check_memory
-from memtui.problems.recipe import MAX_MEMORIES
 from memtui.stores import LADDER, STORES, means_all
 
 _LONGEST_DEFAULT_SWEEP = 2**21
@@ -77,12 +76,11 @@ def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
         for name in (name for name, value in (picks | changes).items() if value is not False):
             raise InputError(f"{flag(name)} is for your own keys; add --keys SOURCE.")
         return rest
-    from memtui.problems import formats  # its readers take a moment to import
-    from memtui.problems.changes import Changes
-    from memtui.problems.keyset import KeySet
+    from memtui.sources import selection  # its readers take a moment to import
+    from memtui.sources.keyset import Changes, KeySet
 
     if not isinstance(keys, KeySet):
-        first, *others = formats.select(keys, **picks)
+        first, *others = selection.select(keys, **picks)
         if others:
             picks = {"layer": "--layer N", "stack": "--stack NAME", "expert": "--expert N"}
             hint = "pick one with " + (

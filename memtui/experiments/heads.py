@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from memtui.core import summary
 from memtui.errors import InputError, quoted
-from memtui.experiments import figures
-from memtui.problems.capture import Capture, Layer
 from memtui.progress import Progress, parts, silent
 from memtui.results import Head, Run
-from memtui.stores.attention import SOFTMAX
-from memtui.stores.base import Ideal
-from memtui.stores.head import AttentionHead
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.stores.attention import SOFTMAX, AttentionHead
+from memtui.stores.base import TheoryCase
 
 if TYPE_CHECKING:
-    from memtui.problems.prompts import Prompt
-    from memtui.problems.runs import Source
+    from memtui.sources.captures.prompts import Prompt
+    from memtui.sources.captures.source import CaptureSource
 
 Value = TypeVar("Value")
 
@@ -30,13 +29,13 @@ _WORTH_A_THREAD = 2e7  # operations; a smaller head is mostly Python, which thre
 
 
 def store_of(layer: Layer, head: int) -> AttentionHead:
-    sink = -math.inf if layer.sinks is None else float(layer.sinks[head])
+    sink = -math.inf if layer.sink_scores is None else float(layer.sink_scores[head])
     name = f"{layer.number}.{head}"
     return AttentionHead(name, scale=layer.scale, softcap=layer.softcap, sink=sink)
 
 
 def random_keys_ratio(memories: int, key_dim: int) -> float:
-    return SOFTMAX.theory(Ideal(memories, max(key_dim, 2))) or 0.0
+    return SOFTMAX.theory(TheoryCase(memories, max(key_dim, 2))) or 0.0
 
 
 def each_head(
@@ -104,7 +103,7 @@ def measure_layer(
 
     def measure(head: int, threads: int | None, progress: Progress) -> Head:
         problem = capture.problem(layer, head)
-        found = figures.of(store_of(layer, head).recall(problem, threads, progress))
+        found = summary.of(store_of(layer, head).recall(problem, threads, progress))
         return Head(
             layer=layer.number,
             head=head,
@@ -126,7 +125,7 @@ def measure_layer(
 
 
 def _measure_run(
-    source: Source,
+    source: CaptureSource,
     prompt: Prompt,
     layers: Sequence[int] | None,
     heads: Sequence[int] | None,
@@ -163,7 +162,7 @@ def measure_model(
     threads: int | None,
     progress: Progress,
 ) -> list[Head]:
-    from memtui.problems.runs import open_source
+    from memtui.sources.models import open_source
 
     if save is not None and len(prompts) > 1:
         raise InputError("a capture holds one input; give --save with one number of --pairs.")

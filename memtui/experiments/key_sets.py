@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
-from memtui.problems.changes import Changes
-from memtui.problems.formats import Selection, without_empty_heads
-from memtui.problems.queries import aimed
 from memtui.progress import Progress, part, parts
 from memtui.results import Analysis, WorstKey
+from memtui.sources.keyset import Changes, aimed
+from memtui.sources.selection import Selection, without_empty_heads
 from memtui.stores.base import BaseStore
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.core.problem import Problem
+from memtui.core.rows import Array
 from memtui.experiments.heads import store_of
-from memtui.problems.capture import Capture, Layer
-from memtui.problems.problem import Problem
-from memtui.problems.rows import Array
 from memtui.progress import Progress, part, silent
+from memtui.sources.captures.capture import Capture, Layer
 
 NEAR = 3  # tokens
 ORIGINS = ("first token", "near target", "near query", "the rest")
@@ -68,9 +68,9 @@ class Query:
 def _origins(problem: Problem, weights: Array) -> list[tuple[float, float]]:
     """Each one's weight and ratio, for a problem of one query. A token counts for the first that
     it fits."""
-    assert problem.values and problem.sight
+    assert problem.values and problem.mask
     values, token = problem.values.read(0, problem.memories), np.arange(problem.memories)
-    target, position = problem.targets[0], problem.sight.last[0]
+    target, position = problem.targets[0], problem.mask.last[0]
     signal = weights[target] * problem.values.lengths(problem.targets)[0]
     left, found = token != target, []
     for fits in (token == 0, abs(token - target) <= NEAR, token >= position - NEAR, np.True_):
@@ -93,8 +93,8 @@ def study(
     capture: Capture, layer: Layer, head: int, threads: int | None, progress: Progress = silent
 ) -> Study:
     store, problem = store_of(layer, head), capture.problem(layer, head)
-    assert problem.sight
-    recall, seen = store.recall(problem, threads, part(progress, 0, 0.5)), problem.sight.last + 1
+    assert problem.mask
+    recall, seen = store.recall(problem, threads, part(progress, 0, 0.5)), problem.mask.last + 1
     count, ratios = len(seen), recall.ratios
     groups = max(1, min(_MOST_GROUPS, count // _LEAST_IN_A_GROUP))
     by_length = tuple(
@@ -106,7 +106,7 @@ def study(
         asked = problem.asking(slice(index, index + 1))
         found.append(_origins(asked, store.shares(asked, threads)))
         progress(0.5 + len(found) / len(sample) / 2)
-    origins, has_sink = _named(np.median(found, axis=0).tolist()), layer.sinks is not None
+    origins, has_sink = _named(np.median(found, axis=0).tolist()), layer.sink_scores is not None
     return Study(layer.window, has_sink, ratios, origins, len(sample), by_length)
 
 
@@ -114,13 +114,13 @@ def one_query(capture: Capture, layer: Layer, head: int, index: int, threads: in
     """`index` counts the queries that have a target, from 0."""
     store = store_of(layer, head)
     problem = capture.problem(layer, head).asking(slice(index, index + 1))
-    assert problem.sight
-    weights, position = store.shares(problem, threads), int(problem.sight.last[0])
+    assert problem.mask
+    weights, position = store.shares(problem, threads), int(problem.mask.last[0])
     return Query(
         position,
         int(problem.targets[0]),
         float(store.recall(problem, threads).ratios[0]),
         weights[: position + 1],
         _named(_origins(problem, weights)),
-        None if layer.sinks is None else max(0.0, 1 - float(weights.sum())),
+        None if layer.sink_scores is None else max(0.0, 1 - float(weights.sum())),
     )

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memtui.experiments import figures, theory
-from memtui.experiments.figures import Figures
+from memtui.core import summary
+from memtui.core.summary import Summary
+from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.results import Measurement
 
 _ENOUGH_EVENTS = 25  # with fewer, the ratio's true error is above 10%
 
 
-def _undersampled(settings: Settings, trials: Sequence[Figures]) -> bool:
+def _undersampled(settings: Settings, trials: Sequence[Summary]) -> bool:
     if not settings.store.adds_up or settings.memories == 1 or theory.ratio(settings) == 0:
         return False
     if (needed := theory.pairs_for_one_event(settings)) is None:
-        return figures.dominated_by_one(trials)
+        return summary.dominated_by_one(trials)
     pairs = sum(trial.queries for trial in trials) * (settings.memories - 1)
     if settings.recipe.similarity == 1:
         pairs -= sum(math.comb(trial.queries, 2) for trial in trials)  # met from both sides
@@ -30,12 +31,12 @@ def _typical(medians: Sequence[float]) -> float:
     return mean if mean < math.inf else sorted(medians)[len(medians) // 2]
 
 
-def pool(settings: Settings, trials: Sequence[Figures], exhaustive: bool = False) -> Measurement:
+def pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = False) -> Measurement:
     """`exhaustive` trials asked for every key and drew nothing, so they have no error."""
-    ratio = figures.pooled_ratio(*np.array([(trial.signal, trial.noise) for trial in trials]).T)
-    failed = figures.mean([trial.failed_share for trial in trials])
+    ratio = summary.pooled_ratio(*np.array([(trial.signal, trial.noise) for trial in trials]).T)
+    failed = summary.mean([trial.failed_share for trial in trials])
     hits = [trial.top1 for trial in trials if trial.top1 is not None]
-    top1, top1_se = figures.mean(hits) if hits else (None, None)
+    top1, top1_se = summary.mean(hits) if hits else (None, None)
     return Measurement(
         store=settings.store.name,
         memories=settings.memories,

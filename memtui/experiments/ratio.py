@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from memtui.experiments import figures
+from memtui.core import summary
+from memtui.core.problem import Problem
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, row_dots
+from memtui.core.summary import Summary
 from memtui.experiments.costs import cost
-from memtui.experiments.figures import Figures
 from memtui.experiments.pooling import pool
 from memtui.experiments.settings import Settings
-from memtui.problems.drawn import Draw
-from memtui.problems.problem import Problem
-from memtui.problems.rows import Array, row_dots
 from memtui.progress import Progress, part, parts, silent
 from memtui.results import Measurement
-from memtui.stores.recall import Recall
+from memtui.sources.drawn import Draw
 from memtui.stores.weighing import by_query, by_score
 
 Curve = Sequence[Settings]  # experiments that can share their passes over the memories
@@ -85,7 +85,7 @@ def _ask(
             yield recall, None
 
 
-def _trial_by_age(curve: Curve, trial: int, progress: Progress) -> Iterator[Figures]:
+def _trial_by_age(curve: Curve, trial: int, progress: Progress) -> Iterator[Summary]:
     """A store has one memory of each age, so every query of a trial gets a store of its own."""
     settings, queries = curve[0], curve[0].sampling.queries
     targets = settings.memories - 1 - np.array([point.recipe.age for point in curve])
@@ -97,7 +97,7 @@ def _trial_by_age(curve: Curve, trial: int, progress: Progress) -> Iterator[Figu
     correct = np.array([hits for _, hits in answers]) if settings.sampling.top1 else None
     for age in range(len(curve)):
         hits = None if correct is None else correct[:, age]
-        yield figures.of(recall.only(slice(age, None, len(curve))), correct=hits)
+        yield summary.of(recall.only(slice(age, None, len(curve))), correct=hits)
 
 
 def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
@@ -115,7 +115,7 @@ def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
     return problem, np.ones(len(problem.targets))
 
 
-def _trial(curve: Curve, trial: int, progress: Progress) -> Iterator[Figures]:
+def _trial(curve: Curve, trial: int, progress: Progress) -> Iterator[Summary]:
     if curve[-1].in_use("age") is not None:
         yield from _trial_by_age(curve, trial, progress)
         return
@@ -123,18 +123,18 @@ def _trial(curve: Curve, trial: int, progress: Progress) -> Iterator[Figures]:
     for point, (recall, correct) in zip(curve, _ask(curve, problem, progress), strict=True):
         held = slice(point.memories)  # the first queries are after the first memories
         hits = None if correct is None else correct[held]
-        yield figures.of(recall.only(held), stands_for[held], hits)
+        yield summary.of(recall.only(held), stands_for[held], hits)
 
 
 def _steps(
     points: Sequence[Settings], progress: Progress
-) -> Iterator[dict[Settings, list[Figures]]]:
+) -> Iterator[dict[Settings, list[Summary]]]:
     """Run trial by trial, cheap curves first, and yield the trials so far after each pass."""
     curves = sorted(_curves(points), key=lambda curve: cost(curve[-1]))
     lengths = [1 if _is_exhaustive(curve[-1]) else curve[-1].sampling.trials for curve in curves]
     costs = [cost(curve[-1]) for curve in curves]
     total, spent = sum(map(operator.mul, costs, lengths)), 0.0
-    done: dict[Settings, list[Figures]] = {}
+    done: dict[Settings, list[Summary]] = {}
     for trial in range(max(lengths, default=0)):
         for curve, length, each in zip(curves, lengths, costs, strict=True):
             if trial < length:
@@ -148,7 +148,7 @@ def _steps(
     progress(1.0)
 
 
-def _pooled(points: Sequence[Settings], done: dict[Settings, list[Figures]]) -> Measured:
+def _pooled(points: Sequence[Settings], done: dict[Settings, list[Summary]]) -> Measured:
     return {p: pool(p, done[p], _is_exhaustive(p)) for p in points if p in done}
 
 

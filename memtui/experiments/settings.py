@@ -4,14 +4,14 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from memtui.core.number_formats import UNROUNDED
 from memtui.options import stepping
 from memtui.options.declaring import Group, Option, option, options_of
 from memtui.options.parsing import OrNone, Whole, switch
-from memtui.problems.number_formats import UNROUNDED
-from memtui.problems.recipe import Recipe
 from memtui.results import Varied
+from memtui.sources.recipe import Recipe
 from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
-from memtui.stores.base import BaseStore, State
+from memtui.stores.base import BaseStore, Footprint
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Settings:
     def in_use(self, name: str) -> Any:
         return self[name] if self.uses(name) else None
 
-    def state(self, memories: int | None = None, key_dim: int | None = None) -> State:
+    def state(self, memories: int | None = None, key_dim: int | None = None) -> Footprint:
         recipe = self.recipe
         sizes = self.memories if memories is None else memories, key_dim or self.key_dim
         return self.store.state(*sizes, recipe.value_dim, (recipe.key_format, recipe.value_format))

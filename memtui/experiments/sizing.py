@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from memtui.core.number_formats import FORMATS
 from memtui.errors import InputError
 from memtui.experiments import grids, theory
 from memtui.experiments.accepted import parse_max_ratio
@@ -13,12 +14,11 @@ from memtui.experiments.gauge import Gauge, gauge_for
 from memtui.experiments.settings import Settings
 from memtui.options.declaring import flag
 from memtui.options.parsing import Choice, byte_count
-from memtui.problems.number_formats import FORMATS
 from memtui.progress import Progress, parts, silent
 from memtui.results import Size
 from memtui.stores import means_all
+from memtui.stores.attention import MAX_BETA
 from memtui.stores.base import first_where
-from memtui.stores.sharpness import MAX_BETA
 
 _TIE = 1 + 1e-12  # `outer` can meet a round target exactly, and rounding must not cost a dimension
 

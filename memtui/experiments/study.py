@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memtui.problems import transforms
-from memtui.problems.problem import Problem
+from memtui.core import transforms
+from memtui.core.problem import Problem, Survey
+from memtui.core.recall import Recall
 from memtui.progress import Progress, part, parts
 from memtui.stores.base import BaseStore
-from memtui.stores.recall import Recall
-from memtui.stores.scored import Scored
-from memtui.stores.weighing import by_query
+from memtui.stores.scored import Scored, surveyed
 
 
 class Study(NamedTuple):
@@ -17,7 +16,7 @@ class Study(NamedTuple):
 
     expected: dict[BaseStore, Recall]
     given: dict[BaseStore, Recall]
-    survey: by_query.Survey
+    survey: Survey
     are_orthogonal: bool
 
 
@@ -29,21 +28,14 @@ def study(
     unvalued: Sequence[Scored] = (),
 ) -> Study:
     """Of the `unvalued` stores, only the recall under random values is wanted."""
-    unvalued = [store for store in unvalued if store not in stores]
-    scored = [store for store in stores if isinstance(store, Scored) and store.adds_up]
-    others = [store for store in stores if store not in scored]
-    together, *alone = parts(progress, [len(problem.queries), *[3 * problem.key_dim] * len(others)])
-    survey = by_query.survey(scored, problem, threads, together, in_full=True, unvalued=unvalued)
-    found = Study(
-        dict(zip([*scored, *unvalued], survey.expected, strict=True)),
-        {},
-        survey,
-        transforms.are_orthogonal(problem),
-    )
-    if problem.values and scored:
-        found.given.update(zip(scored, survey.recalls, strict=True))
-    for store, share in zip(others, alone, strict=True):
+    others = [store for store in stores if not store.adds_up]
+    together, alone = parts(progress, [len(problem.queries), 3 * problem.key_dim * len(others)])
+    problem = surveyed(problem, stores, threads, together, unvalued)
+    assert problem.survey
+    found = Study({}, {}, problem.survey, transforms.are_orthogonal(problem))
+    every = list(dict.fromkeys([*stores, *unvalued]))
+    for store, share in zip(every, parts(alone, [store in others for store in every]), strict=True):
         found.expected[store] = store.recall(problem.but(values=None), threads, part(share, 0, 0.5))
-        if problem.values:
+        if problem.values and store in stores:
             found.given[store] = store.recall(problem, threads, part(share, 0.5, 1))
     return found

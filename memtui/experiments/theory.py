@@ -6,48 +6,48 @@
 import functools
 
 from memtui.experiments.settings import Settings
-from memtui.stores.base import BaseStore, Ideal
+from memtui.stores.base import BaseStore, TheoryCase
 
 
-def ideal(settings: Settings, **sizes: int) -> Ideal | None:
+def case_of(settings: Settings, **sizes: int) -> TheoryCase | None:
     recipe = settings.recipe
     if recipe.keys is not None or recipe.lean or recipe.is_rounded:
         return None
     given = {"memories": recipe.memories, "key_dim": recipe.key_dim} | sizes
-    return Ideal(given["memories"], given["key_dim"], recipe.similarity, recipe.is_orthogonal)
+    return TheoryCase(given["memories"], given["key_dim"], recipe.similarity, recipe.is_orthogonal)
 
 
 def ratio(settings: Settings, **sizes: int) -> float | None:
-    memories = ideal(settings, **sizes)
+    memories = case_of(settings, **sizes)
     return memories and settings.store.theory(memories)
 
 
 @functools.lru_cache(maxsize=4096)
-def capacity_of(store: BaseStore, memories: Ideal) -> float | None:
+def capacity_of(store: BaseStore, memories: TheoryCase) -> float | None:
     exact = store.theory_capacity(memories)
     return exact and float(f"{exact:.12g}")  # 65, not the quadrature's 65.00000000000003
 
 
 def capacity(settings: Settings, **sizes: int) -> float | None:
     """The M at which the ratio first reaches 1; infinite if it never does."""
-    memories = ideal(settings, **sizes, memories=1)
+    memories = case_of(settings, **sizes, memories=1)
     return memories and capacity_of(settings.store, memories)
 
 
 def rough_capacity(settings: Settings) -> float | None:
     """For choosing an axis or a range: that of random keys, if these have no theory."""
-    return capacity(settings) or capacity_of(settings.store, Ideal(1, settings.key_dim))
+    return capacity(settings) or capacity_of(settings.store, TheoryCase(1, settings.key_dim))
 
 
 def rule_of_thumb(settings: Settings) -> float | None:
-    memories = ideal(settings)
+    memories = case_of(settings)
     if memories is None or memories.similarity < 1 or memories.orthogonal:
         return None
     return settings.store.rule_of_thumb(settings.key_dim)
 
 
 def pairs_for_one_event(settings: Settings) -> float | None:
-    memories = ideal(settings)
+    memories = case_of(settings)
     if memories is None or ratio(settings) is None:
         return None
     return settings.store.pairs_for_one_event(memories)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui.core.number_formats import UNROUNDED, rotation_for
+from memtui.core.recall import Recall
+from memtui.core.rounding import round_rows
+from memtui.core.rows import row_dots
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
-from memtui.problems.number_formats import UNROUNDED, rotation_for
-from memtui.problems.rounding import round_rows
-from memtui.problems.rows import row_dots
-from memtui.stores.recall import Recall
 
 _NUMBERS_ROUNDED = 2**20  # enough to know a format's error to about 0.1%
 

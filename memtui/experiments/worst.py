@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from memtui.problems.keyset import KeySet
-from memtui.problems.problem import Problem
-from memtui.problems.rows import Array, row_dots
+from memtui.core.problem import Problem
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, row_dots
 from memtui.results import Analysis, WorstKey
+from memtui.sources.keyset import KeySet
 from memtui.stores.base import BaseStore
-from memtui.stores.recall import Recall
 
 
 def worst_keys(

@@ -10,8 +10,8 @@ from memtui.experiments.cache.plans import Plan, Shape
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Draft, Job
 from memtui.explorer.model_jobs import OnModel
-from memtui.problems.capture import Capture
 from memtui.progress import Progress, parts
+from memtui.sources.captures.capture import Capture
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Changing a setting from within a view."""
 
+from memtui.core.number_formats import MisfitError
 from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import view_of
 from memtui.options.stepping import around
-from memtui.problems.number_formats import MisfitError
 from memtui.render import words
 
 

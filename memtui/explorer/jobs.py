@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from memtui.experiments.costs import affordable, cost
 from memtui.experiments.grids import doublings
 from memtui.experiments.settings import Settings
-from memtui.problems.glyphs import Picture
-from memtui.problems.keyset import KeySet
 from memtui.progress import Progress
+from memtui.sources.keyset import KeySet
+from memtui.sources.pictures import Picture
 from memtui.stores import TYPICAL
 from memtui.stores.linear import OUTER
 

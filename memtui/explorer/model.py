@@ -8,11 +8,11 @@ from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
-from memtui.problems.prompts import Prompt
 from memtui.progress import Progress
+from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:
-    from memtui.problems.runs import Source
+    from memtui.sources.captures.source import CaptureSource
 
 _INPUTS = ("pairs", "text", "ids", "tokens")
 MODEL_OPTIONS = ("model", *_INPUTS, "device", "query")
@@ -25,14 +25,16 @@ class Model:
     prompt: Prompt = field(default_factory=Prompt)
     device: str | None = None
     threads: int | None = None
-    _opened: list["Source"] = field(default_factory=list, compare=False, repr=False)
+    _opened: list["CaptureSource"] = field(default_factory=list, compare=False, repr=False)
 
-    def open(self, progress: Progress) -> "Source":
+    def open(self, progress: Progress) -> "CaptureSource":
         """Once, so that every view shares the weights."""
-        from memtui.problems import runs  # and with it every file format
+        from memtui.sources import models  # and with it every file format
 
         if not self._opened:
-            self._opened.append(runs.open_source(self.source, self.device, self.threads, progress))
+            self._opened.append(
+                models.open_source(self.source, self.device, self.threads, progress)
+            )
         return self._opened[0]
 
     def options(self) -> dict[str, Any]:

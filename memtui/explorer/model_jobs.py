@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from memtui.experiments import heads, one_head
 from memtui.explorer.jobs import Draft, Job
 from memtui.explorer.model import Model
-from memtui.problems.capture import Capture, Layer
-from memtui.problems.prompts import Prompt
 from memtui.progress import Progress, part, parts
 from memtui.results import Head
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:
-    from memtui.problems.runs import Source
+    from memtui.sources.captures.source import CaptureSource
 
 _PROBES = (16, 32, 64, 128, 256, 512, 1024)  # pairs
 
@@ -23,7 +23,7 @@ _PROBES = (16, 32, 64, 128, 256, 512, 1024)  # pairs
 class Loaded:
     """As much as there is so far."""
 
-    source: "Source"
+    source: "CaptureSource"
     capture: Capture | None = None
     rows: tuple[Head, ...] = ()
 
@@ -66,7 +66,7 @@ class Probe(OnModel):
     """The probe at another length. Only its figures are kept."""
 
     pairs: int
-    source: "Source" = field(compare=False)
+    source: "CaptureSource" = field(compare=False)
     is_apart = True
 
     def run(self, progress: Progress) -> Iterator[Any]:

@@ -18,9 +18,9 @@ from memtui.explorer.state import MAX_PINS, OWN_ROWS, PICTURE, State, as_curve, 
 from memtui.explorer.views import VIEWS, view_of
 from memtui.options.declaring import check_names, flag
 from memtui.options.parsing import Choice, Whole
-from memtui.problems.keyset import KeySet
-from memtui.problems.pictures import read_picture
 from memtui.progress import Progress, silent
+from memtui.sources.keyset import KeySet
+from memtui.sources.pictures import read_picture
 
 OWN_OPTIONS = (
     "view",

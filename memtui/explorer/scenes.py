@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memtui.errors import InputError, printable, quoted
-from memtui.problems.text import read_text
 from memtui.render.export import command_line
+from memtui.sources.text import read_text
 
 if TYPE_CHECKING:
     from memtui.explorer.state import State

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from memtui.errors import InputError, printable, quoted
 from memtui.experiments.accepted import CHANGES, SOURCE_OPTIONS
 from memtui.explorer.jobs import Job, Simulation
-from memtui.problems.keyset import EmptyKeys, KeySet
 from memtui.progress import Progress, silent
+from memtui.sources.keyset import EmptyKeys, KeySet
 
 if TYPE_CHECKING:
-    from memtui.problems.formats import Selection
+    from memtui.sources.selection import Selection
 
 AXES = ("stack", "layer", "expert", "head")
 KEY_OPTIONS = ("keys", *SOURCE_OPTIONS, *CHANGES)
@@ -66,7 +66,7 @@ class Shelf:
         return max(found, key=lambda i: [getattr(near[i], a) == getattr(here, a) for a in AXES])
 
     def load(self, index: int, progress: Progress = silent) -> KeySet:
-        from memtui.problems.changes import Changes
+        from memtui.sources.keyset import Changes
 
         if (keys := self.loaded.get(index)) is None:
             chosen = self.sets[index]
@@ -81,10 +81,10 @@ class Shelf:
 
 
 def _select(options: Mapping[str, Any]) -> list["Selection"]:
-    from memtui.problems import formats  # its readers take a moment to import
+    from memtui.sources import selection  # its readers take a moment to import
 
     picks = {name: options[name] for name in SOURCE_OPTIONS if name in options}
-    return formats.select(options["keys"], **picks)
+    return selection.select(options["keys"], **picks)
 
 
 def open_shelf(options: Mapping[str, Any], progress: Progress = silent) -> tuple[Shelf, int]:

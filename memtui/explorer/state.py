@@ -12,10 +12,9 @@ from memtui.explorer.shelf import AXES, LoadKeys, Move, Shelf
 from memtui.options import stepping
 from memtui.options.declaring import Option
 from memtui.options.parsing import byte_count
-from memtui.problems.glyphs import GLYPHS
-from memtui.problems.keyset import KeySet
-from memtui.problems.pictures import OwnPicture
 from memtui.render.export import typed
+from memtui.sources.keyset import KeySet
+from memtui.sources.pictures import GLYPHS, OwnPicture
 from memtui.stores import STORES
 from memtui.stores.base import BaseStore
 

@@ -15,7 +15,7 @@ from memtui.results import Head
 
 if TYPE_CHECKING:
     from memtui.experiments.one_head import Query, Study
-    from memtui.problems.capture import Capture
+    from memtui.sources.captures.capture import Capture
 
 _LEVELS, _ASCII_LEVELS = "▁▂▃▄▅▆▇█", "_.-=+*%#"
 _WIDEST_TOKEN = 18

@@ -1,7 +1,7 @@
 """Recalled characters, in shades that need no colour."""
 
-from memtui.problems.glyphs import Picture
 from memtui.render.pen import Line, Pen
+from memtui.sources.pictures import Picture
 
 _SHADES, _ASCII_SHADES = " ░▒▓█", " .:+#"
 

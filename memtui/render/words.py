@@ -6,9 +6,9 @@ from typing import Any
 
 from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
-from memtui.problems.recipe import ROUNDING
 from memtui.render.pen import ACCENT, BAD, GOOD, WARNING
 from memtui.results import Measurement, most_fail
+from memtui.sources.recipe import ROUNDING
 
 NONE = "–"
 UNDERSAMPLED = (

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from memtui.problems.glyphs import Picture
 from memtui.results.base import Result, Varied
+from memtui.sources.pictures import Picture
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui.problems.rows import Array
+from memtui.core.rows import Array
 
 _TOLERANCE = 1e-4
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from memtui.problems.number_formats import FORMATS, UNROUNDED
-from memtui.problems.rounding import round_rows
-from memtui.problems.rows import Array
+from memtui.core.number_formats import FORMATS, UNROUNDED
+from memtui.core.rounding import round_rows
+from memtui.core.rows import Array
 from memtui.selfcheck.comparing import Verdict, close, unit_rows
 from memtui_kernels.draw import Stream, draw
 from memtui_kernels.rounding import Rounding

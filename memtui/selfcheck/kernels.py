@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from memtui import api
+from memtui.core.rows import Array
 from memtui.memory import Memory
-from memtui.problems.rows import Array
 from memtui.selfcheck.comparing import Verdict, close, unit_rows
 from memtui.stores import STORES
 from memtui.stores.custom import Store

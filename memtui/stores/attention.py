@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from memtui.core.limits import MAX_MEMORIES
 from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Choice, OrNone, Real, Whole
-from memtui.problems.recipe import MAX_MEMORIES
+from memtui.progress import silent
 from memtui.stores.base import About, BaseStore, Tip
-from memtui.stores.scored import Scored, Weight
-from memtui.stores.sharpness import MAX_BETA, RULES
+from memtui.stores.scored import Scored
+from memtui.stores.weighing import Weight
 
 if TYPE_CHECKING:
-    from memtui.problems.problem import Problem
-    from memtui.problems.rows import Array
+    from memtui.core.problem import Problem
+    from memtui.core.rows import Array
+
+MAX_BETA = 10_000
+
+
+class Rule(NamedTuple):
+    formula: str
+    factor: Callable[[float, int], float]  # of β₀, given M and the reference length L
+
+
+RULES = {
+    "fixed": Rule("β₀", lambda m, length: 1.0),
+    "su": Rule("β₀ ln M / ln L", lambda m, length: math.log(m, length)),
+    "logn": Rule("β₀ max(1, ln M / ln L)", lambda m, length: max(1.0, math.log(m, length))),
+    "yarn": Rule(
+        "β₀ max(1, 0.1 ln(M/L) + 1)²",
+        lambda m, length: max(1.0, 0.1 * math.log(m / length) + 1) ** 2,
+    ),
+}
+
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh")
 
@@ -138,3 +159,36 @@ STORES = (
     ),
 )
 SOFTMAX = STORES[-1]
+
+
+def _capped_exponent(s: Any, weight: Weight) -> Any:
+    import numpy as np
+
+    cap = weight.softcap
+    return weight.beta * (cap * np.tanh(s / cap) if cap else s)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionHead(Softmax):
+    """A real model's head. The model goes on with its normalised output, so that is its Recall."""
+
+    about: About = field(default=SOFTMAX.about, compare=False, repr=False)
+    scale: float
+    softcap: float = 0.0  # on the scaled score
+    sink: float = -math.inf  # one more scaled score, with no value
+
+    def weight(self, memories: int, key_dim: int) -> Weight:
+        softcap = self.softcap / self.scale
+        return Weight("exp", _capped_exponent, 1, self.scale, softcap=softcap, sink=self.sink)
+
+    def shares(self, problem: Problem, threads: int | None = None) -> Array:
+        import numpy as np
+
+        blocks = self.weights(problem.asking(slice(1)), threads, silent)
+        with np.errstate(divide="ignore"):
+            logs = np.concatenate([np.log(block.weights[0]) + block.log_factor for block in blocks])
+        return np.exp(logs - np.logaddexp(np.logaddexp.reduce(logs), self.sink))
+
+    @property
+    def has_uneven_signals(self) -> bool:
+        return True

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from memtui.core.limits import MAX_MEMORIES
+from memtui.core.number_formats import FORMATS
 from memtui.options.declaring import Group
-from memtui.problems.number_formats import FORMATS
-from memtui.problems.recipe import MAX_MEMORIES
 from memtui.progress import Progress, silent
+from memtui.stores.weighing import Block
 
 if TYPE_CHECKING:
-    from memtui.problems.problem import Problem
-    from memtui.problems.rows import Array
-    from memtui.stores.recall import Recall
+    from memtui.core.problem import Problem
+    from memtui.core.recall import Recall
+    from memtui.core.rows import Array
 
 _FARTHEST_CAPACITY = 2**40
 
@@ -39,7 +40,7 @@ class About(NamedTuple):
     caveat: str = ""  # on its theory, where that is not exact
 
 
-class Ideal(NamedTuple):
+class TheoryCase(NamedTuple):
     """The memories that a theory is about. It reaches sizes that cannot be simulated."""
 
     memories: int
@@ -48,17 +49,9 @@ class Ideal(NamedTuple):
     orthogonal: bool = False  # or else random
 
 
-class State(NamedTuple):
+class Footprint(NamedTuple):
     bytes: int
     kind: str
-
-
-class Block(NamedTuple):
-    """Each query's weights for the memories from `start` on, as (queries, memories)."""
-
-    start: int
-    weights: Array
-    log_factor: float = 0.0  # ln of a factor on them all, where they would overflow
 
 
 def first_where(holds: Callable[[int], bool], low: int, high: int) -> int | None:
@@ -107,7 +100,7 @@ class BaseStore(Group):
         return by_blocks.recall_at(self.weights, problem, counts, threads, progress)
 
     def outputs(self, problem: Problem, threads: int | None = None) -> Array:
-        """f(x) for each query."""
+        """f(x) for each query, by the quickest way there is, for a program's own Memory."""
         from memtui.stores.weighing import by_blocks
 
         return by_blocks.outputs(self.weights(problem, threads, silent), problem, threads)
@@ -158,14 +151,14 @@ class BaseStore(Group):
 
     def state(
         self, memories: int, key_dim: int, value_dim: int, formats: tuple[str, str] = ("f32", "f32")
-    ) -> State:
+    ) -> Footprint:
         """A linear store is its float32 matrix. Others keep their memories, if that is smaller."""
         each = FORMATS[formats[0]].bytes(key_dim) + FORMATS[formats[1]].bytes(value_dim)
         rows, listed = self.features(key_dim), self.kept(memories) * each
         matrix = FORMATS["f32"].bytes((rows or 0) * value_dim)
         if rows is not None and (rows == key_dim or matrix <= listed):
-            return State(matrix, "matrix")
-        return State(listed, "keys and values")
+            return Footprint(matrix, "matrix")
+        return Footprint(listed, "keys and values")
 
     # Its nature, which tells experiments how to measure it
 
@@ -203,17 +196,17 @@ class BaseStore(Group):
 
     # Its theory, if it has one
 
-    def theory(self, ideal: Ideal) -> float | None:
+    def theory(self, case: TheoryCase) -> float | None:
         """The pooled ratio."""
         return None
 
-    def theory_capacity(self, ideal: Ideal) -> float | None:
+    def theory_capacity(self, case: TheoryCase) -> float | None:
         """The M at which that ratio first reaches 1; infinite if it never does."""
-        if self.theory(ideal._replace(memories=_FARTHEST_CAPACITY)) is None:
+        if self.theory(case._replace(memories=_FARTHEST_CAPACITY)) is None:
             return None
 
         def square(m: int) -> float:
-            return min(self.theory(ideal._replace(memories=m)) or 0.0, 1e100) ** 2
+            return min(self.theory(case._replace(memories=m)) or 0.0, 1e100) ** 2
 
         full = first_where(lambda m: square(m) >= 1, 2, _FARTHEST_CAPACITY)
         if full is None:
@@ -224,7 +217,7 @@ class BaseStore(Group):
         """The capacity if cosines were Gaussian."""
         return None
 
-    def pairs_for_one_event(self, ideal: Ideal) -> float | None:
+    def pairs_for_one_event(self, case: TheoryCase) -> float | None:
         """How many (query, key) pairs it takes to meet a typical source of interference."""
         return None
 

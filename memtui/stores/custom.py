@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, printable, quoted
-from memtui.problems.text import user_path
+from memtui.sources.text import user_path
 from memtui.stores.base import About, Tip
-from memtui.stores.scored import Scored, Weight
+from memtui.stores.scored import Scored
+from memtui.stores.weighing import Weight
 
 _ABOUT = About(
     "your own σ",
@@ -70,14 +71,15 @@ class Store(Scored):
                 f"cannot compile the σ of {quoted(self.name)}: {printable(error).rstrip('.')}."
                 " Write a function of one number, with arithmetic, math or NumPy."
             ) from None
-        for at in np.flatnonzero(~np.isfinite(weights)):
+        if not np.isfinite(weights).all():
+            at = np.isfinite(weights).argmin()
             raise InputError(
                 f"the σ of {quoted(self.name)} gives {'NaN' if np.isnan(weights[at]) else 'inf'} at"
                 f" s = {scores[at]:.4g}; make it finite from −1 to 1."
             )
 
     def weight(self, memories: int, key_dim: int) -> Weight:
-        return Weight("custom", _evaluate, compiled=_compiled(self.sigma))
+        return Weight("custom", _evaluate, compiled=_compiled(self.sigma), name=self.name)
 
 
 @dataclass(frozen=True)

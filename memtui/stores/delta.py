@@ -11,11 +11,12 @@ from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Real
 from memtui.progress import Progress
-from memtui.stores.base import About, BaseStore, Block, Tip
+from memtui.stores.base import About, BaseStore, Tip
 from memtui.stores.linear import decay_option, fades_after
+from memtui.stores.weighing import Block
 
 if TYPE_CHECKING:
-    from memtui.problems.problem import Problem
+    from memtui.core.problem import Problem
 
 _STEP = 1024
 # Older memories are skipped once their weights are too small to change a sum. Until the oldest
@@ -38,7 +39,7 @@ class Delta(BaseStore):
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui_kernels.delta import BackwardPass
 
-        assert problem.sight is None, "a write changes what every later query sees"
+        assert problem.mask is None, "a write changes what every later query sees"
         walk, count = BackwardPass(problem.queries, self.lr, self.decay, threads), problem.memories
         size, oldest = walk.remaining, problem.targets.min() if len(problem.targets) else 0
         for stop in range(count, 0, -_STEP):

@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from memtui.core.limits import MAX_MEMORIES, MAX_RANK
 from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Real
-from memtui.problems.recipe import MAX_MEMORIES, MAX_RANK
 from memtui.progress import Progress
-from memtui.stores.base import About, BaseStore, Block, Ideal, Tip
-from memtui.stores.scored import Scored, Weight
+from memtui.stores.base import About, BaseStore, TheoryCase, Tip
+from memtui.stores.scored import Scored
+from memtui.stores.weighing import Block, Weight
 
 if TYPE_CHECKING:
-    from memtui.problems.problem import Problem
-    from memtui.problems.rows import Array
-    from memtui.stores.recall import Recall
+    from memtui.core.problem import Problem
+    from memtui.core.recall import Recall
+    from memtui.core.rows import Array
     from memtui.stores.weighing.solution import Solution
 
 _LINEAR = Weight("linear", lambda s, _: s)
@@ -85,11 +86,11 @@ class Outer(Scored):
     def adds_up(self) -> bool:
         return not self.forgets
 
-    def theory(self, ideal: Ideal) -> float | None:
-        return None if self.forgets else super().theory(ideal)
+    def theory(self, case: TheoryCase) -> float | None:
+        return None if self.forgets else super().theory(case)
 
-    def theory_capacity(self, ideal: Ideal) -> float | None:
-        return None if self.forgets else super().theory_capacity(ideal)
+    def theory_capacity(self, case: TheoryCase) -> float | None:
+        return None if self.forgets else super().theory_capacity(case)
 
     def rule_of_thumb(self, key_dim: int) -> float | None:
         return None if self.forgets else key_dim
@@ -142,10 +143,10 @@ class LeastSquares(BaseStore):
     def features(self, key_dim: int) -> int:
         return key_dim
 
-    def theory(self, ideal: Ideal) -> float | None:
-        if ideal.similarity < 1 or (ideal.orthogonal and ideal.memories > ideal.key_dim):
+    def theory(self, case: TheoryCase) -> float | None:
+        if case.similarity < 1 or (case.orthogonal and case.memories > case.key_dim):
             return None
-        return math.sqrt(max(ideal.memories / ideal.key_dim - 1, 0))
+        return math.sqrt(max(case.memories / case.key_dim - 1, 0))
 
     def rule_of_thumb(self, key_dim: int) -> float:
         return 2 * key_dim

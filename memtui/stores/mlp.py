@@ -8,9 +8,10 @@ from memtui.errors import InputError
 from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Real
-from memtui.problems.recipe import Recipe
+from memtui.sources.recipe import Recipe
 from memtui.stores.base import About, Tip
-from memtui.stores.scored import Scored, Weight
+from memtui.stores.scored import Scored
+from memtui.stores.weighing import Weight
 
 _POWERS = dict(enumerate(["", "²", "³", "⁴", "⁵", "⁶", "⁷", "⁸"], start=1))
 _RESOLUTION = 5e-7  # a few steps of a float32 score near 1
@@ -26,7 +27,7 @@ def _check_bias(bias: float, recipe: Recipe) -> None:
 
 
 def _rectified(s: Any, weight: Weight) -> Any:
-    return ((s - weight.bias) * (s > weight.bias)) ** weight.order
+    return (s - weight.bias).clip(min=0) ** weight.order
 
 
 def _double_factorial(power: int) -> int:

@@ -6,37 +6,18 @@ For random keys and values, ratio² = (M − 1) E[σ(s)²] / σ(ρ)², which is 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
-from memtui.progress import Progress
-from memtui.stores.base import BaseStore, Block, Ideal
+from memtui.progress import Progress, parts
+from memtui.stores.base import BaseStore, TheoryCase
+from memtui.stores.weighing import Block, Weight
 
 if TYPE_CHECKING:
-    from memtui.problems.problem import Problem
-    from memtui.problems.rows import Array
-    from memtui.stores.recall import Recall
-
-
-class Weight(NamedTuple):
-    """A σ: its name and parameters in the kernels, and the same function for NumPy arrays."""
-
-    kind: str
-    formula: Callable[[Any, Weight], Any]
-    order: int = 1
-    beta: float = 0.0
-    bias: float = 0.0
-    compiled: Any = None  # a user's function
-    softcap: float = 0.0  # above 0, σ is of softcap · tanh(s / softcap)
-
-    @property
-    def in_logs(self) -> bool:
-        """Whether calling it gives ln σ, since σ itself would overflow."""
-        return self.kind == "exp"
-
-    def __call__(self, scores: Any) -> Any:
-        return self.formula(scores, self)
+    from memtui.core.problem import Problem
+    from memtui.core.recall import Recall
+    from memtui.core.rows import Array
 
 
 def _exp(x: float) -> float:
@@ -50,30 +31,29 @@ class Scored(BaseStore):
     def weight(self, memories: int, key_dim: int) -> Weight:
         raise NotImplementedError
 
-    def log_total(self, log_weights: Array) -> Array | None:
-        """ln of what exponential weights with this ln of their sum are divided by, in a Recall.
-
-        None leaves them relative to the target's. Dividing scales a query's signal and
-        interference alike, and would only discount the worst queries when they are pooled.
-        """
-        return None
-
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui.stores.weighing import by_score
 
-        return by_score.weights(self, problem, threads, progress)
+        weight = self.weight(problem.memories, problem.key_dim)
+        return by_score.weights(weight, problem, threads, progress)
 
     def recall_at(
         self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
     ) -> Iterator[Recall]:
-        from memtui.stores.weighing import by_score
+        from memtui.stores.weighing import by_query, by_score
 
-        return by_score.recall_at(self, problem, counts, threads, progress)
+        if problem.mask is None and problem.values and problem.values.is_streamed:
+            weight = self.weight(counts[-1], problem.key_dim)
+            yield from by_score.recall_at(weight, problem, counts, threads, progress)
+            return
+        for count, share in zip(counts, parts(progress, counts), strict=True):
+            held = problem if count == problem.memories else problem.but(memories=count)
+            yield by_query.recall(self.weight(count, problem.key_dim), held, threads, share)
 
     def outputs(self, problem: Problem, threads: int | None = None) -> Array:
         import memtui.stores.weighing.by_score as by_score  # the quickest form: this is a hot path
 
-        return by_score.outputs(self, problem, threads)
+        return by_score.outputs(self.weight(problem.memories, problem.key_dim), problem, threads)
 
     def cost(self, key_dim: int, value_dim: int, queries: int) -> float:
         drawing = 40
@@ -83,45 +63,68 @@ class Scored(BaseStore):
     def adds_up(self) -> bool:
         return True
 
-    def _log_each(self, ideal: Ideal, score: float | None = None) -> float:
+    def _log_each(self, case: TheoryCase, score: float | None = None) -> float:
         """ln of what one other memory adds to ratio²: a random one, or one with this score."""
         from memtui.stores import cosines
 
-        weight = self.weight(ideal.memories, ideal.key_dim)
+        weight = self.weight(case.memories, case.key_dim)
         if score is None:
-            added = cosines.log_moment(weight, 2, ideal.key_dim)
+            added = cosines.log_moment(weight, 2, case.key_dim)
         else:
             added = cosines.log_square(weight, score)
-        return added - cosines.log_square(weight, ideal.similarity)
+        return added - cosines.log_square(weight, case.similarity)
 
-    def theory(self, ideal: Ideal) -> float | None:
-        m, d = ideal.memories, ideal.key_dim
-        if not ideal.orthogonal:
-            return _exp((math.log(m - 1) + self._log_each(ideal)) / 2) if m > 1 else 0.0
-        if ideal.similarity < 1:
+    def theory(self, case: TheoryCase) -> float | None:
+        m, d = case.memories, case.key_dim
+        if not case.orthogonal:
+            return _exp((math.log(m - 1) + self._log_each(case)) / 2) if m > 1 else 0.0
+        if case.similarity < 1:
             return None
         # Keys of one basis meet at s = 0; keys of different bases meet as random keys do.
         whole, rest = divmod(m, d)
         same_basis = (whole * d * (d - 1) + rest * (rest - 1)) / m
         pairs = [
-            (same_basis, self._log_each(ideal, 0)),
-            (m - 1 - same_basis, self._log_each(ideal)),
+            (same_basis, self._log_each(case, 0)),
+            (m - 1 - same_basis, self._log_each(case)),
         ]
         return math.hypot(*(math.sqrt(n) * _exp(log / 2) for n, log in pairs if n > 0))
 
-    def theory_capacity(self, ideal: Ideal) -> float | None:
-        if ideal.orthogonal or self.changes_with_size:
-            return super().theory_capacity(ideal)
-        return 1.0 if math.isnan(each := self._log_each(ideal)) else 1 + _exp(-each)
+    def theory_capacity(self, case: TheoryCase) -> float | None:
+        if case.orthogonal or self.changes_with_size:
+            return super().theory_capacity(case)
+        return 1.0 if math.isnan(each := self._log_each(case)) else 1 + _exp(-each)
 
-    def pairs_for_one_event(self, ideal: Ideal) -> float | None:
+    def pairs_for_one_event(self, case: TheoryCase) -> float | None:
         """E[σ⁴]/E[σ²]²."""
         from memtui.stores import cosines
 
-        weight = self.weight(ideal.memories, ideal.key_dim)
-        fourth, second = (cosines.log_moment(weight, power, ideal.key_dim) for power in (4, 2))
+        weight = self.weight(case.memories, case.key_dim)
+        fourth, second = (cosines.log_moment(weight, power, case.key_dim) for power in (4, 2))
         return _exp(fourth - 2 * second) if second > -math.inf else None
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
         """ratio² grows in proportion to M − 1, so one measurement gives the whole line."""
         return 1 + (memories - 1) / ratio / ratio if ratio else math.inf
+
+
+def surveyed(
+    problem: Problem,
+    stores: Sequence[BaseStore],
+    threads: int | None,
+    progress: Progress,
+    without_values: Sequence[BaseStore] = (),
+) -> Problem:
+    """The problem after one pass over its scores, from which every σ among the stores can recall.
+
+    Those of `without_values` will be asked only about random values, which is quicker.
+    """
+    from memtui.stores.weighing import by_query
+
+    def weights(some: Sequence[BaseStore]) -> list[Weight]:
+        scored = [store for store in some if isinstance(store, Scored) and store.adds_up]
+        return [store.weight(problem.memories, problem.key_dim) for store in scored]
+
+    survey = by_query.survey(
+        weights(stores), problem, threads, progress, in_full=True, unvalued=weights(without_values)
+    )
+    return problem.but(survey=survey)

@@ -11,12 +11,13 @@ from memtui.options.declaring import option
 from memtui.options.parsing import Whole
 from memtui.progress import Progress
 from memtui.stores.attention import Sharpness
-from memtui.stores.base import About, Block, Tip
+from memtui.stores.base import About, Tip
+from memtui.stores.weighing import Block
 
 if TYPE_CHECKING:
-    from memtui.problems.problem import Problem
-    from memtui.problems.rows import Array
-    from memtui.stores.recall import Recall
+    from memtui.core.problem import Problem
+    from memtui.core.recall import Recall
+    from memtui.core.rows import Array
 
 MAX_WINDOW, MAX_TOP_K = 2**20, 1024
 
@@ -43,10 +44,8 @@ class Window(Sharpness):
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui.stores.weighing import by_choosing
 
-        count = problem.memories
-        spans = [(0, min(self.sinks, count)), (max(count - self.window, self.sinks), count)]
-        beta = self.beta_at(count, problem.key_dim)
-        return by_choosing.softmax_over(spans, beta, problem, threads, progress)
+        beta = self.beta_at(problem.memories, problem.key_dim)
+        return by_choosing.window_weights(self.window, self.sinks, beta, problem, threads, progress)
 
     def kept(self, memories: int) -> int:
         return min(memories, self.window + self.sinks)
@@ -72,19 +71,22 @@ class TopK(Sharpness):
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui.stores.weighing import by_choosing
 
-        return by_choosing.best_weights(self, problem, threads, progress)
+        top = by_choosing.Top(self.top_k, self.beta_at)
+        return by_choosing.best_weights(top, problem, threads, progress)
 
     def recall_at(
         self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
     ) -> Iterator[Recall]:
         from memtui.stores.weighing import by_choosing
 
-        return by_choosing.best_recall_at(self, problem, counts, threads, progress)
+        top = by_choosing.Top(self.top_k, self.beta_at)
+        return by_choosing.best_recall_at(top, problem, counts, threads, progress)
 
     def outputs(self, problem: Problem, threads: int | None = None) -> Array:
         from memtui.stores.weighing import by_choosing
 
-        return by_choosing.best_outputs(self, problem, threads)
+        top = by_choosing.Top(self.top_k, self.beta_at)
+        return by_choosing.best_outputs(top, problem, threads)
 
     def cost(self, key_dim: int, value_dim: int, queries: int) -> float:
         return (2 * max(queries, 16) + 400) * key_dim

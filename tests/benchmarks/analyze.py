@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 import memtui
 from benchmarks import peers, report
 from benchmarks.experiments import command
-from memtui.problems.formats.hub import Repository
+from memtui.sources.checkpoints.hub import Repository
 from memtui_kernels.draw import Stream, draw
 
 

@@ -19,8 +19,8 @@ from benchmarks.experiments import command
 from memtui import selfcheck
 from memtui.experiments.cache.answer import PASSAGE
 from memtui.experiments.cache.engines import ENGINES, default_plans
-from memtui.problems.models.folder import Folder
 from memtui.progress import silent
+from memtui.sources.models.folder import Folder
 
 MODEL, TOKENS = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", 1024
 SETTINGS = [("q5_1", True), ("q5_0", True), ("q4_1", True), ("q4_0", True), ("q4_0", False)]

@@ -13,7 +13,7 @@ from pyarrow import csv, parquet
 from benchmarks import report
 
 WIDTH, BLOCK = 384, 10_000
-OURS = "from memtui.problems import formats", "formats.select(path)[0].load()"
+OURS = "from memtui.sources import selection", "selection.select(path)[0].load()"
 # The child's own peak: getrusage would carry over its parent's.
 CHILD = """
 import re, sys, time, pyarrow.csv, pyarrow.json, pyarrow.parquet

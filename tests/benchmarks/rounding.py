@@ -4,7 +4,7 @@ import functools
 
 import memtui
 from benchmarks import report
-from memtui.problems.number_formats import FORMATS
+from memtui.core.number_formats import FORMATS
 
 
 def run():

@@ -6,7 +6,7 @@ import pytest
 
 import memtui
 import naive
-from memtui.problems.formats import select
+from memtui.sources.selection import select
 from memtui.stores.weighing import by_query
 
 

@@ -296,8 +296,8 @@ def test_the_kl_is_the_models_on_the_rounded_cache(llama):
 
 
 def test_kept_heads_are_verified_on_a_fresh_probe(llama):
-    from memtui.problems.prompts import Prompt
-    from memtui.problems.runs import open_source
+    from memtui.sources.captures.prompts import Prompt
+    from memtui.sources.models import open_source
 
     [row] = memtui.cache(llama, pairs=30, keep=0.75, window=5, sinks=2)
     ids = open_source(llama).token_ids(Prompt(30, seed=1)).tolist()

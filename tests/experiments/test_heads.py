@@ -6,8 +6,8 @@ from safetensors.numpy import save_file
 
 import memtui
 from memtui.experiments import heads
-from memtui.problems.prompts import Prompt
-from memtui.problems.runs import open_source
+from memtui.sources.captures.prompts import Prompt
+from memtui.sources.models import open_source
 
 needs_hub = pytest.mark.skipif(
     not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
@@ -84,7 +84,9 @@ def test_weights_and_outputs_are_the_models(tmp_path, kind):
     layer, weights = capture.layer(2), naive_weights(tensors, 3)
     store, problem = heads.store_of(layer, 3), capture.problem(layer, 3, np.arange(len(weights)))
     np.testing.assert_allclose(store.shares(problem.asking(slice(5, 6))), weights[5], atol=1e-9)
-    np.testing.assert_allclose(store.outputs(problem), weights @ layer.values[1], atol=1e-4)
+    np.testing.assert_allclose(
+        store.recall(problem).outputs(), weights @ layer.values[1], atol=1e-4
+    )
 
 
 def test_the_answer_opens_with_a_sentence(tmp_path, command):

@@ -41,7 +41,7 @@ def test_the_default_sizes_count_toward_the_limit(monkeypatch):
     "options", [{"store": "outer", "trials": 100_000}, {"store": "lstsq", "key_dim": 1024}]
 )
 def test_a_sweep_that_memory_cannot_hold_is_refused(monkeypatch, options):
-    monkeypatch.setattr("memtui.problems.machine.memory_bytes", lambda: 10**7)
+    monkeypatch.setattr("memtui.core.limits.memory_bytes", lambda: 10**7)
     with pytest.raises(InputError, match="GB of memory"):
         memtui.sweep(memories=1024, **options)
 

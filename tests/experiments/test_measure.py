@@ -10,7 +10,7 @@ from memtui.experiments.character import recall_character
 from memtui.experiments.profile import profile
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
-from memtui.problems.glyphs import GLYPHS
+from memtui.sources.pictures import GLYPHS
 
 
 def agrees(measured, error, expected, trials):

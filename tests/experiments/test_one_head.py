@@ -7,7 +7,7 @@ from memtui.experiments import one_head
 LAYERS = {
     "plain": {},
     "window": {"window": 45},
-    "cap and sink": {"softcap": 5.0, "sinks": np.arange(4, dtype=np.float32)},
+    "cap and sink": {"softcap": 5.0, "sink_scores": np.arange(4, dtype=np.float32)},
 }
 
 
@@ -18,7 +18,7 @@ def by_hand(layer, head, position, target):
     weights = np.exp(layer.softcap * np.tanh(scores / layer.softcap) if layer.softcap else scores)
     if layer.window:
         weights[: max(position + 1 - layer.window, 0)] = 0
-    weights /= weights.sum() + (0 if layer.sinks is None else np.exp(layer.sinks[head]))
+    weights /= weights.sum() + (0 if layer.sink_scores is None else np.exp(layer.sink_scores[head]))
     shares, parts = np.zeros(4), np.zeros((4, values.shape[1]))
     for token in set(range(position + 1)) - {target}:
         origin = [token == 0, abs(token - target) < 4, position - token < 4, True].index(True)

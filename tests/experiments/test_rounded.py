@@ -7,16 +7,16 @@ import pytest
 
 import memtui
 import naive
+from memtui.core.rounding import round_rows, rounded
+from memtui.core.rows import Stored
 from memtui.errors import InputError
 from memtui.experiments.character import recall_character
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
 from memtui.explorer.changes import stepped
 from memtui.explorer.state import State
-from memtui.problems.glyphs import GLYPHS
-from memtui.problems.rounding import round_rows, rounded
-from memtui.problems.rows import Stored
 from memtui.progress import silent
+from memtui.sources.pictures import GLYPHS
 
 SMALL = {"key_format": "q4_0", "value_format": "sign", "rotate": True}
 KEYS = naive.unit_rows(0, 150, 64).astype(np.float32)

@@ -37,7 +37,7 @@ def file(tmp_path):
 @pytest.fixture
 def model(monkeypatch):
     toy = ToyModel()
-    monkeypatch.setattr("memtui.problems.runs.open_source", lambda *_: toy)
+    monkeypatch.setattr("memtui.sources.models.open_source", lambda *_: toy)
     return toy
 
 
@@ -221,7 +221,7 @@ def test_other_views_work_while_the_model_runs_and_it_runs_once(model):
 @pytest.mark.parametrize(
     "shape",
     [
-        {"labels": NASTY, "sinks": np.zeros(4, np.float32)},
+        {"labels": NASTY, "sink_scores": np.zeros(4, np.float32)},
         {"pairs": 2, "layers": 1, "heads": 2},
         {"window": 4},
         {"pairs": 4, "layers": 80, "heads": 64},

@@ -13,8 +13,8 @@ import memtui
 from memtui.cli.parser import parse
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.problems.pictures import read_picture
 from memtui.render.pen import Pen, plain
+from memtui.sources.pictures import read_picture
 
 RING = np.pad(np.pad(np.zeros((30, 30)), 15, constant_values=1), 20)
 

@@ -70,7 +70,7 @@ print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "textual" in loaded
-    assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.problems.formats"}
+    assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.sources.files"}
     assert "memtui.explorer.views.heads" not in loaded
 
 

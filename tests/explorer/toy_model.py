@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from memtui.problems.capture import Capture, Layer
-from memtui.problems.capture_writer import saving
-from memtui.problems.runs import Source
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures.source import CaptureSource
+from memtui.sources.captures.writing import saving
 
 STRENGTHS = {(1, 2): 1.0, (2, 0): 0.55}  # how much of its target's key a head's query holds
 
@@ -42,7 +42,7 @@ def saved(capture, path):
 
 
 @dataclasses.dataclass(eq=False)
-class ToyModel(Source):
+class ToyModel(CaptureSource):
     name = "toy"
     is_model = True
     context: int = 101

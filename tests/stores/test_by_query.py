@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import naive
-from memtui.problems.keyset import KeySet
 from memtui.progress import silent
+from memtui.sources.keyset import KeySet
 from memtui.stores import STORES
+from memtui.stores.scored import surveyed
 from memtui.stores.weighing import by_query
 
 COUNT = 1100
@@ -23,22 +24,32 @@ def test_keys_as_their_own_queries_match_the_reference_in_any_batches(monkeypatc
     keys, queries = problem.queries, problem.queries.copy()
     if moved:  # so that the scores are not symmetric after all
         queries[-1] = keys[0]
-    stores = [STORES["relu2"]], [STORES["outer"]]
-    found = by_query.survey(
-        stores[0], problem.but(queries=queries), None, shares.append, True, stores[1]
-    )
+    relu2, outer = STORES["relu2"], STORES["outer"]
+    problem = surveyed(problem.but(queries=queries), [relu2], None, shares.append, [outer])
+    monkeypatch.setattr(by_query, "survey", None)  # the stores recall with no further pass
+    bare = problem.but(values=None)
     scores = queries.astype(float) @ keys.T
     np.fill_diagonal(scores, 0)
     weights = np.maximum(scores, 0) ** 2
     recalled = weights if values is None else weights @ values
-    recalls = found.recalls[0], *found.expected
+    recalls = relu2.recall(problem), relu2.recall(bare), outer.recall(bare)
     for recall, rows in zip(recalls, (recalled, weights, scores), strict=True):
         np.testing.assert_allclose(recall.interference, np.linalg.norm(rows, axis=1), rtol=1e-4)
-    assert found.histogram.sum() == COUNT * (COUNT - 1)
+    assert problem.survey.histogram.sum() == COUNT * (COUNT - 1)
     assert np.diff(shares).min() > -1e-12 and shares[-1] == pytest.approx(1)
 
 
 def test_the_bits_do_not_depend_on_threads():
     problem = problem_of(naive.unit_rows(1, COUNT, 9))
-    one, two = (by_query.survey([STORES["softmax"]], problem, n, silent).recalls[0] for n in (1, 2))
+    one, two = (STORES["softmax"].recall(problem, n) for n in (1, 2))
     assert one.interference.tobytes() == two.interference.tobytes()
+
+
+def test_a_survey_is_not_carried_over_to_another_problem():
+    store, problem = STORES["relu2"], problem_of(None)
+    other = problem.queries[::-1].copy()
+    changed = surveyed(problem, [store], None, silent).but(queries=other)
+    assert (
+        store.recall(changed).ratios.tolist()
+        == store.recall(problem.but(queries=other)).ratios.tolist()
+    )

@@ -5,9 +5,9 @@ import pytest
 
 import memtui
 import naive
+from memtui.core import rows
 from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
-from memtui.problems import rows
 
 CASES = [
     ("window", {"window": 7, "sinks": 0}),

@@ -15,21 +15,22 @@ from memtui.experiments.cache.keeping import with_heads_chosen
 from memtui.experiments.cache.plans import Plan, Shape, bytes_per_token
 from memtui.experiments.cache.question import DEFAULT_MAX_ERROR, DEFAULT_MAX_KL, Question
 from memtui.experiments.cache.verifying import Verdict, Verifier, smallest_within
-from memtui.problems.capture import Capture, Layer
-from memtui.problems.prompts import Prompt
-from memtui.problems.runs import Source, open_source
 from memtui.progress import Progress, part, parts
 from memtui.results import CachePlan, CacheRun
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures.prompts import Prompt
+from memtui.sources.captures.source import CaptureSource
+from memtui.sources.models import open_source
 
 if TYPE_CHECKING:
-    from memtui.problems.models.source import ModelSource
+    from memtui.sources.models.source import ModelSource
 
 PASSAGE = Path(__file__).with_name("passage.txt")
 _PASSAGE_TOKENS = 1024
 _FEWEST_TOKENS = 8
 
 
-def passage_for(source: Source, tokens: Any = None) -> Prompt:
+def passage_for(source: CaptureSource, tokens: Any = None) -> Prompt:
     if tokens is None:
         tokens = min(_PASSAGE_TOKENS, source.context or _PASSAGE_TOKENS)
     return Prompt(text=PASSAGE, tokens=tokens)

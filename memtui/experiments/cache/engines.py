@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from memtui.core.number_formats import FORMATS
 from memtui.errors import InputError, quoted
 from memtui.experiments.cache.plans import UNCOMPRESSED, Plan, Shape
 from memtui.options.parsing import Choice
-from memtui.problems.number_formats import FORMATS
 
 if TYPE_CHECKING:
-    from memtui.problems.capture import Capture
+    from memtui.sources.captures.capture import Capture
 
 _WIDE = ("f32", "f16", "bf16")  # nothing rotates these
 # Engines cache one latent vector a token for these, not the keys and values that attention gets.

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from memtui.core.problem import Mask
+from memtui.core.rounding import round_rows
+from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
 from memtui.experiments.cache.engines import NO_ENGINE, Engine
 from memtui.experiments.cache.plans import Plan, Shape
 from memtui.experiments.heads import store_of
-from memtui.problems.capture import Capture, Layer
-from memtui.problems.problem import Sight
-from memtui.problems.rounding import round_rows
-from memtui.problems.rows import Array, Stored
 from memtui.progress import Progress, parts, silent
+from memtui.sources.captures.capture import Capture, Layer
 
 _QUERIES_IN_HAND = 2048
 
@@ -74,7 +74,7 @@ class Damage:
 def _batches(layer: Layer, kv_head: int, asked: Array) -> Iterable[tuple[list[int], Array]]:
     """Heads that share their keys are asked together, unless each has a sink of its own."""
     heads = [head for head in range(len(layer.queries)) if layer.kv_head(head) == kv_head]
-    for group in [heads] if layer.sinks is None else [[head] for head in heads]:
+    for group in [heads] if layer.sink_scores is None else [[head] for head in heads]:
         step = max(1, _QUERIES_IN_HAND // len(group))
         for start in range(0, len(asked), step):
             yield group, asked[start : start + step]
@@ -115,17 +115,19 @@ def measure_damage(
             queries = np.stack([layer.queries[head][rows] for head in heads], 1, dtype=np.float32)
             last, store = np.repeat(capture.positions[rows], len(heads)), store_of(layer, heads[0])
             problem = capture.problem(layer, heads[0], rows).but(
-                queries=queries.reshape(len(last), -1), sight=Sight(last, layer.window)
+                queries=queries.reshape(len(last), -1), mask=Mask(last, layer.window)
             )
-            true = store.outputs(problem, threads)
+            true = store.recall(problem, threads).outputs()
             damage.true[kv_head] += np.einsum("qd,qd->", true, true)
             for (name, rotation, window, sinks), members in sharing.items():
                 changed = problem.but(
                     keys=keys[name, rotation],
                     values=Stored(np.hstack([values[value_kind[plan]] for plan in members])),
-                    sight=Sight(last, window, sinks),
+                    mask=Mask(last, window, sinks),
                 )
-                moved = store.outputs(changed, threads).reshape(len(last), len(members), -1)
+                moved = (
+                    store.recall(changed, threads).outputs().reshape(len(last), len(members), -1)
+                )
                 moved -= true[:, None]
                 for plan, total in zip(members, np.einsum("qpd,qpd->p", moved, moved), strict=True):
                     damage.moved[plan][kv_head] += total

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from memtui.problems.number_formats import FORMATS
+from memtui.core.number_formats import FORMATS
 
 if TYPE_CHECKING:
-    from memtui.problems.capture import Layer
+    from memtui.sources.captures.capture import Layer
 
 UNCOMPRESSED = "f16"
 WINDOW, SINKS = 32, 4

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from memtui.core.number_formats import parse_format
 from memtui.errors import InputError
 from memtui.experiments.cache.engines import Engine, default_plans, engine_named
 from memtui.experiments.cache.plans import SINKS, UNCOMPRESSED, WINDOW, Plan
 from memtui.options.parsing import Real, Whole, many, switch
-from memtui.problems.number_formats import parse_format
 
 DEFAULT_MAX_KL = 0.01
 DEFAULT_MAX_ERROR = 0.05  # where the model is not run

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from memtui.core.rows import Array
 from memtui.experiments.cache.engines import Engine
 from memtui.experiments.cache.errors import rounded_keys, rounded_values
 from memtui.experiments.cache.plans import Plan, Shape
-from memtui.problems.capture import Capture, Held, Layer
-from memtui.problems.prompts import Prompt
-from memtui.problems.rows import Array
 from memtui.progress import Progress, parts
+from memtui.sources.captures.capture import CachedLayer, Capture, Layer
+from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:
-    from memtui.problems.models.source import ModelSource
+    from memtui.sources.models.source import ModelSource
 
 _STRETCHES, _SHORTEST_STRETCH, _FEWEST_STRETCHES = 16, 16, 4
 _DOUBT = 1.5  # a plan is run unless its error points to more than this many budgets
@@ -57,10 +57,10 @@ class Verifier:
         self._probe = None if probe is None else source.token_ids(probe)
         self._is_one_input = probe is prompt
 
-    def _held(self, plan: Plan, layer: Layer) -> Held:
+    def _held(self, plan: Plan, layer: Layer) -> CachedLayer:
         shape = Shape.of(layer)
         for_keys, for_values = self._engine.rotations(plan, shape)
-        return Held(
+        return CachedLayer(
             rounded_keys(layer.keys, plan.key_format, for_keys, self._interleaved, self._threads),
             rounded_values(layer.values, plan.value_format, for_values, self._threads),
             plan.cuts(shape),
@@ -68,14 +68,14 @@ class Verifier:
         )
 
     def unchanged_copy_accuracy(self, progress: Progress) -> float | None:
-        from memtui.problems.models.comparing import copy_accuracy
+        from memtui.sources.models.comparing import copy_accuracy
 
         if self._probe is None:
             return None
         return copy_accuracy(self._source.predictions(self._probe, progress), self._probe)
 
     def __call__(self, plan: Plan, progress: Progress) -> Verdict:
-        from memtui.problems.models.comparing import compare, copy_accuracy, run_holding
+        from memtui.sources.models.comparing import compare, copy_accuracy, run_holding
 
         source, ids, probe = self._source, self._ids, self._probe
         probes_apart = probe is not None and not self._is_one_input

@@ -16,10 +16,10 @@ from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
 from memtui.explorer.state import BUDGETS, OWN_ROWS, State
 from memtui.explorer.views.base import View
 from memtui.explorer.views.plans import PlansView
-from memtui.problems.recipe import ROUNDING
 from memtui.render import budgets, curves, words
 from memtui.render.budgets import Holding
 from memtui.render.pen import ACCENT, BOLD, DIM, SERIES, Cell, Line, side_by_side
+from memtui.sources.recipe import ROUNDING
 from memtui.stores import in_order
 
 _USUAL = dict(zip(("outer", "lstsq", "relu2", "softmax", "delta"), SERIES[1:], strict=True))

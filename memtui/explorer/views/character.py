@@ -10,10 +10,10 @@ from memtui.explorer.jobs import Character, Job, Simulation
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
 from memtui.explorer.state import PICTURE, State
 from memtui.explorer.views.base import View
-from memtui.problems.glyphs import GLYPHS, HEIGHT, WIDTH, Picture
 from memtui.render import curves, pictures, words
 from memtui.render.curves import Curve
 from memtui.render.pen import BOLD, DIM, Cell, Line, fit, length, side_by_side
+from memtui.sources.pictures import GLYPHS, HEIGHT, WIDTH, Picture
 from memtui.stores import in_order
 
 _USUAL = ("outer", "relu", "relu2", "softmax")

@@ -11,7 +11,7 @@ from memtui.render import curves, words
 from memtui.render.curves import Curve
 from memtui.render.loglog import Axis
 from memtui.render.pen import DIM, Cell, Line
-from memtui.stores.sharpness import RULES
+from memtui.stores.attention import RULES
 
 _SIZES = [2**n for n in range(1, 24, 2)]
 _CURVE_TRIALS = 2  # β changes with M, so every point is a pass of its own

@@ -9,8 +9,8 @@ from memtui.explorer.model import Cursor, Model
 from memtui.explorer.model_jobs import AskHead, Load, Loaded, StudyHead
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
-from memtui.problems.capture import Capture
 from memtui.results import Head
+from memtui.sources.captures.capture import Capture
 
 _LEAP = 8
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from memtui.core.number_formats import FORMATS, UNROUNDED
 from memtui.errors import InputError, printable
 from memtui.experiments.cache.engines import default_plans
 from memtui.experiments.cache.plans import UNCOMPRESSED, Plan, bytes_per_token
@@ -14,12 +15,11 @@ from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
 from memtui.explorer.state import State
 from memtui.explorer.views.base import View, as_rows
-from memtui.problems.number_formats import FORMATS, UNROUNDED
-from memtui.problems.recipe import ROUNDING
 from memtui.render import cache as cache_text
 from memtui.render import layers, words
 from memtui.render.pen import BOLD, DIM, GOOD, WARNING, Cell, Line, side_by_side
 from memtui.results import CachePlan
+from memtui.sources.recipe import ROUNDING
 
 _FORMAT_ROWS = ("key_format", "value_format")
 _CHOICES = tuple(name for name in FORMATS if name != UNROUNDED)

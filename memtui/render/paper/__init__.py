@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from memtui import __version__
 from memtui.errors import InputError, quoted
 from memtui.extras import require
-from memtui.problems.text import user_path
 from memtui.results import Result
+from memtui.sources.text import user_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,1 +1,42 @@
-"""How weights are computed: the stores' use of NumPy and the kernels."""
+"""How weights are computed: the stores' use of NumPy and the kernels. It knows no store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from memtui.core.rows import Array
+
+
+class Block(NamedTuple):
+    """Each query's weights for the memories from `start` on, as (queries, memories)."""
+
+    start: int
+    weights: Array
+    log_factor: float = 0.0  # ln of a factor on them all, where they would overflow
+
+
+class Weight(NamedTuple):
+    """A σ: its name and parameters in the kernels, and the same function for NumPy arrays."""
+
+    kind: str
+    formula: Callable[[Any, Weight], Any]
+    order: int = 1
+    beta: float = 0.0
+    bias: float = 0.0
+    compiled: Any = None  # a user's function
+    softcap: float = 0.0  # above 0, σ is of softcap · tanh(s / softcap)
+    # With a sink, which is one more exponent in the sum or −inf, a Recall is of normalised weights.
+    # Without, they are relative to the target's: dividing by their sum would only discount the
+    # worst queries when they are pooled.
+    sink: float | None = None
+    name: str = ""  # of a user's function, for messages
+
+    @property
+    def in_logs(self) -> bool:
+        """Whether calling it gives ln σ, since σ itself would overflow."""
+        return self.kind == "exp"
+
+    def __call__(self, scores: Any) -> Any:
+        return self.formula(scores, self)

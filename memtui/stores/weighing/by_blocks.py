@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from memtui.problems.problem import Problem
-from memtui.problems.rows import Array, pieces, row_dots
+from memtui.core.problem import Problem
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, pieces, row_dots
 from memtui.progress import Progress, parts, silent
-from memtui.stores.base import Block
-from memtui.stores.recall import Recall
+from memtui.stores.weighing import Block
 from memtui_kernels.product import product
 
 _RIVALS_A_PASS = 256
@@ -23,7 +23,7 @@ def decayed_scores(
     decay: float, problem: Problem, threads: int | None, progress: Progress
 ) -> Iterator[Block]:
     """Each score times decay^age, back to where that is too small for float64 to square."""
-    assert problem.sight is None, "ages count from the last write, for every query"
+    assert problem.mask is None, "ages count from the last write, for every query"
     count = problem.memories
     oldest = count - 1 - problem.targets.min() if len(problem.targets) else 0
     nats = -math.log(decay)
@@ -90,3 +90,30 @@ def joined(blocks: Iterable[Block], problem: Problem) -> Array:
     for start, block, log_factor in pieces:
         weights[start : start + block.shape[1]] = block[0] * np.exp(log_factor - largest)
     return weights
+
+
+def running_totals(
+    total: Any,
+    add: Callable[[Any, int, int], object],
+    counts: Sequence[int],
+    grain: int,
+    step: int,
+    progress: Progress,
+) -> Iterator[Any]:
+    """`total` at each count, from one pass of `add(total, start, stop)`, `step` memories a call.
+
+    The running total only ever takes whole grains. What is left over goes into a copy, so that a
+    figure has the same bits whichever other counts were asked for.
+    """
+    done = 0
+    for count in counts:
+        whole = count - count % grain
+        for start in range(done, whole, step):
+            done = min(start + step, whole)
+            add(total, start, done)
+            progress(done / counts[-1])
+        snapshot = total.copy()
+        if whole < count:
+            add(snapshot, whole, count)
+        progress(count / counts[-1])
+        yield snapshot

@@ -1,27 +1,35 @@
-"""Softmax over some of the memories: given spans of them, or each query's best."""
+"""Softmax over some of the memories: a window of them, or each query's best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from memtui.problems.problem import Problem
-from memtui.problems.rows import Array, pieces, row_dots
+from memtui.core.problem import Problem, is_seen
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, pieces, row_dots
 from memtui.progress import Progress, silent
-from memtui.stores.base import Block
-from memtui.stores.recall import Recall
-from memtui.stores.sparse import TopK
+from memtui.stores.weighing import Block
 from memtui_kernels.best_keys import BestKeys
 from memtui_kernels.product import product
 
 
-def softmax_over(
-    spans: Sequence[tuple[int, int]],
-    beta: float,
-    problem: Problem,
-    threads: int | None,
-    progress: Progress,
+class Top(NamedTuple):
+    """How many of its best scores a query keeps, and the sharpness at (M, d_k)."""
+
+    k: int
+    beta_at: Callable[[int, int], float]
+
+
+def window_weights(
+    window: int, sinks: int, beta: float, problem: Problem, threads: int | None, progress: Progress
 ) -> Iterator[Block]:
-    assert problem.sight is None, "the spans are the same for every query"
+    assert problem.mask is None, "the window is the same for every query"
+    count = problem.memories
+    # The mask can change only at these memories, so one from each stretch speaks for it.
+    edges = sorted({0, min(sinks, count), max(count - window, 0), count})
+    spans = [span for span in pairwise(edges) if is_seen(span[0], count - 1, window, sinks)]
     cuts = [
         (first + start, first + stop)
         for first, last in spans
@@ -40,11 +48,11 @@ def softmax_over(
 
 
 def _best_at(
-    store: TopK, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    top: Top, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
     """Each query's chosen memories, best first, and their weights. One more is the runner-up."""
-    assert problem.sight is None, "every query chooses among all the memories"
-    search, done = BestKeys(problem.queries, store.top_k + 1, threads), 0
+    assert problem.mask is None, "every query chooses among all the memories"
+    search, done = BestKeys(problem.queries, top.k + 1, threads), 0
     for count in counts:
         for start, stop in pieces(
             count - done, problem.key_dim * (1 + len(problem.queries) // 2048)
@@ -53,8 +61,8 @@ def _best_at(
             progress((done + stop) / counts[-1])
         rows, scores = (each[:, :count] for each in search.found())
         with np.errstate(invalid="ignore"):  # scores that overflowed
-            weights = np.exp(store.beta_at(count, problem.key_dim) * (scores - scores[:, :1]))
-        weights[:, store.top_k :], done = 0, count
+            weights = np.exp(top.beta_at(count, problem.key_dim) * (scores - scores[:, :1]))
+        weights[:, top.k :], done = 0, count
         yield rows, weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -68,11 +76,11 @@ def _weighted_values(problem: Problem, rows: Array, weights: Array) -> Array:
 
 
 def best_recall_at(
-    store: TopK, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    top: Top, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
-    for rows, weights in _best_at(store, problem, counts, threads, progress):
+    for rows, weights in _best_at(top, problem, counts, threads, progress):
         is_own = rows == problem.targets[:, None]
-        own, strays = (weights * is_own).sum(axis=1), weights * ~is_own
+        own, strays = (np.where(is_own, weights, 0)).sum(axis=1), np.where(is_own, 0, weights)
         others = (
             _weighted_values(problem, rows, strays) if problem.values else row_dots(strays, strays)
         )
@@ -81,14 +89,14 @@ def best_recall_at(
         yield Recall.of(problem, own, others, rival=rival)
 
 
-def best_outputs(store: TopK, problem: Problem, threads: int | None) -> Array:
-    [(rows, weights)] = _best_at(store, problem, [problem.memories], threads, silent)
+def best_outputs(top: Top, problem: Problem, threads: int | None) -> Array:
+    [(rows, weights)] = _best_at(top, problem, [problem.memories], threads, silent)
     return _weighted_values(problem, rows, weights)
 
 
 def best_weights(
-    store: TopK, problem: Problem, threads: int | None, progress: Progress
+    top: Top, problem: Problem, threads: int | None, progress: Progress
 ) -> Iterator[Block]:
-    [([rows], [weights])] = _best_at(store, problem, [problem.memories], threads, progress)
+    [([rows], [weights])] = _best_at(top, problem, [problem.memories], threads, progress)
     for row, weight in zip(rows.tolist(), weights.tolist(), strict=True):
         yield Block(row, np.array([[weight]]))

@@ -1,18 +1,18 @@
 """Many queries against stored keys. One pass over their scores serves any number of σ stores."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from memtui.problems.keyset import row_blocks
-from memtui.problems.problem import NO_TARGETS, Problem
-from memtui.problems.rows import Array, row_dots
-from memtui.progress import Progress, parts, silent
-from memtui.stores.recall import Recall
-from memtui.stores.scored import Scored
-from memtui.stores.weighing.sigmas import Sums, kernel_sigma, to_recall
+from memtui.core.problem import Problem, Sums, Survey
+from memtui.core.recall import Recall
+from memtui.core.rows import row_dots
+from memtui.progress import Progress, parts
+from memtui.sources.keyset import row_blocks
+from memtui.stores.weighing import Weight
+from memtui.stores.weighing.sigmas import kernel_sigma, to_recall
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.many_queries import BINS, GROUP, QueryPass
 from memtui_kernels.runtime.threads import workers_for
@@ -27,21 +27,10 @@ def pair_cost(key_dim: int, value_dim: int, stores: int) -> int:
     return 2 * key_dim + 100 + stores * (2 * value_dim + 20)
 
 
-@dataclass
-class Survey:
-    """A recall for each store and, if they were asked for, the scores' own statistics."""
-
-    recalls: list[Recall]
-    expected: list[Recall]  # of random values, in place of the problem's
-    nearest: Array | None = None
-    nearest_scores: Array | None = None
-    histogram: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
-
-
 def _is_symmetric(problem: Problem) -> bool:
     """Whether the queries are the keys, in order, and it pays to score each pair once."""
     count, queries = problem.memories, problem.queries
-    if problem.sight or problem.key_dim < _NARROWEST_MIRRORED or len(queries) != count:
+    if problem.mask or problem.key_dim < _NARROWEST_MIRRORED or len(queries) != count:
         return False
     keys = problem.keys.read(0, count)
     return np.array_equal(problem.targets, np.arange(count)) and (
@@ -57,19 +46,18 @@ def _add(sums: QueryPass, start: int, stop: int, step: int, progress: Progress) 
 
 
 def _passes(
-    stores: Sequence[Scored],
+    weights: Sequence[Weight],
     problem: Problem,
     threads: int | None,
     progress: Progress,
-    valued: int = 1,
-    symmetric: bool = False,
+    valued: int,
+    symmetric: bool,
     **more: Any,
 ) -> Iterator[tuple[Problem, QueryPass]]:
     """The kernel's sums for one batch of queries after another."""
     count, asked = problem.memories, len(problem.queries)
     keys, values = (rows and rows.read(0, count) for rows in (problem.keys, problem.values))
     width = problem.values.width if problem.values else 0
-    weights = [store.weight(count, problem.key_dim) for store in stores]
     sigmas = [kernel_sigma(weight, problem.is_unit)[0] for weight in weights]
     [more["softcap"]] = {weight.softcap for weight in weights} or {0.0}  # scores are shared
     groups = min(_SUMS_IN_HAND // (GROUP * (problem.key_dim + width * valued)), 64)
@@ -83,7 +71,7 @@ def _passes(
     for (start, stop), share in zip(spans, shares, strict=True):
         batch = problem.asking(slice(start, stop))
         targets = batch.targets if len(batch.targets) else np.full(len(batch.queries), -1)
-        more.update(sight=batch.sight, valued=valued, threads=threads)
+        more.update(sight=batch.mask, valued=valued, threads=threads)
         sums = QueryPass(sigmas, keys, values, batch.queries, targets, **more)
         if symmetric:
             before, among, after = parts(share, [start, stop - start, count - stop])
@@ -96,57 +84,67 @@ def _passes(
         yield batch, sums
 
 
+def _joined(batches: Sequence[Sequence[Any]]) -> list[Any]:
+    """Each column of the batches as one array."""
+    if len(batches) == 1:
+        return list(batches[0])
+    return [np.concatenate(column) for column in zip(*batches, strict=True)]
+
+
 def survey(
-    stores: Sequence[Scored],
+    weights: Sequence[Weight],
     problem: Problem,
     threads: int | None,
     progress: Progress,
     in_full: bool = False,
-    unvalued: Sequence[Scored] = (),
+    unvalued: Sequence[Weight] = (),
 ) -> Survey:
     """`in_full` adds the nearest keys, the histogram and what random values would give.
 
-    The `unvalued` stores follow the others in `expected`, and are spared the problem's values.
+    The `unvalued` σ are spared the problem's values.
     """
-    valued, stores, symmetric = len(stores), [*stores, *unvalued], _is_symmetric(problem)
+    valued = list(dict.fromkeys(weights))
+    every, symmetric = list(dict.fromkeys([*valued, *unvalued])), _is_symmetric(problem)
     squares = in_full or problem.values is None
-    given: list[list[Recall]] = [[] for _ in stores]
-    expected: list[list[Recall]] = [[] for _ in stores]
-    found, neighbours = Survey([], []), []
-    for batch, sums in _passes(
-        stores, problem, threads, progress, valued, symmetric, squares=squares, cosines=in_full
-    ):
+    # A length will do, unless a rounded value's error must join the sum, or the sum is the output.
+    keeps_vectors = problem.true_values is not None or not len(problem.targets)
+    with_values: dict[Weight, list[Sums]] = defaultdict(list)
+    without_values: dict[Weight, list[Sums]] = defaultdict(list)
+    own_scores, neighbours, histogram = [], [], np.zeros(BINS, np.int64)
+    passes = _passes(
+        every, problem, threads, progress, len(valued), symmetric, squares=squares, cosines=in_full
+    )
+    for batch, sums in passes:
         own = row_dots(batch.queries, batch.queries) if symmetric else batch.target_scores()
-        bare = batch.but(values=None)
-        for index, store in enumerate(stores):
+        own_scores.append(own)
+        for index, weight in enumerate(every):
             shared = sums.peak(index), sums.mass(index), sums.rivals(index)
             if squares:
-                expected[index].append(
-                    to_recall(store, bare, own, Sums(sums.squares(index), *shared))
-                )
-            if problem.values and index < valued:
-                # A rounded value's error joins the others' sum before its length is taken.
-                others = (sums.vectors if problem.true_values else sums.squared_lengths)(index)
-                given[index].append(to_recall(store, batch, own, Sums(others, *shared)))
+                without_values[weight].append(Sums(sums.squares(index), *shared))
+            if problem.values and index < len(valued):
+                others = sums.vectors(index) if keeps_vectors else sums.squared_lengths(index)
+                with_values[weight].append(Sums(others, *shared))
         if in_full:
             neighbours.append(sums.nearest)
-            found.histogram += sums.histogram
-    if in_full:
-        found.nearest, found.nearest_scores = map(np.concatenate, zip(*neighbours, strict=True))
-    found.expected = [Recall.joined(batches) for batches in expected if batches]
-    found.recalls = [Recall.joined(batches) for batches in given if batches] or found.expected
-    return found
+            histogram += sums.histogram
+    found = Survey(
+        np.concatenate(own_scores),
+        {weight: Sums(*_joined(batches)) for weight, batches in with_values.items()},
+        {weight: Sums(*_joined(batches)) for weight, batches in without_values.items()},
+    )
+    if not in_full:
+        return found
+    nearest, scores = _joined(neighbours)
+    return found._replace(nearest=nearest, nearest_scores=scores, histogram=histogram)
 
 
-def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:
-    weight, batches = store.weight(problem.memories, problem.key_dim), []
-    for _, sums in _passes(
-        [store], problem.but(targets=NO_TARGETS, is_unit=False), threads, silent
-    ):
-        batches.append(vectors := sums.vectors(0))
-        if weight.in_logs:
-            log_peak = weight.beta * sums.peak(0)
-            log_sum = log_peak + np.log(sums.mass(0))
-            total = store.log_total(log_sum)
-            vectors *= np.exp(log_peak - (log_sum if total is None else total))[:, None]
-    return np.concatenate(batches)
+def recall(weight: Weight, problem: Problem, threads: int | None, progress: Progress) -> Recall:
+    """From the problem's survey if this σ took part in it, or else from a pass of its own."""
+
+    def sums_in(found: Survey) -> Mapping[Hashable, Sums]:
+        return found.with_values if problem.values else found.without_values
+
+    found = problem.survey
+    if found is None or weight not in sums_in(found):
+        found = survey([weight], problem, threads, progress)
+    return to_recall(weight, problem, found.own_scores, sums_in(found)[weight])

@@ -1,17 +1,16 @@
-"""A σ store on the kernels: few queries share out the memories, and many share out the queries."""
+"""A σ on the kernels for a few queries, where the threads share out the memories."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from memtui.problems.problem import Problem
-from memtui.problems.rows import FLOATS_IN_HAND, Array, Stored, pieces
-from memtui.progress import Progress, parts
-from memtui.stores.base import Block
-from memtui.stores.recall import Recall
-from memtui.stores.scored import Scored, Weight
-from memtui.stores.weighing.sigmas import Sums, kernel_sigma, refuse_nan, to_recall
-from memtui.stores.weighing.totals import running_totals
+from memtui.core.problem import Problem, Sums
+from memtui.core.recall import Recall
+from memtui.core.rows import FLOATS_IN_HAND, Array, Stored, pieces
+from memtui.progress import Progress
+from memtui.stores.weighing import Block, Weight
+from memtui.stores.weighing.by_blocks import running_totals
+from memtui.stores.weighing.sigmas import kernel_sigma, refuse_nan, to_recall
 from memtui_kernels import narrow
 from memtui_kernels import recall as fused
 from memtui_kernels.runtime.threads import workers_for
@@ -49,27 +48,21 @@ def best_other_scores(problem: Problem, threads: int | None, progress: Progress)
 
 
 def recall_at(
-    store: Scored, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    weight: Weight, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
-    if problem.sight is None and problem.values and problem.values.is_streamed:
-        sigma, _ = kernel_sigma(store.weight(counts[-1], problem.key_dim), problem.is_unit)
-        own_scores = problem.target_scores()
-        for sums in _sums_at(sigma, problem, counts, threads, progress):
-            yield to_recall(store, problem, own_scores, Sums(sums.vectors, sums.peak, sums.mass))
-        return
-    from memtui.stores.weighing.by_query import survey
-
-    for count, share in zip(counts, parts(progress, counts), strict=True):
-        yield survey([store], problem.but(memories=count), threads, share).recalls[0]
+    sigma, _ = kernel_sigma(weight, problem.is_unit)
+    own_scores = problem.target_scores()
+    for sums in _sums_at(sigma, problem, counts, threads, progress):
+        yield to_recall(weight, problem, own_scores, Sums(sums.vectors, sums.peak, sums.mass))
 
 
 def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Block:
     """For the odd query whose weights are out of float32's range, or that has a mask."""
     with np.errstate(all="ignore"):
         found = weight(problem.queries.astype(float) @ problem.keys.read(start, stop).T)
-    if problem.sight:
+    if problem.mask:
         found = np.where(
-            problem.sight.sees(np.arange(start, stop)[None]),
+            problem.mask.sees(np.arange(start, stop)[None]),
             found,
             -np.inf if weight.in_logs else 0,
         )
@@ -80,19 +73,20 @@ def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Bloc
 
 
 def weights(
-    store: Scored, problem: Problem, threads: int | None, progress: Progress
+    weight: Weight, problem: Problem, threads: int | None, progress: Progress
 ) -> Iterator[Block]:
     [query] = problem.queries  # many queries' weights are only ever summed, in the kernels
-    weight = store.weight(problem.memories, problem.key_dim)
     sigma, factor = kernel_sigma(weight, problem.is_unit)
     for start, stop in pieces(problem.memories, problem.key_dim):
         block = None
-        if problem.sight is None:
+        if problem.mask is None:
             piece, peak = narrow.weights(sigma, problem.keys.read(start, stop), query, threads)
             if problem.is_unit or np.abs(piece).max() > _FAINT:
-                block = Block(start, piece[None] / factor, sigma.beta * peak * weight.in_logs)
+                block = Block(
+                    start, piece[None] / factor, sigma.beta * peak if weight.in_logs else 0.0
+                )
         block = block or _in_float64(weight, problem, start, stop)
-        refuse_nan(store, weight, block.weights)
+        refuse_nan(weight, block.weights)
         yield block
         progress(stop / problem.memories)
 
@@ -111,23 +105,19 @@ def _unmasked_outputs(
     return sums.vectors / sums.mass[:, None] if sigma.kind == "exp" else sums.vectors
 
 
-def outputs(store: Scored, problem: Problem, threads: int | None) -> Array:
-    if problem.sight:
-        from memtui.stores.weighing import by_query
-
-        return by_query.outputs(store, problem, threads)
-    count, weight = problem.memories, store.weight(problem.memories, problem.key_dim)
-    assert problem.values
+def outputs(weight: Weight, problem: Problem, threads: int | None) -> Array:
+    count = problem.memories
+    assert problem.values and problem.mask is None
     keys, values = problem.keys.read(0, count), problem.values.read(0, count)
     found = _unmasked_outputs(
         kernel_sigma(weight, False)[0], keys, values, problem.queries, threads
     )
     if weight.in_logs:  # its weights follow the peak, and cannot all underflow
         return found
-    refuse_nan(store, weight, found)
+    refuse_nan(weight, found)
     if min(map(abs, found[:, 0].tolist())) < _FAINT:  # quick, and seldom true
         faint = np.flatnonzero(np.abs(found).max(axis=1) < _FAINT)
         found[faint], again = 0, problem.asking(faint)
-        for start, stop in pieces(count * bool(len(faint)), problem.key_dim + len(faint)):
+        for start, stop in pieces(count if len(faint) else 0, problem.key_dim + len(faint)):
             found[faint] += _in_float64(weight, again, start, stop).weights @ values[start:stop]
     return found

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from memtui.problems import whitening
-from memtui.problems.problem import Problem
-from memtui.problems.recipe import check_rank
-from memtui.problems.rows import Array, Rows, pieces, row_dots
+from memtui.core import whitening
+from memtui.core.limits import check_rank
+from memtui.core.problem import Problem
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, Rows, pieces, row_dots
 from memtui.progress import Progress, part, parts
-from memtui.stores.base import Block
-from memtui.stores.recall import Recall
-from memtui.stores.weighing.totals import running_totals
+from memtui.stores.weighing import Block
+from memtui.stores.weighing.by_blocks import running_totals
 from memtui_kernels.product import product
 
 _GRAIN = 2048
@@ -66,7 +66,7 @@ def _recall(problem: Problem, whitener: Array, outer: Array | None, threads: int
 def recall_at(
     problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
-    assert problem.sight is None, "one matrix serves every query"
+    assert problem.mask is None, "one matrix serves every query"
     check_rank(counts[-1], problem.key_dim)
     values = problem.values
     streams = values is not None and values.is_streamed

@@ -2,29 +2,19 @@
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from memtui.core.problem import Problem, Sums
+from memtui.core.recall import Recall
+from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.problems.problem import Problem
-from memtui.problems.rows import Array
-from memtui.stores.recall import Recall
-from memtui.stores.scored import Scored, Weight
+from memtui.stores.weighing import Weight
 from memtui_kernels.sigma import Sigma
 
 # Weights of cosines are scaled by a power of two, which changes no digit, so that the largest is
 # near 2^90. That leaves float32 room to sum 2^32 of them, and to hold one 2^200 times smaller.
 _LARGEST, _RANGE = 90, 200
-
-
-class Sums(NamedTuple):
-    """What a kernel found over every memory but each query's target."""
-
-    others: Array  # Σ wᵢvᵢ, or its squared length
-    peak: Array  # the score that exponential weights are relative to
-    mass: Array  # their sum
-    rival: Array | None = None
 
 
 @functools.lru_cache(maxsize=256)
@@ -40,31 +30,34 @@ def kernel_sigma(weight: Weight, is_unit: bool) -> tuple[Sigma, float]:
     return sigma._replace(gain=gain), gain**weight.order
 
 
-def refuse_nan(store: Scored, weight: Weight, numbers: Array) -> None:
+def refuse_nan(weight: Weight, numbers: Array) -> None:
     if weight.compiled and np.isnan(numbers).any():
         raise InputError(
-            f"the σ of {quoted(store.name)} gives NaN or overflows for some of these scores; make"
+            f"the σ of {quoted(weight.name)} gives NaN or overflows for some of these scores; make"
             " it finite wherever they lie, which can be a little beyond ±1."
         )
 
 
-def to_recall(store: Scored, problem: Problem, own_scores: Array, sums: Sums) -> Recall:
+def to_recall(weight: Weight, problem: Problem, own_scores: Array, sums: Sums) -> Recall:
     others, peak, mass, rival = sums
-    weight = store.weight(problem.memories, problem.key_dim)
-    own = weight(own_scores)
-    if problem.sight:
-        own = np.where(problem.sight.sees(problem.targets), own, -np.inf if weight.in_logs else 0)
+    has_targets, unseen = len(problem.targets) > 0, -np.inf if weight.in_logs else 0.0
+    own = weight(own_scores) if has_targets else np.full(len(problem.queries), unseen)
+    if problem.mask and has_targets:
+        own = np.where(problem.mask.sees(problem.targets), own, unseen)
     if weight.in_logs:  # kept as logarithms to the end: real heads' weights span e^±1000
-        with np.errstate(divide="ignore"):
-            total = store.log_total(np.logaddexp(own, weight.beta * peak + np.log(mass)))
-        total = own if total is None else total
+        total = own
+        if weight.sink is not None or not has_targets:
+            with np.errstate(divide="ignore"):
+                total = np.logaddexp(own, weight.beta * peak + np.log(mass))
+        if weight.sink is not None:
+            total = np.logaddexp(total, weight.sink)
         return Recall.of(problem, np.exp(own - total), others, weight.beta * peak - total, rival)
     _, factor = kernel_sigma(weight, problem.is_unit)
-    refuse_nan(store, weight, own)
-    refuse_nan(store, weight, others)
+    refuse_nan(weight, own)
+    refuse_nan(weight, others)
     if weight.compiled and 0 < np.abs(own).max() * factor < 2.0 ** (_LARGEST - _RANGE):
         raise InputError(
-            f"the σ of {quoted(store.name)} spans more than float32 can sum at this similarity;"
+            f"the σ of {quoted(weight.name)} spans more than float32 can sum at this similarity;"
             " soften it."
         )
     if factor != 1:

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from memtui.problems import whitening
-from memtui.problems.recipe import check_rank
-from memtui.problems.rows import Array, Stored
-from memtui.stores.weighing import subspace
-from memtui.stores.weighing.subspace import blocks, coordinates, inverse
+from memtui.core import subspace, whitening
+from memtui.core.limits import check_rank
+from memtui.core.rows import Array, Stored
+from memtui.core.subspace import blocks, coordinates, inverse
 from memtui_kernels.potter import Span, add_row
 from memtui_kernels.product import product, self_product
 

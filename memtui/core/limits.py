@@ -1,0 +1,44 @@
+"""Refusing work that is too large: for any machine, or for this one, its container or its job."""
+
+import functools
+import math
+import os
+
+from memtui.errors import InputError
+from memtui_kernels.runtime.allowance import cgroup_memory
+
+MAX_MEMORIES = 2**32  # the generator's counter has 32 bits for a memory's index
+MAX_DIM = 16_384
+MAX_ORTHOGONAL = 2048  # Gram-Schmidt takes time in the square of a basis's rows
+MAX_RANK = 8192  # of the keys, to whiten them or solve for them
+
+
+@functools.cache
+def memory_bytes() -> float:
+    if not hasattr(os, "sysconf"):  # Windows, which refuses an allocation that it cannot hold
+        return math.inf
+    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), cgroup_memory())
+
+
+def check_memory(needed: float, what: str, fix: str) -> None:
+    if needed > (there := memory_bytes()):
+        holder = "this container or job may use" if there == cgroup_memory() else "this machine has"
+        raise InputError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {holder}"
+            f" {there / 1e9:,.1f}; {fix}."
+        )
+
+
+def _check_either(what: str, memories: int, key_dim: int, most: int) -> None:
+    if min(memories, key_dim) > most:
+        raise InputError(f"{what} need M or d_k to be at most {most:,}; lower one of them.")
+
+
+def check_orthogonal(memories: int, key_dim: int) -> None:
+    _check_either("orthogonal keys", memories, key_dim, MAX_ORTHOGONAL)
+
+
+def check_rank(memories: int, key_dim: int) -> None:
+    _check_either("least squares and whitening", memories, key_dim, MAX_RANK)
+    # A Gram matrix, its factor and that factor's inverse, in float64.
+    check_memory(3 * 8 * min(memories, key_dim) ** 2, "solving for these keys", "lower M or d_k")

@@ -1,0 +1,127 @@
+"""Which directions a set of keys spans, and coordinates for them, whatever their scales.
+
+Rounding to float32 changes each number by a share of itself. So noise stays noise when rows and
+columns are rescaled, while a real direction that was merely small comes up to full size.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from memtui.core.rows import Array
+from memtui_kernels.product import product
+
+NOISE_FLOOR = 1e-13  # of the largest squared singular value; float32 leaves about 1e-15
+_CANCELLED = 1e-12  # a sum this far below its terms is float64's error, not float32's data
+_HIDDEN = 1e-9  # a share of a balanced key that chance all but never gives
+_BLOCK = 1024
+_SWEEPS, _LOG_SWEEPS = 3, 12
+
+
+def blocks(rows: Array) -> Iterator[Array]:
+    step = max(_BLOCK, 2 * rows.shape[1])
+    return (rows[start : start + step].astype(float) for start in range(0, len(rows), step))
+
+
+def inverse(scales: Array) -> Array:
+    """1 / scales, with 0 for 0."""
+    return np.divide(1.0, scales, out=np.zeros_like(scales), where=scales > 0)
+
+
+def _balanced(block: Array, scales: Array) -> Array:
+    block = block * inverse(scales)
+    return block * inverse(np.sqrt(np.einsum("ij,ij->i", block, block)))[:, None]
+
+
+def column_scales(keys: Array, scales: Array) -> Array:
+    """From a first guess, scales that give the columns one length once the rows have one."""
+    for _ in range(_SWEEPS):
+        squares = sum(np.square(_balanced(block, scales)).sum(axis=0) for block in blocks(keys))
+        scales = scales * np.sqrt(squares)
+        scales = scales / (scales.max() or 1)
+    return scales
+
+
+def _geometric_scales(keys: Array) -> Array:
+    """A guess from the logarithms, which zeros among the keys' numbers do not mislead."""
+    logs = np.zeros(keys.shape[1])
+    counts = np.maximum(np.count_nonzero(keys, axis=0), 1)
+    for _ in range(_LOG_SWEEPS):
+        total = np.zeros_like(logs)
+        for block in blocks(keys):
+            present = block != 0
+            left = (np.log(np.abs(block) + ~present) - logs) * present
+            means = left.sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+            total += (left - means[:, None] * present).sum(axis=0)
+        logs += total / counts
+    return np.exp(logs - logs.max())
+
+
+def _span_from(keys: Array, guess: Array) -> tuple[Array, Array]:
+    scales = column_scales(keys, guess)
+    triangle: Any = np.empty((0, keys.shape[1]))
+    for block in blocks(keys):
+        triangle = np.linalg.qr(np.vstack([triangle, _balanced(block, scales)]), mode="r")
+    _, lengths, axes = np.linalg.svd(triangle, full_matrices=False)
+    return scales, axes[lengths**2 > NOISE_FLOOR * lengths[0] ** 2].T
+
+
+def span(keys: Array) -> tuple[Array, Array]:
+    """Column scales, and (d_k, rank) orthonormal axes for the span of keys / scales."""
+    scales, axes = _span_from(keys, np.ones(keys.shape[1]))
+    if axes.shape[1] < min(len(keys), np.count_nonzero(scales)) and not keys.all():
+        other_scales, other_axes = _span_from(keys, _geometric_scales(keys))
+        if other_axes.shape[1] > axes.shape[1]:
+            return other_scales, other_axes
+    return scales, axes
+
+
+def hides_entries(keys: Array, scales: Array) -> bool:
+    """Whether these scales leave a sparse key's number unseen, which later keys may need."""
+    for block in blocks(keys):
+        sizes = np.abs(_balanced(block, scales))[:, scales > 0]
+        if ((sizes == 0).any(axis=1) & ((sizes > 0) & (sizes < _HIDDEN)).any(axis=1)).any():
+            return True
+    return False
+
+
+def coordinates(rows: Array, basis: Array, threads: int | None) -> Array:
+    """rows · basis, with 0 where the terms cancel: a long key's error would drown a short key."""
+    result = product(rows, basis, threads)
+    result[np.abs(result) < _CANCELLED * product(np.abs(rows), np.abs(basis), threads)] = 0
+    return result
+
+
+def _eliminate(rows: Array) -> tuple[Array, Array]:
+    """Column operations with complete pivoting: (the pivots' rows, the operations as a matrix)."""
+    count, width = rows.shape
+    columns = np.hstack([rows.T, np.eye(width)])
+    terms = np.abs(columns)
+    pivots: list[int] = []
+    for done in range(min(count, width)):
+        sizes = np.abs(columns[done:, :count])
+        column, row = divmod(int(sizes.argmax()), count)
+        if sizes[column, row] == 0:
+            break
+        pivots.append(row)
+        for array in (columns, terms):
+            array[[done, done + column]] = array[[done + column, done]]
+        columns[done] /= columns[done, row]
+        rest, rest_terms = columns[done + 1 :], terms[done + 1 :]
+        taken = np.outer(rest[:, row], columns[done])
+        rest -= taken
+        rest_terms += np.abs(taken, out=taken)
+        rest[np.abs(rest) < _CANCELLED * rest_terms] = 0
+    return rows[pivots], columns[: len(pivots), count:].T
+
+
+def levelling(rows: Array, mapped: Callable[[Array], Array]) -> Array:
+    """N such that mapped(rows) · N is well conditioned, however the rows and columns are scaled.
+
+    Each block's rows compete with the pivots so far, so the longest keys are eliminated first.
+    """
+    pivots = mapped(rows[:0])
+    for block in blocks(rows):
+        pivots, operations = _eliminate(np.vstack([pivots, mapped(block)]))
+    return operations

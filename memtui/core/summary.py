@@ -1,0 +1,100 @@
+"""A Recall's queries summed up in a few numbers, and several independent recalls pooled."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from memtui.core.recall import Recall
+from memtui.core.rows import Array
+
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+
+
+class Summary(NamedTuple):
+    signal: float  # root mean square, as is the noise
+    noise: float
+    median: float
+    failed_share: float
+    weight: float  # the mean one on the target
+    top1: float | None
+    queries: int
+    largest_share: float  # of the squared noise, in one query
+
+    @property
+    def ratio(self) -> float:
+        return self.noise / self.signal if self.signal else math.inf
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float | None  # None from a single sample
+
+
+def root_mean_square(lengths: Array, shares: Array | None = None) -> float:
+    """Scaled first: the square of a ratio of 1e-200 is not a float64. `shares` add up to 1."""
+    largest = float(lengths.max())
+    if not 0 < largest < math.inf:
+        return largest
+    squares = (lengths / largest) ** 2
+    return largest * math.sqrt(squares.mean() if shares is None else (squares * shares).sum())
+
+
+def _median(ratios: Array, counts: Array) -> float:
+    order = ratios.argsort()
+    reached = counts[order].cumsum()
+    low, high = (ratios[order[reached.searchsorted(reached[-1] / 2, side)]] for side in _SIDES)
+    return float(low / 2 + high / 2)
+
+
+def of(recall: Recall, stands_for: Array | None = None, correct: Array | None = None) -> Summary:
+    """A query `stands_for` that many memories, and is `correct` if it picked the right value."""
+    noise, ratios = recall.interference, recall.ratios
+    counts = np.ones(len(noise)) if stands_for is None else stands_for
+    shares = counts / (total := counts.sum())
+    pooled = root_mean_square(noise, shares)
+    return Summary(
+        signal=root_mean_square(recall.signal, shares),
+        noise=pooled,
+        median=_median(ratios, counts),
+        failed_share=float(counts.dot(ratios >= 1) / total),
+        weight=float((shares * recall.weight).sum()),
+        top1=None if correct is None else float(counts.dot(correct) / total),
+        queries=len(noise),
+        largest_share=float((shares * (noise / pooled) ** 2).max()) if 0 < pooled < math.inf else 0,
+    )
+
+
+def mean(samples: Sequence[float]) -> Estimate:
+    error = float(np.std(samples, ddof=1)) / math.sqrt(len(samples)) if len(samples) > 1 else None
+    return Estimate(float(np.mean(samples)), error)
+
+
+def pooled_ratio(signal: Array, noise: Array) -> Estimate:
+    """√(Σ noise² / Σ signal²) over independent samples, and its error by the delta method."""
+    typical_signal, typical_noise = root_mean_square(signal), root_mean_square(noise)
+    if typical_signal == 0:
+        return Estimate(math.inf, None)
+    ratio, count = typical_noise / typical_signal, len(signal)
+    if count < 2 or ratio == math.inf:
+        return Estimate(ratio, None)
+    if ratio == 0:
+        return Estimate(0.0, 0.0)
+    residuals = (noise / typical_noise) ** 2 - (signal / typical_signal) ** 2
+    return Estimate(ratio, ratio / 2 * float(np.std(residuals, ddof=1)) / math.sqrt(count))
+
+
+def sampled_ratio(recall: Recall, population: int) -> Estimate:
+    """Of queries that were drawn from a `population` without replacement."""
+    ratio, error = pooled_ratio(recall.signal, recall.interference)
+    return Estimate(ratio, error and error * math.sqrt(1 - len(recall.signal) / population))
+
+
+def dominated_by_one(trials: Sequence[Summary]) -> bool:
+    """Without a theory, one query that carries much of the noise is the sign of a heavy tail."""
+    noise = root_mean_square(np.array([trial.noise for trial in trials]))
+    if not 0 < noise < math.inf or sum(trial.queries for trial in trials) < 64:
+        return False
+    largest = max(trial.largest_share * (trial.noise / noise) ** 2 for trial in trials)
+    return largest / len(trials) > 0.25

@@ -1,0 +1,82 @@
+"""Problems from Problems. Keys and queries change alike; values and targets stay."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from memtui.core.problem import Problem
+from memtui.core.rows import Array, Mapped, Stored, pieces
+from memtui.progress import Progress, silent
+
+_KEYS_TO_TELL = 8
+
+
+def to_unit(rows: Array) -> Array:
+    """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
+    scaled = rows.astype(np.float64)
+    if rows.itemsize > 4:  # a narrower number's square is always in range
+        sizes = np.abs(rows).max(axis=1, keepdims=True)
+        scaled /= np.where(sizes > 0, sizes, 1)
+    lengths = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
+    scaled *= 1 / np.where(lengths > 0, lengths, 1)[:, None]
+    return scaled.astype(np.float32)
+
+
+def _changed(problem: Problem, change: Callable[[Array], Array]) -> Problem:
+    queries = _gathered(Mapped(Stored(problem.queries), change), len(problem.queries))
+    return problem.but(keys=Mapped(problem.keys, change), queries=queries, is_unit=False)
+
+
+def _gathered(rows: Mapped, count: int) -> Array:
+    out = np.empty((count, rows.width), np.float32)
+    for start, stop in pieces(count, 4 * rows.width):
+        out[start:stop] = rows.read(start, stop)
+    return out
+
+
+def unit_length(problem: Problem) -> Problem:
+    """The other transforms work as rows are read. This one comes last, and keeps its keys."""
+    scaled = _changed(problem, to_unit)
+    assert isinstance(scaled.keys, Mapped)
+    return scaled.but(keys=Stored(_gathered(scaled.keys, problem.memories)), is_unit=True)
+
+
+def truncated(problem: Problem, width: int) -> Problem:
+    return _changed(problem, lambda rows: rows[:, :width])
+
+
+def centred(problem: Problem) -> Problem:
+    blocks = (problem.keys.read(*span) for span in pieces(problem.memories, problem.key_dim))
+    mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / problem.memories
+    return _changed(problem, lambda rows: rows - mean)
+
+
+def whitened(problem: Problem, threads: int | None = None, progress: Progress = silent) -> Problem:
+    """In a basis where KᵀK is the identity."""
+    from memtui.core import whitening
+    from memtui_kernels.product import product
+
+    whitener = whitening.of(problem.keys, problem.memories, threads, progress).whitener
+    return _changed(problem, lambda rows: product(rows, whitener, threads))
+
+
+def without(problem: Problem, dropped: Array) -> Problem:
+    """Without the memories that `dropped` marks, or the queries that are after them."""
+    assert problem.values is None and problem.mask is None
+    kept, asked = (
+        np.flatnonzero(~dropped),
+        problem.asking(np.flatnonzero(~dropped[problem.targets])),
+    )
+    keys = Stored(problem.keys.take(kept))
+    return asked.but(
+        keys=keys, memories=len(kept), targets=kept.searchsorted(asked.targets), labels=None
+    )
+
+
+def are_orthogonal(problem: Problem) -> bool:
+    """As few keys are once whitened. More like them cannot be, so they predict no capacity."""
+    if problem.memories > problem.key_dim:
+        return False
+    keys = problem.keys.read(0, problem.memories)
+    cosines = np.einsum("ik,jk->ij", keys[:_KEYS_TO_TELL], keys)
+    return bool(np.abs(cosines - np.eye(*cosines.shape)).max() < 1e-5)

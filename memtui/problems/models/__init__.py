@@ -1,1 +1,0 @@
-"""Running a Transformers model. Only this package imports torch."""

@@ -1,0 +1,1 @@
+"""Where Problems come from: drawn at random, read from files, or captured from a model."""

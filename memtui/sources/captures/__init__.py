@@ -1,0 +1,1 @@
+"""What a model's attention layers received in one run. Nothing here needs PyTorch."""

@@ -1,0 +1,145 @@
+"""What a model is run on: the probe, a text or token ids; and which positions have a target."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.options.parsing import Whole
+from memtui.sources.text import read_text
+
+DEFAULT_PAIRS = 200
+# Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
+# model barely knows its rare tokens: SmolLM2 copies 93% of 300 of these, and 65% of any.
+_COMMON = range(1000, 10_000)
+PAIRS = Whole(2, 10**7, "200")
+_NUMBERS = {"pairs": PAIRS, "tokens": Whole(1, 10**9, "512"), "seed": Whole(0, 2**63 - 1)}
+
+FilePath = str | os.PathLike[str]
+
+
+class Vocabulary(Protocol):
+    size: int
+    context: int | None  # the most tokens in one run
+
+    def start_and_ordinary(self) -> tuple[int, Array]: ...
+    def encode(self, text: str) -> Sequence[int]: ...
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The probe, unless there is a `text` or there are `ids`. Numbers may be given as text."""
+
+    pairs: int | None = None
+    text: FilePath | None = None
+    ids: FilePath | Sequence[int] | None = None
+    tokens: int | None = None  # keeps only the first so many of `text` or `ids`
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, parser in _NUMBERS.items():
+            if (value := getattr(self, name)) is not None or name == "seed":
+                object.__setattr__(self, name, parser(name, value))
+        given = [name for name in ("pairs", "text", "ids") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InputError(f"{' and '.join(given)} are different inputs; give only one.")
+        if self.tokens is not None and self.is_probe:
+            raise InputError("tokens shortens a text or ids; for the probe's length, give pairs.")
+        if not isinstance(self.text, str | os.PathLike | None):
+            raise InputError(f"text must be a file's path; got {quoted(self.text)}.")
+        if not isinstance(self.ids, str | os.PathLike | None):
+            object.__setattr__(self, "ids", _whole_numbers(self.ids))
+
+    @property
+    def is_probe(self) -> bool:
+        return self.text is None and self.ids is None
+
+    def token_ids(self, vocabulary: Vocabulary) -> Array:
+        if self.is_probe:
+            return self._probe(vocabulary)
+        if self.text is not None:
+            ids = vocabulary.encode(_read(self.text))
+        else:
+            ids = _read_ids(self.ids) if isinstance(self.ids, str | os.PathLike) else self.ids or ()
+        ids = ids[: self.tokens]
+        if not ids:
+            raise InputError("the input has no tokens; give some text or ids.")
+        for place, token in enumerate(ids):
+            if not 0 <= token < vocabulary.size:
+                raise InputError(
+                    f"id {token}, at position {place:,}, is outside the model's vocabulary of 0 to"
+                    f" {vocabulary.size - 1}; use the model's own tokenizer."
+                )
+        if vocabulary.context and len(ids) > vocabulary.context:
+            raise InputError(
+                f"the input has {len(ids):,} tokens, and the model's context is"
+                f" {vocabulary.context:,}; keep the first with --tokens {vocabulary.context}."
+            )
+        return np.array(ids, np.int64)
+
+    def _probe(self, vocabulary: Vocabulary) -> Array:
+        start, ordinary = vocabulary.start_and_ordinary()
+        most, limit = len(ordinary), f"{len(ordinary):,} ordinary tokens"
+        if vocabulary.context and (fitting := (vocabulary.context - 1) // 2) < most:
+            most, limit = fitting, f"a context of {vocabulary.context:,} tokens"
+        pairs = self.pairs or max(PAIRS.low, min(DEFAULT_PAIRS, most))
+        if pairs > most:
+            raise InputError(
+                f"{pairs:,} pairs do not fit a model with {limit}; give at most --pairs {most}."
+            )
+        # A whole permutation, so that a longer probe keeps a shorter one's tokens.
+        drawn = np.random.default_rng(self.seed).permutation(ordinary)
+        if vocabulary.size > 2 * _COMMON.stop:
+            drawn = drawn[
+                np.argsort((drawn < _COMMON.start) | (drawn >= _COMMON.stop), kind="stable")
+            ]
+        drawn = drawn[:pairs]
+        return np.concatenate([[start], drawn, drawn]).astype(np.int64)
+
+
+def targets_of(ids: Array) -> Array:
+    """Each position's target, or −1.
+
+    Position t aims at p + 1 if its token occurs exactly once before, at p, and token p + 1 equals
+    token t + 1.
+    """
+    ids = np.asarray(ids)
+    order = np.argsort(ids, kind="stable")
+    _, starts, counts = np.unique(ids[order], return_index=True, return_counts=True)
+    first, second = order[starts[counts > 1]], order[starts[counts > 1] + 1]
+    first, second = first[second + 1 < len(ids)], second[second + 1 < len(ids)]
+    repeats = ids[first + 1] == ids[second + 1]
+    targets = np.full(len(ids), -1, np.int64)
+    targets[second[repeats]] = first[repeats] + 1
+    return targets
+
+
+def _whole_numbers(ids: object) -> tuple[int, ...]:
+    values = ids.tolist() if hasattr(ids, "tolist") else ids
+    if isinstance(values, Sequence) and all(
+        isinstance(each, int | np.integer) and not isinstance(each, bool) for each in values
+    ):
+        return tuple(map(int, values))
+    raise InputError(f"ids must be a file's path or one list of whole numbers; got {quoted(ids)}.")
+
+
+def _read(path: FilePath) -> str:
+    text = read_text(path)
+    if not text.strip():
+        raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
+    return text.replace("\r\n", "\n")
+
+
+def _read_ids(path: FilePath) -> list[int]:
+    words = _read(path).split()
+    for word in words:
+        if not (word.removeprefix("-").isdecimal() and len(word) < 20):
+            raise InputError(
+                f"{quoted(word, 30)} in {quoted(path)} is not a token id; write whole numbers"
+                " between white space, or give prose with --text."
+            )
+    return [int(word) for word in words]

@@ -1,0 +1,238 @@
+"""Reading a capture file, a layer at a time. docs/captures.md has the format."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from memtui.core.limits import check_memory
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted, suggestion
+from memtui.sources.captures.capture import Capture, Layer
+
+MARK, VERSION = "memtui_capture", "1"
+FLOATS: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+INTEGERS = {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
+NUMBERS = FLOATS | INTEGERS | {"F64": np.float64}
+_VECTORS = ("queries", "keys", "values")
+_PARTS = (*_VECTORS, "scale", "window", "softcap", "sinks")
+_LAYER = re.compile(r"layers\.(0|[1-9][0-9]{0,8})\.(\w+)")
+_LONGEST_HEADER = 100_000_000  # safetensors' own limit
+_NUMBERS_A_CHECK = 2**20
+
+
+def read_header(path: Path) -> tuple[dict[str, Any], int] | None:
+    """A safetensors file's header and where its data starts; None if it has no whole header."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        if size > _LONGEST_HEADER or file.peek(1)[:1] != b"{":
+            return None
+        try:
+            return json.loads(file.read(size)), 8 + size
+        except ValueError:
+            return None
+
+
+def version_of(header: dict[str, Any]) -> str | None:
+    metadata = header.get("__metadata__")
+    return metadata.get(MARK) if isinstance(metadata, dict) else None
+
+
+def is_finite(array: Array) -> bool:
+    flat = array.reshape(-1)
+    with np.errstate(invalid="ignore"):
+        return all(
+            np.isfinite(flat[start : start + _NUMBERS_A_CHECK]).all()
+            for start in range(0, len(flat), _NUMBERS_A_CHECK)
+        )
+
+
+def read_capture(path: Path) -> Capture:
+    try:
+        return _File(path).capture()
+    except OSError as error:
+        raise InputError(
+            f"cannot read {quoted(path)} ({error.strerror}); check the path."
+        ) from None
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.path, self.shown = path.absolute(), quoted(path)
+        self.stamp = self._stamp()
+        if (found := read_header(path)) is None:
+            raise InputError(
+                f"{self.shown} is not a capture file, or is cut off; give one that --save wrote, a"
+                " model's folder or hf:owner/name."
+            )
+        self.tensors, self.start = found
+        if (version := version_of(self.tensors)) is None:
+            raise InputError(
+                f'{self.shown} has no {MARK}: "{VERSION}" in its metadata; add that to a capture,'
+                " or for a model's weights give their folder."
+            )
+        if version != VERSION:
+            raise InputError(
+                f"{self.shown} is a capture of version {quoted(version)}, and this memtui reads"
+                f" version {VERSION}; upgrade memtui."
+            )
+        try:
+            with safe_open(path, framework="np"):  # checks every offset against shapes and size
+                self.metadata = self.tensors.pop("__metadata__")
+        except SafetensorError:
+            raise InputError(
+                f"{self.shown} is cut off or damaged; copy or save it again."
+            ) from None
+
+    def _stamp(self) -> tuple[int, ...]:
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _fault(self, what: str) -> InputError:
+        return InputError(f"in {self.shown}, {what}; see docs/captures.md and write it again.")
+
+    def _shape(self, name: str, kinds: dict[str, Any], *wanted: int | str) -> tuple[int, ...]:
+        """The tensor's shape, which must be `wanted`. A word there stands for any size but 0."""
+        if name not in self.tensors:
+            raise self._fault(f"{name} is missing")
+        shape, kind = tuple(self.tensors[name]["shape"]), self.tensors[name]["dtype"]
+        if kind not in kinds:
+            allowed = "integers" if kinds is INTEGERS else "float32, float16 or bfloat16"
+            raise self._fault(f"{name} holds {kind}, not {allowed}")
+        if not wanted and math.prod(shape) == 1:
+            return ()
+        if len(shape) != len(wanted) or not all(
+            size > 0 if isinstance(want, str) else size == want
+            for size, want in zip(shape, wanted, strict=True)
+        ):
+            expected = f"({', '.join(map(str, wanted))})" if wanted else "one number"
+            raise self._fault(f"{name} has shape ({', '.join(map(str, shape))}), not {expected}")
+        return shape
+
+    def _read(self, name: str) -> Array:
+        # Not mapped, or the file's pages would count as memory beside the array's.
+        entry = self.tensors[name]
+        array = np.empty(entry["shape"], NUMBERS[entry["dtype"]])
+        with self.path.open("rb") as file:
+            file.seek(self.start + entry["data_offsets"][0])
+            file.readinto(array.reshape(-1).view(np.uint8).data)
+        if self._stamp() != self.stamp:
+            raise InputError(f"{self.shown} changed while it was open; run again.")
+        if not is_finite(array):
+            raise self._fault(f"{name} holds NaN or infinity")
+        return array
+
+    def _integers(self, name: str, size: int | str) -> Array:
+        self._shape(name, INTEGERS, size)
+        if (integers := self._read(name)).max() >= 2**63:
+            raise self._fault(f"{name} holds {integers.max()}, which is too large")
+        return integers.astype(np.int64)
+
+    def _number(self, name: str, default: float) -> float:
+        if name not in self.tensors:
+            return default
+        self._shape(name, NUMBERS)
+        number = float(self._read(name).item())
+        if number < 0 or (number == 0 and default):
+            raise self._fault(f"{name} is {number:g}, not above 0")
+        return number
+
+    def _layer_numbers(self) -> list[int]:
+        numbers = set()
+        for name in self.tensors:
+            # A misspelt window or sink must not pass for an absent one.
+            if (match := _LAYER.fullmatch(name)) and match[2] in _PARTS:
+                numbers.add(int(match[1]))
+            elif name not in ("positions", "targets", "tokens"):
+                known = [f"layers.{match[1] if match else 0}.{part}" for part in _PARTS]
+                hint = suggestion(name, [*known, "positions", "targets", "tokens"])
+                raise InputError(
+                    f"{self.shown} has a tensor {quoted(name)}, which is no part of a capture;"
+                    f" rename or drop it.{hint}"
+                )
+        if not numbers:
+            raise self._fault("there are no layers")
+        return sorted(numbers)
+
+    def _settings(self, number: int, queries: int, length: int) -> dict[str, Any]:
+        """Checks a layer's shapes, and reads all of it but the vectors."""
+        at = f"layers.{number}."
+        heads, _, key_dim = self._shape(at + "queries", FLOATS, "heads", queries, "d_k")
+        kv_heads, _, _ = self._shape(at + "keys", FLOATS, "kv_heads", length, key_dim)
+        self._shape(at + "values", FLOATS, kv_heads, length, "d_v")
+        if heads % kv_heads:
+            raise self._fault(f"layer {number}'s {heads} heads cannot share {kv_heads} KV heads")
+        if (window := self._number(at + "window", 0)) % 1:
+            raise self._fault(f"{at}window is {window:g}, not a whole number")
+        sinks = None
+        if at + "sinks" in self.tensors:
+            self._shape(at + "sinks", NUMBERS, heads)
+            sinks = self._read(at + "sinks").astype(np.float32)
+        return {
+            "scale": self._number(at + "scale", key_dim**-0.5),
+            "window": min(int(window), 2**31 - 1),
+            "softcap": self._number(at + "softcap", 0.0),
+            "sink_scores": sinks,
+        }
+
+    def _described(self, name: str, is_valid: Callable[[Any], bool], expected: str) -> Any:
+        if name not in self.metadata:
+            return None
+        try:
+            if is_valid(value := json.loads(self.metadata[name])):
+                return value
+        except (ValueError, TypeError):
+            pass
+        raise self._fault(f"the metadata's {name} is not {expected}")
+
+    def capture(self) -> Capture:
+        numbers = self._layer_numbers()
+        length = self._shape(f"layers.{numbers[0]}.keys", FLOATS, "kv_heads", "T", "d_k")[1]
+        positions = self._integers("positions", "Q")
+        targets = self._integers("targets", len(positions))
+        settings = {number: self._settings(number, len(positions), length) for number in numbers}
+        for i in np.flatnonzero((positions < 0) | (positions >= length)):
+            raise self._fault(f"positions[{i}] is {positions[i]}, outside 0 to {length - 1}")
+        for i in np.flatnonzero((targets < -1) | (targets > positions)):
+            raise self._fault(
+                f"targets[{i}] is {targets[i]}, but that query sees keys 0 to {positions[i]}"
+            )
+
+        def layer(number: int) -> Layer:
+            chosen, names = settings[number], [f"layers.{number}.{part}" for part in _VECTORS]
+            spans = [self.tensors[name]["data_offsets"] for name in names]
+            check_memory(sum(b - a for a, b in spans), f"layer {number}", "capture fewer tokens")
+            try:
+                queries, keys, values = map(self._read, names)
+            except OSError as error:
+                raise InputError(
+                    f"cannot read {self.shown} any more ({error.strerror}); put it back."
+                ) from None
+            return Layer(number, queries, keys, values, **chosen)
+
+        return Capture(
+            self.metadata.get("name") or self.path.name,
+            length,
+            positions,
+            targets,
+            numbers,
+            layer,
+            self._integers("tokens", length) if "tokens" in self.tensors else None,
+            self._described(
+                "labels", lambda x: _is_texts(x) and len(x) == length, f"{length} strings in JSON"
+            ),
+            self._described("pairs", lambda x: type(x) is int and x > 0, "a whole number"),
+            self._described("copy_accuracy", lambda x: 0 <= x <= 1, "a number from 0 to 1"),
+            tuple(self._described("notes", _is_texts, "a list of strings in JSON") or ()),
+            self.metadata.get("model_type"),
+        )
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)

@@ -1,0 +1,140 @@
+"""Which of a model's MLPs are asked for, and what the answer must say of the rest."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from memtui.errors import InputError, quoted
+from memtui.options.parsing import numbered
+from memtui.sources.checkpoints.folders import listed
+from memtui.sources.checkpoints.layers import Layer, starred
+from memtui.sources.checkpoints.layout import WHOLE
+from memtui.sources.checkpoints.packing import LORA
+from memtui.sources.checkpoints.source import Source
+from memtui.sources.files.tensor import Tensor
+
+WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
+_FUSED = "this tensor fuses the gate with the up projection; --layer takes the gate alone"
+_ADAPTER = "a LoRA adapter, which holds changes to a model's weights and not the weights"
+
+
+class Mlp(NamedTuple):
+    keys: Tensor
+    transpose: bool
+    values: Tensor | None
+    transpose_values: bool
+    layer: int
+    stack: str | None
+    expert: int | None
+    notes: tuple[str, ...]
+
+
+def _numbers(numbers: Iterable[int]) -> str:
+    known = sorted(set(numbers))
+    is_run = len(known) > 3 and known[-1] - known[0] == len(known) - 1
+    return f"{known[0]} to {known[-1]}" if is_run else str(known)
+
+
+def _narrowed(layers: list[Layer], noun: str, wanted: list[int] | None) -> list[Layer]:
+    """Those whose place has one of these numbers as its layer, or its expert."""
+    if wanted is None:
+        return layers
+    known = {getattr(each.place, noun) for each in layers} - {None}
+    if not known:
+        raise InputError(f"there are no {noun}s here; drop --{noun}.")
+    for number in (number for number in wanted if number not in known):
+        raise InputError(f"{noun} {number} has no MLP here; pick from {_numbers(known)}.")
+    return [each for each in layers if getattr(each.place, noun) in wanted]
+
+
+def _in_stack(layers: list[Layer], stack: str | None) -> list[Layer]:
+    known = list(dict.fromkeys(each.stack for each in layers if each.stack))
+    if stack is not None and stack not in known:
+        fix = f"pick from {listed(known, 12)}" if known else "this model has one, so drop --stack"
+        raise InputError(f"there is no stack {quoted(stack)}; {fix}.")
+    return [each for each in layers if stack in (None, each.stack)]
+
+
+def _has_adapter(source: Source) -> bool:
+    return any(map(LORA.search, source.tensors))
+
+
+def _unknown(source: Source) -> str:
+    return listed(dict.fromkeys(map(starred, source.layers.unknown)), 6)
+
+
+def _notes(source: Source, chosen: list[Layer]) -> tuple[str, ...]:
+    notes = list(source.notes)
+    if source.layers.unknown:
+        notes.append(
+            f"left out {_unknown(source)}, in no family of MLP that memtui knows; read one with"
+            " --tensor"
+        )
+    if _has_adapter(source):
+        notes.append("left out the LoRA adapter's tensors; merge them in to measure their effect")
+    if any(each.layout.gate != WHOLE for each in chosen):
+        notes.append("where a gate and its up projection are fused, the keys are the gate's part")
+    return tuple(notes)
+
+
+def choose(
+    source: Source, tensor: str | None, layer: Any, stack: str | None, expert: Any, transpose: bool
+) -> list[Mlp]:
+    """Empty if the question is about one tensor instead."""
+    picks = {"--layer": layer, "--stack": stack, "--expert": expert}
+    flags = [flag for flag, pick in picks.items() if pick is not None]
+    if tensor is not None:
+        if flags:
+            raise InputError(f"give --tensor or {flags[0]}, not both.")
+        return []
+    layers = source.layers.found
+    if not layers and _has_adapter(source):
+        raise InputError(
+            f"this is {_ADAPTER}; merge it into its base model (PEFT's merge_and_unload) and give"
+            " that."
+        )
+    if not layers and flags:
+        such_as = f", such as {_unknown(source)}" * bool(source.layers.unknown)
+        raise InputError(
+            f"found no MLP layers of a known family; pick a matrix with --tensor{such_as}."
+        )
+    # One file may be meant for any of its tensors, unless there is more to say of it than that.
+    is_refused = len(source.tensors) > 1 and all(each.keys.refusal for each in layers)
+    if not (layers and (flags or source.is_model or is_refused)):
+        return []
+    numbers = numbered("layer", layer)
+    chosen = _narrowed(_in_stack(layers, stack), "layer", numbers)
+    chosen = _narrowed(chosen, "expert", numbered("expert", expert))
+    if transpose and not chosen[0].keys.refusal:
+        raise InputError(
+            "layers are read the right way round already; drop --transpose, or use --tensor."
+        )
+    with_values = len(numbers or ()) == 1  # an overview leaves out the slow pass over them
+    notes = _notes(source, chosen)
+    return [
+        Mlp(
+            each.keys,
+            each.layout.columns,
+            each.values if with_values else None,
+            not each.layout.columns,
+            each.place.layer,
+            each.stack,
+            each.place.expert,
+            notes,
+        )
+        for each in chosen
+    ]
+
+
+def layer_hint(source: Source) -> str:
+    return "give --layer N or --layer all, or " * bool(source.layers.found)
+
+
+def notes_on(source: Source, keys: Tensor, transpose: bool) -> tuple[str, ...]:
+    """For a tensor that was asked for by name."""
+    layouts = [each.layout for each in source.layers.found if each.stored is keys]
+    notes = {
+        WRONG_WAY_ROUND: not transpose and any(layout.columns for layout in layouts),
+        _FUSED: any(layout.gate != WHOLE for layout in layouts),
+        f"this tensor is part of {_ADAPTER}": LORA.search(keys.name),
+    }
+    return (*source.notes, *(note for note, applies in notes.items() if applies))

@@ -1,0 +1,124 @@
+"""Which files of a model's folder are its weights. Folders collect leftovers."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memtui.errors import InputError, quoted
+from memtui.sources.files.pickles import pickle_error
+from memtui.sources.files.tensor import CUT_OFF
+
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+AN_INDEX = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
+_SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)(?:\.\w+)?\.(?:safetensors|gguf))")
+_PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
+
+
+class Shelf:
+    """The files of a folder on this machine."""
+
+    is_published = False
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.label = path, str(path)
+
+    def names(self) -> list[str]:
+        # macOS leaves ._NAME beside each file that it copies.
+        return sorted(p.name for p in self.path.iterdir() if p.is_file() and p.name[:2] != "._")
+
+    def file(self, name: str) -> Path:
+        return self.path / name
+
+    def json(self, name: str) -> dict[str, Any]:
+        data = self.file(name).read_bytes()
+        try:
+            if isinstance(written := json.loads(data), dict):
+                return written
+        except (ValueError, RecursionError):
+            pass
+        raise InputError(f"{quoted(f'{self.label}/{name}')} is not a JSON object: {CUT_OFF}.")
+
+
+class Weights(NamedTuple):
+    """One whole copy of a model."""
+
+    name: str  # the file that stands for it
+    files: list[str]
+    homes: dict[str, str] | None = None  # each tensor's file, if an index says
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    names = list(names)
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(map(quoted, names[:most])) + more
+
+
+def indexed(shelf: Shelf, index: str) -> Weights:
+    try:
+        # Only the name is used, so an index cannot point outside its folder.
+        homes = {t: Path(file).name for t, file in shelf.json(index)["weight_map"].items()}
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{quoted(index)} is not a shard index: {CUT_OFF}.") from None
+    return Weights(index, sorted(set(homes.values())), homes)
+
+
+def with_its_shards(name: str, names: list[str]) -> Weights:
+    if not (numbered := _SHARD.fullmatch(name)):
+        return Weights(name, [name])
+    before, digits, after, total = numbered.groups()
+    files = [f"{before}{i:0{len(digits)}}{after}" for i in range(min(int(total), 10_000) + 1)]
+    if files[0] not in names:  # a few count from 0, and gpt-oss then goes on to the total
+        files = files[1:] or [name]
+    elif files[-1] not in names:
+        files.pop()
+    return Weights(files[0], files)
+
+
+def check_whole(shelf: Shelf, weights: Weights, names: list[str]) -> Weights:
+    for name in (name for name in weights.files if name not in names):
+        raise InputError(
+            f"the shard {quoted(name)} is missing from {quoted(shelf.label)}; download it again."
+        )
+    return weights
+
+
+def _only_one(shelf: Shelf, copies: list[Weights], names: list[str]) -> Weights:
+    whole = [copy for copy in copies if set(copy.files) <= set(names)]
+    whole = list({tuple(copy.files): copy for copy in whole}.values())
+    if len(whole) > 1:
+        raise InputError(
+            f"{quoted(shelf.label)} holds {len(whole):,} sets of weights; add the one that you mean"
+            f" to the path: {listed((copy.name for copy in whole), 8)}."
+        )
+    return check_whole(shelf, (whole or copies)[0], names)
+
+
+def find_weights(shelf: Shelf, names: list[str]) -> Weights:
+    # Transformers' own names come first. Where a publisher has both, it loads the single file.
+    usual = [Weights(SINGLE, [SINGLE])] * (SINGLE in names)
+    if INDEX in names and not (usual and shelf.is_published):
+        usual.append(indexed(shelf, INDEX))
+    if usual:
+        return _only_one(shelf, usual, names)
+    if indexes := [indexed(shelf, name) for name in names if AN_INDEX.fullmatch(name)]:
+        return _only_one(shelf, indexes, names)
+    loose = [name for name in names if name.endswith(".safetensors")]
+    if sets := list(filter(_SHARD.fullmatch, loose)):
+        return _only_one(shelf, [with_its_shards(name, names) for name in sets], names)
+    if loose:
+        return Weights(loose[0], loose)  # parts of one model, unless they share a tensor
+    if sets := [name for name in names if name.endswith(".gguf")]:
+        return _only_one(shelf, [with_its_shards(name, names) for name in sets], names)
+    for pickled in filter(_PICKLE.fullmatch, names):
+        raise pickle_error(Path(shelf.label, pickled))
+    raise InputError(
+        f"{quoted(shelf.label)} has no .safetensors files, nor GGUF; give a model's folder, or one"
+        " file."
+    )
+
+
+def left_out(weights: Weights, names: list[str]) -> tuple[str, ...]:
+    others = [n for n in names if n.endswith((".safetensors", ".gguf")) and n not in weights.files]
+    return (f"read {quoted(weights.name)}, and left out {listed(others)}",) * bool(others)

@@ -1,0 +1,127 @@
+"""Where the keys lie in an MLP's matrix: in its rows or columns, and in which of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.sources.checkpoints import families
+from memtui.sources.checkpoints.families import Family
+from memtui.sources.files.tensor import Index, Tensor, describe_shape
+
+WHOLE = slice(None)
+_BY_HAND = "put the model's config.json beside it, or pick a matrix with --tensor"
+
+
+class Layout(NamedTuple):
+    columns: bool = False  # the values are stored the other way round
+    gate: slice = WHOLE  # the neurons' part of a fused matrix
+
+
+class Clues(NamedTuple):
+    """What the rest of the checkpoint says about one MLP."""
+
+    config: Mapping[str, Any]
+    block: list[Tensor]  # the tensors of its layer
+    bias: Tensor | None
+    embedding: Tensor | None
+
+    @property
+    def model_type(self) -> str:
+        return str(self.config.get("model_type") or "")
+
+    @property
+    def norm_widths(self) -> set[int]:
+        norms = (t for t in self.block if re.search(r"(?i)norm|\bln", t.name))
+        return {t.shape[0] for t in norms if len(t.shape) == 1}
+
+
+def _sizes(tensor: Tensor, columns: bool) -> tuple[int, int]:
+    """(how many vectors, their length)."""
+    rows, width = tensor.shape[-2:]
+    return (width, rows) if columns else (rows, width)
+
+
+def _in_columns(keys: Tensor, clues: Clues) -> bool:
+    """For a matrix that would fit its values either way round."""
+    rows, width = keys.shape[-2:]
+    if rows != width:
+        if clues.bias and clues.bias.shape in ((rows,), (width,)):  # one entry a neuron
+            return clues.bias.shape == (width,)
+        for model_widths in (
+            list(clues.norm_widths),
+            [clues.config.get(name) for name in ("hidden_size", "n_embd", "d_model")],
+            clues.embedding.shape[-1:] if clues.embedding else (),
+        ):
+            if (rows in model_widths) != (width in model_widths):
+                return rows in model_widths
+    if clues.model_type in families.KEYS_ARE_COLUMNS:
+        return families.KEYS_ARE_COLUMNS[clues.model_type]
+    raise InputError(
+        f"cannot tell whether the keys of {quoted(keys.name)} ({describe_shape(keys.shape)}) are"
+        f" its rows or its columns; {_BY_HAND} (and --transpose for columns)."
+    )
+
+
+def _gate(family: Family, keys: Tensor, neurons: int, model_type: str) -> slice:
+    def listed(exceptions: tuple[tuple[str, str], ...]) -> bool:
+        return any(kind == model_type and part in keys.name for kind, part in exceptions)
+
+    is_known = family.is_fused or model_type in families.ALSO_FUSED
+    if not is_known or (family.either_way and not model_type):
+        raise InputError(
+            f"{quoted(keys.name)} fuses two matrices, and nothing says which part is the gate;"
+            f" {'save the gate alone, as .npy' if model_type else _BY_HAND}."
+        )
+    if listed(families.INTERLEAVED):
+        return slice(None, None, 2)
+    return slice(neurons, None) if listed(families.GATE_IS_SECOND) else slice(neurons)
+
+
+def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) -> Layout | None:
+    """None if the shapes are not an MLP's. Refuses if they could be one in several ways."""
+    # Stacked experts are no nn.Linear, so each model has its own order. GGUF has only one.
+    either_way = family.either_way or (len(keys.shape) == 3 and not family.keys.endswith("_exps"))
+    ways = [(columns, 1) for columns in (False, True)[: 1 + either_way]]
+    if values is not None:
+        if values.shape[:-2] != keys.shape[:-2] or len(values.shape) < 2:
+            return None
+        ways = [
+            (columns, parts)
+            for columns, _ in ways
+            for parts in (1, 2)[family.is_fused :]
+            if _sizes(keys, columns)[0] == parts * _sizes(values, not columns)[0]
+        ]
+        if len(ways) > 1:  # an MLP gives back vectors as long as those it takes
+            ways = [w for w in ways if _sizes(keys, w[0])[1] == _sizes(values, not w[0])[1]]
+    if not ways:
+        return None
+    columns, parts = ways[_in_columns(keys, clues) if len(ways) > 1 else 0]
+    count, width = _sizes(keys, columns)
+    if count in clues.norm_widths and width not in clues.norm_widths:
+        return None  # a known name on a matrix that does not take the layer's input
+    gate = WHOLE if parts == 1 else _gate(family, keys, count // 2, clues.model_type)
+    return Layout(columns, gate)
+
+
+def part_of(tensor: Tensor, index: Index, layout: Layout = Layout()) -> Tensor:  # noqa: B008
+    """One expert of a stack, or a fused matrix's gate, named as NumPy would index it."""
+    gate = layout.gate
+    if not index and gate == WHOLE:
+        return tensor
+    cut = (WHOLE, gate) if layout.columns else (gate, WHOLE)
+    written = list(map(str, index))
+    if gate != WHOLE:
+        ends = f"{gate.start or ''}:{gate.stop or ''}" + f":{gate.step}" * bool(gate.step)
+        written += [":"] * layout.columns + [ends]
+
+    def fill(_: Index, out: Array) -> None:
+        if gate == WHOLE:
+            tensor.fill(index, out)
+        else:
+            out[...] = tensor.matrix(index, False)[cut]
+
+    shape = tuple(len(range(size)[part]) for size, part in zip(tensor.shape[-2:], cut, strict=True))
+    return replace(tensor, name=f"{tensor.name}[{','.join(written)}]", shape=shape, fill=fill)

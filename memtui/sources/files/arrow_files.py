@@ -1,0 +1,230 @@
+"""Parquet and Feather files, and pyarrow's faster parsing of large text. The `formats` extra."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, printable, quoted
+from memtui.sources.files.columns import Choice
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, Table, choice_of
+from memtui.sources.files.tensor import CUT_OFF, Index, Tensor
+from memtui.sources.keyset import EXACT_NUMBERS
+from memtui_kernels.runtime.allowance import thread_count
+
+_NUMBERS_A_BATCH = 2**20
+_BYTES_A_BLOCK = 2**21
+_BYTES_A_PIECE = 2**25
+
+Batches = Callable[[list[str] | None, int], Iterable[Any]]  # of these columns, and about so long
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        reason = printable(str(error).partition("\n")[0])[:80]
+        raise InputError(f"cannot read {quoted(path)} ({reason}): {CUT_OFF}.") from None
+
+
+def _block(columns: list[Any], in_one_cell: bool) -> Array | None:
+    """The keys of a batch, unless a cell needs a closer look."""
+    if in_one_cell:
+        [lists] = columns
+        lists = getattr(lists, "storage", lists)
+        if lists.null_count or not hasattr(lists, "value_lengths"):
+            return None
+        if np.ptp(lists.value_lengths().to_numpy()):
+            return None
+        count, columns = len(lists), [lists.flatten()]
+    for column in columns:
+        if column.null_count or not (
+            pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+        ):
+            return None
+    if in_one_cell:
+        return columns[0].to_numpy().reshape(count, -1)
+    return np.stack([column.to_numpy() for column in columns]).T
+
+
+def _flat(batch: Any) -> Any:
+    """With the fields of structs as columns."""
+    table = pa.Table.from_batches([batch])
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
+def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tensor:
+    """From parts that can be decoded side by side, each with its count of rows."""
+    *starts, count = itertools.accumulate((rows for rows, _ in parts), initial=0)
+    sources = [batches for _, batches in parts]
+    first = next((b for batches in sources for b in batches(None, SAMPLE_ROWS) if len(b)), None)
+    if first is None:
+        raise InputError(f"{quoted(path)} has no rows; give one key a row.")
+    sample = _flat(first.slice(0, SAMPLE_ROWS))
+    names, tops = sample.column_names, first.schema.names
+    if len(set(names)) < len(names):
+        raise InputError(f"{quoted(path)} has two columns of one name; rename one.")
+    rows = list(zip(*(column.to_pylist() for column in sample.columns), strict=True))
+    index = (first.schema.pandas_metadata or {}).get("index_columns", [])
+    choice = choice_of(path, names, rows, picks, [names.index(n) for n in index if n in names])
+    table = Table(path, choice, "row")
+    width = len(table.key(1, [rows[0][column.position] for column in choice.keys]))
+
+    def read(batches: Batches, wanted: list[str]) -> Iterator[list[Any]]:
+        whole = set(wanted)
+        nested = whole - set(tops)
+        needed = [t for t in tops if t in whole or any(n.startswith(f"{t}.") for n in nested)]
+        for batch in batches(needed, max(1, _NUMBERS_A_BATCH // width)):
+            if len(batch):
+                flat = _flat(batch)
+                yield [flat[name].chunk(0) for name in wanted]
+
+    def fill(_: Index, out: Array) -> None:
+        with ThreadPoolExecutor(min(4, pa.cpu_count(), thread_count())) as pool:
+            list(pool.map(functools.partial(fill_part, out), starts, sources))
+
+    def fill_part(out: Array, start: int, batches: Batches) -> None:
+        with _reading(path), np.errstate(over="ignore"):
+            for columns in read(batches, [names[column.position] for column in choice.keys]):
+                block = _block(columns, choice.in_one_cell)
+                if block is None or block.shape[1] != width:
+                    block = _cell_by_cell(table, columns, start, width)
+                out[start : start + len(block)] = block
+                start += len(block)
+
+    labels = None
+    if choice.label:
+        found = (
+            cell
+            for batches in sources
+            for [cells] in read(batches, [names[choice.label.position]])
+            for cell in cells.to_pylist()
+        )
+        labels = ["" if cell is None else str(cell) for cell in found]
+    dtype = "float64" if count * width <= EXACT_NUMBERS else "float32"
+    return Tensor(
+        path.name, (count, width), dtype, fill, choice.notes, labels=labels, is_table=True
+    )
+
+
+def _cell_by_cell(table: Table, columns: list[Any], start: int, width: int) -> Array:
+    keys = []
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    for number, cells in enumerate(rows, start + 1):
+        keys.append(table.key(number, list(cells)))
+        if len(keys[-1]) != width:
+            fault = f"{len(keys[-1])} numbers where the first key has {width}"
+            raise table.error(number, f"{fault}; mend or remove the row")
+    return np.array(keys)
+
+
+def read_parquet(path: Path, picks: Picks) -> list[Tensor]:
+    from pyarrow import parquet
+
+    def batches(group: int, columns: list[str] | None, size: int) -> Iterator[Any]:
+        # Buffered, or a row group of a million vectors would be held whole.
+        with parquet.ParquetFile(
+            path, metadata=metadata, buffer_size=2**20, pre_buffer=False
+        ) as file:
+            yield from file.iter_batches(size, [group], columns, use_threads=False)
+
+    with _reading(path):
+        metadata = parquet.read_metadata(path)
+        counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+        return [
+            _tensor(path, [(n, functools.partial(batches, i)) for i, n in enumerate(counts)], picks)
+        ]
+
+
+def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
+    def batches(*_: Any) -> Iterator[Any]:
+        with pa.memory_map(str(path)) as source:
+            if is_stream:
+                yield from pa.ipc.open_stream(source)
+            else:
+                file = pa.ipc.open_file(source)
+                yield from map(file.get_batch, range(file.num_record_batches))
+
+    with _reading(path):
+        return [_tensor(path, [(sum(map(len, batches())), batches)], picks)]
+
+
+def _gathered(
+    path: Path, choice: Choice, names: list[str], parse: Callable[[Any], Any]
+) -> Table | None:
+    """None where a row is out of the ordinary: reading row by row then says what it is."""
+    keys = [names[column.position] for column in choice.keys]
+    label = [names[choice.label.position]] if choice.label else []
+    types = dict.fromkeys(keys, pa.list_(pa.float32()) if choice.in_one_cell else pa.float32())
+    if choice.label:
+        is_text = isinstance(choice.label.sample[0], str)
+        types[label[0]] = pa.string() if is_text else pa.int64()
+    table = Table(path, choice)
+    try:
+        for batch in filter(len, parse(pa.schema(types))):
+            block = _block([batch[name] for name in keys], choice.in_one_cell)
+            if block is None or not np.isfinite(block).all():
+                return None
+            table.add(block, batch[label[0]].to_pylist() if label else ())
+    except (pa.ArrowException, UnicodeError):
+        return None
+    return table if len({block.shape[1] for block in table.blocks}) == 1 else None
+
+
+def _pieces(path: Path, quotes: bool) -> Iterator[bytearray]:
+    """Runs of whole rows. pyarrow's own streaming reader parses on one thread."""
+    with path.open("rb") as file:
+        while size := file.readinto(piece := bytearray(_BYTES_A_PIECE)):
+            del piece[size:]
+            piece += file.readline()
+            marks = np.count_nonzero(np.frombuffer(piece, "u1") == ord('"')) if quotes else 0
+            while marks % 2 and (line := file.readline()):
+                piece += line
+                marks += line.count(b'"')
+            yield piece
+
+
+def parse_csv(path: Path, choice: Choice, first: Row, separator: str, quotes: bool) -> Table | None:
+    from pyarrow import csv
+
+    names = [str(i) for i in range(len(first.cells))]
+
+    def parse(schema: Any) -> Iterator[Any]:
+        skipped = first.number - 1
+        for piece in _pieces(path, quotes):
+            yield from csv.read_csv(
+                pa.py_buffer(piece),
+                csv.ReadOptions(
+                    skip_rows=skipped, column_names=names, block_size=2 * _BYTES_A_BLOCK
+                ),
+                csv.ParseOptions(
+                    delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
+                ),
+                csv.ConvertOptions(column_types=schema, include_columns=schema.names),
+            ).to_batches()
+            skipped = 0
+
+    table = _gathered(path, choice, names, parse)
+    if table:
+        table.labels = [label.strip() for label in table.labels]
+    return table
+
+
+def parse_json_lines(path: Path, choice: Choice, names: list[str]) -> Table | None:
+    from pyarrow import json
+
+    def parse(schema: Any) -> Any:
+        options = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+        return json.open_json(path, json.ReadOptions(block_size=_BYTES_A_BLOCK), options)
+
+    return _gathered(path, choice, names, parse)

@@ -1,0 +1,278 @@
+"""Which columns of a table are the keys. Every reader of tables asks here."""
+
+import contextlib
+import fnmatch
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted, suggestion
+from memtui.sources.files import cells
+
+LABEL_NAME = re.compile(
+    r"|#|unnamed: ?\d+|__index_level_\d+__|level_\d"
+    r"|(.+[ _.])?(id|idx|index|row|no\.?|number|label|class|target)",
+    re.I,
+)
+_METADATA_NAME = re.compile(
+    r"(.+[ _.])?(score|rating|stars|price|year|date|time|timestamp|count|votes|tokens|norm|loss"
+    r"|prob|probability|confidence|freq|frequency|distance|similarity|cluster|rank|weight)",
+    re.I,
+)
+_VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
+_NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\])%;,\s]*|.*\[-?\d+")
+_NAMES_SHOWN = 12
+
+
+@dataclass(eq=False)
+class Column:
+    """Judged by its first cells."""
+
+    position: int
+    name: str | None
+    sample: Sequence[Any]
+    is_label: bool = False  # the format says so
+    kind: str = field(init=False)  # "number", "vector", "text" or "empty"
+    numbers: Array = field(init=False)
+    width: int = 1
+
+    def __post_init__(self) -> None:
+        present = [cell for cell in self.sample if not cells.is_missing(cell)]
+        self.kind, self.numbers = "text" if present else "empty", np.empty(0)
+        if self.is_label:
+            return
+        if 2 * sum(map(cells.is_number, present)) > len(present):
+            numbers = np.array([cells.number(cell) for cell in present])
+            self.kind, self.numbers = "number", numbers[np.isfinite(numbers)]
+        elif 2 * sum(map(cells.is_vector, present)) > len(present):
+            self.kind, vectors = "vector", []
+            for cell in present:
+                with contextlib.suppress(cells.CellError):
+                    vectors.append(cells.vector(cell))
+            self.width = max(map(len, vectors), default=0)
+            self.numbers = np.concatenate(vectors or [np.full(1, np.nan)])
+
+    def __str__(self) -> str:
+        return quoted(self.name, 40) if self.name else str(self.position + 1)
+
+    def is_named(self, pattern: re.Pattern[str]) -> bool:
+        return self.name is not None and pattern.fullmatch(self.name) is not None
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((self.numbers == np.round(self.numbers)).all())
+
+    @property
+    def size(self) -> float:
+        return float(np.abs(self.numbers).max(initial=0))
+
+
+class Choice(NamedTuple):
+    keys: list[Column]
+    label: Column | None
+    notes: tuple[str, ...]
+    in_one_cell: bool
+
+
+def counts_up(numbers: Array) -> bool:
+    return len(numbers) > 1 and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
+
+
+def stem(name: str | None) -> tuple[str, str] | None:
+    """What names such as e0, e1 and e2 share."""
+    match = _NUMBERED.fullmatch(name or "")
+    return (match[1], match[3]) if match and not LABEL_NAME.fullmatch(match[0]) else None
+
+
+def _listed(columns: Sequence[Column]) -> str:
+    parts: list[str] = []
+    runs = itertools.groupby(
+        enumerate(columns),
+        lambda pair: (pair[1].position - pair[0], pair[1].name and (stem(pair[1].name) or pair[0])),
+    )
+    for _, run in runs:
+        names = [str(column) for _, column in run]
+        parts += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
+    more = f" and {len(parts) - _NAMES_SHOWN:,} more" * (len(parts) > _NAMES_SHOWN)
+    return f"column{'s' * (len(columns) > 1)} {', '.join(parts[:_NAMES_SHOWN])}{more}"
+
+
+def _spelled(columns: Sequence[Column]) -> str:
+    """These columns, as --column takes them."""
+    parts = []
+    for _, run in itertools.groupby(enumerate(columns), lambda pair: pair[1].position - pair[0]):
+        names = [column.name or str(column.position + 1) for _, column in run]
+        parts.append(f"{names[0]}:{names[-1]}" if len(names) > 1 else names[0])
+    return f"--column {quoted(','.join(parts))}"
+
+
+def _asked_for(path: Path, columns: list[Column], wanted: str) -> list[Column]:
+    names = [column.name or "" for column in columns]
+    by_number = not any(name.isdigit() for name in names)
+
+    def find(name: str) -> int:
+        if names.count(name) == 1:
+            return names.index(name)
+        if by_number and re.fullmatch("[0-9]{1,9}", name) and 1 <= int(name) <= len(columns):
+            return int(name) - 1
+        raise InputError(
+            f"{quoted(path)} has {'more than one' if name in names else 'no'} column"
+            f" {quoted(name)}; it has {_listed(columns)}."
+            + suggestion(name, sorted(set(names) - {name}))
+        )
+
+    chosen: list[Column] = []
+    for part in [wanted] if wanted in names else map(str.strip, wanted.split(",")):
+        first, colon, last = part.partition(":")
+        if part in names:
+            chosen.append(columns[find(part)])
+        elif colon:
+            chosen += columns[find(first) if first else 0 : find(last) + 1 if last else None]
+        else:
+            matches = [c for c in columns if fnmatch.fnmatchcase(c.name or "", part)]
+            chosen += matches or [columns[find(part)]]
+    if not chosen:
+        raise InputError(f"--column {quoted(wanted)} runs backwards; write first:last.")
+    return list(dict.fromkeys(chosen))
+
+
+def _either(path: Path, *readings: Sequence[Column]) -> InputError:
+    return InputError(
+        f"{quoted(path)} has more than one set of vectors; pick one with"
+        f" {' or '.join(map(_spelled, readings[:6]))}."
+    )
+
+
+def _families(columns: list[Column]) -> list[list[Column]]:
+    """Columns of numbers with numbered names. One that is mostly faults still belongs."""
+    groups: dict[Any, list[Column]] = {}
+    for column in columns:
+        if not column.is_label and (shared := stem(column.name)):
+            groups.setdefault(shared, []).append(column)
+    return [
+        group
+        for group in groups.values()
+        if len(group) > 1 and any(c.kind == "number" for c in group)
+    ]
+
+
+def _doubtful(keys: list[Column], is_family: bool) -> list[Column]:
+    """Those that are as likely to describe a key as to be part of it."""
+    if named := [c for c in keys if not is_family and c.is_named(_METADATA_NAME)]:
+        return named
+    edges = [keys[0], keys[-1]]
+    whole = [column for column in keys if column.is_whole]
+    enough = max(len(column.numbers) for column in keys) > 4
+    if len(whole) < len(keys) and enough:
+        # A few rows of sparse keys leave columns of zeros, and a bias is a column of ones.
+        suspects = [c for c in edges if c.is_whole] if is_family or len(whole) > 16 else whole
+        if found := [c for c in suspects if c.size > 1 or len(set(c.numbers)) > 1]:
+            return found
+    if len(keys) < 3:
+        return []
+    if not keys[0].name and len(keys[0].numbers) > 2 and counts_up(keys[0].numbers):
+        return keys[:1]
+    second = sorted(column.size for column in keys)[-2]
+    are_patterns = len(whole) == len(keys) and second == 1
+    # Trained vectors have outlying dimensions, but seldom under a name of their own.
+    factor = 1 if are_patterns else 10 if keys[0].name and not is_family else 100
+    return [c for c in edges if enough and second and c.size > second * factor]
+
+
+def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
+    numeric = [
+        column
+        for column in columns
+        if column.kind == "number" and not (column.is_named(LABEL_NAME) and column.is_whole)
+    ]
+    families = _families(columns)
+    if len(families) > 1:
+        raise _either(path, *families)
+    is_family = False
+    if families:
+        others = [c for c in numeric if c not in families[0] and not c.is_whole]
+        if not (is_family := len(families[0]) > 2 * len(others)):
+            raise _either(path, families[0], numeric)
+    keys = families[0] if is_family else numeric
+    for column in columns:
+        if column.kind != "text" or column.is_label or is_family:
+            continue
+        torn = sum(bool(_NUMBER_IN_TEXT.fullmatch(str(cell)[-200:])) for cell in column.sample)
+        amid = keys and keys[0].position < column.position < keys[-1].position
+        if (
+            column.is_named(_VECTOR_NAME)
+            or 2 * torn > len(column.sample)
+            or (amid and not column.name and not keys[0].is_whole)
+        ):
+            raise InputError(
+                f"{quoted(path)} has {cells.shown(column.sample[0])} in column {column}, which is"
+                " neither a number nor a list of them; mend it, or name the keys with --column."
+            )
+    if not keys:
+        raise InputError(
+            f"{quoted(path)} has no numbers to be keys in {_listed(columns)}; give one key a row."
+        )
+    for edge in (-1, 0):
+        is_index = len(keys[edge].numbers) > 2 and counts_up(keys[edge].numbers)
+        if is_index and len(keys) > 2 and not all(column.is_whole for column in keys):
+            keys.pop(edge)
+    if doubtful := _doubtful(keys, is_family):
+        rest = [column for column in keys if column not in doubtful]
+        raise InputError(
+            f"{quoted(path)} has unlike numbers in {_listed(doubtful)}: an index or a coordinate?"
+            f" Add {f'{_spelled(rest)} to leave out, or ' * bool(rest)}{_spelled(keys)} to keep."
+        )
+    return keys
+
+
+def _keys(path: Path, columns: list[Column]) -> list[Column]:
+    vectors = [column for column in columns if column.kind == "vector"]
+    if not vectors:
+        return _coordinates(path, columns)
+    real = [column for column in vectors if not column.is_whole]  # and so not token ids
+    if len(real) == 1 and not any(c.is_named(_VECTOR_NAME) for c in vectors if c not in real):
+        vectors = real
+    readings = [[column] for column in vectors]
+    readings += [family for family in _families(columns) if len(family) > 2]
+    loose = [column for column in columns if column.kind == "number" and not column.is_whole]
+    if len(readings) == 1 and len(loose) >= (vectors[0].width if real else 2) > 0:
+        readings.append(loose)
+    if len(readings) > 1:
+        raise _either(path, *readings)
+    return vectors
+
+
+def _label(rest: list[Column]) -> Column | None:
+    """The text that best tells rows apart, or else an id."""
+    texts = [column for column in rest if column.kind == "text"]
+    ids = [c for c in rest if c.kind == "number" and (not c.name or c.is_named(LABEL_NAME))]
+
+    def merit(column: Column) -> tuple[int, bool]:
+        is_row_number = counts_up(column.numbers)
+        return 1 if is_row_number else len(set(map(str, column.sample))), column.kind == "text"
+
+    return max((c for c in texts + ids if merit(c)[0] > 1 or c in ids), key=merit, default=None)
+
+
+def choose(path: Path, columns: list[Column], wanted: str | None) -> Choice:
+    keys = _keys(path, columns) if wanted is None else _asked_for(path, columns, str(wanted))
+    taken = set(keys)
+    rest = [
+        c
+        for c in columns
+        if c not in taken and (c.name or c.kind != "empty" or c.position < keys[-1].position)
+    ]
+    label = _label(rest)
+    notes = [f"read the keys from {_listed(keys)}"] if rest or keys[0].name else []
+    if label:
+        notes.append(f"took labels from {_listed([label])}")
+    if unused := [column for column in rest if column is not label]:
+        notes.append(f"left out {_listed(unused)}")
+    return Choice(keys, label, tuple(notes), len(keys) == 1 and keys[0].kind != "number")

@@ -1,0 +1,149 @@
+"""From the rows of any table to a matrix and its labels."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memtui.core.limits import MAX_DIM
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.sources.files import cells
+from memtui.sources.files.columns import Choice, Column, choose
+from memtui.sources.files.tensor import Index, Tensor
+from memtui.sources.keyset import EXACT_NUMBERS
+
+SAMPLE_ROWS = 100
+SAMPLE_CELLS = 2**17
+ARROW_BYTES = 2**24  # a smaller text is read in the time that pyarrow takes to import
+
+
+class Picks(NamedTuple):
+    """The options that a reader must know before it reads."""
+
+    column: str | None = None
+    key_axis: int | None = None
+    transpose: bool = False
+
+
+class Row(NamedTuple):
+    number: int
+    cells: list[Any]
+
+
+def suits_arrow(path: Path) -> bool:
+    return path.stat().st_size > ARROW_BYTES and find_spec("pyarrow") is not None
+
+
+def check_width(path: Path, width: int, picks: Picks) -> None:
+    if width > MAX_DIM and not picks.transpose:
+        raise InputError(
+            f"{quoted(path)} has rows of more than {MAX_DIM:,} numbers, the limit; try --transpose."
+        )
+
+
+def choice_of(
+    path: Path,
+    names: Sequence[str | None],
+    sample: Sequence[Sequence[Any]],
+    picks: Picks,
+    labels: Sequence[int] = (),
+) -> Choice:
+    if picks.column is None:
+        check_width(path, len(names) // 2, picks)  # far too wide to be worth a look at each
+    sample = sample[: max(5, SAMPLE_CELLS // max(1, len(names)))]
+    columns = [
+        Column(i, name, [row[i] for row in sample], i in labels) for i, name in enumerate(names)
+    ]
+    choice = choose(path, columns, picks.column)
+    check_width(path, sum(column.width for column in choice.keys), picks)
+    return choice
+
+
+@dataclass
+class Table:
+    """Gathers the chosen columns, and names the place of any fault."""
+
+    path: Path
+    choice: Choice
+    unit: str = "line"
+    blocks: list[Array] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    decimal_marks: dict[str, int] = field(default_factory=dict)
+    count: int = 0
+
+    def error(self, number: int, fault: str) -> InputError:
+        return InputError(f"{self.unit} {number} of {quoted(self.path)} has {fault}.")
+
+    def add(self, block: Array, labels: Iterable[Any]) -> None:
+        self.count += len(block)
+        if self.count * block.shape[1] > EXACT_NUMBERS:
+            with np.errstate(over="ignore"):  # the infinity is refused with its row
+                block = block.astype(np.float32, copy=False)
+        self.blocks.append(block)
+        self.labels += ("" if label is None else str(label) for label in labels)
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        rows, label, width = iter(rows), self.choice.label, None
+        positions = [column.position for column in self.choice.keys]
+        while True:
+            vectors, labels = [], []
+            for row in itertools.islice(rows, 256):
+                vectors.append(self.key(row.number, [row.cells[i] for i in positions]))
+                width = width or len(vectors[0])
+                if len(vectors[-1]) != width:
+                    fault = f"{len(vectors[-1])} numbers where the first key has {width}"
+                    raise self.error(row.number, f"{fault}; mend or remove the row")
+                labels += [row.cells[label.position]] if label else []
+            if not vectors:
+                return
+            self.add(np.array(vectors), labels)
+
+    def key(self, number: int, found: list[Any]) -> Array:
+        if self.choice.in_one_cell:
+            try:
+                return cells.vector(found[0])
+            except cells.CellError as fault:
+                where = f"in column {self.choice.keys[0]}"
+                raise self.error(number, f"{fault} {where}; mend or remove the row") from None
+        text = "".join(found) if set(map(type, found)) == {str} else ""
+        self._check_decimal_marks(number, text)
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            values = np.array(found, np.float64)
+            if values.ndim == 1 and np.isfinite(values).all() and "_" not in text:
+                return values
+        values = np.array([cells.number(cell) for cell in found])
+        for i in np.flatnonzero(~np.isfinite(values)):
+            raise self.error(
+                number,
+                f"{cells.shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
+                " mend or remove the row, or name the keys with --column",
+            )
+        return values
+
+    def _check_decimal_marks(self, number: int, text: str) -> None:
+        marks = self.decimal_marks
+        marks |= {mark: number for mark in ".," if mark not in marks and mark in text}
+        if len(marks) > 1:
+            raise InputError(
+                f"{quoted(self.path)} has numbers with points ({self.unit} {marks['.']}) and with"
+                f" commas ({self.unit} {marks[',']}); use one decimal mark and no thousands"
+                " separators."
+            )
+
+    def tensor(self, notes: Iterable[str] = ()) -> Tensor:
+        blocks, shape = self.blocks, (self.count, self.blocks[0].shape[1])
+
+        def fill(_: Index, out: Array) -> None:
+            np.concatenate(blocks, out=out)
+
+        labels = self.labels if self.choice.label else None
+        notes = (*self.choice.notes, *notes)
+        return Tensor(
+            self.path.name, shape, blocks[-1].dtype.name, fill, notes, labels=labels, is_table=True
+        )

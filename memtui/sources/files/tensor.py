@@ -1,0 +1,129 @@
+"""A tensor in a file: its shape is known from the header, and its numbers are read on demand."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from memtui.core.limits import MAX_DIM, check_memory
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.progress import Progress
+from memtui.sources.keyset import EXACT_NUMBERS
+
+MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 billion
+MAX_MATRICES = 4096
+BYTES_A_READ = 2**23
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+_WHOLE = re.compile(r"bool|u?int\d+")
+_WEIGHTS = re.compile(r"(.*\.)?(q?weight(_packed)?|qzeros|\w+_blocks)")
+CUT_OFF = "the file is cut off or damaged. Download or save it again"
+
+Index = tuple[int, ...]
+
+
+def bfloat16() -> np.dtype[Any]:
+    """Teach NumPy the type, and so safetensors. Only on demand: the import can take a second."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def describe_shape(shape: Index) -> str:
+    return " × ".join(map(str, shape)) or "scalar"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: Index
+    dtype: str
+    fill: Callable[[Index, Array], None]  # copies the matrix at these leading indices into an array
+    notes: tuple[str, ...] = ()
+    refusal: str | None = None  # why it cannot be read, such as a checkpoint's quantised weights
+    fetch: Callable[[Progress], object] | None = None  # downloads its numbers, ahead of `fill`
+    stored_as: str | None = None  # in the file, if `fill` decodes it to `dtype`
+    labels: Sequence[str] | None = None  # one for each row
+    is_table: bool = False
+
+    def noting(self, note: str) -> "Tensor":
+        return replace(self, notes=(*self.notes, note))
+
+    def check(self) -> None:
+        """Everything that the header alone can tell, before anything is allocated."""
+        name, shape = quoted(self.name), describe_shape(self.shape)
+        if self.refusal:
+            raise InputError(self.refusal)
+        is_whole = _WHOLE.fullmatch(self.dtype) is not None
+        if self.dtype.startswith(("float8", "float6_", "float4")) or (
+            is_whole and _WEIGHTS.fullmatch(self.name)
+        ):
+            raise InputError(
+                f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "
+                "Save the real values as floats."
+            )
+        if self.dtype not in FLOATS and not is_whole:
+            raise InputError(f"{name} holds {self.dtype}, not real numbers; save it as float32.")
+        if len(self.shape) < 2:
+            raise InputError(
+                f"{name} is {len(self.shape)}-D ({shape}); give a matrix with one vector a row."
+            )
+        if 0 in self.shape:
+            raise InputError(f"{name} is empty ({shape}); give a matrix with one vector a row.")
+        if math.prod(self.shape) > MAX_NUMBERS or math.prod(self.shape[:-2]) > MAX_MATRICES:
+            raise InputError(
+                f"{name} is {shape}, past the limit of {MAX_NUMBERS:,} numbers in "
+                f"{MAX_MATRICES:,} matrices; save a part of it."
+            )
+
+    def check_width(self, transpose: bool, least: int) -> None:
+        width = self.shape[-2 if transpose else -1]
+        if not least <= width <= MAX_DIM:
+            raise InputError(
+                f"{quoted(self.name)} ({describe_shape(self.shape)}) gives vectors of length"
+                f" {width:,}, outside {least} to {MAX_DIM:,}; {'drop' if transpose else 'try'}"
+                " --transpose."
+            )
+
+    def with_keys_along(self, axis: int) -> "Tensor":
+        """With a leading axis moved to be the rows, as (tokens, heads, d) to (heads, tokens, d)."""
+        *leading, width = self.shape
+        if math.prod(self.shape) > MAX_NUMBERS:
+            self.check()
+        count = leading.pop(axis)
+
+        @functools.cache
+        def whole() -> Array:
+            matrices = [self.matrix(index, False) for index in np.ndindex(self.shape[:-2])]
+            return np.moveaxis(np.reshape(matrices, self.shape), axis, -2)
+
+        def fill(index: Index, out: Array) -> None:
+            out[...] = whole()[index]
+
+        moved = replace(self, shape=(*leading, count, width), fill=fill)
+        return moved.noting(f"took the keys along axis {axis} of {describe_shape(self.shape)}")
+
+    def matrix(self, index: Index, transpose: bool) -> Array:
+        """A new C-ordered array: float64 if the tensor is, and otherwise float32."""
+        dtype = np.dtype(np.float64 if self.dtype == "float64" else np.float32)
+        shape = self.shape[-2:][:: -1 if transpose else 1]
+        needed = math.prod(shape) * dtype.itemsize
+        check_memory(needed, quoted(self.name), "save a part of it")
+        out = np.empty(shape, dtype)
+        self.fill(index, out.T if transpose else out)
+        return out
+
+
+def from_array(
+    name: str, array: Array, notes: tuple[str, ...] = (), labels: Sequence[str] | None = None
+) -> Tensor:
+    def fill(index: Index, out: Array) -> None:
+        out[...] = array[index]
+
+    is_small_and_whole = array.dtype.kind in "biu" and array.size <= EXACT_NUMBERS
+    dtype = "float64" if is_small_and_whole else array.dtype.name
+    return Tensor(name, array.shape, dtype, fill, notes, labels=labels)

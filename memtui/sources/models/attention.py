@@ -1,0 +1,189 @@
+"""The attention that a model is run with: just what a capture describes, checked against its own.
+
+No array has tokens × tokens entries, the mask included.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+from memtui.core.problem import is_seen
+
+NAME = "memtui"
+_SCORES_A_BLOCK = 2**23
+_QUERIES_CHECKED = 24
+_HARMLESS_TENSORS = ("position_ids", "cache_position", "s_aux")
+
+
+class NotReproduced(Exception):
+    """The message ends a sentence that starts with the model's name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """What one layer asks for. The fields are those of `Layer`, as tensors on the device."""
+
+    number: int
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
+    scale: float
+    window: int = 0
+    softcap: float = 0.0
+    sink_scores: Tensor | None = None
+    # Hides more: (query positions (Q, 1), key positions (T,)) → seen, as (Q, T) or (heads, Q, T).
+    sees: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def output(self, tick: Callable[[], object] = lambda: None) -> Tensor:
+        """(heads, T, d_v)"""
+        heads, length, key_dim = self.queries.shape
+        plain = not self.softcap and self.sink_scores is None and self.sees is None
+        # For anything else, PyTorch may fall back on a whole array of scores.
+        if plain and not 0 < self.window < length and self.values.shape[-1] == key_dim:
+            keys, values = (
+                each.repeat_interleave(heads // len(each), 0)[None]
+                for each in (self.keys, self.values)
+            )
+            return torch.nn.functional.scaled_dot_product_attention(
+                self.queries[None], keys, values, is_causal=True, scale=self.scale
+            )[0]
+        output = self.queries.new_empty(heads, length, self.values.shape[-1])
+        step = max(1, _SCORES_A_BLOCK // (heads * length))
+        for start in range(0, length, step):
+            tick()
+            output[:, start : start + step] = self._block(start, min(start + step, length))
+        return output
+
+    def _block(self, start: int, stop: int) -> Tensor:
+        first = max(0, start - self.window + 1) if self.window else 0
+        keys, values = self.keys[:, first:stop].float(), self.values[:, first:stop].float()
+        grouped = self.queries[:, start:stop].float().reshape(len(keys), -1, keys.shape[-1])
+        scores = (grouped @ keys.mT * self.scale).view(-1, stop - start, stop - first)
+        if self.softcap:
+            scores = self.softcap * torch.tanh(scores / self.softcap)
+        columns = torch.arange(first, stop, device=keys.device)
+        rows = columns[start - first :, None]
+        seen = is_seen(columns, rows, self.window)
+        scores.masked_fill_(~(seen & self.sees(rows, columns) if self.sees else seen), -torch.inf)
+        if self.sink_scores is not None:
+            sinks = self.sink_scores.float().view(-1, 1, 1).expand(-1, stop - start, 1)
+            scores = torch.cat([scores, sinks], -1)
+        weights = scores.softmax(-1)[..., : stop - first].reshape(len(keys), -1, stop - first)
+        return (weights @ values).view(len(self.queries), stop - start, -1)
+
+
+class _OwnMask:
+    """The model's own mask, made a few rows at a time."""
+
+    def __init__(self, **recipe: Any) -> None:
+        self._recipe = recipe | {
+            "allow_is_causal_skip": False,
+            "allow_is_bidirectional_skip": False,
+        }
+
+    def rows(self, start: int, stop: int) -> Tensor:
+        mask: Any = sdpa_mask(**self._recipe | {"q_length": stop - start, "q_offset": start})
+        return mask[0, 0]
+
+    @functools.cached_property
+    def window(self) -> int | None:
+        """None if the mask is not causal, with or without a window."""
+        length, window = self._recipe["kv_length"], self._recipe.get("local_size") or 0
+        step = max(1, _SCORES_A_BLOCK // length)
+        for start in range(0, length, step):
+            seen = self.rows(start, min(start + step, length))
+            columns = torch.arange(length, device=seen.device)
+            if not torch.equal(seen, is_seen(columns, columns[start : start + step, None], window)):
+                return None
+        return window
+
+
+@dataclass
+class Pass:
+    """One run through the model."""
+
+    meet: Callable[[Attention], Attention | None]  # may return what to compute instead
+    tick: Callable[[], object]
+    layers_met: int = 0
+
+
+current: ContextVar[Pass] = ContextVar("current")
+
+
+def _describe(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any) -> Attention:
+    number = getattr(module, "layer_idx", None)
+    number = current.get().layers_met if number is None else number
+    for name, value in options.items():
+        if isinstance(value, Tensor) and name not in _HARMLESS_TENSORS:
+            raise NotReproduced(
+                f"gives layer {number}'s attention a {name}, which no capture holds"
+            )
+    if not isinstance(mask, _OwnMask) or mask.window is None:
+        raise NotReproduced(
+            f"has a mask in layer {number} that is neither causal nor a sliding window, such as"
+            " chunks, a bias or a view ahead"
+        )
+    if (
+        len(q) != 1
+        or q.shape[2] != k.shape[2]
+        or q.shape[1] % k.shape[1]
+        or k.shape[:3] != v.shape[:3]
+    ):
+        raise NotReproduced(f"does not have one query, key and value a token in layer {number}")
+    scale = options.get("scaling")
+    return Attention(
+        number,
+        q[0],
+        k[0],
+        v[0],
+        q.shape[-1] ** -0.5 if scale is None else float(scale),
+        mask.window,
+        float(options.get("softcap") or 0),
+        options.get("s_aux"),
+    )
+
+
+def _check(module: Any, asked: Attention, output: Tensor, mask: _OwnMask, options: Any) -> None:
+    """Compares some queries' outputs with those of the model's own eager attention."""
+    if not all(each.isfinite().all() for each in (asked.queries, asked.keys, asked.values)):
+        raise NotReproduced(f"gives NaN or infinity in layer {asked.number}")
+    own = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
+    if own is None:
+        raise NotReproduced(f"has no eager attention to check layer {asked.number} against")
+    last = asked.queries.shape[1] - 1
+    rows = sorted({last * i // (_QUERIES_CHECKED - 1) for i in range(_QUERIES_CHECKED)})
+    seen = torch.cat([mask.rows(row, row + 1) for row in rows])
+    bias = torch.where(seen, 0.0, torch.finfo(torch.float32).min)
+    vectors = (each[None].float() for each in (asked.queries[:, rows], asked.keys, asked.values))
+    expected = own(module, *vectors, bias[None, None], **options)[0][0].transpose(0, 1)
+    # Head by head, or a loud one would hide a quiet one's error.
+    errors = (output[:, rows] - expected).flatten(1).norm(dim=1)
+    tolerance = max(5e-3, 4 * torch.finfo(output.dtype).eps)
+    if not (errors <= tolerance * expected.flatten(1).norm(dim=1) + 1e-7).all():
+        raise NotReproduced(f"has attention in layer {asked.number} that memtui cannot reproduce")
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+) -> tuple[Tensor, None]:
+    run = current.get()
+    asked = _describe(module, query, key, value, attention_mask, options)
+    output = asked.output(run.tick)
+    _check(module, asked, output, attention_mask, options)
+    if (changed := run.meet(asked)) is not None:
+        output = changed.output(run.tick)
+    run.layers_met += 1
+    run.tick()
+    return output.transpose(0, 1)[None].contiguous(), None
+
+
+AttentionInterface.register(NAME, _attend)
+AttentionMaskInterface.register(NAME, _OwnMask)

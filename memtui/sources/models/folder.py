@@ -1,0 +1,140 @@
+"""All of a model but its weights: the files, the configuration and the vocabulary."""
+
+import functools
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.progress import Progress
+from memtui.sources.checkpoints.folders import INDEX, Shelf, find_weights
+from memtui.sources.checkpoints.hub import PREFIX, Repository
+from memtui.sources.checkpoints.remote import HubShelf
+from memtui.sources.checkpoints.source import read_folder
+from memtui.sources.models.quiet import refusing
+
+_VOCABULARIES = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"]
+_SMALL_FILES = [
+    "config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    *_VOCABULARIES,
+    INDEX,
+]
+SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+
+
+class Folder:
+    def __init__(self, source: str, progress: Progress) -> None:
+        self._repository = None
+        if source.startswith(PREFIX):
+            self.name = source.removeprefix(PREFIX)
+            self._repository = Repository(source, _SMALL_FILES, progress)
+            self.path = self._repository.path
+            if self._repository.file:
+                raise self.refusal("is one file, not a model's folder")
+            if not (self.path / "config.json").exists():
+                HubShelf(self._repository).names()  # refuses a wrong folder, and names the right
+        else:
+            self.path = Path(source)
+            self.name = self.path.resolve().name
+        self.config = self._causal_config()
+        self.text_config = self.config.get_text_config()
+        self.size: int = self.text_config.vocab_size
+        context = getattr(self.text_config, "max_position_embeddings", None)
+        self.context: int | None = context if context and context > 0 else None
+
+    def refusal(self, fault: str) -> InputError:
+        return InputError(
+            f"{quoted(self.name)} {fault}; give a causal language model with softmax attention,"
+            " or write a capture yourself (docs/captures.md)."
+        )
+
+    def _causal_config(self) -> Any:
+        if not (self.path / "config.json").is_file():
+            raise InputError(
+                f"{quoted(self.name)} has no config.json; give a model in Transformers' format,"
+                " as save_pretrained writes it."
+            )
+        with refusing(f"cannot read the config.json of {quoted(self.name)}", "save it again"):
+            written = json.loads((self.path / "config.json").read_bytes())
+            if (kind := written.get("model_type")) not in transformers.CONFIG_MAPPING:
+                if "auto_map" in written:
+                    raise self.refusal("needs its own code, which memtui never runs")
+                raise InputError(
+                    f"Transformers {transformers.__version__} does not know the model type"
+                    f" {quoted(kind)} of {quoted(self.name)}; run: pip install -U transformers"
+                )
+            config = transformers.AutoConfig.from_pretrained(self.path, **SAFELY)
+            if config.is_encoder_decoder:
+                raise self.refusal("is an encoder-decoder")
+            causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+            masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+            if masked and not getattr(config, "is_decoder", False):
+                raise self.refusal("is an encoder, whose tokens see ahead")
+            if type(config) not in causal:
+                raise self.refusal("is not a causal language model")
+            if not hasattr(sys.modules[causal[type(config)].__module__], "eager_attention_forward"):
+                raise self.refusal(f"({kind}) has no layer on Transformers' attention interface")
+            if not written.get("transformers_weights", INDEX).endswith((".safetensors", INDEX)):
+                raise self.refusal("names weights that are not .safetensors")
+            return config
+
+    def fetch_weights(self, progress: Progress) -> int:
+        """Makes sure that they are here, whole and not pickled. Returns how many there are."""
+        if self._repository:
+            shelf = HubShelf(self._repository)
+            files = find_weights(shelf, shelf.names()).files
+            self._repository.fetch([n for n in files if n.endswith(".safetensors")], progress)
+        tensors = read_folder(shelf if self._repository else Shelf(self.path)).tensors
+        return sum(math.prod(tensor.shape) for tensor in tensors.values())
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        # Without its files, Transformers would make an empty one.
+        if not any((self.path / name).exists() for name in _VOCABULARIES):
+            return None
+        with refusing(f"cannot load the tokenizer of {quoted(self.name)}", "save it again"):
+            return transformers.AutoTokenizer.from_pretrained(self.path, **SAFELY)
+
+    def encode(self, text: str) -> Sequence[int]:
+        if self._tokenizer is None:
+            raise InputError(
+                f"{quoted(self.name)} has no tokenizer; save one in its folder, or give --ids."
+            )
+        with refusing("cannot tokenize the text", "give --ids"):
+            return self._tokenizer(text)["input_ids"]
+
+    def labels(self, ids: Array) -> list[str] | None:
+        if self._tokenizer is None:
+            return None
+        with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
+            decode = functools.partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
+            names = {}
+            for token in set(ids.tolist()):
+                # Alone, a token may lose its leading space; after itself it keeps it.
+                alone = decode([token])
+                spaced = decode([token, token]) == f"{alone} {alone}"
+                names[token] = " " * spaced + alone or f"<{token}>"
+        return [names[token] for token in ids.tolist()]
+
+    def start_and_ordinary(self) -> tuple[int, Array]:
+        special, size = [], self.size
+        for role in ("bos", "eos", "pad"):
+            for owner in (self._tokenizer, self.text_config):
+                if (token := getattr(owner, f"{role}_token_id", None)) is not None:
+                    special += token if isinstance(token, list) else [token]
+        if self._tokenizer is not None:
+            special += [*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder]
+            size = min(size, len(self._tokenizer))  # embeddings are often padded beyond it
+        start = next((token for token in special if 0 <= token < self.size), 0)
+        return start, np.setdiff1d(np.arange(size), [start, *special])

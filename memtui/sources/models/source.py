@@ -1,0 +1,159 @@
+"""A model as a source of captures."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from memtui.core.limits import check_memory
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.progress import Progress, part, silent
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures.prompts import Prompt, targets_of
+from memtui.sources.captures.source import CaptureSource, Visit
+from memtui.sources.models.attention import Attention
+from memtui.sources.models.folder import Folder
+from memtui.sources.models.quiet import quietly
+from memtui.sources.models.runner import Predictions, Runner, find_device
+
+_FEWER = "give fewer tokens or pairs"
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    copy = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    if copy.dtype == torch.bfloat16:
+        return copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return copy.numpy()
+
+
+def layer_of(asked: Attention) -> Layer:
+    return Layer(
+        asked.number,
+        _array(asked.queries),
+        _array(asked.keys),
+        _array(asked.values),
+        asked.scale,
+        asked.window,
+        asked.softcap,
+        None if asked.sink_scores is None else _array(asked.sink_scores.float()),
+    )
+
+
+class ModelSource(CaptureSource):
+    is_model = True
+
+    def __init__(
+        self, source: str, device: str | None, threads: int | None, progress: Progress = silent
+    ) -> None:
+        self._device, self._threads = find_device(device), threads
+        with quietly():
+            self._folder = Folder(source, progress)
+        self.name, self.context = self._folder.name, self._folder.context
+        self._runner: Runner | None = None
+        self._weight_bytes = 0
+        self._latest: tuple[Prompt, Array] | None = None
+        self._predicted: dict[bytes, Predictions] = {}
+
+    def token_ids(self, prompt: Prompt) -> Array:
+        # A pipe can be read only once, but a file may have been edited since.
+        if self._latest is None or self._latest[0] is not prompt:
+            self._latest = prompt, prompt.token_ids(self._folder)
+        return self._latest[1]
+
+    def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
+        ids = self.token_ids(prompt)
+        if needs_targets and (targets_of(ids) < 0).all():
+            raise InputError(
+                f"no token among the {len(ids):,} comes a second time with the same token after it,"
+                " so there is nothing to recall; give a longer text, or use the probe."
+            )
+        self._check_memory(len(ids), keep=False)
+
+    def _check_memory(self, length: int, keep: bool) -> None:
+        """A low estimate, so that nothing that fits is refused."""
+        config = self._folder.text_config
+        width, heads = getattr(config, "hidden_size", 0), getattr(config, "num_attention_heads", 1)
+        inner = getattr(config, "intermediate_size", None)
+        working = 4 * width + 2 * (inner if isinstance(inner, int) else width)
+        shared = getattr(config, "num_key_value_heads", None) or heads
+        captured = width * (1 + 2 * shared / heads)
+        if keep and self._runner:
+            captured *= len(self._runner.layers)
+        a_token = 4 * (working + captured) if self._device.type == "cpu" else 2 * captured
+        what = f"{quoted(self.name)} on {length:,} tokens"
+        check_memory(self._weight_bytes + length * a_token, what, _FEWER)
+
+    def runner(self, progress: Progress = silent) -> Runner:
+        """Fetches and loads the weights, the first time."""
+        if self._runner is None:
+            progress(0.0)
+            with quietly():
+                weights = self._folder.fetch_weights(progress)
+            if self._device.type == "cpu":
+                fix = "use a GPU with --device, or a smaller model"
+                check_memory(4 * weights, f"{quoted(self.name)} in float32", fix)
+                self._weight_bytes = 4 * weights
+            self._runner = Runner(self._folder, self._device, self._threads)
+        return self._runner
+
+    def predictions(self, ids: Array, progress: Progress = silent) -> Predictions:
+        """The unchanged model's. They are kept until the next capture, starting with its own."""
+        if (key := ids.tobytes()) not in self._predicted:
+            self._predicted[key] = self.runner().run(ids, progress=progress)
+        return self._predicted[key]
+
+    def _notes(self, layers: list[int]) -> tuple[str, ...]:
+        count = getattr(self._folder.text_config, "num_hidden_layers", 0)
+        others = [str(number) for number in range(count) if number not in layers]
+        if len(others) == 1:
+            return (f"Layer {others[0]} is not softmax attention, and is left out.",)
+        if others:
+            return (f"Layers {', '.join(others)} are not softmax attention, and are left out.",)
+        return ()
+
+    def _run(self, prompt: Prompt, visit: Visit | None, keep: bool, progress: Progress) -> Capture:
+        ids = self.token_ids(prompt)
+        loaded = 0.0 if self._runner else 0.2
+        runner = self.runner(part(progress, 0, loaded))
+        self._check_memory(len(ids), keep)
+        kept: dict[int, Layer] = {}
+        capture = Capture(
+            self.name,
+            len(ids),
+            np.arange(len(ids)),
+            targets_of(ids),
+            tuple(runner.layers),
+            kept.__getitem__,
+            ids,
+            self._folder.labels(ids),
+            len(ids) // 2 if prompt.is_probe else None,
+            notes=self._notes(runner.layers),
+            model_type=self._folder.text_config.model_type,
+        )
+
+        def meet(asked: Attention) -> None:
+            layer = layer_of(asked)
+            if keep:
+                kept[layer.number] = layer
+            if visit:
+                visit(capture, layer)
+
+        predictions = runner.run(ids, meet, part(progress, loaded, 0.9))
+        self._predicted = {ids.tobytes(): predictions}
+        accuracy = share_copied(predictions, ids, capture.targets, part(progress, 0.9, 1))
+        progress(1.0)
+        return replace(capture, copy_accuracy=accuracy)
+
+
+def share_copied(
+    predictions: Predictions, ids: Array, targets: Array, progress: Progress
+) -> float | None:
+    queries = np.flatnonzero(targets >= 0)
+    right = done = 0
+    for positions, logits in predictions.slices(queries):
+        right += int((logits.argmax(-1).cpu().numpy() == ids[positions + 1]).sum())
+        done += len(positions)
+        progress(done / len(queries))
+    return right / done if done else None

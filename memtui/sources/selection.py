@@ -1,0 +1,301 @@
+"""Which matrices of a source are the keys, which way round, and with which values."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.options.parsing import Whole
+from memtui.progress import Progress, silent
+from memtui.sources import checkpoints
+from memtui.sources.checkpoints import Source
+from memtui.sources.files.files import read_file
+from memtui.sources.files.tables import Picks
+from memtui.sources.files.tensor import Index, Tensor, describe_shape, from_array
+from memtui.sources.keyset import EmptyKeys, KeySet, normalise, row_sizes
+from memtui.sources.text import user_path
+
+_NAMES_IN_A_MESSAGE = 12
+
+
+@contextlib.contextmanager
+def _reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = printable(error.strerror or error)
+        raise InputError(
+            f"cannot read {quoted(error.filename or source)}: {reason}; check the path and its"
+            " permissions."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One matrix of keys. Its header has been checked; `load` reads the numbers."""
+
+    keys: Tensor
+    transpose: bool
+    index: Index = ()
+    values: Tensor | None = None
+    transpose_values: bool = False
+    layer: int | None = None
+    stack: str | None = None
+    expert: int | None = None
+    notes: tuple[str, ...] = ()
+    head: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.keys.name + (f"[{','.join(map(str, self.index))}]" if self.index else "")
+
+    @property
+    def count(self) -> int:
+        return self.keys.shape[-1 if self.transpose else -2]
+
+    def load(self, progress: Progress = silent) -> KeySet:
+        """`progress` follows a download, if one is needed."""
+        for tensor in (self.keys, self.values):
+            if tensor and tensor.fetch:
+                tensor.fetch(progress)
+        with _reading(self.name):
+            unit, kept, tiny = normalise(self.keys.matrix(self.index, self.transpose), self.name)
+            values = self._load_values(kept)
+        labels = None if self.transpose else self.keys.labels
+        if labels is not None and len(kept) < self.count:
+            labels = [labels[row] for row in kept]
+        note = f"dropped {tiny:,} row{'s' * (tiny > 1)} of zeros but for rounding"
+        return KeySet(
+            self.name,
+            unit,
+            kept,
+            self.count - len(kept),
+            values,
+            self.layer,
+            (*self.keys.notes, *self.notes, *[note] * bool(tiny)),
+            labels,
+            stack=self.stack,
+            expert=self.expert,
+            head=self.head,
+            place=self.index,
+        )
+
+    def _load_values(self, kept: Array) -> Array | None:
+        if self.values is None:
+            return None
+        values = self.values.matrix(self.index, self.transpose_values)
+        largest = row_sizes(values, self.values.name)[kept].max()
+        if largest == 0:
+            raise InputError(
+                f"the values in {quoted(self.values.name)} are all zero; give others or none."
+            )
+        values = values if len(kept) == len(values) else values[kept]
+        values /= largest  # one factor for all changes no ratio, and keeps sums within float32
+        return values.astype(np.float32, copy=False)
+
+
+def without_empty_heads(selections: Sequence[Selection]) -> dict[int, Selection]:
+    """The others, by their positions, each with a note of the heads that were left out."""
+    empty = [
+        i
+        for i, each in enumerate(selections)
+        if each.index and len(selections) > 1 and _is_empty(each)
+    ]
+    if len(empty) == len(selections):
+        raise EmptyKeys(
+            f"every head of {quoted(selections[0].keys.name)} is empty; give other keys."
+        )
+    listed = ", ".join(str(selections[i].head) for i in empty)
+    note = f"left out head{'s' * (len(empty) > 1)} {listed}, with fewer than two non-zero keys"
+    return {
+        i: replace(each, notes=(*each.notes, *[note] * bool(empty)))
+        for i, each in enumerate(selections)
+        if i not in empty
+    }
+
+
+def _is_empty(selection: Selection) -> bool:
+    try:
+        replace(selection, values=None).load()
+    except EmptyKeys:
+        return True
+    return False
+
+
+def _open(source: Any, array_name: str = "array", picks: Picks | None = None) -> Source:
+    if not isinstance(source, str | os.PathLike):
+        try:
+            return Source({array_name: from_array(array_name, np.asarray(source))})
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f"{array_name} must be a path, or an array of numbers with rows of equal length."
+            ) from None
+    text = os.fsdecode(source)
+    if not text or "\0" in text:
+        raise InputError(f"{quoted(text)} is not a path; give a file, a folder or hf:owner/name.")
+    with _reading(text):
+        path = user_path(text)
+        # The hub, a folder, .safetensors or GGUF; or else None.
+        opened = checkpoints.read(text, path) or Source(
+            {t.name: t for t in read_file(path, picks or Picks())}
+        )
+        if not opened.tensors:
+            raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
+        return opened
+
+
+def _axis(key_axis: Any) -> int | None:
+    return None if key_axis is None else Whole(0, 63)("key_axis", key_axis)
+
+
+def list_tensors(source: Any, column: str | None = None, key_axis: Any = None) -> list[Tensor]:
+    return list(_open(source, picks=Picks(column, _axis(key_axis))).tensors.values())
+
+
+def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str = "") -> Tensor:
+    if name is None and len(tensors) == 1:
+        [name] = tensors
+    if name is not None and name in tensors:
+        return tensors[name]
+    ordered = sorted(tensors.values(), key=lambda tensor: len(tensor.shape) < 2)
+    shown = [
+        f"{printable(t.name)} ({describe_shape(t.shape)})" for t in ordered[:_NAMES_IN_A_MESSAGE]
+    ]
+    hidden = len(tensors) - len(shown)
+    listing = ", ".join(shown) + (
+        f" and {hidden:,} more (analyze --list shows all)" if hidden else ""
+    )
+    if name is None:
+        raise InputError(
+            f"there are {len(tensors):,} tensors; {also}pick one with {flag}: {listing}."
+        )
+    hint = suggestion(name, [full for full in tensors if name in full], 0) or suggestion(
+        name, tensors
+    )
+    raise InputError(f"there is no tensor {quoted(name)}.{hint or f' Pick from {listing}.'}")
+
+
+def _oriented(tensor: Tensor, picks: Picks) -> Tensor:
+    """With the keys along the last axis but one."""
+    shape, axis = tensor.shape, picks.key_axis
+    if len(shape) < 3:
+        if axis and not tensor.is_table:
+            raise InputError("--key-axis is for a tensor with leading axes; use --transpose.")
+        return tensor
+    rows = len(shape) - 2
+    if axis is None and not picks.transpose and max(shape[:rows]) > shape[rows] > 0:
+        longest = shape.index(max(shape[:rows]))
+        raise InputError(
+            f"{quoted(tensor.name)} is {describe_shape(shape)}: which axis is the tokens? Add"
+            f" --key-axis {longest} for {shape[longest]:,} keys a head, or --key-axis {rows} for"
+            f" {shape[rows]:,}."
+        )
+    if axis is None or Whole(0, rows)("key_axis", axis) == rows:
+        return tensor
+    return tensor.with_keys_along(axis)
+
+
+def _with_values(selection: Selection, values: Tensor) -> Selection:
+    """Values go whichever way round gives one for each key."""
+    values.check()
+    rows_match = values.shape[-2] == selection.count
+    return replace(selection, values=values, transpose_values=not rows_match)
+
+
+def _check(selection: Selection) -> None:
+    keys, values = selection.keys, selection.values
+    keys.check()
+    keys.check_width(selection.transpose, 2)
+    if values is not None:
+        values.check()
+        count = values.shape[-1 if selection.transpose_values else -2]
+        if count != selection.count or values.shape[:-2] != keys.shape[:-2]:
+            raise InputError(
+                f"the values are {describe_shape(values.shape)} but the keys are"
+                f" {describe_shape(keys.shape)}; give one value for each key."
+            )
+        values.check_width(selection.transpose_values, 1)
+
+
+def select(
+    source: Any,
+    tensor: str | None = None,
+    layer: Any = None,
+    head: int | str | None = None,
+    transpose: bool = False,
+    values: Any = None,
+    values_tensor: str | None = None,
+    *,
+    stack: str | None = None,
+    expert: Any = None,
+    column: str | None = None,
+    key_axis: Any = None,
+) -> list[Selection]:
+    """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
+    axis = _axis(key_axis)
+    picks = Picks(column, axis, transpose)
+    opened = _open(source, picks=picks)
+    tensors = opened.tensors
+    is_table = any(each.is_table for each in tensors.values())
+    if column is not None and not is_table:
+        raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
+    mlps = checkpoints.choose(opened, tensor, layer, stack, expert, transpose)
+    chosen = [Selection(**mlp._asdict()) for mlp in mlps]
+    if not chosen:
+        keys = _pick(tensors, tensor, "--tensor", checkpoints.layer_hint(opened))
+        notes = checkpoints.notes_on(opened, keys, transpose)
+        chosen = [Selection(_oriented(keys, picks), transpose, notes=notes)]
+    for selection in chosen:
+        _check(selection)
+    if values is not None or values_tensor is not None:
+        pool = tensors
+        if values is not None or is_table:  # of a table, --values-tensor names the columns
+            pool = _open(
+                source if values is None else values, "values", Picks(values_tensor, axis)
+            ).tensors
+        name = None if any(each.is_table for each in pool.values()) else values_tensor
+        found = _pick(pool, name, "--values-tensor")
+        found = found if axis is None or len(found.shape) < 3 else _oriented(found, picks)
+        notes = tuple(f"for the values, {note}".replace("the keys", "them") for note in found.notes)
+        chosen = [replace(_with_values(each, found), notes=each.notes + notes) for each in chosen]
+        for selection in chosen:
+            _check(selection)
+    matrices = [
+        replace(each, index=index, head=number if index else None)
+        for each in chosen
+        for number, index in enumerate(np.ndindex(each.keys.shape[:-2]))
+    ]
+    if head is None:
+        return matrices
+    if not matrices[0].index:
+        raise InputError(
+            "--head picks from a tensor with leading axes, and this has none; drop it."
+        )
+    return [matrices[Whole(0, len(matrices) - 1)("head", head)]]
+
+
+def select_queries(
+    source: Any,
+    name: str | None,
+    column: str | None,
+    key_axis: Any,
+    head: int | str | None,
+    transpose: bool,
+) -> list[Selection]:
+    """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
+    picks = Picks(name or column, _axis(key_axis), transpose)
+    tensors = _open(source, "queries", picks).tensors
+    is_table = any(each.is_table for each in tensors.values())
+    found = _pick(tensors, None if is_table else name, "--query-tensor")
+    _check(
+        whole := Selection(found if len(found.shape) < 3 else _oriented(found, picks), transpose)
+    )
+    matrices = [replace(whole, index=index) for index in np.ndindex(whole.keys.shape[:-2])]
+    if head is None or len(matrices) == 1:
+        return matrices
+    return [matrices[Whole(0, len(matrices) - 1)("head", head)]]
