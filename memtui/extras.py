@@ -1,8 +1,10 @@
-"""The optional parts of the install."""
+"""The install: its version, and its optional parts."""
 
 from importlib.util import find_spec
 
 from memtui.errors import InputError
+
+VERSION = "0.1.0"
 
 # extra: (what it is for, the modules that it brings)
 _EXTRAS = {

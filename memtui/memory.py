@@ -1,7 +1,10 @@
 """A store that a program can write to and recall from."""
 
+import functools
+import inspect
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,12 +14,13 @@ from memtui.core.number_formats import UNROUNDED, rotation_for
 from memtui.core.problem import NO_TARGETS, Problem
 from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
-from memtui.experiments.settings import Settings
+from memtui.experiments.settings import OPTIONS, Settings
+from memtui.options.declaring import check_names
 from memtui.options.parsing import Real
-from memtui.options.signatures import given, named_options
 from memtui.sources.recipe import ROUNDING
-from memtui.stores import PARAMETERS
 from memtui.stores.custom import Store
+
+Arguments = ParamSpec("Arguments")
 
 _STATE_VERSION = 1
 _CACHE_LINE = 64  # bytes
@@ -78,6 +82,18 @@ def _appended(buffer: Array, count: int, rows: Array) -> Array:
     return buffer
 
 
+def _checking_names(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """An unknown keyword is bad input like any other: a ValueError that suggests a name."""
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        check_names(options, known)
+        function(*arguments, **options)
+
+    return checked
+
+
 class Memory:
     """A key-value memory that recalls f(x) = Σ wᵢ(x) vᵢ.
 
@@ -102,7 +118,7 @@ class Memory:
         threads: The most threads to use. None means the CPUs allowed.
     """
 
-    @named_options
+    @_checking_names
     def __init__(
         self,
         store: str | Store = "outer",
@@ -121,7 +137,8 @@ class Memory:
         top_k: int = 1,
         threads: int | None = None,
     ) -> None:
-        self._settings = Settings.of(store, **given(locals(), (*PARAMETERS, *ROUNDING, "threads")))
+        options = {name: value for name, value in locals().items() if name in OPTIONS}
+        self._settings = Settings.of(**{name: v for name, v in options.items() if v is not None})
         self._store = self._settings.store.for_writing()
         self._keys = self._values = np.empty((0, 0), np.float32)  # with spare rows at the end
         self._stored = Stored(self._keys), Stored(self._values)

@@ -7,10 +7,10 @@ from typing import Any
 from PIL import Image
 from raster import render
 
+from memtui.draw.pen import Pen
 from memtui.explorer.app.main import ExplorerApp
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.render.pen import Pen
 
 HERE = Path(__file__).parent
 STILLS: dict[str, tuple[dict[str, Any], str]] = {  # options, then keys

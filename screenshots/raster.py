@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 from rich.style import Style
 
+from memtui.draw.pen import Line, length
 from memtui.explorer.app.screenshot import THEME
-from memtui.render.pen import Line, length
 
 Colour = tuple[int, ...]
 

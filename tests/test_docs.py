@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import memtui
-from memtui.cli.commands import COMMANDS
+from memtui.cli.parser import SUMMARIES, kind_of
+from memtui.core import words
 from memtui.experiments import theory
+from memtui.experiments.rows import Varied
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
-from memtui.render import words
-from memtui.results import Varied
 from memtui.stores import LADDER
 
 ROOT = Path(__file__).parents[1]
@@ -42,7 +42,9 @@ def test_commands_print_the_lines_shown(command, session):
         assert " ".join(expected.removesuffix("...").split()) in printed
 
 
-@pytest.mark.parametrize("line", [line for each in COMMANDS.values() for line in each.examples])
+@pytest.mark.parametrize(
+    "line", [line for each in ("explore", *SUMMARIES) for line in kind_of(each).examples]
+)
 def test_the_examples_in_help_work(command, line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("keys.npy", np.random.default_rng(0).standard_normal((100, 64)))

@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from memtui.cli.parser import Request, parse
+from memtui.draw.spelling import for_terminal, locale_needs_ascii
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import OPTIONS
-from memtui.render.ascii import for_terminal, locale_needs_ascii
 
-FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
+BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 70, 130, 141
+# The modules that run what is no Question. Every other command is answered in `output`.
+_RUNNERS = {"explore": "explore", "tour": "explore", "completion": "completion"}
 
 
 def _set_up_process(request: Request) -> None:
@@ -47,9 +49,8 @@ def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = Non
         request = parse(arguments, is_ascii)
         if set_up:
             set_up(request)
-        if request.figure is not None:
-            importlib.import_module("memtui.render.paper").check_path(request.figure)
-        status = importlib.import_module(f"memtui.cli.{request.command}").run(request)
+        runner = _RUNNERS.get(request.command, "output")
+        status = importlib.import_module(f"memtui.cli.{runner}").run(request)
         sys.stdout.flush()
     except InputError as error:
         return complain(str(error), BAD_INPUT)

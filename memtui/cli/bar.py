@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.progress import Progress, ProgressColumn, Task
 from rich.text import Text
 
-from memtui.render import words
-from memtui.render.pen import Pen
+from memtui.core import words
+from memtui.draw.pen import Pen
 
 _LOG_EVERY = 30  # seconds
 _ESTIMATE_AFTER = 2

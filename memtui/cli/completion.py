@@ -4,24 +4,21 @@ import argparse
 
 import shtab
 
-from memtui.cli.commands import COMMANDS
-from memtui.cli.parser import Request, add_flags
-from memtui.core.number_formats import FORMATS
-from memtui.experiments.settings import OPTIONS
+from memtui.cli.parser import SUMMARIES, Request, add_flags, kind_of
+from memtui.draw.spelling import to_ascii
 from memtui.options.parsing import Choice
-from memtui.render.ascii import to_ascii
-from memtui.stores import STORES
-
-_WORDS = {
-    name: option.parse.names for name, option in OPTIONS.items() if isinstance(option.parse, Choice)
-} | {"store": tuple(STORES), "key_format": tuple(FORMATS), "value_format": tuple(FORMATS)}
+from memtui.stores import STORES, parse_store
 
 
 def _fill(parser: argparse.ArgumentParser, name: str) -> None:
-    for action in add_flags(parser, COMMANDS[name]):
+    kind = kind_of(name)
+    for action in add_flags(parser, kind):
         action.help = to_ascii(action.help or "").removeprefix("* ")  # whatever the shell's locale
-        if action.dest in _WORDS:
-            action.choices = _WORDS[action.dest]
+        parse = kind.options[action.dest].parse if action.dest in kind.options else None
+        if isinstance(parse, Choice):
+            action.choices = parse.names
+        elif parse is parse_store:
+            action.choices = tuple(STORES)
         elif action.metavar in ("FILE", "SOURCE"):
             vars(action)["complete"] = shtab.FILE
 
@@ -31,8 +28,7 @@ def run(request: Request) -> int:
     root = argparse.ArgumentParser("memtui", add_help=False)
     _fill(root, "explore")
     commands = root.add_subparsers()
-    for name, command in COMMANDS.items():
-        if name != "explore":
-            _fill(commands.add_parser(name, help=to_ascii(command.summary), add_help=False), name)
-    print(shtab.complete(root, request.options["source"]))
+    for name, summary in SUMMARIES.items():
+        _fill(commands.add_parser(name, help=to_ascii(summary), add_help=False), name)
+    print(shtab.complete(root, kind_of("completion")(**request.options).given["shell"]))
     return 0

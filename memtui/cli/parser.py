@@ -1,27 +1,68 @@
-"""The commands and their flags. Nothing heavy is imported here, so that --help is instant."""
+"""Flags from declared options. Only the command that is named is imported, so --help is instant."""
 
 import argparse
+import importlib
+import inspect
 import shlex
 import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO, Any, NoReturn
 
-from memtui import __version__
-from memtui.cli.commands import COMMANDS, EXTRA_FLAGS, Command
+from memtui import extras
+from memtui.commands import COMMANDS
+from memtui.core.question import Question
+from memtui.draw.spelling import for_terminal
 from memtui.errors import InputError, printable, quoted, suggestion
-from memtui.experiments.settings import DEFAULTS, OPTIONS
-from memtui.options.declaring import flag
-from memtui.render.ascii import for_terminal
+from memtui.experiments.settings import OPTIONS
+from memtui.options.declaring import Option, flag, value_option
+from memtui.options.parsing import Choice, switch
+from memtui.stores import ALIASES, LADDER
 
-_METAVARS = {"store": "NAME", "memories": "M", "beta_rule": "RULE", "key_family": "FAMILY"}
-_METAVARS |= dict.fromkeys(["key_format", "value_format"], "FORMAT")
 # Names from papers and other tools, which look nothing like ours.
 _GUESSES = dict.fromkeys(["--dk", "--d_k", "--d-k", "--dim", "--head-dim"], "key_dim")
 _GUESSES |= dict.fromkeys(["--dv", "--d_v", "--d-v"], "value_dim")
 _GUESSES |= {"-m": "memories", "--scale": "beta", "--rho": "similarity", "--eta": "lr"}
-_LISTS_NOTE = "Options marked * take lists: a,b,c, or lo:hi for doublings. "
+_LISTS_NOTE = "Options marked * take lists: a,b,c, or lo:hi for doublings."
 _NUMBERS_NOTE = "Numbers may be written 2048, 2k, 1.5M, 1e6 or 2^20."
+
+
+class _CompletionOptions(Question):
+    """Print a script that completes memtui's commands, flags and store names. Save it
+    where your shell looks for those, or load it from the shell's start-up file.
+    """
+
+    examples = ("memtui completion bash", "memtui completion zsh", "memtui completion fish")
+    forms = ()
+
+    shell = value_option(
+        "SHELL",
+        "bash, zsh or fish",
+        Choice(("bash", "zsh", "fish")),
+        group="shell",
+        is_required=True,
+    )
+
+
+# The explorer is what runs with no command, so it is not listed.
+SUMMARIES = {
+    "tour": "start here: from one matrix to a real attention head",
+    **COMMANDS,
+    "completion": "a script that completes these words in your shell",
+}
+
+
+def kind_of(command: str) -> type[Question]:
+    if command == "completion":
+        return _CompletionOptions
+    if command in COMMANDS:
+        folder = importlib.import_module(f"memtui.commands.{command}")
+        return getattr(folder, f"{command.title()}Question")
+    from memtui.explorer.options import ExploreOptions, TourOptions
+
+    return TourOptions if command == "tour" else ExploreOptions
 
 
 @dataclass(frozen=True)
@@ -65,141 +106,152 @@ class _Parser(argparse.ArgumentParser):
         sys.stdout.flush()
 
 
-def _add_setting(group: Any, name: str, command: Command) -> argparse.Action:
-    option, default = OPTIONS[name], command.defaults.get(name, DEFAULTS[name])
-    flags = [option.short_flag, flag(name)] if option.short_flag else [flag(name)]
-    if default is False:
-        return group.add_argument(*flags, action="store_true", help=option.help)
-    shown = f"{default:g}" if isinstance(default, float) else default
-    text = (
-        "* " * (name in command.lists)
-        + option.help
-        + ("" if default is None else f" (default: {shown})")
-    )
-    return group.add_argument(*flags, metavar=_METAVARS.get(name, "N"), help=text)
-
-
 def _prog(name: str) -> str:
     return "memtui" if name == "explore" else f"memtui {name}"
 
 
-def _help_texts(name: str, command: Command) -> dict[str, str]:
-    description = command.description
-    if name == "explore":
-        listing = (
-            f"  {other:<12}{each.summary}" for other, each in COMMANDS.items() if other != name
-        )
-        description += "\n\ncommands (each has its own --help):\n" + "\n".join(listing)
-    notes = (_LISTS_NOTE.strip() + "\n") * bool(command.lists) + _NUMBERS_NOTE * (
-        "memories" in command.flags
+def _stores_note() -> str:
+    ladder = ", ".join(LADDER)
+    aliases = ", ".join(f"{alias} ({name})" for alias, name in ALIASES.items())
+    return textwrap.fill(
+        f"A store is a layer, read as a key-value memory. The ladder of them is {ladder}."
+        " There are also window, topk, relu4 to relu8, taylor5 to taylor8, and the aliases"
+        f" {aliases}.",
+        78,
     )
-    examples = "\n".join(f"  {line}" for line in command.examples)
-    return {
-        "prog": _prog(name),
-        "usage": f"{_prog(name)} {command.usage}",
-        "help": command.summary,
-        "description": description,
-        "epilog": f"{notes}\n\nexamples:\n{examples}".lstrip(),
-    }
 
 
-def add_flags(parser: argparse.ArgumentParser, command: Command) -> list[argparse.Action]:
-    actions = []
-    groups: dict[str, Any] = {}
-    extras = EXTRA_FLAGS | command.own
-    for option in command.flags:
-        title = extras[option].group if option in extras else "settings"
-        title = command.groups.get(option, title)
-        group = groups[title] = groups.get(title) or parser.add_argument_group(title)
-        if option in extras:
-            extra = extras[option]
-            text = command.help.get(option, extra.help)
-            name = option if option == "source" else flag(option)
-            actions.append(group.add_argument(name, help=text, **extra.details))
-        else:
-            actions.append(_add_setting(group, option, command))
-    return actions + _add_output_flags(parser, command)
+def _description(command: str, kind: type[Question]) -> str:
+    paragraphs = [inspect.cleandoc(kind.__doc__ or "")]
+    if "store" in kind.options:
+        paragraphs.append(_stores_note())
+    if command == "explore":
+        listing = (f"  {name:<12}{summary}" for name, summary in SUMMARIES.items())
+        paragraphs.append("\n".join(["commands (each has its own --help):", *listing]))
+    return "\n\n".join(paragraphs)
 
 
-def _add_output_flags(parser: argparse.ArgumentParser, command: Command) -> list[argparse.Action]:
-    output = parser.add_argument_group("output")
+def _epilog(kind: type[Question]) -> str:
+    lines = [_LISTS_NOTE] if kind.lists else []
+    if "memories" in kind.options:
+        lines.append(_NUMBERS_NOTE)
+    return "\n".join([*lines, "", "examples:", *(f"  {line}" for line in kind.examples)]).lstrip()
+
+
+def _add_flag(group: Any, name: str, option: Option[Any], is_list: bool) -> argparse.Action:
+    text = ("* " if is_list else "") + option.description.replace("%", "%%")
+    if option.is_required:
+        return group.add_argument(name, metavar=option.metavar, help=text)
+    flags = filter(None, [option.short_flag, flag(name)])
+    if option.parse is switch:
+        either = argparse.BooleanOptionalAction if option.default is None else "store_true"
+        return group.add_argument(*flags, action=either, help=text)
+    action = "append" if option.is_repeated else "store"
+    return group.add_argument(*flags, action=action, metavar=option.metavar, help=text)
+
+
+def _add_output_flags(
+    parser: argparse.ArgumentParser, kind: type[Question]
+) -> list[argparse.Action]:
+    output, actions = parser.add_argument_group("output"), []
     add = output.add_argument
-    forms = output.add_mutually_exclusive_group() if command.has_data else output
-    actions = [
-        forms.add_argument(
-            f"--{form}",
-            dest="form",
-            action="store_const",
-            const=form,
-            help=f"print only the data, as {form.upper()}",
+    if forms := [form for form in ("json", "csv") if form in kind.forms]:
+        add_form = partial(
+            output.add_mutually_exclusive_group().add_argument, dest="form", action="store_const"
         )
-        for form in ("json", "csv") * command.has_data
-    ]
-    if command.has_figure:
+        for form in forms:
+            actions.append(
+                add_form(f"--{form}", const=form, help=f"print only the data, as {form.upper()}")
+            )
+    if "figure" in kind.forms:
         actions.append(add("--figure", metavar="FILE", help="also draw it, as .svg, .pdf or .png"))
     return [
         *actions,
         add("--ascii", action="store_true", help="7-bit output (default: by locale)"),
         add("-h", "--help", action="help", help="show this help"),
         add(
-            "--version", action="version", version=f"memtui {__version__}", help="show the version"
+            "--version",
+            action="version",
+            version=f"memtui {extras.VERSION}",
+            help="show the version",
         ),
     ]
 
 
-def build_parser(is_ascii: bool = False) -> argparse.ArgumentParser:
-    """The whole tree. The explorer is the subcommand "explore", which `parse` fills in."""
-    root = _Parser(is_ascii, prog="memtui")
-    commands = root.add_subparsers(dest="command", required=True)
-    for name, command in COMMANDS.items():
-        texts: dict[str, Any] = _help_texts(name, command)
-        parser = commands.add_parser(name, is_ascii=is_ascii, **texts)
-        add_flags(parser, command)
-    return root
+def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[argparse.Action]:
+    """A command's own options come first, and the settings are in the explorer's order."""
+    titles = dict.fromkeys(option.group for option in kind.options.values())
+    groups = {title: parser.add_argument_group(title) for title in titles}
+    places = {name: place for place, name in enumerate(OPTIONS)}
+
+    def order(name: str) -> int:
+        option = kind.options[name]
+        return (
+            -1 if option.is_required else places.get(name, 0) if option.group == "settings" else 0
+        )
+
+    actions = [
+        _add_flag(groups[kind.options[name].group], name, kind.options[name], name in kind.lists)
+        for name in sorted(kind.options, key=order)
+    ]
+    return actions + _add_output_flags(parser, kind)
+
+
+def build_parser(command: str, is_ascii: bool = False) -> argparse.ArgumentParser:
+    kind = kind_of(command)
+    first = [option.metavar for option in kind.options.values() if option.is_required]
+    first = ["[COMMAND]"] if command == "explore" else first
+    parser = _Parser(
+        is_ascii,
+        prog=_prog(command),
+        usage=" ".join([_prog(command), *first, "[options]"]),
+        description=_description(command, kind),
+        epilog=_epilog(kind),
+    )
+    add_flags(parser, kind)
+    return parser
 
 
 def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """The command comes first, or after flags that take no value. argparse has no default one."""
     for index, word in enumerate(arguments):
-        if word in COMMANDS:
+        if word in SUMMARIES or word == "explore":
             return word, [*arguments[:index], *arguments[index + 1 :]]
         if word == "help":
             return _split_command([*arguments[index + 1 :], "--help"])
         if not word.startswith("-"):
-            names = [name for name in COMMANDS if name != "explore"]
             raise InputError(
-                f"unknown command {quoted(word)}.{suggestion(word, names)} Choose from"
-                f" {', '.join(names)}."
+                f"unknown command {quoted(word)}.{suggestion(word, SUMMARIES)} Choose from"
+                f" {', '.join(SUMMARIES)}."
             )
         if word not in ("--ascii", "--json", "--csv"):
             break
     return "explore", list(arguments)
 
 
-def _hint(word: str, command: Command) -> str:
-    takers = [
-        name
-        for name, each in COMMANDS.items()
-        if name != "explore" and word in map(flag, each.flags)
-    ]
-    if takers:
+def _hint(word: str, command: str) -> str:
+    if takers := [name for name in SUMMARIES if word in map(flag, kind_of(name).options)]:
         return f" It is for {', '.join(takers)}."
-    if _GUESSES.get(word) in command.flags:
+    options = kind_of(command).options
+    if _GUESSES.get(word) in options:
         return f" Did you mean {quoted(flag(_GUESSES[word]))}?"
-    return suggestion(word, map(flag, command.flags), 0.75)
+    return suggestion(word, map(flag, options), 0.75)
 
 
 def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
-    name, rest = _split_command(arguments)
-    parsed, unknown = build_parser(is_ascii).parse_known_args([name, *rest])
-    for word in unknown:
-        if word in COMMANDS:
-            raise InputError(f"the command comes first: memtui {word} [options].")
-        who = "the explorer" if name == "explore" else name
-        hint = _hint(word.partition("=")[0], COMMANDS[name])
-        raise InputError(f"{who} does not take {quoted(word)}.{hint} See '{_prog(name)} --help'.")
+    command, rest = _split_command(arguments)
+    parsed, unknown = build_parser(command, is_ascii).parse_known_args(rest)
+    if unknown and unknown[0] in SUMMARIES:
+        raise InputError(f"the command comes first: memtui {unknown[0]} [options].")
+    if unknown:
+        who = "the explorer" if command == "explore" else command
+        hint = _hint(unknown[0].partition("=")[0], command)
+        raise InputError(
+            f"{who} does not take {quoted(unknown[0])}.{hint} See '{_prog(command)} --help'."
+        )
     options = vars(parsed)
     options.pop("ascii", None)
-    name, form = options.pop("command"), options.pop("form", "text")
-    typed = printable(shlex.join(["memtui", *arguments]))
-    return Request(name, options, form, is_ascii, options.pop("figure", None), typed)
+    form, figure = options.pop("form", "text"), options.pop("figure", None)
+    return Request(
+        command, options, form, is_ascii, figure, printable(shlex.join(["memtui", *arguments]))
+    )

@@ -5,34 +5,28 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memtui.cli.output import refuse_unused
 from memtui.cli.parser import parse
 from memtui.errors import InputError, quoted
+from memtui.experiments.settings import refuse_unused
 from memtui.explorer import saving, scenes
-from memtui.explorer.model import Model
-from memtui.explorer.scenes import Deck, Scene
-from memtui.explorer.shelf import Shelf, open_shelf
-from memtui.explorer.state import State
+from memtui.explorer.key_sets import KeySets, open_key_sets
+from memtui.explorer.state import Deck, Model, Scene, State
 from memtui.explorer.views import view_of
+from memtui.extras import installed
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, parts
 from memtui.sources.text import user_path
 
 _BESIDE_SCENES = ("scenes", "scene", "store", "threads", "device")
-_NOT_IN_A_SCENE = (
+_NOT_IN_A_SCENE = {
     "-h",
-    "--help",
-    "--version",
-    "--json",
-    "--csv",
-    "--figure",
-    "--scenes",
-    "--scene",
-)
+    *map(flag, ("help", "version", "json", "csv", "figure", "scenes", "scene")),
+}
+_TOUR = Path(__file__).parents[1] / "explorer" / "tour"
 
 
-def checked(state: State, options: Mapping[str, Any]) -> State:
+def _checked(state: State, options: Mapping[str, Any]) -> State:
     view = view_of(state)
     refuse_unused(
         options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
@@ -52,12 +46,12 @@ class _Opener:
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._machine = {name: given[name] for name in ("threads", "device") if name in given}
         stores = given["store"].split(",") if "store" in given else []
-        for store in (store for store in stores if ".py" not in store.lower()):
+        if others := [store for store in stores if ".py" not in store.lower()]:
             raise InputError(
-                f"beside --scenes, -s only allows a FILE.py:NAME to run; drop {quoted(store)}."
+                f"beside --scenes, -s only allows a FILE.py:NAME to run; drop {quoted(others[0])}."
             )
         self._allowed = set(map(_whole_path, stores))
-        self._shelves: dict[frozenset[Any], tuple[Shelf, int]] = {}
+        self._key_sets: dict[frozenset[Any], tuple[KeySets, int]] = {}
         self._models: dict[Model | None, Model | None] = {}
 
     def _permit(self, store: str) -> str:
@@ -68,14 +62,14 @@ class _Opener:
             )
         return store
 
-    def _shelf(self, options: Mapping[str, Any], progress: Progress) -> tuple[Shelf, int]:
-        if (key := frozenset(options.items())) not in self._shelves:
-            self._shelves[key] = open_shelf(options, progress)
-        return self._shelves[key]
+    def _open_keys(self, options: Mapping[str, Any], progress: Progress) -> tuple[KeySets, int]:
+        if (key := frozenset(options.items())) not in self._key_sets:
+            self._key_sets[key] = open_key_sets(options, progress)
+        return self._key_sets[key]
 
     def state(self, words: Sequence[str], folder: Path, progress: Progress) -> State:
-        for word in (word for word in words if word.partition("=")[0] in _NOT_IN_A_SCENE):
-            raise InputError(f"a scene cannot have {quoted(word)}; drop it.")
+        if barred := [word for word in words if word.partition("=")[0] in _NOT_IN_A_SCENE]:
+            raise InputError(f"a scene cannot have {quoted(barred[0])}; drop it.")
         if (first := next(iter(words), "-"))[:1] != "-" or "help" in words[:2]:
             raise InputError(f"a scene takes only the explorer's options, not {quoted(first)}.")
         if (request := parse(words, False)).command != "explore":
@@ -87,15 +81,15 @@ class _Opener:
         for path in (options[name] for name in ("model", "text", "ids") if name in options):
             if not (path.startswith("hf:") or os.path.exists(os.path.expanduser(path))):  # noqa: PTH110, PTH111
                 raise InputError(f"{quoted(path)} does not exist; check the path.")
-        state = checked(saving.open_state(options, progress, self._shelf), options)
+        state = _checked(saving.open_state(options, progress, self._open_keys), options)
         return state.but(model=self._models.setdefault(state.model, state.model))
 
 
 def open_scenes(
     files: Sequence[Path], given: Mapping[str, Any], progress: Progress, adds_to: Path | None = None
 ) -> State:
-    for name in (name for name in given if name not in _BESIDE_SCENES):
-        raise InputError(f"each scene has its own settings; write {flag(name)} there, or drop it.")
+    if others := [flag(name) for name in given if name not in _BESIDE_SCENES]:
+        raise InputError(f"each scene has its own settings; write {others[0]} there, or drop it.")
     written = [(file, each) for file in files for each in scenes.read(file)]
     if not written:
         raise InputError(
@@ -119,4 +113,9 @@ def opening(options: Mapping[str, Any]) -> Callable[[Progress], State]:
         return lambda progress: open_scenes([file], options, progress, file)
     if "scene" in options:
         raise InputError("--scene has no effect without --scenes FILE; add that, or drop it.")
-    return lambda progress: checked(saving.open_state(options, progress), options)
+    return lambda progress: _checked(saving.open_state(options, progress), options)
+
+
+def tour_files() -> list[Path]:
+    ending = "ending.txt" if installed()["models"] else "ending-without-a-model.txt"
+    return [_TOUR / "tour.txt", _TOUR / ending]

@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 import memtui_kernels
+from memtui.draw.pen import Pen
 from memtui.progress import Progress
-from memtui.render.pen import Pen
 
 Value = TypeVar("Value")
 

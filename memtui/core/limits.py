@@ -11,6 +11,7 @@ MAX_MEMORIES = 2**32  # the generator's counter has 32 bits for a memory's index
 MAX_DIM = 16_384
 MAX_ORTHOGONAL = 2048  # Gram-Schmidt takes time in the square of a basis's rows
 MAX_RANK = 8192  # of the keys, to whiten them or solve for them
+ROUNDING_ERROR = 1e-5  # a smaller ratio is float32's own, unless the weights are exponential
 
 
 @functools.cache

@@ -1,1 +1,1 @@
-"""Experiments: settings in, frozen results out. The explorer and the commands share them."""
+"""An experiment is a store on a recipe of memories: its settings, theory, cost and trials."""

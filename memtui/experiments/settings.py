@@ -1,14 +1,16 @@
 """One experiment: a store, a recipe for its memories, and how to sample them."""
 
 import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from memtui.core.number_formats import UNROUNDED
+from memtui.errors import InputError
+from memtui.experiments.rows import Varied
 from memtui.options import stepping
-from memtui.options.declaring import Group, Option, option, options_of
+from memtui.options.declaring import Group, Option, flag, option, options_of
 from memtui.options.parsing import OrNone, Whole, switch
-from memtui.results import Varied
 from memtui.sources.recipe import Recipe
 from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
 from memtui.stores.base import BaseStore, Footprint
@@ -48,7 +50,7 @@ def next_store(
     return rungs[([str(rung) for rung in rungs].index(str(store)) + direction) % len(rungs)]
 
 
-_STORE = Option(
+_STORE: Option[Any] = Option(
     "outer",
     "store",
     parse_store,
@@ -56,6 +58,8 @@ _STORE = Option(
     next_store,
     "-s",
     is_list=True,
+    metavar="NAME",
+    all_means=tuple(STORES),
 )
 _RECIPE, _SAMPLING = options_of(Recipe), options_of(Sampling)
 _FIRST = {"store": _STORE, "memories": _RECIPE["memories"], "key_dim": _RECIPE["key_dim"]}
@@ -147,14 +151,23 @@ class Settings:
     def in_use(self, name: str) -> Any:
         return self[name] if self.uses(name) else None
 
-    def state(self, memories: int | None = None, key_dim: int | None = None) -> Footprint:
+    def footprint(self, memories: int | None = None, key_dim: int | None = None) -> Footprint:
         recipe = self.recipe
         sizes = self.memories if memories is None else memories, key_dim or self.key_dim
-        return self.store.state(*sizes, recipe.value_dim, (recipe.key_format, recipe.value_format))
+        return self.store.footprint(
+            *sizes, recipe.value_dim, (recipe.key_format, recipe.value_format)
+        )
 
     def varied(self) -> dict[str, Any]:
         """The fields that every row of a list has."""
         return {name: self.in_use(name) for name in Varied.columns()}
+
+    def chosen(self) -> dict[str, Any]:
+        """The options that `of` makes these settings from."""
+        options = {name: self[name] for name in OPTIONS if self[name] != DEFAULTS[name]}
+        if self.recipe.keys is not None:
+            options |= {"keys": self.recipe.keys, "memories": self.memories}
+        return options | {"store": self.store}
 
     def without_unused(self) -> "Settings":
         """With unused options at their defaults, so that equal experiments compare equal."""
@@ -164,3 +177,27 @@ class Settings:
 
 
 _USUAL = Settings(STORES["outer"], Recipe(), Sampling(), ())
+
+
+def refuse_unused(
+    options: Iterable[str], uses: Callable[[str], bool], stores: Iterable[BaseStore]
+) -> None:
+    """An option that changes nothing is a mistake, and saying nothing would hide it."""
+
+    def takes(store: BaseStore, name: str) -> bool:
+        return store.forgets if name == "age" else name in store.options
+
+    chosen = {store.name: store for store in stores}
+    for name in options:
+        if name not in OPTIONS or name == "key_dim" or uses(name):
+            continue
+        takers = [store.name for store in STORES.values() if takes(store, name)]
+        if takers and not any(takes(store, name) for store in chosen.values()):
+            usual = [store for store in takers if store in LADDER] or takers
+            raise InputError(
+                f"{flag(name)} is not used by {' or '.join(chosen)}; drop it, or choose from"
+                f" {', '.join(usual)}."
+            )
+        needs = OPTIONS[name].needs
+        fix = f"without {needs}; add that, or drop it" if needs else "here; drop it"
+        raise InputError(f"{flag(name)} has no effect {fix}.")

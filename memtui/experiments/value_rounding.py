@@ -10,8 +10,8 @@ from memtui.core.number_formats import UNROUNDED, rotation_for
 from memtui.core.recall import Recall
 from memtui.core.rounding import round_rows
 from memtui.core.rows import row_dots
-from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
+from memtui.experiments.trials import draw_of
 
 _NUMBERS_ROUNDED = 2**20  # enough to know a format's error to about 0.1%
 

@@ -1,12 +1,13 @@
 """The table of bindings. A view's own come first, and take their keys from those here."""
 
+from memtui.core import words
 from memtui.explorer import sidebar
 from memtui.explorer.binding import Action, Binding, Obstacle, refusal_of, sets
 from memtui.explorer.changes import changed, stepped
+from memtui.explorer.options import MAX_PINS
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import MAX_PINS, State, as_curve
+from memtui.explorer.state import State, as_curve
 from memtui.explorer.views import VIEWS, view_of
-from memtui.render import words
 
 
 def _steps(row: str | None, big: bool = False) -> list[Action]:
@@ -70,7 +71,7 @@ def _flip(now: Snapshot) -> State:
 
 def _empty(now: Snapshot) -> str:
     is_empty = view_of(now.state).is_about_model and now.state.model is None
-    return "this view is empty; start memtui with --model SOURCE." * is_empty
+    return "this view is empty; start memtui with --model SOURCE." if is_empty else ""
 
 
 def _no_seed(now: Snapshot) -> str:
@@ -199,7 +200,7 @@ BINDINGS = [
         "escape",
         "leave the zoom, and stop playing",
         [sets(zoom=0, playing=False)],
-        lambda state: "back" * bool(state.zoom),
+        lambda state: "back" if state.zoom else "",
         0,
         _nothing_to_leave,
     ),
@@ -207,14 +208,14 @@ BINDINGS = [
         "f",
         "flip the ladder to capacity against d_k",
         [_flip],
-        lambda state: "flip" * (state.view == "ladder"),
+        lambda state: "flip" if state.view == "ladder" else "",
         3,
     ),
     Binding(
         "a",
         "type the letter or digit to store",
         [sets(view="character", zoom=0, picked="character", typing="")],
-        lambda state: "letter" * (state.view == "character"),
+        lambda state: "letter" if state.view == "character" else "",
         3,
     ),
     Binding(

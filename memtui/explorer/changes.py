@@ -2,11 +2,11 @@
 
 from memtui.core.number_formats import MisfitError
 from memtui.errors import InputError
+from memtui.experiments import wording
 from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import view_of
 from memtui.options.stepping import around
-from memtui.render import words
 
 
 def changed(state: State, row: str, value: object) -> State:
@@ -31,7 +31,7 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
         raise InputError(reason)
     if choices := view.choices(row):
         return changed(state, row, around(choices)(view.subject(state)[row], direction, big))
-    value = words.base_beta(state.settings) if row == "beta" else state.value(row)
+    value = wording.base_beta(state.settings) if row == "beta" else state.value(row)
     if row == "age" and (value is None or (value == 0 and direction < 0)):  # "all" comes before 0
         return state.with_value(row, 0 if direction > 0 else None)
     if row == "store":

@@ -1,15 +1,20 @@
 """The whole screen, as lines: a header, the view or an open page, and a footer."""
 
+import functools
 from collections.abc import Iterator, Mapping
 
+from rich.console import Console
+from rich.text import Text
+
+from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
+from memtui.draw.pen import Line, fit, length
 from memtui.errors import printable
-from memtui.explorer import caption, keymap, pages, palette
+from memtui.experiments import wording
+from memtui.explorer import keymap, pages, palette
 from memtui.explorer.bindings import QUIT, bindings_of
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS
 from memtui.explorer.views import VIEWS, view_of
-from memtui.render import words
-from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line, fit, length
 
 SMALLEST = (60, 18)
 _FIELD = 20  # columns to type in
@@ -18,11 +23,37 @@ Hint = tuple[str, str]  # a key, and what it does
 _QUIT: Hint = (QUIT.first_keys[0], "quit")
 
 
+@functools.lru_cache(maxsize=16)
+def _wrapped(text: str, width: int) -> list[str]:
+    """By cells, as a caption may be in any script."""
+    return [row.plain.rstrip() for row in Text(text).wrap(Console(), width, overflow="fold")]
+
+
+def _caption(now: Snapshot, width: int, most: int) -> list[Line]:
+    """The scene's, between the view and the footer. One that is being typed stands in for it."""
+    state, pen = now.state, now.pen
+    if state.picked == "caption" and state.typing is not None:
+        number, text = "new", state.typing
+    elif state.deck and not state.page:
+        number = f"{state.scene + 1}/{len(state.deck.scenes)}"
+        text = state.deck.scenes[state.scene].caption
+    else:
+        return []
+    rows = _wrapped(f" {number}  {pen.spell(printable(text))}", width - 2)
+    badge = f" {number} "
+    first = pen.line(" ", (badge, f"bold reverse {ACCENT}"), rows[0][len(badge) :])
+    shown = [first, *(pen.line(" ", row) for row in rows[1:most])]
+    if len(rows) > most:
+        more = pen.line(("… enlarge for more", DIM))
+        shown[-1] = fit(shown[-1], width - length(more)) + more
+    return shown
+
+
 def _tabs(now: Snapshot, names: Mapping[str, str], gap: str = "") -> Line:
     cells: list[Cell] = []
     for number, name in enumerate(VIEWS, start=1):
         if name == now.state.view:
-            cells += [" " * (not gap), (f"[{number} {name.title()}]", f"bold {ACCENT}")]
+            cells += ["" if gap else " ", (f"[{number} {name.title()}]", f"bold {ACCENT}")]
         else:
             cells += [f" {number}", (f" {names.get(name, name).title()}".rstrip() + gap, DIM)]
     return now.pen.line(*cells)
@@ -55,7 +86,8 @@ def _ranked_hints(now: Snapshot) -> Iterator[tuple[int, Hint]]:
     """Most needed first. The footer shows those of a rank below 0 last."""
     if now.state.page:
         yield from [(-1, _QUIT), (0, ("esc", "close")), (1, ("up/down", "scroll"))]
-        yield from [(2, ("s", "next store"))] * keymap.steps_stores(now)
+        if keymap.steps_stores(now):
+            yield 2, ("s", "next store")
         return
     for binding in sorted(bindings_of(now.state), key=lambda binding: binding.rank):
         word = binding.hint if isinstance(binding.hint, str) else binding.hint(now.state)
@@ -120,7 +152,7 @@ def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     status = pen.line((busy, DIM))
     if state.zoom and "memories" not in view_of(state).unused:
         status += pen.line(
-            (f" {words.describe(view_of(state).subject(state), 'memories', 'key_dim')} ", BOLD)
+            (f" {wording.describe(view_of(state).subject(state), 'memories', 'key_dim')} ", BOLD)
         )
     return [fit(_hints(now, width - length(status)), width - length(status)) + status]
 
@@ -155,7 +187,7 @@ def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
         lines = [*now.pen.wrap(need, width), *[Line()] * height][:height]
     else:
         footer = _footer(now, width, busy)
-        said = caption.lines(now, width, max(height - SMALLEST[1], 2))
+        said = _caption(now, width, max(height - SMALLEST[1], 2))
         lines = [_header(now, width), *_body(now, width, height - 2 - len(said))]
         lines = lines[: height - len(said) - len(footer)] + said + footer
     return [fit(line, width) for line in lines]

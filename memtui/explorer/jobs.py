@@ -1,31 +1,38 @@
 """Pieces of background work. Equal jobs have equal results, so results are kept by job.
 
-Jobs import their experiments when they run: Numba must not load before the first frame.
+Most ask a command its Question, and the result is its Answer. Nothing is imported before it runs:
+Numba must not load before the first frame.
 """
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from memtui.commands.recall import RecallQuestion
+from memtui.commands.recall.report import weights_chart
+from memtui.commands.sweep import SweepQuestion
+from memtui.core.answer import Answer
+from memtui.core.question import Question
 from memtui.experiments.costs import affordable, cost
 from memtui.experiments.grids import doublings
-from memtui.experiments.settings import Settings
-from memtui.progress import Progress
-from memtui.sources.keyset import KeySet
+from memtui.experiments.settings import DEFAULTS, Settings
+from memtui.progress import Progress, parts
 from memtui.sources.pictures import Picture
-from memtui.stores import TYPICAL
+from memtui.stores.base import BaseStore
 from memtui.stores.linear import OUTER
 
-_REFINE_EVERY = 0.1  # seconds
+if TYPE_CHECKING:
+    from memtui.commands.size.budgets import Crossing
+
+_DRAFT_EVERY = 0.1  # seconds
 _TIERS = (0, 2**11, 2**16, 2**21, 2**23)
 _DRAWN_KEYS = 2048
-MOST_WORST = 100
 
 
-class Draft(NamedTuple):
+class SoFar(NamedTuple):
     """A result that will be bettered."""
 
     value: Any
@@ -38,7 +45,7 @@ class Job(ABC):
 
     @abstractmethod
     def run(self, progress: Progress) -> Iterator[Any]:
-        """Any number of drafts, and then the result."""
+        """Any number of results `SoFar`, and then the result."""
 
     def first_cost(self) -> float:
         """Roughly the operations before the first result."""
@@ -49,31 +56,43 @@ class Job(ABC):
         return False
 
 
+def _answers(question: Question, progress: Progress) -> Iterator[Any]:
+    """Some of its drafts, and then its Answer."""
+    due = time.monotonic() + _DRAFT_EVERY
+    for draft in question.drafts(progress):
+        if time.monotonic() >= due:
+            yield SoFar(draft())
+            due = time.monotonic() + _DRAFT_EVERY
+    yield draft()
+
+
+@dataclass(frozen=True)
+class Ask(Job):
+    question: Question
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        return _answers(self.question, progress)
+
+
 @dataclass(frozen=True)
 class Simulation(Job):
+    """A frame looks up hundreds of these, so each makes its Question only when it runs."""
+
     settings: Settings
 
     def first_cost(self) -> float:
         return cost(self.settings)
 
+    def _asking(self, kind: type[Question], **more: Any) -> Question:
+        """That kind of Question, about these settings."""
+        chosen = self.settings.chosen()
+        return kind(**{name: chosen[name] for name in chosen if name in kind.options} | more)
+
 
 @dataclass(frozen=True)
 class Measure(Simulation):
-    """Measurements by their settings: of these, unless a subclass says otherwise."""
-
-    def points(self) -> list[Settings]:
-        return [self.settings]
-
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.experiments.ratio import refine
-
-        figures: Callable[[], dict[Settings, Any]] = dict
-        due = time.monotonic() + _REFINE_EVERY
-        for figures in refine(self.points(), progress):
-            if time.monotonic() >= due:
-                yield Draft(figures())
-                due = time.monotonic() + _REFINE_EVERY
-        yield figures()
+        yield from _answers(self._asking(RecallQuestion), progress)
 
 
 @dataclass(frozen=True)
@@ -82,9 +101,12 @@ class Stretch(Measure):
 
     sizes: tuple[int, ...]
 
-    def points(self) -> list[Settings]:
+    def run(self, progress: Progress) -> Iterator[Any]:
         most = affordable(self.settings.but(trials=min(self.settings.sampling.trials, 8)))
-        return [self.settings.but(memories=m) for m in self.sizes if m <= most]
+        if sizes := [memories for memories in self.sizes if memories <= most]:
+            yield from _answers(self._asking(SweepQuestion, memories=sizes), progress)
+        else:
+            yield Answer([])
 
     def first_cost(self) -> float:
         return Measure(self.settings.but(memories=self.sizes[-1])).first_cost()
@@ -111,30 +133,34 @@ class Ages(Measure):
         first_edge = next(iter(settings.store.edges(settings.memories)), 0)
         return min(settings.memories - 1, max(16 * settings.key_dim, 2 * first_edge))
 
-    def points(self) -> list[Settings]:
+    def run(self, progress: Progress) -> Iterator[Any]:
         ages = {0, self.oldest} | {round(2 ** (n / 2)) for n in range(40)}
         edges = self.settings.store.edges(self.settings.memories)
         ages |= {edge - before for edge in edges for before in (0, 1)}
-        return [self.settings.but(age=age) for age in sorted(ages) if age <= self.oldest]
+        asked = [age for age in sorted(ages) if age <= self.oldest]
+        question = self._asking(SweepQuestion, memories=self.settings.memories, age=asked)
+        yield from _answers(question, progress)
 
 
 @dataclass(frozen=True)
-class Weights(Simulation):
-    def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.experiments.profile import profile
+class Weigh(Simulation):
+    """The chart of `recall`, with no trials."""
 
-        yield profile(self.settings, progress)
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.commands.recall.up_close import profile
+
+        yield weights_chart(profile(self.settings, progress))
 
     def first_cost(self) -> float:
         return super().first_cost() / 2
 
 
 @dataclass(frozen=True)
-class Character(Simulation):
+class RecallPicture(Simulation):
     character: str | Picture
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.experiments.character import recall_character
+        from memtui.commands.recall.up_close import recall_character
 
         yield recall_character(self.settings, self.character, progress)
 
@@ -142,12 +168,12 @@ class Character(Simulation):
 @dataclass(frozen=True)
 class FindCapacity(Simulation):
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.experiments.capacity import find
+        from memtui.commands.capacity import CapacityQuestion
 
-        yield find(self.settings, progress=progress)
+        yield self._asking(CapacityQuestion).answer(progress)
 
     def first_cost(self) -> float:
-        from memtui.experiments.capacity import expected_cost
+        from memtui.commands.capacity.answer import expected_cost
 
         return expected_cost(self.settings, None)
 
@@ -156,53 +182,62 @@ class FindCapacity(Simulation):
 class Analyse(Simulation):
     """The user's keys or, without any, the first of the drawn ones."""
 
+    names_store: bool = False  # or else it is of the usual ones
+    worst: int | None = None
+
     @staticmethod
-    def of(settings: Settings) -> "Analyse":
-        count = (
-            min(max(settings.memories, 2), _DRAWN_KEYS)
-            if settings.recipe.keys is None
-            else len(settings.recipe.keys)
+    def of(
+        settings: Settings, store: BaseStore | None = None, worst: int | None = None
+    ) -> "Analyse":
+        keys = settings.recipe.keys
+        count = min(max(settings.memories, 2), _DRAWN_KEYS) if keys is None else len(keys)
+        unused = {name: DEFAULTS[name] for name in ("age", "decay", "similarity", "top1", "trials")}
+        return Analyse(
+            settings.but(memories=count, store=store or OUTER, **unused), bool(store), worst
         )
-        own = not (settings.store.on_ladder or settings.store.forgets)
-        plain = {
-            "store": settings.store if own else OUTER,
-            "age": None,
-            "decay": 1,
-            "similarity": 1,
-            "top1": False,
-            "trials": 1,
-        }
-        return Analyse(settings.but(memories=count, **plain))
-
-    def with_keys(self) -> Settings:
-        import numpy as np
-
-        from memtui.experiments import ratio
-
-        settings = self.settings
-        if settings.recipe.keys is None:
-            rows = ratio.draw_of(settings, 0).keys().read(0, settings.memories)
-            drawn = KeySet(f"{settings.recipe.key_family} keys", rows, np.arange(len(rows)), 0)
-            settings = settings.but(keys=drawn, key_family="random")
-        return settings
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.experiments.analysis import Question, analyse
+        from memtui.commands.analyze import AnalyzeQuestion
+        from memtui.experiments.trials import draw_of
 
-        yield analyse(self.with_keys(), Question(also=[self.settings.store]), progress).rows
+        keys = self.settings.recipe.keys or draw_of(self.settings, 0).key_set()
+        store = self.settings.store if self.names_store else None
+        yield self._asking(AnalyzeQuestion, source=keys, store=store, worst=self.worst).answer(
+            progress
+        )
 
 
 @dataclass(frozen=True)
-class Worst(Analyse):
-    """The keys that one store recalls worst."""
+class Fill(Simulation):
+    """The row of `size` for each of some budgets."""
 
-    @staticmethod
-    def of(settings: Settings) -> "Worst":
-        store = TYPICAL if settings.store.forgets else settings.store
-        return Worst(Analyse.of(settings).settings.but(store=store))
+    budgets: tuple[int, ...]
+    target: float
+
+    to_save_memory = "lower the bytes"
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.experiments.analysis import Question, analyse
+        from memtui.commands.size import SizeQuestion
 
-        question = Question([self.settings.store], worst=MOST_WORST)
-        yield analyse(self.with_keys(), question, progress).worst
+        found = {}
+        for budget, share in zip(
+            self.budgets, parts(progress, [1] * len(self.budgets)), strict=True
+        ):
+            question = self._asking(SizeQuestion, bytes=budget, max_ratio=self.target)
+            [found[budget]] = question.answer(share).rows
+            share(1.0)
+        yield found
+
+    def first_cost(self) -> float:
+        return 0
+
+
+@dataclass(frozen=True)
+class PlaceCrossing(Job):
+    crossing: "Crossing"
+    target: float
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.commands.size.budgets import refined
+
+        yield refined(self.crossing, self.target, progress)

@@ -10,8 +10,7 @@ from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views import view_of
 
-LONGEST_TYPED = 200
-PROMPT_KEYS = ("enter", "escape", "up", "down", "pageup", "pagedown", "tab")  # the others edit
+_PROMPT_KEYS = ("enter", "escape", "up", "down", "pageup", "pagedown", "tab")  # the others edit
 _SCROLL = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10, "space": 10}
 _MODIFIER = re.compile(r"(^|\+)((left|right|iso_level\d)_\w+|\w+_lock)$")
 
@@ -30,13 +29,13 @@ def _act(now: Snapshot, key: str) -> State:
     return now.state
 
 
-def edited(state: State, text: str) -> State:
-    """The state once the prompt holds this text."""
-    return state.but(typing=text, scroll=state.scroll if text == state.typing else 0)
-
-
-def takes_one_key(state: State) -> bool:
+def _takes_one_key(state: State) -> bool:
     return state.picked == "character" and not state.page
+
+
+def edits(state: State, key: str) -> bool:
+    """Whether the key is for the text that is being typed, which the app's own field edits."""
+    return state.typing is not None and not _takes_one_key(state) and key not in _PROMPT_KEYS
 
 
 def _type(now: Snapshot, key: str) -> State:
@@ -44,15 +43,13 @@ def _type(now: Snapshot, key: str) -> State:
     key = " " if key == "space" else key
     if key == "escape":
         return state.but(typing=None, page=None)
-    if state.page == "palette" and key in PROMPT_KEYS:
+    if state.page == "palette" and key in _PROMPT_KEYS:
         return palette.choose(now) if key == "enter" else palette.move(now, _SCROLL.get(key, 1))
     if key == "enter" and not text.strip():
         return state.but(typing=None)
-    if key == "enter" or (takes_one_key(state) and len(key) == 1):
+    if key == "enter" or (_takes_one_key(state) and len(key) == 1):
         return changed(state.but(typing=None), state.picked, text if key == "enter" else key)
-    if key in ("backspace", "ctrl+u"):
-        return edited(state, text[:-1] if key == "backspace" else "")
-    return edited(state, (text + key)[:LONGEST_TYPED]) if len(key) == 1 else state
+    return state
 
 
 def steps_stores(now: Snapshot) -> bool:
@@ -92,7 +89,7 @@ def press(now: Snapshot, key: str) -> State:
             after = _act(now, key)
     except InputError as error:
         # A prompt stays open, or the value typed again would be taken for keys.
-        retry = before.typing and not before.page and not takes_one_key(before)
+        retry = before.typing and not before.page and not _takes_one_key(before)
         after = before.but(
             typing="" if retry else None, page=None, playing=False, notice=str(error)
         )

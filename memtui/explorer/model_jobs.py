@@ -1,17 +1,16 @@
-"""The Heads view's background work: run the model, then look closely at one head."""
+"""Background work on a model: run it once, and then ask about what was captured."""
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from memtui.experiments import heads, one_head
-from memtui.explorer.jobs import Draft, Job
-from memtui.explorer.model import Model
+from memtui.commands.heads import Head, HeadsQuestion, one_head
+from memtui.commands.heads.report import best_first
+from memtui.explorer.jobs import Job, SoFar
+from memtui.explorer.state import Model
 from memtui.progress import Progress, part, parts
-from memtui.results import Head
 from memtui.sources.captures.capture import Capture, Layer
-from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:
     from memtui.sources.captures.source import CaptureSource
@@ -29,7 +28,7 @@ class Loaded:
 
     @functools.cached_property
     def ranked(self) -> list[Head]:
-        return sorted(self.rows, key=lambda row: row.ratio_median)
+        return best_first(self.rows)
 
     @functools.cached_property
     def by_place(self) -> dict[tuple[int, int], Head]:
@@ -50,15 +49,13 @@ class Load(OnModel):
         model = self.model
         opening, running, measuring = parts(progress, [1, 6, 3])
         source = model.open(opening)
-        yield Draft(Loaded(source))
+        yield SoFar(Loaded(source))
         capture = source.capture(model.prompt, progress=running if source.is_model else opening)
         measuring = measuring if source.is_model else part(progress, 0.1, 1)
-        loaded, shares = Loaded(source, capture), parts(measuring, [1] * len(capture.layers))
-        for number, share in zip(capture.layers, shares, strict=True):
-            yield Draft(loaded)
-            rows = heads.measure_layer(capture, capture.layer(number), None, model.threads, share)
-            loaded = replace(loaded, rows=(*loaded.rows, *rows))
-        yield loaded
+        yield SoFar(Loaded(source, capture))
+        for draft in HeadsQuestion(source=capture, threads=model.threads).drafts(measuring):
+            loaded = Loaded(source, capture, tuple(draft().rows))
+            yield loaded if loaded.rows[-1].layer == capture.layers[-1] else SoFar(loaded)
 
 
 @dataclass(frozen=True)
@@ -70,13 +67,11 @@ class Probe(OnModel):
     is_apart = True
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        rows: list[Head] = []
-
-        def visit(capture: Capture, layer: Layer) -> None:
-            rows.extend(heads.measure_layer(capture, layer, None, self.model.threads))
-
-        prompt = Prompt(self.pairs, seed=self.model.prompt.seed)
-        self.source.capture(prompt, visit, progress=progress)
+        model = self.model
+        question = HeadsQuestion(
+            source=self.source, pairs=self.pairs, seed=model.prompt.seed, threads=model.threads
+        )
+        rows = question.answer(progress).rows
         yield {(row.layer, row.head): row for row in rows}
 
 
@@ -105,10 +100,10 @@ class _OnHead(OnModel):
 
 
 @dataclass(frozen=True)
-class StudyHead(_OnHead):
+class DetailHead(_OnHead):
     def run(self, progress: Progress) -> Iterator[Any]:
         layer = _layer(self.capture, self.layer)
-        yield one_head.study(self.capture, layer, self.head, self.model.threads, progress)
+        yield one_head.detail_of(self.capture, layer, self.head, self.model.threads, progress)
 
 
 @dataclass(frozen=True)
@@ -118,3 +113,24 @@ class AskHead(_OnHead):
     def run(self, progress: Progress) -> Iterator[Any]:
         layer = _layer(self.capture, self.layer)
         yield one_head.one_query(self.capture, layer, self.head, self.index, self.model.threads)
+
+
+@dataclass(frozen=True)
+class CaptureCache(OnModel):
+    """On the input that `memtui cache` would take, so that the two give the same figures."""
+
+    is_apart = True
+
+    @property
+    def is_of_passage(self) -> bool:
+        prompt = self.model.prompt
+        return prompt.is_probe and prompt.pairs is None
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.commands.cache.answer import passage_for
+
+        opening, running = parts(progress, [1, 6])
+        source, prompt = self.model.open(opening), self.model.prompt
+        if source.is_model and self.is_of_passage:
+            prompt = passage_for(source)
+        yield source.capture(prompt, running, needs_targets=False)

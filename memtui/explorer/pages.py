@@ -1,12 +1,13 @@
 """Help, and the explanation of a store."""
 
-from memtui.experiments import theory
+from memtui.core import words
+from memtui.core.words import ACCENT, BOLD
+from memtui.draw.pen import Line, Pen
+from memtui.experiments import theory, wording
 from memtui.explorer import sidebar
 from memtui.explorer.bindings import usable
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.views import VIEWS, view_of
-from memtui.render import words
-from memtui.render.pen import ACCENT, BOLD, Line, Pen, fit
 
 _TERMS = {
     "M, d_k, d_v": "the number of memories, and the dimensions of their keys and values",
@@ -23,15 +24,14 @@ _TERMS = {
         " cosines as Gaussian"
     ),
     "top-1": "the share of recalls that lie nearest to the right value",
-    "!": words.UNDERSAMPLED,
+    "!": wording.UNDERSAMPLED,
 }
 
 
 def _definitions(pen: Pen, title: str, items: dict[str, str], width: int) -> list[Line]:
     lines = [pen.line((title, BOLD))]
     for term, meaning in items.items():
-        for index, line in enumerate(pen.wrap(meaning, width - 18)):
-            lines.append(fit(pen.line(("" if index else f" {term}", ACCENT)), 18) + line)
+        lines += pen.wrap(meaning, width, term=(pen.spell(f" {term}").ljust(18), ACCENT))
     return [*lines, []]
 
 
@@ -73,7 +73,7 @@ def _explanation(now: Snapshot, width: int) -> list[Line]:
     figures = "No theory gives it for these settings, so it is measured."
     if capacity is not None:
         figures = (
-            f"At {words.describe(settings, 'key_dim', 'beta')} the theory gives"
+            f"At {wording.describe(settings, 'key_dim', 'beta')} the theory gives"
             f" {words.count(capacity)}."
         )
     if rule is not None:
@@ -82,10 +82,10 @@ def _explanation(now: Snapshot, width: int) -> list[Line]:
         pen.line((f"f(x) = {about.formula}", f"bold {ACCENT}")),
         pen.line("The rows of K are the keys, and those of V the values."),
     ]
-    is_low = any(row.undersampled for row in now.rows(sidebar.result_jobs(settings)[:1]))
+    is_low = any(row.undersampled for row in now.rows(sidebar.result_jobs(settings)[0]))
     remedy = "The median is not affected. More trials, or more queries, meet more of them."
     texts = {
-        "! may read low": f"{words.UNDERSAMPLED} {remedy}" * is_low,
+        "! may read low": f"{wording.UNDERSAMPLED} {remedy}" if is_low else "",
         "Why it holds what it does": about.why,
         "Capacity": figures,
         "Try next": view_of(state).try_next(now),

@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from memtui.core.words import ACCENT, BOLD, DIM
+from memtui.draw.pen import Line, fit, length
+from memtui.draw.spelling import to_ascii
 from memtui.errors import InputError
 from memtui.experiments.settings import OPTIONS
 from memtui.explorer.binding import Action, sets
@@ -12,8 +15,6 @@ from memtui.explorer.changes import changed
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import VIEWS, view_of
-from memtui.render.ascii import to_ascii
-from memtui.render.pen import ACCENT, BOLD, DIM, Line, fit, length
 from memtui.stores import PARAMETERS, STORES
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.base import BaseStore
@@ -73,7 +74,7 @@ def _settings(state: State) -> list[Entry]:
     rowless = [row for row, option in OPTIONS.items() if not option.step]
     for place, way in _places(state):
         view = view_of(place)
-        for row in [*view.rows(place), *rowless * (not view.is_about_model)]:
+        for row in [*view.rows(place), *([] if view.is_about_model else rowless)]:
             if row not in found and not view.why_fixed(place, row):
                 option, prompt = ROWS[row], place.but(picked=row, typing="", zoom=0)
                 alias = row.replace("_", " ")

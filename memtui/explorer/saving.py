@@ -1,38 +1,24 @@
-"""Keeping what the explorer shows: the options that reopen it, and exported files."""
+"""From options to the explorer's state, and back to the options that reopen it."""
 
-import contextlib
-import itertools
-import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-from memtui.errors import InputError, printable, quoted
+from memtui.errors import InputError, quoted
 from memtui.experiments import grids
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
-from memtui.explorer.jobs import MOST_WORST
+from memtui.explorer.key_sets import AXES, KEY_OPTIONS, KeySets, open_key_sets
 from memtui.explorer.keymap import with_a_row_picked
-from memtui.explorer.model import MODEL_OPTIONS, PLACE_OPTIONS, open_model
-from memtui.explorer.shelf import AXES, KEY_OPTIONS, Shelf, open_shelf
-from memtui.explorer.state import MAX_PINS, OWN_ROWS, PICTURE, State, as_curve, curve_text
-from memtui.explorer.views import VIEWS, view_of
+from memtui.explorer.options import MAX_PINS, ExploreOptions
+from memtui.explorer.state import OWN_ROWS, PICTURE, Cursor, Model, State, as_curve, curve_text
+from memtui.explorer.views import view_of
 from memtui.options.declaring import check_names, flag
-from memtui.options.parsing import Choice, Whole
+from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
+from memtui.sources.captures.prompts import Prompt
 from memtui.sources.keyset import KeySet
 from memtui.sources.pictures import read_picture
 
-OWN_OPTIONS = (
-    "view",
-    "character",
-    "picture",
-    "worst",
-    "flip",
-    "pin",
-    "bytes",
-    "max_ratio",
-    "textbook",
-)
+_OF_A_MODEL = ("pairs", "text", "ids", "tokens", "device", "query")
 _OF_BYTES = ("bytes", "max_ratio", "textbook")
 _IMPLIED_VIEWS = dict.fromkeys(_OF_BYTES, "bytes") | {
     "model": "heads",
@@ -52,70 +38,78 @@ def _parse_pin(text: str, settings: Settings) -> Settings:
     pin = grids.one(
         {**options, "keys": settings.recipe.keys, "memories": settings.recipe.most_memories}
     )
-    for name in (name for name in options if not pin.uses(name)):
-        raise InputError(f"{name} has no effect on the pin {quoted(text)}; drop it.")
+    if unused := [name for name in options if not pin.uses(name)]:
+        raise InputError(f"{unused[0]} has no effect on the pin {quoted(text)}; drop it.")
     return as_curve(pin)
 
 
-def _first_view(options: Mapping[str, Any], usual: str) -> str:
-    implied = (view for name, view in _IMPLIED_VIEWS.items() if name in options)
-    return Choice(tuple(VIEWS))("view", options.get("view", next(implied, usual)))
+def _open_model(asked: ExploreOptions) -> tuple[Model | None, Cursor]:
+    """Nothing is read yet: that may take minutes, so it is a job."""
+    if asked.model is None:
+        if unused := [flag(name) for name in (*_OF_A_MODEL, "textbook") if name in asked.given]:
+            raise InputError(f"{unused[0]} has no effect without --model; add that, or drop it.")
+        return None, Cursor()
+    prompt = Prompt(asked.pairs, asked.text, asked.ids, asked.tokens, asked.seed)
+    place = {
+        name: Whole(0, 10**9)(name, asked.given[name])
+        for name in ("layer", "head")
+        if name in asked.given and asked.keys is None  # beside --keys, they choose the keys
+    }
+    model = Model(str(asked.model), prompt, asked.device, asked.threads)
+    return model, Cursor(place.get("layer"), place.get("head"), asked.query)
 
 
 def open_state(
     options: Mapping[str, Any],
     progress: Progress = silent,
-    opener: Callable[[Mapping[str, Any], Progress], tuple[Shelf, int]] = open_shelf,
+    opener: Callable[[Mapping[str, Any], Progress], tuple[KeySets, int]] = open_key_sets,
 ) -> State:
-    picks_head = "model" in options and "keys" not in options
-    own = (*OWN_OPTIONS, *MODEL_OPTIONS, *(PLACE_OPTIONS if picks_head else ()))
-    rest = {name: value for name, value in options.items() if name not in own}
-    shelf, index = None, 0
-    if not isinstance(rest.get("keys"), KeySet | None):
-        shelf, index = opener(
-            {name: rest.pop(name) for name in KEY_OPTIONS if name in rest}, progress
-        )
-        rest["keys"] = shelf.load(index)
-    settings = grids.one(rest)
-    if options.keys() >= {"picture", "character"}:
+    asked = ExploreOptions(**options)
+    given, key_sets, index = dict(asked.given), None, 0
+    if given.keys() >= {"picture", "character"}:
         raise InputError("give --picture or --character, not both.")
-    is_whole = shelf and len(shelf.sets) > 1 and not options.keys() & AXES
-    if len(pins := options.get("pin", ())) > MAX_PINS:
+    if len(asked.pin or ()) > MAX_PINS:
         raise InputError(f"at most {MAX_PINS} curves can be pinned; drop a --pin.")
-    model, cursor = open_model(options, settings)
-    if "textbook" in options and not model:
-        raise InputError("--textbook has no effect without --model; add that, or drop it.")
+    model, cursor = _open_model(asked)
+    if not isinstance(asked.keys, KeySet | None):
+        key_sets, index = opener({n: given.pop(n) for n in KEY_OPTIONS if n in given}, progress)
+        given["keys"] = key_sets.load(index)
+    elif model:
+        given = {name: given[name] for name in given if name not in ("layer", "head")}
+    settings = grids.one(given)
+    is_whole_model = key_sets and len(key_sets.sets) > 1 and not asked.given.keys() & AXES
+    implied = (view for name, view in _IMPLIED_VIEWS.items() if name in given)
     state = State(
         settings,
-        view=_first_view(options, "keys" if is_whole else "recall"),
-        shelf=shelf,
+        view=asked.view or next(implied, "keys" if is_whole_model else "recall"),
+        character=asked.character if asked.picture is None else PICTURE,
+        picture=None if asked.picture is None else read_picture(asked.picture),
+        key_sets=key_sets,
         loaded_set=index,
         wanted_set=index,
-        worst=Whole(1, MOST_WORST)("worst", options["worst"]) if "worst" in options else 0,
+        worst=asked.worst or 0,
         model=model,
         cursor=cursor,
-        textbook=bool(options.get("textbook")),
-        flipped=bool(options.get("flip")),
-        pins=tuple(_parse_pin(text, settings) for text in pins),
+        bytes=asked.bytes,
+        max_ratio=asked.max_ratio,
+        textbook=asked.textbook,
+        flipped=asked.flip,
+        pins=tuple(_parse_pin(text, settings) for text in asked.pin or ()),
     )
-    if "picture" in options:
-        state = state.but(picture=read_picture(options["picture"]), character=PICTURE)
     if state.worst and state.view != "keys":
         raise InputError("--worst has no effect here; use --view keys, or drop it.")
-    for row in (row for row in OWN_ROWS if row in options and row not in AXES):
-        state = state.with_value(row, options[row])
-    for name in (name for name in _OF_BYTES if name in options):
-        if state.view != "bytes" or view_of(state).is_about_model:
-            fix = "add --textbook" if state.view == "bytes" else "use --view bytes"
-            raise InputError(f"{flag(name)} has no effect here; {fix}, or drop it.")
+    of_bytes = [flag(name) for name in _OF_BYTES if name in given]
+    if of_bytes and (state.view != "bytes" or view_of(state).is_about_model):
+        fix = "add --textbook" if state.view == "bytes" else "use --view bytes"
+        raise InputError(f"{of_bytes[0]} has no effect here; {fix}, or drop it.")
     return with_a_row_picked(state)
 
 
 def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
     """The inverse of `open_state`."""
     source: dict[str, Any] = {}
-    if state.shelf and isinstance(state.shelf.given["keys"], str):  # an array has no name
-        source = {**state.shelf.given, **state.shelf.place(state.loaded_set)}
+    if state.key_sets and isinstance(state.key_sets.given["keys"], str):  # an array has no name
+        source = {**state.key_sets.given, **state.key_sets.place(state.loaded_set)}
     view, settings = view_of(state), state.settings
     if state.model and view.is_about_model:  # it was run with the seed of the start
         settings = settings.but(seed=state.model.prompt.seed)
@@ -149,28 +143,3 @@ def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
     if state.view == "recall" and not options.keys() & _IMPLIED_VIEWS:
         del options["view"]
     return options
-
-
-def write_new_files(contents: Mapping[str, str], folder: Path) -> str:
-    """Write {suffix: text} under one new stem, and give the stem. No file is ever replaced."""
-    stamp = time.strftime("memtui-%Y%m%d-%H%M%S")
-    for stem in itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2))):
-        created = []
-        try:
-            for suffix, text in contents.items():
-                path = folder / (stem + suffix)
-                with path.open("x", encoding="utf-8") as file:
-                    created.append(path)
-                    file.write(text)
-        except OSError as error:
-            for path in created:
-                with contextlib.suppress(OSError):
-                    path.unlink()
-            if not isinstance(error, FileExistsError):
-                raise InputError(
-                    f"cannot export here: {printable(error.strerror)}. Start memtui in a folder you"
-                    " can write to."
-                ) from None
-        else:
-            break
-    return stem

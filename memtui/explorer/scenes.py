@@ -4,16 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from memtui.errors import InputError, printable, quoted
-from memtui.render.export import command_line
+from memtui.options.declaring import command_line
 from memtui.sources.text import read_text
-
-if TYPE_CHECKING:
-    from memtui.explorer.state import State
 
 VERSION = 1
 HEADER = f"memtui scenes, version {VERSION}"
@@ -27,17 +23,6 @@ class Written(NamedTuple):
     line: int
     words: list[str]  # after "memtui"
     caption: list[str]
-
-
-class Scene(NamedTuple):
-    state: "State"
-    caption: str
-
-
-@dataclass(frozen=True, eq=False)
-class Deck:
-    scenes: tuple[Scene, ...]
-    file: Path | None = None  # to which scenes are added; the tour has none
 
 
 def fault(path: Path, line: int, message: object) -> InputError:
@@ -118,11 +103,15 @@ def append(path: Path, options: Mapping[str, Any], caption: str) -> int:
     earlier = _scenes_in(text, path) if text.strip() else []
     folder = path.parent.resolve()
     command = command_line("", with_paths(options, lambda given: os.path.relpath(given, folder)))
-    lines = [""] * bool(text and not text.endswith(("\n", "\r"))) + [HEADER] * (not text.strip())
-    lines += ["", command, *[f"    {_as_caption(caption)}"] * bool(caption.strip()), ""]
+    lines = [""] if text and not text.endswith(("\n", "\r")) else []
+    if not text.strip():
+        lines.append(HEADER)
+    lines += ["", command]
+    if caption.strip():
+        lines.append(f"    {_as_caption(caption)}")
     try:
         with path.open("a", encoding="utf-8", newline="\r\n" if "\r\n" in text else "\n") as file:
-            file.write("\n".join(lines))
+            file.write("\n".join(lines) + "\n")
     except OSError as error:
         raise InputError(f"cannot add to {quoted(path)} ({error.strerror}).") from None
     return len(earlier) + 1

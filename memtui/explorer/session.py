@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import memtui_kernels
+from memtui.core.chart import Chart
+from memtui.draw import data
+from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.explorer import figure, keymap, saving, scenes
+from memtui.explorer import exporting, keymap, saving, scenes
 from memtui.explorer.changes import stepped
 from memtui.explorer.frame import frame, last_scroll
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import State
+from memtui.explorer.state import Deck, Scene, State
 from memtui.explorer.views import view_of
 from memtui.explorer.worker import Workers
-from memtui.render import export
-from memtui.render.pen import Line, Pen
+from memtui.options.declaring import command_line
 
 _DRAWING = " Drawing a PDF…"
 _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
@@ -85,6 +87,11 @@ class Session:
             if self.state.request == "scene":
                 self._save_scene()
 
+    def type(self, text: str) -> None:
+        """The prompt now holds this text."""
+        scroll = self.state.scroll if text == self.state.typing else 0
+        self.state = self.state.but(typing=text, scroll=scroll)
+
     def _save_scene(self) -> None:
         state, deck = self.state.but(request=""), self.state.deck
         file = (deck and deck.file) or scenes.USUAL_FILE
@@ -99,9 +106,9 @@ class Session:
             self.state = state.but(notice=f"Not saved: {error} + brings your caption back.")
             return
         if deck and deck.file:
-            scene = scenes.Scene(state.but(deck=None), state.caption)
-            state = state.but(deck=scenes.Deck((*deck.scenes, scene), file))
-        opener = export.command_line("", {"scenes": str(file)})
+            scene = Scene(state.but(deck=None), state.caption)
+            state = state.but(deck=Deck((*deck.scenes, scene), file))
+        opener = command_line("", {"scenes": str(file)})
         self.state = state.but(caption="", notice=f"Saved as scene {number} of '{opener}'.")
 
     def drop_old_pictures(self) -> None:
@@ -141,7 +148,7 @@ class Session:
 
     def command(self) -> str:
         options = saving.options_of(self.state)
-        return export.command_line("", options | {"ascii": self.pen.ascii})
+        return command_line("", options | {"ascii": self.pen.ascii})
 
     def data(self) -> dict[str, str]:
         """The view's rows as JSON and as CSV, by suffix."""
@@ -149,24 +156,34 @@ class Session:
         rows = view.data(self.now)
         settings = saving.options_of(self.state, with_defaults=True)
         return {
-            ".json": export.to_json(
+            ".json": data.to_json(
                 settings, rows, complete=not self.is_busy, **view.details(self.now)
             ),
-            ".csv": export.to_csv(rows),
+            ".csv": data.to_csv(rows),
         }
+
+    def charts(self) -> list[Chart]:
+        """Those of the view's panes, for a figure."""
+        panes = [] if self.state.loading else view_of(self.state).panes(self.now)
+        if charts := [pane.chart for pane in panes if pane.chart]:
+            return charts
+        raise InputError(f"the {self.state.view.title()} view has nothing to draw as a figure.")
 
     def export(self, screenshot: str) -> None:
         contents = self.data() | {".svg": screenshot}
         try:
-            stem = saving.write_new_files(contents, Path())
+            stem = exporting.write_new_files(contents, Path())
         except InputError as error:
             self.state = self.state.but(notice=str(error))
             return
-        notice = f"Wrote {stem}{', '.join(contents)}{', with the figures so far' * self.is_busy}."
+        so_far = ", with the figures so far" if self.is_busy else ""
+        notice = f"Wrote {stem}{', '.join(contents)}{so_far}."
         try:
             path = Path(f"{stem}.pdf")
             self._figures.append(
-                figure.start(self.now, path, self.command(), lambda: self.on_change())
+                exporting.start_figure(
+                    self.charts(), path, self.command(), lambda: self.on_change()
+                )
             )
             notice += _DRAWING
         except InputError as error:

@@ -4,16 +4,19 @@ import math
 from collections.abc import Sequence
 
 import memtui_kernels
+from memtui.commands.capacity.report import measured_capacity
+from memtui.commands.recall.report import long_verdict, top1
+from memtui.core import words
+from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
+from memtui.draw.pen import Line
 from memtui.errors import InputError
-from memtui.experiments import theory
+from memtui.experiments import theory, wording
+from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Measure, Simulation
 from memtui.explorer.snapshot import Snapshot, framed
 from memtui.explorer.state import OWN_ROWS, ROWS, State, as_curve
-from memtui.render import tables, words
-from memtui.render.export import typed
-from memtui.render.pen import ACCENT, BOLD, DIM, WARNING, Cell, Line
-from memtui.results import Measurement
+from memtui.options.declaring import typed
 
 
 def width_for(screen_width: int) -> int:
@@ -28,7 +31,7 @@ def capacity_of(now: Snapshot, settings: Settings) -> float:
     """An M to jump to: the theory's or, failing that, the one measured."""
     capacity = theory.capacity(settings)
     if capacity is None:
-        found = now.value(capacity_job(settings))
+        found = now.row(capacity_job(settings))
         if found is None:
             raise InputError(
                 "no theory gives this capacity; press c again once view 1 has measured it."
@@ -66,10 +69,10 @@ def settings_section(
     )
     lines = []
     for row in rows[first : first + room]:
-        value = _own_value(state, row) if row in OWN_ROWS else words.setting(settings, row)
+        value = _own_value(state, row) if row in OWN_ROWS else wording.setting(settings, row)
         mark, style = ("▸ ", f"bold {ACCENT}") if row == state.picked else ("  ", "")
         lines.append(pen.apart((mark + ROWS[row].label, style), (value, style), width - 4))
-    more = "▴" * (first > 0) + "▾" * (first + room < len(rows))
+    more = ("▴" if first else "") + ("▾" if first + room < len(rows) else "")
     return [("Settings", BOLD), *([(f" {more} more", DIM)] if more else [])], lines, room
 
 
@@ -89,7 +92,7 @@ def _status(now: Snapshot, job: Simulation, result: Measurement | None, width: i
 
 def _measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
     pen, (job, *capacity) = now.pen, result_jobs(settings)
-    result = now.measured([job]).get(job.settings)
+    result = now.row(job)
     blank = "" if now.outcome(job).refusal else "…"
     lines = [
         pen.apart(
@@ -104,13 +107,11 @@ def _measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
             pen.apart("fails", words.percent(result.failed_share) if result else blank, width)
         )
     if settings.sampling.top1:
-        lines.append(pen.apart("top-1", tables.top1(result) if result else blank, width))
+        lines.append(pen.apart("top-1", top1(result) if result else blank, width))
     for search in capacity:
-        lines.append(
-            pen.apart("capacity", tables.measured_capacity(now.value(search) or blank), width)
-        )
+        lines.append(pen.apart("capacity", measured_capacity(now.row(search) or blank), width))
     verdict = (
-        words.long_verdict(settings, result)
+        long_verdict(settings, result)
         if result
         else ("measuring…" if blank else "too large to measure", DIM)
     )

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import memtui_kernels
-from memtui.experiments.settings import Settings
+from memtui.core import words
+from memtui.core.chart import Chart
+from memtui.core.report import Table
+from memtui.core.words import BOLD, DIM, WARNING, Cell
+from memtui.draw import terminal
+from memtui.draw.pen import Line, Pen, fit, length
 from memtui.explorer.jobs import Job
 from memtui.explorer.state import State
 from memtui.explorer.worker import Outcome
-from memtui.render import words
-from memtui.render.pen import BOLD, DIM, WARNING, Cell, Line, Pen, fit, length
-from memtui.results import Measurement
 
 UPDATING: Cell = ("updating…", WARNING)
 
@@ -32,11 +35,12 @@ class Snapshot:
     def value(self, job: Job) -> Any:
         return self.outcome(job).value
 
-    def measured(self, jobs: Sequence[Job]) -> dict[Settings, Measurement]:
-        return {point: row for job in jobs for point, row in (self.value(job) or {}).items()}
+    def rows(self, *jobs: Job) -> list[Any]:
+        """Of the Answers that there are so far."""
+        return [row for answer in filter(None, map(self.value, jobs)) for row in answer.rows]
 
-    def rows(self, jobs: Sequence[Job]) -> list[Measurement]:
-        return list(self.measured(jobs).values())
+    def row(self, job: Job) -> Any:
+        return next(iter(self.rows(job)), None)
 
     def picture_of(self, job: Job | None, place: object) -> tuple[Any, bool]:
         """(a result to draw, whether it is this job's).
@@ -104,10 +108,26 @@ class Pane:
     caption: Sequence[Cell] = ()
     rows: int | None = None  # inside the frame; with None it takes a share of what is left
     share: int = 6
+    chart: Chart | None = None  # what a figure has of it
 
     def draw(self, pen: Pen, width: int, height: int) -> list[Line]:
         body = self.body(width - 4, height - 2)
         return framed(pen, [([(self.title, BOLD)], body, height - 2)], width, self.caption)
+
+
+def chart_pane(now: Snapshot, chart: Chart, share: int = 6) -> Pane:
+    caption = [cell for item in chart.key for cell in ("  ", *item)][1:]
+    return Pane(chart.title, partial(terminal.chart, now.pen, chart), caption, None, share, chart)
+
+
+def table_pane(now: Snapshot, title: str, table: Table) -> Pane:
+    return Pane(
+        title, lambda width, _: terminal.table(now.pen, table, width), rows=len(table.rows) + 1
+    )
+
+
+def waiting_pane(now: Snapshot, title: str, job: Job, share: int = 6) -> Pane:
+    return Pane(title, partial(now.waiting, job), share=share)
 
 
 def stacked(pen: Pen, panes: Sequence[Pane], width: int, height: int) -> list[Line]:

@@ -1,24 +1,71 @@
 """Everything that the user has chosen in the explorer."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from memtui.errors import InputError, quoted
-from memtui.experiments.accepted import parse_max_ratio
+from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
-from memtui.explorer.model import Cursor, Model
-from memtui.explorer.scenes import Deck
-from memtui.explorer.shelf import AXES, LoadKeys, Move, Shelf
-from memtui.options import stepping
-from memtui.options.declaring import Option
-from memtui.options.parsing import byte_count
-from memtui.render.export import typed
+from memtui.explorer.key_sets import AXES, KeySets, LoadKeys, Move
+from memtui.explorer.options import ExploreOptions
+from memtui.options.declaring import Option, typed
+from memtui.options.parsing import as_given
+from memtui.progress import Progress
+from memtui.sources.captures.prompts import Prompt
 from memtui.sources.keyset import KeySet
 from memtui.sources.pictures import GLYPHS, OwnPicture
 from memtui.stores import STORES
 from memtui.stores.base import BaseStore
 
-MAX_PINS = 4
+if TYPE_CHECKING:
+    from memtui.sources.captures.source import CaptureSource
+
+_INPUTS = ("pairs", "text", "ids", "tokens")
+
+
+@dataclass(frozen=True)
+class Model:
+    """The one that the Heads and Bytes views are about."""
+
+    source: str
+    prompt: Prompt = field(default_factory=Prompt)
+    device: str | None = None
+    threads: int | None = None
+    _opened: list["CaptureSource"] = field(default_factory=list, compare=False, repr=False)
+
+    def open(self, progress: Progress) -> "CaptureSource":
+        """Once, so that every view shares the weights."""
+        from memtui.sources import models  # and with it every file format
+
+        if not self._opened:
+            self._opened.append(
+                models.open_source(self.source, self.device, self.threads, progress)
+            )
+        return self._opened[0]
+
+    @property
+    def is_run(self) -> bool:
+        """Whether it has been opened, and is a model and not a capture."""
+        return any(source.is_model for source in self._opened)
+
+    def options(self) -> dict[str, Any]:
+        inputs = {name: getattr(self.prompt, name) for name in _INPUTS}
+        every = {"model": self.source, **inputs, "device": self.device}
+        return {name: value for name, value in every.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """What is None is chosen for the user: the best head, and its typical query."""
+
+    layer: int | None = None
+    head: int | None = None
+    query: int | Literal["worst"] | None = None  # counting from 1
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
 PICTURE = "picture"  # the character that stands for a user's own
 
 
@@ -26,46 +73,16 @@ def _move(_: Any, direction: int, big: bool = False) -> Move:
     return Move(direction * (4 if big else 1))
 
 
-def _parse_character(name: str, value: Any) -> str:
-    if (character := str(value).strip().upper()) in GLYPHS:
-        return character
-    raise InputError(f"{name} must be one letter from A to Z, or one digit; got {quoted(value)}.")
-
-
-CHARACTER = Option(
-    "A",
-    "character",
-    _parse_character,
-    "the letter or digit to store",
-    _move,
-)
-BUDGETS = tuple(digit * 10**power for power in range(3, 12) for digit in (1, 3))[:-1]
-
-
-def _parse_budget(name: str, value: Any) -> int:
-    if BUDGETS[0] <= (budget := byte_count(name, value)) <= BUDGETS[-1]:
-        return budget
-    raise InputError(
-        f"the chart's {name} run from 1kB to 100GB; got {quoted(value)}. 'memtui size --bytes'"
-        " takes any."
-    )
-
-
-_RATIOS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
+_DECLARED = ExploreOptions.options
 OWN_ROWS = {  # fields of the State
-    "character": CHARACTER,
-    "bytes": Option(
-        10**6, "bytes", _parse_budget, "the budget, such as 40MB", stepping.along(BUDGETS, 2)
-    ),
-    "max_ratio": Option(
-        0.1, "max ratio", parse_max_ratio, "the most interference to allow", stepping.along(_RATIOS)
-    ),
+    "character": _DECLARED["character"].but(label="character", step=_move),
+    "bytes": _DECLARED["bytes"].but(label="bytes"),
+    "max_ratio": _DECLARED["max_ratio"],
 }
 OWN_ROWS |= {  # the place of a user's keys in their source
-    axis: Option(None, axis, lambda _, value: value, f"the {axis} whose keys to load", _move)
-    for axis in AXES
+    axis: Option(None, axis, as_given, f"the {axis} whose keys to load", _move) for axis in AXES
 }
-_CAPTION = Option("", "caption", lambda _, text: text, "what to look at in this scene")
+_CAPTION: Option[str] = Option("", "caption", as_given, "what to look at in this scene")
 ROWS = OPTIONS | OWN_ROWS | {"caption": _CAPTION}  # all that can be typed
 
 
@@ -86,16 +103,16 @@ class State:
     request: str = ""  # "quit", "export" or "scene", which reach beyond the state
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
-    cursor: Cursor = Cursor()  # noqa: RUF009 - it is frozen
+    cursor: Cursor = Cursor()
     bytes: int = OWN_ROWS["bytes"].default
     max_ratio: float = OWN_ROWS["max_ratio"].default
     textbook: bool = False  # the Bytes view shows the stores, though there is a model
     picture: OwnPicture | None = None
-    shelf: Shelf | None = None
-    loaded_set: int = 0  # of the shelf: the one that the settings hold
+    key_sets: KeySets | None = None
+    loaded_set: int = 0  # of the key_sets: the one that the settings hold
     wanted_set: int = 0
     worst: int = 0  # the Keys view lists the worst rows, with this one picked, counting from 1
-    deck: Deck | None = None
+    deck: "Deck | None" = None
     scene: int = 0
     caption: str = ""  # of a new scene, until it has been saved
 
@@ -108,18 +125,18 @@ class State:
 
     def value(self, row: str) -> Any:
         if row in AXES:
-            return self.shelf and getattr(self.shelf.sets[self.wanted_set], row)
+            return self.key_sets and getattr(self.key_sets.sets[self.wanted_set], row)
         return getattr(self, row) if row in OWN_ROWS else self.settings[row]
 
     def with_value(self, row: str, value: Any) -> "State":
         if row in AXES:
-            if self.shelf is None:
+            if self.key_sets is None:
                 raise InputError(f"a {row} is for your own keys; start with --keys SOURCE.")
-            return self.but(wanted_set=self.shelf.moved(self.wanted_set, row, value))
+            return self.but(wanted_set=self.key_sets.moved(self.wanted_set, row, value))
         if row == "caption":
             return self.but(caption=value, request="scene")
         if row == "character" and isinstance(value, Move):
-            known = [*GLYPHS, *[PICTURE] * bool(self.picture)]
+            known = [*GLYPHS, PICTURE] if self.picture else list(GLYPHS)
             return self.but(character=known[(known.index(self.character) + value.by) % len(known)])
         if option := OWN_ROWS.get(row):
             return self.but(**{row: option.parse(option.label, value)})
@@ -127,9 +144,9 @@ class State:
 
     @property
     def loading(self) -> LoadKeys | None:
-        if self.shelf is None or self.wanted_set == self.loaded_set:
+        if self.key_sets is None or self.wanted_set == self.loaded_set:
             return None
-        return LoadKeys(self.shelf, self.wanted_set)
+        return LoadKeys(self.key_sets, self.wanted_set)
 
     def with_keys(self, keys: KeySet) -> "State":
         """Once the wanted set has loaded. The pins move to it too."""
@@ -151,6 +168,17 @@ class State:
         return self.deck.scenes[number].state.but(
             deck=self.deck, scene=number, caption=self.caption
         )
+
+
+class Scene(NamedTuple):
+    state: State
+    caption: str
+
+
+@dataclass(frozen=True, eq=False)
+class Deck:
+    scenes: tuple[Scene, ...]
+    file: Path | None = None  # to which scenes are added; the tour has none
 
 
 def as_curve(settings: Settings) -> Settings:

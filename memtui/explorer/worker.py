@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memtui.errors import InputError
-from memtui.explorer.jobs import Draft, Job
+from memtui.explorer.jobs import Job, SoFar
 
 _SLOW = 1e11  # operations: a job whose first result takes longer goes after all the others
 _LIGHT = 1e10  # a job this small may start beside any other
@@ -121,7 +121,7 @@ class Worker:
     def _step(self, job: Job, run: Iterator[Any]) -> None:
         try:
             result = next(run)
-            if isinstance(result, Draft):
+            if isinstance(result, SoFar):
                 self._record(job, value=result.value)
             else:
                 self._record(job, value=result, done=True, share=1.0)

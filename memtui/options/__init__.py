@@ -1,1 +1,1 @@
-"""Declaring, parsing and stepping an option."""
+"""Declaring, parsing, stepping and printing an option."""

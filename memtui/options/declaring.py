@@ -1,19 +1,24 @@
-"""An option is declared once, as a dataclass field, for the commands, explorer and library."""
+"""An option is declared once, for the commands, the explorer and the library."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from memtui.errors import InputError, quoted, suggestion
-from memtui.options.parsing import Parser
+from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.options.parsing import Parser, as_given, switch
 from memtui.options.stepping import Step
+
+Given = TypeVar("Given")
 
 
 @dataclass(frozen=True)
-class Option:
+class Option(Generic[Given]):
+    """In a Question, `Option[X]` takes an X from the caller and reads as the parsed value."""
+
     default: Any
-    label: str  # on screen and in messages
+    label: str  # on screen and in messages; with none, its name
     parse: Parser
     help: str
     step: Step | None = None  # None keeps it out of the explorer's panel
@@ -21,16 +26,49 @@ class Option:
     is_list: bool = False  # in the commands that take lists
     needs: str = ""  # what else must be given for it to have an effect
     check: Callable[[Any, Any], None] | None = None  # refuses a value that a recipe rules out
+    metavar: str = "N"
+    group: str = "settings"  # its heading in the help
+    usually: str = ""  # the default in words, where its value does not say it
+    all_means: tuple[Any, ...] = ()  # the list that the word "all" stands for
+    is_required: bool = False  # then it has no flag, and comes first
+    is_repeated: bool = False  # its flag may be given several times
+
+    def but(self, **changes: Any) -> "Option[Any]":
+        return replace(self, **changes)
+
+    @property
+    def description(self) -> str:
+        """The help, with the default."""
+        default = self.usually
+        if not default and self.default is not None and self.default is not False:
+            default = typed(self.default)
+        return f"{self.help} (default: {default})" if default else self.help
+
+    if TYPE_CHECKING:  # a Question sets its own attributes, and these give them their types
+
+        def __get__(self, question: object, kind: type) -> Any: ...
+
+        def __set__(self, question: object, value: Given) -> None: ...
+
+
+def value_option(metavar: str, text: str, parse: Parser = as_given, **more: Any) -> Option[Any]:
+    """One of a command's own options, which the explorer does not step through."""
+    return Option(None, "", parse, text, metavar=metavar, group="question").but(**more)
+
+
+def switch_option(text: str, **more: Any) -> Option[Any]:
+    """With a default of None it also has a --no- flag."""
+    return Option(False, "", switch, text, group="question").but(**more)
 
 
 def option(default: Any, *declaration: Any, **more: Any) -> Any:
     """A dataclass field for the `Option` with these arguments."""
-    declared = Option(default, *declaration, **more)
+    declared: Option[Any] = Option(default, *declaration, **more)
     return field(default=default, kw_only=True, metadata={"option": declared})
 
 
 @functools.cache
-def options_of(group: type[Any]) -> dict[str, Option]:
+def options_of(group: type[Any]) -> dict[str, Option[Any]]:
     return {each.name: each.metadata["option"] for each in fields(group) if each.metadata}
 
 
@@ -44,7 +82,7 @@ class Group:
                 object.__setattr__(self, name, declared.parse(declared.label, value))
 
     @property
-    def options(self) -> dict[str, Option]:
+    def options(self) -> dict[str, Option[Any]]:
         group: type = type(self)
         return options_of(group)
 
@@ -66,3 +104,21 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
                 f"unknown option {quoted(name)}.{suggestion(name, known)} Choose from"
                 f" {', '.join(known)}."
             )
+
+
+def typed(value: Any) -> str:
+    """A value as it would be typed, with no digit lost."""
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def command_line(command: str, options: Mapping[str, Any]) -> str:
+    words = ["memtui", *command.split()]
+    for name, value in options.items():
+        for item in value if isinstance(value, list) else [value]:
+            if item is True:
+                words.append(flag(name))
+            elif typed(item).startswith("-"):
+                words.append(f"{flag(name)}={typed(item)}")
+            elif item is not None and item is not False:
+                words += [flag(name), typed(item)]
+    return printable(shlex.join(words))

@@ -116,6 +116,15 @@ def byte_count(name: str, value: Any) -> int:
     )
 
 
+def as_given(_: str, value: Any) -> Any:
+    """For what only its reader can judge, such as a path."""
+    return value
+
+
+def means_all(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() == "all"
+
+
 def switch(name: str, value: Any) -> bool:
     word = str(value).strip().lower()
     if word in ("on", "true", "yes", "1", "off", "false", "no", "0"):

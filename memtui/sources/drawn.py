@@ -9,6 +9,7 @@ from memtui.core.limits import check_orthogonal
 from memtui.core.problem import Problem
 from memtui.core.rounding import rounded
 from memtui.core.rows import Array, Rows, Stored, row_dots
+from memtui.sources.keyset import KeySet
 from memtui.sources.recipe import Recipe
 from memtui_kernels import orthogonal
 from memtui_kernels.draw import Stream, draw
@@ -70,6 +71,11 @@ class Draw:
             return Drawn(stream, self.threads)
         check_orthogonal(recipe.memories, recipe.key_dim)
         return Orthogonal(stream, self.threads)
+
+    def key_set(self) -> KeySet:
+        """The drawn keys, held as if they were a user's."""
+        rows = self.keys().read(0, self.recipe.memories)
+        return KeySet(f"{self.recipe.key_family} keys", rows, np.arange(len(rows)), 0)
 
     def values(self) -> Rows:
         return Drawn(Stream(self.recipe.value_dim, self.seed, self.trial, _VALUES), self.threads)

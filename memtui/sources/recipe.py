@@ -27,6 +27,7 @@ class Recipe(Group):
         "how many memories it holds",
         stepping.by_doublings(1, MAX_MEMORIES, 4),
         "-M",
+        metavar="M",
         is_list=True,
     )
     key_dim: int = option(
@@ -60,6 +61,7 @@ class Recipe(Group):
         Choice(FAMILIES),
         f"how keys are drawn: {', '.join(FAMILIES)}",
         stepping.around(FAMILIES),
+        metavar="FAMILY",
     )
     mean_cosine: float = option(
         0.3,
@@ -83,6 +85,7 @@ class Recipe(Group):
         parse_format,
         f"round the stored keys: {', '.join(FORMATS)}",
         stepping.around(tuple(FORMATS)),
+        metavar="FORMAT",
         is_list=True,
     )
     value_format: str = option(
@@ -91,6 +94,7 @@ class Recipe(Group):
         parse_format,
         "round the stored values, to one of the same formats",
         stepping.around(tuple(FORMATS)),
+        metavar="FORMAT",
         is_list=True,
     )
     rotate: bool = option(

@@ -34,10 +34,6 @@ def parse_store(_: str, value: Any) -> BaseStore:
     )
 
 
-def means_all(value: Any) -> bool:
-    return isinstance(value, str) and value.strip().lower() == "all"
-
-
 def in_order(*stores: BaseStore | str) -> list[BaseStore]:
     """These stores, each once, in the order of the list above. A user's own come last."""
     chosen = {str(store): parse_store("store", store) for store in stores}

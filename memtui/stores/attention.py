@@ -19,6 +19,7 @@ from memtui.stores.weighing import Weight
 if TYPE_CHECKING:
     from memtui.core.problem import Problem
     from memtui.core.rows import Array
+    from memtui.sources.captures.capture import Layer
 
 MAX_BETA = 10_000
 
@@ -60,6 +61,7 @@ class Sharpness(BaseStore):
         Choice(tuple(RULES)),
         f"how β grows with M: {', '.join(RULES)}",
         stepping.around(tuple(RULES)),
+        metavar="RULE",
         is_list=True,
     )
     ref_length: int = option(
@@ -176,6 +178,12 @@ class AttentionHead(Softmax):
     scale: float
     softcap: float = 0.0  # on the scaled score
     sink: float = -math.inf  # one more scaled score, with no value
+
+    @staticmethod
+    def of(layer: Layer, head: int) -> AttentionHead:
+        sink = -math.inf if layer.sink_scores is None else float(layer.sink_scores[head])
+        name = f"{layer.number}.{head}"
+        return AttentionHead(name, scale=layer.scale, softcap=layer.softcap, sink=sink)
 
     def weight(self, memories: int, key_dim: int) -> Weight:
         softcap = self.softcap / self.scale

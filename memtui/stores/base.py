@@ -149,7 +149,7 @@ class BaseStore(Group):
         """How many of the memories it must keep, if it keeps them as they are."""
         return memories
 
-    def state(
+    def footprint(
         self, memories: int, key_dim: int, value_dim: int, formats: tuple[str, str] = ("f32", "f32")
     ) -> Footprint:
         """A linear store is its float32 matrix. Others keep their memories, if that is smaller."""

@@ -16,9 +16,9 @@ import numpy as np
 import memtui
 from benchmarks import report
 from benchmarks.experiments import command
-from memtui import selfcheck
-from memtui.experiments.cache.answer import PASSAGE
-from memtui.experiments.cache.engines import ENGINES, default_plans
+from memtui.commands.cache.answer import PASSAGE
+from memtui.commands.cache.engines import ENGINES
+from memtui.commands.check import answer as selfcheck
 from memtui.progress import silent
 from memtui.sources.models.folder import Folder
 
@@ -66,7 +66,7 @@ def _against_the_engine(folder, name):
 
 
 def _speed(seconds_a_setting):
-    plans = len(default_plans(ENGINES["llama.cpp"]))
+    plans = len(ENGINES["llama.cpp"].pairs)
     seconds, peak = command(f"cache {MODEL} --engine llama.cpp --json")
     gain = plans * seconds_a_setting / seconds
     report.target(

@@ -5,7 +5,7 @@ import time
 
 from threadpoolctl import ThreadpoolController
 
-from memtui import selfcheck
+from memtui.commands.check import answer as selfcheck
 
 
 def best_times(*contenders, seconds=1.5, rounds=5, pause=0.1):

@@ -8,11 +8,12 @@ import time
 from pathlib import Path
 
 from benchmarks import report
+from explorer.keyboard import send
 from explorer.toy_model import planted, saved
+from memtui.draw.pen import Pen
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
-from memtui.render.pen import Pen
 
 _KEYS = [*"jkhlmMdDsSrr12345678nzfpPe?", "escape", "escape"]
 _SMALL = {"trials": 2, "queries": 16}
@@ -36,14 +37,14 @@ def repaints():
             session.state = session.state.but(textbook=view != "plans")
             keys = {"heads": "nn", "plans": "nN", "palette": ["s", "backspace"]}.get(view, "mM")
             for key in [":"] * (view == "palette") + [*keys]:
-                session.press(key)
+                send(session, key)
                 session.finish()
             medians, worst = [], 0
             for size in ((80, 24), (140, 45)):
                 times = []
                 for key in [*keys] * 8:
                     start = time.thread_time()
-                    session.press(key)
+                    send(session, key)
                     session.frame(*size)
                     times.append(time.thread_time() - start)
                     session.finish()
@@ -62,10 +63,10 @@ def memory(presses=50_000):
         session = _session(folder, **_SMALL)
         home = session.state
         for key in "12345678":  # each view loads its own kernels, once
-            session.press(key)
+            send(session, key)
             session.finish()
         for count in range(1, presses + 1):
-            session.press(rng.choice(_KEYS))
+            send(session, rng.choice(_KEYS))
             if count % 10 == 0:
                 session.frame(100, 30)
                 session.worker.want(session.jobs)

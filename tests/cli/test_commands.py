@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import memtui
-from memtui.cli.commands import COMMANDS
+from memtui.cli.parser import SUMMARIES
 from memtui.options.declaring import flag
 from memtui_kernels import recall
 from terminal import MEMTUI, environment
@@ -67,7 +67,7 @@ def test_csv_holds_the_same_rows(command, words):
     "words",
     [
         *PROMISED,
-        *(f"{name} --help" for name in COMMANDS),
+        *(f"{name} --help" for name in ("explore", *SUMMARIES)),
         "recall -M 1 -d 2 -s softmax --beta 500",
         "recall -s softmax --beta 10000 --similarity 0.1",
         "recall -s softmax --beta 10000",
@@ -88,7 +88,8 @@ def test_csv_holds_the_same_rows(command, words):
 )
 def test_text_fits_the_screen_and_has_an_ascii_form(command, words):
     fancy, plain = command(words), command(f"{words} --ascii")
-    assert (fancy.err, plain.err) == ("", "")
+    failure = "memtui: no store reaches a ratio of 0.1.\n" if "--beta 1" in words else ""
+    assert (fancy.err, plain.err) == (failure, failure)
     assert (
         max(
             len(line)

@@ -185,7 +185,7 @@ def test_an_old_tbb_is_passed_over_in_silence():
 @linux_only
 def test_no_semaphore_is_left_under_the_start_method_of_python_3_14():
     text = (
-        "import memtui.cli, memtui.experiments.ratio, multiprocessing, sys;"
+        "import memtui.cli, memtui.experiments.trials, multiprocessing, sys;"
         " from unittest.mock import Mock; multiprocessing.set_start_method('forkserver');"
         " memtui.cli.sys = Mock(wraps=sys, argv=sys.argv, version_info=(3, 14)); memtui.cli.main()"
     )
@@ -205,7 +205,7 @@ def report(_):
     [blas] = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
     print(blas["num_threads"], pyarrow.cpu_count(), threads.allowed())
     return 0
-sys.modules["memtui.cli.size"] = types.SimpleNamespace(run=report)
+sys.modules["memtui.cli.output"] = types.SimpleNamespace(run=report)
 memtui.cli.main()
 """
     assert output_of(start([sys.executable, "-c", text, "size", *flag], **variables)) == "1 1 1\n"

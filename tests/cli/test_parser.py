@@ -2,15 +2,16 @@ import argparse
 
 import pytest
 
-from memtui.cli.commands import COMMANDS
-from memtui.cli.parser import Request, build_parser, parse
+from memtui.cli.parser import Request, add_flags, kind_of, parse
+from memtui.commands import COMMANDS
 
 
-@pytest.mark.parametrize("name", [name for name, each in COMMANDS.items() if each.has_data])
-def test_one_tree_holds_every_command(name):
-    source = ["keys.npy"] if "SOURCE" in COMMANDS[name].usage else []
-    parsed = build_parser().parse_args([name, *source, "--json"])
-    assert (parsed.command, parsed.form) == (name, "json")
+@pytest.mark.parametrize("name", [*COMMANDS, "explore"])
+def test_every_declared_option_has_its_flag_and_no_other_is_there(name):
+    parser = argparse.ArgumentParser(add_help=False)
+    flags = {action.dest for action in add_flags(parser, kind_of(name))}
+    assert flags - {"form", "figure", "ascii", "help", "version"} == set(kind_of(name).options)
+    assert "form" in flags
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from memtui.cli.bar import Bar
-from memtui.render.pen import Pen
+from memtui.draw.pen import Pen
 from terminal import Terminal
 
 # Work that stays at a quarter until it gets SIGUSR1.

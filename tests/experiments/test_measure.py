@@ -6,10 +6,9 @@ from scipy import stats
 
 import memtui
 import naive
-from memtui.experiments.character import recall_character
-from memtui.experiments.profile import profile
-from memtui.experiments.ratio import draw_of
+from memtui.commands.recall.up_close import profile, recall_character
 from memtui.experiments.settings import Settings
+from memtui.experiments.trials import draw_of
 from memtui.sources.pictures import GLYPHS
 
 

@@ -7,12 +7,12 @@ import pytest
 
 import memtui
 import naive
+from memtui.commands.recall.up_close import recall_character
 from memtui.core.rounding import round_rows, rounded
 from memtui.core.rows import Stored
 from memtui.errors import InputError
-from memtui.experiments.character import recall_character
-from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
+from memtui.experiments.trials import draw_of
 from memtui.explorer.changes import stepped
 from memtui.explorer.state import State
 from memtui.progress import silent

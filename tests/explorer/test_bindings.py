@@ -5,14 +5,15 @@ import re
 import numpy as np
 import pytest
 
+from explorer.keyboard import send
 from explorer.toy_model import planted, saved
+from memtui.draw.pen import Pen, plain
 from memtui.explorer.bindings import bindings_of
+from memtui.explorer.key_sets import AXES
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.explorer.shelf import AXES
 from memtui.explorer.state import ROWS
 from memtui.explorer.views import VIEWS, view_of
-from memtui.render.pen import Pen, plain
 from memtui.stores import STORES
 
 SMALL = {"value_dim": 8, "trials": 2, "queries": 8}
@@ -28,7 +29,7 @@ def after(session, *keys):
     other = Session(session.state, session.pen)
     other.worker = session.worker
     for key in keys:
-        other.press(key)
+        send(other, key)
     return other
 
 

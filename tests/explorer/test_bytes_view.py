@@ -5,13 +5,13 @@ import shlex
 import pytest
 
 import memtui
-from explorer.fuzzing import random_events
+from explorer.keyboard import random_events, send
 from explorer.toy_model import ToyModel, planted, saved
 from memtui.cli.parser import parse
-from memtui.experiments.crossings import lead
+from memtui.commands.size.budgets import lead
+from memtui.draw.pen import Pen, length, plain
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.render.pen import Pen, length, plain
 
 QUICK = {"view": "bytes", "bytes": "3kB", "trials": 2, "queries": 8}
 
@@ -19,7 +19,7 @@ QUICK = {"view": "bytes", "bytes": "3kB", "trials": 2, "queries": 8}
 def opened(keys="", /, **options):
     session = Session(open_state(options), Pen())
     for key in ["", *keys.split()]:
-        session.press(key)
+        send(session, key)
         session.finish()
     return session
 
@@ -81,7 +81,7 @@ def test_measurements_stop_at_the_cursor(stores):
 def test_the_printed_command_reopens_the_same_screen(keys):
     session = opened(**QUICK)
     for key in keys.split():
-        session.press(key)
+        send(session, key)
     session.finish()
     reopened = opened(**parse(shlex.split(session.command())[1:], False).options)
     reopened.state = reopened.state.but(picked=session.state.picked)
@@ -147,7 +147,7 @@ def test_random_keys_always_give_a_whole_frame_of_the_plans(file):
         if isinstance(event, tuple):
             size = event
         else:
-            session.press(event if event not in tuple("1234567fa") else "n")
+            send(session, event if event not in tuple("1234567fa") else "n")
         session.finish()
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import memtui
-from explorer.fuzzing import random_events
+from explorer.keyboard import random_events, send
 from explorer.toy_model import ToyModel, planted, saved
 from memtui.cli.parser import parse
+from memtui.draw.pen import Pen, length, plain
 from memtui.errors import InputError
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
-from memtui.render.pen import Pen, length, plain
 
 NASTY = [
     "\x1b[2J",
@@ -44,7 +44,7 @@ def model(monkeypatch):
 def opened(source, keys="", /, **options):
     session = Session(open_state({"model": source, **options}), Pen())
     for key in ["", *keys.split()]:
-        session.press(key)
+        send(session, key)
         session.finish()
     return session
 
@@ -164,7 +164,7 @@ def test_a_model_is_probed_at_the_lengths_that_fit_its_context(model):
     curve = picked(opened("toy"))["curve"]
     assert [point["tokens"] for point in curve] == [33, 65, 81, 101]
     for point in curve:
-        rows = memtui.heads("toy", pairs=point["tokens"] // 2, layer=1, head=2)
+        rows = memtui.heads(model, pairs=point["tokens"] // 2, layer=1, head=2)
         assert (point["ratio_median"], point["theory"]) == (rows[0].ratio_median, rows[0].theory)
 
 
@@ -239,7 +239,7 @@ def test_every_size_is_filled_in_both_alphabets(tmp_path, shape):
                 rows = plain(lines).split("\n")
                 assert rows[-2].endswith("+" if pen.ascii else "╯")
                 assert all(row.isprintable() and (row.isascii() or not pen.ascii) for row in rows)
-            session.press(key)
+            send(session, key)
 
 
 def test_tokens_are_shown_as_text(tmp_path):
@@ -256,7 +256,7 @@ def test_random_keys_always_give_a_whole_frame(file):
     for index, event in enumerate(random_events(0, 200)):
         size = event if isinstance(event, tuple) else size
         for key in ("bBnNwWtJKL"[index % 10], *([] if size is event else [event])):
-            session.press(key)
+            send(session, key)
         if session.state.view != "heads":
             session.state = session.state.but(view="heads", typing=None, playing=False)
         if index % 4 == 0:

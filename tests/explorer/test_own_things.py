@@ -10,10 +10,11 @@ import pytest
 from safetensors.numpy import save_file
 
 import memtui
+from explorer.keyboard import send
 from memtui.cli.parser import parse
+from memtui.draw.pen import Pen, plain
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.render.pen import Pen, plain
 from memtui.sources.pictures import read_picture
 
 RING = np.pad(np.pad(np.zeros((30, 30)), 15, constant_values=1), 20)
@@ -26,7 +27,7 @@ def _elsewhere(tmp_path, monkeypatch):
 
 def shown(session, keys="", size=(80, 24)):
     for key in keys.split():
-        session.press(key)
+        send(session, key)
     session.finish()
     return plain(session.frame(*size))
 
@@ -58,7 +59,7 @@ def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
     frame = shown(session, "k k k enter 4 enter")
     assert session.command() == "memtui --keys model --layer 4 --expert 1 --view keys"
     expected = memtui.analyze(model, layer=4, expert=1)
-    assert [row.ratio for row in session.now.value(session.jobs[0])] == [
+    assert [row.ratio for row in session.now.rows(session.jobs[0])] == [
         row.ratio for row in expected
     ]
     assert shown(reopened(session), "k k k") == frame
@@ -113,7 +114,7 @@ def test_a_drawing_is_recalled(more):
     Path("x.txt").write_bytes(b"\xef\xbb\xbf\r\n  #.#\r\n   #\r\n  # #\r\n")
     session = Session(open_state({"picture": "x.txt", "memories": 2, **more}), Pen())
     assert "███   ███" in shown(session)
-    rows = session.now.value(session.jobs[-1])
+    rows = session.now.rows(session.jobs[-1])
     np.testing.assert_allclose(
         rows.picture, np.kron([[1, 0, 1], [0, 1, 0], [1, 0, 1]], np.ones((4, 4))), atol=0.05
     )
@@ -167,6 +168,7 @@ def test_a_bad_image_gets_one_line(command, monkeypatch):
         ("--pin store=relu", "memories"),
         ("--flip", "capacity"),
         ("--view age", "age"),
+        ("--character R", "Recalling R from among 31"),
         ("--view keys", "cosine"),
         ("--worst 1", "worst first"),
         ("--view context", "yarn"),
@@ -190,7 +192,7 @@ def test_export_adds_a_figure_or_says_why_not(command, monkeypatch):
     [figure] = Path().glob("*.pdf")
     assert b"memtui --key-dim 8" in figure.read_bytes()
     assert session.state.notice.endswith(f".svg. Drew the figure, {figure}.")
-    assert "nothing to draw" in command("--character R --figure a.pdf").complaint
+    assert "no data without a model" in command("--view heads --figure a.pdf").complaint
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: None)
     session.export("<svg/>")
     assert '".[plot]"' in session.state.notice

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
+from explorer.keyboard import send
 from memtui.cli.scenes import opening
+from memtui.draw.pen import Pen, plain
 from memtui.explorer.scenes import HEADER
 from memtui.explorer.session import Session
 from memtui.progress import silent
-from memtui.render.pen import Pen, plain
 
 FOLDER = Path(__file__).parent / "scenes"
 CODE = "import pathlib\npathlib.Path('ran').touch()\ndef cube(s): return s**3\n"
@@ -27,7 +28,7 @@ def opened(**options):
 
 def pressed(session, *keys):
     for key in keys:
-        session.press(key)
+        send(session, key)
     return " ".join(plain(session.frame(80, 24)).split())
 
 

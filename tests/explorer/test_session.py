@@ -5,13 +5,13 @@ import sys
 import numpy as np
 import pytest
 
-from explorer.fuzzing import random_events
+from explorer.keyboard import random_events, send
 from memtui.cli.parser import parse
-from memtui.experiments.ratio import draw_of
+from memtui.draw.pen import Pen, length, plain
+from memtui.experiments.trials import draw_of
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
-from memtui.render.pen import Pen, length, plain
 from memtui.stores import STORES
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
@@ -20,7 +20,7 @@ SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
 def session_after(pressed="", pen=None, **options):
     session = Session(open_state(options), pen or Pen())
     for key in pressed.split():
-        session.press(key)
+        send(session, key)
     return session
 
 
@@ -63,14 +63,14 @@ def test_keys_change_the_settings(keys, expected):
 
 def test_the_first_frame_waits_for_no_compiler_and_no_file_reader():
     script = """
-import sys, memtui.cli.explore, memtui.explorer.app.terminal
+import sys, memtui.cli.explore, memtui.explorer.app
 from memtui.explorer import saving, session
 session.Session(saving.open_state({}), session.Pen()).frame(80, 24)
 print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "textual" in loaded
-    assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.sources.files"}
+    assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.sources.selection"}
     assert "memtui.explorer.views.heads" not in loaded
 
 
@@ -170,7 +170,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
 )
 def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatch):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
-    monkeypatch.setattr("memtui.experiments.capacity.BUDGET", 1e9)
+    monkeypatch.setattr("memtui.commands.capacity.answer.BUDGET", 1e9)
     session = session_after(
         view=view, **SMALL | options | {"bytes": 1000} if view == "bytes" else SMALL | options
     )
@@ -194,7 +194,7 @@ def test_random_keys_always_give_a_whole_frame(seed):
         if isinstance(event, tuple):
             size = event
         else:
-            session.press(event)
+            send(session, event)
         if index % 3 == 0:
             assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
 
@@ -208,5 +208,5 @@ def test_a_refused_value_can_be_typed_again():
     session = session_after("enter x enter")
     assert "got 'x'" in plain(session.frame(80, 24))
     for key in ("3", "k", "enter"):
-        session.press(key)
+        send(session, key)
     assert (session.state.view, session.state.settings.memories) == ("recall", 3000)

@@ -5,14 +5,17 @@ MEMTUI_UPDATE_SNAPSHOTS=1 pytest tests/explorer/test_snapshots.py
 
 import os
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from explorer.toy_model import planted, saved
+from memtui.core.chart import Curves
+from memtui.draw import terminal
+from memtui.draw.pen import Pen, plain
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
-from memtui.render.pen import Pen, plain
 
 FOLDER = Path(__file__).parent / "snapshots"
 SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": (80, 24, True)}
@@ -43,3 +46,30 @@ def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
 def test_no_snapshot_outlives_its_view():
     expected = {f"{view}-{screen}" for view in VIEWS for screen in SCREENS}
     assert {file.stem for file in FOLDER.glob("*.txt")} == expected
+
+
+@pytest.mark.parametrize("view", [*VIEWS, "plans"])
+def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib", reason="needs the plot extra")
+    from memtui.draw import paper
+
+    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
+    options = SMALL | OPTIONS.get(view, {}) | {"view": view.replace("plans", "bytes")}
+    if view in ("heads", "plans"):
+        options["model"] = saved(planted(), tmp_path / "toy.safetensors")
+    session = Session(open_state(options), Pen())
+    session.finish()
+    on_screen, draw = [], terminal.chart
+    monkeypatch.setattr(
+        terminal, "chart", lambda *given: on_screen.append(given[1]) or draw(*given)
+    )
+    session.frame(200, 60)
+    svg = paper.to_bytes(session.charts(), ".svg", "")
+    said = "".join(ElementTree.fromstring(svg).itertext())
+    assert {chart.title for chart in on_screen} <= {chart.title for chart in session.charts()}
+    assert on_screen
+    for chart in on_screen:
+        label = (
+            chart.x.label if isinstance(chart, Curves) else getattr(chart, "x_label", chart.title)
+        )
+        assert label in said

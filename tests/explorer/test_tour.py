@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from memtui.cli import tour
-from memtui.cli.scenes import open_scenes
-from memtui.explorer import caption
+from explorer.keyboard import send
+from memtui.cli.scenes import open_scenes, tour_files
+from memtui.draw.pen import Pen, plain
+from memtui.explorer.frame import _caption
 from memtui.explorer.session import Session
 from memtui.progress import silent
-from memtui.render.pen import Pen, plain
 
 # For each scene: words of its caption, what is on screen, keys to press, and what is there then.
 COMMON = [
@@ -43,7 +43,7 @@ def started(monkeypatch, has_models):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
     monkeypatch.setattr("memtui.explorer.views.ladder._POINTS_UP_TO", 64)
     monkeypatch.setattr("memtui.explorer.model_jobs._PROBES", (16,))
-    return Session(open_scenes(tour.files(), {}, silent), Pen())
+    return Session(open_scenes(tour_files(), {}, silent), Pen())
 
 
 def screen(session):
@@ -52,7 +52,7 @@ def screen(session):
         session.finish()
     if session.state.playing:
         session.play()
-    lines, rows = session.frame(80, 24), len(caption.lines(session.now, 80, 6))
+    lines, rows = session.frame(80, 24), len(_caption(session.now, 80, 6))
     return " ".join(plain([*lines[: 23 - rows], lines[-1]]).split())
 
 
@@ -61,7 +61,7 @@ def check(session, number, claim, before, keys, after):
     assert claim in session.state.deck.scenes[number].caption
     assert before in screen(session)
     for key in keys.split():
-        session.press(key)
+        send(session, key)
     assert after in screen(session)
 
 
@@ -85,7 +85,7 @@ def test_every_caption_takes_at_most_three_lines(monkeypatch, has_models, ending
     session = started(monkeypatch, has_models)
     session.pen, count = Pen(is_ascii), len(COMMON + ending)
     for number in range(1, count + 1):
-        lines = caption.lines(session.now, 80, 6)
+        lines = _caption(session.now, 80, 6)
         assert len(lines) <= 3, plain(lines)
         assert f" {number}/{count} " in plain(lines)
         session.press("]")

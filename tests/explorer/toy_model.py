@@ -51,9 +51,9 @@ class ToyModel(CaptureSource):
     def check(self, prompt, needs_targets=True):
         pass
 
-    def _run(self, prompt, visit, keep, progress):
+    def _run(self, prompt, visit, progress):
         self.before_running(prompt)
         capture = planted(prompt.pairs or 40)
         for number in capture.layers if visit else ():
             visit(capture, capture.layer(number))
-        return capture
+        yield capture

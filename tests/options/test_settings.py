@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import naive
+from memtui.commands.sweep import SweepQuestion
 from memtui.errors import InputError
-from memtui.experiments.grids import grid
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.stores import LADDER, STORES
 
@@ -85,17 +85,17 @@ def test_the_reference_knows_every_store():
 
 
 def test_lists_and_doublings():
-    assert [s.memories for s in grid({"memories": "3,16:100,3"})] == [3, 16, 32, 64, 100]
-    assert [s.recipe.age for s in grid({"store": "delta", "age": "0:4"})] == [0, 1, 2, 4]
-    assert len(grid({"store": "all"})) == len(STORES)
-    assert [(s["store"], s["beta"]) for s in grid({"store": "relu,softmax", "beta": [2, 4]})] == [
+    assert [s.memories for s in points({"memories": "3,16:100,3"})] == [3, 16, 32, 64, 100]
+    assert [s.recipe.age for s in points({"store": "delta", "age": "0:4"})] == [0, 1, 2, 4]
+    assert len(points({"store": "all"})) == len(STORES)
+    assert [(s["store"], s["beta"]) for s in points({"store": "relu,softmax", "beta": [2, 4]})] == [
         ("relu", None),
         ("softmax", 2),
         ("softmax", 4),
     ]
     for bad in ("8:4", "1,000", "262,144", "1,,2", []):
         with pytest.raises(InputError):
-            grid({"memories": bad})
+            points({"memories": bad})
 
 
 @pytest.mark.parametrize("name", [name for name, option in OPTIONS.items() if option.step])
@@ -109,3 +109,7 @@ def test_steps_stay_within_the_limits(name, big):
     assert len(seen) > 1
     assert name != "store" or set(map(str, seen)) == set(LADDER)
     assert name != "memories" or {1, 2**32} <= seen
+
+
+def points(options):
+    return SweepQuestion(**{"store": "outer", "memories": 32} | options).points

@@ -7,10 +7,11 @@ from scipy import stats
 
 import memtui
 import naive
+from explorer.keyboard import send
+from memtui.draw.pen import Pen, plain
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.views import VIEWS
-from memtui.render.pen import Pen, plain
 
 
 def rectified_cube(s):
@@ -115,5 +116,5 @@ def test_the_explorer_shows_it_and_steps_back_to_it(source):
         session.worker.finish(session.jobs)
         assert plain(session.frame(120, 44)).count("cube") > (view != "recall"), VIEWS[view]
     for key in "1sS":
-        session.press(key)
+        send(session, key)
     assert f"--store {source}" in session.command()

@@ -6,8 +6,8 @@ import pytest
 import memtui
 import naive
 from memtui.core import rows
-from memtui.experiments.ratio import draw_of
 from memtui.experiments.settings import Settings
+from memtui.experiments.trials import draw_of
 
 CASES = [
     ("window", {"window": 7, "sinks": 0}),

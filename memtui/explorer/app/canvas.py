@@ -7,7 +7,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from memtui.render.pen import Line, length
+from memtui.draw.pen import Line, length
 
 _PLAIN = Style()
 

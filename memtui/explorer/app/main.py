@@ -5,24 +5,37 @@ import signal
 from typing import TYPE_CHECKING
 
 from textual import events
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.timer import Timer
 
 from memtui.explorer import keymap
 from memtui.explorer.app.canvas import Canvas
-from memtui.explorer.app.crash import QuietApp
 from memtui.explorer.app.screenshot import to_svg
 from memtui.explorer.frame import field
 from memtui.explorer.session import Session
 
 if TYPE_CHECKING:
-    from memtui.explorer.app.prompt import Prompt
+    from memtui.explorer.app.input_field import InputField
 
 _PLAY_EVERY = 0.14  # seconds
 _RESULTS_EVERY = 0.06  # results are painted no oftener, so that a held key builds no backlog
 _BUSY_EVERY = 0.5
 _HOLD_PICTURES = 0.25
+
+
+class QuietApp(App[None], inherit_bindings=False):
+    """On an error it restores the terminal and prints nothing, so the caller can say one line.
+
+    This is all that we use of Textual's private names. It has no public hook for an uncaught error.
+    """
+
+    crash: BaseException | None = None
+
+    def _handle_exception(self, error: Exception) -> None:
+        self.crash = self.crash or error
+        super()._handle_exception(error)
+        self._exit_renderables.clear()
 
 
 class ExplorerApp(QuietApp, inherit_bindings=False):
@@ -38,7 +51,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # the terminal's own colours and background, dark or light
         self.session, self.canvas = session, Canvas()
-        self._prompt: Prompt | None = None
+        self._field: InputField | None = None
         self._painted_at = 0.0
         self._paint_call: asyncio.TimerHandle | None = None
         self._expiry: asyncio.TimerHandle | None = None
@@ -66,33 +79,34 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
 
     async def on_key(self, event: events.Key) -> None:
         character = event.character if event.is_printable else None
-        state = self.session.state
-        if state.typing is None or keymap.takes_one_key(state) or event.key in keymap.PROMPT_KEYS:
+        if not keymap.edits(self.session.state, event.key):
             await self._press(character if character and event.key != "space" else event.key)
-        elif self._prompt:
-            await self._prompt.edit(event.key, character)
-            self._typed(self._prompt.value)
+        elif self._field:
+            await self._field.edit(event.key, character)
+            self._typed(self._field.value)
 
     async def on_paste(self, event: events.Paste) -> None:
         """Pasted text fills a prompt, and is never taken for commands."""
         text = " ".join(event.text.split())
-        if self._prompt and self.session.state.typing is not None:
-            self._prompt.write(text)
-            self._typed(self._prompt.value)
+        if self._field and self.session.state.typing is not None:
+            self._field.write(text)
+            self._typed(self._field.value)
 
     def _typed(self, text: str) -> None:
-        self.session.state = keymap.edited(self.session.state, text)
+        self.session.type(text)
         self._paint_soon(0)
 
-    async def _place_prompt(self) -> None:
+    async def _place_field(self) -> None:
         text = self.session.state.typing
-        if self._prompt is None and text is not None:
-            from memtui.explorer.app.prompt import Prompt  # the first frame need not wait for it
+        if self._field is None and text is not None:
+            from memtui.explorer.app.input_field import (
+                InputField,  # the first frame need not wait for it
+            )
 
-            self._prompt = Prompt(self.session.pen)
-            await self.mount(self._prompt)
-        if self._prompt:
-            self._prompt.show(text, *field(self.session.now))
+            self._field = InputField(self.session.pen)
+            await self.mount(self._field)
+        if self._field:
+            self._field.show(text, *field(self.session.now))
 
     async def _press(self, key: str) -> None:
         self.session.press(key)
@@ -101,7 +115,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
             self.exit()
         elif request == "export":
             self.session.export(to_svg(self.session.frame(*self.size)))
-        await self._place_prompt()
+        await self._place_field()
         if self._expiry is None:
             self._expiry = self._event_loop.call_later(_HOLD_PICTURES, self._expire_pictures)
         self._paint_soon(0)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.segment import SegmentLines
 from rich.terminal_theme import TerminalTheme
 
-from memtui.render.pen import Line, length
+from memtui.draw.pen import Line, length
 
 _COLOURS = [
     (40, 44, 52),

@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
+from memtui.commands.sweep.report import age_chart
+from memtui.core.words import ACCENT, DIM, SERIES
 from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Ages, Job, Measure
-from memtui.explorer.snapshot import Pane, Snapshot
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views.base import View, weights_job, weights_pane
-from memtui.render import curves
-from memtui.render.curves import Curve
-from memtui.render.pen import ACCENT, DIM, SERIES, Cell, Line
+from memtui.explorer.views.base import View, rows_by_curve, weights_job, weights_pane
 from memtui.stores import STORES
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.linear import OUTER
@@ -25,7 +26,6 @@ _ALWAYS = dict.fromkeys(
 
 
 class AgeView(View):
-    name = "age"
     summary = "how delta and window forget, beside outer and topk"
 
     def choices(self, row: str) -> Sequence[str]:
@@ -56,27 +56,25 @@ class AgeView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return [*self.jobs(state)[:2], *self._curves(state)]
 
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        return rows_by_curve(now, self.jobs(now.state))
+
     def panes(self, now: Snapshot) -> list[Pane]:
         subject, jobs = self.subject(now.state), self._curves(now.state)
-        oldest = max(job.oldest for job in jobs if isinstance(job, Ages))
-        lines = [
-            Curve(job.settings, now.rows([job]), "●" * (name == subject["store"]), style)
+        picked, age = subject["store"], subject.in_use("age")
+        curves = [
+            Curve(
+                name, now.rows(job), "●" if name == picked else "", style, is_picked=name == picked
+            )
             for job, (name, style) in zip(jobs, _STYLES.items(), strict=True)
         ]
-
-        def body(width: int, height: int) -> list[Line]:
-            if not any(line.measured for line in lines):
-                return now.waiting(jobs[0], width, height)
-            chart = curves.age_chart(now.pen, lines, oldest, width, height)
-            if (age := subject.in_use("age")) is not None:
-                chart.cursor(age + 1)
-            return chart.lines(curves.age_ticks(oldest))
-
-        key: list[Cell] = [
-            ("●", _STYLES[subject["store"]]),
-            (f" {subject['store']}; all four are measured", DIM),
-        ]
-        return [
-            weights_pane(now, subject),
-            Pane("Interference / signal against age (0 is newest)", body, key, share=7),
-        ]
+        chart = age_chart(
+            curves,
+            oldest=max(job.oldest for job in jobs if isinstance(job, Ages)),
+            highest=30,
+            cursor=None if age is None else age + 1,
+            key=[[("●", _STYLES[picked]), (f" {picked}; all four are measured", DIM)]],
+        )
+        if not chart.series:
+            return [weights_pane(now, subject), waiting_pane(now, chart.title, jobs[0], share=7)]
+        return [weights_pane(now, subject), chart_pane(now, chart, share=7)]

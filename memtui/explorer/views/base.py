@@ -1,23 +1,22 @@
 """What every view has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from memtui.draw.data import as_dicts
+from memtui.draw.pen import Line, side_by_side
 from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.binding import Binding, refusal_of
-from memtui.explorer.jobs import Ages, Job, Measure, Stretch, Weights
-from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, stacked
+from memtui.explorer.jobs import Job, Measure, Weigh
+from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, chart_pane, stacked, waiting_pane
 from memtui.explorer.state import ROWS, State, curve_text
-from memtui.render import bars
-from memtui.render.pen import DIM, Line, side_by_side
-from memtui.results import Result
 
 
 class View(ABC):
-    name: str
     summary: str  # for the help page
     only_store: str | None = None
     unused: tuple[str, ...] = ()  # settings that have no effect here
@@ -64,7 +63,7 @@ class View(ABC):
                 return obstacle("memories") or refusal_of(
                     lambda now: sidebar.capacity_of(now, subject)
                 )(now)
-            return need == f"view:{self.name}"
+            return need == f"view:{now.state.view}"
 
         tips = subject.store.about.try_next
         return " ".join(tip.text for tip in tips if not any(map(obstacle, tip.needs.split())))
@@ -115,18 +114,12 @@ class View(ABC):
         return [Measure(self.subject(state).without_unused())]
 
     @abstractmethod
-    def panes(self, now: Snapshot) -> list[Pane]: ...
+    def panes(self, now: Snapshot) -> list[Pane]:
+        """From the top. A figure has the chart of each."""
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         """The rows behind this view, for export."""
-        rows = now.measured([job for job in self.jobs(now.state) if isinstance(job, Measure)])
-        return [row.as_dict() | {"curve": curve_text(point)} for point, row in rows.items()]
-
-    def drawn(self, now: Snapshot) -> Sequence[Result]:
-        """The results that a figure for a paper shows: those of the curves."""
-        jobs = self.jobs(now.state)
-        rows = now.rows([job for job in jobs if isinstance(job, Stretch | Ages)])
-        return sorted(rows, key=lambda row: row.memories)
+        return as_dicts(now.rows(*self.jobs(now.state)))
 
     def details(self, now: Snapshot) -> dict[str, Any]:
         """What the exported JSON holds beside the rows."""
@@ -151,26 +144,21 @@ class View(ABC):
         )
 
 
-def as_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
-    return [result.as_dict() for result in results]
+def rows_by_curve(now: Snapshot, jobs: Iterable[Job]) -> list[dict[str, Any]]:
+    """The measurements among these, each with its curve as --pin takes it."""
+    answers = filter(None, (now.value(job) for job in jobs if isinstance(job, Measure)))
+    rows = {point: row for answer in answers for point, row in answer.by_case.items()}
+    return [row.as_dict() | {"curve": curve_text(point)} for point, row in rows.items()]
 
 
-def weights_job(settings: Settings) -> Weights:
+def weights_job(settings: Settings) -> Weigh:
     plain = settings.but(trials=1, top1=False, value_dim=1, value_format=DEFAULTS["value_format"])
-    return Weights(plain.without_unused())
+    return Weigh(plain.without_unused())
 
 
 def weights_pane(now: Snapshot, settings: Settings) -> Pane:
-    job = weights_job(settings)
-    profile, is_current = now.picture_of(job, "weights")
-
-    def body(width: int, height: int) -> list[Line]:
-        return (
-            bars.weight_chart(now.pen, profile, width, height)
-            if profile
-            else now.waiting(job, width, height)
-        )
-
-    caption = [(bars.weight_caption(profile), DIM) if is_current else UPDATING] if profile else []
-    scale = ", relative to the target" * (not profile or profile.target_has_weight)
-    return Pane(f"Weight of each memory{scale}", body, caption, share=5)
+    chart, is_current = now.picture_of(job := weights_job(settings), "weights")
+    if chart is None:
+        return waiting_pane(now, "Weight of each memory, relative to the target", job, share=5)
+    pane = chart_pane(now, chart, share=5)
+    return pane if is_current else replace(pane, caption=[UPDATING], chart=None)

@@ -4,21 +4,23 @@ import functools
 from dataclasses import replace
 from typing import Any
 
+from memtui.commands.size import budgets
+from memtui.commands.size.budgets import Crossing, Holding, Sizes, crossings
+from memtui.core import words
+from memtui.core.words import ACCENT, BOLD, DIM, SERIES
+from memtui.draw import terminal
+from memtui.draw.pen import Line, side_by_side
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.experiments.crossings import Crossing, Sizes, crossings
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.binding import Action, Binding, refusal_of, sets
-from memtui.explorer.bytes_jobs import Fill, Place
-from memtui.explorer.jobs import Job
-from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
-from memtui.explorer.state import BUDGETS, OWN_ROWS, State
+from memtui.explorer.jobs import Fill, Job, PlaceCrossing
+from memtui.explorer.options import BUDGETS
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, framed, stacked
+from memtui.explorer.state import OWN_ROWS, State
 from memtui.explorer.views.base import View
 from memtui.explorer.views.plans import PlansView
-from memtui.render import budgets, curves, words
-from memtui.render.budgets import Holding
-from memtui.render.pen import ACCENT, BOLD, DIM, SERIES, Cell, Line, side_by_side
 from memtui.sources.recipe import ROUNDING
 from memtui.stores import in_order
 
@@ -81,10 +83,10 @@ def _sizes(now: Snapshot) -> dict[Settings, Sizes]:
     }
 
 
-def _crossings(now: Snapshot, sizes: dict[Settings, Sizes]) -> dict[Place, Crossing | None]:
+def _crossings(now: Snapshot, sizes: dict[Settings, Sizes]) -> dict[PlaceCrossing, Crossing | None]:
     """None stands for one of the theory's that is still being solved for."""
     on_grid = {each: {at: own[at] for at in own if at in BUDGETS} for each, own in sizes.items()}
-    jobs = (Place(each, now.state.max_ratio) for each in crossings(on_grid))
+    jobs = (PlaceCrossing(each, now.state.max_ratio) for each in crossings(on_grid))
     return {job: now.value(job) if job.crossing.is_theory else job.crossing for job in jobs}
 
 
@@ -114,7 +116,6 @@ def _no_model(now: Snapshot) -> str:
 
 
 class BytesView(View):
-    name = "bytes"
     summary = "what each store holds in the same bytes; with --model, its cache"
     unused = ("memories", "key_dim", "age", "top1", "key_family", "mean_cosine")
     first_row = "bytes"
@@ -168,9 +169,6 @@ class BytesView(View):
         every = (item for own in _sizes(now).values() for item in own.items())
         return [size.as_dict() | {"bytes": budget} for budget, size in every]
 
-    def drawn(self, now: Snapshot) -> list[Any]:
-        return [size for own in _sizes(now).values() for size in own.values()]
-
     def details(self, now: Snapshot) -> dict[str, Any]:
         found = [
             {
@@ -204,30 +202,20 @@ class BytesView(View):
             said.append("No crossing was found.")
         text = " ".join([*said, *refusals])
 
-        def chart(width: int, height: int) -> list[Line]:
-            # With nothing but measurements, the axis need not reach far beyond them.
-            top = max(10**6, state.bytes, *(at for own in sizes.values() for at in own))
-            top = BUDGETS[-1] if any(_shown(state.settings).values()) else top
-            return budgets.chart(pen, lines, found, (BUDGETS[0], top), state.bytes, width, height)
-
-        every = [size for own in sizes.values() for size in own.values()]
-        marks = {
-            f"{curves.THEORY_SWATCH} theory": any(size.method == "theory" for size in every),
-            "A-Z measured": any(size.method == "measured" for size in every),
-            "a-z extrapolated": any(s.method == "extrapolated" for s in every),
-            f"{budgets.AT_LIMIT} or more": any(size.at_limit for size in every),
-        }
-        key: list[Cell] = [("  ".join(mark for mark, is_used in marks.items() if is_used), DIM)]
-        keys = "random memories" if state.settings.recipe.keys else "Memories"
+        has_theory = _shown(state.settings).values()
+        # With nothing but measurements, the axis need not reach far beyond them.
+        top = max(10**6, state.bytes, *(at for own in sizes.values() for at in own))
+        span = BUDGETS[0], BUDGETS[-1] if any(has_theory) else top
+        held = "Random memories" if state.settings.recipe.keys else "Memories"
+        title = f"{held} held against bytes, ratio ≤ {state.max_ratio:g}"
         return [
-            Pane(
-                f"{keys.capitalize()} held against bytes, ratio ≤ {state.max_ratio:g}", chart, key
-            ),
+            chart_pane(now, budgets.chart(title, lines, found, span, state.bytes)),
             Pane(
                 f"In {words.size_in_bytes(state.bytes)}",
-                lambda width, _: budgets.table(pen, lines, state.bytes, width),
-                [(f"{budgets.MEASURED} measured", DIM)]
-                * (not all(_shown(state.settings).values())),
+                lambda width, _: terminal.table(
+                    pen, budgets.table(lines, state.bytes, width < 34), width
+                ),
+                [] if all(has_theory) else [(f"{budgets.MEASURED} measured", DIM)],
                 len(lines) + 1,
             ),
             Pane(

@@ -2,29 +2,28 @@
 
 from typing import Any
 
+from memtui.commands.recall.report import ratio_with_verdict
+from memtui.commands.sweep.report import memory_axis, ratio_chart
+from memtui.core import words
+from memtui.core.chart import Framed, Gallery
+from memtui.core.words import BOLD, DIM, SERIES, Cell
+from memtui.draw import maps, terminal
+from memtui.draw.pen import Line, length, side_by_side
 from memtui.errors import printable
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
-from memtui.explorer.jobs import Character, Job, Simulation
+from memtui.explorer.jobs import Job, RecallPicture, Simulation
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
 from memtui.explorer.state import PICTURE, State
 from memtui.explorer.views.base import View
-from memtui.render import curves, pictures, words
-from memtui.render.curves import Curve
-from memtui.render.pen import BOLD, DIM, Cell, Line, fit, length, side_by_side
-from memtui.sources.pictures import GLYPHS, HEIGHT, WIDTH, Picture
+from memtui.sources.pictures import GLYPHS, HEIGHT, Picture
 from memtui.stores import in_order
 
 _USUAL = ("outer", "relu", "relu2", "softmax")
 _GIVES_WAY = "relu"  # to a chosen store that is not among them
-_COLUMNS = 1 + len(_USUAL)
-_LABEL_ROWS = 2
 _CAPTION = "Each picture is a real recall: the original, plus interference. Space plays M upward."
-
-
-def _scale(width: int, height: int) -> int:
-    return max(1, min((width // _COLUMNS - 1) // (2 * WIDTH), (height - _LABEL_ROWS) // HEIGHT))
 
 
 def _originals(state: State) -> tuple[str | Picture, ...]:
@@ -38,18 +37,15 @@ def _name(state: State) -> str:
     return state.picture.name if state.picture and state.character == PICTURE else state.character
 
 
-def _fitting(state: State, width: int, height: int) -> tuple[str | Picture, int]:
-    """What to show in a gallery of this size, and the rows that it takes."""
+def _fitting(state: State, width: int, height: int) -> str | Picture:
+    """What to show in a gallery of this size."""
     smallest, *larger = _originals(state)
-    if isinstance(smallest, str):
-        return smallest, _scale(width, height) * HEIGHT
-    room = width // _COLUMNS - 1, max(height - _LABEL_ROWS, HEIGHT)
-    fits = [each for each in larger if len(each[0]) <= room[0] and len(each) <= room[1]]
-    return (best := [smallest, *fits][-1]), len(best)
+    columns, rows = width // (1 + len(_USUAL)) - 1, max(height - maps.CAPTION_ROWS, HEIGHT)
+    fits = [each for each in larger if len(each[0]) <= columns and len(each) <= rows]
+    return fits[-1] if fits else smallest
 
 
 class CharacterView(View):
-    name = "character"
     summary = "a stored letter or --picture, recalled through four stores"
     unused = ("value_dim", "top1", "trials", "queries")
 
@@ -67,7 +63,7 @@ class CharacterView(View):
 
     def _jobs(self, state: State, original: str | Picture) -> list[Simulation]:
         return [
-            Character(settings.without_unused().but(queries=1), original)
+            RecallPicture(settings.without_unused().but(queries=1), original)
             for settings in self.shown(state)
         ]
 
@@ -92,97 +88,68 @@ class CharacterView(View):
             if (recalled := now.value(job))
         ]
 
-    def _gallery(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        pen, each, scale = now.pen, width // _COLUMNS, _scale(width, height)
-        original, rows = _fitting(now.state, width, height)
-        is_own = not isinstance(original, str)  # its pixels are cells already
-
-        def column(name: Cell, pixels: Picture | None, style: str, label: Cell) -> list[Line]:
-            drawn = (
-                pictures.picture(
-                    pen, pixels, 1 if is_own else scale, not is_own and each >= 2 * WIDTH, style
-                )
-                if pixels
-                else [Line()] * rows
-            )
-            centred = [
-                fit(pen.line(" " * ((each - length(line)) // 2)) + line, each) for line in drawn
-            ]
-            return [pen.centred(name, each), *centred, pen.centred(label, each)]
-
+    def _gallery(self, now: Snapshot, original: str | Picture) -> Gallery:
+        settings, is_own = now.state.settings, not isinstance(original, str)
         pixels = GLYPHS[original] if isinstance(original, str) else original
-        columns = [column(("original", DIM), pixels, "", ("ratio:", DIM))]
+        pictures = [Framed(("original", DIM), pixels, "", ("ratio:", DIM))]
         for index, job in enumerate(self._jobs(now.state, original)):
-            store, style = job.settings.store.name, curves.look(index)[1]
+            store = job.settings.store.name
             recalled, is_current = now.picture_of(job, (store, len(pixels), len(pixels[0])))
-            label: Cell = (
-                UPDATING
-                if recalled
-                else ("too large" if now.outcome(job).refusal else "measuring…", DIM)
-            )
-            if is_current:
-                word, verdict_style = words.verdict(recalled.ratio)
-                label = (f"{words.number(recalled.ratio, 2)} {word}", verdict_style)
-            name = (f"▸ {store}  ", BOLD) if store == now.state.settings.store.name else (store, "")
-            columns.append(column(name, recalled and recalled.picture, style, label))
-        lines = side_by_side(*columns)
-        return [[]] * ((height - len(lines)) // 2) + lines
+            caption: Cell = "too large" if now.outcome(job).refusal else "measuring…", DIM
+            if recalled:
+                caption = ratio_with_verdict(recalled.ratio) if is_current else UPDATING
+            name = (f"▸ {store}  ", BOLD) if store == settings.store.name else (store, "")
+            pictures.append(Framed(name, recalled and recalled.picture, SERIES[index], caption))
+        others, kind = settings.memories - 1, "random" if settings.recipe.keys is None else "other"
+        among = words.plural(others, f"{kind} memory", f"{kind} memories")
+        return Gallery(
+            f"Recalling {printable(_name(now.state))} from among {among}", pictures, is_own
+        )
 
-    def _fullness(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        pen, shown = now.pen, self.shown(now.state)
-        lines = [Curve(settings, (), *curves.look(i)) for i, settings in enumerate(shown)]
+    def _fullness(self, now: Snapshot) -> Pane:
+        pen, shown, title = now.pen, self.shown(now.state), "Theory: how full each store is"
         capacities = [theory.capacity(settings) for settings in shown]
         if not any(capacities):
-            return pen.wrap(
-                f"{_CAPTION} No theory applies here; view 2 measures the capacities.", width, DIM
-            )
-        fills = [
-            capacity and settings.memories / capacity
-            for settings, capacity in zip(shown, capacities, strict=True)
-        ]
+            said = f"{_CAPTION} No theory applies here; view 2 measures the capacities."
+            return Pane(title, lambda width, _: pen.wrap(said, width, DIM))
+        memories = now.state.settings.memories
+        fills = [capacity and memories / capacity for capacity in capacities]
+        curves = [Curve(each.store.name, (), "", SERIES[i], each) for i, each in enumerate(shown)]
         cells: list[list[Cell]] = [
             [
-                (curve.settings.store.name, curve.style),
+                (curve.name, curve.style),
                 words.count(capacity).rjust(9),
                 words.fullness(fill).rjust(7),
             ]
-            for curve, capacity, fill in zip(lines, capacities, fills, strict=True)
+            for curve, capacity, fill in zip(curves, capacities, fills, strict=True)
         ]
-        table = pen.table(["<store", "capacity", "full"], cells, width)
-        for line, curve, fill in zip(table[1:], lines, fills, strict=True):
-            if fill is not None:
-                line += pen.line("  ") + pen.meter(fill, width - length(line) - 2, curve.style)
-        if height - len(table) < 9:
+        chart = ratio_chart(curves, memory_axis(shown), lowest=0.01, cursor=memories)
+
+        def body(width: int, height: int) -> list[Line]:
+            table = pen.table(["<store", "capacity", "full"], cells, width)
+            for line, curve, fill in zip(table[1:], curves, fills, strict=True):
+                if fill is not None:
+                    line += pen.line("  ") + pen.meter(fill, width - length(line) - 2, curve.style)
+            if (room := height - len(table)) >= 9:
+                drawn = terminal.chart(pen, chart, width, room - 2)
+                return [*table, [], pen.line((chart.title, DIM)), *drawn]
             caption = pen.wrap(_CAPTION, width, DIM)
-            gap: list[Line] = [[]] * (len(table) + len(caption) < height)
-            return table + gap + caption
-        chart = curves.ratio_chart(
-            pen, lines, curves.memory_axis(shown), width, height - len(table) - 2, floor=-2
-        )
-        chart.cursor(now.state.settings.memories)
-        return [*table, [], pen.line((curves.RATIO_TITLE, DIM)), *chart.lines()]
+            return [*table, [], *caption] if len(caption) < room else table + caption
+
+        return Pane(title, body, chart=chart)
 
     def panes(self, now: Snapshot) -> list[Pane]:
-        settings = now.state.settings
-        others, kind = settings.memories - 1, "random" if settings.recipe.keys is None else "other"
-        title = (
-            f"Recalling {printable(_name(now.state))} from among {others:,} {kind}"
-            f" {'memory' if others == 1 else 'memories'}"
-        )
-        return [
-            Pane(title, lambda width, height: self._gallery(now, width, height)),
-            Pane(
-                "Theory: how full each store is",
-                lambda width, height: self._fullness(now, width, height),
-            ),
-        ]
+        def gallery(width: int, height: int) -> list[Line]:
+            fitting = self._gallery(now, _fitting(now.state, width, height))
+            return terminal.chart(now.pen, fitting, width, height)
+
+        largest = self._gallery(now, _originals(now.state)[-1])
+        return [Pane(largest.title, gallery, chart=largest), self._fullness(now)]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         gallery, fullness = self.panes(now)
-        top, left = (
-            _fitting(now.state, width - 4, height - 11)[1] + _LABEL_ROWS + 2,
-            sidebar.width_for(width),
-        )
+        room, left = (width - 4, height - 11), sidebar.width_for(width)
+        top = maps.gallery_height(self._gallery(now, _fitting(now.state, *room)), *room) + 2
         below = side_by_side(
             self.sidebar(now, left, height - top, False),
             fullness.draw(now.pen, width - left, height - top),

@@ -1,16 +1,21 @@
 """Attention over long contexts, under each rule for β."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from memtui.commands.sweep.report import memory_axis, ratio_chart
+from memtui.core import words
+from memtui.core.chart import theory_key
+from memtui.core.report import Table
+from memtui.core.words import DIM, SERIES, Cell
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Stretch, stretches
-from memtui.explorer.snapshot import Pane, Snapshot
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, table_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views.base import View
-from memtui.render import curves, words
-from memtui.render.curves import Curve
-from memtui.render.loglog import Axis
-from memtui.render.pen import DIM, Cell, Line
+from memtui.explorer.views.base import View, rows_by_curve
 from memtui.stores.attention import RULES
 
 _SIZES = [2**n for n in range(1, 24, 2)]
@@ -18,7 +23,6 @@ _CURVE_TRIALS = 2  # β changes with M, so every point is a pass of its own
 
 
 class ContextView(View):
-    name = "context"
     summary = "softmax under the four β rules, out to M = 2^23"
     only_store = "softmax"
 
@@ -46,50 +50,43 @@ class ContextView(View):
             )
         )
 
+    def _table(self, now: Snapshot, curves: Sequence[Curve]) -> Table:
+        cells: list[list[Cell]] = []
+        for curve, rule in zip(curves, self.shown(now.state), strict=True):
+            here = now.row(Measure(rule.without_unused()))
+            far = next((row for row in curve.rows if row.memories == 2**21), None)
+            style = f"{curve.style} bold reverse" if curve.is_picked else curve.style
+            cells.append(
+                [
+                    (f"{curve.marker} {curve.name}", style),
+                    f"{rule.beta:.4g}",
+                    words.number(here.ratio_median) if here else "…",
+                    words.number(theory.ratio(rule)),
+                    words.number(far.ratio_median, 2) if far else words.NONE,
+                    (RULES[curve.name].formula, DIM),
+                ]
+            )
+        return Table(["<rule", "β", "median", "theory", "median at 2^21", "<β(M)"], cells)
+
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        return rows_by_curve(now, self.jobs(now.state))
+
     def panes(self, now: Snapshot) -> list[Pane]:
-        pen, shown, subject = now.pen, self.shown(now.state), self.subject(now.state)
-        lines = [
-            Curve(rule, now.rows(self._points(rule)), rule["beta_rule"][0], curves.look(i)[1])
-            for i, rule in enumerate(shown)
+        subject = self.subject(now.state)
+        curves = [
+            Curve(
+                name, now.rows(*self._points(rule)), name[0], SERIES[index], rule, rule == subject
+            )
+            for index, (name, rule) in enumerate(zip(RULES, self.shown(now.state), strict=True))
         ]
-
-        def chart(width: int, height: int) -> list[Line]:
-            x = Axis(
-                0, max(curves.memory_axis([subject]).high, 7 if subject.recipe.keys is None else 1)
-            )
-            named = [line._replace(name=line.settings["beta_rule"]) for line in lines]
-            named.sort(key=lambda line: line.settings == subject)  # on top, where rules agree
-            drawn = curves.ratio_chart(pen, named, x, width, height, "ratio_median", named=True)
-            drawn.cursor(subject.memories)
-            return drawn.lines()
-
-        def table(width: int, _: int) -> list[Line]:
-            cells: list[list[Cell]] = []
-            for curve in lines:
-                rule = curve.settings
-                here = next(iter(now.rows([Measure(rule.without_unused())])), None)
-                far = next((row for row in curve.measured if row.memories == 2**21), None)
-                cells.append(
-                    [
-                        (
-                            f"{curve.marker} {rule['beta_rule']}",
-                            curve.style + " bold reverse" * (rule == subject),
-                        ),
-                        f"{rule.beta:.4g}",
-                        words.number(here.ratio_median) if here else "…",
-                        words.number(theory.ratio(rule)),
-                        words.number(far.ratio_median, 2) if far else words.NONE,
-                        (RULES[rule["beta_rule"]].formula, DIM),
-                    ]
-                )
-            return pen.table(
-                ["<rule", "β", "median", "theory", "median at 2^21", "<β(M)"], cells, width
-            )
-
-        key: list[Cell] = [("letters: measured medians", DIM)]
+        x = memory_axis([subject])
+        if subject.recipe.keys is None:
+            x = x._replace(high=max(x.high, 1e7))
+        key: list[list[Cell]] = [[("letters: measured medians", DIM)]]
         if theory.ratio(subject) is not None:
-            key.append((f"  {curves.THEORY_SWATCH} theory", DIM))
-        return [
-            Pane(curves.RATIO_TITLE, chart, key),
-            Pane(f"The rules at M = {subject.memories:,}", table, rows=len(RULES) + 1),
-        ]
+            key.append(theory_key())
+        chart = ratio_chart(
+            curves, x, "ratio_median", cursor=subject.memories, names="on lines", key=key
+        )
+        title = f"The rules at M = {subject.memories:,}"
+        return [chart_pane(now, chart), table_pane(now, title, self._table(now, curves))]

@@ -3,17 +3,20 @@
 from typing import Any
 
 import memtui_kernels
+from memtui.commands.heads import report
+from memtui.commands.heads.one_head import NEAR
+from memtui.core import words
+from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, WARNING, Cell
+from memtui.draw.data import as_dicts
+from memtui.draw.pen import Line, side_by_side
 from memtui.errors import printable
-from memtui.experiments.one_head import NEAR
 from memtui.explorer.jobs import Job
 from memtui.explorer.model_jobs import Load, Loaded, probes
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views import heads_focus, heads_panes
-from memtui.explorer.views.base import View, as_rows
+from memtui.explorer.views.base import View
 from memtui.explorer.views.heads_focus import Focus, focus_of
-from memtui.render import heads, words
-from memtui.render.pen import ACCENT, BAD, BOLD, DIM, GOOD, WARNING, Cell, Line, side_by_side
 
 _INVITATION = (
     "Attention is a memory: each head stores the earlier tokens, and some heads recall what came"
@@ -32,7 +35,7 @@ _EXPLANATION = {
     "The question": (
         "A query is a token that has come once before, and its target is the token that followed"
         " it then. The probe is a run of random tokens, twice. A head recalls if its median of"
-        f" interference / signal is under 1. {heads.OTHER_WORK}"
+        f" interference / signal is under 1. {report.OTHER_WORK}"
     ),
     "Weights": (
         "The model's own, from the first token to the query. With more tokens than columns, a bar"
@@ -84,26 +87,21 @@ def _without_heads(now: Snapshot) -> Pane:
     return Pane("The heads of a real model", body)
 
 
-def _about_input(focus: Focus) -> str:
-    capture = focus.capture
-    said = f"{printable(capture.name)} on {capture.length:,} tokens"
-    said += f": {focus.row.queries:,} {'query' if focus.row.queries == 1 else 'queries'}"
-    if capture.copy_accuracy is not None:
-        said += f", {words.percent(capture.copy_accuracy)} copied"
-    return " ".join([f"{said}.", *map(printable, capture.notes)])
-
-
 def _opening(now: Snapshot, focus: Focus, width: int, height: int) -> list[Line]:
     pen, row = now.pen, focus.row
     is_whole = now.outcome(Load(focus.model)).done
-    lines = pen.wrap("So far: " * (not is_whole) + heads.summary(focus.loaded.rows), width, BOLD)
+    lines = pen.wrap(
+        ("" if is_whole else "So far: ") + report.summary(focus.loaded.rows), width, BOLD
+    )
     if height >= 22:
-        lines += pen.wrap(_about_input(focus), width, DIM)[: 1 if height < 30 else 3]
+        lines += pen.wrap(report.evidence(row.run, is_brief=True), width, DIM)[
+            : 1 if height < 30 else 3
+        ]
     if focus.complaint:
         return lines + pen.wrap(focus.complaint, width, WARNING)[:2]
     figures: list[list[Cell]] = [
         [
-            (f"Head {heads.name(row)} ", f"bold {ACCENT}"),
+            (f"Head {report.name(row)} ", f"bold {ACCENT}"),
             ("recalls", GOOD) if row.recalls else ("does not copy", BAD),
         ],
         [("median ", DIM), (words.number(row.ratio_median), BOLD)],
@@ -118,7 +116,6 @@ def _opening(now: Snapshot, focus: Focus, width: int, height: int) -> list[Line]
 
 
 class HeadsView(View):
-    name = "heads"
     summary = "a real model's attention heads, with --model SOURCE"
     has_settings = False
     is_about_model = True
@@ -147,7 +144,7 @@ class HeadsView(View):
         # Until the map is whole, probes would go before it, since they have no result at all.
         may_probe = now.outcome(Load(focus.model)).done and not focus.complaint
         others = probes(focus.model, focus.loaded) if may_probe else []
-        return [*asking, focus.studying, *others]
+        return [*asking, focus.detailing, *others]
 
     def refusal(self, now: Snapshot) -> str:
         focus = focus_of(now)
@@ -155,11 +152,7 @@ class HeadsView(View):
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         loaded: Loaded | None = next(map(now.value, self.jobs(now.state)), None)
-        return as_rows(loaded.rows if loaded else ())
-
-    def drawn(self, now: Snapshot) -> list[Any]:
-        loaded: Loaded | None = next(map(now.value, self.jobs(now.state)), None)
-        return list(loaded.rows if loaded else ())
+        return as_dicts(loaded.rows if loaded else ())
 
     def details(self, now: Snapshot) -> dict[str, Any]:
         if (focus := focus_of(now)) is None:
@@ -189,7 +182,7 @@ class HeadsView(View):
         room = height - len(opening)
         left = 30 if width < 72 else 36 if width < 110 else 46
         left = max(left, min(focus.loaded.rows[-1].head + 9, width // 2))
-        table = 7 + (focus.study is not None and focus.study.has_sink)
+        table = 8 if focus.detail and focus.detail.has_sink else 7
         lower = max(7, room * 9 // 19 if room < 24 else room * 2 // 5)
         return opening + side_by_side(
             chart.draw(pen, left, room - table) + origins.draw(pen, left, table),

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from memtui.commands.heads import Head
+from memtui.commands.heads.one_head import HeadDetail
+from memtui.core import words
 from memtui.errors import InputError
-from memtui.experiments.one_head import Study
 from memtui.explorer.binding import Action, Binding, refusal_of
-from memtui.explorer.model import Cursor, Model
-from memtui.explorer.model_jobs import AskHead, Load, Loaded, StudyHead
+from memtui.explorer.model_jobs import AskHead, DetailHead, Load, Loaded
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import State
-from memtui.results import Head
+from memtui.explorer.state import Cursor, Model, State
 from memtui.sources.captures.capture import Capture
 
 _LEAP = 8
@@ -21,8 +21,8 @@ class Focus:
     loaded: Loaded
     capture: Capture
     row: Head
-    studying: StudyHead
-    study: Study | None
+    detailing: DetailHead
+    detail: HeadDetail | None
     index: int | None  # of the query, from 0; None until the typical or worst one is known
     complaint: str  # about a cursor that the model does not have
 
@@ -40,9 +40,7 @@ class Focus:
 def _missing(cursor: Cursor, loaded: Loaded, capture: Capture) -> str:
     layers = list(capture.layers)
     if cursor.layer is not None and cursor.layer not in layers:
-        is_run = layers == list(range(layers[0], layers[-1] + 1))
-        listed = f"{layers[0]} to {layers[-1]}" if is_run else ", ".join(map(str, layers))
-        return f"there is no attention layer {cursor.layer}; choose from {listed}."
+        return f"there is no attention layer {cursor.layer}; choose from {words.listed(layers)}."
     most = max(row.head for row in loaded.rows if cursor.layer in (None, row.layer))
     return f"there is no head {cursor.head}; choose from 0 to {most}."
 
@@ -63,14 +61,14 @@ def focus_of(now: Snapshot) -> Focus | None:
         if not outcome.done:
             return None
         row, complaint = loaded.ranked[0], _missing(cursor, loaded, capture)
-    studying = StudyHead(model, capture, row.layer, row.head)
-    study = now.value(studying)
-    index = study and (study.worst_first[0] if cursor.query == "worst" else study.typical)
+    detailing = DetailHead(model, capture, row.layer, row.head)
+    detail = now.value(detailing)
+    index = detail and (detail.worst_first[0] if cursor.query == "worst" else detail.typical)
     if isinstance(cursor.query, int):
         index = min(cursor.query, row.queries) - 1
         if cursor.query > row.queries:
             complaint = f"there is no query {cursor.query:,}; choose from 1 to {row.queries:,}."
-    return Focus(model, loaded, capture, row, studying, study, index, complaint)
+    return Focus(model, loaded, capture, row, detailing, detail, index, complaint)
 
 
 def _needed(now: Snapshot) -> Focus:
@@ -128,9 +126,9 @@ def _step_query(steps: int) -> Action:
 
 def _next_worst(now: Snapshot) -> State:
     focus = _needed(now)
-    if focus.study is None or focus.index is None:
+    if focus.detail is None or focus.index is None:
         raise InputError("this head's queries are still being measured; press it again.")
-    return _on_query(now, focus, _shifted(focus.study.worst_first, focus.index, 1))
+    return _on_query(now, focus, _shifted(focus.detail.worst_first, focus.index, 1))
 
 
 def _worst(now: Snapshot) -> State:

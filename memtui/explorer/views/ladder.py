@@ -4,47 +4,41 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from memtui.commands.capacity import Capacity, report
+from memtui.commands.sweep.report import memory_axis, ratio_chart
+from memtui.core.chart import Curves, Point, theory_key
+from memtui.core.words import ACCENT, DIM, Cell
+from memtui.draw import terminal
+from memtui.draw.data import as_dicts
+from memtui.draw.pen import Line, side_by_side
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, curve_jobs
-from memtui.explorer.snapshot import Pane, Snapshot
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views.base import View, as_rows
-from memtui.render import curves, tables
-from memtui.render.curves import Curve
-from memtui.render.pen import ACCENT, DIM, Cell, Line, side_by_side
-from memtui.results import Capacity
+from memtui.explorer.views.base import View
 from memtui.stores import LADDER, in_order
 
 _ROOM_FOR_TWO_PANES = 32
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
-_LANDMARKS = ("outer", "softmax", "relu2", "relu3")
-_USUAL = frozenset(store.name for store in in_order(*LADDER))
-_PICKED = f"bold {ACCENT}"
-_COLUMNS_APART, _ROWS_APART = 5, 1.4
+_BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")
 
 
-def _spread(lines: Sequence[Curve], capacities: Sequence[float | None], gap: float) -> list[int]:
-    """The curves to draw, with the picked one last: those `gap` decades or more apart."""
-
-    def rank(index: int) -> tuple[bool, bool, bool]:
-        name = lines[index].name
-        return lines[index].style != _PICKED, name in _USUAL, name not in _LANDMARKS
-
-    # The lines are all of one kind: theory or, if there is none, measurements.
-    known = [i for i, line in enumerate(lines) if theory.ratio(line.settings) is not None]
-    wanted = [i for i, line in enumerate(lines) if not known or i in known or line.marker]
-    places = [math.log10(min(max(size or math.inf, 1), 1e30)) for size in capacities]
-    chosen: list[int] = []
-    for index in sorted(wanted, key=rank):
-        if all(abs(places[index] - places[other]) >= gap for other in chosen):
-            chosen.append(index)
-    return chosen[::-1]
+def _thinned(chart: Curves, landmarks: Sequence[Point]) -> Curves:
+    """Where lines would tangle, a user's own stores and the best known ones stay."""
+    series = [
+        each._replace(
+            landmark=at, rank=0 if each.name not in LADDER else 1 if each.name in _BEST_KNOWN else 2
+        )
+        for each, at in zip(chart.series, landmarks, strict=True)
+        if each.theory or each.points
+    ]
+    return chart._replace(series=series)
 
 
 class LadderView(View):
-    name = "ladder"
     summary = "every store's capacity, and curves; f flips it to d_k"
     unused = ("age", "top1")
     shows_result = False
@@ -72,76 +66,57 @@ class LadderView(View):
         return []
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        found = [now.value(sidebar.capacity_job(rung)) for rung in self._rungs(now.state)]
-        return as_rows([row for row in found if row])
+        return as_dicts(now.rows(*map(sidebar.capacity_job, self._rungs(now.state))))
 
-    def drawn(self, now: Snapshot) -> list[Any]:
-        if not now.state.flipped:
-            return [*super().drawn(now)]
-        found = (now.value(sidebar.capacity_job(rung)) for rung in self._rungs(now.state))
-        return [row for row in found if row]
-
-    def panes(self, now: Snapshot) -> list[Pane]:
-        state, pen, rungs = now.state, now.pen, self._rungs(now.state)
-        outcomes = [now.outcome(sidebar.capacity_job(rung)) for rung in rungs]
-        found: list[list[Capacity]] = [
-            [outcome.value] if outcome.value else [] for outcome in outcomes
-        ]
-        lines = [
-            Curve(rung, now.rows(self._points(rung)), "", DIM, rung.store.name) for rung in rungs
-        ]
-        own = [rung["store"] for rung in rungs].index(state.settings["store"])
-        lines[own] = lines[own]._replace(marker="●", style=_PICKED)
+    def _chart(self, now: Snapshot, rungs: Sequence[Settings], found: Sequence[Curve]) -> Curves:
+        settings = now.state.settings
         # By theory where there is one, so that the choice stands while the measurements come in.
         capacities = [
-            theory.capacity(rung) or next((row.capacity for row in rows), None)
-            for rung, rows in zip(rungs, found, strict=True)
+            theory.capacity(rung) or next((row.capacity for row in curve.rows), None) or math.inf
+            for rung, curve in zip(rungs, found, strict=True)
         ]
-
-        def against_memories(width: int, height: int) -> list[Line]:
-            x = curves.memory_axis([*rungs, state.settings])
-            drawn = [lines[i] for i in _spread(lines, capacities, _COLUMNS_APART * x.high / width)]
-            chart = curves.ratio_chart(
-                pen, drawn, x, width, height, floor=-2, named=True, ceiling=1
-            )
-            chart.cursor(state.settings.memories)
-            return chart.lines()
-
-        def against_key_dim(width: int, height: int) -> list[Line]:
-            drawn = _spread(lines, capacities, _ROWS_APART * 12 / height)
-            marked = [lines[i]._replace(marker="●") for i in drawn]
-            return curves.capacity_chart(pen, marked, [found[i] for i in drawn], width, height)
-
-        def table(width: int, _: int) -> list[Line]:
-            rows: list[tuple[Cell, Settings, Capacity | str]] = [
-                (
-                    (line.name, f"{ACCENT} bold reverse" if line is lines[own] else "default"),
-                    line.settings,
-                    outcome.value or ("too large" if outcome.refusal else "…"),
-                )
-                for line, outcome in zip(lines, outcomes, strict=True)
-            ]
-            return tables.capacity_table(pen, rows, width)
-
-        key: list[Cell] = [("●", ACCENT), (" measured", DIM)]
+        key: list[list[Cell]] = [[("●", ACCENT), (" measured", DIM)]]
         if any(theory.ratio(rung) is not None for rung in rungs):
-            key.append((f"  {curves.THEORY_SWATCH} theory", DIM))
-        elif not state.flipped:
-            key.append((f"  {curves.THEORY_SWATCH} others, measured", DIM))
-        if state.flipped:
-            chart = Pane("Capacity against d_k", against_key_dim, key)
-        else:
-            chart = Pane(curves.RATIO_TITLE, against_memories, key)
-        marks = tables.capacity_marks([row for rows in found for row in rows])
-        return [
-            chart,
-            Pane(
-                "Capacity: the M where ratio = 1",
-                table,
-                [(marks, DIM)] if marks else [],
-                len(rungs) + 1,
-            ),
+            key.append(theory_key())
+        elif not now.state.flipped:
+            key.append(theory_key("others, measured"))
+        if now.state.flipped:
+            chart = report.against_key_dim(found, key=key)
+            return _thinned(chart, [(settings.key_dim, capacity) for capacity in capacities])
+        curves = [
+            curve._replace(
+                rows=now.rows(*self._points(rung)), marker="●" if curve.is_picked else ""
+            )
+            for rung, curve in zip(rungs, found, strict=True)
         ]
+        x = memory_axis([*rungs, settings])
+        chart = ratio_chart(
+            curves, x, lowest=0.01, highest=10, cursor=settings.memories, names="on lines", key=key
+        )
+        return _thinned(chart, [(capacity, 1) for capacity in capacities])
+
+    def panes(self, now: Snapshot) -> list[Pane]:
+        rungs, found = self._rungs(now.state), []
+        rows: list[tuple[Cell, Settings, Capacity | str]] = []
+        for rung in rungs:
+            job, name = sidebar.capacity_job(rung), rung.store.name
+            is_picked = rung["store"] == now.state.settings["store"]
+            found.append(
+                Curve(name, now.rows(job), "●", ACCENT if is_picked else DIM, rung, is_picked)
+            )
+            missing = "too large" if now.outcome(job).refusal else "…"
+            style = f"{ACCENT} bold reverse" if is_picked else "default"
+            rows.append(((name, style), rung, now.row(job) or missing))
+        measured = [curve for curve in found if curve.rows]
+        marks = report.capacity_marks([curve.rows[0] for curve in measured])
+        table = Pane(
+            "Capacity: the M where ratio = 1",
+            lambda width, _: terminal.table(now.pen, report.table(rows, width >= 42), width),
+            [(marks, DIM)] if marks else [],
+            len(rungs) + 1,
+            chart=report.by_store(measured) if measured else None,
+        )
+        return [chart_pane(now, self._chart(now, rungs, found)), table]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         if height >= _ROOM_FOR_TWO_PANES:

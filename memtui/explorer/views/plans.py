@@ -1,24 +1,26 @@
 """The Bytes view of a real model: ways to hold its KV cache, and what each costs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from memtui.commands.cache import CachePlan, CacheQuestion, report
+from memtui.commands.cache.plans import UNCOMPRESSED, Plan
+from memtui.core import words
 from memtui.core.number_formats import FORMATS, UNROUNDED
+from memtui.core.words import BOLD, DIM, GOOD, WARNING, Cell
+from memtui.draw.data import as_dicts
+from memtui.draw.pen import Line, side_by_side
 from memtui.errors import InputError, printable
-from memtui.experiments.cache.engines import default_plans
-from memtui.experiments.cache.plans import UNCOMPRESSED, Plan, bytes_per_token
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.binding import Action, Binding, sets
-from memtui.explorer.bytes_jobs import Cache, ReadCache, TryPlans
-from memtui.explorer.jobs import Job
-from memtui.explorer.snapshot import Pane, Snapshot, framed, stacked
+from memtui.explorer.jobs import Ask, Job
+from memtui.explorer.model_jobs import CaptureCache
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, framed, stacked, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views.base import View, as_rows
-from memtui.render import cache as cache_text
-from memtui.render import layers, words
-from memtui.render.pen import BOLD, DIM, GOOD, WARNING, Cell, Line, side_by_side
-from memtui.results import CachePlan
+from memtui.explorer.views.base import View
 from memtui.sources.recipe import ROUNDING
 
 _FORMAT_ROWS = ("key_format", "value_format")
@@ -46,41 +48,38 @@ def _picked(state: State) -> Plan:
     return Plan(keys, values, state.settings["rotate"])
 
 
-def _reading(state: State) -> ReadCache:
+def _reading(state: State) -> CaptureCache:
     assert state.model
-    return ReadCache(state.model)
+    return CaptureCache(state.model)
 
 
-def _usual(state: State, cache: Cache) -> tuple[Plan, ...]:
-    """Largest first."""
-    plans = default_plans(rotate=state.settings["rotate"])
-    plans.sort(key=lambda plan: -bytes_per_token(plan, cache.shapes, cache.capture.length))
-    return tuple(plan for plan in plans if not cache.objection(plan))
-
-
-def _tries(now: Snapshot) -> list[TryPlans]:
+def _tries(now: Snapshot) -> list[Ask]:
     """The picked plan goes first and alone, unless the usual ones already answer for it."""
     reading, picked = _reading(now.state), _picked(now.state)
-    if (cache := now.value(reading)) is None:
+    if (capture := now.value(reading)) is None:
         return []
-    usual = TryPlans(reading.model, cache, _usual(now.state, cache))
-    if cache.objection(picked) or (picked in usual.plans and now.outcome(usual).done):
+    ask = partial(
+        CacheQuestion, source=capture, rotate=picked.rotate, threads=reading.model.threads
+    )
+    usual = Ask(ask())
+    if (outcome := now.outcome(usual)).done and outcome.value and picked in outcome.value.cases:
         return [usual]
-    return [TryPlans(reading.model, cache, (picked,)), usual]
+    return [Ask(ask(key_format=picked.key_format, value_format=picked.value_format)), usual]
 
 
 def _rows(now: Snapshot) -> dict[Plan, CachePlan]:
-    """Only those of every layer, largest first."""
-    done = [now.value(job) or {} for job in _tries(now) if now.outcome(job).done]
-    rows = {plan: row for each in done[::-1] for plan, row in each.items()}
-    return dict(sorted(rows.items(), key=lambda item: -item[1].bytes_per_token))
+    """Only those of every layer, largest first. With no KL, none of them is recommended."""
+    answers = [now.value(job) for job in _tries(now)[::-1] if now.outcome(job).done]
+    rows = {plan: row for each in answers if each for plan, row in each.by_case.items()}
+    largest_first = sorted(rows, key=lambda plan: -rows[plan].bytes_per_token)
+    return {plan: replace(rows[plan], recommended=False) for plan in largest_first}
 
 
 def _next_plan(direction: int) -> Action:
     def action(now: Snapshot) -> State:
         state, picked = now.state, _picked(now.state)
-        cache = now.value(_reading(state))
-        plans = _usual(state, cache) if cache else default_plans(rotate=picked.rotate)
+        usual = next((now.value(job) for job in _tries(now)[-1:]), None)
+        plans = usual.cases if usual else CacheQuestion(rotate=picked.rotate).plans()
         plan = plans[(plans.index(picked) + direction) % len(plans) if picked in plans else 0]
         formats = {row: getattr(plan, row) for row in _FORMAT_ROWS}
         try:
@@ -94,13 +93,7 @@ def _next_plan(direction: int) -> Action:
     return action
 
 
-def _evidence(cache: Cache) -> str:
-    kind = "memtui's passage" if cache.is_passage else "the probe" if cache.capture.pairs else ""
-    return f"on the last {cache.scored_tokens:,} tokens" + f" of {kind}" * bool(kind)
-
-
 class PlansView(View):
-    name = "bytes"
     summary = ""
     is_about_model = True
     unused = ("memories", "key_dim")
@@ -142,17 +135,11 @@ class PlansView(View):
         return list(_tries(now))
 
     def refusal(self, now: Snapshot) -> str:
-        cache = now.value(_reading(now.state))
-        if objection := cache and cache.objection(_picked(now.state)):
-            return f"{objection}."
         jobs = [_reading(now.state), *_tries(now)]
         return next(filter(None, (now.outcome(job).refusal for job in jobs)), "")
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        return as_rows(list(_rows(now).values()))
-
-    def drawn(self, now: Snapshot) -> list[Any]:
-        return list(_rows(now).values())
+        return as_dicts(_rows(now).values())
 
     def details(self, now: Snapshot) -> dict[str, Any]:
         if (row := _rows(now).get(_picked(now.state))) is None:
@@ -161,59 +148,60 @@ class PlansView(View):
         formats = {name: getattr(row, name) for name in ROUNDING}
         return {"picked": formats | {"layers": errors}}
 
+    def _errors(self, now: Snapshot, rows: Sequence[CachePlan], place: int) -> Pane:
+        reading, tries, title = _reading(now.state), _tries(now), "Error against bytes a token"
+        if not tries and not now.outcome(reading).done:
+            source, share = printable(reading.model.source), now.outcome(reading).share
+            said = f"Loading and running {source}… {share:.0%}"
+            return Pane(title, lambda width, _: [[], *now.pen.wrap(said, width, BOLD)])
+        if not (tries and now.outcome(tries[-1]).done and rows and (run := rows[0].run)):
+            return waiting_pane(now, title, tries[-1] if tries else reading)
+        said = f"on the last {run.scored_tokens:,} tokens"
+        if run.input == "probe":
+            said += " of the probe"
+        elif reading.is_of_passage and reading.model.is_run:
+            said += " of memtui's passage"
+        return chart_pane(now, report.error_chart(rows, place, [[(said, DIM)]]))
+
+    def _layers(self, now: Snapshot, whole: CachePlan | None) -> Pane:
+        picked, tries = _picked(now.state), _tries(now)
+        title = f"Error by layer under {picked.key_format}/{picked.value_format}"
+        if not tries:
+            return Pane(title, lambda *_: [], share=5)
+        if refusal := self.refusal(now):
+            return Pane(title, lambda width, _: now.pen.wrap(refusal, width, WARNING), share=5)
+        if (row := whole or now.row(tries[0])) is None:
+            return waiting_pane(now, title, tries[0], share=5)
+        return chart_pane(
+            now, report.layer_chart(row, now.value(_reading(now.state)).layers, bool(whole)), 5
+        )
+
     def panes(self, now: Snapshot) -> list[Pane]:
         pen, picked, rows = now.pen, _picked(now.state), _rows(now)
-        reading, tries, refusal = _reading(now.state), _tries(now), self.refusal(now)
-        cache, place = now.value(reading), list(rows).index(picked) if picked in rows else -1
-        so_far = rows.get(picked) or (tries and (now.value(tries[0]) or {}).get(picked))
-
-        def chart(width: int, height: int) -> list[Line]:
-            if cache is None and not refusal:
-                share = now.outcome(reading).share
-                said = f"Loading and running {printable(reading.model.source)}… {share:.0%}"
-                return [[], *pen.wrap(said, width, BOLD)]
-            if cache is None or not (now.outcome(tries[-1]).done and rows):
-                return now.waiting(tries[-1] if tries else reading, width, height)
-            return cache_text.error_chart(pen, list(rows.values()), width, height, place)
-
-        def by_layer(width: int, height: int) -> list[Line]:
-            if cache and refusal:
-                return pen.wrap(refusal, width, WARNING)
-            if not so_far:
-                return now.waiting(tries[0], width, height) if tries else []
-            return layers.error_chart(pen, so_far.layer_errors, cache.capture.layers, width, height)
+        place = list(rows).index(picked) if picked in rows else -1
 
         def table(width: int, height: int) -> list[Line]:
             cells: list[list[Cell]] = []
             for index, row in enumerate(rows.values()):
-                name = (
-                    row.key_format if row.key_format == row.value_format else cache_text.name(row)
-                )
+                name = row.key_format if row.key_format == row.value_format else report.name(row)
                 texts = [
-                    f"{cache_text.mark(index)}{'▸' if index == place else ' '}{name}",
+                    f"{report.mark(index)}{'▸' if index == place else ' '}{name}",
                     words.number(row.error, 2),
                 ]
                 texts.append(words.size_in_bytes(row.bytes_per_token))
-                cells.append([(text, f"{GOOD} reverse" * (index == place)) for text in texts])
+                cells.append(
+                    [(text, f"{GOOD} reverse" if index == place else "") for text in texts]
+                )
             first = max(0, place + 2 - height)
             return pen.table(["<keys/values", "error", "a token"], cells[first:], width)
 
-        caption: list[Cell] = []
-        if row := rows.get(picked):
-            whole = bytes_per_token(Plan(), cache.shapes, cache.capture.length)
-            size = f"{words.size_in_bytes(row.bytes_per_token)}, {row.bytes_per_token / whole:.0%}"
-            caption = [(f"{size} of f16; layer {row.worst_layer} is worst", DIM)]
-        named = f"{picked.key_format}/{picked.value_format}"
-        return [
-            Pane("Error against bytes a token", chart, [(_evidence(cache), DIM)] if cache else []),
-            Pane(f"Error by layer under {named}", by_layer, caption, share=5),
-            Pane("Plans", table),
-        ]
+        errors = self._errors(now, list(rows.values()), place)
+        return [errors, self._layers(now, rows.get(picked)), Pane("Plans", table)]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         pen, left, rows = (
             now.pen,
-            max(sidebar.width_for(width), 32 * (width >= 76)),
+            max(sidebar.width_for(width), 32 if width >= 76 else 0),
             self.rows(now.state),
         )
         *charts, table = self.panes(now)

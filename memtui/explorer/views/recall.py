@@ -1,35 +1,32 @@
 """One store: the weights of one recall, and the ratio against M."""
 
+import math
+from typing import Any
+
+from memtui.commands.sweep.report import memory_axis, point_of, ratio_chart
+from memtui.core import words
+from memtui.core.chart import Axis, Mark, theory_key
+from memtui.core.words import ACCENT, DIM, SERIES, TARGET, Cell
+from memtui.experiments import theory, wording
 from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, curve_jobs
-from memtui.explorer.snapshot import Pane, Snapshot
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views.base import View, weights_job, weights_pane
-from memtui.render import curves, words
-from memtui.render.curves import Curve
-from memtui.render.loglog import Axis, Series
-from memtui.render.pen import ACCENT, DIM, SERIES, TARGET, Cell, Line
+from memtui.explorer.views.base import View, rows_by_curve, weights_job, weights_pane
 
 
 def _axis(state: State) -> Axis:
-    return curves.memory_axis([state.settings, *state.pins])
-
-
-def _pin_name(pin: Settings, current: Settings) -> str:
-    return words.describe(
-        pin,
-        *dict.fromkeys(["store", *words.differences(pin, current, ignoring=("memories", "top1"))]),
-    )
+    return memory_axis([state.settings, *state.pins])
 
 
 class RecallView(View):
-    name = "recall"
     summary = "one store's weights, and its ratio against M"
 
     def jobs(self, state: State) -> list[Job]:
         result, *capacity = sidebar.result_jobs(state.settings)
-        largest = 10 ** _axis(state).high
+        largest = _axis(state).high
         lines = [
             job
             for curve in (as_curve(state.settings), *state.pins)
@@ -40,40 +37,39 @@ class RecallView(View):
     def jobs_for_a_frame(self, state: State) -> list[Job]:
         return self.jobs(state)[:2]
 
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        return rows_by_curve(now, self.jobs(now.state))
+
     def panes(self, now: Snapshot) -> list[Pane]:
-        state, pen, settings = now.state, now.pen, now.state.settings
-        x = _axis(state)
+        settings, x = now.state.settings, _axis(now.state)
 
-        def curve(of: Settings, marker: str, style: str, name: str = "") -> Curve:
-            return Curve(of, now.rows(curve_jobs(of, 10**x.high)), marker, style, name)
+        def curve(name: str, of: Settings, marker: str, style: str) -> Curve:
+            return Curve(name, now.rows(*curve_jobs(of, x.high)), marker, style, of)
 
-        pinned = [
-            curve(pin, str(n), SERIES[n], _pin_name(pin, settings))
-            for n, pin in enumerate(state.pins, start=1)
+        curves = []
+        for number, pin in enumerate(now.state.pins, start=1):
+            names = wording.telling_apart([pin, settings], "memories", "top1")
+            curves.append(curve(wording.describe(pin, *names), pin, str(number), SERIES[number]))
+        curves.append(curve(settings.store.name, as_curve(settings), "●", ACCENT))
+
+        key: list[list[Cell]] = [
+            [("●", ACCENT), (" measured", DIM)],
+            [("◉", TARGET), (" this M", DIM)],
         ]
-        current = curve(as_curve(settings), "●", ACCENT)
-        baseline = current.settings.but(keys=None, key_family="random")
-        has_theory = bool(curves.theory_line(settings, x))
-        behind = (
-            []
-            if has_theory or not curves.theory_line(baseline, x)
-            else [Curve(baseline, (), "", DIM)]
+        if theory.ratio(settings, memories=2) is not None:
+            key.append(theory_key(style=ACCENT))
+        elif (
+            theory.ratio(random := as_curve(settings).but(keys=None, key_family="random"))
+            is not None
+        ):
+            curves.insert(0, Curve("theory for random keys", (), "", DIM, random))
+            key.append(theory_key("random-key theory"))
+
+        here = now.rows(Measure(settings.without_unused()))
+        marks = [Mark(point_of(row, row.memories), "◉", TARGET, name="this M") for row in here]
+        if (capacity := theory.capacity(settings)) and capacity < math.inf:
+            marks.append(Mark((capacity, 1), text=f"capacity {words.count(capacity)}"))
+        chart = ratio_chart(
+            curves, x, marks=marks, cursor=settings.memories, has_legend=True, key=key
         )
-        here = [(row.memories, row.ratio) for row in now.rows([Measure(settings.without_unused())])]
-
-        def body(width: int, height: int) -> list[Line]:
-            legend = pen.flow(curves.legend(pinned), width)[: max(height - 5, 0)]
-            chart = curves.ratio_chart(
-                pen, [*behind, *pinned, current], x, width, height - len(legend), also=here
-            )
-            chart.add(Series(here, "◉", TARGET))
-            curves.mark_capacity(chart, settings)
-            chart.cursor(settings.memories)
-            return chart.lines() + legend
-
-        key: list[Cell] = [("●", ACCENT), (" measured  ", DIM), ("◉", TARGET), (" this M", DIM)]
-        if has_theory:
-            key += ["  ", (curves.THEORY_SWATCH, ACCENT), (" theory", DIM)]
-        elif behind:
-            key.append((f"  {curves.THEORY_SWATCH} random-key theory", DIM))
-        return [weights_pane(now, settings), Pane(curves.RATIO_TITLE, body, key)]
+        return [weights_pane(now, settings), chart_pane(now, chart)]

@@ -1,19 +1,17 @@
-"""Where captures come from: a model that is run, or a file that was saved."""
+"""Where captures come from, and the one walk over their layers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
-from pathlib import Path
+from typing import TypeVar
 
 from memtui.errors import InputError, quoted
-from memtui.progress import Progress, silent
+from memtui.progress import Progress, parts, rising, silent
 from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.captures.prompts import FilePath, Prompt
-from memtui.sources.captures.reading import read_capture
 from memtui.sources.captures.writing import saving
-from memtui.sources.text import user_path
 
+Found = TypeVar("Found")
 Visit = Callable[[Capture, Layer], object]
 
 
@@ -27,58 +25,68 @@ class CaptureSource(ABC):
         """Refuses bad input, without loading any weights."""
 
     @abstractmethod
-    def _run(self, prompt: Prompt, visit: Visit | None, keep: bool, progress: Progress) -> Capture:
-        """Shows `visit` each layer. With `keep`, the result can still give them afterwards."""
+    def _run(self, prompt: Prompt, visit: Visit | None, progress: Progress) -> Iterator[Capture]:
+        """Shows `visit` each layer, and yields whenever it can pause. With none, it keeps them."""
 
     def capture(
-        self,
-        prompt: Prompt,
-        visit: Visit | None = None,
-        save: FilePath | None = None,
-        progress: Progress = silent,
-        needs_targets: bool = True,
+        self, prompt: Prompt, progress: Progress = silent, needs_targets: bool = True
     ) -> Capture:
-        """With `visit`, a model's layers are handed over as they are made, and not kept."""
+        """With every layer at hand, to be looked at again and again."""
         self.check(prompt, needs_targets)
-        with nullcontext() if save is None else saving(save) as writer:
-
-            def hand_over(capture: Capture, layer: Layer) -> None:
-                if writer:
-                    writer.add(capture, layer)
-                if visit:
-                    visit(capture, layer)
-
-            capture = self._run(prompt, hand_over if writer or visit else None, not visit, progress)
-            if writer:
-                writer.finish(capture)
-        if save is not None and not self.is_model:  # it may have replaced its own file
-            return replace(capture, layer=read_capture(user_path(save)).layer)
+        *_, capture = self._run(prompt, None, progress)
         return capture
 
+    def walk(
+        self,
+        prompt: Prompt,
+        measure: Callable[[Capture, Layer, Progress], Found],
+        progress: Progress = silent,
+        save: FilePath | None = None,
+        needs_targets: bool = True,
+    ) -> Iterator[tuple[Capture, list[Found]]]:
+        """Measures each layer as it is made, and then drops it. Yields what is found so far."""
+        self.check(prompt, needs_targets)
+        found: list[Found] = []
+        progress = rising(progress)  # a running model reports the layers too
 
-class SavedCapture(CaptureSource):
+        with nullcontext() if save is None else saving(save) as writer:
+
+            def visit(capture: Capture, layer: Layer) -> None:
+                if writer:
+                    writer.add(capture, layer)
+                share = parts(progress, [1] * len(capture.layers))[len(found)]
+                found.append(measure(capture, layer, share))
+
+            for capture in self._run(prompt, visit, progress):
+                if writer and len(found) == len(capture.layers):
+                    writer.finish(capture)
+                yield capture, list(found)
+
+
+class FixedCapture(CaptureSource):
+    """A run that has been made: one from a file, or one that is kept in memory."""
+
     is_model = False
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._capture = path, read_capture(path)
-        self.name = self._capture.name
+    def __init__(self, capture: Capture, origin: object) -> None:
+        self._capture, self._origin, self.name = capture, quoted(origin), capture.name
 
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
         if prompt != Prompt():
             raise InputError(
-                f"{quoted(self._path)} is a capture, so its input is fixed; drop pairs, text, ids,"
+                f"{self._origin} is a capture, so its input is fixed; drop pairs, text, ids,"
                 " tokens and seed, or give the model."
             )
         if needs_targets and (self._capture.targets < 0).all():
             raise InputError(
-                f"no query in {quoted(self._path)} has a target; capture the probe, or a text that"
+                f"no query in {self._origin} has a target; capture the probe, or a text that"
                 " repeats itself."
             )
 
-    def _run(self, prompt: Prompt, visit: Visit | None, keep: bool, progress: Progress) -> Capture:
+    def _run(self, prompt: Prompt, visit: Visit | None, progress: Progress) -> Iterator[Capture]:
         capture = self._capture
         for done, number in enumerate(capture.layers, 1):
             if visit:
                 visit(capture, capture.layer(number))
             progress(done / len(capture.layers))
-        return capture
+            yield capture

@@ -1,5 +1,6 @@
 """A model as a source of captures."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import ml_dtypes
@@ -113,11 +114,11 @@ class ModelSource(CaptureSource):
             return (f"Layers {', '.join(others)} are not softmax attention, and are left out.",)
         return ()
 
-    def _run(self, prompt: Prompt, visit: Visit | None, keep: bool, progress: Progress) -> Capture:
+    def _run(self, prompt: Prompt, visit: Visit | None, progress: Progress) -> Iterator[Capture]:
         ids = self.token_ids(prompt)
         loaded = 0.0 if self._runner else 0.2
         runner = self.runner(part(progress, 0, loaded))
-        self._check_memory(len(ids), keep)
+        self._check_memory(len(ids), keep=visit is None)
         kept: dict[int, Layer] = {}
         capture = Capture(
             self.name,
@@ -135,16 +136,16 @@ class ModelSource(CaptureSource):
 
         def meet(asked: Attention) -> None:
             layer = layer_of(asked)
-            if keep:
-                kept[layer.number] = layer
             if visit:
                 visit(capture, layer)
+            else:
+                kept[layer.number] = layer
 
         predictions = runner.run(ids, meet, part(progress, loaded, 0.9))
         self._predicted = {ids.tobytes(): predictions}
         accuracy = share_copied(predictions, ids, capture.targets, part(progress, 0.9, 1))
         progress(1.0)
-        return replace(capture, copy_accuracy=accuracy)
+        yield replace(capture, copy_accuracy=accuracy)  # a model cannot pause sooner
 
 
 def share_copied(

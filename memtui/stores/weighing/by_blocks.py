@@ -16,7 +16,7 @@ from memtui_kernels.product import product
 _RIVALS_A_PASS = 256
 _NEGLIGIBLE, _VANISHED = 30, 345  # nats of a weight
 
-Weights = Callable[[Problem, int | None, Progress], Iterator[Block]]
+Weigher = Callable[[Problem, int | None, Progress], Iterator[Block]]
 
 
 def decayed_scores(
@@ -56,7 +56,7 @@ def _recall(blocks: Iterable[Block], problem: Problem, threads: int | None) -> R
 
 
 def recall_at(
-    weights: Weights,
+    weights: Weigher,
     problem: Problem,
     counts: Sequence[int],
     threads: int | None,
@@ -66,7 +66,7 @@ def recall_at(
         yield _recall(weights(problem.but(memories=count), threads, share), problem, threads)
 
 
-def rivals(weights: Weights, problem: Problem, threads: int | None) -> Array:
+def rivals(weights: Weigher, problem: Problem, threads: int | None) -> Array:
     batches = (
         problem.but(values=None).asking(slice(start, start + _RIVALS_A_PASS))
         for start in range(0, len(problem.queries), _RIVALS_A_PASS)

@@ -9,11 +9,11 @@ import pytest
 from textual.events import Paste
 
 import memtui
+from memtui.core import words
+from memtui.draw.pen import Pen
 from memtui.explorer.app.main import ExplorerApp
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.render import words
-from memtui.render.pen import Pen
 
 
 def screen_after(*steps, size=(80, 24), **options):

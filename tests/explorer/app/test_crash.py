@@ -3,8 +3,7 @@
 import pytest
 from textual.app import App
 
-from memtui.explorer.app.crash import QuietApp
-from memtui.explorer.app.main import ExplorerApp
+from memtui.explorer.app.main import ExplorerApp, QuietApp
 
 
 @pytest.mark.parametrize("name", ["_handle_exception", "_exit_renderables"])

@@ -38,7 +38,7 @@ def test_every_ending_restores_the_terminal_in_the_middle_of_a_long_run(ending, 
 
 
 @pytest.mark.parametrize(
-    "broken", ["memtui.explorer.keymap.press", "memtui.experiments.profile.profile"]
+    "broken", ["memtui.explorer.keymap.press", "memtui.commands.recall.up_close.profile"]
 )
 def test_an_internal_error_restores_the_terminal_and_takes_one_line(broken):
     script = (
@@ -168,7 +168,7 @@ def test_resizing():
 
 
 def test_random_keys_and_resizes_end_on_the_right_figures(command, tmp_path):
-    from explorer.fuzzing import random_events
+    from explorer.keyboard import random_events
 
     codes = {
         "up": "\x1b[A",

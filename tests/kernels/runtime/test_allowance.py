@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import memtui
+from memtui.commands.check.answer import machine
 from memtui.core import limits
 from memtui.errors import InputError
-from memtui.selfcheck import machine
 from memtui_kernels.runtime import allowance
 
 V2, V1 = "0::/job/step", "4:cpu,cpuacct:/job/step\n3:memory:/job/step\n2:pids:/other"

@@ -33,8 +33,10 @@ def write(tmp_path):
     return written
 
 
-def read(path, **options):
-    return open_source(path).capture(Prompt(), **options)
+def read(path, save=None, visit=lambda capture, layer, progress: None):
+    if save:
+        list(open_source(path).walk(Prompt(), visit, save=save))
+    return open_source(save or path).capture(Prompt())
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float16, ml_dtypes.bfloat16])
@@ -147,7 +149,7 @@ def test_saving_loses_nothing(write, tmp_path):
     read(path, save=tmp_path / "earlier")
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
 
-    def fail(capture, layer):
+    def fail(capture, layer, progress):
         raise KeyboardInterrupt
 
     for destination, complaint in [
@@ -168,7 +170,9 @@ def test_only_a_model_needs_the_extra(write, tmp_path):
     script = """
 import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
-from memtui.sources.captures.source import InputError, Prompt, open_source
+from memtui.errors import InputError
+from memtui.sources.captures.prompts import Prompt
+from memtui.sources.models import open_source
 print(open_source(sys.argv[1]).capture(Prompt()).layer(3).keys.shape)
 try:
     open_source(sys.argv[2])

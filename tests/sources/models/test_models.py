@@ -20,6 +20,11 @@ need_models()
 PROBE = Prompt(pairs=20)
 
 
+def saved(source, path, **more):
+    [(capture, _)] = source.walk(PROBE, lambda *_: None, save=path, **more)
+    return capture
+
+
 @pytest.fixture
 def own_copy(tiny_model, tmp_path):
     return shutil.copytree(tiny_model("llama"), tmp_path / "model")
@@ -47,7 +52,7 @@ def test_a_saved_capture_gives_the_models_own_weights(tiny_model, family, tmp_pa
     monkeypatch.setattr("memtui.sources.models.attention._SCORES_A_BLOCK", 1000)
     monkeypatch.setattr("memtui.sources.models.runner._LOGITS_A_SLICE", 1000)
     source = open_source(tiny_model(family))
-    ids = source.capture(PROBE, save=tmp_path / "saved").tokens
+    ids = saved(source, tmp_path / "saved").tokens
     capture = open_source(tmp_path / "saved").capture(Prompt())
     logits, attentions = run_eagerly(tiny_model(family), ids)
     for number, expected in zip(capture.layers, attentions, strict=True):
@@ -88,11 +93,11 @@ def test_copy_accuracy_is_the_share_of_right_guesses(tiny_model):
 def test_visited_layers_are_dropped_and_progress_rises(tiny_model):
     earlier, shares = [], []
 
-    def visit(capture, layer):
+    def visit(capture, layer, progress):
         assert [each() for each in earlier] == [None] * layer.number
         earlier.append(weakref.ref(layer.keys))
 
-    capture = open_source(tiny_model()).capture(Prompt(), visit, progress=shares.append)
+    [(capture, _)] = open_source(tiny_model()).walk(Prompt(), visit, shares.append)
     assert (len(earlier), capture.pairs) == (2, (CONTEXT - 1) // 2)
     assert shares == sorted(shares)
     assert len(set(shares)) > 3
@@ -106,7 +111,7 @@ def test_cancelling_saves_nothing_and_the_model_runs_again(tiny_model, tmp_path)
 
     source = open_source(tiny_model())
     with pytest.raises(LookupError, match="cancelled"):
-        source.capture(PROBE, save=tmp_path / "saved", progress=cancel)
+        saved(source, tmp_path / "saved", progress=cancel)
     assert list(tmp_path.iterdir()) == []
     assert source.capture(PROBE).length == 41
 
@@ -133,7 +138,7 @@ def test_half_precision_is_kept_as_on_a_gpu(tiny_model, tmp_path, precision):
     source = open_source(tiny_model("gemma2"))
     exact = source.capture(PROBE).layer(0).keys
     source.runner()._model.to(getattr(torch, precision))
-    source.capture(PROBE, save=tmp_path / "saved")
+    saved(source, tmp_path / "saved")
     keys = open_source(tmp_path / "saved").capture(Prompt()).layer(0).keys
     assert keys.dtype.name == precision
     np.testing.assert_allclose(keys.astype(float), exact, atol=0.1)

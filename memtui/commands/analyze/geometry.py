@@ -1,0 +1,116 @@
+"""How a user's keys lie, and which of them fail to which rivals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from memtui.commands.analyze import Analysis, KeyGeometry, Pair, WorstKey
+from memtui.core.problem import Problem, Survey
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, row_dots
+from memtui.sources.keyset import KeySet, row_blocks
+from memtui.stores.base import BaseStore
+
+_PAIRS = 10
+_TWINS = 0.999  # the cosine from which two keys are one, saved twice
+
+
+def _duplicates(unit: Array, suspects: Array) -> Array:
+    """Whether each row repeats an earlier one, found by a 64-bit hash of the suspects' bits."""
+    factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
+    blocks = (unit[block][suspects[block]] for block in row_blocks(unit))
+    hashes = [np.add(rows, 0, out=rows).view(np.uint32) @ factors for rows in blocks]  # −0 is 0
+    repeats = suspects.copy()
+    firsts = np.unique(np.concatenate(hashes), return_index=True)[1]
+    repeats[np.flatnonzero(suspects)[firsts]] = False
+    return repeats
+
+
+def _closest_pairs(keys: KeySet, rows: Array, nearest: Array, cosines: Array) -> tuple[Pair, ...]:
+    pairs: dict[tuple[int, int], Pair] = {}
+    for query in np.argsort(-cosines, kind="stable")[: 2 * _PAIRS]:
+        first, second = sorted(keys.row_numbers[[rows[query], nearest[query]]].tolist())
+        pairs.setdefault((first, second), Pair(first, second, float(cosines[query])))
+    return tuple(pairs.values())[:_PAIRS]
+
+
+def describe(
+    keys: KeySet, rows: Array, found: Survey, effective_rank: float, notes: Sequence[str]
+) -> tuple[KeyGeometry, Array]:
+    """`found` is a full survey with these `rows` of the keys as its queries.
+
+    Also gives which keys repeat an earlier one.
+    """
+    assert found.nearest is not None and found.nearest_scores is not None
+    assert found.histogram is not None
+    count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
+    cosines = np.clip(found.nearest_scores, -1, 1)
+    suspects = np.ones(count, bool)
+    suspects[rows] = cosines >= _TWINS
+    duplicates = _duplicates(keys.unit, suspects)
+    repeats = duplicates.copy()
+    repeats[np.maximum(rows, found.nearest)[cosines >= _TWINS]] = True
+    described = KeyGeometry(
+        tensor=keys.name,
+        memories=count,
+        key_dim=keys.key_dim,
+        queries=len(rows),
+        mean_cosine=float((total**2).sum() - count) / (count * (count - 1)),
+        max_cosine=float(cosines.max()),
+        effective_rank=effective_rank,
+        dropped_rows=keys.dropped_rows,
+        duplicate_rows=int(duplicates.sum()),
+        closest_pairs=_closest_pairs(keys, rows, found.nearest, cosines),
+        cosine_histogram=tuple(found.histogram.tolist()),
+        notes=(*keys.notes, *notes),
+        place=keys.place,
+        repeated_rows=int(repeats.sum()),
+    )
+    return described, repeats
+
+
+def worst_keys(
+    store: BaseStore,
+    problem: Problem,
+    recall: Recall,
+    keys: KeySet,
+    query_rows: Array | None,
+    count: int,
+    analysis: Analysis,
+    threads: int | None,
+) -> list[WorstKey]:
+    """`query_rows` are the queries' rows in their own source, if they are not the keys."""
+    ratios = recall.ratios
+    # It parts equal ratios, as all of topk's are 0 or infinite.
+    closeness = np.zeros(len(ratios))
+    if recall.rival is not None:
+        closeness = (
+            row_dots(problem.queries, problem.keys.take(recall.rival)) - problem.target_scores()
+        )
+    order = np.lexsort((-closeness, -ratios))[:count]
+    rivals = (
+        store.rivals(problem.asking(order), threads)
+        if recall.rival is None
+        else recall.rival[order]
+    )
+    cosines = np.clip(row_dots(problem.queries[order], keys.unit[rivals]), -1, 1)
+
+    def label(index: int) -> str | None:
+        return problem.labels[index] if problem.labels is not None and index >= 0 else None
+
+    found = zip(order.tolist(), problem.targets[order].tolist(), rivals.tolist(), strict=True)
+    return [
+        WorstKey(
+            tensor=keys.name,
+            store=store.name,
+            row=int(keys.row_numbers[target]),
+            label=label(target),
+            ratio=float(ratios[query]),
+            rival=int(keys.row_numbers[rival]) if rival >= 0 else None,
+            rival_label=label(rival),
+            rival_cosine=float(cosine) if rival >= 0 else None,
+            query=None if query_rows is None else int(query_rows[query]),
+            analysis=analysis,
+        )
+        for (query, target, rival), cosine in zip(found, cosines, strict=True)
+    ]

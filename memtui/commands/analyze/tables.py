@@ -1,0 +1,139 @@
+"""What `analyze` found, as tables."""
+
+import math
+from collections.abc import Sequence
+
+from memtui.commands.analyze import Analysis, KeyGeometry, WorstKey
+from memtui.core import words
+from memtui.core.report import Table
+from memtui.core.words import BAD, FLAG, Cell
+from memtui.errors import printable
+
+
+def capacity(row: Analysis, value: float | None) -> str:
+    """An extrapolation has three digits at best, and fewer if it is from a sample."""
+    error = 2 * (row.ratio_se or 0) / (row.ratio or 1)
+    return words.known(value, value * error if value and error > 0.003 else None)
+
+
+def place(row: Analysis) -> str:
+    """Where a matrix is in its source, as the options pick it."""
+    named = {"layer": row.layer, "expert": row.expert, "head": row.head}
+    numbers = [f"{name} {number}" for name, number in named.items() if number is not None]
+    return " ".join([printable(row.stack or ""), *numbers]).strip() or printable(row.tensor)
+
+
+def _optional(number: int | None) -> str:
+    return "" if number is None else str(number)
+
+
+def of_stores(rows: Sequence[Analysis], is_narrow: bool = False, chosen: str = "") -> Table:
+    header = ["<store", "ratio", "<", "median", "fails", "capacity", "random keys", "own values"]
+    if is_narrow:
+        header[5:7] = ["holds", "random"]
+    cells: list[list[Cell]] = [
+        [
+            (row.store, "bold reverse" if row.store == chosen else ""),
+            words.with_error(row.ratio, row.ratio_se),
+            FLAG if row.undersampled else "",
+            words.number(row.ratio_median),
+            words.percent(row.failed_share),
+            words.short_count(row.capacity) if is_narrow else capacity(row, row.capacity),
+            (words.short_count if is_narrow else words.known)(row.capacity_random),
+            ""
+            if row.ratio_values is None
+            else words.with_error(row.ratio_values, row.ratio_values_se),
+        ]
+        for row in rows
+    ]
+    return Table(header, cells)
+
+
+def _gain(before: float | None, after: float | None) -> str:
+    return f"×{words.number(after / before, 2)}" if before and after and before < math.inf else ""
+
+
+def of_gains(rows: Sequence[Analysis]) -> Table:
+    header, cells = ["<store"], [[row.store] for row in rows]
+    for variant in ("centered", "whitened"):
+        if getattr(rows[0], f"ratio_{variant}") is not None:
+            header += [variant, "capacity", "gain"]
+            for line, row in zip(cells, rows, strict=True):
+                after = getattr(row, f"capacity_{variant}")
+                line += [
+                    words.number(getattr(row, f"ratio_{variant}")),
+                    capacity(row, after),
+                    _gain(row.capacity, after),
+                ]
+    title = "The ratio and the capacity, with the keys changed"
+    return Table(header, cells if len(header) > 1 else [], title)
+
+
+def facts(geometry: KeyGeometry) -> list[tuple[str, str]]:
+    at_least = "≥ " if geometry.queries < geometry.memories else ""
+    listed = [
+        ("mean cosine", f"{round(geometry.mean_cosine, 4) + 0:.4f}"),
+        ("largest cosine", f"{at_least}{geometry.max_cosine:.4f}"),
+        ("effective rank", f"{geometry.effective_rank:,.1f}"),
+    ]
+    counted = [
+        ("zero rows dropped", geometry.dropped_rows),
+        ("duplicate rows kept", geometry.duplicate_rows),
+    ]
+    return listed + [(name, f"{amount:,}") for name, amount in counted if amount]
+
+
+def of_pairs(geometry: KeyGeometry, most: int) -> Table:
+    cells = [[str(a), str(b), f"{cosine:.4f}"] for a, b, cosine in geometry.closest_pairs[:most]]
+    return Table(["row", "row", "cosine"], cells, "Most confusable pairs")
+
+
+def of_worst(rows: Sequence[WorstKey], picked: int | None = None) -> Table:
+    cells: list[list[Cell]] = [
+        [
+            _optional(row.query),
+            (str(row.row), "bold reverse" if index == picked else ""),
+            printable(row.label or ""),
+            (words.number(row.ratio), BAD if row.ratio >= 1 else ""),
+            ("fails" if row.ratio >= 1 else "", BAD),
+            words.NONE if row.rival is None else str(row.rival),
+            printable(row.rival_label or ""),
+            "" if row.rival_cosine is None else f"{row.rival_cosine:.3f}",
+        ]
+        for index, row in enumerate(rows)
+    ]
+    header = ["query", "row", "<label", "ratio", "<", "rival", "<label", "cosine"]
+    return Table(header, cells, shortened="<label")
+
+
+def overview(rows: Sequence[Analysis]) -> Table:
+    """A line for each layer, expert or head."""
+    has_stacks = len({row.stack for row in rows}) > 1
+    is_ambiguous = len(set(map(place, rows))) < len(rows)
+
+    def columns(row: Analysis) -> dict[str, Cell]:
+        indices = row.geometry.place
+        return {
+            "<stack": printable(row.stack or "") if has_stacks else "",
+            "layer": _optional(row.layer),
+            "expert": _optional(row.expert),
+            "head": _optional(row.head),
+            "at": ",".join(map(str, indices)) if len(indices) > 1 else "",
+            "mean cos": f"{row.mean_cosine:.3f}",
+            "max cos": f"{row.max_cosine:.3f}",
+            "eff. rank": f"{row.effective_rank:,.1f}",
+            "ratio": words.with_error(row.ratio, row.ratio_se),
+            "<": FLAG if row.undersampled else "",
+            "median": words.number(row.ratio_median),
+            "fails": words.percent(row.failed_share),
+            "capacity": capacity(row, row.capacity),
+            "centered": capacity(row, row.capacity_centered) if row.capacity_centered else "",
+            "whitened": capacity(row, row.capacity_whitened) if row.capacity_whitened else "",
+            "own values": "" if row.ratio_values is None else words.number(row.ratio_values),
+            "zero rows": f"{row.dropped_rows:,}" if row.dropped_rows else "",
+            "duplicates": f"{row.duplicate_rows:,}" if row.duplicate_rows else "",
+            "<tensor": printable(row.tensor) if is_ambiguous else "",
+        }
+
+    cells = [list(columns(row).values()) for row in rows]
+    return Table(list(columns(rows[0])), cells, spare=("eff. rank", "mean cos", "max cos"))

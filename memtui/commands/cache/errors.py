@@ -1,0 +1,161 @@
+"""How far a plan moves each layer's attention output, from a capture alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from memtui.commands.cache.engines import NO_ENGINE, Engine
+from memtui.commands.cache.plans import Plan, Shape
+from memtui.core.problem import Mask
+from memtui.core.rounding import round_rows
+from memtui.core.rows import Array, Stored
+from memtui.errors import InputError, quoted
+from memtui.progress import Progress, parts, silent
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.stores.attention import AttentionHead
+
+_QUERIES_IN_HAND = 2048
+
+
+def scored(capture: Capture) -> Array:
+    """The queries in the text's second half, which have a context worth the name."""
+    if not len(asked := np.flatnonzero(capture.positions >= capture.length // 2)):
+        raise InputError(
+            f"{quoted(capture.name)} has no query in the second half of its tokens, where a cache"
+            " is scored; capture a query for every token."
+        )
+    return asked
+
+
+def rounded_keys(
+    keys: Array, name: str, rotation: int, interleaved: bool, threads: int | None
+) -> Array:
+    """Rounded in the engine's channel order, and given back in the model's."""
+    keys = np.ascontiguousarray(keys, np.float32)
+    if not interleaved:
+        return round_rows(keys, name, rotation, threads)
+    paired = np.stack(np.split(keys, 2, axis=-1), axis=-1).reshape(keys.shape)
+    paired = round_rows(paired, name, rotation, threads)
+    return np.concatenate([paired[..., 0::2], paired[..., 1::2]], axis=-1)
+
+
+def rounded_values(values: Array, name: str, rotation: int, threads: int | None) -> Array:
+    return round_rows(np.ascontiguousarray(values, np.float32), name, rotation, threads)
+
+
+def _uniform(plan: Plan, is_cut: bool) -> Plan:
+    """The plan with every head whole, or with every head windowed."""
+    return replace(plan, keep=0.0 if is_cut else 1.0, kept=frozenset() if is_cut else None)
+
+
+@dataclass(frozen=True)
+class LayerErrors:
+    """One layer's sums of squares, a KV head each. They add up to any choice of heads to keep."""
+
+    shape: Shape
+    true: Array
+    moved: dict[Plan, Array]
+
+    def by_head(self, plan: Plan, is_cut: bool) -> Array:
+        return self.moved[_uniform(plan, is_cut)]
+
+    def error(self, plan: Plan) -> float:
+        cuts = enumerate(plan.cuts(self.shape))
+        moved = float(sum(self.by_head(plan, is_cut)[head] for head, is_cut in cuts))
+        if not moved:
+            return 0.0
+        true = float(self.true.sum())
+        return math.sqrt(moved / true) if true and math.isfinite(moved) else math.inf
+
+
+def _batches(layer: Layer, kv_head: int, asked: Array) -> Iterable[tuple[list[int], Array]]:
+    """Heads that share their keys are asked together, unless each has a sink of its own."""
+    heads = [head for head in range(len(layer.queries)) if layer.kv_head(head) == kv_head]
+    for group in [heads] if layer.sink_scores is None else [[head] for head in heads]:
+        step = max(1, _QUERIES_IN_HAND // len(group))
+        for start in range(0, len(asked), step):
+            yield group, asked[start : start + step]
+
+
+def measure_errors(
+    capture: Capture,
+    layer: Layer,
+    plans: Iterable[Plan],
+    engine: Engine = NO_ENGINE,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> LayerErrors:
+    shape, asked, interleaved = Shape.of(layer), scored(capture), engine.interleaves(capture)
+    uniform = [_uniform(plan, cut) for plan in plans for cut in {False, plan.keep < 1}]
+    errors = LayerErrors(
+        shape, np.zeros(shape.kv_heads), {p: np.zeros(shape.kv_heads) for p in uniform}
+    )
+    # Plans with the same keys have the same weights, so one pass serves their values side by side.
+    sharing: dict[tuple[str, int, int, int], list[Plan]] = defaultdict(list)
+    value_kind = {}
+    for plan in errors.moved:
+        for_keys, for_values = engine.rotations(plan, shape)
+        window, sinks = (layer.window, 0) if plan.keep else plan.reach(shape, capture.length)
+        sharing[plan.key_format, for_keys, window, sinks].append(plan)
+        value_kind[plan] = plan.value_format, for_values
+
+    for kv_head, share in enumerate(parts(progress, [1] * shape.kv_heads)):
+        keys = {
+            kind: Stored(rounded_keys(layer.keys[kv_head], *kind, interleaved, threads))
+            for kind in {key[:2] for key in sharing}
+        }
+        values = {
+            kind: rounded_values(layer.values[kv_head], *kind, threads)
+            for kind in set(value_kind.values())
+        }
+        batches = list(_batches(layer, kv_head, asked))
+        for done, (heads, rows) in enumerate(batches, 1):
+            # Position by position, so that neighbouring queries skip the same unseen keys.
+            queries = np.stack([layer.queries[head][rows] for head in heads], 1, dtype=np.float32)
+            last, store = (
+                np.repeat(capture.positions[rows], len(heads)),
+                AttentionHead.of(layer, heads[0]),
+            )
+            problem = capture.problem(layer, heads[0], rows).but(
+                queries=queries.reshape(len(last), -1), mask=Mask(last, layer.window)
+            )
+            true = store.recall(problem, threads).outputs()
+            errors.true[kv_head] += np.einsum("qd,qd->", true, true)
+            for (name, rotation, window, sinks), members in sharing.items():
+                changed = problem.but(
+                    keys=keys[name, rotation],
+                    values=Stored(np.hstack([values[value_kind[plan]] for plan in members])),
+                    mask=Mask(last, window, sinks),
+                )
+                moved = (
+                    store.recall(changed, threads).outputs().reshape(len(last), len(members), -1)
+                )
+                moved -= true[:, None]
+                for plan, total in zip(members, np.einsum("qpd,qpd->p", moved, moved), strict=True):
+                    errors.moved[plan][kv_head] += total
+            share(done / len(batches))
+    return errors
+
+
+def overall(errors: Iterable[float]) -> float:
+    """The root mean square of the layers' errors."""
+    each = list(errors)
+    return math.hypot(*each) / math.sqrt(len(each))
+
+
+def with_heads_chosen(plan: Plan, layers: Sequence[LayerErrors]) -> Plan:
+    """Keeps the heads whose own output a window would move most."""
+    if plan.keep == 1:
+        return plan
+    need = {
+        (errors.shape.number, head): loss
+        for errors in layers
+        for head, loss in enumerate(
+            errors.by_head(plan, is_cut=True) / np.maximum(errors.true, np.finfo(float).tiny)
+        )
+    }
+    neediest = sorted(need, key=need.__getitem__, reverse=True)
+    return replace(plan, kept=frozenset(neediest[: round(plan.keep * len(need))]))

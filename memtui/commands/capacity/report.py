@@ -1,0 +1,168 @@
+"""Capacities as a table, and against d_k."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memtui.commands.capacity import Capacity
+from memtui.core import words
+from memtui.core.chart import Axis, Bars, Chart, Curves, Point, Series, axis_around, theory_key
+from memtui.core.report import Note, Report, Table
+from memtui.core.words import ACCENT, BOLD, DIM, Cell
+from memtui.experiments import theory, wording
+from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
+
+_KEY_DIMS = [round(2 ** (n / 2)) for n in range(2, 29)]
+_CAPACITY = "capacity, in memories"
+
+
+def measured_capacity(row: Capacity | str) -> Cell:
+    """A capacity with its marks, or a word on why there is none."""
+    if isinstance(row, str):
+        return row, DIM
+    if row.capacity is None:
+        return row.method, DIM
+    marks = ("!" if row.undersampled else "") + ("~" if row.method == "extrapolated" else "")
+    return marks + words.known(row.capacity, row.capacity_se)
+
+
+def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], has_errors: bool = True) -> Table:
+    """Each row is (name, settings, what was found). Spare width goes to bars on a log scale."""
+    cells, bars = [], []
+    for name, settings, row in rows:
+        size, error = (row.capacity, row.capacity_se) if isinstance(row, Capacity) else (None, None)
+        cells.append(
+            [
+                name,
+                measured_capacity(row),
+                (f"{max(error / size, 0.001):.1%}" if size and error and has_errors else "", DIM),
+                words.count(theory.capacity(settings)),
+                words.count(theory.rule_of_thumb(settings)),
+            ]
+        )
+        colour = ACCENT if isinstance(name, str) else name[1].split()[0]
+        bars.append((math.log(size or 1), DIM if colour == "default" else colour))
+    longest = max(size for size, _ in bars)
+    return Table(
+        ["<store", " measured", "±", "theory", "rule of thumb"],
+        cells,
+        bars=[(size / longest, style) for size, style in bars] if longest > 0 else (),
+        bars_heading="log scale",
+    )
+
+
+def _marks(rows: Sequence[Capacity]) -> list[tuple[str, str]]:
+    """(short, long) notes on the marks that these rows carry."""
+    notes = []
+    if any(row.method == "extrapolated" for row in rows):
+        notes.append(
+            ("~ extrapolated", "~ extrapolated from the slope measured on a smaller store.")
+        )
+    if any(row.undersampled for row in rows):
+        notes.append(
+            ("! unsure", "! too few rare near neighbours were sampled, so this tends to read high.")
+        )
+    return notes
+
+
+def capacity_marks(rows: Sequence[Capacity]) -> str:
+    return "  ".join(short for short, _ in _marks(rows))
+
+
+def _notes(found: Mapping[Settings, Capacity]) -> list[str]:
+    rows = list(found.values())
+    notes = [long for _, long in _marks(rows)]
+    if any(row.method == "not reached" and row.theory != math.inf for row in rows):
+        notes.append(
+            "not reached: the store was not full as far as was simulated. --max-memories looks"
+            " further."
+        )
+    for store in {point.store.name: point.store for point in found}.values():
+        own = [row for row in rows if row.store == store.name]
+        if store.about.caveat and any(row.theory for row in own):
+            notes.append(f"The theory is exact, but for {store.name}'s: {store.about.caveat}.")
+        if store.has_uneven_signals:
+            note = f"{store.name} is full once half of its queries fail."
+            if store.forgets:
+                ages = ", ".join(words.count(row.horizon) for row in own)
+                note += f" Its horizon, the age at which the ratio reaches 1: {ages}."
+            notes.append(note)
+    return notes
+
+
+@functools.lru_cache(maxsize=64)
+def _theory_line(settings: Settings, widest: float) -> tuple[Point, ...]:
+    line = ((d, theory.capacity(settings, key_dim=d)) for d in _KEY_DIMS if d <= 1.5 * widest)
+    return tuple((d, capacity) for d, capacity in line if capacity)
+
+
+def _theory(curve: Curve, x: Axis) -> Sequence[Point]:
+    settings = curve.settings
+    if settings is None:
+        return [(row.key_dim, row.theory) for row in curve.rows if row.theory]
+    # Under a β rule each point would take a search, and most never reach a capacity.
+    if settings.store.changes_with_size or settings.recipe.keys is not None:
+        return ()
+    return _theory_line(settings, x.high)
+
+
+def against_key_dim(curves: Sequence[Curve], **more: Any) -> Curves:
+    widths = [row.key_dim for curve in curves for row in curve.rows]
+    widths += [curve.settings.key_dim for curve in curves if curve.settings]
+    ticks = [(2**n, f"{2**n:,}") for n in range(2, 15, 2)]
+    x = Axis("key dimension, d_k", min(4, *widths), max(1024, *widths), ticks)
+    series = []
+    for curve in curves:
+        rows = [row for row in curve.rows if row.capacity]
+        points, errors = [(r.key_dim, r.capacity) for r in rows], [r.capacity_se for r in rows]
+        line, is_picked = _theory(curve, x), curve.is_picked
+        series.append(
+            Series(curve.name, points, errors, line, curve.marker, curve.style, False, is_picked)
+        )
+    sizes = [1, 100, *(y for each in series for _, y in (*each.theory, *each.points))]
+    y = axis_around(_CAPACITY, sizes, 1, 1e12)
+    names: Any = "on lines" if len(curves) > 1 else None
+    return Curves("Capacity against d_k", x, y, series, names=names, **more)
+
+
+def by_store(curves: Sequence[Curve]) -> Bars:
+    """For curves of one row each."""
+    rows: list[Capacity] = [curve.rows[0] for curve in curves]
+    names = [
+        curve.name if row.method == "measured" else f"{curve.name} ({row.method})"
+        for curve, row in zip(curves, rows, strict=True)
+    ]
+    sizes, errors = [row.capacity or 0 for row in rows], [row.capacity_se for row in rows]
+    predicted = [row.theory for row in rows]
+    return Bars(
+        "Capacity by store", "store", _CAPACITY, names, sizes, errors, predicted, is_log=True
+    )
+
+
+def _chart(curves: Sequence[Curve]) -> Chart:
+    if len({row.key_dim for curve in curves for row in curve.rows}) == 1:
+        return by_store(curves)
+    return against_key_dim(curves, has_legend=True, key=[theory_key()])
+
+
+def chart(found: Mapping[Settings, Capacity]) -> Chart:
+    return _chart(wording.curves_of(found, "key_dim"))
+
+
+def report(found: Mapping[Settings, Capacity]) -> Report:
+    names = wording.telling_apart(found)
+    rows = [
+        (wording.describe(point, *names, in_force=False), point, found[point]) for point in found
+    ]
+    shared = wording.conditions(*found, leaving_out=("memories", "trials", "age"), in_force=False)
+    return [
+        [chart(found)] if "key_dim" in names else [],
+        [Note("Capacity: the M at which interference equals signal", BOLD)],
+        [table(rows)],
+        [Note(note, DIM) for note in (shared, *_notes(found))],
+    ]
+
+
+PLOTS = {Capacity: lambda rows: _chart(wording.curves_of_rows(rows, "key_dim"))}

@@ -1,0 +1,137 @@
+"""Every check, and the machine that they ran on."""
+
+import functools
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import numba
+
+from memtui import extras
+from memtui.commands.check import Check, CheckQuestion, formats, kernels
+from memtui.commands.check.kernels import Verdict
+from memtui.commands.recall import measure
+from memtui.core.answer import Answer
+from memtui.core.report import Note, Report, Table, Unwrapped
+from memtui.core.words import BAD, DIM, GOOD, Cell
+from memtui.errors import printable
+from memtui.progress import Progress
+from memtui.stores import LADDER, STORES
+from memtui_kernels.cpu import simd
+from memtui_kernels.runtime import cache, threads
+
+_TRIALS, _STANDARD_ERRORS = 32, 4.5  # a right answer strays this far once in 10,000 seeds
+
+
+def _repeatable(most_threads: int | None) -> Verdict:
+    if threads.workers_for(most_threads, 10) == 1:
+        return True, "does not apply: there is one thread"
+    one, many = (
+        measure("softmax", memories=20_000, trials=2, threads=n).ratio for n in (1, most_threads)
+    )
+    return (
+        one == many,
+        f"1 thread and {threads.workers_for(most_threads, 10)} differ by {abs(one - many):.2g}",
+    )
+
+
+def _theory(store: str, most_threads: int | None) -> Verdict:
+    row = measure(store, memories=1000, trials=_TRIALS, threads=most_threads)
+    assert row.theory and row.ratio_se
+    off = abs(row.ratio - row.theory) / row.ratio_se
+    return (
+        off < _STANDARD_ERRORS,
+        (
+            f"{row.ratio:.4g} against {row.theory:.4g}: {off:.1f} errors off, limit"
+            f" {_STANDARD_ERRORS}"
+        ),
+    )
+
+
+CHECKS: dict[str, Callable[[int | None], Verdict]] = {
+    "generator = known answer": kernels.generator,
+    **{f"{n} kernels = NumPy": functools.partial(kernels.recall, n) for n in kernels.CHECKED},
+    "decay = NumPy": kernels.decay,
+    "your own sigma = NumPy": kernels.own_sigma,
+    "lstsq update = NumPy": kernels.one_more_row,
+    "analyze kernel = NumPy": kernels.own_keys,
+    "masks, soft cap = NumPy": kernels.masked_attention,
+    "orthogonal keys = NumPy": kernels.orthogonal_keys,
+    "number formats = NumPy": formats.rounding,
+    "rotated rounding = NumPy": formats.rotated_rounding,
+    "same bits on any threads": _repeatable,
+    **{f"{n} ratio = theory": functools.partial(_theory, n) for n in LADDER if STORES[n].adds_up},
+}
+
+
+def _run(most_threads: int | None, progress: Progress) -> list[Check]:
+    results = []
+    for name, check in CHECKS.items():
+        try:
+            passed, detail = check(most_threads)
+        except Exception as error:  # a broken install is what this is here to report
+            passed, detail = False, printable(f"{type(error).__name__}: {error}")[:200]
+        results.append(Check(name=name, passed=bool(passed), detail=detail))
+        progress(len(results) / len(CHECKS))
+    return results
+
+
+def machine(most_threads: int | None = None) -> dict[str, Any]:
+    try:
+        layer = numba.threading_layer()
+    except ValueError:  # no parallel kernel has run
+        layer = None
+    folder = cache.folder()
+    libraries = ("numpy", "numba", "llvmlite", "textual", "plotext")
+    return {
+        "versions": (
+            {"memtui": extras.VERSION, "python": platform.python_version()}
+            | {name: metadata.version(name) for name in libraries}
+        ),
+        "cpu": f"{platform.machine()} {numba.config.CPU_NAME or simd.HOST_CPU}",
+        "threads": threads.allowed(most_threads),
+        "threading_layer": layer,
+        "vector_bits": simd.REGISTER_BITS,
+        "lanes": simd.LANES,
+        "cache_folder": folder and str(folder),
+        "extras": extras.installed(),
+    }
+
+
+def _report(rows: Sequence[Check], found: Mapping[str, Any]) -> Report:
+    layer, failed = found["threading_layer"], sum(not row.passed for row in rows)
+    about = {
+        "versions": ", ".join(f"{name} {version}" for name, version in found["versions"].items()),
+        "cpu": f"{found['cpu']}, vector width {found['vector_bits']} bits"
+        f" ({found['lanes']} floats a strip)",
+        "threads": f"{found['threads']}, through {layer}" if layer else f"{found['threads']}",
+        "extras": ", ".join(
+            f"{name} {'yes' if has else 'no'}" for name, has in found["extras"].items()
+        ),
+    }
+    folder = (
+        found["cache_folder"] or "no writable folder, so every run compiles; set MEMTUI_CACHE_DIR"
+    )
+    cells: list[list[Cell]] = [
+        [("ok", GOOD) if row.passed else ("FAILED", BAD), row.name, (row.detail, DIM)]
+        for row in rows
+    ]
+    verdict = Note(f"All {len(rows)} checks passed.", GOOD)
+    if failed:
+        verdict = Note(f"{failed} of {len(rows)} checks failed; do not trust this install.", BAD)
+    return [
+        [
+            *(Note(text, term=(name.ljust(10), DIM)) for name, text in about.items()),
+            Unwrapped([("cache".ljust(10), DIM), printable(folder)]),
+        ],
+        [Table(["<", "<", "<"], cells)],
+        [verdict],
+    ]
+
+
+def answer(question: CheckQuestion, progress: Progress) -> Answer[Check]:
+    rows, found = _run(question.threads, progress), machine(question.threads)
+    failures = [f"the check '{row.name}' failed" for row in rows if not row.passed]
+    return Answer(rows, failures, report=partial(_report, rows, found), extras={"machine": found})

@@ -1,0 +1,178 @@
+"""Each kernel against plain NumPy, at sizes that leave a remainder in its loops."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from memtui.commands.analyze import analyze
+from memtui.core.rows import Array
+from memtui.memory import Memory
+from memtui.stores import STORES
+from memtui.stores.custom import Store
+from memtui.stores.scored import Scored
+from memtui_kernels import orthogonal
+from memtui_kernels.draw import Stream, draw
+from memtui_kernels.many_queries import QueryPass
+from memtui_kernels.sigma import Sigma
+
+_TOLERANCE = 1e-4
+
+Verdict = tuple[bool, str]
+
+
+def unit_rows(seed: int, count: int, width: int) -> Array:
+    rows = np.random.default_rng(seed).standard_normal((count, width))
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def close(*pairs: tuple[Any, Any]) -> Verdict:
+    error = np.max([np.linalg.norm(got - wanted) / np.linalg.norm(wanted) for got, wanted in pairs])
+    return bool(error < _TOLERANCE), f"relative error {error:.1e}, limit {_TOLERANCE:.0e}"
+
+
+_BETA, _DECAY, _WINDOW, _SINKS, _TOP_K = 5.0, 0.99, 90, 3, 5
+# Philox4x32-10's published answer for a counter and a key of zeros.
+_KNOWN_WORDS = (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
+
+Weigher = Callable[[Array, Array], Array]  # of keys and queries
+
+
+def _softmax(scores: Array, counted: Any) -> Array:
+    weights = np.exp(_BETA * scores) * counted
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _delta_rule(keys: Array, queries: Array, decay: float = 1.0) -> Array:
+    by_memory = np.zeros((keys.shape[1], len(keys)))  # the matrix, with one-hot values
+    for index, key in enumerate(keys):
+        by_memory *= decay
+        by_memory -= np.outer(key, key @ by_memory)
+        by_memory[:, index] += key
+    return queries @ by_memory
+
+
+def _window(keys: Array, queries: Array) -> Array:
+    places = np.arange(len(keys))
+    return _softmax(queries @ keys.T, (places < _SINKS) | (places >= len(keys) - _WINDOW))
+
+
+def _best(keys: Array, queries: Array) -> Array:
+    scores = queries @ keys.T
+    return _softmax(scores, scores >= np.sort(scores)[:, -_TOP_K, None])
+
+
+_IN_NUMPY: dict[str, Weigher] = {
+    "lstsq": lambda keys, queries: queries @ np.linalg.pinv(keys),
+    "delta": _delta_rule,
+    "window": _window,
+    "topk": _best,
+}
+CHECKED = tuple(
+    name
+    for name, store in STORES.items()
+    if name in _IN_NUMPY or (store.on_ladder and isinstance(store, Scored))
+)
+
+
+def _by_score(name: str) -> Weigher:
+    store = STORES[name].taking({"beta": _BETA})
+    assert isinstance(store, Scored)
+
+    def weights(keys: Array, queries: Array) -> Array:
+        weight, scores = store.weight(*keys.shape), queries @ keys.T
+        return _softmax(scores, True) if weight.in_logs else weight(scores)
+
+    return weights
+
+
+def _recalled(memory: Memory, in_numpy: Weigher, count: int = 1100) -> list[tuple[Array, Array]]:
+    keys, values = unit_rows(0, count, 37), unit_rows(1, count, 21)
+    memory.write(keys, values)
+    weights = in_numpy(keys, keys[-70:])
+    return [
+        (memory.recall(keys[-70:]), weights @ values),
+        (memory.recall(keys[-1]), weights[-1] @ values),
+        (memory.weights(keys[-1]), weights[-1]),
+    ]
+
+
+def recall(name: str, threads: int | None) -> Verdict:
+    memory = Memory(name, beta=_BETA, window=_WINDOW, sinks=_SINKS, top_k=_TOP_K, threads=threads)
+    return close(*_recalled(memory, _IN_NUMPY.get(name) or _by_score(name)))
+
+
+def decay(threads: int | None) -> Verdict:
+    outer, delta = (Memory(name, decay=_DECAY, threads=threads) for name in ("outer", "delta"))
+    return close(
+        *_recalled(outer, lambda k, x: x @ k.T * _DECAY ** np.arange(len(k))[::-1], 300),
+        *_recalled(delta, lambda k, x: _delta_rule(k, x, _DECAY), 300),
+    )
+
+
+def _cube(score: float) -> float:
+    return score * score * score
+
+
+def own_sigma(threads: int | None) -> Verdict:
+    return close(
+        *_recalled(Memory(Store("cube", _cube), threads=threads), lambda k, x: (x @ k.T) ** 3)
+    )
+
+
+def one_more_row(threads: int | None) -> Verdict:
+    """Potter's update, which `lstsq` uses for a write that follows a recall."""
+    keys, values = unit_rows(0, 303, 37), unit_rows(1, 303, 21)
+    memory = Memory("lstsq", threads=threads)
+    for start, stop in ((0, 300), (300, 301), (301, 302), (302, 303)):
+        memory.write(keys[start:stop], values[start:stop])
+        recalled = memory.recall(keys[-5:])
+    return close((recalled, keys[-5:] @ np.linalg.pinv(keys) @ values))
+
+
+def own_keys(threads: int | None) -> Verdict:
+    pairs = []
+    for keys in (unit_rows(2, 300, 37), unit_rows(2, 300, 70)):  # wide ones score each pair once
+        weights = np.maximum(keys @ keys.T, 0) ** 2 - np.eye(len(keys))
+        [row] = analyze(keys, "relu2", threads=threads)
+        pairs.append((row.ratio, math.sqrt((weights**2).sum() / len(keys))))
+    return close(*pairs)
+
+
+def masked_attention(threads: int | None) -> Verdict:
+    """Causal, then with a window, sinks and a soft cap as well."""
+    keys, values, queries = (unit_rows(seed, 300, 37) for seed in range(3))
+    places, scores, pairs = np.arange(len(keys)), queries @ keys.T, []
+    age = places[:, None] - places
+    for window, sinks, cap in ((0, 0, 0.0), (_WINDOW, _SINKS, 0.3)):
+        sums = QueryPass(
+            [Sigma("exp", beta=_BETA)],
+            keys,
+            values,
+            queries,
+            np.full(len(queries), -1),
+            sight=(places, window, sinks),
+            softcap=cap,
+            threads=threads,
+        )
+        sums.add(0, len(keys))
+        seen = (age >= 0) & ((age < (window or len(keys))) | (places < sinks))
+        weights = _softmax(cap * np.tanh(scores / cap) if cap else scores, seen)
+        pairs.append((sums.vectors(0) / sums.mass(0)[:, None], weights @ values))
+    return close(*pairs)
+
+
+def orthogonal_keys(threads: int | None) -> Verdict:
+    rows = unit_rows(4, 60, 37).astype(np.float32)
+    factors = (np.linalg.qr(run.astype(float).T) for run in (rows[:37], rows[37:]))
+    wanted = np.vstack([(q * np.sign(np.diag(r))).T for q, r in factors])
+    return close((orthogonal.bases(rows, threads), wanted))
+
+
+def generator(threads: int | None) -> Verdict:
+    words = np.array(_KNOWN_WORDS)
+    radius = np.sqrt(-np.log(((words >> 16) + 0.5) / 2**16))
+    angle = math.pi * (((words & 0xFFFE) + 1) / 2**16 - 0.5)
+    vector = np.ravel([radius * np.sin(angle), radius * np.cos(angle) * (-1) ** words], order="F")
+    return close((draw(Stream(8, 0, 0, 0), 0, 1, threads)[0], vector / np.linalg.norm(vector)))

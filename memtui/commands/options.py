@@ -1,0 +1,188 @@
+"""The options that several commands share, as Questions to inherit from.
+
+A caller may give `source` and `store` by position, which `kw_only=False` tells type checkers.
+"""
+
+import functools
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from memtui.core import words
+from memtui.core.question import Question
+from memtui.experiments import grids
+from memtui.experiments.settings import OPTIONS, Settings, refuse_unused
+from memtui.options.declaring import Option, switch_option, value_option
+from memtui.options.parsing import Real
+from memtui.stores import LADDER
+from memtui.stores.custom import Store
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from memtui.sources.captures.capture import Capture
+    from memtui.sources.captures.source import CaptureSource
+else:
+    ArrayLike = Capture = CaptureSource = object  # --help does not wait for NumPy
+
+# What a caller may give. None takes the default.
+Number = float | str | None  # as a number, or as it would be typed: "2k", "2^20"
+Numbers = Number | Iterable[Number]  # or, where lists are taken, "a,b,c" or "lo:hi" for doublings
+Name = str | None
+Names = Name | Iterable[str]
+Stores = str | Store | Iterable[str | Store] | None
+File = str | PathLike[str] | None
+KeySource: TypeAlias = File | ArrayLike
+ModelOrCapture: TypeAlias = File | Capture | CaptureSource  # the explorer keeps its own open
+
+KEY_SOURCES = ".npy, .npz, .safetensors, a table, a model's folder, or hf:owner/name"
+parse_limit = Real(0, 1e6)
+MAX_RATIO = value_option("R", "exit 1 if a ratio is above this", parse_limit, label="--max-ratio")
+
+of_keys = partial(value_option, group="your own keys")
+keys_switch = partial(switch_option, group="your own keys")
+of_input = partial(value_option, group="the model's input")
+
+
+class Seeded(Question):
+    seed: Option[Number] = OPTIONS["seed"]
+    threads: Option[Number] = OPTIONS["threads"]
+
+
+class OnStores(Seeded):
+    """The settings of the stores that do not forget. A subclass also declares `store`."""
+
+    beta: Option[Numbers] = OPTIONS["beta"]
+    beta_rule: Option[Names] = OPTIONS["beta_rule"]
+    ref_length: Option[Number] = OPTIONS["ref_length"]
+    bias: Option[Number] = OPTIONS["bias"]
+    top_k: Option[Numbers] = OPTIONS["top_k"]
+    key_format: Option[Names] = OPTIONS["key_format"]
+    value_format: Option[Names] = OPTIONS["value_format"]
+    rotate: Option[bool] = OPTIONS["rotate"]
+
+    @functools.cached_property
+    def points(self) -> list[Settings]:
+        """The experiments that it asks for. Any keys are read, and what cannot run is refused."""
+        return self._points()
+
+    def _points(self) -> list[Settings]:
+        return grids.grid({"store": LADDER} | grids.with_keys(self.given))
+
+    def uses(self, name: str) -> bool:
+        return any(point.uses(name) for point in self.points)
+
+    def refuse_unused(self) -> None:
+        refuse_unused(self.given, self.uses, (point.store for point in self.points))
+
+    def _left_open(self) -> Collection[str]:
+        """The settings that the command chooses, unless they are given."""
+        return ()
+
+    def settings(self) -> dict[str, Any]:
+        """With those at their defaults too, and parsed."""
+        found = {
+            name: next(point[name] for point in self.points if point.uses(name))
+            for name in OPTIONS
+            if name in self.options and name not in self._left_open() and self.uses(name)
+        }
+        found |= super().settings() | {n: self.given[n] for n in self.given if n in OPTIONS}
+        found["store"] = tuple(dict.fromkeys(point["store"] for point in self.points))
+        return {
+            name: value[0] if isinstance(value, tuple) and len(value) == 1 else value
+            for name, value in found.items()
+            if value is not None
+        }
+
+
+class OnDrawnMemories(OnStores):
+    key_dim: Option[Numbers] = OPTIONS["key_dim"]
+    value_dim: Option[Numbers] = OPTIONS["value_dim"]
+    lr: Option[Numbers] = OPTIONS["lr"]
+    decay: Option[Numbers] = OPTIONS["decay"]
+    window: Option[Numbers] = OPTIONS["window"]
+    sinks: Option[Numbers] = OPTIONS["sinks"]
+    similarity: Option[Numbers] = OPTIONS["similarity"]
+    trials: Option[Number] = OPTIONS["trials"]
+    queries: Option[Number] = OPTIONS["queries"]
+
+
+class OnTheLadder(Question, kw_only=False):
+    """Several stores, and lists of their settings."""
+
+    lists: ClassVar[Collection[str]] = [name for name, option in OPTIONS.items() if option.is_list]
+
+    store: Option[Stores] = OPTIONS["store"].but(
+        default=None, usually="the ladder; 'all' adds the rest"
+    )
+
+
+class PickingKeys(Question):
+    tensor: Option[Name] = of_keys("NAME", "the tensor that holds the keys, one a row")
+    layer: Option[Numbers] = of_keys("N", "this MLP layer of a model")
+    stack: Option[Name] = of_keys("NAME", "only this stack of a model, such as decoder or vision")
+    expert: Option[Numbers] = of_keys("N", "only this expert of a mixture, from 0")
+    head: Option[Number] = of_keys("N", "one matrix of a tensor with leading axes, from 0")
+    transpose: Option[bool] = keys_switch("the keys are the tensor's columns")
+    column: Option[Name] = of_keys(
+        "NAME", "a table's columns that hold the keys: a, a,b,c, a:z or 'e*'"
+    )
+    key_axis: Option[Number] = of_keys(
+        "N", "the axis that counts the keys: 0 for (tokens, heads, d)"
+    )
+    truncate: Option[Number] = of_keys("D", "keep only the keys' first D dimensions")
+    center: Option[bool] = keys_switch("subtract the mean key")
+    whiten: Option[bool] = keys_switch("whiten the keys")
+
+
+class OnAnyKeys(OnDrawnMemories, PickingKeys):
+    key_family: Option[Name] = OPTIONS["key_family"]
+    mean_cosine: Option[Number] = OPTIONS["mean_cosine"]
+    keys: Option[KeySource] = of_keys("SOURCE", f"{KEY_SOURCES}; M defaults to all of them")
+
+    def what_was_read(self) -> dict[str, Any]:
+        """An Answer's notes and extras on a user's keys."""
+        if (keys := self.points[0].recipe.keys) is None:
+            return {}
+        read = {"tensor": keys.name, "memories": len(keys), "key_dim": keys.key_dim}
+        read |= {"dropped_rows": keys.dropped_rows, "notes": keys.notes}
+        said = words.reading(keys.name, len(keys), keys.key_dim, keys.dropped_rows, keys.notes)
+        return {"notes": [said], "extras": {"keys": [read]}}
+
+
+class AtGivenSizes(OnAnyKeys):
+    memories: Option[Numbers] = OPTIONS["memories"]
+    age: Option[Numbers] = OPTIONS["age"]
+    top1: Option[bool] = OPTIONS["top1"]
+
+
+class FeedingAModel(Seeded):
+    pairs: Option[Numbers] = of_input(
+        "N", "the probe: this many random tokens, twice", usually="200"
+    )
+    text: Option[File] = of_input("FILE", "your own text, in place of the probe")
+    ids: Option[File | Sequence[int]] = of_input(
+        "FILE", "token ids between white space, used as given"
+    )
+    tokens: Option[Number] = of_input("N", "use only the first N tokens of the text or ids")
+    device: Option[Name] = of_input(
+        "NAME", "cpu, cuda or the like", usually="a GPU if there is one"
+    )
+
+
+class OnAModel(FeedingAModel, kw_only=False):
+    source: Option[ModelOrCapture] = value_option(
+        "SOURCE",
+        "hf:owner/name, a model's folder, or a capture file",
+        group="the model",
+        is_required=True,
+    )
+    save: Option[File] = of_input("FILE", "write the capture, to read later without PyTorch")
+
+
+class BesideABaseline(Question):
+    baseline: Option[File] = value_option("FILE", "an earlier --json output, to compare with")
+    max_growth = value_option(
+        "X", "exit 1 if a ratio is over X times the baseline's", parse_limit, label="--max-growth"
+    )

@@ -1,0 +1,189 @@
+"""Stores side by side over many budgets, and where one comes to hold more than another."""
+
+import math
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+from memtui.commands.size import Size, SizeQuestion
+from memtui.core import words
+from memtui.core.chart import THEORY_SWATCH, Axis, Curves, Mark, Series, axis_around
+from memtui.core.report import Table
+from memtui.core.words import DIM, Cell
+from memtui.experiments.settings import Settings
+from memtui.progress import Progress, silent
+
+Sizes = Mapping[int, Size]  # by budget, ascending
+
+_CLEAR_LEAD = {True: 1.01, False: 1.1}  # by whether both figures are theory
+MEASURED, EXTRAPOLATED, AT_LIMIT, CROSSING = "*", "~", "△", "×"
+_HALVINGS = 9  # of a factor of 3 to 100: enough for two digits
+
+
+class Crossing(NamedTuple):
+    rising: Settings
+    passed: Settings
+    behind_at: int  # budgets
+    ahead_at: int
+    bytes: float  # between them
+    memories: float
+    is_theory: bool
+
+
+def lead(one: Size, other: Size) -> int:
+    """1 or −1 if one or the other clearly holds more. A figure at its limit may be too low."""
+    margin = _CLEAR_LEAD[one.method == other.method == "theory"]
+    for sign, more, fewer in ((1, one, other), (-1, other, one)):
+        if more.memories > max(fewer.memories * margin, fewer.memories + 1) and not fewer.at_limit:
+            return sign
+    return 0
+
+
+def _between(curves: Mapping[Settings, Sizes], a: Settings, b: Settings) -> Iterator[Crossing]:
+    leads = [(at, lead(curves[a][at], curves[b][at])) for at in curves[a] if at in curves[b]]
+    for (low, before), (high, after) in pairwise(each for each in leads if each[1]):
+        if before != after:
+            rising, passed = (a, b) if after > 0 else (b, a)
+            (r0, r1), (p0, p1) = (
+                [math.log(max(curves[each][at].memories, 0.5)) for at in (low, high)]
+                for each in (rising, passed)
+            )
+            share = (p0 - r0) / (p0 - r0 + r1 - p1)
+            place = low * (high / low) ** share, math.exp(r0 + share * (r1 - r0))
+            is_theory = curves[a][low].method == curves[b][low].method == "theory"
+            yield Crossing(rising, passed, low, high, *place, is_theory)
+
+
+def crossings(curves: Mapping[Settings, Sizes]) -> list[Crossing]:
+    """Smallest first, each placed where the straight lines between the points meet."""
+    found = (each for pair in combinations(curves, 2) for each in _between(curves, *pair))
+    return sorted(found, key=lambda each: each.bytes)
+
+
+def refined(crossing: Crossing, target: float, progress: Progress = silent) -> Crossing:
+    """Placed by asking both stores in between."""
+    low, high = crossing.behind_at, crossing.ahead_at
+    for step in range(_HALVINGS):
+        middle = round(math.sqrt(low * high))
+        rising, passed = (
+            SizeQuestion(**each.chosen(), bytes=middle, max_ratio=target).answer().rows[0].memories
+            for each in (crossing.rising, crossing.passed)
+        )
+        low, high = (low, middle) if rising > passed else (middle, high)
+        progress((step + 1) / _HALVINGS)
+    return crossing._replace(bytes=high, memories=rising)
+
+
+class Holding(NamedTuple):
+    name: str
+    sizes: Sizes
+    style: str
+    is_picked: bool
+    missing: str = "…"  # in place of a figure
+
+
+def _letters(names: Sequence[str]) -> dict[str, str]:
+    """Each name's first letter that is still free. In ASCII, x is a crossing."""
+    chosen: dict[str, str] = {}
+    for name in names:
+        free = set(string.ascii_lowercase) - {"x", *chosen.values()}
+        chosen[name] = next(each for each in name.lower() + string.ascii_lowercase if each in free)
+    return chosen
+
+
+def _roughly(size: float) -> str:
+    return words.size_in_bytes(float(f"{size:.2g}"))
+
+
+def _place(crossing: Crossing) -> str:
+    if crossing.is_theory:
+        return f"at {_roughly(crossing.bytes)}"
+    low, high = map(words.size_in_bytes, (crossing.behind_at, crossing.ahead_at))
+    return f"between {low} and {high}"
+
+
+def sentences(curves: Sequence[Holding], found: Sequence[Crossing], budget: int) -> list[str]:
+    said = [
+        f"{each.rising.store.name} passes {each.passed.store.name} {_place(each)}."
+        for each in found
+    ]
+    here = {curve.name: curve.sizes[budget] for curve in curves if budget in curve.sizes}
+    if not here:
+        return said
+    best = max(here.values(), key=lambda size: size.memories)
+    first = [name for name, size in here.items() if lead(best, size) == 0 and not size.at_limit]
+    first = first or [best.store]
+    verdict = f"{' and '.join(first)} {'holds' if len(first) == 1 else 'hold'} the most"
+    if best.memories <= 1:
+        verdict = "no store holds more than one memory"
+    if len(here) < len(curves) or any(size.at_limit for size in here.values()):
+        verdict += " of those known"
+    return [f"In {words.size_in_bytes(budget)}, {verdict}.", *said]
+
+
+def _series(curve: Holding, letter: str) -> Series:
+    """Theory is a line, and a measurement a letter: a small one if it is extrapolated."""
+    held = {budget: size for budget, size in curve.sizes.items() if size.memories}
+    points = [(budget, size.memories) for budget, size in held.items()]
+    series = Series(curve.name, style=curve.style, is_picked=curve.is_picked)
+    if all(size.method == "theory" for size in held.values()):
+        return series._replace(theory=points)
+    markers = (
+        AT_LIMIT if size.at_limit else letter.upper() if size.method == "measured" else letter
+        for size in held.values()
+    )
+    return series._replace(
+        name=f"{curve.name} ({letter.upper()})", points=points, marker="".join(markers)
+    )
+
+
+def _mark(crossing: Crossing) -> Mark:
+    text = _roughly(crossing.bytes) if crossing.is_theory else f"~{_roughly(crossing.bytes)}"
+    return Mark((crossing.bytes, max(crossing.memories, 1)), CROSSING, "bold reverse", text)
+
+
+def chart(
+    title: str,
+    curves: Sequence[Holding],
+    found: Sequence[Crossing],
+    span: tuple[int, int],
+    budget: int,
+) -> Curves:
+    letters = _letters([curve.name for curve in sorted(curves, key=lambda c: c.is_picked)])
+    every = [size for curve in curves for size in curve.sizes.values()]
+    powers = range(math.ceil(math.log10(span[0])), math.floor(math.log10(span[1])) + 1)
+    ticks = [(10**n, words.size_in_bytes(10**n)) for n in sorted(powers, key=lambda n: n % 3)]
+    symbols = {
+        f"{THEORY_SWATCH} theory": any(size.method == "theory" for size in every),
+        "A-Z measured": any(size.method == "measured" for size in every),
+        "a-z extrapolated": any(size.method == "extrapolated" for size in every),
+        f"{AT_LIMIT} or more": any(size.at_limit for size in every),
+    }
+    return Curves(
+        title,
+        Axis("bytes", *span, ticks),
+        axis_around("memories held", [1, 10, *(size.memories for size in every)]),
+        [_series(curve, letters[curve.name]) for curve in curves],
+        [_mark(crossing) for crossing in found],
+        cursor=budget,
+        names="at ends",
+        key=[[(symbol, DIM)] for symbol, is_used in symbols.items() if is_used],
+    )
+
+
+def table(curves: Sequence[Holding], budget: int, is_narrow: bool) -> Table:
+    cells: list[list[Cell]] = []
+    for curve in curves:
+        name = curve.name[:8], f"{curve.style} bold reverse" if curve.is_picked else curve.style
+        if (size := curve.sizes.get(budget)) is None:
+            cells.append([name, (curve.missing, DIM), "", ""])
+            continue
+        mark = {"theory": "", "measured": MEASURED}.get(size.method, EXTRAPOLATED)
+        mark = ("!" if size.undersampled else "") + (AT_LIMIT if size.at_limit else mark)
+        held, key_dim = (
+            f"{count:,}" if count < (1e5 if is_narrow else 1e7) else words.short_count(count)
+            for count in (size.memories, size.key_dim)
+        )
+        cells.append([name, mark + held, key_dim if size.memories else "", (size.method, DIM)])
+    return Table(["<store", "M", "d_k", "<by"], cells)

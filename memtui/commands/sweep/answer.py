@@ -1,0 +1,27 @@
+"""The trials of many experiments, which share what passes they can."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from memtui.commands.sweep import SweepQuestion, report
+from memtui.core.answer import Answer
+from memtui.core.question import Draft
+from memtui.experiments import trials
+from memtui.experiments.rows import Measurement
+from memtui.experiments.settings import Settings
+from memtui.progress import Progress
+
+
+def drafts(question: SweepQuestion, progress: Progress) -> Iterator[Draft]:
+    def answer(so_far: Callable[[], Mapping[Settings, Measurement]]) -> Answer[Measurement]:
+        rows = so_far()
+        return Answer(
+            list(rows.values()),
+            chart=partial(report.chart, rows),
+            report=partial(report.report, rows),
+            cases=list(rows),
+            **question.what_was_read(),
+        )
+
+    for so_far in trials.refine(question.points, progress):
+        yield partial(answer, so_far)

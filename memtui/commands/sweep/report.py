@@ -1,0 +1,188 @@
+"""The ratio against M and against age: measured points on the theory's lines."""
+
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from memtui.commands.recall.report import top1
+from memtui.core import words
+from memtui.core.chart import RATIO, Axis, Curves, Point, Series, axis_around, theory_key
+from memtui.core.limits import ROUNDING_ERROR
+from memtui.core.report import Note, Report, Table
+from memtui.core.words import DIM, FLAG, WARNING
+from memtui.experiments import theory, wording
+from memtui.experiments.rows import Measurement
+from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
+
+RATIO_TITLE = "Interference / signal against M"
+_MEMORIES = "memories, M"
+
+
+@functools.lru_cache(maxsize=256)
+def _theory_line(settings: Settings, largest: float) -> tuple[Point, ...]:
+    sizes = {2, 3, settings.key_dim, *(round(largest ** (step / 24)) for step in range(25))}
+    if settings.recipe.is_orthogonal or not settings.store.adds_up:
+        # Where the keys' directions run out, a curve can have a cliff.
+        sizes |= {settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim}
+    ratios = [(m, theory.ratio(settings, memories=m)) for m in sorted(sizes - {1})]
+    return tuple((m, ratio) for m, ratio in ratios if ratio is not None)
+
+
+def _theory(curve: Curve, x: Axis) -> Sequence[Point]:
+    if curve.settings is None:
+        return [(row.memories, row.theory) for row in curve.rows if row.theory is not None]
+    if curve.settings.recipe.keys is not None:  # they have no theory, and the cache would hold them
+        return ()
+    plain = curve.settings.but(memories=1, age=None, trials=1, seed=0).without_unused()
+    return _theory_line(plain, x.high)
+
+
+def point_of(row: Measurement, x: float, column: str = "ratio") -> Point:
+    """Mere rounding error is put at 0. A tiny exponential is no rounding error."""
+    ratio = getattr(row, column)
+    return x, ratio if ratio > ROUNDING_ERROR or row.beta else 0
+
+
+def memory_axis(several: Sequence[Settings]) -> Axis:
+    """From 1 to past every capacity and every M, in whole decades so that it seldom moves."""
+    ends = []
+    for settings in several:
+        capacity = theory.rough_capacity(settings)
+        wanted = 2 * min(capacity, 2**31) if capacity and capacity < math.inf else 0
+        ends += [
+            min(max(wanted, 4 * settings.key_dim), settings.recipe.most_memories),
+            settings.memories,
+        ]
+    return Axis(_MEMORIES, 1, 10 ** max(1, math.ceil(math.log10(max(ends)))))
+
+
+def _y_axis(series: Sequence[Series], x: Axis, lowest: float, highest: float) -> Axis:
+    ratios = [0.1, 3.0]
+    for each in series:
+        ratios += [y for m, y in each.theory if x.low <= m <= x.high] or [y for _, y in each.points]
+    return axis_around(RATIO, ratios, lowest, highest)
+
+
+def ratio_chart(
+    curves: Sequence[Curve],
+    x: Axis,
+    column: str = "ratio",
+    lowest: float = 1e-30,
+    highest: float = 1e6,
+    **more: Any,
+) -> Curves:
+    """A `column` of the rows against M. `more` is for the Curves."""
+    series = []
+    for curve in curves:
+        line = _theory(curve, x)
+        points = [point_of(row, row.memories, column) for row in curve.rows]
+        errors = [getattr(row, f"{column}_se", None) for row in curve.rows]
+        is_joined = not (line or curve.marker)
+        series.append(
+            Series(
+                curve.name,
+                points,
+                errors,
+                line,
+                curve.marker,
+                curve.style,
+                is_joined,
+                curve.is_picked,
+            )
+        )
+    marked = Series("", [mark.point for mark in more.get("marks", ())])
+    y = _y_axis([*series, marked], x, lowest, highest)
+    if column != "ratio":
+        y = y._replace(label=f"{RATIO}: measured medians, and the pooled theory")
+    return Curves(RATIO_TITLE, x, y, series, level=1, **more)
+
+
+def _by_age(curve: Curve, oldest: int) -> Series:
+    """Against age + 1, so that age 0 has a place. A store that ignores age is flat."""
+    if curve.rows[0].age is None:
+        row = curve.rows[0]
+        flat = [point_of(row, (oldest + 1) ** (n / 8)) for n in range(9)]
+        return Series(
+            f"{curve.name} {words.number(row.ratio)}", flat, style=curve.style, is_joined=True
+        )
+    rows = sorted(curve.rows, key=lambda row: row.age or 0)
+    points = [point_of(row, (row.age or 0) + 1) for row in rows]
+    errors = [row.ratio_se for row in rows]
+    return Series(curve.name, points, errors, (), curve.marker, curve.style, True, curve.is_picked)
+
+
+def age_chart(curves: Sequence[Curve], oldest: int, highest: float = 100, **more: Any) -> Curves:
+    series = [_by_age(curve, oldest) for curve in curves if curve.rows]
+    oldest = max(oldest, 9)
+    ages = [0, *(10**n for n in range(10)), *(3 * 10**n for n in range(10))]
+    ticks = [(age + 1, words.short_count(age)) for age in ages if age <= oldest]
+    x = Axis("age, in later writes", 1, oldest + 1, ticks)
+    y = _y_axis(series, x, 1e-3, highest)
+    title = "Interference / signal against age (0 is newest)"
+    return Curves(title, x, y, series, level=1, names="on lines", **more)
+
+
+def _along(rows: Collection[Measurement]) -> str:
+    ages, sizes = {row.age for row in rows} - {None}, {row.memories for row in rows}
+    return "age" if len(ages) > 1 and len(sizes) == 1 else "memories"
+
+
+def _chart(curves: Sequence[Curve], rows: Collection[Measurement]) -> Curves:
+    if _along(rows) == "age":
+        return age_chart(curves, max(row.age or 0 for row in rows), has_legend=True)
+    sizes = sorted({row.memories for row in rows})
+    x = Axis(_MEMORIES, sizes[0], sizes[-1])
+    if x.high < 1000 * x.low:
+        x = x._replace(ticks=[(size, f"{size:,}") for size in sizes])
+    if x.high < 10 * x.low:
+        low, high = (10 ** math.floor(math.log10(end)) for end in (x.low, x.high))
+        x = x._replace(low=low, high=10 * high)
+    return ratio_chart(
+        curves,
+        x,
+        highest=10 if len(curves) > 4 else 1e6,
+        names="on lines" if len(curves) > 1 else None,
+        has_legend=True,
+        key=[theory_key()] if any(row.theory is not None for row in rows) else [],
+    )
+
+
+def chart(rows: Mapping[Settings, Measurement]) -> Curves:
+    return _chart(wording.curves_of(rows, _along(rows.values())), rows.values())
+
+
+def _table(curves: Sequence[Curve]) -> Table:
+    header = ["<store", "M", "age", "β", "ratio", "<", "median", "fails", "top-1", "theory"]
+    cells = [
+        [
+            curve.name,
+            f"{row.memories:,}",
+            "" if row.age is None else f"{row.age:,}",
+            f"{row.beta:.4g}" if row.beta_rule not in (None, "fixed") else "",
+            words.with_error(row.ratio, row.ratio_se),
+            FLAG if row.undersampled else "",
+            words.number(row.ratio_median),
+            words.percent(row.failed_share),
+            top1(row),
+            words.number(row.theory),
+        ]
+        for curve in curves
+        for row in curve.rows
+    ]
+    return Table(header, cells)
+
+
+def report(rows: Mapping[Settings, Measurement]) -> Report:
+    curves = wording.curves_of(rows, _along(rows.values()))
+    is_unsure = any(row.undersampled for row in rows.values())
+    return [
+        [_chart(curves, rows.values())],
+        [_table(curves)],
+        [Note(wording.conditions(*rows, leaving_out=("memories",)), DIM)],
+        [Note(f"! {wording.UNDERSAMPLED}", WARNING)] if is_unsure else [],
+    ]
+
+
+PLOTS = {Measurement: lambda rows: _chart(wording.curves_of_rows(rows, _along(rows)), rows)}

@@ -1,0 +1,167 @@
+"""A Question is a frozen set of declared options. Every face of memtui asks it the same way."""
+
+import importlib
+import inspect
+import typing
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, TypeVar, cast
+
+from memtui.core.answer import Answer, Results
+from memtui.options.declaring import Option, check_names
+from memtui.options.parsing import many, means_all
+from memtui.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform  # in `typing` from Python 3.11
+else:
+
+    def dataclass_transform(**_: object) -> Callable[[type], type]:
+        return lambda kind: kind
+
+
+Draft = Callable[[], Answer[Any]]  # makes the answer so far, for those who want it
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned", covariant=True)
+
+
+@dataclass_transform(kw_only_default=True)
+class _Declared:
+    """Like a frozen dataclass whose fields are its `Option`s, which may be given as typed text."""
+
+    options: ClassVar[dict[str, Option[Any]]]
+    arguments: ClassVar[dict[str, Any]]  # the annotated options, with what a caller may give
+    lists: ClassVar[Collection[str]] = ()  # the options that take lists here
+    typed: dict[str, Any]  # the options that were given, as they were
+    given: dict[str, Any]  # the same, parsed
+
+    def __init_subclass__(cls, kw_only: bool = True) -> None:
+        cls.options, cls.arguments = {}, {}
+        for base in cls.__mro__:
+            annotations = inspect.get_annotations(base)
+            for name, option in vars(base).items():
+                if isinstance(option, Option) and name not in cls.options:
+                    cls.options[name] = option
+                    if name in annotations:
+                        [cls.arguments[name]] = typing.get_args(annotations[name])
+
+    def __init__(self, **options: Any) -> None:
+        check_names(options, self.options)
+        typed = {
+            name: value
+            for name, value in options.items()
+            if value is not None and not (value is False and self.options[name].default is False)
+        }
+        given = {name: self._parsed(name, value) for name, value in typed.items()}
+        defaults = {name: option.default for name, option in self.options.items()}
+        vars(self).update(defaults | given, typed=typed, given=given)
+
+    def _parsed(self, name: str, value: Any) -> Any:
+        option = self.options[name]
+        if name in self.lists:
+            value = option.all_means if option.all_means and means_all(value) else value
+            return tuple(many(option.label or name, value, option.parse))
+        parsed = option.parse(option.label or name, value)
+        return tuple(parsed) if isinstance(parsed, list) else parsed
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a question is frozen; make another with {name} changed")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.given == other.given
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.given.items()))
+
+
+class Question(_Declared):
+    """A subclass's options give the flags, the library's arguments and the `settings` in JSON.
+
+    Its docstring is its help. An option with no annotation is only for the command line, as a gate
+    is. The work is in the module `answer` of the package that defines the subclass: a function
+    `answer(question, progress)` or, where there is something to show meanwhile, `drafts`.
+    """
+
+    examples: ClassVar[Sequence[str]] = ()
+    forms: ClassVar[Collection[str]] = ("json", "csv", "figure")  # beside the text
+
+    if TYPE_CHECKING:  # the library's functions take it beside the options
+        progress: Progress = silent
+
+    def refuse_unused(self) -> None:
+        """The command line refuses an option that has no effect, and the library ignores it."""
+
+    def settings(self) -> dict[str, Any]:
+        """Enough to repeat the run."""
+        return {name: value for name, value in self.typed.items() if name in self.arguments}
+
+    def drafts(self, progress: Progress = silent) -> Iterator[Draft]:
+        """The last is the answer. The work is imported only now, so that --help is instant."""
+        work = importlib.import_module(f"{type(self).__module__}.answer")
+        if hasattr(work, "drafts"):
+            yield from work.drafts(self, progress)
+        else:
+            answer = work.answer(self, progress)
+            yield lambda: answer
+
+    def answer(self, progress: Progress = silent) -> Answer[Any]:
+        [last] = deque(self.drafts(progress), maxlen=1)
+        return last()
+
+    def returned(self, rows: Sequence[Any]) -> Any:
+        """What the library makes of the answer's rows."""
+        return Results(rows)
+
+
+class _Returning(Protocol[Returned]):
+    def returned(self, rows: Sequence[Any]) -> Returned: ...
+
+
+def _signature(kind: type[Question]) -> inspect.Signature:
+    parameter, positional, named = inspect.Parameter, [], []
+    for name, annotation in kind.arguments.items():
+        option = kind.options[name]
+        default = parameter.empty if option.is_required else option.default
+        found = parameter(name, parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        if option.is_required or name == "store":
+            positional.append(found.replace(kind=parameter.POSITIONAL_OR_KEYWORD))
+        else:
+            named.append(found)
+    progress = parameter("progress", parameter.KEYWORD_ONLY, default=silent, annotation=Progress)
+    returned = inspect.get_annotations(kind.returned)["return"]
+    return inspect.Signature([*positional, *named, progress], return_annotation=returned)
+
+
+def _docstring(kind: type[Question]) -> str:
+    lines = [inspect.cleandoc(kind.__doc__ or ""), "", "Args:"]
+    for name in kind.arguments:
+        listed = "; it may be a list" if name in kind.lists else ""
+        lines.append(f"    {name}: {kind.options[name].description}{listed}")
+    lines.append("    progress: called with the share of the work done; raise from it to stop")
+    return "\n".join(lines)
+
+
+def library_function(
+    name: str, question: Callable[Arguments, _Returning[Returned]]
+) -> Callable[Arguments, Returned]:
+    """`memtui.NAME`, which asks this kind of Question and returns the rows."""
+    kind = cast(type[Question], question)
+    signature = _signature(kind)
+
+    def function(*arguments: Any, **options: Any) -> Any:
+        check_names(options, signature.parameters)
+        given = signature.bind(*arguments, **options).arguments
+        progress = given.pop("progress", silent)
+        asked = kind(**given)
+        rows = asked.answer(progress).rows
+        progress(1.0)
+        return asked.returned(rows)
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "memtui", _docstring(kind)
+    function.__annotations__ = {
+        each.name: each.annotation for each in signature.parameters.values()
+    }
+    function.__annotations__["return"] = signature.return_annotation
+    vars(function)["__signature__"] = signature
+    return function

@@ -1,0 +1,184 @@
+"""Bars, one recall's weights and a histogram, in a terminal."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from memtui.core import words
+from memtui.core.chart import Bars, Histogram, Weights
+from memtui.core.words import ACCENT, BOLD, DIM, TARGET
+from memtui.draw.grid import Grid
+from memtui.draw.pen import Line, Pen
+
+_RISING, _HANGING = " ▁▂▃▄▅▆▇█", "  ▀▀▀▀███"  # by eighths of a cell; few glyphs hang
+
+_STRIP, _ASCII_STRIP = "▁▂▃▄▅▆▇█", "_.-=+*%#"
+
+
+def _stack(grid: Grid, span: range, first: int, height: float, style: str) -> None:
+    """From the edge of row `first`, upwards or downwards, to an eighth of a row."""
+    sign, glyphs = (1, _RISING) if height > 0 else (-1, _HANGING)
+    whole, eighths = divmod(round(abs(height) * 8), 8)
+    for step, glyph in enumerate("█" * whole + glyphs[eighths].strip()):
+        grid.write(span.start, first + sign * step, glyph * len(span), style)
+
+
+def _bar(grid: Grid, span: range, zero: int, low: float, high: float, style: str) -> None:
+    """From `low` to `high`, in rows. Zero is the middle of its row, where its tick is."""
+    neither, up, down, both = '-",#' if grid.pen.ascii else "─▀▄█"
+    rises, hangs = high >= 0.25, low <= -0.25
+    foot = both if rises and hangs else up if rises else down if hangs else neither
+    if low == high == 0:
+        foot, style = "·", style if style == TARGET else DIM
+    grid.write(span.start, zero, foot * len(span), style)
+    _stack(grid, span, zero + 1, max(high - 0.5, 0), style)
+    _stack(grid, span, zero - 1, min(low + 0.5, 0), style)
+
+
+def _baseline(grid: Grid, zero: int, spans: Sequence[range]) -> None:
+    grid.write(0, zero, "─" * spans[-1].stop, DIM)
+
+
+def _point_at(grid: Grid, span: range, row: int, text: str) -> None:
+    middle = span[len(span) // 2]
+    grid.write(middle, row, "▼", TARGET)
+    for start in (middle + 2, middle - 1 - len(text)):
+        if grid.is_blank(start, row, len(text)):
+            grid.write(start, row, text, TARGET)
+            return
+
+
+def _shares(items: int, parts: int) -> list[slice]:
+    """`items` dealt into `parts` runs, so that item i lands in run i · parts // items."""
+    return [
+        slice(-(-part * items // parts), -(-(part + 1) * items // parts)) for part in range(parts)
+    ]
+
+
+def _spans(count: int, width: int, widest: int = 8) -> list[range]:
+    """The columns of `count` bars of one width, with gaps where there is room for them."""
+    pitch = min(max(width // count, 1), widest)
+    return [range(i * pitch, i * pitch + max(pitch - 1, 1)) for i in range(count)]
+
+
+def labelled(pen: Pen, chart: Bars, width: int, height: int) -> list[Line]:
+    """From 0. Labels that share a column show their largest."""
+    each = math.ceil(len(chart.labels) / max(width - 8, 1))
+    starts = range(0, len(chart.labels), each)
+    sizes = [max(chart.values[start : start + each]) for start in starts]
+    spans = _spans(len(sizes), max(width - 8, 2))
+    grid = Grid(pen, min(spans[-1].stop + 10, width), height, margin=7, ruled=False)
+    top, rows = max((size for size in sizes if size < math.inf), default=0) or 1, grid.height - 1
+    _baseline(grid, 0, spans)
+    for span, size in zip(spans, sizes, strict=True):
+        style = TARGET if chart.marks_tallest and size == max(sizes) > 0 else ACCENT
+        _bar(grid, span, 0, 0, min(size / top, 1) * rows, style)
+    x_ticks = {span[len(span) // 2]: chart.labels[i] for span, i in zip(spans, starts, strict=True)}
+    top_tick = words.short_count(top) if top >= 1 else words.number(top, 2)
+    return grid.lines(x_ticks, {0: "0", rows: top_tick})
+
+
+def _scale(rows: int, top: float, bottom: float) -> tuple[float, int]:
+    """Rows per unit, and zero's row. Where 1 is a row or more, it is a whole number of them."""
+
+    def per_unit(zero: int) -> float:
+        most = min((rows - zero - 0.5) / top, (zero + 0.5) / bottom if bottom else math.inf)
+        return math.floor(most) if most >= 1 else most
+
+    zero = max(range(rows), key=per_unit)
+    return per_unit(zero), zero
+
+
+def _tick(value: float) -> str:
+    text = f"{value:.2f}" if abs(value) < 10 else f"{value:.0f}"
+    if len(text) <= 5 and not 0 < value < 0.01:
+        return text
+    return f"{value:.0e}".replace("+0", "").replace("+", "")[:5]
+
+
+def _columns(chart: Weights, room: int) -> tuple[list[tuple[float, float]], int]:
+    """The extremes of each column's memories, and which column is the target's alone."""
+    slots, count = min(len(chart.highs), room - 1), len(chart.numbers)
+    runs = _shares(len(chart.highs), slots)
+    extremes = [(min(chart.lows[run]), max(chart.highs[run])) for run in runs]
+    own = chart.target * slots // count
+    if slots < count:  # the target hides nothing
+        extremes.insert(own, (0, 0))
+    extremes[own] = 0, chart.own
+    return extremes, own
+
+
+def _strip(pen: Pen, chart: Weights, width: int) -> list[Line]:
+    """Every bar, one row high."""
+    first, last = f"{chart.numbers[0]} ", f" {chart.numbers[-1]:,}"
+    extremes, own = _columns(chart, width - len(first + last))
+    levels, top = _ASCII_STRIP if pen.ascii else _STRIP, max(high for _, high in extremes) or 1
+    row = "".join(levels[min(int(8 * high / top), 7)] for _, high in extremes)
+    bars = (row[:own], ACCENT), (row[own], TARGET), (row[own + 1 :], ACCENT)
+    return [
+        pen.line((" " * (len(first) + own) + "▼", TARGET)),
+        pen.line((first, DIM), *bars, (last, DIM)),
+    ]
+
+
+def weights(pen: Pen, chart: Weights, width: int, height: int) -> list[Line]:
+    if height <= 2:
+        return _strip(pen, chart, width)
+    grid = Grid(pen, width, height, margin=5, ruled=False)
+    extremes, own = _columns(chart, grid.width)
+    spans = _spans(len(extremes), grid.width)
+    top, bottom = max(high for _, high in extremes) or 1.0, -min(chart.lows)
+    per_unit, zero = _scale(grid.height - 1, top, bottom)  # the top row is for the target's mark
+    _baseline(grid, zero, spans)
+    for index, (span, ends) in enumerate(zip(spans, extremes, strict=True)):
+        low, high = (end * per_unit if abs(end) > 1e-9 * top else 0 for end in ends)
+        _bar(grid, span, zero, low, high, TARGET if index == own else ACCENT)
+    above = zero + round(chart.own * per_unit) + 1
+    _point_at(grid, spans[own], above, "target" if chart.own else "target: 0")
+    # A tick gives the value at its own row, which need not be that of a bar.
+    highest = min(round(top * per_unit), grid.height - 2 - zero)
+    y_ticks = {zero + n: _tick(n / per_unit) for n in (highest, -zero)}
+    if 1 <= per_unit <= highest:
+        y_ticks[zero + int(per_unit)] = "1"
+    x_ticks = {spans[0][0]: f"{chart.numbers[0]}", spans[-1][-1]: f"{chart.numbers[-1]:,}"}
+    return grid.lines(x_ticks, y_ticks | {zero: "0"})
+
+
+def histogram(pen: Pen, chart: Histogram, width: int, height: int) -> list[Line]:
+    grid = Grid(pen, width, height, margin=5)
+    counts = np.array(chart.counts)
+    edges = np.linspace(-1, 1, len(counts) + 1)
+    low, high = chart.low, chart.high
+    columns = np.linspace(low, high, grid.width + 1)
+    binned = np.diff(np.interp(columns, edges, np.concatenate([[0], np.cumsum(counts)])))
+    middles = (columns[1:] + columns[:-1]) / 2
+    expected = chart.density(middles) * counts.sum() * (high - low) / grid.width
+    ceiling = math.log10(max(binned.max(), expected.max(), 3))
+    # One pair is the middle of the lowest row, and every tick is the middle of its own.
+    most = (grid.height - 0.5) / ceiling
+    stride = math.ceil(1 / most)
+    pitch = int(most * stride)
+    per_decade = pitch / stride
+    for column, count in enumerate(binned):
+        if count > 1e-3:
+            tall = max(math.log10(count) * per_decade + 0.5, 0.125)
+            _stack(grid, range(column, column + 1), 0, tall, ACCENT)
+    if shown := [
+        (i, min(math.log10(n) * per_decade, grid.height - 0.625))
+        for i, n in enumerate(expected)
+        if n > 1
+    ]:
+        grid.line(shown, BOLD)
+    y_ticks = {
+        row: words.short_count(10 ** (row // pitch * stride))
+        for row in range(0, grid.height, pitch * (2 if pitch == 1 and grid.height > 5 else 1))
+    }
+    gap = next(
+        (gap for gap in (0.05, 0.1, 0.2, 0.25, 0.5) if gap / (high - low) * grid.width >= 7), 1
+    )
+    marks = [gap * n for n in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+    x_ticks = {
+        min(int((x - low) / (high - low) * grid.width), grid.width - 1): f"{x:.2g}" for x in marks
+    }
+    return grid.lines(x_ticks, y_ticks)

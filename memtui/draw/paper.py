@@ -1,0 +1,266 @@
+"""Charts as figures for a paper. Marker shapes tell series apart, so that they read in grey."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator
+
+from memtui import extras
+from memtui.core.chart import (
+    Axis,
+    Bars,
+    Chart,
+    Curves,
+    Gallery,
+    Histogram,
+    Point,
+    RatioMap,
+    Series,
+    Weights,
+)
+from memtui.core.words import Cell
+from memtui.errors import printable
+
+# Okabe and Ito's palette, which is safe for colour-blind readers, without its yellow.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9")
+_INK, _STRONG, _FAINT = _COLOURS[0], _COLOURS[1], "0.55"
+_MARKERS, _DASHES = "os^DvPX<>*hp", ("-", "--", "-.")
+_INCHES = (6.0, 3.8)
+_MOST_TICKS = 8
+# Text stays text in SVG, and PDF gets the TrueType fonts that publishers ask for.
+_FOR_FILES: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "memtui"}
+
+
+def _text(given: object) -> str:
+    """A user's, which must not be read as mathematics."""
+    return printable(given).replace("$", r"\$")
+
+
+def _on_log_axis(values: Iterable[float | None]) -> list[float]:
+    """What has no place there becomes a gap."""
+    return [value if value and 0 < value < math.inf else math.nan for value in values]
+
+
+def _finish(ax: Axes, x_label: str, y_label: str, handles: Sequence[Any] = ()) -> None:
+    ax.set(xlabel=x_label.replace("d_k", "$d_k$"), ylabel=y_label)
+    ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        low, high = sorted(axis.get_view_interval())
+        if axis.get_scale() == "log" and 3 * low < high < 300 * low:  # too few decades to go by
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:,g}")
+            axis.set_minor_formatter(NullFormatter())
+    if handles:
+        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(handles) > 4 else {}
+        ax.legend(handles, [h.get_label() for h in handles], frameon=False, fontsize=8, **beside)
+
+
+def _points(ax: Axes, series: Series, index: int) -> Any:
+    return ax.errorbar(
+        [x for x, _ in series.points],
+        _on_log_axis(y for _, y in series.points),
+        [error if error and error < math.inf else 0 for error in series.errors] or None,
+        color=_COLOURS[index % len(_COLOURS)],
+        marker=_MARKERS[index % len(_MARKERS)],
+        markersize=4.5,
+        markerfacecolor="white",
+        linestyle="none" if series.theory else ":",
+        linewidth=1,
+        capsize=2,
+        label=_text(series.name),
+    )
+
+
+def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
+    """A line can run on for many decades, and the axes would follow it."""
+    measured = [y for each in chart.series for _, y in each.points if 0 < y < math.inf]
+    low, high = min([chart.y.low, *measured]) / 10, max([chart.y.high, *measured]) * 10
+    in_range = [(x, y) for x, y in series.theory if chart.x.low <= x <= chart.x.high]
+    return [(x, y if low <= y <= high else math.nan) for x, y in in_range]
+
+
+def _set_ticks(ax: Axes, axis: Axis) -> None:
+    low, high = ax.get_xlim()
+    gap, kept = math.log(high / low) / _MOST_TICKS, dict[float, str]()
+    for x, label in axis.ticks:
+        if low <= x <= high and all(abs(math.log(x / other)) >= gap for other in kept):
+            kept[x] = label
+    if len(kept) > 1:
+        ax.set_xticks(list(kept), list(kept.values()))
+        ax.xaxis.set_minor_locator(NullLocator())
+
+
+def _curves(ax: Axes, chart: Curves) -> None:
+    """Measurements are markers with error bars, and theory is a line."""
+    handles: list[Any] = []
+    named = [Series(mark.name, [mark.point]) for mark in chart.marks if mark.name]
+    for index, series in enumerate([*chart.series, *named]):
+        colour, line = _COLOURS[index % len(_COLOURS)], _theory_in_sight(chart, series)
+        dashes = "-" if series.points else _DASHES[index % len(_DASHES)]
+        label = _text(series.name if "theory" in series.name else f"{series.name}, theory")
+        lines = (
+            ax.plot(*zip(*line, strict=True), dashes, color=colour, lw=1, label=label)
+            if line
+            else []
+        )
+        handles += [_points(ax, series, index)] if series.points else lines
+    if any(series.points and series.theory for series in chart.series):
+        handles.append(Line2D([], [], color=_FAINT, linewidth=1, label="theory"))
+    ax.set(xscale="log", yscale="log")
+    for mark in chart.marks:
+        if mark.text and 0 < mark.point[1] < math.inf:
+            ax.plot(*mark.point, "o", color="k", mfc="none", markersize=10, markeredgewidth=0.6)
+            ax.annotate(_text(mark.text), mark.point, (7, -11), textcoords="offset points", size=8)
+    if chart.level:
+        ax.axhline(chart.level, color=_FAINT, linewidth=0.8, linestyle="--", zorder=0)
+    _finish(ax, chart.x.label, chart.y.label, handles)
+    _set_ticks(ax, chart.x)
+
+
+def _dots(ax: Axes, chart: Bars) -> None:
+    """Numbered places run along the bottom, and named ones down the side."""
+    places, values = range(len(chart.labels)), _on_log_axis(chart.values)
+    errors = [error or 0 for error in chart.errors] or None
+    is_numbered, theory = all(label.isdigit() for label in chart.labels), _on_log_axis(chart.theory)
+    dots: Any = {"fmt": "o", "color": _INK, "mfc": "w", "label": "measured"}
+    handles: list[Any] = []
+    if is_numbered:
+        numbers = [int(label) for label in chart.labels]
+        handles.append(ax.errorbar(numbers, values, errors, **dots))
+        if any(chart.theory):
+            handles += ax.plot(numbers, theory, color=_FAINT, lw=1, label=chart.theory_name)
+        ax.set_yscale("log")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    else:
+        handles.append(ax.errorbar(values, places, None, errors, **dots))
+        if any(chart.theory):
+            handles += ax.plot(theory, places, "k|", ms=12, label=chart.theory_name, zorder=0)
+        ax.set_yticks(places, [_text(label) for label in chart.labels])
+        ax.set(xscale="log", ylim=(len(places) - 0.5, -0.5))
+        ax.grid(axis="y", color="0.92")
+    labels = (chart.x_label, chart.y_label) if is_numbered else (chart.y_label, "")
+    _finish(ax, *labels, handles if len(handles) > 1 else ())
+
+
+def _bars(ax: Axes, chart: Bars) -> None:
+    places, tallest = range(len(chart.labels)), max(chart.values) if chart.marks_tallest else None
+    colours = [_STRONG if value == tallest else _INK for value in chart.values]
+    ax.bar(places, [value if value < math.inf else 0 for value in chart.values], color=colours)
+    each = math.ceil(len(places) / (2 * _MOST_TICKS))
+    ax.set_xticks(places[::each], [_text(label) for label in chart.labels[::each]])
+    _finish(ax, chart.x_label, chart.y_label)
+
+
+def _weights(ax: Axes, chart: Weights) -> None:
+    bins = len(chart.highs)
+    width, heights = len(chart.numbers) / bins, np.subtract(chart.highs, chart.lows)
+    edges = chart.numbers[0] - 0.5 + width * np.arange(bins + 1)
+    label = "the others, extremes of each bin" if width > 1 else "the others"
+    others: Any
+    if bins < 100:
+        others = ax.bar(edges[1:] - width / 2, heights, 0.8 * width, chart.lows, color=_FAINT)
+    else:
+        others = ax.stairs(chart.highs, edges, baseline=chart.lows, fill=True, color=_FAINT, lw=0.5)
+    others.set_label(label)
+    place = [chart.numbers[chart.target]] * 2
+    target = ax.plot(place, [0, chart.own], "-v", color=_STRONG, markevery=[1], label="target")
+    ax.axhline(0, color="k", linewidth=0.6)
+    _finish(ax, chart.x_label, chart.y_label, [*target, others])
+
+
+def _histogram(ax: Axes, chart: Histogram) -> None:
+    counts = np.array(chart.counts)
+    edges = np.linspace(-1, 1, len(counts) + 1)
+    middles = (edges[1:] + edges[:-1]) / 2
+    bars = ax.stairs(counts, edges, fill=True, color=_INK, alpha=0.6, label=_text(chart.name))
+    expected = chart.density(middles) * counts.sum() * 2 / len(counts)
+    theory = ax.plot(middles, expected, "k", linewidth=1, label=chart.theory_name)
+    ax.set(xlim=(chart.low, chart.high), yscale="log")
+    ax.set_ylim(0.5, 30 * max(counts.max(), expected.max()))
+    _finish(ax, chart.x_label, chart.y_label, [bars, *theory])
+
+
+def _ratio_map(ax: Axes, chart: RatioMap) -> None:
+    low, high = 1e-3, 100
+    image = np.full([1 + max(numbers) for numbers in zip(*chart.ratios, strict=True)], np.nan)
+    for place, ratio in chart.ratios.items():
+        image[place] = min(max(ratio, low), high)
+    shown = ax.imshow(image, cmap="magma", norm=LogNorm(low, high), aspect="auto")
+    ax.figure.colorbar(shown, ax=ax, extend="both", label=chart.ratio_label)
+    rows, columns = np.nonzero(image < 1)
+    ax.scatter(columns, rows, 12, "w", edgecolors="k", lw=0.5)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_title(_text(chart.note), fontsize=9)
+    _finish(ax, chart.x_label, chart.y_label)
+
+
+def _gallery(ax: Axes, chart: Gallery) -> None:
+    def plain(cell: Cell) -> str:
+        return _text(cell if isinstance(cell, str) else cell[0]).strip("▸ ")
+
+    pictures = [each for each in chart.pictures if each.pixels]
+    strip = [
+        np.pad(np.array(each.pixels), ((0, 0), (1, 1)), constant_values=np.nan) for each in pictures
+    ]
+    aspect = 2 if chart.pixels_are_cells else 1
+    ax.imshow(np.hstack(strip), cmap="Greys", vmin=0, vmax=1, aspect=aspect)
+    middles = (np.arange(len(strip)) + 0.5) * strip[0].shape[1] - 0.5
+    ax.set_xticks(middles, [f"{plain(each.name)}\n{plain(each.caption)}" for each in pictures])
+    ax.tick_params(left=False, labelleft=False, bottom=False)
+    ax.spines[:].set_visible(False)
+    ax.set_title(_text(chart.title), fontsize=9)
+
+
+def draw(ax: Axes, chart: Chart) -> None:
+    match chart:
+        case Curves():
+            _curves(ax, chart)
+        case Bars(is_log=True):
+            _dots(ax, chart)
+        case Bars():
+            _bars(ax, chart)
+        case Weights():
+            _weights(ax, chart)
+        case Histogram():
+            _histogram(ax, chart)
+        case RatioMap():
+            _ratio_map(ax, chart)
+        case Gallery():
+            _gallery(ax, chart)
+
+
+def new_axes() -> Axes:
+    """In a pyplot figure, which a notebook shows."""
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=_INCHES, layout="constrained")[1]
+
+
+def to_bytes(charts: Sequence[Chart], suffix: str, command: str) -> bytes:
+    """A file with a panel for each chart, which names its command. No display is involved."""
+    figure, file = (
+        Figure((_INCHES[0], _INCHES[1] * len(charts)), layout="constrained"),
+        io.BytesIO(),
+    )
+    for place, chart in enumerate(charts, 1):
+        ax = figure.add_subplot(len(charts), 1, place)
+        if len(charts) > 1:
+            ax.set_title(_text(chart.title), fontsize=9)
+        draw(ax, chart)
+    kind = suffix[1:].lower()
+    metadata = {
+        "Subject" if kind == "pdf" else "Description": command,
+        "Software" if kind == "png" else "Creator": f"memtui {extras.VERSION}",
+    }
+    with matplotlib.rc_context(_FOR_FILES):
+        figure.savefig(file, format=kind, dpi=200, metadata=metadata)
+    return file.getvalue()

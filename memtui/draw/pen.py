@@ -1,0 +1,111 @@
+"""Lines of styled text. They are never parsed as markup, so a user's text stays text."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+
+from memtui.core.words import ACCENT, DIM, Cell
+from memtui.draw.spelling import is_linux_console, to_ascii, to_console
+
+Line = list[Segment]
+
+
+def length(line: Line) -> int:
+    return sum(cell_len(segment.text) for segment in line)
+
+
+def fit(line: Line, width: int) -> Line:
+    return Segment.adjust_line_length(line, max(width, 0))
+
+
+def plain(lines: Sequence[Line]) -> str:
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+
+
+def side_by_side(*blocks: Sequence[Line]) -> list[Line]:
+    """Blocks of equal height, whose lines each fill their block's width."""
+    return [[segment for part in parts for segment in part] for parts in zip(*blocks, strict=True)]
+
+
+@dataclass(frozen=True)
+class Pen:
+    """All text goes through a pen before it is measured, since ASCII spellings are longer."""
+
+    ascii: bool = False
+    console: bool = False  # the Linux console, whose font has 256 glyphs
+
+    @classmethod
+    def for_terminal(cls, is_ascii: bool) -> "Pen":
+        return cls(is_ascii, is_linux_console())
+
+    def spell(self, text: str) -> str:
+        return to_ascii(text) if self.ascii else to_console(text) if self.console else text
+
+    def line(self, *cells: Cell) -> Line:
+        return [
+            Segment(self.spell(cell))
+            if isinstance(cell, str)
+            else Segment(self.spell(cell[0]), Style.parse(cell[1]) if cell[1] else None)
+            for cell in cells
+        ]
+
+    def wrap(self, text: str, width: int, style: str = "", term: Cell = "") -> list[Line]:
+        """A `term` starts the first line, and the others are indented as far."""
+        first = self.line(term) if term else []
+        rest = self.line(" " * length(first)) if term else []
+        rows = textwrap.wrap(
+            self.spell(text), max(width - length(first), 8), break_on_hyphens=False
+        )
+        return [(rest if n else first) + self.line((row, style)) for n, row in enumerate(rows)]
+
+    def apart(self, left: Cell, right: Cell, width: int) -> Line:
+        """One cell at each end of a line. If they do not fit, the left one gives way."""
+        end = self.line(right)
+        return fit(self.line(left), width - length(end) - 1) + self.line(" ") + end
+
+    def centred(self, cell: Cell, width: int) -> Line:
+        line = self.line(cell)
+        return fit(self.line(" " * ((width - length(line)) // 2)) + line, width)
+
+    def flow(self, items: Sequence[Sequence[Cell]], width: int) -> list[Line]:
+        """Items two spaces apart, on as many lines as they need."""
+        lines: list[Line] = []
+        for item in (self.line(*cells) for cells in items):
+            if lines and length(lines[-1]) + 2 + length(item) <= width:
+                lines[-1] += self.line("  ") + item
+            else:
+                lines.append(item)
+        return lines
+
+    def table(
+        self, header: Sequence[str], rows: Sequence[Sequence[Cell]], width: int = 10_000
+    ) -> list[Line]:
+        """A heading that starts with "<" aligns left. Columns that are empty, or on the right
+        and past `width`, are left out."""
+        # Not rich.table: it takes 25 times as long, 6 ms for 9 × 7 cells, of a 15 ms repaint.
+        lines: list[Line] = [[] for _ in range(len(rows) + 1)]
+        used = 0
+        for index, heading in enumerate(header):
+            cells = [
+                self.line((heading.removeprefix("<"), DIM)),
+                *(self.line(row[index]) for row in rows),
+            ]
+            if not any(map(length, cells[1:])):
+                continue
+            widest, gap = max(map(length, cells)), 2 if used else 0
+            if used and used + gap + widest > width:
+                break
+            used += gap + widest
+            for line, cell in zip(lines, cells, strict=True):
+                spare = widest - length(cell)
+                before, after = (0, spare) if heading.startswith("<") else (spare, 0)
+                line += [Segment(" " * (gap + before)), *cell, Segment(" " * after)]
+        return lines
+
+    def meter(self, share: float, width: int, style: str = ACCENT) -> Line:
+        filled = round(min(max(share, 0), 1) * width)
+        return self.line(("━" * filled, style), ("─" * (width - filled), DIM))

@@ -1,0 +1,129 @@
+"""Any part of a report as lines for a terminal."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
+
+from rich.cells import cell_len, set_cell_size
+
+from memtui.core.chart import Bars, Chart, Curves, Gallery, Histogram, RatioMap, Weights
+from memtui.core.report import Beside, Note, Part, Report, Table, Unwrapped
+from memtui.core.words import BOLD, DIM, SERIES
+from memtui.draw import bars, curves, maps
+from memtui.draw.pen import Line, Pen, fit, length
+
+_CURVES_ROWS, _BARS_ROWS = 19, 10  # in a report, where height is no object
+_LEFT_COLUMNS = 36
+_SHORTEST_TEXT, _LONGEST_TEXT = 6, 48
+
+
+def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
+    """Without its title or its key."""
+    match drawn:
+        case Curves():
+            return curves.draw(pen, drawn, width, height)
+        case Bars():
+            return bars.labelled(pen, drawn, width, height)
+        case Weights():
+            return bars.weights(pen, drawn, width, height)
+        case Histogram():
+            return bars.histogram(pen, drawn, width, height)
+        case RatioMap():
+            return maps.ratio_map(pen, drawn, width, height)
+        case Gallery():
+            return maps.gallery(pen, drawn, width, height)
+
+
+def _without_middle(text: str, width: int) -> str:
+    if cell_len(text) <= width:
+        return text
+    end = set_cell_size(text[::-1], width // 2)[::-1]  # rivals often start alike
+    return f"{set_cell_size(text, width - 1 - width // 2)}…{end}"
+
+
+def _with_column(table: Table, heading: str, change: Callable[[str], str]) -> Table:
+    rows = [
+        [
+            change(cell if isinstance(cell, str) else cell[0]) if above == heading else cell
+            for above, cell in zip(table.header, row, strict=True)
+        ]
+        for row in table.rows
+    ]
+    return table._replace(rows=rows)
+
+
+def _fitted(pen: Pen, table: Table, width: int) -> Table:
+    def overflow(tried: Table) -> int:
+        return length(pen.table(tried.header, tried.rows)[0]) - width
+
+    for heading in table.spare:
+        if overflow(table) > 0:
+            table = _with_column(table, heading, lambda _: "")
+    if not table.shortened:
+        return table
+
+    def shortened(room: int) -> Table:
+        return _with_column(table, table.shortened, lambda text: _without_middle(text, room))
+
+    to_spare = -overflow(shortened(_SHORTEST_TEXT)) // table.header.count(table.shortened)
+    dots = len(pen.spell("…")) - 1
+    return shortened(min(_SHORTEST_TEXT + max(to_spare - dots, 0), _LONGEST_TEXT))
+
+
+def table(pen: Pen, given: Table, width: int, is_cut: bool = True) -> list[Line]:
+    """If it `is_cut`, as in a pane, it loses the columns on the right that do not fit."""
+    fitted = _fitted(pen, given, width)
+    lines = pen.table(fitted.header, fitted.rows, width if is_cut else 10_000)
+    room = width - length(lines[0]) - 2
+    if given.bars and room >= 10:
+        lines[0] += pen.line((f"  {given.bars_heading}", DIM))
+        for line, (share, style) in zip(lines[1:], given.bars, strict=True):
+            line += pen.line("  ", ("━" * round(room * share), style))
+    if not any(heading.strip("<") for heading in given.header):
+        del lines[0]
+    return [pen.line((given.title, BOLD)), *lines] if given.title else lines
+
+
+def _in_colours(whole: Curves) -> list[Curves]:
+    """As many charts as it takes for each series to have a colour of its own, evenly filled."""
+    if not whole.has_legend or len(whole.series) <= len(SERIES):
+        return [whole]
+    each = math.ceil(len(whole.series) / math.ceil(len(whole.series) / len(SERIES)))
+    groups = (whole.series[first : first + each] for first in range(0, len(whole.series), each))
+    return [
+        whole._replace(series=[one._replace(style=SERIES[n]) for n, one in enumerate(group)])
+        for group in groups
+    ]
+
+
+def _titled(pen: Pen, drawn: Chart, width: int) -> list[Line]:
+    if isinstance(drawn, RatioMap):
+        lines = maps.ratio_map(pen, drawn, width, None)
+    else:
+        lines = chart(pen, drawn, width, _CURVES_ROWS if isinstance(drawn, Curves) else _BARS_ROWS)
+    return [pen.line((drawn.title, BOLD)), *lines, *pen.flow(drawn.key, width)]
+
+
+def _part(pen: Pen, part: Part, width: int) -> list[Line]:
+    match part:
+        case Note():
+            return pen.wrap(part.text, width, part.style, part.term)
+        case Unwrapped():
+            return [pen.line(*part.cells)]
+        case Table():
+            return table(pen, part, width, is_cut=False) if part.rows else []
+        case Beside():
+            pairs = zip_longest(*(_part(pen, side, width) for side in part), fillvalue=Line())
+            return [fit(left, _LEFT_COLUMNS) + right for left, right in pairs]
+        case Curves():
+            return _apart(_titled(pen, some, width) for some in _in_colours(part))
+        case _:
+            return _titled(pen, part, width)
+
+
+def _apart(blocks: Iterable[list[Line]]) -> list[Line]:
+    return [line for block in blocks if block for line in [Line(), *block]][1:]
+
+
+def report(pen: Pen, sections: Report, width: int) -> list[Line]:
+    return _apart([line for part in each for line in _part(pen, part, width)] for each in sections)

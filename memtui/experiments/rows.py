@@ -1,0 +1,51 @@
+"""What an experiment gives."""
+
+from dataclasses import dataclass
+
+from memtui.core.answer import Result
+
+
+def most_fail(failed_share: float) -> bool:
+    """Then no verdict or gate passes, however low the strongest signals make the pooled ratio."""
+    return failed_share > 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Varied(Result):
+    """The further settings that can differ between rows, where they have an effect."""
+
+    value_dim: int | None
+    lr: float | None
+    decay: float | None
+    window: int | None
+    sinks: int | None
+    top_k: int | None
+    key_format: str | None
+    value_format: str | None
+    rotate: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Varied):
+    """The interference of one store at one size. A field that does not apply is None."""
+
+    store: str
+    memories: int
+    key_dim: int
+    ratio: float
+    ratio_se: float | None  # None after a single trial
+    ratio_median: float
+    theory: float | None
+    top1: float | None
+    top1_se: float | None
+    undersampled: bool  # rare near neighbours dominate, so the ratio and its error tend to read low
+    capacity_theory: float | None
+    capacity_rule_of_thumb: float | None
+    beta: float | None  # the one in force at this M
+    beta_rule: str | None
+    similarity: float
+    age: int | None
+    trials: int
+    failed_share: float  # of the queries, with a ratio of their own of 1 or more
+    failed_share_se: float | None
+    state_bytes: int

@@ -1,0 +1,221 @@
+"""Measure interference against signal, at one setting or along a curve."""
+
+import functools
+import math
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from memtui.core import summary
+from memtui.core.problem import Problem
+from memtui.core.recall import Recall
+from memtui.core.rows import Array, row_dots
+from memtui.core.summary import Summary
+from memtui.experiments import theory
+from memtui.experiments.costs import cost
+from memtui.experiments.rows import Measurement
+from memtui.experiments.settings import Settings
+from memtui.progress import Progress, part, parts, silent
+from memtui.sources.drawn import Draw
+from memtui.stores.weighing import by_query, by_score
+
+_ENOUGH_EVENTS = 25  # with fewer, the ratio's true error is above 10%
+
+
+def _undersampled(settings: Settings, trials: Sequence[Summary]) -> bool:
+    if not settings.store.adds_up or settings.memories == 1 or theory.ratio(settings) == 0:
+        return False
+    if (needed := theory.pairs_for_one_event(settings)) is None:
+        return summary.dominated_by_one(trials)
+    pairs = sum(trial.queries for trial in trials) * (settings.memories - 1)
+    if settings.recipe.similarity == 1:
+        pairs -= sum(math.comb(trial.queries, 2) for trial in trials)  # met from both sides
+    return needed > 10 and pairs < _ENOUGH_EVENTS * needed
+
+
+def _typical(medians: Sequence[float]) -> float:
+    """Their mean, unless some are infinite: one trial that lost half its queries is not all."""
+    mean = sum(median / len(medians) for median in medians)
+    return mean if mean < math.inf else sorted(medians)[len(medians) // 2]
+
+
+def _pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = False) -> Measurement:
+    """`exhaustive` trials asked for every key and drew nothing, so they have no error."""
+    ratio = summary.pooled_ratio(*np.array([(trial.signal, trial.noise) for trial in trials]).T)
+    failed = summary.mean([trial.failed_share for trial in trials])
+    hits = [trial.top1 for trial in trials if trial.top1 is not None]
+    top1, top1_se = summary.mean(hits) if hits else (None, None)
+    return Measurement(
+        store=settings.store.name,
+        memories=settings.memories,
+        key_dim=settings.key_dim,
+        ratio=ratio.value,
+        ratio_se=0.0 if exhaustive else ratio.error,
+        ratio_median=_typical([trial.median for trial in trials]),
+        theory=theory.ratio(settings),
+        top1=top1,
+        top1_se=top1_se,
+        undersampled=not exhaustive and _undersampled(settings, trials),
+        capacity_theory=theory.capacity(settings),
+        capacity_rule_of_thumb=theory.rule_of_thumb(settings),
+        beta=settings.beta,
+        beta_rule=settings.in_use("beta_rule"),
+        similarity=settings.recipe.similarity,
+        age=settings.in_use("age"),
+        trials=len(trials),
+        failed_share=failed.value,
+        failed_share_se=0.0 if exhaustive else failed.error,
+        state_bytes=settings.footprint().bytes,
+        **settings.varied(),
+    )
+
+
+SharedPass = Sequence[Settings]  # experiments that can share their passes over the memories
+Measured = dict[Settings, Measurement]
+
+
+def draw_of(settings: Settings, trial: int) -> Draw:
+    return Draw(settings.recipe, settings.sampling.seed, trial, settings.sampling.threads)
+
+
+def _any_target_will_do(settings: Settings) -> bool:
+    """Whether memories are interchangeable, so that the first few can stand for all of them."""
+    return not (settings.recipe.is_orthogonal or settings.store.forgets)
+
+
+def _is_exhaustive(settings: Settings) -> bool:
+    """Whether one trial can hold all of a user's keys, and ask for every one."""
+    if settings.draws_values or settings.memories < settings.recipe.most_memories:
+        return False
+    return settings.memories**2 * by_query.pair_cost(settings.key_dim, 0, 1) <= by_query.BUDGET
+
+
+def _curves(points: Sequence[Settings]) -> list[SharedPass]:
+    """Group the points that differ only in M, or in age, wherever one pass can serve them all."""
+    groups: dict[object, list[Settings]] = {}
+    for point in dict.fromkeys(points):
+        key: object = point
+        if point.in_use("age") is not None:
+            key = "ages", point.but(age=0)
+        elif (
+            _any_target_will_do(point) and point.draws_values and not point.store.changes_with_size
+        ):
+            key = "sizes", point.but(memories=1, age=None)
+        groups.setdefault(key, []).append(point)
+    return [sorted(group, key=lambda point: point.memories) for group in groups.values()]
+
+
+def _picks_right_value(
+    problem: Problem, recall: Recall, threads: int | None, progress: Progress
+) -> Array:
+    """A second problem: the outputs are its queries, and the values its keys."""
+    values = problem.wanted_values
+    assert values
+    own_values = values.take(problem.targets)
+    with np.errstate(invalid="ignore"):  # an output that overflowed picks nothing
+        outputs = recall.outputs(own_values)
+        outputs /= np.maximum(np.abs(outputs).max(axis=1, keepdims=True), 1e-300)
+    lookup = problem.but(keys=values, queries=outputs)
+    return row_dots(outputs, own_values) > by_score.best_other_scores(lookup, threads, progress)
+
+
+def _ask(
+    curve: SharedPass, problem: Problem, progress: Progress
+) -> Iterator[tuple[Recall, Array | None]]:
+    """The recall at each of the curve's sizes and, for top-1, which queries were right."""
+    store, sampling = curve[-1].store, curve[-1].sampling
+    counts = [point.memories for point in curve]
+    reading, *picking = parts(
+        progress, [2 * counts[-1], *(n if sampling.top1 else 0 for n in counts)]
+    )
+    recalls = list(store.recall_at(problem, counts, sampling.threads, reading))
+    for count, recall, share in zip(counts, recalls, picking, strict=True):
+        if sampling.top1:
+            held = problem.but(memories=count)
+            yield recall, _picks_right_value(held, recall, sampling.threads, share)
+        else:
+            yield recall, None
+
+
+def _trial_by_age(curve: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
+    """A store has one memory of each age, so every query of a trial gets a store of its own."""
+    settings, queries = curve[0], curve[0].sampling.queries
+    targets = settings.memories - 1 - np.array([point.recipe.age for point in curve])
+    answers = [
+        next(_ask([settings], draw_of(settings, trial * queries + query).problem(targets), share))
+        for query, share in enumerate(parts(progress, [1] * queries))
+    ]
+    recall = Recall.joined([recall for recall, _ in answers])
+    correct = np.array([hits for _, hits in answers]) if settings.sampling.top1 else None
+    for age in range(len(curve)):
+        hits = None if correct is None else correct[:, age]
+        yield summary.of(recall.only(slice(age, None, len(curve))), correct=hits)
+
+
+def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
+    """A trial's problem, and how many memories each of its queries stands for."""
+    draw, keys, queries = draw_of(settings, trial), settings.recipe.keys, settings.sampling.queries
+    if not _any_target_will_do(settings):
+        targets, stands_for = draw.spread_targets(queries, settings.store.forgets)
+        return draw.problem(targets), stands_for
+    if keys is not None and not settings.draws_values and settings.memories == len(keys):
+        sample = None if _is_exhaustive(settings) else draw.order_of_keys()[:queries]
+        # In their own order, which needs no copy.
+        problem = draw.as_stored(keys.problem(sample).but(values=None))
+    else:
+        problem = draw.problem(np.arange(min(queries, settings.memories)), settings.draws_values)
+    return problem, np.ones(len(problem.targets))
+
+
+def _trial(curve: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
+    if curve[-1].in_use("age") is not None:
+        yield from _trial_by_age(curve, trial, progress)
+        return
+    problem, stands_for = _problem(curve[-1], trial)
+    for point, (recall, correct) in zip(curve, _ask(curve, problem, progress), strict=True):
+        held = slice(point.memories)  # the first queries are after the first memories
+        hits = None if correct is None else correct[held]
+        yield summary.of(recall.only(held), stands_for[held], hits)
+
+
+def _steps(
+    points: Sequence[Settings], progress: Progress
+) -> Iterator[dict[Settings, list[Summary]]]:
+    """Run trial by trial, cheap curves first, and yield the trials so far after each pass."""
+    curves = sorted(_curves(points), key=lambda curve: cost(curve[-1]))
+    lengths = [1 if _is_exhaustive(curve[-1]) else curve[-1].sampling.trials for curve in curves]
+    costs = [cost(curve[-1]) for curve in curves]
+    total, spent = sum(map(operator.mul, costs, lengths)), 0.0
+    done: dict[Settings, list[Summary]] = {}
+    for trial in range(max(lengths, default=0)):
+        for curve, length, each in zip(curves, lengths, costs, strict=True):
+            if trial < length:
+                share = part(
+                    progress, min(spent / total, 1), min((spent := spent + each) / total, 1)
+                )
+                for point, found in zip(curve, _trial(curve, trial, share), strict=True):
+                    done.setdefault(point, []).append(found)
+                share(1.0)
+                yield done
+    progress(1.0)
+
+
+def _pooled(points: Sequence[Settings], done: dict[Settings, list[Summary]]) -> Measured:
+    return {p: _pool(p, done[p], _is_exhaustive(p)) for p in points if p in done}
+
+
+def measure_all(points: Sequence[Settings], progress: Progress = silent) -> Measured:
+    [done] = deque(_steps(points, progress), maxlen=1)
+    return _pooled(points, done)
+
+
+def measure(settings: Settings, progress: Progress = silent) -> Measurement:
+    return measure_all([settings], progress)[settings]
+
+
+def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
+    """After each pass, a function that pools the figures so far, for those who want them."""
+    for done in _steps(points, progress):
+        yield functools.partial(_pooled, points, done)
