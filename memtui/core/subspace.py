@@ -4,24 +4,34 @@ Rounding to float32 changes each number by a share of itself. So noise stays noi
 columns are rescaled, while a real direction that was merely small comes up to full size.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from memtui.core.rows import Array
+from memtui.core.rows import Array, Rows, row_dots
 from memtui_kernels.product import product
 
 NOISE_FLOOR = 1e-13  # of the largest squared singular value; float32 leaves about 1e-15
 _CANCELLED = 1e-12  # a sum this far below its terms is float64's error, not float32's data
 _HIDDEN = 1e-9  # a share of a balanced key that chance all but never gives
+_ALIKE = 1e3  # the ratio of rows' squared lengths within which none drowns another
 _BLOCK = 1024
 _SWEEPS, _LOG_SWEEPS = 3, 12
 
 
-def blocks(rows: Array) -> Iterator[Array]:
-    step = max(_BLOCK, 2 * rows.shape[1])
-    return (rows[start : start + step].astype(float) for start in range(0, len(rows), step))
+@dataclass(frozen=True)
+class Blocks:
+    """The first `count` rows in float64, for as many passes as it takes."""
+
+    rows: Rows
+    count: int
+
+    def __iter__(self) -> Iterator[Array]:
+        step = max(_BLOCK, 2 * self.rows.width)
+        for start in range(0, self.count, step):
+            yield self.rows.read(start, min(start + step, self.count)).astype(float)
 
 
 def inverse(scales: Array) -> Array:
@@ -31,25 +41,25 @@ def inverse(scales: Array) -> Array:
 
 def _balanced(block: Array, scales: Array) -> Array:
     block = block * inverse(scales)
-    return block * inverse(np.sqrt(np.einsum("ij,ij->i", block, block)))[:, None]
+    return block * inverse(np.sqrt(row_dots(block, block)))[:, None]
 
 
-def column_scales(keys: Array, scales: Array) -> Array:
+def column_scales(keys: Blocks, scales: Array) -> Array:
     """From a first guess, scales that give the columns one length once the rows have one."""
     for _ in range(_SWEEPS):
-        squares = sum(np.square(_balanced(block, scales)).sum(axis=0) for block in blocks(keys))
+        squares = sum(np.square(_balanced(block, scales)).sum(axis=0) for block in keys)
         scales = scales * np.sqrt(squares)
         scales = scales / (scales.max() or 1)
     return scales
 
 
-def _geometric_scales(keys: Array) -> Array:
+def _geometric_scales(keys: Blocks) -> Array:
     """A guess from the logarithms, which zeros among the keys' numbers do not mislead."""
-    logs = np.zeros(keys.shape[1])
-    counts = np.maximum(np.count_nonzero(keys, axis=0), 1)
+    logs = np.zeros(keys.rows.width)
+    counts = np.maximum(sum(np.count_nonzero(block, axis=0) for block in keys), 1)
     for _ in range(_LOG_SWEEPS):
         total = np.zeros_like(logs)
-        for block in blocks(keys):
+        for block in keys:
             present = block != 0
             left = (np.log(np.abs(block) + ~present) - logs) * present
             means = left.sum(axis=1) / np.maximum(present.sum(axis=1), 1)
@@ -58,32 +68,41 @@ def _geometric_scales(keys: Array) -> Array:
     return np.exp(logs - logs.max())
 
 
-def _span_from(keys: Array, guess: Array) -> tuple[Array, Array]:
+def _span_from(keys: Blocks, guess: Array) -> tuple[Array, Array]:
     scales = column_scales(keys, guess)
-    triangle: Any = np.empty((0, keys.shape[1]))
-    for block in blocks(keys):
+    triangle: Any = np.empty((0, keys.rows.width))
+    for block in keys:
         triangle = np.linalg.qr(np.vstack([triangle, _balanced(block, scales)]), mode="r")
     _, lengths, axes = np.linalg.svd(triangle, full_matrices=False)
     return scales, axes[lengths**2 > NOISE_FLOOR * lengths[0] ** 2].T
 
 
-def span(keys: Array) -> tuple[Array, Array]:
+def span(keys: Blocks) -> tuple[Array, Array]:
     """Column scales, and (d_k, rank) orthonormal axes for the span of keys / scales."""
-    scales, axes = _span_from(keys, np.ones(keys.shape[1]))
-    if axes.shape[1] < min(len(keys), np.count_nonzero(scales)) and not keys.all():
+    scales, axes = _span_from(keys, np.ones(keys.rows.width))
+    is_short = axes.shape[1] < min(keys.count, np.count_nonzero(scales))
+    if is_short and not all(block.all() for block in keys):
         other_scales, other_axes = _span_from(keys, _geometric_scales(keys))
         if other_axes.shape[1] > axes.shape[1]:
             return other_scales, other_axes
     return scales, axes
 
 
-def hides_entries(keys: Array, scales: Array) -> bool:
+def hides_entries(keys: Blocks, scales: Array) -> bool:
     """Whether these scales leave a sparse key's number unseen, which later keys may need."""
-    for block in blocks(keys):
-        sizes = np.abs(_balanced(block, scales))[:, scales > 0]
-        if ((sizes == 0).any(axis=1) & ((sizes > 0) & (sizes < _HIDDEN)).any(axis=1)).any():
+    for block in keys:
+        sizes = np.abs(_balanced(block[((block == 0) & (scales > 0)).any(axis=1)], scales))
+        if ((sizes > 0) & (sizes < _HIDDEN)).any():
             return True
     return False
+
+
+def are_alike(keys: Blocks, scales: Array) -> bool:
+    """Whether these scales alone balance the keys, so that a Gram matrix shows their rank."""
+    factors = inverse(scales) ** 2
+    squares = np.concatenate([np.einsum("ij,ij,j->i", block, block, factors) for block in keys])
+    shortest = squares.min(initial=np.inf, where=squares > 0)
+    return squares.max() < _ALIKE * shortest and not hides_entries(keys, scales)
 
 
 def coordinates(rows: Array, basis: Array, threads: int | None) -> Array:
@@ -116,12 +135,12 @@ def _eliminate(rows: Array) -> tuple[Array, Array]:
     return rows[pivots], columns[: len(pivots), count:].T
 
 
-def levelling(rows: Array, mapped: Callable[[Array], Array]) -> Array:
-    """N such that mapped(rows) · N is well conditioned, however the rows and columns are scaled.
+def levelling(blocks: Iterable[Array]) -> Array:
+    """N such that these rows · N are well conditioned, however the rows and columns are scaled.
 
     Each block's rows compete with the pivots so far, so the longest keys are eliminated first.
     """
-    pivots = mapped(rows[:0])
-    for block in blocks(rows):
-        pivots, operations = _eliminate(np.vstack([pivots, mapped(block)]))
+    pivots = None
+    for block in blocks:
+        pivots, operations = _eliminate(block if pivots is None else np.vstack([pivots, block]))
     return operations

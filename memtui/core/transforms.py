@@ -54,10 +54,9 @@ def centred(problem: Problem) -> Problem:
 def whitened(problem: Problem, threads: int | None = None, progress: Progress = silent) -> Problem:
     """In a basis where KᵀK is the identity."""
     from memtui.core import whitening
-    from memtui_kernels.product import product
 
-    whitener = whitening.of(problem.keys, problem.memories, threads, progress).whitener
-    return _changed(problem, lambda rows: product(rows, whitener, threads))
+    solved = whitening.of(problem, problem.memories, threads, progress)
+    return _changed(problem, lambda rows: solved.white(rows, threads))
 
 
 def without(problem: Problem, dropped: Array) -> Problem:

@@ -1,4 +1,8 @@
-"""A matrix T with TTᵀ = (KᵀK)⁺, which makes the keys KT white."""
+"""The one least-squares solve: T with TTᵀ = (KᵀK)⁺, which makes the keys KT white.
+
+Most keys take one Gram matrix and its Cholesky factor. Dependent ones take its eigenvectors. Only
+keys whose scales would hide a direction from it take the slow passes of `subspace`.
+"""
 
 import contextlib
 import functools
@@ -9,14 +13,16 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from memtui.core import subspace
 from memtui.core.limits import check_rank
-from memtui.core.rows import Array, Rows, pieces
+from memtui.core.problem import Problem
+from memtui.core.rows import Array, Rows, Stored, pieces
+from memtui.core.subspace import Blocks, coordinates, inverse
 from memtui.progress import Progress, silent
 from memtui_kernels.product import product, self_product
 
-_WELL_CONDITIONED = 1e12
-# Rounding dependent keys to float32 leaves eigenvalues of about 1e-15 where there should be none.
-_NOISE_FLOOR = 1e-13
+_SOLVABLE = 1e10  # the squared condition number: a solve loses that factor of precision
+_MILD_SCALES = 1e3
 _blas = functools.cache(ThreadpoolController)
 
 
@@ -39,14 +45,15 @@ class _OneBlasThread:
                 self._limit.close()
 
 
-one_blas_thread = _OneBlasThread()
+# On one thread LAPACK gives the same bits everywhere, and leaves no threads spinning.
+_one_blas_thread = _OneBlasThread()
 
 
 def _invert_lower(matrix: Array, threads: int | None) -> Array:
     """By halves: NumPy has no triangular inverse, and its general one does eight times the work."""
     half = len(matrix) // 2
     if half <= 48:
-        return np.linalg.inv(matrix)
+        return np.linalg.inv(matrix.T).T  # an upper triangle needs no pivots, which mix scales
     inverse = np.zeros_like(matrix)
     top = inverse[:half, :half] = _invert_lower(matrix[:half, :half], threads)
     bottom = inverse[half:, half:] = _invert_lower(matrix[half:, half:], threads)
@@ -54,35 +61,165 @@ def _invert_lower(matrix: Array, threads: int | None) -> Array:
     return inverse
 
 
-def from_gram(gram: Array, threads: int | None) -> Array:
-    # On one thread LAPACK gives the same bits everywhere, and leaves no threads spinning.
-    with one_blas_thread:
-        try:
-            whitener = _invert_lower(np.linalg.cholesky(gram), threads).T
-            if np.trace(gram) * np.vdot(whitener, whitener) < _WELL_CONDITIONED:
-                return whitener
-        except np.linalg.LinAlgError:
-            pass  # dependent keys
-        eigenvalues, axes = np.linalg.eigh(gram)
-    kept = eigenvalues > _NOISE_FLOOR * eigenvalues[-1]
-    return axes[:, kept] / np.sqrt(eigenvalues[kept])
+class Whitening(NamedTuple):
+    """Keys whose scales are far apart have no T that float64 can apply.
+
+    Then `root` is for their coordinates in a `basis` that levels them.
+    """
+
+    gram: Array  # KᵀK, or with fewer keys than dimensions KKᵀ. Their eigenvalues are the same.
+    root: Array  # T
+    basis: Array | None = None
+    axes: Array | None = None  # orthonormal, of the keys' span; None for the whole space
+    scales: Array | None = None  # if given, the axes span keys / scales
+
+    def mapped(self, rows: Array, threads: int | None) -> Array:
+        return rows if self.basis is None else coordinates(rows, self.basis, threads)
+
+    def white(self, rows: Array, threads: int | None) -> Array:
+        return product(self.mapped(rows, threads), self.root, threads)
+
+    def outer(
+        self, keys: Blocks, values: Rows, threads: int | None, progress: Progress = silent
+    ) -> Array:
+        """(KT)ᵀV, which takes a white query to what it recalls."""
+        total = np.zeros((len(self.root), values.width))
+        for start, stop in pieces(keys.count, keys.rows.width):
+            mapped = self.mapped(keys.rows.read(start, stop), threads)
+            total += product(mapped.T, values.read(start, stop), threads)
+            progress(stop / keys.count)
+        return product(self.root.T, total, threads)
 
 
-def gram_of(keys: Rows, count: int, threads: int | None, progress: Progress = silent) -> Array:
-    """KᵀK, or with fewer keys than dimensions the smaller KKᵀ. Their eigenvalues are the same."""
-    check_rank(count, keys.width)
-    if count < keys.width:
-        return self_product(keys.read(0, count).T, threads)
-    gram = np.zeros((keys.width, keys.width))
-    for start, stop in pieces(count, keys.width):
-        gram += self_product(keys.read(start, stop), threads)
+def _is_sound(root: Array, squares: Array | float) -> bool:
+    """Whether a root survives the rounding of a Gram matrix whose rows have these sizes."""
+    return bool((squares * np.einsum("ij,ij->i", root, root)).sum() < _SOLVABLE)
+
+
+def _is_mild(scales: Array) -> bool:
+    return 0 < scales.max() < _MILD_SCALES * scales.min(initial=np.inf, where=scales > 0)
+
+
+def _cholesky_root(gram: Array, squares: Array | float, threads: int | None) -> Array | None:
+    """None unless it is sound."""
+    with _one_blas_thread, contextlib.suppress(np.linalg.LinAlgError):  # of dependent keys
+        root = _invert_lower(np.linalg.cholesky(gram), threads).T
+        return root if _is_sound(root, squares) else None
+    return None
+
+
+def _eigen(gram: Array) -> tuple[Array, Array, Array]:
+    """The keys' lengths along the directions that are more than rounding; those; and the rest."""
+    with _one_blas_thread:
+        squares, axes = np.linalg.eigh(gram)
+    kept = squares > subspace.NOISE_FLOOR * squares[-1]
+    return np.sqrt(squares[kept]), axes[:, kept], axes[:, ~kept]
+
+
+def orthonormal(columns: Array) -> Array:
+    with _one_blas_thread:
+        return np.linalg.qr(columns)[0]
+
+
+def _in_basis(
+    found: Whitening, keys: Blocks, basis: Array, threads: int | None
+) -> tuple[Whitening, bool]:
+    """Solved again in this basis, scaled to give unit columns; and whether that is sound."""
+    gram = np.zeros((basis.shape[1],) * 2)
+    for block in keys:
+        gram += self_product(coordinates(block, basis, threads), threads)
+    units = inverse(np.sqrt(np.diag(gram)))
+    found, gram = found._replace(basis=basis * units), gram * np.outer(units, units)
+    if (root := _cholesky_root(gram, np.sqrt(np.square(gram).sum()), threads)) is not None:
+        return found._replace(root=root), True
+    lengths, axes, _ = _eigen(gram)
+    return found._replace(root=axes / lengths), False
+
+
+def _levelled(
+    keys: Blocks, gram: Array, scales: Array, axes: Array, are_alike: bool, threads: int | None
+) -> Whitening:
+    """For keys / scales that span these axes."""
+    key_dim, rank = axes.shape
+    found = Whitening(gram, np.zeros((key_dim, 1)), None, axes, scales)
+    if rank == 0:
+        return found
+    is_dependent = rank < np.count_nonzero(scales)  # columns of zeros aside
+    basis = scales[:, None] * axes if is_dependent else np.eye(key_dim)[:, scales > 0]
+    if is_dependent and not _is_mild(scales):
+        levelling = subspace.levelling(Blocks(Stored(basis), key_dim))
+        basis = coordinates(basis, levelling, threads)
+    found, is_sound = _in_basis(found, keys, basis, threads)
+    assert found.basis is not None
+    if not is_sound:
+        step = found.root
+        if not (are_alike and step.shape[1] == rank):
+            step = subspace.levelling(found.mapped(block, threads) for block in keys)
+        return _in_basis(found, keys, coordinates(found.basis, step, threads), threads)[0]
+    root = product(found.basis, found.root, threads)
+    if _is_mild(scales) and _is_sound(root, np.trace(gram)):  # merely dependent, after all
+        return found._replace(root=root, basis=None)
+    return found
+
+
+def _solve_tall(keys: Blocks, gram: Array, is_unit: bool, threads: int | None) -> Whitening:
+    if (root := _cholesky_root(gram, gram.diagonal(), threads)) is not None:
+        return Whitening(gram, root)
+    scales = np.sqrt(gram.diagonal())
+    if not ((is_unit and _is_mild(scales)) or subspace.are_alike(keys, scales)):
+        with _one_blas_thread:
+            scales, axes = subspace.span(keys)
+        return _levelled(keys, gram, scales, axes, False, threads)
+    units = inverse(scales)
+    lengths, axes, null = _eigen(gram * np.outer(units, units))
+    is_sound = _is_sound(axes / lengths, 1)
+    if not _is_mild(scales):
+        if is_sound:  # these few rows have the keys' Gram matrix, and save a pass
+            keys = Blocks(Stored((scales[:, None] * axes * lengths).T), len(lengths))
+        return _levelled(keys, gram, scales, axes, True, threads)
+    # Undoing the scales tilts the root out of the span, so that part is taken away.
+    root = units[:, None] * axes / lengths
+    null = orthonormal(np.where(units > 0, units, units.max())[:, None] * null)
+    root -= product(null, product(null.T, root, threads), threads)
+    found = Whitening(gram, root, None, axes, scales)
+    return found if is_sound else _in_basis(found, keys, root, threads)[0]
+
+
+def _solve_wide(keys: Blocks, gram: Array, is_unit: bool, threads: int | None) -> Whitening:
+    """KKᵀ cannot be rescaled by column, so it serves only where it shows every direction."""
+    rows, longest = keys.rows.read(0, keys.count), gram.diagonal().max()
+    if (root := _cholesky_root(gram, longest, threads)) is not None:
+        axes = product(rows.T, root, threads)
+        return Whitening(gram, product(axes, root.T, threads), axes=axes)
+    lengths, mixes, _ = _eigen(gram)
+    is_sound = _is_sound(mixes / lengths, longest)
+    are_alike = is_unit or subspace.are_alike(keys, np.ones(rows.shape[1]))
+    if not (are_alike and _is_mild(np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=float)))):
+        with _one_blas_thread:
+            scales, axes = subspace.span(keys)
+        if not (are_alike and is_sound and 0 < len(lengths) == axes.shape[1]):
+            return _levelled(keys, gram, scales, axes, False, threads)
+    axes = product(rows.T, mixes / lengths, threads)
+    found = Whitening(gram, axes / lengths, axes=axes)
+    return found if is_sound else _in_basis(found, keys, found.root, threads)[0]
+
+
+def gram_of(keys: Blocks, threads: int | None, progress: Progress = silent) -> Array:
+    rows, count = keys.rows, keys.count
+    check_rank(count, rows.width)
+    if count < rows.width:
+        return self_product(rows.read(0, count).T, threads)
+    gram = np.zeros((rows.width, rows.width))
+    for start, stop in pieces(count, rows.width):
+        gram += self_product(rows.read(start, stop), threads)
         progress(stop / count)
     return gram
 
 
-class Whitening(NamedTuple):
-    gram: Array
-    whitener: Array
+def solve(keys: Blocks, gram: Array, threads: int | None, is_unit: bool = False) -> Whitening:
+    """Knowing that the keys have unit length saves dependent ones a pass."""
+    by_shape = _solve_wide if keys.count < keys.rows.width else _solve_tall
+    return by_shape(keys, gram, is_unit, threads)
 
 
 _solved = weakref.WeakKeyDictionary[Rows, tuple[int, Whitening]]()
@@ -93,13 +230,11 @@ def known(keys: Rows, count: int) -> Whitening | None:
     return kept if kept_count == count else None
 
 
-def of(keys: Rows, count: int, threads: int | None, progress: Progress = silent) -> Whitening:
+def of(problem: Problem, count: int, threads: int | None, progress: Progress = silent) -> Whitening:
     """For the first `count` keys. It is kept as long as they are: an analysis asks thrice."""
-    if kept := known(keys, count):
+    if kept := known(problem.keys, count):
         return kept
-    gram = gram_of(keys, count, threads, progress)
-    root = from_gram(gram, threads)
-    if count < keys.width:
-        root = product(product(keys.read(0, count).T, root, threads), root.T, threads)
-    _solved[keys] = count, (found := Whitening(gram, root))
+    keys = Blocks(problem.keys, count)
+    found = solve(keys, gram_of(keys, threads, progress), threads, problem.is_unit)
+    _solved[problem.keys] = count, found
     return found
