@@ -28,7 +28,7 @@ def test_the_checks_run_every_kernel(monkeypatch):
 @pytest.mark.parametrize(
     ("kernel", "check"),
     [
-        ("potter._ADD_ROW", "lstsq update"),
+        ("row_update._ADD_ROW", "lstsq update"),
         ("best_keys._SEARCH", "topk kernels"),
         ("orthogonal._ORTHONORMALISE", "orthogonal keys"),
         ("query_group.PASS", "masks, soft cap"),
@@ -38,8 +38,8 @@ def test_the_checks_run_every_kernel(monkeypatch):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_kernel_that_does_nothing_fails_its_check(monkeypatch, kernel, check):
     def idle(_, job, *__):
-        if kernel.startswith(("potter", "rounding")):  # their results start out uninitialised
-            job[-1 if kernel.startswith("potter") else 1].fill(0)
+        if kernel.startswith(("row_update", "rounding")):  # their results start out uninitialised
+            (job[1].report if kernel.startswith("row_update") else job[1]).fill(0)
 
     monkeypatch.setattr(f"memtui_kernels.{kernel}.run", idle)
     monkeypatch.setattr(selfcheck, "CHECKS", {check: selfcheck.CHECKS[f"{check} = NumPy"]})

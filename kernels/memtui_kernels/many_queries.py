@@ -5,14 +5,25 @@ A task takes one group of queries through the keys, so no matrix of scores is ev
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.panels import BINS
-from memtui_kernels.query_group import GROUP, LINE, PASS, TILE, stride_for
+from memtui_kernels.query_group import (
+    GROUP,
+    LINE,
+    PASS,
+    TILE,
+    BestScores,
+    KeyRange,
+    Mirror,
+    PassInputs,
+    QuerySlots,
+    SigmaTotals,
+    stride_for,
+)
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import NO_SCORE, Sigma
 
@@ -20,17 +31,6 @@ __all__ = ["BINS", "GROUP", "QueryPass"]
 
 _GROUPS_A_BAND = 4  # at least; the scores within a band are computed twice
 _TILES_IN_HAND = 512
-
-
-class _Mirror(NamedTuple):
-    """Tiles of scores that one side of the diagonal keeps, and the other reads transposed."""
-
-    tiles: Array = np.empty(0, np.float32)
-    origin: int = 0  # a tile's number is origin + group · per_group + block · per_block
-    per_group: int = 0
-    per_block: int = 0
-    keeps_from: int = 2**62  # a key
-    reads: bool = False
 
 
 def _floats(matrix: Array) -> Array:
@@ -54,7 +54,7 @@ def _spaced(values: Array, stride: int) -> Array:
 class QueryPass:
     """Sums for each query and each σ, over the keys that the query sees other than its target.
 
-    `targets` names the memory that each query leaves out, or is −1. With `sight` as
+    `targets` names the memory that each query leaves out, or is −1. With `mask` as
     (last, window, sinks), query i sees key j if j ≤ last[i], and either the window is 0,
     j > last[i] − window or j < sinks. A `softcap` c turns each score s into c · tanh(s / c), and
     every result, `peak` too, is of the capped scores. `add` takes the keys a range at a time.
@@ -69,7 +69,7 @@ class QueryPass:
         queries: Array,
         targets: Array,
         *,
-        sight: tuple[Array, int, int] | None = None,
+        mask: tuple[Array, int, int] | None = None,
         softcap: float = 0.0,
         valued: int | None = None,
         squares: bool = False,
@@ -78,7 +78,7 @@ class QueryPass:
     ) -> None:
         count, kinds = len(queries), len(sigmas)
         values = np.empty((len(keys), 0)) if values is None else values
-        last, window, sinks = sight or (np.full(count, len(keys) - 1), 0, 0)
+        last, window, sinks = mask or (np.full(count, len(keys) - 1), 0, 0)
         if queries.shape[1] != keys.shape[1] or len(values) != len(keys):
             raise ValueError("keys need the width of the queries, and a value each")
         if not len(targets) == len(last) == count:
@@ -94,30 +94,31 @@ class QueryPass:
         self._window, self._sinks = int(window or last.max(initial=0) + 1), int(sinks)
         self._keys, self._width = _floats(keys), values.shape[1]
         self._valued = kinds if valued is None else min(valued, kinds)
-        self._sees_all = sight is None
+        self._sees_all = mask is None
         self._is_exp = [sigma.kind == "exp" for sigma in sigmas]
         self._has_squares, self._has_cosines = squares, cosines
-        self._nearest = np.full(slots, -1, np.int64)
-        self._top = np.full(slots, NO_SCORE, np.float32)
-        # Of the scores that count once, and of those that stand for their mirror image too.
-        self._histograms = np.zeros((slots // GROUP if cosines else 0, 2, BINS + 1), np.int64)
-        self._rivals = np.full((kinds, slots), -1, np.int64)
-        # Mass and peak, or for a σ that is not exponential, nothing and the largest |weight|.
-        self._running = np.zeros((kinds, 2, slots), np.float32)
-        self._running[self._is_exp, 1] = NO_SCORE
-        self._squares = np.zeros((kinds if squares else 0, slots))
-        self._sums = _aligned_zeros(self._valued * slots * self._width)
+        self._best = BestScores(
+            are_wanted=bool(cosines) or any(self._is_exp),
+            nearest=np.full(slots, -1, np.int64),
+            top=np.full(slots, NO_SCORE, np.float32),
+            histograms=np.zeros((slots // GROUP if cosines else 0, 2, BINS + 1), np.int64),
+        )
+        self._totals = SigmaTotals(
+            rivals=np.full((kinds, slots), -1, np.int64),
+            running=np.zeros((kinds, 2, slots), np.float32),
+            squares=np.zeros((kinds if squares else 0, slots)),
+            sums=_aligned_zeros(self._valued * slots * self._width),
+        )
+        self._totals.running[self._is_exp, 1] = NO_SCORE
         stride = stride_for(self._width)
         # Once, where the copy is no larger than the sums; or else each task does it for itself.
         if stride != self._width and len(values) <= self._valued * count:
             values = _spaced(values, stride)
         encoded = np.array([sigma.encoded() for sigma in sigmas]).reshape(-1, len(Sigma._fields))
-        job: tuple[Array, ...]
-        job = (encoded, self._keys, _floats(values), _floats(queries), rows)
-        job += (np.asarray(targets, np.int64)[rows], self._last, self._window, self._sinks)
-        job += (float(softcap), bool(cosines) or any(self._is_exp), self._nearest, self._top)
-        job += (self._histograms, self._rivals, self._running, self._squares, self._sums)
-        self._job = (*job, self._valued, self._width, stride)
+        arrays = encoded, self._keys, _floats(values), _floats(queries)
+        self._inputs = PassInputs(*arrays, float(softcap), self._valued, self._width, stride)
+        targets = np.asarray(targets, np.int64)[rows]
+        self._layout = QuerySlots(rows, targets, self._last, self._window, self._sinks)
 
     def add(self, start: int, stop: int) -> None:
         """Add keys `start` to `stop`."""
@@ -128,7 +129,7 @@ class QueryPass:
         work = ends - begins + np.clip(self._sinks, start, begins) - start
         # Heavy tasks go first, so that the threads finish together.
         schedule = np.argsort(-work, kind="stable")[: np.count_nonzero(work)]
-        self._run(schedule, start, stop, _Mirror())
+        self._run(schedule, start, stop, Mirror())
 
     def add_own(self, first: int) -> Iterator[float]:
         """Add the keys from `first` on that are the queries themselves, yielding the share done.
@@ -152,27 +153,30 @@ class QueryPass:
                 late = np.arange(left, min(left + reach, groups))
                 stop = first + min((left + reach) * BLOCK, count)
                 corner = -left * band - top
-                keeping = _Mirror(tiles, corner - offset * band, 1, band, end)
+                keeping = Mirror(tiles, corner - offset * band, 1, band, end)
                 self._run(early, start, stop, keeping)
-                self._run(late, begin, end, _Mirror(tiles, corner - offset, band, 1, reads=True))
+                self._run(late, begin, end, Mirror(tiles, corner - offset, band, 1, reads=True))
                 done += len(early) * (math.ceil((stop - start) / BLOCK) + len(late))
                 start = stop
                 yield done / groups**2
 
-    def _run(self, groups: Array, start: int, stop: int, mirror: _Mirror) -> None:
+    def _run(self, groups: Array, start: int, stop: int, mirror: Mirror) -> None:
         room = GROUP * (2 * BLOCK + 4 + self._keys.shape[1]) + BLOCK * (self._width + 2 * LINE)
-        job = (*self._job, groups, int(start), int(stop), *mirror)
+        keys = KeyRange(groups, int(start), int(stop))
+        job = (self._inputs, self._layout, self._best, self._totals, keys, mirror)
         PASS.run(len(groups), job, room, self._threads)
 
     def vectors(self, kind: int) -> Array:
         """Σ wᵢvᵢ for σ number `kind`, as (queries, value width)."""
         shape = (self._valued, len(self._last) // LANES, self._width, LANES)
         panel, lane = np.divmod(self._slot_of, LANES)
-        return self._sums.reshape(shape)[kind][panel, :, lane].astype(np.float64)
+        return self._totals.sums.reshape(shape)[kind][panel, :, lane].astype(np.float64)
 
     def squared_lengths(self, kind: int) -> Array:
         """Those of `vectors`, in a third of the time that it takes to lay them out."""
-        panels = self._sums.reshape(self._valued, len(self._last) // LANES, self._width, LANES)
+        panels = self._totals.sums.reshape(
+            self._valued, len(self._last) // LANES, self._width, LANES
+        )
         squares = np.einsum("pwl,pwl->pl", panels[kind], panels[kind], dtype=np.float64)
         return squares.ravel()[self._slot_of]
 
@@ -180,32 +184,34 @@ class QueryPass:
         """Σ wᵢ²: the squared interference expected of random unit values."""
         if not self._has_squares:
             raise ValueError("squares are summed only with squares=True")
-        return self._squares[kind, self._slot_of]
+        return self._totals.squares[kind, self._slot_of]
 
     def mass(self, kind: int) -> Array:
         """Σ wᵢ for an exponential σ, and 0 for any other."""
-        return self._running[kind, 0, self._slot_of].astype(np.float64)
+        return self._totals.running[kind, 0, self._slot_of].astype(np.float64)
 
     def peak(self, kind: int) -> Array:
         """The score whose exponential weight is 1. NO_SCORE with no keys, or for any other σ."""
-        found = self._is_exp[kind] & (self._nearest >= 0)
-        return np.where(found, self._top.astype(np.float64), NO_SCORE)[self._slot_of]
+        found = self._is_exp[kind] & (self._best.nearest >= 0)
+        return np.where(found, self._best.top.astype(np.float64), NO_SCORE)[self._slot_of]
 
     def rivals(self, kind: int) -> Array:
         """The key of the largest |weight|, or −1 if there is none or all weights are 0."""
-        return (self._nearest if self._is_exp[kind] else self._rivals[kind])[self._slot_of]
+        return (self._best.nearest if self._is_exp[kind] else self._totals.rivals[kind])[
+            self._slot_of
+        ]
 
     @property
     def nearest(self) -> tuple[Array, Array]:
         """The key of each query's highest score, and that score."""
         self._need_cosines()
-        return self._nearest[self._slot_of], self._top[self._slot_of].astype(np.float64)
+        return self._best.nearest[self._slot_of], self._best.top[self._slot_of].astype(np.float64)
 
     @property
     def histogram(self) -> Array:
         """Counts of all scores, in BINS from −1 to 1. The end bins take those beyond."""
         self._need_cosines()
-        return np.array([1, 2]) @ self._histograms[..., :BINS].sum(axis=0)
+        return np.array([1, 2]) @ self._best.histograms[..., :BINS].sum(axis=0)
 
     def _need_cosines(self) -> None:
         if not self._has_cosines:

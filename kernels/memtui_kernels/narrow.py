@@ -167,7 +167,7 @@ def _sum_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
     """Add the spans up in order, in float64. Exponential weights are made to sum to 1."""
-    sigma, spans, out, width = job[:4]
+    sigma, spans, out, width, _, _, _, _ = job
     slots, value_dim = out.shape
     for slot in range(slots):
         mass_at, peak_at = slots * width + slot, slots * (width + 1) + slot

@@ -1,5 +1,7 @@
 """The task behind `many_queries.py`: one group of queries, taken through a range of keys."""
 
+from typing import NamedTuple, get_args
+
 import numpy as np
 
 from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, Scalar, address, load, store
@@ -23,6 +25,63 @@ _PANELS = GROUP // LANES
 LINE = CACHE_LINE // 4
 _STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 _WIDEST_IN_PLACE = 128  # wider values are staggered
+
+
+class PassInputs(NamedTuple):
+    sigmas: Array  # encoded, a row each
+    keys: Array
+    values: Array
+    queries: Array
+    softcap: float
+    valued: int  # how many of the σ are given the values
+    width: int  # of the values, whose rows may be padded
+    stride: int  # how far apart those rows should lie
+
+
+class QuerySlots(NamedTuple):
+    """The queries, sorted into groups, and what each sees."""
+
+    rows: Array
+    targets: Array
+    last: Array
+    window: int
+    sinks: int
+
+
+class BestScores(NamedTuple):
+    are_wanted: bool
+    nearest: Array
+    top: Array
+    histograms: Array  # of the scores that count once, and of those that stand for a mirror image
+
+
+class SigmaTotals(NamedTuple):
+    """A row for each σ."""
+
+    rivals: Array
+    running: Array  # mass and peak or, if it is not exponential, nothing and the largest |weight|
+    squares: Array
+    sums: Array
+
+
+class KeyRange(NamedTuple):
+    groups: Array  # one for each task
+    start: int
+    stop: int
+
+
+class Mirror(NamedTuple):
+    """Tiles of scores that one side of the diagonal keeps, and the other reads transposed."""
+
+    tiles: Array = np.empty(0, np.float32)
+    origin: int = 0  # a tile's number is origin + group · per_group + block · per_block
+    per_group: int = 0
+    per_block: int = 0
+    keeps_from: int = 2**62  # a key
+    reads: bool = False
+
+
+_PassJob = tuple[PassInputs, QuerySlots, BestScores, SigmaTotals, KeyRange, Mirror]
 
 
 def stride_for(width: int) -> int:
@@ -78,10 +137,10 @@ def _score(scores: Pointer, keys: Matrix, queries: Pointer, upcoming: tuple[Poin
 
 @routine
 def _look(
-    bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, sight: tuple[int, int]
+    bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, int]
 ) -> tuple[bool, bool]:
     """Whether a group sees any of a block, and whether it misses any. Writes `hide`'s bounds."""
-    window, sinks = sight
+    window, sinks = mask
     if start >= sinks and start + count - 1 <= last[0] - window:  # `last` is sorted
         return False, True
     sees = misses = False
@@ -102,13 +161,14 @@ def _rescale_squares(squares: Pointer, old_peaks: Pointer, peaks: Pointer, beta:
             squares[lane] *= rescale(np.float64(old_peaks[lane]), np.float64(peaks[lane]), 2 * beta)
 
 
-def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
-    sigmas, keys, values, queries, rows, targets, last, window, all_sinks, softcap = job[:10]
-    ranks_scores, nearest, top, histograms, rivals, running, squares, sums = job[10:18]
-    valued, width, stride, schedule, first, stop = job[18:24]
-    tiles, origin, per_group, per_block, keeps_from, reads = job[24:]
+def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
+    inputs, layout, best_scores, totals, key_range, mirror = job
+    sigmas, keys, values, queries, softcap, valued, width, stride = inputs
+    rows, last, squares = layout.rows, layout.last, totals.squares
+    top, histograms = best_scores.top, best_scores.histograms
+    keeps_from, reads = mirror.keeps_from, mirror.reads
     key_dim, apart, slots = keys.shape[1], values.shape[1], len(rows)
-    group, panels = schedule[task], np.int64(_PANELS)
+    group, panels = key_range.groups[task], np.int64(_PANELS)
     base = group * GROUP
     copies = scores + TILE
     bounds = copies + TILE
@@ -116,21 +176,21 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
     own_queries = spare + GROUP
     staging = own_queries + GROUP * key_dim
     own_rows, asked = address(rows) + base, min(GROUP, len(queries) - base)
+    own_targets, mask = address(layout.targets) + base, (layout.window, layout.sinks)
     if not reads:
         _gather(own_queries, address(queries), own_rows, key_dim, key_dim)
-    end = min(stop, last[base + GROUP - 1] + 1)
-    for start in range(first, end, BLOCK):
-        count, sinks = min(BLOCK, end - start), all_sinks - start
-        sees, misses = _look(
-            bounds, address(last) + base, address(targets) + base, start, count, (window, all_sinks)
-        )
+    end = min(key_range.stop, last[base + GROUP - 1] + 1)
+    for start in range(key_range.start, end, BLOCK):
+        count, sinks = min(BLOCK, end - start), layout.sinks - start
+        sees, misses = _look(bounds, address(last) + base, own_targets, start, count, mask)
         if not sees:
             continue
         key_block = Matrix(address(keys) + start * key_dim, count, key_dim, key_dim, np.int64(1))
         own_values = Matrix(address(values) + start * apart, count, width, apart, np.int64(1))
         next_keys = (key_block.at + count * key_dim, BLOCK * key_dim)
         upcoming = (own_values.at, count * apart) if width else next_keys
-        tile = address(tiles) + (origin + group * per_group + start // BLOCK * per_block) * TILE
+        number = mirror.origin + group * mirror.per_group + start // BLOCK * mirror.per_block
+        tile = address(mirror.tiles) + number * TILE
         if reads:
             next_keys = (tile + TILE, np.int64(TILE))
             for lane in range(0, GROUP, LANES):
@@ -142,11 +202,11 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
             _copy(tile, scores, count)
         if softcap:
             cap(scores, count * _PANELS, softcap)
-        for lane in range(0, GROUP if ranks_scores else 0, LANES):
+        for lane in range(0, GROUP if best_scores.are_wanted else 0, LANES):
             panel, slot = scores + lane * count, base + lane
             if misses:
                 hide(panel, count, bounds + 3 * lane, sinks, NO_SCORE)
-            best = (address(top) + slot, address(nearest) + slot)
+            best = (address(top) + slot, address(best_scores.nearest) + slot)
             track_best(panel, count, start, np.False_, best, spare)
             if len(histograms) and not reads:
                 histogram = address(histograms) + (2 * group + (start >= keeps_from)) * (BINS + 1)
@@ -155,31 +215,29 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         for kind in range(len(sigmas)):
             sigma = address(sigmas) + kind * sigmas.shape[1]
             own_width = width if kind < valued else 0
-            own_sums = address(sums) + (kind * slots + base) * own_width
+            own_sums = address(totals.sums) + (kind * slots + base) * own_width
             weights = scores  # the last σ may overwrite them
             if kind < len(sigmas) - 1:
                 weights = copies
                 _copy(weights, scores, count)
             for lane in range(0, GROUP, LANES):
                 panel, slot = weights + lane * count, kind * slots + base + lane
-                mass = address(running) + (kind * slots + slot)
+                mass = address(totals.running) + (kind * slots + slot)
                 own_squares, tops = address(squares) + slot, address(top) + (base + lane)
                 if sigma[0] == EXP:
                     if len(squares):
                         _rescale_squares(own_squares, mass + slots, tops, sigma[2])
                     moved = (own_sums + lane * own_width, own_width, mass, slots)
                     follow_peak(load(tops), sigma[2], moved)
-                elif misses:
-                    hide(
-                        panel, count, bounds + 3 * lane, sinks, 0.0
-                    )  # a user's σ meets no NO_SCORE
+                elif misses:  # a user's σ meets no NO_SCORE
+                    hide(panel, count, bounds + 3 * lane, sinks, 0.0)
                 weigh(panel, count, sigma, load(tops))
                 if misses:
                     hide(panel, count, bounds + 3 * lane, sinks, 0.0)
                 if sigma[0] == EXP:
                     store(mass, load(mass) + sum_rows(panel, count))
                 else:
-                    best = (mass + slots, address(rivals) + slot)
+                    best = (mass + slots, address(totals.rivals) + slot)
                     track_best(panel, count, start, np.True_, best, spare)
                 if len(squares):
                     add_squares(panel, count, own_squares)
@@ -188,4 +246,4 @@ def _pass_group(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
                 next_keys = (weights, np.int64(0))  # they are on their way
 
 
-PASS = Kernel(_pass_group)
+PASS = Kernel(_pass_group, groups=get_args(_PassJob))

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import numba
 import numpy as np
@@ -27,14 +27,39 @@ from memtui_kernels.sums import clear, empty_total, follow_peak, merge
 
 SPAN = 2048  # memories that one thread sums in float32
 
-# Vectors that are stored have rows and an empty stream; drawn ones have a stream and no rows.
-# Last comes the stream's code.
-Source = tuple[Array, Array, Any, Any]
+
+class _Vectors(NamedTuple):
+    """Those that are stored have rows and an empty stream; drawn ones have a stream and no rows."""
+
+    stored: Array
+    stream: Array
+    drawer: Any  # the stream's code
+    rounder: Any
+
+
+class _Asking(NamedTuple):
+    sigma: Array
+    weigher: Any  # `_weigh_panel`'s code, or 0 for a linear σ
+    queries: Array  # as panels
+    targets: Array
+    last_target: int
+
+
+class _Spans(NamedTuple):
+    origin: int  # the first memory's index
+    memories: int
+    span: int  # memories for each task
+    width: int  # of the values
+    sums: Array  # a row for each task
+    total: Array
+
+
+_RecallJob = tuple[_Asking, _Vectors, _Vectors, _Spans]
 
 
 @inline
-def _block(source: Source, buffer: Pointer, origin: int, offset: int, count: int) -> Matrix:
-    stored, stream, drawer, rounder = source
+def _block(vectors: _Vectors, buffer: Pointer, origin: int, offset: int, count: int) -> Matrix:
+    stored, stream, drawer, rounder = vectors
     width = stored.shape[1]
     if len(stream) == 0:
         return Matrix(address(stored) + offset * width, count, width, width, np.int64(1))
@@ -43,9 +68,9 @@ def _block(source: Source, buffer: Pointer, origin: int, offset: int, count: int
 
 
 @inline
-def _upcoming(source: Source, offset: int) -> tuple[Pointer, int]:
-    rows, width = source[0].shape
-    return address(source[0]) + offset * width, width * max(0, min(BLOCK, rows - offset))
+def _upcoming(vectors: _Vectors, offset: int) -> tuple[Pointer, int]:
+    rows, width = vectors.stored.shape
+    return address(vectors.stored) + offset * width, width * max(0, min(BLOCK, rows - offset))
 
 
 def _weigh_panel(
@@ -80,16 +105,16 @@ def _compiled() -> Any:
     return code_of(_weigh_panel, (floats, whole, doubles, targets, numba.boolean, running))
 
 
-def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
-    sigma, spans, _, width = job[:4]
-    keys, values = job[4:8], job[8:12]
-    weigher, queries, targets, last_target, origin, memories, span = job[12:]
+def _sum_span(task: int, scores: Pointer, job: _RecallJob) -> None:
+    asking, keys, values, spans = job
+    sigma, weigher, queries, targets, last_target = asking
+    origin, span, width = spans.origin, spans.span, spans.width
     panels = len(queries)
     slots = panels * LANES
     drawn = scores + slots * BLOCK
-    sums = scratch_row(spans, task)
+    sums = scratch_row(spans.sums, task)
     clear(sums, slots, width)
-    end = min((task + 1) * span, memories)
+    end = min((task + 1) * span, spans.memories)
     for offset in range(task * span, end, BLOCK):
         count = min(BLOCK, end - offset)
         block = _block(keys, drawn, origin, offset, count)
@@ -106,22 +131,22 @@ def _sum_span(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         multiply(sums, ADD, block, scores, panels, _upcoming(keys, offset + BLOCK))
 
 
-def _merge_spans(job: tuple[Array, ...]) -> None:
-    sigma, spans, total, width = job[:4]
-    merge(total, spans, sigma, width)
+def _merge_spans(job: _RecallJob) -> None:
+    asking, _, _, spans = job
+    merge(spans.total, spans.sums, asking.sigma, spans.width)
 
 
-_RECALL = Kernel(_sum_span, _merge_spans)
+_RECALL = Kernel(_sum_span, _merge_spans, groups=get_args(_RecallJob))
 
 
-def _source(vectors: Stream | Array) -> Source:
-    if isinstance(vectors, Stream):
-        return np.empty((0, vectors.width), np.float32), vectors.encoded(), *vectors.code
-    return vectors, np.empty(0), 0, 0
+def _vectors(given: Stream | Array) -> _Vectors:
+    if isinstance(given, Stream):
+        return _Vectors(np.empty((0, given.width), np.float32), given.encoded(), *given.code)
+    return _Vectors(given, np.empty(0), 0, 0)
 
 
-class Recall:
-    """A running recall: add memories in order, and read the sums at any point.
+class RunningSums:
+    """Add memories in order, and read the sums at any point.
 
     `targets` names, for each query, one memory to leave out. What remains is the interference.
     """
@@ -134,45 +159,34 @@ class Recall:
         targets: Array | None = None,
         threads: int | None = None,
     ) -> None:
-        self._sigma, self._threads = sigma.encoded(), threads
-        self._weigher = 0 if sigma.kind == "linear" else _compiled()
-        self._count, self._width = len(queries), value_dim
-        self._queries = to_panels(queries)
-        self._slots = len(self._queries) * LANES
-        self._targets = np.full(self._slots, -1, np.int64)
-        self._last_target = -1
+        self._count, self._width, self._threads = len(queries), value_dim, threads
+        panels = to_panels(queries)
+        self._slots = len(panels) * LANES
+        padded, last_target = np.full(self._slots, -1, np.int64), -1
         if targets is not None:
-            self._targets[: len(targets)] = targets
-            self._last_target = int(targets.max())
+            padded[: len(targets)], last_target = targets, int(targets.max())
+        weigher = 0 if sigma.kind == "linear" else _compiled()
+        self._asking = _Asking(sigma.encoded(), weigher, panels, padded, last_target)
         self._total = empty_total(self._slots, value_dim)
 
     def add(
         self, keys: Stream | Array, values: Stream | Array, start: int, stop: int, span: int = SPAN
     ) -> None:
         """Add memories `start` to `stop`. An array holds just those rows, as C-ordered float32."""
-        spans = scratch(-(-(stop - start) // span), len(self._total))
-        job: tuple[Array, ...]
-        job = (self._sigma, spans, self._total, self._width, *_source(keys), *_source(values))
-        job += (
-            self._weigher,
-            self._queries,
-            self._targets,
-            self._last_target,
-            int(start),
-            int(stop - start),
-            span,
-        )
-        widest = max(self._queries.shape[1], self._width)
-        _RECALL.run(len(spans), job, self._slots * BLOCK + block_size(widest), self._threads)
+        sums = scratch(-(-(stop - start) // span), len(self._total))
+        spans = _Spans(int(start), int(stop - start), span, self._width, sums, self._total)
+        job = (self._asking, _vectors(keys), _vectors(values), spans)
+        widest = max(self._asking.queries.shape[1], self._width)
+        _RECALL.run(len(sums), job, self._slots * BLOCK + block_size(widest), self._threads)
 
-    def copy(self) -> "Recall":
+    def copy(self) -> "RunningSums":
         twin = copy.copy(self)
         twin._total = self._total.copy()
         return twin
 
     @property
     def vectors(self) -> Array:
-        panels = self._total[: -2 * self._slots].reshape(len(self._queries), self._width, LANES)
+        panels = self._total[: -2 * self._slots].reshape(self._slots // LANES, self._width, LANES)
         return from_panels(panels, self._count)
 
     @property

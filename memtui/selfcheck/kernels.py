@@ -138,7 +138,7 @@ def masked_attention(threads: int | None) -> Verdict:
             values,
             queries,
             np.full(len(queries), -1),
-            sight=(places, window, sinks),
+            mask=(places, window, sinks),
             softcap=cap,
             threads=threads,
         )

@@ -12,7 +12,7 @@ from benchmarks import peers, report
 from memtui.experiments.character import recall_character
 from memtui.experiments.settings import Settings
 from memtui_kernels.draw import Stream, draw
-from memtui_kernels.recall import SPAN, Recall
+from memtui_kernels.recall import SPAN, RunningSums
 from memtui_kernels.sigma import Sigma
 from terminal import MEMTUI
 
@@ -99,7 +99,7 @@ def _drift():
     """The fused sum over 10⁹ memories, against the float64 reference on the same draws."""
     keys, values, total, step = Stream(4, 0, 0, 0), Stream(2, 0, 0, 1), 10**9, 128 * SPAN
     query = draw(keys, 0, 1)
-    sums, expected = Recall(Sigma("exp", beta=8.0), query, 2, np.array([0])), np.zeros(2)
+    sums, expected = RunningSums(Sigma("exp", beta=8.0), query, 2, np.array([0])), np.zeros(2)
     for start in range(0, total, step):
         stop = min(start + step, total)
         sums.add(keys, values, start, stop)

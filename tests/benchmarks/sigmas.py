@@ -9,16 +9,16 @@ import naive
 from benchmarks import report
 from memtui_kernels.custom import Compiled
 from memtui_kernels.many_queries import QueryPass
-from memtui_kernels.recall import Recall
+from memtui_kernels.recall import RunningSums
 from memtui_kernels.sigma import Sigma
 
 
 def causal_attention(queries, keys, values):
     count, width = queries.shape[1:]
-    softmax, sight = [Sigma("exp", beta=width**-0.5)], (np.arange(count), 0, 0)
+    softmax, mask = [Sigma("exp", beta=width**-0.5)], (np.arange(count), 0, 0)
     out = np.empty_like(values)
     for head, arrays in zip(out, zip(keys, values, queries, strict=True), strict=True):
-        sums = QueryPass(softmax, *arrays, np.full(count, -1), sight=sight)
+        sums = QueryPass(softmax, *arrays, np.full(count, -1), mask=mask)
         sums.add(0, count)
         np.divide(sums.vectors(0), sums.mass(0)[:, None], out=head)
     return out
@@ -32,7 +32,7 @@ def torch_attention(*arrays):
 
 
 def recall(sigma, keys):
-    Recall(sigma, keys[:256], keys.shape[1]).add(keys, keys, 0, len(keys))
+    RunningSums(sigma, keys[:256], keys.shape[1]).add(keys, keys, 0, len(keys))
 
 
 def run():

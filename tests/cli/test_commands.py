@@ -191,8 +191,8 @@ def test_check_fails_on_a_kernel_that_drops_a_memory(command, monkeypatch):
     run_kernel = recall._RECALL.run
 
     def drop_the_last(tasks, job, *rest):
-        *start, memories, span = job
-        run_kernel(tasks, (*start, memories - 1, span), *rest)
+        *start, spans = job
+        run_kernel(tasks, (*start, spans._replace(memories=spans.memories - 1)), *rest)
 
     monkeypatch.setattr(recall._RECALL, "run", drop_the_last)
     broken = command("check")

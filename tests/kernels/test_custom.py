@@ -10,7 +10,7 @@ from memtui_kernels import narrow
 from memtui_kernels.cpu.interpreted import ON_FLOATS
 from memtui_kernels.custom import Compiled
 from memtui_kernels.many_queries import QueryPass
-from memtui_kernels.recall import Recall
+from memtui_kernels.recall import RunningSums
 from memtui_kernels.sigma import Sigma
 
 SCORES = np.array([[-2.0, -0.5], [0.0, 3.0]])
@@ -18,7 +18,7 @@ SCORES = np.array([[-2.0, -0.5], [0.0, 3.0]])
 
 def from_every_kernel(sigma, keys, values, queries):
     """Σ wv, four times."""
-    panels = Recall(sigma, queries, values.shape[1])
+    panels = RunningSums(sigma, queries, values.shape[1])
     panels.add(keys, values, 0, len(keys))
     many = QueryPass([sigma], keys, values, queries, np.full(len(queries), -1))
     many.add(0, len(keys))
@@ -91,11 +91,11 @@ def test_a_nan_counts_only_where_its_key_does():
     values, queries, targets = np.ones_like(keys), np.ones_like(keys[:3]), np.array([0, 0, 1])
     compiled = Compiled(refuses_negatives)
     sigma = Sigma("custom", code=compiled.code)
-    panels = Recall(sigma, queries, 1, targets)
+    panels = RunningSums(sigma, queries, 1, targets)
     panels.add(keys[:3], values[:3], 0, 3)
     np.testing.assert_array_equal(panels.vectors[:, 0], [5, 5, np.nan])
-    sight = (np.array([2, 3, 2]), 0, 0)
-    many = QueryPass([sigma], keys, values, queries, targets, sight=sight, squares=True)
+    mask = (np.array([2, 3, 2]), 0, 0)
+    many = QueryPass([sigma], keys, values, queries, targets, mask=mask, squares=True)
     many.add(0, 4)
     np.testing.assert_array_equal(many.vectors(0)[:, 0], [5, np.nan, np.nan])
     np.testing.assert_array_equal(many.squares(0), [13, np.nan, np.nan])
@@ -112,8 +112,8 @@ def test_a_custom_sigma_meets_only_scores_and_zeros():
     sigma = Sigma("custom", code=ctypes.cast(record, ctypes.c_void_p).value)
     keys = np.ones((5, 1), np.float32)
     from_every_kernel(sigma, keys, keys, keys[:2])
-    sight = (np.arange(5), 2, 0)
-    QueryPass([sigma], keys, keys, keys, np.arange(5), sight=sight, cosines=True).add(0, 5)
+    mask = (np.arange(5), 2, 0)
+    QueryPass([sigma], keys, keys, keys, np.arange(5), mask=mask, cosines=True).add(0, 5)
     assert met == {0, 1}
 
 
@@ -128,4 +128,4 @@ def test_a_gain_lifts_a_relu_out_of_underflow():
 @pytest.mark.parametrize(("kind", "cause"), [("cube", "unknown σ 'cube'"), ("custom", "address")])
 def test_a_sigma_that_the_kernels_lack_is_an_error(kind, cause):
     with pytest.raises(ValueError, match=cause):
-        Recall(Sigma(kind), naive.unit_rows(0, 1, 2), 1)
+        RunningSums(Sigma(kind), naive.unit_rows(0, 1, 2), 1)

@@ -11,7 +11,7 @@ from scipy.linalg import hadamard
 
 import naive
 import naive_formats
-from memtui_kernels import narrow, orthogonal, potter
+from memtui_kernels import narrow, orthogonal, row_update
 from memtui_kernels.cpu.simd import LANES
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.custom import Compiled
@@ -19,7 +19,7 @@ from memtui_kernels.delta import BackwardPass
 from memtui_kernels.draw import Stream, draw
 from memtui_kernels.many_queries import BINS, QueryPass
 from memtui_kernels.product import product, self_product
-from memtui_kernels.recall import Recall
+from memtui_kernels.recall import RunningSums
 from memtui_kernels.rounding import KINDS, Rounding, round_matrix
 from memtui_kernels.sigma import Sigma
 
@@ -70,7 +70,7 @@ def test_interference_of_stored_memories(store):
     count = 2 * BLOCK + 7
     keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 8)
     queries, targets = naive.unit_rows(2, LANES + 1, 3), np.arange(LANES + 1)
-    sums = Recall(SIGMAS[store], queries, 8, targets)
+    sums = RunningSums(SIGMAS[store], queries, 8, targets)
     sums.add(keys, values, 0, count, 2 * BLOCK)
     weights = weights_of(store, keys, queries, targets)
     assert_close(sums.vectors, weights @ values)
@@ -83,7 +83,7 @@ def test_interference_of_stored_memories(store):
 
 def test_recall_of_drawn_memories_and_of_a_copy_taken_on_the_way():
     keys, values, queries = Stream(5, 1, 0, 0), Stream(3, 1, 0, 1), naive.unit_rows(0, 2, 5)
-    sums = Recall(SIGMAS["outer"], queries, 3)
+    sums = RunningSums(SIGMAS["outer"], queries, 3)
     sums.add(keys, values, 0, 5)
     early = sums.copy()
     sums.add(keys, values, 5, BLOCK + 9)
@@ -146,7 +146,7 @@ def test_a_window_a_soft_cap_wide_values_and_a_custom_sigma():
     keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 129)
     square = Compiled(lambda s: max(s, 0) ** 2)
     sigmas = [SIGMAS["softmax"], Sigma("custom", code=square.code)]
-    sums = QueryPass(sigmas, keys, values, keys[:2], targets, sight=(last, 3, 2), softcap=0.9)
+    sums = QueryPass(sigmas, keys, values, keys[:2], targets, mask=(last, 3, 2), softcap=0.9)
     sums.add(0, count)
     scores = naive.capped_scores(keys, keys[:2], 0.9)
     counted = naive.seen(count, last, 3, 2) & (np.arange(count) != targets[:, None])
@@ -193,8 +193,10 @@ def test_one_more_row_of_a_least_squares_solution():
     values = naive.unit_rows(1, 3 * width, width + 1)
     root = np.linalg.cholesky(np.linalg.inv(keys[1:].T @ keys[1:]))
     matrix = np.linalg.pinv(keys[1:]) @ values[1:]
-    whole_space = potter.Span(np.empty((0, 0)), np.ones(width), False)
-    assert potter.add_row((root, matrix), (keys[0], values[0]), keys[0], whole_space, 0.0)[0] == 0
+    whole_space = row_update.Span(np.empty((0, 0)), np.ones(width), False)
+    assert (
+        row_update.add_row((root, matrix), (keys[0], values[0]), keys[0], whole_space, 0.0)[0] == 0
+    )
     assert_close(matrix, np.linalg.pinv(keys) @ values, 1e-12)
     assert_close(root @ root.T, np.linalg.inv(keys.T @ keys), 1e-12)
 
@@ -210,8 +212,8 @@ def test_one_more_row_of_a_least_squares_solution():
 )
 def test_a_row_outside_the_span_changes_nothing(key, units, is_scaled, share, outside):
     key, root, matrix = np.array(key, float), np.eye(2), np.zeros((2, 1))
-    span = potter.Span(np.eye(4, 2), np.array(units, float), is_scaled)
-    got = potter.add_row((root, matrix), (key[:2], np.ones(1, np.float32)), key, span, 0.5)
+    span = row_update.Span(np.eye(4, 2), np.array(units, float), is_scaled)
+    got = row_update.add_row((root, matrix), (key[:2], np.ones(1, np.float32)), key, span, 0.5)
     assert (got[0], got[1].tolist()) == (share, outside)
     assert (root.tolist(), matrix.tolist()) == ([[1, 0], [0, 1]], [[0], [0]])
 
@@ -221,7 +223,7 @@ def test_queries_that_see_only_the_keys_before_them(store):
     count, last, targets = 2 * BLOCK + 3, np.array([2 * BLOCK + 2, BLOCK + 5]), np.array([-1, -1])
     keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
     queries, sigma = naive.unit_rows(2, 2, 3), SIGMAS[store]
-    sums = QueryPass([sigma], keys, values, queries, targets, sight=(last, 0, 0))
+    sums = QueryPass([sigma], keys, values, queries, targets, mask=(last, 0, 0))
     sums.add(0, count)
     scores, counted = naive.capped_scores(keys, queries), naive.seen(count, last)
     weights = naive.masked_weights(store, scores, counted, sigma.beta, sigma.bias)
@@ -234,7 +236,7 @@ def test_queries_that_see_only_the_keys_before_them(store):
 def test_a_window_skips_the_blocks_between_its_queries():
     count, last = 3 * BLOCK, np.array([3, 3 * BLOCK - 1])
     keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
-    sums = QueryPass([SIGMAS["outer"]], keys, values, keys[:2], np.full(2, -1), sight=(last, 2, 0))
+    sums = QueryPass([SIGMAS["outer"]], keys, values, keys[:2], np.full(2, -1), mask=(last, 2, 0))
     sums.add(0, count)
     weights = naive.capped_scores(keys, keys[:2]) * naive.seen(count, last, 2)
     assert_close(sums.vectors(0), weights @ values)

@@ -44,20 +44,20 @@ def test_every_result_matches_the_reference(seed):
     rng = np.random.default_rng(seed + 1000)
     memories, softcap = len(keys), float(rng.choice([0, 0, 0.3, 50]))
     last = rng.integers(-1, memories + 2, len(queries))
-    sight = (last, int(rng.choice([0, 1, 5, 64, 100])), int(rng.choice([0, 0, 1, 4, 70])))
-    sight = sight if seed % 4 else None
+    mask = (last, int(rng.choice([0, 1, 5, 64, 100])), int(rng.choice([0, 0, 1, 4, 70])))
+    mask = mask if seed % 4 else None
     stores = list(rng.permutation(list(SIGMAS))[: rng.integers(1, 7)])
     cosines = bool(seed % 3)
     sums = QueryPass(
         [SIGMAS[store] for store in stores], keys, values, queries, targets,
-        sight=sight, softcap=softcap, squares=True, cosines=cosines,
+        mask=mask, softcap=softcap, squares=True, cosines=cosines,
     )  # fmt: skip
     cut = int(rng.integers(memories + 1))
     sums.add(0, cut)
     sums.add(cut, memories)
 
     scores = naive.capped_scores(keys, queries, softcap)
-    counted = naive.seen(memories, *sight) if sight else np.ones(scores.shape, bool)
+    counted = naive.seen(memories, *mask) if mask else np.ones(scores.shape, bool)
     counted &= np.arange(memories) != targets[:, None]
     ranks = np.where(counted, scores, NO_SCORE)
     for kind, store in enumerate(stores):
@@ -84,7 +84,7 @@ def test_every_result_matches_the_reference(seed):
 def test_a_causal_query_sees_exactly_its_keys(window, sinks):
     keys, last = naive.unit_rows(0, 330, 3), np.arange(330)
     sums = QueryPass(
-        [Sigma("exp")], keys, np.eye(330), keys, np.full(330, -1), sight=(last, window, sinks)
+        [Sigma("exp")], keys, np.eye(330), keys, np.full(330, -1), mask=(last, window, sinks)
     )
     sums.add(0, 330)
     seen = naive.seen(330, last, window, sinks)
@@ -95,8 +95,8 @@ def test_a_causal_query_sees_exactly_its_keys(window, sinks):
 def test_blocks_that_no_query_sees_are_not_read():
     keys, values = naive.unit_rows(0, 640, 8), np.ones((640, 1), np.float32)
     values[64:192] = values[256:448] = values[501:] = np.nan
-    sight = (np.array([500, 250]), 20, 2)
-    sums = QueryPass([Sigma("exp")], keys, values, keys[:2], np.full(2, -1), sight=sight)
+    mask = (np.array([500, 250]), 20, 2)
+    sums = QueryPass([Sigma("exp")], keys, values, keys[:2], np.full(2, -1), mask=mask)
     sums.add(0, 640)
     assert sums.vectors(0).tolist() == [[22], [22]]
 
@@ -128,8 +128,8 @@ def test_the_earliest_of_equal_keys_is_the_rival():
 def test_the_bits_do_not_depend_on_threads_or_on_read_only_arrays():
     keys, values, results = naive.unit_rows(0, 500, 19), naive.unit_rows(1, 500, 7), set()
     for threads in (2, 1, 2):
-        sight = (np.arange(500), 0, 0)
-        sums = QueryPass(SOFTMAX, keys, values, keys, np.arange(500), sight=sight, threads=threads)
+        mask = (np.arange(500), 0, 0)
+        sums = QueryPass(SOFTMAX, keys, values, keys, np.arange(500), mask=mask, threads=threads)
         sums.add(0, 500)
         results.add(sums.vectors(0).tobytes())
         keys.flags.writeable = False

@@ -5,7 +5,7 @@ import naive
 from memtui_kernels import narrow
 from memtui_kernels.draw import Stream, draw
 from memtui_kernels.product import product, self_product
-from memtui_kernels.recall import Recall
+from memtui_kernels.recall import RunningSums
 from memtui_kernels.sigma import Sigma
 
 SIGMAS = {
@@ -46,7 +46,7 @@ def unshifted(store, sums, peak):
 def test_interference_matches_the_reference(store, seed):
     keys, values, queries = awkward_case(seed)
     targets = np.random.default_rng(seed).integers(len(keys), size=len(queries))
-    sums = Recall(SIGMAS[store], queries, values.shape[1], targets)
+    sums = RunningSums(SIGMAS[store], queries, values.shape[1], targets)
     sums.add(keys, values, 0, len(keys))
     weights = reference_weights(store, keys, queries)
     weights[np.arange(len(queries)), targets] = 0
@@ -92,7 +92,7 @@ def test_drawn_and_stored_memories_give_the_same_bits_on_any_threads(store):
     results = []
     for threads in (1, 2):
         for sources in ((keys, values), (draw(keys, 0, 9000), draw(values, 0, 9000))):
-            sums = Recall(SIGMAS[store], draw(keys, 0, 20), 21, np.arange(20), threads)
+            sums = RunningSums(SIGMAS[store], draw(keys, 0, 20), 21, np.arange(20), threads)
             sums.add(*sources, 0, 9000)
             results.append(sums.vectors.tobytes())
     assert len(set(results)) == 1
@@ -101,7 +101,7 @@ def test_drawn_and_stored_memories_give_the_same_bits_on_any_threads(store):
 def test_the_last_memories_below_2_to_the_32_are_reachable():
     keys, values, start, stop = Stream(8, 0, 0, 0), Stream(4, 0, 0, 1), 2**32 - 100, 2**32
     rows = draw(keys, start, stop)
-    sums = Recall(SIGMAS["outer"], rows[-1:], 4, np.array([stop - 1]))
+    sums = RunningSums(SIGMAS["outer"], rows[-1:], 4, np.array([stop - 1]))
     sums.add(keys, values, start, stop)
     expected = rows[-1:].astype(float) @ rows[:-1].T @ draw(values, start, stop - 1)
     assert naive.relative_error(sums.vectors, expected) < 1e-5

@@ -3,7 +3,7 @@
 There is no fast-math: the vectors are explicit, so every sum runs in the order written.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numba
@@ -21,6 +21,7 @@ from memtui_kernels.runtime.numba_internals import (
     compile_only,
     entry_point,
     keep_in,
+    regrouper,
 )
 from memtui_kernels.runtime.threads import launch, workers_for
 
@@ -86,14 +87,25 @@ class Kernel:
 
     `job` is a flat tuple of arrays and numbers, of the same types on every call, and `buffer`
     points to the thread's own scratch memory. It is compiled on first use and kept on disk.
+
+    A long job is instead one of each of the NamedTuples in `groups`. It travels flat, because
+    Numba's threads take no nested tuples.
     """
 
-    def __init__(self, task: Any, finish: Any = _nothing, dtype: type = np.float32) -> None:
+    def __init__(
+        self,
+        task: Any,
+        finish: Any = _nothing,
+        dtype: type = np.float32,
+        groups: Sequence[type] = (),
+    ) -> None:
         name, self._dtype = f"{task.__module__}.{task.__name__}", dtype
         task, finish = inline(task), inline(finish)
+        self._is_grouped, regroup = bool(groups), regrouper(groups)
 
-        def work(worker: int, counters: Array, tasks: int, buffers: Array, job: Any) -> None:
+        def work(worker: int, counters: Array, tasks: int, buffers: Array, flat: Any) -> None:
             """Take tasks until none is left: a thread that is held up simply takes fewer."""
+            job = regroup(flat)
             while True:
                 number = take_ticket(address(counters))
                 if number >= tasks:
@@ -114,6 +126,8 @@ class Kernel:
 
     def run(self, tasks: int, job: tuple[Any, ...], buffer_size: int, threads: int | None) -> None:
         workers = workers_for(threads, tasks)
+        if self._is_grouped:
+            job = sum(job, ())
         arguments = np.zeros(2, np.int64), tasks, scratch(workers, buffer_size, self._dtype), job
         if not JIT:
             with np.errstate(all="ignore"):  # as silent as compiled code

@@ -1,9 +1,10 @@
 """Every use of a name that Numba does not document. Look here first when an upgrade breaks."""
 
 import contextlib
+import functools
 import gc
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -118,18 +119,18 @@ OPTIMISED_ONCE = {"pipeline_class": _KernelCompiler, **NO_REFERENCE_COUNTS}
 ONLY_LINKED = {"pipeline_class": _RoutineCompiler, **NO_REFERENCE_COUNTS}
 
 
-class Shelf(Protocol):
+class CodeStore(Protocol):
     def read(self, variant: str) -> bytes | None: ...
 
     def write(self, variant: str, payload: bytes) -> None: ...
 
 
-class _ShelfAsCache(NullCache):
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+class _NumbaCache(NullCache):
+    def __init__(self, store: CodeStore) -> None:
+        self._store = store
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        payload = self._shelf.read(f"{context.codegen().magic_tuple()} {signature}")
+        payload = self._store.read(f"{context.codegen().magic_tuple()} {signature}")
         if payload is None:
             return None
         # All that loading needs of `context.refresh()`, which takes a third of a second.
@@ -138,12 +139,12 @@ class _ShelfAsCache(NullCache):
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         variant = f"{compiled.codegen.magic_tuple()} {signature}"
-        self._shelf.write(variant, dumps(compiled._reduce()))
+        self._store.write(variant, dumps(compiled._reduce()))
 
 
-def keep_in(shelf: Shelf, dispatcher: Any) -> None:
-    """Make a dispatcher look on `shelf` before it compiles, and leave there what it compiles."""
-    dispatcher._cache = _ShelfAsCache(shelf)
+def keep_in(store: CodeStore, dispatcher: Any) -> None:
+    """Make a dispatcher look in `store` before it compiles, and leave there what it compiles."""
+    dispatcher._cache = _NumbaCache(store)
 
 
 def compile_only(dispatcher: Any, signature: tuple[Any, ...]) -> None:
@@ -177,3 +178,33 @@ def _call_interpreted(function: Any, arguments: tuple[Any, ...]) -> None:
 
 
 call_at = _call_compiled if JIT else _call_interpreted
+
+
+def regrouper(groups: Sequence[Any]) -> Any:
+    """A function from a flat tuple to one of each of these NamedTuples, or with none to itself.
+
+    Compiled, it costs nothing.
+    """
+
+    def split(flat: Iterable[Any]) -> list[list[Any]]:
+        rest = iter(flat)
+        return [[next(rest) for _ in group._fields] for group in groups]
+
+    def interpreted(flat: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not groups:
+            return flat
+        return tuple(group(*fields) for group, fields in zip(groups, split(flat), strict=True))
+
+    def compiled(_: Any, flat: Any) -> Any:
+        if not groups:
+            return flat(flat), lambda context, builder, _, values: values[0]
+        whole = numba.types.Tuple(list(map(numba.types.BaseTuple.from_types, split(flat), groups)))
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            fields = split(builder.extract_value(values[0], i) for i in range(len(flat)))
+            pack = functools.partial(context.make_tuple, builder)
+            return pack(whole, list(map(pack, whole, fields)))
+
+        return whole(flat), generate
+
+    return intrinsic(compiled) if JIT else interpreted

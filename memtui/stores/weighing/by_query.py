@@ -71,7 +71,7 @@ def _passes(
     for (start, stop), share in zip(spans, shares, strict=True):
         batch = problem.asking(slice(start, stop))
         targets = batch.targets if len(batch.targets) else np.full(len(batch.queries), -1)
-        more.update(sight=batch.mask, valued=valued, threads=threads)
+        more.update(mask=batch.mask, valued=valued, threads=threads)
         sums = QueryPass(sigmas, keys, values, batch.queries, targets, **more)
         if symmetric:
             before, among, after = parts(share, [start, stop - start, count - stop])

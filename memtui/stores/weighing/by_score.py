@@ -23,12 +23,12 @@ _FAINT = 1e-25  # a smaller float32 sum may have lost terms to underflow
 
 def _sums_at(
     sigma: Sigma, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
-) -> Iterator[fused.Recall]:
+) -> Iterator[fused.RunningSums]:
     """The kernel's sums over every memory but each query's target, at each count."""
     keys, values = problem.keys, problem.values
     assert values
 
-    def add(total: fused.Recall, start: int, stop: int) -> None:
+    def add(total: fused.RunningSums, start: int, stop: int) -> None:
         total.add(keys.source(start, stop), values.source(start, stop), start, stop)
 
     each = (2 * max(len(problem.queries), 16) + 40) * (keys.width + values.width)
@@ -36,7 +36,7 @@ def _sums_at(
     if not keys.is_streamed:
         spans = min(spans, FLOATS_IN_HAND // keys.width // fused.SPAN // 2)
     step = max(spans, 1) * fused.SPAN * workers_for(threads, 64)
-    total = fused.Recall(sigma, problem.queries, values.width, problem.targets, threads)
+    total = fused.RunningSums(sigma, problem.queries, values.width, problem.targets, threads)
     return running_totals(total, add, counts, fused.SPAN, step, progress)
 
 
@@ -100,7 +100,7 @@ def _unmasked_outputs(
     span = max(1024, -(-len(keys) // (64 * 64)) * 64)  # at most 64 spans, whatever the threads
     if len(queries) <= narrow.MAX_QUERIES:
         return narrow.recall(sigma, keys, values, queries, span, threads)
-    sums = fused.Recall(sigma, queries, values.shape[1], threads=threads)
+    sums = fused.RunningSums(sigma, queries, values.shape[1], threads=threads)
     sums.add(keys, values, 0, len(keys), span)
     return sums.vectors / sums.mass[:, None] if sigma.kind == "exp" else sums.vectors
 

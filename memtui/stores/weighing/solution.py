@@ -8,8 +8,8 @@ from memtui.core.rows import Array, Stored
 from memtui.core.subspace import Blocks, inverse
 from memtui.core.whitening import Whitening
 from memtui.stores.weighing.by_solving import weights_of
-from memtui_kernels.potter import Span, add_row
 from memtui_kernels.product import product
+from memtui_kernels.row_update import Span, add_row
 
 _UPDATABLE = 1e12  # the squared condition number: an update loses its root in precision
 _NEW_DIRECTION = 1e-8  # the share of a key's squared length that is clearly no rounding error

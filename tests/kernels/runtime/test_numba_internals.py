@@ -31,7 +31,7 @@ def fill(out, value):
     out[0] = value
 
 
-class Shelf(dict):
+class DictStore(dict):
     read, write = dict.get, dict.__setitem__
 
 
@@ -66,13 +66,13 @@ def test_numba_still_has(name):
         pytest.fail(f"Numba {numba.__version__} has moved {name}; mend numba_internals.py")
 
 
-def test_a_second_dispatcher_takes_the_code_that_the_first_shelved(internals):
-    shelf, out = Shelf(), np.zeros(1)
+def test_a_second_dispatcher_takes_the_code_that_the_first_stored(internals):
+    store, out = DictStore(), np.zeros(1)
     first, second = numba.njit(fill), numba.njit(lambda out, value: None)
     for dispatcher in (first, second):
-        internals.keep_in(shelf, dispatcher)
+        internals.keep_in(store, dispatcher)
     first(out, 1.0)
-    assert len(shelf) == 1, "Numba no longer saves to dispatcher._cache"
+    assert len(store) == 1, "Numba no longer saves to dispatcher._cache"
     second(out, 2.0)
     assert out[0] == 2, "Numba no longer loads from dispatcher._cache"
 

@@ -1,4 +1,4 @@
-"""Potter's square-root update: one more row for a least-squares solution, in place.
+"""One more row for a least-squares solution, in place, by Potter's square-root update.
 
 With f = Tᵀk and s = 1 + f·f, it sets W ← W + Tf (v − Wᵀk)ᵀ / s and T ← T − Tf fᵀ / (s + √s).
 """
@@ -85,10 +85,24 @@ def _share_outside(
     return part / whole if whole else 0.0
 
 
-def _add_row(_: int, white: Pointer, job: tuple[Array, ...]) -> None:
-    root, matrix, key, value, given, axes, units, is_scaled, most, report = job
-    report[-1] = _share_outside(report, white, given, axes, units, is_scaled)
-    if not report[-1] <= most:
+class _Fit(NamedTuple):
+    root: Array  # T
+    matrix: Array  # W
+
+
+class _NewRow(NamedTuple):
+    coordinates: Array  # of the key, as T and W take it
+    value: Array
+    key: Array
+    most: float  # the largest share outside the span that still counts as inside
+    report: Array  # for the part outside, and then its share
+
+
+def _add_row(_: int, white: Pointer, job: tuple[_Fit, _NewRow, Span]) -> None:
+    (root, matrix), new, span = job
+    key, value, report = new.coordinates, new.value, new.report
+    report[-1] = _share_outside(report, white, new.key, span.axes, span.units, span.is_scaled)
+    if not report[-1] <= new.most:
         return
     rank, width = root.shape[1], len(value)
     error = white + rank
@@ -108,7 +122,7 @@ def _add_row(_: int, white: Pointer, job: tuple[Array, ...]) -> None:
         _add_scaled(address(matrix) + i * width, gain / total, error, width)
 
 
-_ADD_ROW = Kernel(_add_row, dtype=np.float64)
+_ADD_ROW = Kernel(_add_row, dtype=np.float64, groups=(_Fit, _NewRow, Span))
 
 
 def add_row(
@@ -120,5 +134,6 @@ def add_row(
     nothing is changed. All arrays are C-ordered, and float64 but for the float32 value.
     """
     report = np.empty(len(key) + 1)
-    _ADD_ROW.run(1, (*solution, *row, key, *span, most, report), len(key) + 1 + len(row[1]), 1)
+    job = (solution, _NewRow(*row, key, most, report), span)
+    _ADD_ROW.run(1, job, len(key) + 1 + len(row[1]), 1)
     return report.item(-1), report[:-1]
