@@ -30,7 +30,7 @@ def test_the_checks_run_every_kernel(monkeypatch):
     [
         ("row_update._ADD_ROW", "lstsq update"),
         ("best_keys._SEARCH", "topk kernels"),
-        ("orthogonal._ORTHONORMALISE", "orthogonal keys"),
+        ("draw._ORTHONORMALISE", "orthogonal keys"),
         ("query_group.PASS", "masks, soft cap"),
         ("rounding._ROUND", "number formats"),
     ],

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted
 
-from memtui_kernels.cpu.host import JIT
+from memtui_kernels.cpu import JIT
 from memtui_kernels.cpu.interpreted import ON_FLOATS
 from memtui_kernels.cpu.simd import Array
 

@@ -1,4 +1,4 @@
-"""Random unit vectors, each a pure function of (seed, trial, role, index).
+"""Random unit vectors, each a pure function of (seed, trial, role, index), and bases of them.
 
 The generator is Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Its counter is (index,
 group of eight coordinates, trial, role) and its key is the seed. Each 32-bit word becomes two
@@ -30,16 +30,18 @@ from memtui_kernels.cpu.simd import (
     splat,
     sqrt,
     store,
+    sum_lanes,
     to_float,
     zeros_for,
 )
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.rounding import Rounding
-from memtui_kernels.runtime.jit import Kernel, code_of, inline
+from memtui_kernels.runtime.jit import Kernel, code_of, inline, routine
 from memtui_kernels.runtime.numba_internals import call_at
 
 _GROUP = 8  # coordinates from one Philox call
 _ROWS_A_TASK = 4 * BLOCK
+_DOUBLES = LANES // 2  # in a strip
 _EXACT = Rounding()
 
 
@@ -165,3 +167,42 @@ def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> A
     job = (stream.encoded(), int(start), out, *stream.code)
     _DRAW.run(-(-len(out) // _ROWS_A_TASK), job, block_size(stream.width), threads)
     return out
+
+
+@routine
+def _dot(a: Pointer, b: Pointer, width: int) -> float:
+    total = zeros_for(a)
+    for i in range(0, width, _DOUBLES):
+        total = fma(load(a + i), load(b + i), total)
+    return sum_lanes(total)
+
+
+def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int]) -> None:
+    rows, size = job
+    width = rows.shape[1]
+    end = min((task + 1) * size, len(rows))
+    for done in range(task * size, end):
+        unit = address(rows) + done * width
+        scale = 1 / math.sqrt(_dot(unit, unit, width))
+        for i in range(0, width, _DOUBLES):
+            store(unit + i, load(unit + i) * scale)
+        for later in range(done + 1, end):
+            row = address(rows) + later * width
+            overlap = _dot(row, unit, width)
+            for i in range(0, width, _DOUBLES):
+                store(row + i, fma(-overlap, load(unit + i), load(row + i)))
+
+
+_ORTHONORMALISE = Kernel(_orthonormalise)
+
+
+def orthonormal_bases(rows: Array, threads: int | None = None) -> Array:
+    """Turn each run of `width` random rows into an orthonormal basis; the last may be partial.
+
+    It is by Gram-Schmidt, so a row depends only on the rows before it.
+    """
+    count, width = rows.shape
+    padded = np.zeros((count, -(-width // _DOUBLES) * _DOUBLES))
+    padded[:, :width] = rows
+    _ORTHONORMALISE.run(-(-count // width), (padded, width), 0, threads)
+    return padded[:, :width].astype(np.float32)

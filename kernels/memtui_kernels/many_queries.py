@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array
+from memtui_kernels.cpu.simd import CACHE_LINE, LANES, LINE, Array
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.panels import BINS
 from memtui_kernels.query_group import (
     GROUP,
-    LINE,
     PASS,
     TILE,
     BestScores,

@@ -24,10 +24,10 @@ from memtui_kernels.cpu.simd import (
     sum_lanes,
     zeros_for,
 )
+from memtui_kernels.panels import clear, rescale
 from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
-from memtui_kernels.sums import clear, rescale
 
 MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
 _BLOCK = 256  # memories weighed at a time
@@ -36,11 +36,11 @@ _SHARED_BLOCK = 64  # or these, so that the next query finds them in cache
 _FLOATS_A_TASK = 2**17  # at least, or waking a thread costs more than it saves
 _PARTS = _BLOCK * LINE  # floats: a line of partial scores for each key of a block
 
-Rows = tuple[Pointer, int, int]  # the first, how many, and their width
+RowRange = tuple[Pointer, int, int]  # the first, how many, and their width
 
 
 @inline
-def _four(rows: Rows, row: int, step: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+def _four(rows: RowRange, row: int, step: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
     """Rows to read side by side: far apart, so that the CPU fetches ahead in four places at once.
 
     Any past the last row are the last again.
@@ -56,7 +56,7 @@ def _four(rows: Rows, row: int, step: int) -> tuple[Pointer, Pointer, Pointer, P
 
 
 @inline
-def _multiply_keys(parts: Pointer, keys: Rows, step: int, query: Pointer) -> None:
+def _multiply_keys(parts: Pointer, keys: RowRange, step: int, query: Pointer) -> None:
     """Write a line of partial scores for each of 4 · `step` keys."""
     width = keys[2]
     whole = width // LINE * LINE
@@ -80,7 +80,7 @@ def _multiply_keys(parts: Pointer, keys: Rows, step: int, query: Pointer) -> Non
 
 @routine
 def _weigh_rows(
-    out: Pointer, parts: Pointer, keys: Rows, query: Pointer, sigma: Pointer, peak: Scalar
+    out: Pointer, parts: Pointer, keys: RowRange, query: Pointer, sigma: Pointer, peak: Scalar
 ) -> float:
     """Write a block's weights, then zeros to the end of the strip. Returns the new peak score."""
     first, count, width = keys
@@ -103,7 +103,7 @@ def _weigh_rows(
 
 
 @routine
-def _add_rows(sums: Pointer, weights: Pointer, values: Rows) -> None:
+def _add_rows(sums: Pointer, weights: Pointer, values: RowRange) -> None:
     """sums += weights · values. Spare rows have weight 0."""
     first, count, width = values
     whole, step = width // LINE * LINE, (count + 3) // 4
@@ -133,7 +133,7 @@ def _add_rows(sums: Pointer, weights: Pointer, values: Rows) -> None:
 
 
 @inline
-def _rows(array: Array, start: int, count: int) -> Rows:
+def _rows(array: Array, start: int, count: int) -> RowRange:
     return address(array) + start * array.shape[1], count, array.shape[1]
 
 

@@ -4,25 +4,25 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import CACHE_LINE, LANES, Array, Pointer, Scalar, address, load, store
+from memtui_kernels.cpu.simd import LANES, LINE, Array, Pointer, Scalar, address, load, store
 from memtui_kernels.cpu.tile import ADD, BLOCK, Matrix, multiply, transposed
 from memtui_kernels.panels import (
     BINS,
     add_squares,
     cap,
+    follow_peak,
     hide,
+    rescale,
     sum_rows,
     tally,
     track_best,
 )
 from memtui_kernels.runtime.jit import Kernel, routine
 from memtui_kernels.sigma import EXP, NO_SCORE, weigh
-from memtui_kernels.sums import follow_peak, rescale
 
 GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it can be transposed
 TILE = GROUP * BLOCK
 _PANELS = GROUP // LANES
-LINE = CACHE_LINE // 4
 _STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 _WIDEST_IN_PLACE = 128  # wider values are staggered
 

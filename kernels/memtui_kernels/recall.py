@@ -19,11 +19,18 @@ from memtui_kernels.cpu.tile import (
     transposed,
 )
 from memtui_kernels.draw import Stream, block_size, draw_block
-from memtui_kernels.panels import highest, leave_out, sum_rows
+from memtui_kernels.panels import (
+    clear,
+    empty_total,
+    follow_peak,
+    highest,
+    leave_out,
+    merge,
+    sum_rows,
+)
 from memtui_kernels.runtime.jit import Kernel, code_of, inline, scratch, scratch_row
 from memtui_kernels.runtime.numba_internals import call_at
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
-from memtui_kernels.sums import clear, empty_total, follow_peak, merge
 
 SPAN = 2048  # memories that one thread sums in float32
 

@@ -13,8 +13,7 @@ from memtui.selfcheck.comparing import Verdict, close, unit_rows
 from memtui.stores import STORES
 from memtui.stores.custom import Store
 from memtui.stores.scored import Scored
-from memtui_kernels import orthogonal
-from memtui_kernels.draw import Stream, draw
+from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.sigma import Sigma
 
@@ -153,7 +152,7 @@ def orthogonal_keys(threads: int | None) -> Verdict:
     rows = unit_rows(4, 60, 37).astype(np.float32)
     factors = (np.linalg.qr(run.astype(float).T) for run in (rows[:37], rows[37:]))
     wanted = np.vstack([(q * np.sign(np.diag(r))).T for q, r in factors])
-    return close((orthogonal.bases(rows, threads), wanted))
+    return close((orthonormal_bases(rows, threads), wanted))
 
 
 def generator(threads: int | None) -> Verdict:

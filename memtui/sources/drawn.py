@@ -10,8 +10,7 @@ from memtui.core.problem import Problem
 from memtui.core.rounding import rounded
 from memtui.core.rows import Array, Rows, Stored, row_dots
 from memtui.sources.recipe import Recipe
-from memtui_kernels import orthogonal
-from memtui_kernels.draw import Stream, draw
+from memtui_kernels.draw import Stream, draw, orthonormal_bases
 
 _KEYS, _VALUES, _NOISE, _TARGETS, _ORDER = range(5)
 
@@ -42,7 +41,7 @@ class Orthogonal(Rows):
     def read(self, start: int, stop: int) -> Array:
         first = start - start % self.width
         rows = draw(self._stream, first, stop, self._threads)
-        return orthogonal.bases(rows, self._threads)[start - first :]
+        return orthonormal_bases(rows, self._threads)[start - first :]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ import pytest
 from scipy import stats
 
 import naive
-from memtui_kernels import orthogonal
-from memtui_kernels.draw import Stream, draw
+from memtui_kernels.draw import Stream, draw, orthonormal_bases
 
 # From Random123's known-answer file.
 KNOWN_ANSWERS = [
@@ -59,7 +58,7 @@ def test_correlated_rows_have_the_chosen_mean_cosine():
 @pytest.mark.parametrize("width", [2, 9, 64])
 def test_bases_match_a_qr_factorisation(width):
     rows = naive.unit_rows(0, 2 * width + 1, width)
-    bases = orthogonal.bases(rows)
+    bases = orthonormal_bases(rows)
     for start in range(0, len(rows), width):
         q, r = np.linalg.qr(rows[start : start + width].astype(float).T)
         np.testing.assert_allclose(

@@ -11,12 +11,12 @@ from scipy.linalg import hadamard
 
 import naive
 import naive_formats
-from memtui_kernels import narrow, orthogonal, row_update
+from memtui_kernels import narrow, row_update
 from memtui_kernels.cpu.simd import LANES
 from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.custom import Compiled
 from memtui_kernels.delta import BackwardPass
-from memtui_kernels.draw import Stream, draw
+from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import BINS, QueryPass
 from memtui_kernels.product import product, self_product
 from memtui_kernels.recall import RunningSums
@@ -175,7 +175,7 @@ def test_orthonormal_bases():
     rows = naive.unit_rows(0, 8, 5)
     factors = [np.linalg.qr(run.astype(float).T) for run in (rows[:5], rows[5:])]
     expected = np.vstack([(q * np.sign(np.diag(r))).T for q, r in factors])
-    assert_close(orthogonal.bases(rows), expected)
+    assert_close(orthonormal_bases(rows), expected)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(41, 3, LANES // 2 + 1), (2, 259, 40)])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui_kernels.cpu.host import CACHE_LINE, LANES, LINE
+from memtui_kernels.cpu import CACHE_LINE, LANES, LINE
 
 Array = Any
 

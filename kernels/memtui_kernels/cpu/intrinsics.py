@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from memtui_kernels.cpu.host import CACHE_LINE, LANES, LINE
+from memtui_kernels.cpu import CACHE_LINE, LANES, LINE
 
 Strip = Any
 Pointer = Any

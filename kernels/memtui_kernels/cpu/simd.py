@@ -11,20 +11,20 @@ NUMBA_DISABLE_JIT=1, where a debugger and coverage see every line and pointers c
 from importlib import import_module
 from typing import Any
 
-from memtui_kernels.cpu import host
+from memtui_kernels import cpu
 
-_primitives = import_module("memtui_kernels.cpu." + ("intrinsics" if host.JIT else "interpreted"))
+_primitives = import_module("memtui_kernels.cpu." + ("intrinsics" if cpu.JIT else "interpreted"))
 
 Strip = Any
 Pointer = Any
 Array = Any
 Scalar = Any  # a Python or NumPy number
 
-CACHE_LINE = host.CACHE_LINE
-HOST_CPU = host.HOST_CPU
-LANES = host.LANES
-LINE = host.LINE
-REGISTER_BITS = host.REGISTER_BITS
+CACHE_LINE = cpu.CACHE_LINE
+HOST_CPU = cpu.HOST_CPU
+LANES = cpu.LANES
+LINE = cpu.LINE
+REGISTER_BITS = cpu.REGISTER_BITS
 
 address = _primitives.address
 aligned = _primitives.aligned

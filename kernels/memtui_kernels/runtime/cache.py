@@ -17,7 +17,7 @@ from pathlib import Path
 import numba
 
 from memtui_kernels import compiling
-from memtui_kernels.cpu.host import LANES
+from memtui_kernels.cpu import LANES
 
 _CHECKSUM_BYTES = 32
 _USER = os.getuid() if hasattr(os, "getuid") else 0  # Windows gives every file the owner 0

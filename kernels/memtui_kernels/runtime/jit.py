@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from memtui_kernels.cpu.host import JIT
+from memtui_kernels.cpu import JIT
 from memtui_kernels.cpu.simd import CACHE_LINE, Array, Pointer, address, aligned, take_ticket
 from memtui_kernels.runtime.cache import KernelCache
 from memtui_kernels.runtime.numba_internals import (

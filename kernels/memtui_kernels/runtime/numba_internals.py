@@ -16,7 +16,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
-from memtui_kernels.cpu.host import JIT
+from memtui_kernels.cpu import JIT
 
 # Options of `njit`. Each leaves out code that is slow to compile or to run.
 NO_C_WRAPPER = {"no_cfunc_wrapper": True}

@@ -2,8 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from memtui_kernels.cpu import interpreted, intrinsics
-from memtui_kernels.cpu.host import JIT, LANES
+from memtui_kernels.cpu import JIT, LANES, interpreted, intrinsics
 from memtui_kernels.cpu.interpreted import address, load, load_double, load_line, splat, store
 
 
