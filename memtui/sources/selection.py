@@ -13,7 +13,7 @@ from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
 from memtui.sources import checkpoints
-from memtui.sources.checkpoints import Source
+from memtui.sources.checkpoints import TensorSet
 from memtui.sources.files.files import read_file
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import Index, Tensor, describe_shape, from_array
@@ -69,7 +69,7 @@ class Selection:
         labels = None if self.transpose else self.keys.labels
         if labels is not None and len(kept) < self.count:
             labels = [labels[row] for row in kept]
-        note = f"dropped {tiny:,} row{'s' * (tiny > 1)} of zeros but for rounding"
+        note = f"dropped {tiny:,} {'rows' if tiny > 1 else 'row'} of zeros but for rounding"
         return KeySet(
             self.name,
             unit,
@@ -77,7 +77,7 @@ class Selection:
             self.count - len(kept),
             values,
             self.layer,
-            (*self.keys.notes, *self.notes, *[note] * bool(tiny)),
+            (*self.keys.notes, *self.notes, *([note] if tiny else [])),
             labels,
             stack=self.stack,
             expert=self.expert,
@@ -111,9 +111,10 @@ def without_empty_heads(selections: Sequence[Selection]) -> dict[int, Selection]
             f"every head of {quoted(selections[0].keys.name)} is empty; give other keys."
         )
     listed = ", ".join(str(selections[i].head) for i in empty)
-    note = f"left out head{'s' * (len(empty) > 1)} {listed}, with fewer than two non-zero keys"
+    noun = "heads" if len(empty) > 1 else "head"
+    notes = [f"left out {noun} {listed}, with fewer than two non-zero keys"] if empty else []
     return {
-        i: replace(each, notes=(*each.notes, *[note] * bool(empty)))
+        i: replace(each, notes=(*each.notes, *notes))
         for i, each in enumerate(selections)
         if i not in empty
     }
@@ -127,10 +128,10 @@ def _is_empty(selection: Selection) -> bool:
     return False
 
 
-def _open(source: Any, array_name: str = "array", picks: Picks | None = None) -> Source:
+def _open(source: Any, array_name: str = "array", picks: Picks | None = None) -> TensorSet:
     if not isinstance(source, str | os.PathLike):
         try:
-            return Source({array_name: from_array(array_name, np.asarray(source))})
+            return TensorSet({array_name: from_array(array_name, np.asarray(source))})
         except (TypeError, ValueError, RuntimeError):
             raise InputError(
                 f"{array_name} must be a path, or an array of numbers with rows of equal length."
@@ -141,7 +142,7 @@ def _open(source: Any, array_name: str = "array", picks: Picks | None = None) ->
     with _reading(text):
         path = user_path(text)
         # The hub, a folder, .safetensors or GGUF; or else None.
-        opened = checkpoints.read(text, path) or Source(
+        opened = checkpoints.read(text, path) or TensorSet(
             {t.name: t for t in read_file(path, picks or Picks())}
         )
         if not opened.tensors:

@@ -6,6 +6,6 @@ from memtui.sources.checkpoints.choosing import (
     layer_hint,
     notes_on,
 )
-from memtui.sources.checkpoints.source import Source, read
+from memtui.sources.checkpoints.source import TensorSet, read
 
-__all__ = ["WRONG_WAY_ROUND", "Source", "choose", "layer_hint", "notes_on", "read"]
+__all__ = ["WRONG_WAY_ROUND", "TensorSet", "choose", "layer_hint", "notes_on", "read"]

@@ -5,19 +5,18 @@ from typing import Any, NamedTuple
 
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import numbered
-from memtui.sources.checkpoints.folders import listed
-from memtui.sources.checkpoints.layers import Layer, starred
+from memtui.sources.checkpoints.layers import FoundMlp, starred
 from memtui.sources.checkpoints.layout import WHOLE
 from memtui.sources.checkpoints.packing import LORA
-from memtui.sources.checkpoints.source import Source
-from memtui.sources.files.tensor import Tensor
+from memtui.sources.checkpoints.source import TensorSet
+from memtui.sources.files.tensor import Tensor, listed
 
 WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
 _FUSED = "this tensor fuses the gate with the up projection; --layer takes the gate alone"
 _ADAPTER = "a LoRA adapter, which holds changes to a model's weights and not the weights"
 
 
-class Mlp(NamedTuple):
+class ChosenMlp(NamedTuple):
     keys: Tensor
     transpose: bool
     values: Tensor | None
@@ -34,19 +33,19 @@ def _numbers(numbers: Iterable[int]) -> str:
     return f"{known[0]} to {known[-1]}" if is_run else str(known)
 
 
-def _narrowed(layers: list[Layer], noun: str, wanted: list[int] | None) -> list[Layer]:
+def _narrowed(layers: list[FoundMlp], noun: str, wanted: list[int] | None) -> list[FoundMlp]:
     """Those whose place has one of these numbers as its layer, or its expert."""
     if wanted is None:
         return layers
     known = {getattr(each.place, noun) for each in layers} - {None}
     if not known:
         raise InputError(f"there are no {noun}s here; drop --{noun}.")
-    for number in (number for number in wanted if number not in known):
-        raise InputError(f"{noun} {number} has no MLP here; pick from {_numbers(known)}.")
+    if absent := [number for number in wanted if number not in known]:
+        raise InputError(f"{noun} {absent[0]} has no MLP here; pick from {_numbers(known)}.")
     return [each for each in layers if getattr(each.place, noun) in wanted]
 
 
-def _in_stack(layers: list[Layer], stack: str | None) -> list[Layer]:
+def _in_stack(layers: list[FoundMlp], stack: str | None) -> list[FoundMlp]:
     known = list(dict.fromkeys(each.stack for each in layers if each.stack))
     if stack is not None and stack not in known:
         fix = f"pick from {listed(known, 12)}" if known else "this model has one, so drop --stack"
@@ -54,15 +53,15 @@ def _in_stack(layers: list[Layer], stack: str | None) -> list[Layer]:
     return [each for each in layers if stack in (None, each.stack)]
 
 
-def _has_adapter(source: Source) -> bool:
+def _has_adapter(source: TensorSet) -> bool:
     return any(map(LORA.search, source.tensors))
 
 
-def _unknown(source: Source) -> str:
+def _unknown(source: TensorSet) -> str:
     return listed(dict.fromkeys(map(starred, source.layers.unknown)), 6)
 
 
-def _notes(source: Source, chosen: list[Layer]) -> tuple[str, ...]:
+def _notes(source: TensorSet, chosen: list[FoundMlp]) -> tuple[str, ...]:
     notes = list(source.notes)
     if source.layers.unknown:
         notes.append(
@@ -77,8 +76,13 @@ def _notes(source: Source, chosen: list[Layer]) -> tuple[str, ...]:
 
 
 def choose(
-    source: Source, tensor: str | None, layer: Any, stack: str | None, expert: Any, transpose: bool
-) -> list[Mlp]:
+    source: TensorSet,
+    tensor: str | None,
+    layer: Any,
+    stack: str | None,
+    expert: Any,
+    transpose: bool,
+) -> list[ChosenMlp]:
     """Empty if the question is about one tensor instead."""
     picks = {"--layer": layer, "--stack": stack, "--expert": expert}
     flags = [flag for flag, pick in picks.items() if pick is not None]
@@ -93,7 +97,7 @@ def choose(
             " that."
         )
     if not layers and flags:
-        such_as = f", such as {_unknown(source)}" * bool(source.layers.unknown)
+        such_as = f", such as {_unknown(source)}" if source.layers.unknown else ""
         raise InputError(
             f"found no MLP layers of a known family; pick a matrix with --tensor{such_as}."
         )
@@ -111,7 +115,7 @@ def choose(
     with_values = len(numbers or ()) == 1  # an overview leaves out the slow pass over them
     notes = _notes(source, chosen)
     return [
-        Mlp(
+        ChosenMlp(
             each.keys,
             each.layout.columns,
             each.values if with_values else None,
@@ -125,11 +129,11 @@ def choose(
     ]
 
 
-def layer_hint(source: Source) -> str:
-    return "give --layer N or --layer all, or " * bool(source.layers.found)
+def layer_hint(source: TensorSet) -> str:
+    return "give --layer N or --layer all, or " if source.layers.found else ""
 
 
-def notes_on(source: Source, keys: Tensor, transpose: bool) -> tuple[str, ...]:
+def notes_on(source: TensorSet, keys: Tensor, transpose: bool) -> tuple[str, ...]:
     """For a tensor that was asked for by name."""
     layouts = [each.layout for each in source.layers.found if each.stored is keys]
     notes = {

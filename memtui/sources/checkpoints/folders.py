@@ -2,13 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memtui.errors import InputError, quoted
-from memtui.sources.files.pickles import pickle_error
-from memtui.sources.files.tensor import CUT_OFF
+from memtui.sources.files.tensor import CUT_OFF, listed, pickle_error
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 AN_INDEX = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
@@ -16,7 +14,7 @@ _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)(?:\.\w+)?\.(?:safetensors|gguf))")
 _PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
 
 
-class Shelf:
+class LocalFolder:
     """The files of a folder on this machine."""
 
     is_published = False
@@ -41,7 +39,7 @@ class Shelf:
         raise InputError(f"{quoted(f'{self.label}/{name}')} is not a JSON object: {CUT_OFF}.")
 
 
-class Weights(NamedTuple):
+class WeightFiles(NamedTuple):
     """One whole copy of a model."""
 
     name: str  # the file that stands for it
@@ -49,76 +47,71 @@ class Weights(NamedTuple):
     homes: dict[str, str] | None = None  # each tensor's file, if an index says
 
 
-def listed(names: Iterable[str], most: int = 4) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(map(quoted, names[:most])) + more
-
-
-def indexed(shelf: Shelf, index: str) -> Weights:
+def indexed(folder: LocalFolder, index: str) -> WeightFiles:
     try:
         # Only the name is used, so an index cannot point outside its folder.
-        homes = {t: Path(file).name for t, file in shelf.json(index)["weight_map"].items()}
+        homes = {t: Path(file).name for t, file in folder.json(index)["weight_map"].items()}
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{quoted(index)} is not a shard index: {CUT_OFF}.") from None
-    return Weights(index, sorted(set(homes.values())), homes)
+    return WeightFiles(index, sorted(set(homes.values())), homes)
 
 
-def with_its_shards(name: str, names: list[str]) -> Weights:
+def with_its_shards(name: str, names: list[str]) -> WeightFiles:
     if not (numbered := _SHARD.fullmatch(name)):
-        return Weights(name, [name])
+        return WeightFiles(name, [name])
     before, digits, after, total = numbered.groups()
     files = [f"{before}{i:0{len(digits)}}{after}" for i in range(min(int(total), 10_000) + 1)]
     if files[0] not in names:  # a few count from 0, and gpt-oss then goes on to the total
         files = files[1:] or [name]
     elif files[-1] not in names:
         files.pop()
-    return Weights(files[0], files)
+    return WeightFiles(files[0], files)
 
 
-def check_whole(shelf: Shelf, weights: Weights, names: list[str]) -> Weights:
-    for name in (name for name in weights.files if name not in names):
+def check_whole(folder: LocalFolder, weights: WeightFiles, names: list[str]) -> WeightFiles:
+    if lost := [name for name in weights.files if name not in names]:
         raise InputError(
-            f"the shard {quoted(name)} is missing from {quoted(shelf.label)}; download it again."
+            f"the shard {quoted(lost[0])} is missing from {quoted(folder.label)}; download it"
+            " again."
         )
     return weights
 
 
-def _only_one(shelf: Shelf, copies: list[Weights], names: list[str]) -> Weights:
+def _only_one(folder: LocalFolder, copies: list[WeightFiles], names: list[str]) -> WeightFiles:
     whole = [copy for copy in copies if set(copy.files) <= set(names)]
     whole = list({tuple(copy.files): copy for copy in whole}.values())
     if len(whole) > 1:
         raise InputError(
-            f"{quoted(shelf.label)} holds {len(whole):,} sets of weights; add the one that you mean"
-            f" to the path: {listed((copy.name for copy in whole), 8)}."
+            f"{quoted(folder.label)} holds {len(whole):,} sets of weights; add the one that you"
+            f" mean to the path: {listed((copy.name for copy in whole), 8)}."
         )
-    return check_whole(shelf, (whole or copies)[0], names)
+    return check_whole(folder, (whole or copies)[0], names)
 
 
-def find_weights(shelf: Shelf, names: list[str]) -> Weights:
+def find_weights(folder: LocalFolder, names: list[str]) -> WeightFiles:
     # Transformers' own names come first. Where a publisher has both, it loads the single file.
-    usual = [Weights(SINGLE, [SINGLE])] * (SINGLE in names)
-    if INDEX in names and not (usual and shelf.is_published):
-        usual.append(indexed(shelf, INDEX))
+    usual = [WeightFiles(SINGLE, [SINGLE])] if SINGLE in names else []
+    if INDEX in names and not (usual and folder.is_published):
+        usual.append(indexed(folder, INDEX))
     if usual:
-        return _only_one(shelf, usual, names)
-    if indexes := [indexed(shelf, name) for name in names if AN_INDEX.fullmatch(name)]:
-        return _only_one(shelf, indexes, names)
+        return _only_one(folder, usual, names)
+    if indexes := [indexed(folder, name) for name in names if AN_INDEX.fullmatch(name)]:
+        return _only_one(folder, indexes, names)
     loose = [name for name in names if name.endswith(".safetensors")]
     if sets := list(filter(_SHARD.fullmatch, loose)):
-        return _only_one(shelf, [with_its_shards(name, names) for name in sets], names)
+        return _only_one(folder, [with_its_shards(name, names) for name in sets], names)
     if loose:
-        return Weights(loose[0], loose)  # parts of one model, unless they share a tensor
+        return WeightFiles(loose[0], loose)  # parts of one model, unless they share a tensor
     if sets := [name for name in names if name.endswith(".gguf")]:
-        return _only_one(shelf, [with_its_shards(name, names) for name in sets], names)
-    for pickled in filter(_PICKLE.fullmatch, names):
-        raise pickle_error(Path(shelf.label, pickled))
+        return _only_one(folder, [with_its_shards(name, names) for name in sets], names)
+    if pickled := next(filter(_PICKLE.fullmatch, names), None):
+        raise pickle_error(Path(folder.label, pickled))
     raise InputError(
-        f"{quoted(shelf.label)} has no .safetensors files, nor GGUF; give a model's folder, or one"
+        f"{quoted(folder.label)} has no .safetensors files, nor GGUF; give a model's folder, or one"
         " file."
     )
 
 
-def left_out(weights: Weights, names: list[str]) -> tuple[str, ...]:
+def left_out(weights: WeightFiles, names: list[str]) -> tuple[str, ...]:
     others = [n for n in names if n.endswith((".safetensors", ".gguf")) and n not in weights.files]
-    return (f"read {quoted(weights.name)}, and left out {listed(others)}",) * bool(others)
+    return (f"read {quoted(weights.name)}, and left out {listed(others)}",) if others else ()

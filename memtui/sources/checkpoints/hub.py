@@ -1,4 +1,7 @@
-"""`hf:owner/name[/sub/folder][@revision]`: files from the Hugging Face Hub, in its usual cache."""
+"""`hf:owner/name[/sub/folder][@revision]`: files from the Hugging Face Hub, in its usual cache.
+
+Headers are read where they are, and a file is fetched when it is needed.
+"""
 
 import contextlib
 import functools
@@ -6,15 +9,22 @@ import glob
 import logging
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
 from memtui import extras
+from memtui.core.rows import Array
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.progress import Progress, silent
+from memtui.sources.checkpoints.folders import LocalFolder
+from memtui.sources.files.files import read_file
+from memtui.sources.files.tensor import Index, Tensor, pickle_error
+from memtui.sources.files.weight_files import dtype_name, open_gguf
 
 PREFIX = "hf:"
 _A_FILE = re.compile(r".*\.(safetensors|gguf|json|bin|pth?|ckpt)")
@@ -72,7 +82,7 @@ class Repository:
                     " auth login"
                 )
         reason = printable(str(error).strip().partition("\n")[0])[:120].rstrip(".")
-        at = f" at {quoted(self._revision)}" * bool(self._revision)
+        at = f" at {quoted(self._revision)}" if self._revision else ""
         return (
             f"cannot fetch {name}{at} ({reason or type(error).__name__}); check the name, the"
             " network and your access, or give a folder."
@@ -126,9 +136,9 @@ class Repository:
     def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
         if missing := [name for name in names if not (self.path / name).exists()]:
             self._download(self._commit, missing, progress)
-        for name in (name for name in missing if not (self.path / name).exists()):
+        if failed := [name for name in missing if not (self.path / name).exists()]:
             raise InputError(
-                f"cannot fetch {quoted(name)} of {quoted(self.label)}; check the network."
+                f"cannot fetch {quoted(failed[0])} of {quoted(self.label)}; check the network."
             )
 
     @functools.cached_property
@@ -168,3 +178,56 @@ class Repository:
         path = f"{self.name}@{self._commit}/{self._inside(name)}"
         with self._asking(), self._client.HfFileSystem().open(path, cache_type="none") as file:
             return file.read(length), file.size
+
+
+GGUF_HEADER_SIZES = (2**21, 2**24, 2**26)  # it holds the vocabulary, and does not state its length
+
+
+class HubFolder(LocalFolder):
+    is_published = True
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository, self.path, self.label = repository, repository.path, repository.label
+
+    def names(self) -> list[str]:
+        return self.repository.names
+
+    def is_here(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def file(self, name: str) -> Path:
+        self.repository.fetch([name])
+        return self.path / name
+
+    def header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
+        fetch = functools.partial(self.repository.fetch, [name])
+        stored = functools.cache(lambda: {t.name: t for t in read_file(self.file(name))})
+
+        def filler(tensor: str) -> Callable[[Index, Array], None]:
+            return lambda index, out: stored()[tensor].fill(index, out)
+
+        if name.endswith(".gguf"):
+            tensors, config = self._gguf_header(name)
+            return [replace(t, fill=filler(t.name), fetch=fetch) for t in tensors], config
+        if not name.endswith(".safetensors"):
+            raise pickle_error(Path(self.label, name))
+        return [
+            Tensor(tensor, tuple(info.shape), dtype_name(info.dtype), filler(tensor), fetch=fetch)
+            for tensor, info in sorted(self.repository.safetensors_header(name).items())
+        ], {}
+
+    def _gguf_header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
+        """The package reads only whole files, so it gets one with a hole for the weights."""
+        with tempfile.TemporaryDirectory() as folder:
+            for length in GGUF_HEADER_SIZES:
+                start, size = self.repository.start_of(name, length)
+                with (path := Path(folder, name)).open("wb") as file:
+                    file.write(start)
+                    file.truncate(size)
+                try:
+                    return open_gguf(path, len(start))
+                except EOFError:
+                    continue
+        raise InputError(
+            f"cannot read the header of {quoted(name)} on the hub; download it and give the file."
+        )

@@ -1,17 +1,100 @@
-"""Find a model's MLPs: one hidden neuron is one memory, with a key in and a value out."""
+"""Find a model's MLPs and, from their names, each one's stack, layer and expert.
+
+One hidden neuron is one memory, with a key in and a value out.
+"""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memtui.errors import InputError
-from memtui.sources.checkpoints.families import FAMILIES, Family
-from memtui.sources.checkpoints.layout import Clues, Layout, part_of, settle
+from memtui.sources.checkpoints.layout import FAMILIES, Clues, Family, Layout, part_of, settle
 from memtui.sources.checkpoints.packing import LORA, unpacked_name
-from memtui.sources.checkpoints.stacks import Place, place_of, stack_names
 from memtui.sources.files.tensor import Tensor
+
+_EXPERT = re.compile(r"(?:(?<=experts\.)(?:expert_)?|(?<=ffn_gate\.))(\d+)\.")
+_T5_SUBLAYER = re.compile(r"(block\.\d+\.)layer\.\d+\.")
+_NUMBER = re.compile(r"(?:^|(\w+)\.)(\d+)\.")
+_LIST_OF_LAYERS = re.compile(r"h|blk|.*(layer|block)s?")
+_ROLES = {
+    "vision": r"vision|visual|image|^v\.",
+    "audio": r"audio|speech|^a\.",
+    "text": r"text|language",
+    "decoder": r"decoder|^dec\.",
+    "encoder": r"encoder|^enc\.",
+}
+
+
+class MlpPosition(NamedTuple):
+    trunk: str  # the name before the layer's number
+    layer: int
+    branch: str  # and after it
+    expert: int | None
+
+    @property
+    def block(self) -> str:
+        return f"{self.trunk}{self.layer}."
+
+
+def place_of(name: str) -> MlpPosition | None:
+    """None outside the numbered layers."""
+    expert = _EXPERT.search(name)
+    name = _T5_SUBLAYER.sub(r"\1", _EXPERT.sub("", name))
+    if not (numbers := list(_NUMBER.finditer(name))):
+        return None
+    # Swin numbers stages and then blocks; MobileBERT, layers and then the MLPs in each.
+    layers = [number for number in numbers if _LIST_OF_LAYERS.fullmatch(number[1] or "")]
+    number = layers[-1] if layers else numbers[0]
+    trunk, branch = name[: number.start(2)], name[number.end() :]
+    return MlpPosition(trunk, int(number[2]), branch, int(expert[1]) if expert else None)
+
+
+def _own_words(name: str, among: Sequence[str]) -> list[str]:
+    """The parts of a name that the others do not all share."""
+    words, *others = (re.findall(r"[^.]+(?:\.\d+(?=\.))*", each) for each in (name, *among))
+    return [word for word in words if not all(word in other for other in others)]
+
+
+def _trunk_names(trunks: Sequence[str]) -> dict[str, str]:
+    roles = {
+        trunk: next((role for role, sign in _ROLES.items() if re.search(sign, trunk)), "")
+        for trunk in trunks
+    }
+    if senses := {"vision", "audio"} & set(roles.values()):
+        roles = {trunk: role or "text" for trunk, role in roles.items()}
+    names = {}
+    for trunk, role in roles.items():
+        alike = [other for other in trunks if roles[other] == role]
+        is_needed = senses or len(trunks) > 1
+        names[trunk] = (
+            ".".join(filter(None, [role, *_own_words(trunk, alike)])) if is_needed else ""
+        )
+    return names
+
+
+def stack_names(places: Sequence[MlpPosition]) -> list[str | None]:
+    """Names that, with the layer and the expert, tell all apart. A plain model needs none."""
+    trunks = _trunk_names(list(dict.fromkeys(place.trunk for place in places)))
+    crowds = defaultdict(list)
+    for place in places:
+        crowds[place._replace(branch="")].append(place.branch)
+    names = []
+    for place in places:
+        is_shared = re.search("shared|shexp", place.branch)
+        crowd = crowds[place._replace(branch="")]
+        own = ["shared"] if is_shared else _own_words(place.branch, crowd)
+        names.append(".".join(filter(None, [trunks[place.trunk], *own])))
+    if any(names):
+        names = [name or "main" for name in names]
+    uses = Counter((name, p.layer, p.expert) for name, p in zip(names, places, strict=True))
+    clashing = {name for (name, *_), count in uses.items() if count > 1}
+    return [
+        place.trunk + place.branch if name in clashing else name or None
+        for name, place in zip(names, places, strict=True)
+    ]
+
 
 # Stacked experts have no ".weight", and old GGUF files number theirs after the matrix's name.
 _KEYS = re.compile(
@@ -26,10 +109,10 @@ _NOT_A_MEMORY = re.compile(
 )
 
 
-class Layer(NamedTuple):
+class FoundMlp(NamedTuple):
     """One MLP, or one expert."""
 
-    place: Place
+    place: MlpPosition
     stored: Tensor  # which holds the keys, and perhaps more
     keys: Tensor
     values: Tensor | None
@@ -37,8 +120,8 @@ class Layer(NamedTuple):
     stack: str | None = None
 
 
-class Layers(NamedTuple):
-    found: list[Layer]
+class FoundMlps(NamedTuple):
+    found: list[FoundMlp]
     unknown: list[str]  # matrices that may be an MLP's, and are in no family
 
 
@@ -47,8 +130,8 @@ def starred(name: str) -> str:
 
 
 def _each_expert(
-    family: Family, place: Place, keys: Tensor, values: Tensor | None, clues: Clues
-) -> Iterator[Layer]:
+    family: Family, place: MlpPosition, keys: Tensor, values: Tensor | None, clues: Clues
+) -> Iterator[FoundMlp]:
     try:
         # A packed matrix has lost its shape.
         is_packed = keys.refusal or (values and values.refusal)
@@ -58,14 +141,14 @@ def _each_expert(
     if layout is None:
         return
     if len(keys.shape) == 2:
-        yield Layer(place, keys, part_of(keys, (), layout), values, layout)
+        yield FoundMlp(place, keys, part_of(keys, (), layout), values, layout)
         return
     for expert in range(keys.shape[0]):
         own_keys, own_values = (
             part_of(keys, (expert,), layout),
             values and part_of(values, (expert,)),
         )
-        yield Layer(place._replace(expert=expert), keys, own_keys, own_values, layout)
+        yield FoundMlp(place._replace(expert=expert), keys, own_keys, own_values, layout)
 
 
 def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
@@ -78,7 +161,7 @@ def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
     return bool(in_a_layer or _LIKE_AN_MLP.search(name))
 
 
-def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> Layers:
+def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> FoundMlps:
     named = {unpacked_name(name): tensor for name, tensor in tensors.items()}
     patterns = set(map(starred, named))
     embedding = next((t for name, t in named.items() if _EMBEDDING.search(name)), None)
@@ -110,4 +193,4 @@ def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> Lay
     layers = [layer._replace(stack=stack) for layer, stack in zip(layers, stacks, strict=True)]
     layers.sort(key=lambda each: (each.stack or "", each.place.layer, each.place.expert or 0))
     unknown = [t.name for n, t in named.items() if n not in claimed and _may_be_an_mlp(n, t)]
-    return Layers(layers, unknown)
+    return FoundMlps(layers, unknown)

@@ -1,4 +1,7 @@
-"""Where the keys lie in an MLP's matrix: in its rows or columns, and in which of them."""
+"""What models call their MLPs' matrices, and where in them the keys lie.
+
+Transformers' modules are the reference.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,9 +10,63 @@ from typing import Any, NamedTuple
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.checkpoints import families
-from memtui.sources.checkpoints.families import Family
 from memtui.sources.files.tensor import Index, Tensor, describe_shape
+
+
+class Family(NamedTuple):
+    keys: str  # the matrix that feeds the activation
+    values: str
+    up: str | None = None  # in a gated MLP, the matrix that only scales each neuron
+    is_fused: bool = False  # `keys` holds the gate and `up` together
+    either_way: bool = False  # some store it (in, out) and others (out, in)
+    unless: str | None = None  # beside this, `keys` is another family's `up`
+    is_telling: bool = False  # the keys' name is enough, even with no values beside them
+
+
+FAMILIES = (
+    Family("mlp.c_fc", "mlp.c_proj", either_way=True, is_telling=True),  # GPT-2, StarCoder2
+    Family("intermediate.dense", "output.dense", is_telling=True),  # BERT, ViT, Swin
+    Family("ffn.lin1", "ffn.lin2", is_telling=True),  # DistilBERT
+    Family("mlp.lin1", "mlp.lin2"),  # SAM
+    Family("gate_proj", "down_proj", "up_proj", is_telling=True),  # Llama, Qwen, DeepSeek
+    Family("gate_up_proj", "down_proj", is_fused=True, either_way=True),  # Phi-3, GLM, gpt-oss
+    Family("up_proj", "down_proj", unless="gate_proj"),  # Nemotron, MPT
+    Family("fc1", "fc2"),  # OPT, Whisper, BART, CLIP, DINOv2
+    Family("linear_fc1", "linear_fc2"),  # Qwen3-VL's vision tower
+    Family("linear1", "linear2"),  # torch.nn.Transformer
+    Family("dense_h_to_4h", "dense_4h_to_h"),  # Pythia, Falcon, BLOOM
+    Family("fc_in", "fc_out"),  # GPT-J, CodeGen
+    Family("wi", "wo"),  # T5, Switch
+    Family("wi_0", "wo", "wi_1"),  # Flan-T5
+    Family("Wi", "Wo", is_fused=True),  # ModernBERT
+    Family("w1", "w2", "w3"),  # Mixtral, and Meta's and Mistral's own files
+    Family("weights_in", "weights_out", is_fused=True),  # DINOv2 giant
+    Family("input_linear", "output_linear", is_fused=True),  # Granite MoE
+    Family("intermediate_dense", "output_dense"),  # wav2vec 2.0
+    Family("ffn", "ffn_output"),  # ALBERT
+    # GGUF
+    Family("ffn_gate", "ffn_down", "ffn_up"),
+    Family("ffn_up", "ffn_down", unless="ffn_gate"),
+    Family("ffn_gate_exps", "ffn_down_exps", "ffn_up_exps"),
+    Family("ffn_gate_up_exps", "ffn_down_exps", is_fused=True),
+    Family("ffn_up_exps", "ffn_down_exps", unless="ffn_gate_exps"),
+    Family("ffn_gate_shexp", "ffn_down_shexp", "ffn_up_shexp"),
+    Family("ffn_up_shexp", "ffn_down_shexp", unless="ffn_gate_shexp"),
+)
+
+# The rest is what only the config's model_type, or a GGUF file's architecture, can tell.
+
+# Whether a square c_fc has its keys in columns.
+_KEYS_ARE_COLUMNS = {
+    **dict.fromkeys(("gpt2", "openai-gpt", "imagegpt", "decision_transformer"), True),
+    **dict.fromkeys(("gpt_neo", "gpt_bigcode", "starcoder2"), False),
+}
+# These fuse the gate and `up` under a name that elsewhere means one matrix.
+_ALSO_FUSED = ("chatglm", "glm4", "phi3", "modern-bert")
+# The gate is the first half of a fused matrix, but for these: (model type, part of the name).
+_INTERLEAVED = (("gpt_oss", "gate_up_proj"),)
+_GATE_IS_SECOND = (("phi4_multimodal", "audio"),)
+
 
 WHOLE = slice(None)
 _BY_HAND = "put the model's config.json beside it, or pick a matrix with --tensor"
@@ -57,8 +114,8 @@ def _in_columns(keys: Tensor, clues: Clues) -> bool:
         ):
             if (rows in model_widths) != (width in model_widths):
                 return rows in model_widths
-    if clues.model_type in families.KEYS_ARE_COLUMNS:
-        return families.KEYS_ARE_COLUMNS[clues.model_type]
+    if clues.model_type in _KEYS_ARE_COLUMNS:
+        return _KEYS_ARE_COLUMNS[clues.model_type]
     raise InputError(
         f"cannot tell whether the keys of {quoted(keys.name)} ({describe_shape(keys.shape)}) are"
         f" its rows or its columns; {_BY_HAND} (and --transpose for columns)."
@@ -66,32 +123,32 @@ def _in_columns(keys: Tensor, clues: Clues) -> bool:
 
 
 def _gate(family: Family, keys: Tensor, neurons: int, model_type: str) -> slice:
-    def listed(exceptions: tuple[tuple[str, str], ...]) -> bool:
+    def is_among(exceptions: tuple[tuple[str, str], ...]) -> bool:
         return any(kind == model_type and part in keys.name for kind, part in exceptions)
 
-    is_known = family.is_fused or model_type in families.ALSO_FUSED
+    is_known = family.is_fused or model_type in _ALSO_FUSED
     if not is_known or (family.either_way and not model_type):
         raise InputError(
             f"{quoted(keys.name)} fuses two matrices, and nothing says which part is the gate;"
             f" {'save the gate alone, as .npy' if model_type else _BY_HAND}."
         )
-    if listed(families.INTERLEAVED):
+    if is_among(_INTERLEAVED):
         return slice(None, None, 2)
-    return slice(neurons, None) if listed(families.GATE_IS_SECOND) else slice(neurons)
+    return slice(neurons, None) if is_among(_GATE_IS_SECOND) else slice(neurons)
 
 
 def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) -> Layout | None:
     """None if the shapes are not an MLP's. Refuses if they could be one in several ways."""
     # Stacked experts are no nn.Linear, so each model has its own order. GGUF has only one.
     either_way = family.either_way or (len(keys.shape) == 3 and not family.keys.endswith("_exps"))
-    ways = [(columns, 1) for columns in (False, True)[: 1 + either_way]]
+    ways = [(columns, 1) for columns in ((False, True) if either_way else (False,))]
     if values is not None:
         if values.shape[:-2] != keys.shape[:-2] or len(values.shape) < 2:
             return None
         ways = [
             (columns, parts)
             for columns, _ in ways
-            for parts in (1, 2)[family.is_fused :]
+            for parts in ((2,) if family.is_fused else (1, 2))
             if _sizes(keys, columns)[0] == parts * _sizes(values, not columns)[0]
         ]
         if len(ways) > 1:  # an MLP gives back vectors as long as those it takes
@@ -114,8 +171,8 @@ def part_of(tensor: Tensor, index: Index, layout: Layout = Layout()) -> Tensor: 
     cut = (WHOLE, gate) if layout.columns else (gate, WHOLE)
     written = list(map(str, index))
     if gate != WHOLE:
-        ends = f"{gate.start or ''}:{gate.stop or ''}" + f":{gate.step}" * bool(gate.step)
-        written += [":"] * layout.columns + [ends]
+        ends = f"{gate.start or ''}:{gate.stop or ''}" + (f":{gate.step}" if gate.step else "")
+        written += [":", ends] if layout.columns else [ends]
 
     def fill(_: Index, out: Array) -> None:
         if gate == WHOLE:

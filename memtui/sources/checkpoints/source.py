@@ -9,58 +9,63 @@ from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, quoted
-from memtui.sources.checkpoints import folders
-from memtui.sources.checkpoints.folders import Shelf, Weights
-from memtui.sources.checkpoints.hub import PREFIX, Repository
-from memtui.sources.checkpoints.layers import Layers, find_layers
+from memtui.sources.checkpoints.folders import (
+    AN_INDEX,
+    LocalFolder,
+    WeightFiles,
+    check_whole,
+    find_weights,
+    indexed,
+    left_out,
+    with_its_shards,
+)
+from memtui.sources.checkpoints.hub import PREFIX, HubFolder, Repository
+from memtui.sources.checkpoints.layers import FoundMlps, find_layers
 from memtui.sources.checkpoints.packing import refuse_quantised
-from memtui.sources.checkpoints.remote import HubShelf
-from memtui.sources.files.files import read_file
-from memtui.sources.files.gguf_files import is_gguf, open_gguf
-from memtui.sources.files.safetensors_files import is_safetensors
-from memtui.sources.files.tensor import Tensor
+from memtui.sources.files.files import head_of, read_file
+from memtui.sources.files.tensor import Tensor, listed
+from memtui.sources.files.weight_files import is_gguf, is_safetensors, open_gguf
 
 _CONFIG = "config.json"
 _HEADERS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Source:
+class TensorSet:
     tensors: dict[str, Tensor]
     is_model: bool = False
     config: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     @functools.cached_property
-    def layers(self) -> Layers:
+    def layers(self) -> FoundMlps:
         return find_layers(self.tensors, self.config)
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(32)
-
-
-def _header(shelf: Shelf, name: str) -> tuple[list[Tensor], dict[str, Any]]:
+def _header(folder: LocalFolder, name: str) -> tuple[list[Tensor], dict[str, Any]]:
     """A file's tensors, and what it says of its model."""
-    if isinstance(shelf, HubShelf) and not shelf.is_here(name):
-        return shelf.header(name)
-    path = shelf.file(name)
-    return open_gguf(path) if is_gguf(_head(path)) else (read_file(path), {})
+    if isinstance(folder, HubFolder) and not folder.is_here(name):
+        return folder.header(name)
+    path = folder.file(name)
+    return open_gguf(path) if is_gguf(head_of(path)) else (read_file(path), {})
 
 
 def _read(
-    shelf: Shelf, weights: Weights, names: list[str], is_model: bool, notes: tuple[str, ...] = ()
-) -> Source:
+    folder: LocalFolder,
+    weights: WeightFiles,
+    names: list[str],
+    is_model: bool,
+    notes: tuple[str, ...] = (),
+) -> TensorSet:
     with ThreadPoolExecutor(_HEADERS_AT_ONCE) as pool:
-        headers = list(pool.map(functools.partial(_header, shelf), weights.files))
+        headers = list(pool.map(functools.partial(_header, folder), weights.files))
     config = headers[0][1] if headers else {}
     is_model = is_model or bool(config)
     if not config and _CONFIG in names:
         try:
-            config = shelf.json(_CONFIG)
+            config = folder.json(_CONFIG)
         except InputError:
-            if shelf.is_published:
+            if folder.is_published:
                 raise
             notes += (f"left out {_CONFIG}, which is not a JSON object",)
     tensors = []
@@ -74,44 +79,44 @@ def _read(
                 )
             tensors.append(tensor)
     if lost := [name for name in weights.homes or () if name not in homes]:
-        notes += (
-            f"{quoted(weights.name)} names {folders.listed(lost, 2)}, not found in its shards",
-        )
-    return Source({t.name: t for t in refuse_quantised(tensors, config)}, is_model, config, notes)
+        notes += (f"{quoted(weights.name)} names {listed(lost, 2)}, not found in its shards",)
+    return TensorSet(
+        {t.name: t for t in refuse_quantised(tensors, config)}, is_model, config, notes
+    )
 
 
-def read_folder(shelf: Shelf) -> Source:
-    names = shelf.names()
-    weights = folders.find_weights(shelf, names)
-    return _read(shelf, weights, names, True, folders.left_out(weights, names))
+def read_folder(folder: LocalFolder) -> TensorSet:
+    names = folder.names()
+    weights = find_weights(folder, names)
+    return _read(folder, weights, names, True, left_out(weights, names))
 
 
-def _read_named(shelf: Shelf, name: str, names: list[str]) -> Source:
+def _read_named(folder: LocalFolder, name: str, names: list[str]) -> TensorSet:
     """An index, or a file with the other shards of its set."""
-    is_index = bool(folders.AN_INDEX.fullmatch(name))
-    weights = folders.indexed(shelf, name) if is_index else folders.with_its_shards(name, names)
+    is_index = bool(AN_INDEX.fullmatch(name))
+    weights = indexed(folder, name) if is_index else with_its_shards(name, names)
     if is_index or name.endswith(".gguf"):
-        return _read(shelf, folders.check_whole(shelf, weights, names), names, True)
+        return _read(folder, check_whole(folder, weights, names), names, True)
     if not set(weights.files) <= set(names):
         note = f"{quoted(name)} is one of {len(weights.files):,} shards, and was read alone"
-        return _read(shelf, Weights(name, [name]), names, False, (note,))
-    return _read(shelf, weights, names, False)
+        return _read(folder, WeightFiles(name, [name]), names, False, (note,))
+    return _read(folder, weights, names, False)
 
 
-def read(text: str, path: Path) -> Source | None:
+def read(text: str, path: Path) -> TensorSet | None:
     """None for anything but the hub, a folder, a shard index, .safetensors and GGUF."""
     if text.startswith(PREFIX):
         repository = Repository(text)
-        shelf: Shelf = HubShelf(repository)
+        folder: LocalFolder = HubFolder(repository)
         if repository.file:
-            return _read_named(shelf, repository.file, shelf.names())
-        return read_folder(shelf)
+            return _read_named(folder, repository.file, folder.names())
+        return read_folder(folder)
     if path.is_dir():
-        return read_folder(Shelf(path))
+        return read_folder(LocalFolder(path))
     if not path.is_file():
         return None
-    head, shelf = _head(path), Shelf(path.parent)
-    if is_safetensors(head) or is_gguf(head) or folders.AN_INDEX.fullmatch(path.name):
-        beside = shelf.names() if os.access(path.parent, os.R_OK) else []
-        return _read_named(shelf, path.name, [*beside, path.name])
+    head, folder = head_of(path), LocalFolder(path.parent)
+    if is_safetensors(head) or is_gguf(head) or AN_INDEX.fullmatch(path.name):
+        beside = folder.names() if os.access(path.parent, os.R_OK) else []
+        return _read_named(folder, path.name, [*beside, path.name])
     return None

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, printable, quoted
-from memtui.sources.files.columns import Choice
-from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, Table, choice_of
+from memtui.sources.files.columns import ChosenColumns
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
 from memtui.sources.files.tensor import CUT_OFF, Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
 from memtui_kernels.runtime.allowance import thread_count
@@ -77,7 +77,7 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
     rows = list(zip(*(column.to_pylist() for column in sample.columns), strict=True))
     index = (first.schema.pandas_metadata or {}).get("index_columns", [])
     choice = choice_of(path, names, rows, picks, [names.index(n) for n in index if n in names])
-    table = Table(path, choice, "row")
+    table = TableBuilder(path, choice, "row")
     width = len(table.key(1, [rows[0][column.position] for column in choice.keys]))
 
     def read(batches: Batches, wanted: list[str]) -> Iterator[list[Any]]:
@@ -98,7 +98,7 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
             for columns in read(batches, [names[column.position] for column in choice.keys]):
                 block = _block(columns, choice.in_one_cell)
                 if block is None or block.shape[1] != width:
-                    block = _cell_by_cell(table, columns, start, width)
+                    block = _cell_by_cell(table, columns, start)
                 out[start : start + len(block)] = block
                 start += len(block)
 
@@ -117,15 +117,9 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
     )
 
 
-def _cell_by_cell(table: Table, columns: list[Any], start: int, width: int) -> Array:
-    keys = []
+def _cell_by_cell(table: TableBuilder, columns: list[Any], start: int) -> Array:
     rows = zip(*(column.to_pylist() for column in columns), strict=True)
-    for number, cells in enumerate(rows, start + 1):
-        keys.append(table.key(number, list(cells)))
-        if len(keys[-1]) != width:
-            fault = f"{len(keys[-1])} numbers where the first key has {width}"
-            raise table.error(number, f"{fault}; mend or remove the row")
-    return np.array(keys)
+    return np.array([table.key(number, list(row)) for number, row in enumerate(rows, start + 1)])
 
 
 def read_parquet(path: Path, picks: Picks) -> list[Tensor]:
@@ -160,8 +154,8 @@ def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
 
 
 def _gathered(
-    path: Path, choice: Choice, names: list[str], parse: Callable[[Any], Any]
-) -> Table | None:
+    path: Path, choice: ChosenColumns, names: list[str], parse: Callable[[Any], Any]
+) -> TableBuilder | None:
     """None where a row is out of the ordinary: reading row by row then says what it is."""
     keys = [names[column.position] for column in choice.keys]
     label = [names[choice.label.position]] if choice.label else []
@@ -169,7 +163,7 @@ def _gathered(
     if choice.label:
         is_text = isinstance(choice.label.sample[0], str)
         types[label[0]] = pa.string() if is_text else pa.int64()
-    table = Table(path, choice)
+    table = TableBuilder(path, choice)
     try:
         for batch in filter(len, parse(pa.schema(types))):
             block = _block([batch[name] for name in keys], choice.in_one_cell)
@@ -194,7 +188,9 @@ def _pieces(path: Path, quotes: bool) -> Iterator[bytearray]:
             yield piece
 
 
-def parse_csv(path: Path, choice: Choice, first: Row, separator: str, quotes: bool) -> Table | None:
+def parse_csv(
+    path: Path, choice: ChosenColumns, first: Row, separator: str, quotes: bool
+) -> TableBuilder | None:
     from pyarrow import csv
 
     names = [str(i) for i in range(len(first.cells))]
@@ -220,7 +216,7 @@ def parse_csv(path: Path, choice: Choice, first: Row, separator: str, quotes: bo
     return table
 
 
-def parse_json_lines(path: Path, choice: Choice, names: list[str]) -> Table | None:
+def parse_json_lines(path: Path, choice: ChosenColumns, names: list[str]) -> TableBuilder | None:
     from pyarrow import json
 
     def parse(schema: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Which columns of a table are the keys. Every reader of tables asks here."""
+"""What a table's cells hold, and which of its columns are the keys. Every reader asks here."""
 
 import contextlib
 import fnmatch
@@ -13,7 +13,74 @@ import numpy as np
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
-from memtui.sources.files import cells
+from memtui.sources.files.tensor import first_few
+
+_DIGITS = r"[-+\u2212]?(?:(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)"
+_PLAIN = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_NUMBER = re.compile(_DIGITS, re.I | re.A)
+_MISSING = re.compile(r"|-|\?|n/?a|null|none|<na>|#N/A|#[A-Z/0]+[!?]", re.I)
+# How Python, JSON, NumPy, PyTorch and PostgreSQL open a list; or bare numbers, three or more.
+_LIST_START = re.compile(
+    rf"(?:\w+\()?[\[({{][\[\s]*(?:np\.\w+\()?{_PLAIN}\)?[\s,;]+(?:np\.|{_PLAIN}|\.\.\.)"
+    rf"|(?=[^.]{{0,40}}\.\d)(?:{_PLAIN}[\s,;|]+){{2}}{_PLAIN}(?![.\d])(?:[\s,;|]+{_PLAIN}|$)",
+    re.I | re.A,
+)
+_WRAPPING = re.compile(r"np\.\w+\(|^\w+\(|,\s*(?:dtype|device|shape|grad_fn)=.*", re.S)
+_PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
+
+
+class CellError(ValueError):
+    """What is wrong with a cell, in words that follow "has"."""
+
+
+def is_number(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return _NUMBER.fullmatch(cell) is not None
+    return isinstance(cell, int | float) and not isinstance(cell, bool)
+
+
+def is_missing(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and _MISSING.fullmatch(cell) is not None)
+
+
+def is_vector(cell: Any) -> bool:
+    if isinstance(cell, list):
+        return is_vector(cell[0]) if len(cell) == 1 else bool(cell) and is_number(cell[0])
+    return isinstance(cell, str) and not is_number(cell) and _LIST_START.match(cell) is not None
+
+
+def as_number(cell: Any) -> float:
+    """NaN for anything else."""
+    try:
+        if isinstance(cell, str):
+            cell = cell.replace(",", ".").replace("\u2212", "-") if is_number(cell) else "nan"
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def shown(cell: Any) -> str:
+    return "an empty cell" if cell is None or cell == "" else quoted(cell, 30)
+
+
+def as_vector(cell: Any) -> Array:
+    items = cell
+    if isinstance(cell, str):
+        if "..." in cell:
+            raise CellError("a vector that was saved cut short with '...' (use .tolist() on it)")
+        if re.search(r"\][\s,]*\[", cell) or cell.count("[") != cell.count("]"):
+            raise CellError(f"{shown(cell)}, which is not one whole list")
+        items = (_WRAPPING.sub("", cell) if "(" in cell else cell).translate(_PUNCTUATION).split()
+    try:
+        values = np.array(items, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        values = np.empty(0)
+    if values.ndim == 0 or values.size == 0 or values.size != values.shape[-1]:
+        raise CellError(f"{shown(cell)}, not a list of numbers,")
+    if not np.isfinite(values).all():
+        raise CellError("a vector with a missing or infinite number")
+    return values.ravel()
+
 
 LABEL_NAME = re.compile(
     r"|#|unnamed: ?\d+|__index_level_\d+__|level_\d"
@@ -44,18 +111,18 @@ class Column:
     width: int = 1
 
     def __post_init__(self) -> None:
-        present = [cell for cell in self.sample if not cells.is_missing(cell)]
+        present = [cell for cell in self.sample if not is_missing(cell)]
         self.kind, self.numbers = "text" if present else "empty", np.empty(0)
         if self.is_label:
             return
-        if 2 * sum(map(cells.is_number, present)) > len(present):
-            numbers = np.array([cells.number(cell) for cell in present])
+        if 2 * sum(map(is_number, present)) > len(present):
+            numbers = np.array([as_number(cell) for cell in present])
             self.kind, self.numbers = "number", numbers[np.isfinite(numbers)]
-        elif 2 * sum(map(cells.is_vector, present)) > len(present):
+        elif 2 * sum(map(is_vector, present)) > len(present):
             self.kind, vectors = "vector", []
             for cell in present:
-                with contextlib.suppress(cells.CellError):
-                    vectors.append(cells.vector(cell))
+                with contextlib.suppress(CellError):
+                    vectors.append(as_vector(cell))
             self.width = max(map(len, vectors), default=0)
             self.numbers = np.concatenate(vectors or [np.full(1, np.nan)])
 
@@ -74,7 +141,7 @@ class Column:
         return float(np.abs(self.numbers).max(initial=0))
 
 
-class Choice(NamedTuple):
+class ChosenColumns(NamedTuple):
     keys: list[Column]
     label: Column | None
     notes: tuple[str, ...]
@@ -100,8 +167,7 @@ def _listed(columns: Sequence[Column]) -> str:
     for _, run in runs:
         names = [str(column) for _, column in run]
         parts += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
-    more = f" and {len(parts) - _NAMES_SHOWN:,} more" * (len(parts) > _NAMES_SHOWN)
-    return f"column{'s' * (len(columns) > 1)} {', '.join(parts[:_NAMES_SHOWN])}{more}"
+    return f"{'columns' if len(columns) > 1 else 'column'} {first_few(parts, _NAMES_SHOWN)}"
 
 
 def _spelled(columns: Sequence[Column]) -> str:
@@ -212,7 +278,7 @@ def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
             or (amid and not column.name and not keys[0].is_whole)
         ):
             raise InputError(
-                f"{quoted(path)} has {cells.shown(column.sample[0])} in column {column}, which is"
+                f"{quoted(path)} has {shown(column.sample[0])} in column {column}, which is"
                 " neither a number nor a list of them; mend it, or name the keys with --column."
             )
     if not keys:
@@ -225,9 +291,10 @@ def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
             keys.pop(edge)
     if doubtful := _doubtful(keys, is_family):
         rest = [column for column in keys if column not in doubtful]
+        without = f"{_spelled(rest)} to leave out, or " if rest else ""
         raise InputError(
             f"{quoted(path)} has unlike numbers in {_listed(doubtful)}: an index or a coordinate?"
-            f" Add {f'{_spelled(rest)} to leave out, or ' * bool(rest)}{_spelled(keys)} to keep."
+            f" Add {without}{_spelled(keys)} to keep."
         )
     return keys
 
@@ -261,7 +328,7 @@ def _label(rest: list[Column]) -> Column | None:
     return max((c for c in texts + ids if merit(c)[0] > 1 or c in ids), key=merit, default=None)
 
 
-def choose(path: Path, columns: list[Column], wanted: str | None) -> Choice:
+def choose(path: Path, columns: list[Column], wanted: str | None) -> ChosenColumns:
     keys = _keys(path, columns) if wanted is None else _asked_for(path, columns, str(wanted))
     taken = set(keys)
     rest = [
@@ -275,4 +342,4 @@ def choose(path: Path, columns: list[Column], wanted: str | None) -> Choice:
         notes.append(f"took labels from {_listed([label])}")
     if unused := [column for column in rest if column is not label]:
         notes.append(f"left out {_listed(unused)}")
-    return Choice(keys, label, tuple(notes), len(keys) == 1 and keys[0].kind != "number")
+    return ChosenColumns(keys, label, tuple(notes), len(keys) == 1 and keys[0].kind != "number")

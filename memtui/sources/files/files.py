@@ -4,14 +4,18 @@ from pathlib import Path
 
 from memtui import extras
 from memtui.errors import InputError, quoted
-from memtui.sources.files.gguf_files import is_gguf, read_gguf
-from memtui.sources.files.numpy_files import read_npy, read_npz
-from memtui.sources.files.pickles import pickle_error
-from memtui.sources.files.safetensors_files import is_safetensors, read_safetensors
+from memtui.sources.files.array_files import (
+    VECS,
+    WORD2VEC_HEADER,
+    read_npy,
+    read_npz,
+    read_vecs,
+    read_word2vec,
+)
 from memtui.sources.files.tables import Picks
-from memtui.sources.files.tensor import CUT_OFF, Tensor
+from memtui.sources.files.tensor import CUT_OFF, Tensor, pickle_error
 from memtui.sources.files.text_files import read_text
-from memtui.sources.files.vecs_files import VECS, WORD2VEC_HEADER, read_vecs, read_word2vec
+from memtui.sources.files.weight_files import is_gguf, is_safetensors, open_gguf, read_safetensors
 
 _REFUSED = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; run 'git lfs pull'",
@@ -23,6 +27,11 @@ _REFUSED = {
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"  # as Hugging Face's datasets saves
 _NO_PICKS = Picks()
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(32)
 
 
 def _read_arrow(path: Path, head: bytes, picks: Picks) -> list[Tensor]:
@@ -42,16 +51,14 @@ def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
         )
     if not path.is_file():
         raise InputError(f"{quoted(path)} is not a regular file; save the data to one first.")
-    with path.open("rb") as file:
-        head = file.read(32)
-    if not head:
+    if not (head := head_of(path)):
         raise InputError(f"{quoted(path)} is empty; download or save it again.")
     if path.suffix.lower() in VECS:
         return read_vecs(path)
     if is_safetensors(head):  # early, as its length can spell any other magic
         return read_safetensors(path)
     if is_gguf(head):
-        return read_gguf(path)
+        return open_gguf(path)[0]
     for start, fault in _REFUSED.items():
         if head.startswith(start):
             raise InputError(f"{quoted(path)} {fault}.")

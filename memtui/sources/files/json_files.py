@@ -9,10 +9,21 @@ from typing import IO, Any
 import numpy as np
 
 from memtui.errors import InputError, quoted
-from memtui.sources.files import cells
-from memtui.sources.files.columns import LABEL_NAME, stem
-from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, Table, choice_of, suits_arrow
-from memtui.sources.files.tensor import Tensor, from_array
+from memtui.sources.files.columns import (
+    LABEL_NAME,
+    is_number,
+    is_vector,
+    stem,
+)
+from memtui.sources.files.tables import (
+    SAMPLE_ROWS,
+    Picks,
+    Row,
+    TableBuilder,
+    choice_of,
+    suits_arrow,
+)
+from memtui.sources.files.tensor import Tensor, from_array, listed
 
 Record = dict[Any, Any]  # by a field's name, or by its place in a list
 _INDEX = "index"
@@ -47,15 +58,15 @@ def _are(kind: type, values: Any) -> bool:
 def _records(value: Any) -> list[Record]:
     """One, or as many as there are in a response's list of vectors."""
     if not isinstance(value, dict):
-        is_mixed = isinstance(value, list) and not all(map(cells.is_number, value[:1] + value[-1:]))
+        is_mixed = isinstance(value, list) and not all(map(is_number, value[:1] + value[-1:]))
         return [dict(enumerate(value)) if is_mixed else {0: value}]
     flat = _flat(value)
     inner = [
         name
         for name, items in flat.items()
-        if _are(dict, items) and any(map(cells.is_vector, _flat(items[0]).values()))
+        if _are(dict, items) and any(map(is_vector, _flat(items[0]).values()))
     ]
-    if len(inner) != 1 or any(map(cells.is_vector, flat.values())):
+    if len(inner) != 1 or any(map(is_vector, flat.values())):
         return [flat]
     items = flat.pop(inner[0])
     return [flat | _flat(item) for item in items]
@@ -108,7 +119,7 @@ def _unwrap(path: Path, document: Any, picks: Picks) -> tuple[list[Any], list[st
         first = next(iter(values[0].values()), None)
         if not (_are(list, first) or _are(dict, first)):
             return _from_mappings(path, document, picks), []
-    if len(values) > 1 and all(_are(object, v) and cells.is_number(v[0]) for v in values):
+    if len(values) > 1 and all(_are(object, v) and is_number(v[0]) for v in values):
         like_columns = all(stem(name) or len(name) == 1 for name in document) or any(
             map(LABEL_NAME.fullmatch, document)
         )
@@ -152,7 +163,7 @@ def _table(path: Path, values: Iterable[tuple[int, Any]], picks: Picks, unit: st
 
         table = parse_json_lines(path, choice, names)
     if table is None:
-        table = Table(path, choice, unit)
+        table = TableBuilder(path, choice, unit)
         table.add_rows(
             Row(number, [record.get(name) for name in names])
             for number, value in itertools.chain(head, values)
@@ -178,7 +189,7 @@ def read_json(path: Path, file: IO[str], picks: Picks) -> list[Tensor]:
     try:
         if _are(list, document) and _are(list, document[0]):
             return [from_array(path.name, np.array(document, np.float64))]
-        if _are(list, document) and document[0] and all(map(cells.is_number, document[0])):
+        if _are(list, document) and document[0] and all(map(is_number, document[0])):
             return [_matrix(path, document, picks)]
         rows, others = _unwrap(path, document, picks)
     except InputError:
@@ -186,9 +197,7 @@ def read_json(path: Path, file: IO[str], picks: Picks) -> list[Tensor]:
     except (TypeError, ValueError):
         raise InputError(f"{quoted(path)} has lists of unequal length; mend them.") from None
     tensor = _table(path, enumerate(rows, 1), picks, "record")
-    more = f" and {len(others) - 9:,} more" * (len(others) > 9)
-    note = f"left out {', '.join(map(quoted, others[:9]))}{more}"
-    return [tensor.noting(note) if others else tensor]
+    return [tensor.noting(f"left out {listed(others, 9)}") if others else tensor]
 
 
 def _matrix(path: Path, rows: list[Any], picks: Picks) -> Tensor:
@@ -196,6 +205,6 @@ def _matrix(path: Path, rows: list[Any], picks: Picks) -> Tensor:
     if len(set(map(len, rows))) > 1:
         raise ValueError
     names = [None] * len(rows[0])
-    table = Table(path, choice_of(path, names, rows[:SAMPLE_ROWS], picks), "row")
+    table = TableBuilder(path, choice_of(path, names, rows[:SAMPLE_ROWS], picks), "row")
     table.add_rows(itertools.starmap(Row, enumerate(rows, 1)))
     return table.tensor()

@@ -13,8 +13,15 @@ import numpy as np
 from memtui.core.limits import MAX_DIM
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.files import cells
-from memtui.sources.files.columns import Choice, Column, choose
+from memtui.sources.files.columns import (
+    CellError,
+    ChosenColumns,
+    Column,
+    as_number,
+    as_vector,
+    choose,
+    shown,
+)
 from memtui.sources.files.tensor import Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
 
@@ -53,7 +60,7 @@ def choice_of(
     sample: Sequence[Sequence[Any]],
     picks: Picks,
     labels: Sequence[int] = (),
-) -> Choice:
+) -> ChosenColumns:
     if picks.column is None:
         check_width(path, len(names) // 2, picks)  # far too wide to be worth a look at each
     sample = sample[: max(5, SAMPLE_CELLS // max(1, len(names)))]
@@ -66,16 +73,17 @@ def choice_of(
 
 
 @dataclass
-class Table:
+class TableBuilder:
     """Gathers the chosen columns, and names the place of any fault."""
 
     path: Path
-    choice: Choice
+    choice: ChosenColumns
     unit: str = "line"
     blocks: list[Array] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     decimal_marks: dict[str, int] = field(default_factory=dict)
     count: int = 0
+    width: int = 0  # of the first key
 
     def error(self, number: int, fault: str) -> InputError:
         return InputError(f"{self.unit} {number} of {quoted(self.path)} has {fault}.")
@@ -89,26 +97,30 @@ class Table:
         self.labels += ("" if label is None else str(label) for label in labels)
 
     def add_rows(self, rows: Iterable[Row]) -> None:
-        rows, label, width = iter(rows), self.choice.label, None
+        rows, label = iter(rows), self.choice.label
         positions = [column.position for column in self.choice.keys]
         while True:
             vectors, labels = [], []
             for row in itertools.islice(rows, 256):
                 vectors.append(self.key(row.number, [row.cells[i] for i in positions]))
-                width = width or len(vectors[0])
-                if len(vectors[-1]) != width:
-                    fault = f"{len(vectors[-1])} numbers where the first key has {width}"
-                    raise self.error(row.number, f"{fault}; mend or remove the row")
                 labels += [row.cells[label.position]] if label else []
             if not vectors:
                 return
             self.add(np.array(vectors), labels)
 
     def key(self, number: int, found: list[Any]) -> Array:
+        key = self._numbers(number, found)
+        self.width = self.width or len(key)
+        if len(key) != self.width:
+            fault = f"{len(key)} numbers where the first key has {self.width}"
+            raise self.error(number, f"{fault}; mend or remove the row")
+        return key
+
+    def _numbers(self, number: int, found: list[Any]) -> Array:
         if self.choice.in_one_cell:
             try:
-                return cells.vector(found[0])
-            except cells.CellError as fault:
+                return as_vector(found[0])
+            except CellError as fault:
                 where = f"in column {self.choice.keys[0]}"
                 raise self.error(number, f"{fault} {where}; mend or remove the row") from None
         text = "".join(found) if set(map(type, found)) == {str} else ""
@@ -117,11 +129,12 @@ class Table:
             values = np.array(found, np.float64)
             if values.ndim == 1 and np.isfinite(values).all() and "_" not in text:
                 return values
-        values = np.array([cells.number(cell) for cell in found])
-        for i in np.flatnonzero(~np.isfinite(values)):
+        values = np.array([as_number(cell) for cell in found])
+        if not np.isfinite(values).all():
+            i = np.isfinite(values).argmin()
             raise self.error(
                 number,
-                f"{cells.shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
+                f"{shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
                 " mend or remove the row, or name the keys with --column",
             )
         return values

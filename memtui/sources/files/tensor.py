@@ -3,8 +3,9 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,15 @@ def bfloat16() -> np.dtype[Any]:
 
 def describe_shape(shape: Index) -> str:
     return " × ".join(map(str, shape)) or "scalar"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    return first_few(list(map(quoted, names)), most)
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,7 @@ class Tensor:
     def matrix(self, index: Index, transpose: bool) -> Array:
         """A new C-ordered array: float64 if the tensor is, and otherwise float32."""
         dtype = np.dtype(np.float64 if self.dtype == "float64" else np.float32)
-        shape = self.shape[-2:][:: -1 if transpose else 1]
+        shape = self.shape[-2:][::-1] if transpose else self.shape[-2:]
         needed = math.prod(shape) * dtype.itemsize
         check_memory(needed, quoted(self.name), "save a part of it")
         out = np.empty(shape, dtype)
@@ -127,3 +137,23 @@ def from_array(
     is_small_and_whole = array.dtype.kind in "biu" and array.size <= EXACT_NUMBERS
     dtype = "float64" if is_small_and_whole else array.dtype.name
     return Tensor(name, array.shape, dtype, fill, notes, labels=labels)
+
+
+# Training scripts nest the weights beside the optimiser's state, and safetensors takes neither
+# tensors that share memory, as tied weights do, nor strided ones.
+_CONVERSION = (
+    "import sys, torch, safetensors.torch as st;"
+    " flat = lambda x, n: {n[1:] or 'keys': x.detach().contiguous().clone()} if torch.is_tensor(x)"
+    " else {k: t for a in x for k, t in flat(x[a], f'{n}.{a}').items()} if isinstance(x, dict)"
+    " else {};"
+    " st.save_file(flat(torch.load(sys.argv[1], 'cpu', weights_only=True), ''),"
+    " sys.argv[1] + '.safetensors')"
+)
+
+
+def pickle_error(path: Path) -> InputError:
+    return InputError(
+        f"{quoted(path)} is a pickle (as .pt and .bin are), which can run code and is never opened."
+        " Save an array with numpy.save, or convert PyTorch's file where you trust it:"
+        f' python -c "{_CONVERSION}" FILE'
+    )

@@ -12,21 +12,26 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from memtui.errors import InputError, quoted
-from memtui.sources.files import cells
-from memtui.sources.files.columns import counts_up
+from memtui.sources.files.array_files import count_notes
+from memtui.sources.files.columns import (
+    as_number,
+    counts_up,
+    is_missing,
+    is_number,
+    is_vector,
+)
 from memtui.sources.files.json_files import read_json
 from memtui.sources.files.tables import (
     SAMPLE_CELLS,
     SAMPLE_ROWS,
     Picks,
     Row,
-    Table,
+    TableBuilder,
     check_width,
     choice_of,
     suits_arrow,
 )
 from memtui.sources.files.tensor import Tensor
-from memtui.sources.files.vecs_files import count_notes
 
 MAX_BYTES = 2**31
 _HEAD = 2**16
@@ -72,7 +77,7 @@ def _split(path: Path, lines: Iterable[str], separator: str, quotes: bool) -> It
 
 
 def _is_data(cell: str) -> bool:
-    return cells.is_number(cell) or cells.is_vector(cell)
+    return is_number(cell) or is_vector(cell)
 
 
 def _dialect(head: str) -> tuple[str, bool]:
@@ -80,7 +85,8 @@ def _dialect(head: str) -> tuple[str, bool]:
     from clevercsv import Detector  # slow to import
 
     lines = _LIST.sub("0", head).splitlines(keepends=True)
-    sample = "".join(lines[: min(len(lines) - (len(head) == _HEAD), SAMPLE_ROWS) or 1])
+    whole = len(lines) - 1 if len(head) == _HEAD else len(lines)  # the last may be cut short
+    sample = "".join(lines[: min(whole, SAMPLE_ROWS) or 1])
     dialect = Detector().detect(sample, delimiters=list("\t;,| "))
     separator = (dialect and dialect.delimiter) or ","
     if separator == "\t" and '"' in sample:
@@ -89,18 +95,18 @@ def _dialect(head: str) -> tuple[str, bool]:
 
 
 def _trailing_numbers(row: Row) -> int:
-    return sum(1 for _ in itertools.takewhile(cells.is_number, reversed(row.cells)))
+    return sum(1 for _ in itertools.takewhile(is_number, reversed(row.cells)))
 
 
 def _with_one_label(row: Row, width: int) -> Row:
     """A word2vec or GloVe row, whose label may hold spaces."""
     words = row.cells[:-width]
-    if len(words) < 2 or any(cells.is_number(w) and not w.isdigit() for w in words[1:]):
+    if len(words) < 2 or any(is_number(w) and not w.isdigit() for w in words[1:]):
         return row
     return Row(row.number, [" ".join(words), *row.cells[-width:]])
 
 
-class _Layout:
+class _RowLayout:
     """Most of the first rows agree on a width, and on which cells are data."""
 
     def __init__(self, path: Path, sample: list[Row]) -> None:
@@ -140,16 +146,14 @@ class _Layout:
 
     def _is_numbered(self, row: Row, below: list[Row]) -> bool:
         """A header such as pandas' ",0,1,2"."""
-        digits = [cell for cell in row.cells if cells.is_number(cell)]
+        digits = [cell for cell in row.cells if is_number(cell)]
         if self.header or len(row.cells) != self.width or not all(map(str.isdigit, digits)):
             return False
         if not (digits == ["0"] or counts_up(np.array(digits, float))):
             return False
         if any(not _is_data(row.cells[i]) for i in self.data):
             return True
-        rest = {
-            cells.number(cell) for other in below for cell in other.cells if cells.is_number(cell)
-        }
+        rest = {as_number(cell) for other in below for cell in other.cells if is_number(cell)}
         if any(value % 1 for value in rest) or (len(digits) > 3 and rest <= {-1, 0, 1}):
             return True
         if len(digits) < 3:
@@ -165,7 +169,7 @@ class _Layout:
         is_comment = _COMMENT.match(row[0]) is not None
         if len(row) == self.width and any(_is_data(row[i]) for i in self.data):
             return is_comment and self.data[0] == 0
-        if len(row) == self.width and all(row[i] and cells.is_missing(row[i]) for i in self.data):
+        if len(row) == self.width and all(row[i] and is_missing(row[i]) for i in self.data):
             return False
         if len(row) == self.width and self.header and len(self.data) == 1:
             return row == self.header  # a record whose vector is missing
@@ -198,10 +202,11 @@ class _Layout:
 
     def notes(self) -> list[str]:
         lines = [n for n in self.skipped if not self.header or n != self.header_row.number]
-        return [f"skipped {len(lines):,} line{'s' * (len(lines) > 1)} of text"] * bool(lines)
+        noun = "lines" if len(lines) > 1 else "line"
+        return [f"skipped {len(lines):,} {noun} of text"] if lines else []
 
 
-def _without_totals(table: Table) -> list[str]:
+def _without_totals(table: TableBuilder) -> list[str]:
     if table.count < 3 or not table.labels or not _SUMMARY.fullmatch(table.labels[-1]):
         return []
     last = table.blocks[-1][-1]
@@ -244,7 +249,7 @@ def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
         if width > 1 and 2 * sum(len(row.cells) > width for row in sample) > len(sample):
             sample, labels = [_with_one_label(row, width) for row in sample], [0]
             rows = (_with_one_label(row, width) for row in rows)
-    layout = _Layout(path, sample)
+    layout = _RowLayout(path, sample)
     body = layout.rows(itertools.chain(sample[layout.start :], rows))
     sample = list(itertools.islice(body, len(sample)))
     names: list[str | None] = [*layout.header] if layout.header else [None] * layout.width
@@ -255,11 +260,11 @@ def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
 
         table = parse_csv(path, choice, sample[0], separator, quotes)
     if table is None:
-        table = Table(path, choice)
+        table = TableBuilder(path, choice)
         table.add_rows(itertools.chain(sample, body))
     for label in (label for label in table.labels if "\n" in label):
         found = label.partition("\n")[0].split(separator)
-        if sum(map(cells.is_number, found)) >= table.blocks[0].shape[1]:
+        if sum(map(is_number, found)) >= table.blocks[0].shape[1]:
             raise InputError(
                 f"{quoted(path)} has a stray quotation mark before {quoted(label, 30)}, which joins"
                 " rows; remove it."
@@ -284,7 +289,8 @@ def _printed_lists(path: Path, file: TextIO) -> Iterator[Row]:
                         f"line {start} of {quoted(path)} has {quoted(text.strip(), 30)} between its"
                         " lists; save the keys with np.save."
                     )
-                yield from [Row(start, [f"[{inside}]"])] * bool(bracket)
+                if bracket:
+                    yield Row(start, [f"[{inside}]"])
             held = re.sub(r"^(,\s*dtype=\w+)?\)|^[\s,]+", "", held)
     if held.strip():
         yield Row(start, [held.strip()])
@@ -302,12 +308,14 @@ def read_text(path: Path, picks: Picks) -> list[Tensor]:
         start = head.lstrip()
         if (
             re.match(r"(\w+\()?\[", start)
-            and cells.is_vector(start)
+            and is_vector(start)
             and not re.search(r"\][,\t;]\w", start)
         ):
             rows = _printed_lists(path, file)
             sample = list(itertools.islice(rows, SAMPLE_ROWS))
-            table = Table(path, choice_of(path, [None], [row.cells for row in sample], picks))
+            table = TableBuilder(
+                path, choice_of(path, [None], [row.cells for row in sample], picks)
+            )
             table.add_rows(itertools.chain(sample, rows))
             return [table.tensor()]
         return [_read_table(path, file, head, picks)]

@@ -14,9 +14,8 @@ import transformers
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
-from memtui.sources.checkpoints.folders import INDEX, Shelf, find_weights
-from memtui.sources.checkpoints.hub import PREFIX, Repository
-from memtui.sources.checkpoints.remote import HubShelf
+from memtui.sources.checkpoints.folders import INDEX, LocalFolder, find_weights
+from memtui.sources.checkpoints.hub import PREFIX, HubFolder, Repository
 from memtui.sources.checkpoints.source import read_folder
 from memtui.sources.models.quiet import refusing
 
@@ -43,7 +42,7 @@ class Folder:
             if self._repository.file:
                 raise self.refusal("is one file, not a model's folder")
             if not (self.path / "config.json").exists():
-                HubShelf(self._repository).names()  # refuses a wrong folder, and names the right
+                HubFolder(self._repository).names()  # refuses a wrong folder, and names the right
         else:
             self.path = Path(source)
             self.name = self.path.resolve().name
@@ -92,10 +91,10 @@ class Folder:
     def fetch_weights(self, progress: Progress) -> int:
         """Makes sure that they are here, whole and not pickled. Returns how many there are."""
         if self._repository:
-            shelf = HubShelf(self._repository)
+            shelf = HubFolder(self._repository)
             files = find_weights(shelf, shelf.names()).files
             self._repository.fetch([n for n in files if n.endswith(".safetensors")], progress)
-        tensors = read_folder(shelf if self._repository else Shelf(self.path)).tensors
+        tensors = read_folder(shelf if self._repository else LocalFolder(self.path)).tensors
         return sum(math.prod(tensor.shape) for tensor in tensors.values())
 
     @functools.cached_property

@@ -10,7 +10,6 @@ from safetensors.numpy import save, save_file
 
 import memtui
 from memtui.errors import InputError
-from memtui.sources.checkpoints import remote
 from memtui.sources.selection import list_tensors, select
 
 A, B, C = np.random.default_rng(5).standard_normal((3, 64, 32)).astype(np.float32)
@@ -295,7 +294,7 @@ def test_a_sub_folder_and_a_file_on_the_hub(tmp_path, fake_hub, command):
 
 
 def test_gguf_on_the_hub(tmp_path, fake_hub, command, monkeypatch):
-    monkeypatch.setattr(remote, "GGUF_HEADER_SIZES", (30, 300, 1000, 2000))
+    monkeypatch.setattr("memtui.sources.checkpoints.hub.GGUF_HEADER_SIZES", (30, 300, 1000, 2000))
     write_gguf(tmp_path / "big.gguf", BLOCK)
     hub = fake_hub(tmp_path)
     assert {t.name: t.shape for t in list_tensors("hf:owner/name")} == {

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import save, save_file
 
 import memtui
-from memtui.sources.files import numpy_files, safetensors_files
+from memtui.sources.files import array_files, weight_files
 from memtui.sources.selection import select
 from terminal import MEMTUI
 
@@ -30,7 +30,7 @@ def assert_reads_as(path, matrices, **options):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    for module in (numpy_files, safetensors_files):
+    for module in (array_files, weight_files):
         monkeypatch.setattr(module, "BYTES_A_READ", 90)
 
 

@@ -229,7 +229,7 @@ def test_pyarrow_and_the_standard_library_agree(tmp_path, monkeypatch, writer):
     monkeypatch.setattr(tables, "ARROW_BYTES", 0)
     monkeypatch.setattr(arrow_files, "_BYTES_A_PIECE", 500)
     with monkeypatch.context() as patch:
-        patch.delattr(tables.Table, "add_rows")
+        patch.delattr(tables.TableBuilder, "add_rows")
         fast = load(path)
     assert_holds(fast)
     assert (fast.labels, fast.notes) == (plain.labels, plain.notes)

@@ -1,24 +1,74 @@
-"""GGUF files, read and dequantised by the `gguf` package."""
+"""The files that models come in: .safetensors, and GGUF, which the `gguf` package dequantises."""
 
 import functools
+import re
 import struct
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from memtui import extras
 from memtui.core.rows import Array
 from memtui.errors import InputError, printable, quoted
-from memtui.sources.files.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor
+from memtui.sources.files.tensor import BYTES_A_READ, CUT_OFF, Index, Tensor, bfloat16
+
+_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[6:9] == b"\0\0{" and not head.startswith(b"GGUF")  # 123 tensors spell a brace
+
+
+def _open_safetensors(path: Path) -> Any:
+    try:
+        return safe_open(path, framework="np")
+    except SafetensorError:
+        raise InputError(
+            f"the header of {quoted(path)} does not match its {path.stat().st_size:,} bytes:"
+            f" {CUT_OFF}."
+        ) from None
+
+
+def dtype_name(code: str) -> str:
+    return re.sub(r"^[A-Z]+(?=\d)", lambda kind: _KINDS.get(kind[0], kind[0]), code).lower()
+
+
+def _fill_safetensors(path: Path, name: str, index: Index, out: Array) -> None:
+    step = max(1, BYTES_A_READ // out[0].nbytes)
+    for start in range(0, len(out), step):
+        rows = slice(start, min(start + step, len(out)))
+        # Opened anew each time, or the mapped pages would count as memory in use until the end.
+        with _open_safetensors(path) as file:
+            tensor = file.get_slice(name)
+            if tensor.get_dtype() == "BF16":
+                bfloat16()
+            block = tensor[(*(slice(i, i + 1) for i in index), rows)]
+            out[rows] = block.reshape(block.shape[-2:])
+
+
+def read_safetensors(path: Path) -> list[Tensor]:
+    with _open_safetensors(path) as file:
+        headers = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 - not a dict
+        return [
+            Tensor(
+                name,
+                tuple(header.get_shape()),
+                dtype_name(header.get_dtype()),
+                functools.partial(_fill_safetensors, path, name),
+            )
+            for name, header in headers.items()
+        ]
 
 
 def is_gguf(head: bytes) -> bool:
     return head.startswith(b"GGUF")
 
 
-def _reader(path: Path, known_bytes: int) -> Any:
+def _gguf_reader(path: Path, known_bytes: int) -> Any:
     import gguf
 
-    class Reader(gguf.GGUFReader):
+    class SkimmingReader(gguf.GGUFReader):
         """Steps over lists. Building a vocabulary, an array for each token, takes many seconds."""
 
         def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
@@ -36,10 +86,10 @@ def _reader(path: Path, known_bytes: int) -> Any:
                 return super()._get_field_parts(orig_offs, raw_type)
             return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
 
-    return Reader(path)
+    return SkimmingReader(path)
 
 
-def _fill(stored: Any, index: Index, out: Array) -> None:
+def _fill_gguf(stored: Any, index: Index, out: Array) -> None:
     from gguf.quants import dequantize
 
     matrix, step = stored.data[index], max(1, BYTES_A_READ // out[0].nbytes)
@@ -55,14 +105,14 @@ def _fill(stored: Any, index: Index, out: Array) -> None:
             ) from None
 
 
-def _tensor(stored: Any) -> Tensor:
+def _gguf_tensor(stored: Any) -> Tensor:
     kind, is_packed = stored.tensor_type.name, stored.data.dtype.name == "uint8"
     return Tensor(
         stored.name,
         tuple(reversed(stored.shape.tolist())),
         "float32" if is_packed else stored.data.dtype.name,
-        functools.partial(_fill, stored),
-        (f"dequantised from {kind}",) * (is_packed and kind != "BF16"),
+        functools.partial(_fill_gguf, stored),
+        (f"dequantised from {kind}",) if is_packed and kind != "BF16" else (),
         stored_as=kind.lower().replace("bf16", "bfloat16") if is_packed else None,
     )
 
@@ -73,7 +123,7 @@ def open_gguf(path: Path, known_bytes: int | None = None) -> tuple[list[Tensor],
     size = path.stat().st_size
     known_bytes = known_bytes or size
     try:
-        reader = _reader(path, known_bytes)
+        reader = _gguf_reader(path, known_bytes)
         architecture = reader.get_field("general.architecture")
         config = {"model_type": architecture and architecture.contents()}
     except (ValueError, LookupError, OverflowError, struct.error) as error:
@@ -90,8 +140,4 @@ def open_gguf(path: Path, known_bytes: int | None = None) -> tuple[list[Tensor],
         raise EOFError
     if reader.byte_order != "I":
         raise InputError(f"{quoted(path)} has another byte order; run gguf-convert-endian on it.")
-    return list(map(_tensor, reader.tensors)), config
-
-
-def read_gguf(path: Path) -> list[Tensor]:
-    return open_gguf(path)[0]
+    return list(map(_gguf_tensor, reader.tensors)), config
