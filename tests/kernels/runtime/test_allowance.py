@@ -8,7 +8,6 @@ import pytest
 import memtui
 from memtui.core import limits
 from memtui.errors import InputError
-from memtui.selfcheck import machine
 from memtui_kernels.runtime import allowance
 
 V2, V1 = "0::/job/step", "4:cpu,cpuacct:/job/step\n3:memory:/job/step\n2:pids:/other"
@@ -54,7 +53,7 @@ def test_memory_limits(tmp_path, groups, files, limit):
 def test_a_file_too_large_for_the_container_is_refused(tmp_path, monkeypatch):
     root = tree(tmp_path, V2, {"job/memory.max": 1000})
     monkeypatch.setattr(limits, "cgroup_memory", functools.partial(allowance.cgroup_memory, root))
-    monkeypatch.setattr(limits, "memory_bytes", machine.memory_bytes.__wrapped__)
+    monkeypatch.setattr(limits, "memory_bytes", limits.memory_bytes.__wrapped__)
     np.save(tmp_path / "keys.npy", np.eye(64))
     with pytest.raises(InputError, match="this container or job may use"):
         memtui.analyze(tmp_path / "keys.npy")
