@@ -12,8 +12,7 @@ from memtui.memory import Memory
 from memtui.stores import STORES
 from memtui.stores.custom import Store
 from memtui.stores.scored import Scored
-from memtui_kernels import orthogonal
-from memtui_kernels.draw import Stream, draw
+from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.sigma import Sigma
 
@@ -152,7 +151,7 @@ def masked_attention(threads: int | None) -> Verdict:
             values,
             queries,
             np.full(len(queries), -1),
-            sight=(places, window, sinks),
+            mask=(places, window, sinks),
             softcap=cap,
             threads=threads,
         )
@@ -167,7 +166,7 @@ def orthogonal_keys(threads: int | None) -> Verdict:
     rows = unit_rows(4, 60, 37).astype(np.float32)
     factors = (np.linalg.qr(run.astype(float).T) for run in (rows[:37], rows[37:]))
     wanted = np.vstack([(q * np.sign(np.diag(r))).T for q, r in factors])
-    return close((orthogonal.bases(rows, threads), wanted))
+    return close((orthonormal_bases(rows, threads), wanted))
 
 
 def generator(threads: int | None) -> Verdict:
