@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import memtui
-from memtui.commands.check.answer import machine
 from memtui.core import limits
 from memtui.errors import InputError
 from memtui_kernels.runtime import allowance
