@@ -180,7 +180,8 @@ def _add_output_flags(
 
 def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[argparse.Action]:
     """A command's own options come first, and the settings are in the explorer's order."""
-    titles = dict.fromkeys(option.group for option in kind.options.values())
+    required_first = sorted(kind.options.values(), key=lambda option: not option.is_required)
+    titles = dict.fromkeys(option.group for option in required_first)
     groups = {title: parser.add_argument_group(title) for title in titles}
     places = {name: place for place, name in enumerate(OPTIONS)}
 

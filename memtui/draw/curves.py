@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from memtui.core import words
-from memtui.core.chart import Axis, Curves, Mark, Point, Series
+from memtui.core.chart import Axis, Curves, Key, Mark, Point, Series
 from memtui.core.words import DIM
 from memtui.draw.grid import Grid, Place
 from memtui.draw.pen import Line, Pen
@@ -284,10 +284,10 @@ def _explain(drawn: _LogLog, mark: Mark) -> None:
         drawn.label(mark.point, mark.text, style, (0, -1, 1, -2, 2))
 
 
-def _legend(pen: Pen, chart: Curves, width: int) -> list[Line]:
+def legend(chart: Curves) -> Key:
     lettered = [series for series in chart.series if series.marker.isalnum()]
     lettered.sort(key=lambda series: series.marker.swapcase())
-    return pen.flow([[(s.marker, f"bold {s.style}"), f" {s.name}"] for s in lettered], width)
+    return [[(series.marker, f"bold {series.style}"), f" {series.name}"] for series in lettered]
 
 
 def _scales(chart: Curves, width: int, height: int) -> tuple[_Scale, _Scale]:
@@ -304,8 +304,8 @@ def _scales(chart: Curves, width: int, height: int) -> tuple[_Scale, _Scale]:
 
 
 def draw(pen: Pen, chart: Curves, width: int, height: int) -> list[Line]:
-    legend = _legend(pen, chart, width)[: max(height - 5, 0)] if chart.has_legend else []
-    height -= len(legend)
+    below = pen.flow(legend(chart), width)[: max(height - 5, 0)] if chart.has_legend else []
+    height -= len(below)
     drawn = _LogLog(pen, width, height, *_scales(chart, width, height))
     if chart.level:
         drawn.level(chart.level)
@@ -325,4 +325,4 @@ def draw(pen: Pen, chart: Curves, width: int, height: int) -> list[Line]:
         _explain(drawn, mark)
     if chart.cursor:
         drawn.cursor(chart.cursor)
-    return drawn.lines(chart.x.ticks) + legend
+    return drawn.lines(chart.x.ticks) + below

@@ -12,7 +12,7 @@ from memtui.core.words import BOLD, DIM, SERIES
 from memtui.draw import bars, curves, maps
 from memtui.draw.pen import Line, Pen, fit, length
 
-_CURVES_ROWS, _BARS_ROWS = 19, 10  # in a report, where height is no object
+_CURVES_ROWS, _BARS_ROWS = 18, 10  # in a report, where height is no object
 _LEFT_COLUMNS = 36
 _SHORTEST_TEXT, _LONGEST_TEXT = 6, 48
 
@@ -97,6 +97,8 @@ def _in_colours(whole: Curves) -> list[Curves]:
 
 
 def _titled(pen: Pen, drawn: Chart, width: int) -> list[Line]:
+    if isinstance(drawn, Curves) and drawn.has_legend:  # it shares its lines with the key
+        drawn = drawn._replace(has_legend=False, key=[*curves.legend(drawn), *drawn.key])
     if isinstance(drawn, RatioMap):
         lines = maps.ratio_map(pen, drawn, width, None)
     else:

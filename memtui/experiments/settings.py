@@ -19,11 +19,7 @@ from memtui.stores.base import BaseStore, Footprint
 @dataclass(frozen=True)
 class Sampling(Group):
     top1: bool = option(
-        False,
-        "top-1",
-        switch,
-        "also count how often the right value is the nearest",
-        stepping.around((False, True)),
+        False, "top-1", switch, "also count how often the right value is the nearest"
     )
     trials: int = option(
         8,
@@ -188,16 +184,16 @@ def refuse_unused(
         return store.forgets if name == "age" else name in store.options
 
     chosen = {store.name: store for store in stores}
-    for name in options:
-        if name not in OPTIONS or name == "key_dim" or uses(name):
-            continue
-        takers = [store.name for store in STORES.values() if takes(store, name)]
-        if takers and not any(takes(store, name) for store in chosen.values()):
-            usual = [store for store in takers if store in LADDER] or takers
-            raise InputError(
-                f"{flag(name)} is not used by {' or '.join(chosen)}; drop it, or choose from"
-                f" {', '.join(usual)}."
-            )
-        needs = OPTIONS[name].needs
-        fix = f"without {needs}; add that, or drop it" if needs else "here; drop it"
-        raise InputError(f"{flag(name)} has no effect {fix}.")
+    unused = (n for n in options if n in OPTIONS and n != "key_dim" and not uses(n))
+    if (name := next(unused, None)) is None:
+        return
+    takers = [store.name for store in STORES.values() if takes(store, name)]
+    if takers and not any(takes(store, name) for store in chosen.values()):
+        usual = [store for store in takers if store in LADDER] or takers
+        raise InputError(
+            f"{flag(name)} is not used by {' or '.join(chosen)}; drop it, or choose from"
+            f" {', '.join(usual)}."
+        )
+    needs = OPTIONS[name].needs
+    fix = f"without {needs}; add that, or drop it" if needs else "here; drop it"
+    raise InputError(f"{flag(name)} has no effect {fix}.")

@@ -1,20 +1,23 @@
 """Measure interference against signal, at one setting or along a curve."""
 
-import functools
 import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from memtui.core import summary
+from memtui.core.number_formats import UNROUNDED, rotation_for
 from memtui.core.problem import Problem
 from memtui.core.recall import Recall
+from memtui.core.rounding import round_rows
 from memtui.core.rows import Array, row_dots
 from memtui.core.summary import Summary
 from memtui.experiments import theory
-from memtui.experiments.costs import cost
+from memtui.experiments.grids import cost
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
 from memtui.progress import Progress, part, parts, silent
@@ -180,15 +183,17 @@ def _trial(curve: SharedPass, trial: int, progress: Progress) -> Iterator[Summar
         yield summary.of(recall.only(held), stands_for[held], hits)
 
 
-def _steps(
-    points: Sequence[Settings], progress: Progress
-) -> Iterator[dict[Settings, list[Summary]]]:
-    """Run trial by trial, cheap curves first, and yield the trials so far after each pass."""
+def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
+    """Trial by trial, cheap curves first. After each pass, a function that pools those so far."""
     curves = sorted(_curves(points), key=lambda curve: cost(curve[-1]))
     lengths = [1 if _is_exhaustive(curve[-1]) else curve[-1].sampling.trials for curve in curves]
     costs = [cost(curve[-1]) for curve in curves]
     total, spent = sum(map(operator.mul, costs, lengths)), 0.0
     done: dict[Settings, list[Summary]] = {}
+
+    def pooled() -> Measured:
+        return {p: _pool(p, done[p], _is_exhaustive(p)) for p in points if p in done}
+
     for trial in range(max(lengths, default=0)):
         for curve, length, each in zip(curves, lengths, costs, strict=True):
             if trial < length:
@@ -198,24 +203,46 @@ def _steps(
                 for point, found in zip(curve, _trial(curve, trial, share), strict=True):
                     done.setdefault(point, []).append(found)
                 share(1.0)
-                yield done
+                yield pooled
     progress(1.0)
 
 
-def _pooled(points: Sequence[Settings], done: dict[Settings, list[Summary]]) -> Measured:
-    return {p: _pool(p, done[p], _is_exhaustive(p)) for p in points if p in done}
-
-
-def measure_all(points: Sequence[Settings], progress: Progress = silent) -> Measured:
-    [done] = deque(_steps(points, progress), maxlen=1)
-    return _pooled(points, done)
+def measure_all(points: Sequence[Settings], progress: Progress) -> Measured:
+    [pooled] = deque(refine(points, progress), maxlen=1)
+    return pooled()
 
 
 def measure(settings: Settings, progress: Progress = silent) -> Measurement:
     return measure_all([settings], progress)[settings]
 
 
-def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
-    """After each pass, a function that pools the figures so far, for those who want them."""
-    for done in _steps(points, progress):
-        yield functools.partial(_pooled, points, done)
+_NUMBERS_ROUNDED = 2**20  # enough to know a format's error to about 0.1%
+
+
+class ValueRounding(NamedTuple):
+    """What a format does to a random unit value, as root mean squares."""
+
+    length: float = 1.0
+    error: float = 0.0
+
+    @staticmethod
+    def of(settings: Settings) -> "ValueRounding":
+        name, width = settings.recipe.value_format, settings.recipe.value_dim
+        if name == UNROUNDED:
+            return ValueRounding()
+        true = draw_of(settings, 0).values().read(0, _NUMBERS_ROUNDED // width)
+        rotation = rotation_for(name, width, "d_v", settings.recipe.rotate)
+        stored = round_rows(true, name, rotation, settings.sampling.threads)
+        sizes = (math.sqrt(row_dots(rows, rows).mean()) for rows in (stored, stored - true))
+        return ValueRounding(*sizes)
+
+    def expected(self, exact: Recall) -> Recall:
+        """Rounded values are still independent, with a mean of 0, so the squares still add."""
+        if not self.error:
+            return exact
+        both = np.hypot(self.length * exact.interference, self.error * exact.signal)
+        return replace(exact, interference=both)
+
+    def fullness(self, exact_ratio: float) -> float:
+        """The other memories' share of the ratio, against the room that rounding leaves them."""
+        return exact_ratio * self.length / math.sqrt(1 - self.error**2)

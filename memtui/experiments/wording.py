@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memtui.core import words
-from memtui.core.chart import look
+from memtui.core.chart import Point, Series, look
 from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.sources.recipe import ROUNDING
@@ -94,6 +94,16 @@ class Curve(NamedTuple):
     style: str
     settings: Settings | None = None
     is_picked: bool = False
+
+    def series(self, points: Sequence[Point], column: str, **more: Any) -> Series:
+        """With a point for each row, and the errors of that column."""
+        errors = [getattr(row, f"{column}_se", None) for row in self.rows]
+        drawn: dict[str, Any] = {
+            "marker": self.marker,
+            "style": self.style,
+            "is_picked": self.is_picked,
+        }
+        return Series(self.name, points, errors, **drawn | more)
 
 
 def curves_of(rows: Mapping[Settings, Any], along: str) -> list[Curve]:

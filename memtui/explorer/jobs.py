@@ -16,8 +16,7 @@ from memtui.commands.recall.report import weights_chart
 from memtui.commands.sweep import SweepQuestion
 from memtui.core.answer import Answer
 from memtui.core.question import Question
-from memtui.experiments.costs import affordable, cost
-from memtui.experiments.grids import doublings
+from memtui.experiments.grids import affordable, cost, doublings
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.progress import Progress, parts
 from memtui.sources.pictures import Picture
@@ -147,7 +146,7 @@ class Weigh(Simulation):
     """The chart of `recall`, with no trials."""
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.commands.recall.up_close import profile
+        from memtui.commands.recall.answer import profile
 
         yield weights_chart(profile(self.settings, progress))
 
@@ -160,7 +159,7 @@ class RecallPicture(Simulation):
     character: str | Picture
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.commands.recall.up_close import recall_character
+        from memtui.commands.recall.answer import recall_character
 
         yield recall_character(self.settings, self.character, progress)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from memtui.errors import InputError, printable, quoted, suggestion
-from memtui.options.parsing import Parser, as_given, switch
-from memtui.options.stepping import Step
+from memtui.options.parsing import Choice, Parser, as_given, switch
+from memtui.options.stepping import Step, around
 
 Given = TypeVar("Given")
 
@@ -62,8 +62,12 @@ def switch_option(text: str, **more: Any) -> Option[Any]:
 
 
 def option(default: Any, *declaration: Any, **more: Any) -> Any:
-    """A dataclass field for the `Option` with these arguments."""
+    """A dataclass field for the `Option` with these arguments. Choices step in a ring."""
     declared: Option[Any] = Option(default, *declaration, **more)
+    if isinstance(declared.parse, Choice):
+        declared = declared.but(step=around(declared.parse.names))
+    elif declared.parse is switch:
+        declared = declared.but(step=around((False, True)))
     return field(default=default, kw_only=True, metadata={"option": declared})
 
 

@@ -60,7 +60,6 @@ class Sharpness(BaseStore):
         "β rule",
         Choice(tuple(RULES)),
         f"how β grows with M: {', '.join(RULES)}",
-        stepping.around(tuple(RULES)),
         metavar="RULE",
         is_list=True,
     )

@@ -17,7 +17,7 @@ import memtui
 from benchmarks import report
 from benchmarks.experiments import command
 from memtui.commands.cache.answer import PASSAGE
-from memtui.commands.cache.engines import ENGINES
+from memtui.commands.cache.plans import ENGINES
 from memtui.commands.check import answer as selfcheck
 from memtui.progress import silent
 from memtui.sources.models.folder import Folder

@@ -9,7 +9,7 @@ import numpy as np
 import memtui
 import naive
 from benchmarks import peers, report
-from memtui.commands.recall.up_close import recall_character
+from memtui.commands.recall.answer import recall_character
 from memtui.experiments.settings import Settings
 from memtui_kernels.draw import Stream, draw
 from memtui_kernels.recall import SPAN, RunningSums

@@ -6,8 +6,8 @@ import string
 
 import pytest
 
+from memtui.commands.recall.answer import profile
 from memtui.commands.recall.report import Profile, weights_chart
-from memtui.commands.recall.up_close import profile
 from memtui.core.chart import Axis, Bars, Curves, Mark, Series, look
 from memtui.draw import bars, curves
 from memtui.draw.pen import Pen, plain

@@ -6,7 +6,7 @@ from scipy import stats
 
 import memtui
 import naive
-from memtui.commands.recall.up_close import profile, recall_character
+from memtui.commands.recall.answer import profile, recall_character
 from memtui.experiments.settings import Settings
 from memtui.experiments.trials import draw_of
 from memtui.sources.pictures import GLYPHS

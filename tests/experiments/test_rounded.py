@@ -7,7 +7,7 @@ import pytest
 
 import memtui
 import naive
-from memtui.commands.recall.up_close import recall_character
+from memtui.commands.recall.answer import recall_character
 from memtui.core.rounding import round_rows, rounded
 from memtui.core.rows import Stored
 from memtui.errors import InputError

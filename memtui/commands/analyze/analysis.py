@@ -20,8 +20,7 @@ from memtui.core.rows import Array
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.settings import OPTIONS, Settings
-from memtui.experiments.trials import draw_of
-from memtui.experiments.value_rounding import ValueRounding
+from memtui.experiments.trials import ValueRounding, draw_of
 from memtui.progress import Progress, part, parts
 from memtui.sources.keyset import KeySet, Queries
 from memtui.stores import ANALYSED, NEAREST, STORES, TYPICAL

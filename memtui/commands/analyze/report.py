@@ -172,7 +172,7 @@ def chart(rows: Sequence[Analysis]) -> Chart:
         f"capacity as {store} memories, extrapolated",
         [str(getattr(row, differing[0])) if is_numbered else tables.place(row) for row in shown],
         [row.capacity or 0 for row in shown],
-        [2 * (row.capacity or 0) * (row.ratio_se or 0) / (row.ratio or 1) for row in shown],
+        [(row.capacity or 0) * tables.relative_error(row) for row in shown],
         [row.capacity_random for row in shown],
         _RANDOM_THEORY,
         is_log=True,

@@ -10,9 +10,14 @@ from memtui.core.words import BAD, FLAG, Cell
 from memtui.errors import printable
 
 
+def relative_error(row: Analysis) -> float:
+    """Of its capacity, which goes as 1 / ratio²."""
+    return 2 * (row.ratio_se or 0) / (row.ratio or 1)
+
+
 def capacity(row: Analysis, value: float | None) -> str:
     """An extrapolation has three digits at best, and fewer if it is from a sample."""
-    error = 2 * (row.ratio_se or 0) / (row.ratio or 1)
+    error = relative_error(row)
     return words.known(value, value * error if value and error > 0.003 else None)
 
 

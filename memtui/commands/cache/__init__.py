@@ -6,8 +6,15 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from memtui.commands.cache.engines import ENGINES, Engine, engine_named
-from memtui.commands.cache.plans import SINKS, UNCOMPRESSED, WINDOW, Plan
+from memtui.commands.cache.plans import (
+    ENGINES,
+    SINKS,
+    UNCOMPRESSED,
+    WINDOW,
+    Engine,
+    Plan,
+    engine_named,
+)
 from memtui.commands.options import File, Name, Names, Number, Numbers, OnAModel, of_input
 from memtui.core.answer import Result, Results
 from memtui.core.number_formats import parse_format

@@ -1,11 +1,10 @@
 """From a question to its rows: one run for every plan's error, and more to verify."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,15 +16,13 @@ from memtui.commands.cache import (
     CacheRun,
     report,
 )
-from memtui.commands.cache.engines import Engine, engine_named
 from memtui.commands.cache.errors import (
     LayerErrors,
     measure_errors,
-    overall,
     scored,
     with_heads_chosen,
 )
-from memtui.commands.cache.plans import Plan, Shape, bytes_per_token
+from memtui.commands.cache.plans import Plan, Shape, bytes_per_token, engine_named
 from memtui.commands.cache.verifying import Verified, Verifier, smallest_within
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
@@ -42,60 +39,6 @@ if TYPE_CHECKING:
 PASSAGE = Path(__file__).with_name("passage.txt")
 _PASSAGE_TOKENS = 1024
 _FEWEST_TOKENS = 8
-
-
-def _row_of(
-    plan: Plan,
-    errors: Mapping[int, float],
-    shapes: Sequence[Shape],
-    length: int,
-    engine: Engine,
-    run: CacheRun,
-) -> CachePlan:
-    """A plan's row from its error in each layer, with nothing verified."""
-    kept = None if plan.kept is None else tuple(f"{n}.{head}" for n, head in sorted(plan.kept))
-    # Where the engine would not rotate anyway, there is nothing to switch off.
-    can_rotate = any(map(engine.can_rotate, shapes))
-    return CachePlan(
-        key_format=plan.key_format,
-        value_format=plan.value_format,
-        rotate=any(any(engine.rotations(plan, shape)) for shape in shapes),
-        keep=plan.keep,
-        kept_heads=kept,
-        bytes_per_token=bytes_per_token(plan, shapes, length),
-        error=overall(errors.values()),
-        worst_layer=max(errors, key=errors.__getitem__),
-        flags=engine.flags(plan),
-        environment=engine.environment(plan) if can_rotate else None,
-        layer_errors=tuple(errors.items()),
-        run=run,
-    )
-
-
-def _objections(
-    question: CacheQuestion, plans: Sequence[Plan], shapes: Sequence[Shape]
-) -> dict[Plan, str]:
-    """Why some of the plans do not fit these layers."""
-    engine, found = engine_named(question.engine), dict[Plan, str]()
-    for shape in shapes:
-        if question.rotate and not engine.can_rotate(shape):
-            raise InputError(
-                f"{engine.name or 'memtui'} does not rotate heads of size {shape.key_dim}; drop"
-                " --rotate."
-            )
-        for plan in plans:
-            if objection := engine.objection(plan, shape):
-                if question.names_plans:
-                    raise InputError(f"{objection}.")
-                found.setdefault(plan, objection.partition(";")[0])
-    return found
-
-
-def _budget(question: CacheQuestion, can_run: bool) -> tuple[float | None, float | None]:
-    """The most KL, and the most error."""
-    if question.max_kl is not None or question.max_error is not None:
-        return question.max_kl, question.max_error
-    return (DEFAULT_MAX_KL, None) if can_run else (None, DEFAULT_MAX_ERROR)
 
 
 def _recommend(
@@ -129,14 +72,6 @@ def _recommend(
     return next(iter(fitting), None), verdicts
 
 
-def _prompt(question: CacheQuestion) -> Prompt | None:
-    """None leaves it to the source."""
-    inputs = question.pairs, question.text, question.ids
-    if question.keep or any(each is not None for each in inputs):
-        return Prompt(*inputs, question.tokens, question.seed)
-    return None
-
-
 def passage_for(source: CaptureSource, tokens: Any = None) -> Prompt:
     if tokens is None:
         tokens = min(_PASSAGE_TOKENS, source.context or _PASSAGE_TOKENS)
@@ -148,7 +83,10 @@ class _CacheTrial:
 
     def __init__(self, question: CacheQuestion, progress: Progress) -> None:
         self._question, self._engine = question, engine_named(question.engine)
-        self._plans, prompt = question.plans(), _prompt(question)
+        self._plans = question.plans()
+        inputs, prompt = (question.pairs, question.text, question.ids), None
+        if question.keep or any(each is not None for each in inputs):
+            prompt = Prompt(*inputs, question.tokens, question.seed)
         self.source = open_source(question.source, question.device, question.threads, progress)
         if not self.source.is_model and (question.verify or question.max_kl is not None):
             raise InputError(
@@ -159,6 +97,21 @@ class _CacheTrial:
             prompt = passage_for(self.source, question.tokens)
         self.prompt = prompt or Prompt(seed=question.seed)
 
+    def _objections(self, shapes: Sequence[Shape]) -> dict[Plan, str]:
+        """Why some of the plans do not fit these layers."""
+        engine, found = self._engine, dict[Plan, str]()
+        for shape, plan in product(shapes, self._plans):
+            if self._question.rotate and not engine.can_rotate(shape):
+                raise InputError(
+                    f"{engine.name or 'memtui'} does not rotate heads of size {shape.key_dim}; drop"
+                    " --rotate."
+                )
+            if objection := engine.objection(plan, shape):
+                if self._question.names_plans:
+                    raise InputError(f"{objection}.")
+                found.setdefault(plan, objection.partition(";")[0])
+        return found
+
     def measure(self, capture: Capture, layer: Layer, progress: Progress) -> LayerErrors:
         self._engine.check(capture)
         if capture.length < _FEWEST_TOKENS:
@@ -166,7 +119,7 @@ class _CacheTrial:
                 f"the input is too short to judge a cache by; give at least {_FEWEST_TOKENS}"
                 " tokens, and better a thousand."
             )
-        left_out = _objections(self._question, self._plans, [Shape.of(layer)])
+        left_out = self._objections([Shape.of(layer)])
         plans = [plan for plan in self._plans if plan not in left_out]
         return measure_errors(capture, layer, plans, self._engine, self._question.threads, progress)
 
@@ -188,12 +141,35 @@ class _CacheTrial:
             return "capture"
         return "passage" if self.prompt.text == PASSAGE else "text" if self.prompt.text else "ids"
 
+    def _row(self, plan: Plan, layers: Sequence[LayerErrors], run: CacheRun) -> CachePlan:
+        """With nothing verified."""
+        engine, shapes = self._engine, [layer.shape for layer in layers]
+        errors = {layer.shape.number: layer.error(plan) for layer in layers}
+        kept = None if plan.kept is None else tuple(f"{n}.{head}" for n, head in sorted(plan.kept))
+        return CachePlan(
+            key_format=plan.key_format,
+            value_format=plan.value_format,
+            rotate=any(any(engine.rotations(plan, shape)) for shape in shapes),
+            keep=plan.keep,
+            kept_heads=kept,
+            bytes_per_token=bytes_per_token(plan, shapes, run.tokens),
+            error=math.hypot(*errors.values()) / math.sqrt(len(errors)),
+            worst_layer=max(errors, key=errors.__getitem__),
+            flags=engine.flags(plan),
+            # Where the engine would not rotate anyway, there is nothing to switch off.
+            environment=engine.environment(plan) if any(map(engine.can_rotate, shapes)) else None,
+            layer_errors=tuple(errors.items()),
+            run=run,
+        )
+
     def answer(
         self, capture: Capture, layers: Sequence[LayerErrors], progress: Progress
     ) -> Answer[CachePlan]:
         question, shapes = self._question, [layer.shape for layer in layers]
-        verifier, left_out = self._verifier(capture), _objections(question, self._plans, shapes)
-        max_kl, max_error = _budget(question, verifier is not None)
+        verifier, left_out = self._verifier(capture), self._objections(shapes)
+        max_kl, max_error = question.max_kl, question.max_error
+        if not (is_gate := max_kl is not None or max_error is not None):
+            max_kl, max_error = (DEFAULT_MAX_KL, None) if verifier else (None, DEFAULT_MAX_ERROR)
         run = CacheRun(
             source=capture.name,
             input=self._input(capture),
@@ -214,8 +190,7 @@ class _CacheTrial:
         )
         rows = {}
         for plan in (with_heads_chosen(p, layers) for p in self._plans if p not in left_out):
-            errors = {layer.shape.number: layer.error(plan) for layer in layers}
-            rows[plan] = _row_of(plan, errors, shapes, capture.length, self._engine, run)
+            rows[plan] = self._row(plan, layers, run)
         best, verdicts = _recommend(
             rows, run, verifier, bool(question.verify or question.keep), progress
         )
@@ -225,7 +200,6 @@ class _CacheTrial:
             rows[best] = replace(rows[best], recommended=True)
         plans = sorted(rows, key=lambda plan: (-rows[plan].bytes_per_token, rows[plan].error))
         ordered = [rows[plan] for plan in plans]
-        is_gate = question.max_kl is not None or question.max_error is not None
         return Answer(
             ordered,
             [f"no plan tried stays within {report.budget(run)}"] if is_gate and not best else [],

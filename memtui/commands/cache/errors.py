@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from memtui.commands.cache.engines import NO_ENGINE, Engine
-from memtui.commands.cache.plans import Plan, Shape
+from memtui.commands.cache.plans import Engine, Plan, Shape
 from memtui.core.problem import Mask
 from memtui.core.rounding import round_rows
 from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
-from memtui.progress import Progress, parts, silent
+from memtui.progress import Progress, parts
 from memtui.sources.captures.capture import Capture, Layer
 from memtui.stores.attention import AttentionHead
 
@@ -84,9 +83,9 @@ def measure_errors(
     capture: Capture,
     layer: Layer,
     plans: Iterable[Plan],
-    engine: Engine = NO_ENGINE,
-    threads: int | None = None,
-    progress: Progress = silent,
+    engine: Engine,
+    threads: int | None,
+    progress: Progress,
 ) -> LayerErrors:
     shape, asked, interleaved = Shape.of(layer), scored(capture), engine.interleaves(capture)
     uniform = [_uniform(plan, cut) for plan in plans for cut in {False, plan.keep < 1}]
@@ -138,12 +137,6 @@ def measure_errors(
                     errors.moved[plan][kv_head] += total
             share(done / len(batches))
     return errors
-
-
-def overall(errors: Iterable[float]) -> float:
-    """The root mean square of the layers' errors."""
-    each = list(errors)
-    return math.hypot(*each) / math.sqrt(len(each))
 
 
 def with_heads_chosen(plan: Plan, layers: Sequence[LayerErrors]) -> Plan:

@@ -5,8 +5,7 @@ import string
 from collections.abc import Sequence
 
 from memtui.commands.cache import CachePlan, CacheRun
-from memtui.commands.cache.engines import engine_named
-from memtui.commands.cache.plans import Plan
+from memtui.commands.cache.plans import Plan, engine_named
 from memtui.commands.heads.report import wrote
 from memtui.core import words
 from memtui.core.chart import Axis, Bars, Curves, Key, Mark, Series, axis_around

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from memtui.commands.cache.engines import Engine
 from memtui.commands.cache.errors import rounded_keys, rounded_values
-from memtui.commands.cache.plans import Plan, Shape
+from memtui.commands.cache.plans import Engine, Plan, Shape
 from memtui.core.rows import Array
 from memtui.progress import Progress, parts
 from memtui.sources.captures.capture import CachedLayer, Capture, Layer

@@ -11,11 +11,10 @@ from memtui.core.answer import Answer
 from memtui.core.limits import ROUNDING_ERROR
 from memtui.core.number_formats import UNROUNDED
 from memtui.experiments import theory
-from memtui.experiments.costs import BUDGET, affordable, cost
+from memtui.experiments.grids import BUDGET, affordable, cost
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
-from memtui.experiments.trials import measure, measure_all
-from memtui.experiments.value_rounding import ValueRounding
+from memtui.experiments.trials import ValueRounding, measure, measure_all
 from memtui.progress import Progress, attempts, part, parts
 
 _SPARE_BUDGET = 1.2e10  # a cheap store gets extra trials until it has used this

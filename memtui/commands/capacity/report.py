@@ -7,7 +7,7 @@ from typing import Any
 
 from memtui.commands.capacity import Capacity
 from memtui.core import words
-from memtui.core.chart import Axis, Bars, Chart, Curves, Point, Series, axis_around, theory_key
+from memtui.core.chart import Axis, Bars, Chart, Curves, Point, axis_around, theory_key
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import ACCENT, BOLD, DIM, Cell
 from memtui.experiments import theory, wording
@@ -115,12 +115,9 @@ def against_key_dim(curves: Sequence[Curve], **more: Any) -> Curves:
     x = Axis("key dimension, d_k", min(4, *widths), max(1024, *widths), ticks)
     series = []
     for curve in curves:
-        rows = [row for row in curve.rows if row.capacity]
-        points, errors = [(r.key_dim, r.capacity) for r in rows], [r.capacity_se for r in rows]
-        line, is_picked = _theory(curve, x), curve.is_picked
-        series.append(
-            Series(curve.name, points, errors, line, curve.marker, curve.style, False, is_picked)
-        )
+        found = curve._replace(rows=[row for row in curve.rows if row.capacity])
+        points = [(row.key_dim, row.capacity) for row in found.rows]
+        series.append(found.series(points, "capacity", theory=_theory(curve, x)))
     sizes = [1, 100, *(y for each in series for _, y in (*each.theory, *each.points))]
     y = axis_around(_CAPACITY, sizes, 1, 1e12)
     names: Any = "on lines" if len(curves) > 1 else None

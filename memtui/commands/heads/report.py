@@ -38,7 +38,7 @@ _CURVES = 3
 _FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 
 _TABLE_NOTE = (
-    "Each query is a repeated token, and its target the token that _followed last time. A head"
+    "Each query is a repeated token, and its target the token that followed last time. A head"
     " recalls if its median of interference / signal is under 1; weight is its mean on the target."
 )
 

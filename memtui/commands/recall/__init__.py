@@ -6,7 +6,7 @@ from typing import Any
 from memtui.commands.options import MAX_RATIO, AtGivenSizes
 from memtui.core.question import library_function
 from memtui.experiments import grids
-from memtui.experiments.costs import runnable
+from memtui.experiments.grids import runnable
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option

@@ -12,7 +12,7 @@ from memtui.core.answer import Answer
 from memtui.core.limits import MAX_DIM, MAX_MEMORIES
 from memtui.core.number_formats import FORMATS
 from memtui.experiments import theory
-from memtui.experiments.costs import cost
+from memtui.experiments.grids import cost
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
 from memtui.progress import Progress, parts, silent

@@ -8,8 +8,7 @@ from memtui.core.answer import Results
 from memtui.core.limits import MAX_MEMORIES, check_memory
 from memtui.core.question import library_function
 from memtui.experiments import grids, theory
-from memtui.experiments.costs import affordable, runnable
-from memtui.experiments.grids import doublings
+from memtui.experiments.grids import affordable, doublings, runnable
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option

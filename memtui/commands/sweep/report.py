@@ -78,19 +78,8 @@ def ratio_chart(
     for curve in curves:
         line = _theory(curve, x)
         points = [point_of(row, row.memories, column) for row in curve.rows]
-        errors = [getattr(row, f"{column}_se", None) for row in curve.rows]
-        is_joined = not (line or curve.marker)
         series.append(
-            Series(
-                curve.name,
-                points,
-                errors,
-                line,
-                curve.marker,
-                curve.style,
-                is_joined,
-                curve.is_picked,
-            )
+            curve.series(points, column, theory=line, is_joined=not (line or curve.marker))
         )
     marked = Series("", [mark.point for mark in more.get("marks", ())])
     y = _y_axis([*series, marked], x, lowest, highest)
@@ -101,16 +90,12 @@ def ratio_chart(
 
 def _by_age(curve: Curve, oldest: int) -> Series:
     """Against age + 1, so that age 0 has a place. A store that ignores age is flat."""
-    if curve.rows[0].age is None:
-        row = curve.rows[0]
+    if (row := curve.rows[0]).age is None:
+        name = f"{curve.name} {words.number(row.ratio)}"
         flat = [point_of(row, (oldest + 1) ** (n / 8)) for n in range(9)]
-        return Series(
-            f"{curve.name} {words.number(row.ratio)}", flat, style=curve.style, is_joined=True
-        )
-    rows = sorted(curve.rows, key=lambda row: row.age or 0)
-    points = [point_of(row, (row.age or 0) + 1) for row in rows]
-    errors = [row.ratio_se for row in rows]
-    return Series(curve.name, points, errors, (), curve.marker, curve.style, True, curve.is_picked)
+        return Series(name, flat, style=curve.style, is_joined=True)
+    curve = curve._replace(rows=sorted(curve.rows, key=lambda row: row.age))
+    return curve.series([point_of(row, row.age + 1) for row in curve.rows], "ratio", is_joined=True)
 
 
 def age_chart(curves: Sequence[Curve], oldest: int, highest: float = 100, **more: Any) -> Curves:

@@ -38,7 +38,7 @@ def test_every_ending_restores_the_terminal_in_the_middle_of_a_long_run(ending, 
 
 
 @pytest.mark.parametrize(
-    "broken", ["memtui.explorer.keymap.press", "memtui.commands.recall.up_close.profile"]
+    "broken", ["memtui.explorer.keymap.press", "memtui.commands.recall.answer.profile"]
 )
 def test_an_internal_error_restores_the_terminal_and_takes_one_line(broken):
     script = (
