@@ -1,9 +1,14 @@
 """The manual's examples, run."""
 
 import doctest
+import json
 import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +22,12 @@ from memtui.experiments.rows import Varied
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
 from memtui.stores import LADDER
+from terminal import environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
+RECIPES = re.findall(r"```python\n(.*?)```", TEXTS["architecture.md"], re.S)
 SESSIONS = [
     block for text in TEXTS.values() for block in re.findall(r"```console\n\$ (.*?)```", text, re.S)
 ]
@@ -42,13 +49,50 @@ def test_commands_print_the_lines_shown(command, session):
         assert " ".join(expected.removesuffix("...").split()) in printed
 
 
-@pytest.mark.parametrize(
-    "line", [line for each in ("explore", *SUMMARIES) for line in kind_of(each).examples]
-)
-def test_the_examples_in_help_work(command, line, tmp_path, monkeypatch):
+EXAMPLES = [line for each in ("explore", *SUMMARIES) for line in kind_of(each).examples]
+# A pattern for what each is there to show. M, d_k and the theory are exact.
+SHOWN = {
+    "memtui": r"M +32 .*capacity +65",
+    "memtui -s relu2 -M 2048": r"M +2,048 .*ratio +0\.853",
+    "memtui --character R": "Recalling R from among 31",
+    "memtui --keys keys.npy": r"M +100 .*exact over all pairs",
+    "memtui --model hf:distilbert/distilgpt2": "5 of 72 heads recall",
+    "memtui tour": r" 1/\d+ ",
+    "memtui tour --scene 5": r" 5/\d+ ",
+    "memtui recall -s relu2 -M 2048": r"ratio +0\.8\d+ ± 0\.00\d+ +0\.853",
+    "memtui recall -s attention -M 100k --similarity 0.9 --json": r'"softmax".*100000.*: 0\.9,',
+    "memtui recall -s delta -M 600 --age 8 --max-ratio 0.6": r"age 8.*ratio +0\.5\d",
+    "memtui sweep -s outer,relu,relu2 -M 16:4096": r"outer +4,096 .* 8\.00\n.*relu2 +4,096",
+    "memtui sweep -s relu2 -d 16,32,64 --csv": r"^store,memories,key_dim.*,4,16,.*,4,32,.*,4,64,",
+    "memtui sweep -s softmax --beta-rule fixed,su,logn,yarn -M 1024:2^15": r"su +32,768 +12 ",
+    "memtui sweep -s delta,outer -M 600 --age 0:256": r"against age.*delta +600 +256 ",
+    "memtui capacity": r"outer +6\d\S* .* 65 .*softmax .* 1,272,264 .*delta",
+    "memtui capacity -s outer,relu2 -d 16:128": r"against d_k.*outer, d_k 128 .* 129 ",
+    "memtui capacity -s mlp --similarity 0.9 --json": r'"relu2".*"method": "measured"',
+    "memtui size -M 100k": r"holds 100,000 memories.*relu2 +3,872 ",
+    "memtui size --bytes 64kB": r"fit in 64 kB.*lstsq +252 +250 ",
+    "memtui size -M 2^20 --max-ratio 0.01 --solve beta -d 128": r"softmax +128 +12\.79 ",
+    "memtui analyze keys.npy --center --whiten": r"these 100 keys.*centered .* whitened",
+    "memtui analyze hf:distilbert/distilgpt2 --layer 0": r"these 3,072 keys interfere at 0\.43",
+    "memtui analyze keys.npy --worst 10": r"0 of 100 keys fail.*worst 10,",
+    "memtui analyze keys.npy -s softmax --max-ratio 0.1": r"As softmax memories, these 100",
+    "memtui heads hf:distilbert/distilgpt2": "5 of 72 heads recall; the best, 3.10",
+    "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400": r"25 +51 .*100 +201 .*400 +801 ",
+    "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors": "of 12 .*Wrote run",
+    "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp": "-ctk q5_0 -ctv q4_0",
+    "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify": r"q8_0/f16.*%.*q4_0",
+    "memtui cache hf:distilbert/distilgpt2 --keep 0.25,0.5": "72 KV heads whole, the model",
+    "memtui check": r"All \d+ checks passed",
+    **{f"memtui completion {shell}": "max-ratio" for shell in ("bash", "zsh", "fish")},
+}
+
+
+@pytest.mark.parametrize("line", sorted({*EXAMPLES, *SHOWN}))
+def test_the_examples_in_help_show_what_they_are_there_for(command, line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("keys.npy", np.random.default_rng(0).standard_normal((100, 64)))
-    assert run_example(command, line)
+    assert line in EXAMPLES
+    assert re.search(SHOWN.get(line, r"\d"), run_example(command, line), re.S)
 
 
 @pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if "```pycon" in text])
@@ -90,7 +134,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_architectures_store_works_as_written():
-    source = re.search(r"```python\n(.*?)```", TEXTS["architecture.md"], re.S)[1]
+    [source] = [block for block in RECIPES if "class Fading" in block]
     exec(source, names := {"__name__": "builtins"})
     [store] = names["STORES"]
     memory = memtui.Memory(store)
@@ -98,3 +142,76 @@ def test_the_architectures_store_works_as_written():
     assert memory.recall([1, 1]).tolist() == [0.5, 1]
     assert memtui.capacity(store, key_dim=8)[0].horizon > 0
     assert [(tip.needs in store.options) for tip in store.about.try_next] == [True]
+
+
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory):
+    """Runs Python beside a copy of memtui that has the architecture's command and view."""
+    folder = tmp_path_factory.mktemp("extended")
+    shutil.copytree(Path(memtui.__file__).parent, folder / "memtui")
+    for block in (block for block in RECIPES if block.startswith("# memtui/")):
+        path = folder / block.splitlines()[0].removeprefix("# ")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(block, "utf-8")
+    [listed] = [block for block in RECIPES if block.startswith('"formats"')]
+    for name, before, after in [
+        ("commands/__init__.py", "COMMANDS = {\n", f"COMMANDS = {{\n{listed}"),
+        ("explorer/options.py", "VIEW_NAMES = (", 'VIEW_NAMES = ("formats", '),
+    ]:
+        path = folder / "memtui" / name
+        path.write_text(path.read_text("utf-8").replace(before, after), "utf-8")
+
+    def run(*words):
+        given = {"cwd": folder, "capture_output": True, "encoding": "utf-8", "env": environment()}
+        return subprocess.run([sys.executable, *words], **given)
+
+    return run
+
+
+def test_the_architectures_command_works_as_written(extended):
+    asked = "-m", "memtui", "formats", "-M", "100", "--bits", "4"
+    document = json.loads(extended(*asked, "--json").stdout)
+    assert document["settings"] == {"memories": "100", "bits": "4"}
+    assert [row["key_format"] for row in document["rows"]] == ["q4_1", "q4_0", "mxfp4", "sign"]
+    expected = memtui.measure("softmax", memories=100, key_format="sign").ratio
+    assert document["rows"][-1]["ratio"] == expected
+    library = "import memtui; print(memtui.formats(memories=100, bits=1)[0].ratio)"
+    assert float(extended("-c", library).stdout) == expected
+    gated = extended(*asked, "--max-ratio", "0.02")
+    assert (gated.returncode, gated.stderr.count("is above --max-ratio")) == (1, 1)
+    assert "Ratio by format" in gated.stdout and words.number(expected) in gated.stdout
+    assert "formats     what each number format" in extended("-m", "memtui", "--help").stdout
+
+
+def test_the_architectures_view_works_as_written(extended, tmp_path):
+    pytest.importorskip("matplotlib", reason="needs the plot extra")
+    asked = "-m", "memtui", "--view", "formats", "-M", "100"
+    frame = extended(*asked, "--figure", str(tmp_path / "view.svg")).stdout
+    assert "[1 Formats]" in frame and "Ratio by format" in frame
+    assert "mxfp4" in (tmp_path / "view.svg").read_text("utf-8")
+    ours, its = (
+        json.loads(extended(*each, "--json").stdout)["rows"]
+        for each in (asked, ("-m", "memtui", "formats", "-M", "100"))
+    )
+    assert ours == its
+
+
+def test_no_class_name_means_two_things():
+    sources = [*(ROOT / "memtui").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]
+    names = Counter(
+        name
+        for path in sources
+        for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.M)
+    )
+    assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_paths_in_the_architecture_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", TEXTS["architecture.md"])
+    there = [
+        f"{path.as_posix()}{'/' if path.is_dir() else ''}"
+        for top in ("memtui", "kernels", "tests")
+        for path in (ROOT / top, *(ROOT / top).rglob("*"))
+    ]
+    assert len(named) > 20
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in there)] == []

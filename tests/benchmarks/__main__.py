@@ -21,6 +21,7 @@ SUITES = (
     "rounding",
     "responsiveness",
     "first_run",
+    "earlier",
 )
 
 if not set(sys.argv[1:]) <= set(SUITES):

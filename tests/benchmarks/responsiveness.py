@@ -1,7 +1,4 @@
-"""The explorer through a pseudo-terminal of 100 × 30.
-
-With MEMTUI_EARLIER set to a checkout of another version, first frames are timed side by side.
-"""
+"""The explorer through a pseudo-terminal of 100 × 30."""
 
 import os
 import re
@@ -143,20 +140,6 @@ def leaving_heavy_jobs():
         within(f"key to a new figure on leaving {name}, worst of 3", max(times), 0.5)
 
 
-def first_frames(earlier):
-    def first_frame(folder):
-        with Terminal(
-            cwd=folder, PYTHONPATH=f"{folder}:{folder}/kernels", PYTHONDONTWRITEBYTECODE=None
-        ) as terminal:
-            return until(terminal, FRAME_END) - terminal.started
-
-    folders = Path(__file__).parents[2], earlier
-    rounds = [[first_frame(folder) for folder in folders] for _ in range(9)]
-    within(
-        "first frame, best of 9, against the earlier version", *map(min, zip(*rounds, strict=True))
-    )
-
-
 def run():
     report.targets()
     command("check")  # compiles what is not compiled yet
@@ -178,8 +161,6 @@ def run():
         terminal.wait_for("ompiling")
         terminal.read(2)
         within("quit while compiling", quitting(terminal), 1)
-    if earlier := os.environ.get("MEMTUI_EARLIER"):
-        first_frames(earlier)
     _keys()
     _under_load()
     leaving_heavy_jobs()
