@@ -11,6 +11,7 @@ Point = tuple[float, float]
 Key = Sequence[Sequence[Cell]]  # what a terminal's symbols mean, an item for each
 
 RATIO = "interference / signal"
+RANDOM_THEORY = "theory for random keys"
 THEORY_SWATCH = "⠒⠒"
 _LETTERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the bottom"
 
@@ -38,6 +39,7 @@ class Series(NamedTuple):
     # Where room is short, a series is left out if its landmark is near one of a lower rank.
     landmark: Point | None = None
     rank: int = 0
+    note: str = ""  # after its name in a paper's legend, for what a terminal's markers say
 
 
 class Mark(NamedTuple):
@@ -74,6 +76,7 @@ class Bars(NamedTuple):
     errors: Sequence[float | None] = ()
     theory: Sequence[float | None] = ()
     theory_name: str = "theory"
+    name: str = "measured"  # of the values, beside the theory
     is_log: bool = False
     marks_tallest: bool = False
     key: Key = ()

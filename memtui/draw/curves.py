@@ -271,8 +271,10 @@ def _name_at_ends(drawn: _LogLog, every: Sequence[Series]) -> None:
     """The highest chooses first."""
     lines = [(series, [*(series.theory or series.points)][::-1]) for series in every]
     for series, points in sorted((each for each in lines if each[1]), key=lambda e: -e[1][0][1]):
-        if not drawn.label(points[0], series.name, _name_style(series), (0, -1, 1, -2, 2)):
-            drawn.name(points, series.name, _name_style(series))
+        letter = next(filter(str.isalpha, series.marker), None)
+        text = f"{series.name} ({letter.upper()})" if letter else series.name
+        if not drawn.label(points[0], text, _name_style(series), (0, -1, 1, -2, 2)):
+            drawn.name(points, text, _name_style(series))
 
 
 def _explain(drawn: _LogLog, mark: Mark) -> None:

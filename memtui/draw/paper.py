@@ -15,6 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocato
 
 from memtui import extras
 from memtui.core.chart import (
+    RANDOM_THEORY,
     Axis,
     Bars,
     Chart,
@@ -54,29 +55,13 @@ def _finish(ax: Axes, x_label: str, y_label: str, handles: Sequence[Any] = ()) -
     ax.spines[["top", "right"]].set_visible(False)
     for axis in (ax.xaxis, ax.yaxis):
         low, high = sorted(axis.get_view_interval())
-        if axis.get_scale() == "log" and 3 * low < high < 300 * low:  # too few decades to go by
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        if axis.get_scale() == "log" and high < 300 * low:  # too few decades to go by
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 3 * low else MaxNLocator(5))
             axis.set_major_formatter("{x:,g}")
             axis.set_minor_formatter(NullFormatter())
     if handles:
         beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(handles) > 4 else {}
         ax.legend(handles, [h.get_label() for h in handles], frameon=False, fontsize=8, **beside)
-
-
-def _points(ax: Axes, series: Series, index: int) -> Any:
-    return ax.errorbar(
-        [x for x, _ in series.points],
-        _on_log_axis(y for _, y in series.points),
-        [error if error and error < math.inf else 0 for error in series.errors] or None,
-        color=_COLOURS[index % len(_COLOURS)],
-        marker=_MARKERS[index % len(_MARKERS)],
-        markersize=4.5,
-        markerfacecolor="white",
-        linestyle="none" if series.theory else ":",
-        linewidth=1,
-        capsize=2,
-        label=_text(series.name),
-    )
 
 
 def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
@@ -85,6 +70,33 @@ def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
     low, high = min([chart.y.low, *measured]) / 10, max([chart.y.high, *measured]) * 10
     in_range = [(x, y) for x, y in series.theory if chart.x.low <= x <= chart.x.high]
     return [(x, y if low <= y <= high else math.nan) for x, y in in_range]
+
+
+def _series(ax: Axes, chart: Curves, series: Series, index: int) -> list[Any]:
+    """Gives what stands for it in the legend."""
+    is_reference = series.name == RANDOM_THEORY
+    colour = _FAINT if is_reference else _COLOURS[index % len(_COLOURS)]
+    label, lines = _text(", ".join(filter(None, [series.name, series.note]))), []
+    if line := _theory_in_sight(chart, series):
+        dashes = "-" if series.points or is_reference else _DASHES[index % len(_DASHES)]
+        said = label if is_reference else f"{label}, theory"
+        lines = ax.plot(*zip(*line, strict=True), dashes, color=colour, linewidth=1, label=said)
+    if not series.points:
+        return lines
+    points = ax.errorbar(
+        [x for x, _ in series.points],
+        _on_log_axis(y for _, y in series.points),
+        [error if error and error < math.inf else 0 for error in series.errors] or None,
+        color=colour,
+        marker=_MARKERS[index % len(_MARKERS)] if series.marker or series.errors else "",
+        markersize=4.5,
+        markerfacecolor="white",
+        linestyle="none" if series.theory or len(series.points) == 1 else ":",
+        linewidth=1,
+        capsize=2,
+        label=label,
+    )
+    return [points]
 
 
 def _set_ticks(ax: Axes, axis: Axis) -> None:
@@ -100,18 +112,11 @@ def _set_ticks(ax: Axes, axis: Axis) -> None:
 
 def _curves(ax: Axes, chart: Curves) -> None:
     """Measurements are markers with error bars, and theory is a line."""
-    handles: list[Any] = []
-    named = [Series(mark.name, [mark.point]) for mark in chart.marks if mark.name]
-    for index, series in enumerate([*chart.series, *named]):
-        colour, line = _COLOURS[index % len(_COLOURS)], _theory_in_sight(chart, series)
-        dashes = "-" if series.points else _DASHES[index % len(_DASHES)]
-        label = _text(series.name if "theory" in series.name else f"{series.name}, theory")
-        lines = (
-            ax.plot(*zip(*line, strict=True), dashes, color=colour, lw=1, label=label)
-            if line
-            else []
-        )
-        handles += [_points(ax, series, index)] if series.points else lines
+    named = [
+        Series(mark.name, [mark.point], marker=mark.glyph) for mark in chart.marks if mark.name
+    ]
+    every = sorted([*chart.series, *named], key=lambda series: series.name == RANDOM_THEORY)
+    handles = [handle for n, series in enumerate(every) for handle in _series(ax, chart, series, n)]
     if any(series.points and series.theory for series in chart.series):
         handles.append(Line2D([], [], color=_FAINT, linewidth=1, label="theory"))
     ax.set(xscale="log", yscale="log")
@@ -130,7 +135,7 @@ def _dots(ax: Axes, chart: Bars) -> None:
     places, values = range(len(chart.labels)), _on_log_axis(chart.values)
     errors = [error or 0 for error in chart.errors] or None
     is_numbered, theory = all(label.isdigit() for label in chart.labels), _on_log_axis(chart.theory)
-    dots: Any = {"fmt": "o", "color": _INK, "mfc": "w", "label": "measured"}
+    dots: Any = {"fmt": "o", "color": _INK, "mfc": "w", "label": chart.name}
     handles: list[Any] = []
     if is_numbered:
         numbers = [int(label) for label in chart.labels]

@@ -84,3 +84,10 @@ def test_a_figure_that_cannot_be_made_is_refused_before_the_work(command, monkey
         memtui.plot([])
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert 'pip install ".[plot]"' in command("recall -M 2^32 --figure out.svg").complaint
+
+
+def test_a_store_that_ignores_age_is_a_line_with_no_points_that_were_never_measured():
+    axes = drawn(memtui.sweep("delta,outer", memories=40, age=[1, 2, 4], queries=4))
+    (aged, *_), (flat, *_) = axes.containers
+    assert (len(aged.get_xdata()), aged.get_marker(), flat.get_marker()) == (3, "o", "")
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "1", "3"]

@@ -9,6 +9,7 @@ from memtui.commands import gates
 from memtui.commands.analyze import Analysis, KeyGeometry, WorstKey, tables
 from memtui.core import words
 from memtui.core.chart import (
+    RANDOM_THEORY,
     RATIO,
     Bars,
     Chart,
@@ -43,7 +44,6 @@ _TABLE_NOTE = (
 )
 
 _UNSURE = "! One sampled query carries much of this ratio, so it is unsure; --exact settles it."
-_RANDOM_THEORY = "theory for random keys"
 
 
 def by_tensor(rows: Sequence[Analysis]) -> list[list[Analysis]]:
@@ -145,8 +145,8 @@ def cosine_chart(geometry: KeyGeometry) -> Histogram:
         min(low, -reach),
         max(high, reach),
         partial(cosines.density, d=geometry.key_dim),
-        _RANDOM_THEORY,
-        key=[[("█", ACCENT), (" these keys", DIM)], theory_key(_RANDOM_THEORY, BOLD)],
+        RANDOM_THEORY,
+        key=[[("█", ACCENT), (" these keys", DIM)], theory_key(RANDOM_THEORY, BOLD)],
     )
 
 
@@ -174,7 +174,8 @@ def chart(rows: Sequence[Analysis]) -> Chart:
         [row.capacity or 0 for row in shown],
         [(row.capacity or 0) * tables.relative_error(row) for row in shown],
         [row.capacity_random for row in shown],
-        _RANDOM_THEORY,
+        RANDOM_THEORY,
+        name="these keys",
         is_log=True,
     )
 

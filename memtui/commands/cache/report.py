@@ -155,7 +155,8 @@ def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Key =
     y = axis_around(_ERROR, [row.error for row in rows], 10**-2.5, 10)
     marks: list[Mark] = []
     for index, row in enumerate(rows):
-        own = Mark((row.bytes_per_token, row.error), mark(index), f"{BOLD} {ACCENT}", "", name(row))
+        named = f"{name(row)}, recommended" if row.recommended else name(row)
+        own = Mark((row.bytes_per_token, row.error), mark(index), f"{BOLD} {ACCENT}", "", named)
         if row.recommended if picked is None else index == picked:
             marks.insert(0, own._replace(style=f"{GOOD} reverse", text=name(row)))
         else:

@@ -10,6 +10,7 @@ from memtui.commands.heads import Head, Run
 from memtui.commands.heads.one_head import Query
 from memtui.core import words
 from memtui.core.chart import (
+    RANDOM_THEORY,
     RATIO,
     Axis,
     Chart,
@@ -170,7 +171,7 @@ def against_tokens(
     ticks = [(tokens, f"{tokens:,.0f}") for tokens in (sizes[0], sizes[-1], *sizes)]
     ends = min(sizes[0] / 1.1, theory[0][0]), max(sizes[-1] * 1.1, theory[-1][0])
     y = axis_around(MEDIAN, [0.5, 2, *(ratio for _, ratio in (*points, *theory))], 1e-12, 1e12)
-    random = Series("theory for random keys", theory=theory)
+    random = Series(RANDOM_THEORY, theory=theory)
     return Curves(title, Axis("tokens", *ends, ticks), y, [random, *series], level=1, **more)
 
 
@@ -195,7 +196,7 @@ def chart(rows: Sequence[Head]) -> Chart:
         series,
         [(run[0].tokens, run[0].theory) for run in runs],
         has_legend=True,
-        key=[theory_key("theory for random keys")],
+        key=[theory_key(RANDOM_THEORY)],
     )
 
 

@@ -133,9 +133,8 @@ def _series(curve: Holding, letter: str) -> Series:
         AT_LIMIT if size.at_limit else letter.upper() if size.method == "measured" else letter
         for size in held.values()
     )
-    return series._replace(
-        name=f"{curve.name} ({letter.upper()})", points=points, marker="".join(markers)
-    )
+    note = " or ".join(dict.fromkeys("at least" if s.at_limit else s.method for s in held.values()))
+    return series._replace(points=points, marker="".join(markers), note=note)
 
 
 def _mark(crossing: Crossing) -> Mark:

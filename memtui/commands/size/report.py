@@ -145,15 +145,20 @@ def chart(rows: Sequence[Size]) -> Chart:
     if not (reached := [row for row in rows if row.reached]):
         raise InputError("no row reached its target, so there is nothing to draw.")
     curves = wording.curves_of_rows(reached, "state_bytes", "memories", "key_dim", "beta")
-    names = [f"{curve.name} ({curve.rows[-1].method})" for curve in curves]
     if len(curves) == len(reached):
+        names = [f"{curve.name} ({curve.rows[0].method})" for curve in curves]
         is_budget = len({row.memories for row in rows}) > 1
         column, label = ("memories", "memories") if is_budget else ("state_bytes", "bytes")
         values = [getattr(curve.rows[0], column) for curve in curves]
         return Bars(f"{label.title()} by store", "store", label, names, values, is_log=True)
     series = [
-        Series(name, [(row.state_bytes, row.memories) for row in curve.rows], marker=curve.marker)
-        for name, curve in zip(names, curves, strict=True)
+        Series(
+            curve.name,
+            [(row.state_bytes, row.memories) for row in curve.rows],
+            marker=curve.marker,
+            note=curve.rows[-1].method,
+        )
+        for curve in curves
     ]
     x = axis_around("bytes", [row.state_bytes for row in reached])
     y = axis_around("memories held", [row.memories for row in reached])

@@ -21,8 +21,9 @@ _MEMORIES = "memories, M"
 
 
 @functools.lru_cache(maxsize=256)
-def _theory_line(settings: Settings, largest: float) -> tuple[Point, ...]:
-    sizes = {2, 3, settings.key_dim, *(round(largest ** (step / 24)) for step in range(25))}
+def _theory_line(settings: Settings, smallest: float, largest: float) -> tuple[Point, ...]:
+    spread = (round(largest ** (step / 24)) for step in range(25))
+    sizes = {2, 3, round(smallest), settings.key_dim, *spread}
     if settings.recipe.is_orthogonal or not settings.store.adds_up:
         # Where the keys' directions run out, a curve can have a cliff.
         sizes |= {settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim}
@@ -36,7 +37,7 @@ def _theory(curve: Curve, x: Axis) -> Sequence[Point]:
     if curve.settings.recipe.keys is not None:  # they have no theory, and the cache would hold them
         return ()
     plain = curve.settings.but(memories=1, age=None, trials=1, seed=0).without_unused()
-    return _theory_line(plain, x.high)
+    return _theory_line(plain, x.low, x.high)
 
 
 def point_of(row: Measurement, x: float, column: str = "ratio") -> Point:
