@@ -98,8 +98,9 @@ def run(request: Request) -> int:
         write_text(request, data.to_csv(data.as_dicts(answer.rows)))
         say(answer.notes)
     say(answer.failures)
-    if path:
-        if not (chart := answer.chart):
-            raise InputError("this answer has nothing to draw; drop --figure.")
+    if path and (chart := answer.chart):
         write_figure(path, [with_progress(pen, lambda _: chart())], request.typed)
+    elif path:
+        say([f"this answer has nothing to draw, so {quoted(path)} was not written"])
+        return 1 if answer.failures else 2
     return 1 if answer.failures else 0

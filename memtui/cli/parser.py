@@ -186,10 +186,9 @@ def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[arg
     places = {name: place for place, name in enumerate(OPTIONS)}
 
     def order(name: str) -> int:
-        option = kind.options[name]
-        return (
-            -1 if option.is_required else places.get(name, 0) if option.group == "settings" else 0
-        )
+        if kind.options[name].is_required:
+            return -1
+        return places.get(name, 0) if kind.options[name].group == "settings" else 0
 
     actions = [
         _add_flag(groups[kind.options[name].group], name, kind.options[name], name in kind.lists)
@@ -236,7 +235,7 @@ def _hint(word: str, command: str) -> str:
     options = kind_of(command).options
     if _GUESSES.get(word) in options:
         return f" Did you mean {quoted(flag(_GUESSES[word]))}?"
-    return suggestion(word, map(flag, options), 0.75)
+    return suggestion(word, map(flag, [*options, *kind_of(command).forms]), 0.75)
 
 
 def parse(arguments: Sequence[str], is_ascii: bool) -> Request:

@@ -108,7 +108,7 @@ def growth(row: Any) -> float | None:
     """How many times larger the ratio has become."""
     if (before := row.ratio_before) is None:
         return None
-    is_exponential = getattr(row, "beta", "a head's own") is not None
+    is_exponential = not hasattr(row, "beta") or row.beta is not None  # a head has no β
     floor = 1e-300 if is_exponential else ROUNDING_ERROR
     return 1.0 if row.ratio == before else max(row.ratio, floor) / max(before, floor)
 

@@ -97,6 +97,8 @@ class OnStores(Seeded):
 
 
 class OnDrawnMemories(OnStores):
+    """With the settings of every store, and of random memories."""
+
     key_dim: Option[Numbers] = OPTIONS["key_dim"]
     value_dim: Option[Numbers] = OPTIONS["value_dim"]
     lr: Option[Numbers] = OPTIONS["lr"]
@@ -137,6 +139,8 @@ class PickingKeys(Question):
 
 
 class OnAnyKeys(OnDrawnMemories, PickingKeys):
+    """With a key family, or the user's own keys."""
+
     key_family: Option[Name] = OPTIONS["key_family"]
     mean_cosine: Option[Number] = OPTIONS["mean_cosine"]
     keys: Option[KeySource] = of_keys("SOURCE", f"{KEY_SOURCES}; M defaults to all of them")

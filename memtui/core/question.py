@@ -5,7 +5,7 @@ import inspect
 import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, cast
 
 from memtui.core.answer import Answer, Results
 from memtui.options.declaring import Option, check_names
@@ -22,7 +22,7 @@ else:
 
 Draft = Callable[[], Answer[Any]]  # makes the answer so far, for those who want it
 Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned", covariant=True)
+Returned = TypeVar("Returned")
 
 
 @dataclass_transform(kw_only_default=True)
@@ -92,7 +92,7 @@ class Question(_Declared):
         """The command line refuses an option that has no effect, and the library ignores it."""
 
     def settings(self) -> dict[str, Any]:
-        """Enough to repeat the run."""
+        """What repeats the run: by default, the options that were given, as they were typed."""
         return {name: value for name, value in self.typed.items() if name in self.arguments}
 
     def drafts(self, progress: Progress = silent) -> Iterator[Draft]:
@@ -108,16 +108,8 @@ class Question(_Declared):
         [last] = deque(self.drafts(progress), maxlen=1)
         return last()
 
-    def returned(self, rows: Sequence[Any]) -> Any:
-        """What the library makes of the answer's rows."""
-        return Results(rows)
 
-
-class _Returning(Protocol[Returned]):
-    def returned(self, rows: Sequence[Any]) -> Returned: ...
-
-
-def _signature(kind: type[Question]) -> inspect.Signature:
+def _signature(kind: type[Question], returns: type) -> inspect.Signature:
     parameter, positional, named = inspect.Parameter, [], []
     for name, annotation in kind.arguments.items():
         option = kind.options[name]
@@ -128,8 +120,7 @@ def _signature(kind: type[Question]) -> inspect.Signature:
         else:
             named.append(found)
     progress = parameter("progress", parameter.KEYWORD_ONLY, default=silent, annotation=Progress)
-    returned = inspect.get_annotations(kind.returned)["return"]
-    return inspect.Signature([*positional, *named, progress], return_annotation=returned)
+    return inspect.Signature([*positional, *named, progress], return_annotation=returns)
 
 
 def _docstring(kind: type[Question]) -> str:
@@ -142,20 +133,19 @@ def _docstring(kind: type[Question]) -> str:
 
 
 def library_function(
-    name: str, question: Callable[Arguments, _Returning[Returned]]
+    name: str, question: Callable[Arguments, Question], returns: type[Returned]
 ) -> Callable[Arguments, Returned]:
-    """`memtui.NAME`, which asks this kind of Question and returns the rows."""
+    """`memtui.NAME`, which asks this kind of Question. It `returns` a list of rows, or one."""
     kind = cast(type[Question], question)
-    signature = _signature(kind)
+    signature = _signature(kind, returns)
 
     def function(*arguments: Any, **options: Any) -> Any:
         check_names(options, signature.parameters)
         given = signature.bind(*arguments, **options).arguments
         progress = given.pop("progress", silent)
-        asked = kind(**given)
-        rows = asked.answer(progress).rows
+        rows = kind(**given).answer(progress).rows
         progress(1.0)
-        return asked.returned(rows)
+        return Results(rows) if typing.get_origin(returns) else rows[0]
 
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "memtui", _docstring(kind)

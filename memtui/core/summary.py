@@ -13,8 +13,8 @@ _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 class Summary(NamedTuple):
-    signal: float  # root mean square, as is the noise
-    noise: float
+    signal: float  # root mean square, as is the interference
+    interference: float
     median: float
     failed_share: float
     weight: float  # the mean one on the target
@@ -24,7 +24,7 @@ class Summary(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        return self.noise / self.signal if self.signal else math.inf
+        return self.interference / self.signal if self.signal else math.inf
 
 
 class Estimate(NamedTuple):
@@ -56,7 +56,7 @@ def of(recall: Recall, stands_for: Array | None = None, correct: Array | None = 
     pooled = root_mean_square(noise, shares)
     return Summary(
         signal=root_mean_square(recall.signal, shares),
-        noise=pooled,
+        interference=pooled,
         median=_median(ratios, counts),
         failed_share=float(counts.dot(ratios >= 1) / total),
         weight=float((shares * recall.weight).sum()),
@@ -93,8 +93,8 @@ def sampled_ratio(recall: Recall, population: int) -> Estimate:
 
 def dominated_by_one(trials: Sequence[Summary]) -> bool:
     """Without a theory, one query that carries much of the noise is the sign of a heavy tail."""
-    noise = root_mean_square(np.array([trial.noise for trial in trials]))
+    noise = root_mean_square(np.array([trial.interference for trial in trials]))
     if not 0 < noise < math.inf or sum(trial.queries for trial in trials) < 64:
         return False
-    largest = max(trial.largest_share * (trial.noise / noise) ** 2 for trial in trials)
+    largest = max(trial.largest_share * (trial.interference / noise) ** 2 for trial in trials)
     return largest / len(trials) > 0.25

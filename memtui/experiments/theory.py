@@ -18,20 +18,20 @@ def case_of(settings: Settings, **sizes: int) -> TheoryCase | None:
 
 
 def ratio(settings: Settings, **sizes: int) -> float | None:
-    memories = case_of(settings, **sizes)
-    return memories and settings.store.theory(memories)
+    case = case_of(settings, **sizes)
+    return case and settings.store.theory(case)
 
 
 @functools.lru_cache(maxsize=4096)
-def capacity_of(store: BaseStore, memories: TheoryCase) -> float | None:
-    exact = store.theory_capacity(memories)
+def capacity_of(store: BaseStore, case: TheoryCase) -> float | None:
+    exact = store.theory_capacity(case)
     return exact and float(f"{exact:.12g}")  # 65, not the quadrature's 65.00000000000003
 
 
 def capacity(settings: Settings, **sizes: int) -> float | None:
     """The M at which the ratio first reaches 1; infinite if it never does."""
-    memories = case_of(settings, **sizes, memories=1)
-    return memories and capacity_of(settings.store, memories)
+    case = case_of(settings, **sizes, memories=1)
+    return case and capacity_of(settings.store, case)
 
 
 def rough_capacity(settings: Settings) -> float | None:
@@ -40,14 +40,14 @@ def rough_capacity(settings: Settings) -> float | None:
 
 
 def rule_of_thumb(settings: Settings) -> float | None:
-    memories = case_of(settings)
-    if memories is None or memories.similarity < 1 or memories.orthogonal:
+    case = case_of(settings)
+    if case is None or case.similarity < 1 or case.orthogonal:
         return None
     return settings.store.rule_of_thumb(settings.key_dim)
 
 
 def pairs_for_one_event(settings: Settings) -> float | None:
-    memories = case_of(settings)
-    if memories is None or ratio(settings) is None:
+    case = case_of(settings)
+    if case is None or ratio(settings) is None:
         return None
-    return settings.store.pairs_for_one_event(memories)
+    return settings.store.pairs_for_one_event(case)

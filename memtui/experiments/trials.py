@@ -46,7 +46,9 @@ def _typical(medians: Sequence[float]) -> float:
 
 def _pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = False) -> Measurement:
     """`exhaustive` trials asked for every key and drew nothing, so they have no error."""
-    ratio = summary.pooled_ratio(*np.array([(trial.signal, trial.noise) for trial in trials]).T)
+    ratio = summary.pooled_ratio(
+        *np.array([(trial.signal, trial.interference) for trial in trials]).T
+    )
     failed = summary.mean([trial.failed_share for trial in trials])
     hits = [trial.top1 for trial in trials if trial.top1 is not None]
     top1, top1_se = summary.mean(hits) if hits else (None, None)
@@ -95,7 +97,7 @@ def _is_exhaustive(settings: Settings) -> bool:
     return settings.memories**2 * by_query.pair_cost(settings.key_dim, 0, 1) <= by_query.BUDGET
 
 
-def _curves(points: Sequence[Settings]) -> list[SharedPass]:
+def _shared_passes(points: Sequence[Settings]) -> list[SharedPass]:
     """Group the points that differ only in M, or in age, wherever one pass can serve them all."""
     groups: dict[object, list[Settings]] = {}
     for point in dict.fromkeys(points):
@@ -125,11 +127,11 @@ def _picks_right_value(
 
 
 def _ask(
-    curve: SharedPass, problem: Problem, progress: Progress
+    shared: SharedPass, problem: Problem, progress: Progress
 ) -> Iterator[tuple[Recall, Array | None]]:
-    """The recall at each of the curve's sizes and, for top-1, which queries were right."""
-    store, sampling = curve[-1].store, curve[-1].sampling
-    counts = [point.memories for point in curve]
+    """The recall at each of the pass's sizes and, for top-1, which queries were right."""
+    store, sampling = shared[-1].store, shared[-1].sampling
+    counts = [point.memories for point in shared]
     reading, *picking = parts(
         progress, [2 * counts[-1], *(n if sampling.top1 else 0 for n in counts)]
     )
@@ -142,19 +144,19 @@ def _ask(
             yield recall, None
 
 
-def _trial_by_age(curve: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
+def _trial_by_age(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
     """A store has one memory of each age, so every query of a trial gets a store of its own."""
-    settings, queries = curve[0], curve[0].sampling.queries
-    targets = settings.memories - 1 - np.array([point.recipe.age for point in curve])
+    settings, queries = shared[0], shared[0].sampling.queries
+    targets = settings.memories - 1 - np.array([point.recipe.age for point in shared])
     answers = [
         next(_ask([settings], draw_of(settings, trial * queries + query).problem(targets), share))
         for query, share in enumerate(parts(progress, [1] * queries))
     ]
     recall = Recall.joined([recall for recall, _ in answers])
     correct = np.array([hits for _, hits in answers]) if settings.sampling.top1 else None
-    for age in range(len(curve)):
+    for age in range(len(shared)):
         hits = None if correct is None else correct[:, age]
-        yield summary.of(recall.only(slice(age, None, len(curve))), correct=hits)
+        yield summary.of(recall.only(slice(age, None, len(shared))), correct=hits)
 
 
 def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
@@ -172,22 +174,22 @@ def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
     return problem, np.ones(len(problem.targets))
 
 
-def _trial(curve: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
-    if curve[-1].in_use("age") is not None:
-        yield from _trial_by_age(curve, trial, progress)
+def _trial(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
+    if shared[-1].in_use("age") is not None:
+        yield from _trial_by_age(shared, trial, progress)
         return
-    problem, stands_for = _problem(curve[-1], trial)
-    for point, (recall, correct) in zip(curve, _ask(curve, problem, progress), strict=True):
+    problem, stands_for = _problem(shared[-1], trial)
+    for point, (recall, correct) in zip(shared, _ask(shared, problem, progress), strict=True):
         held = slice(point.memories)  # the first queries are after the first memories
         hits = None if correct is None else correct[held]
         yield summary.of(recall.only(held), stands_for[held], hits)
 
 
 def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
-    """Trial by trial, cheap curves first. After each pass, a function that pools those so far."""
-    curves = sorted(_curves(points), key=lambda curve: cost(curve[-1]))
-    lengths = [1 if _is_exhaustive(curve[-1]) else curve[-1].sampling.trials for curve in curves]
-    costs = [cost(curve[-1]) for curve in curves]
+    """Trial by trial, cheap passes first. After each pass, a function that pools those so far."""
+    passes = sorted(_shared_passes(points), key=lambda shared: cost(shared[-1]))
+    lengths = [1 if _is_exhaustive(shared[-1]) else shared[-1].sampling.trials for shared in passes]
+    costs = [cost(shared[-1]) for shared in passes]
     total, spent = sum(map(operator.mul, costs, lengths)), 0.0
     done: dict[Settings, list[Summary]] = {}
 
@@ -195,12 +197,11 @@ def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[
         return {p: _pool(p, done[p], _is_exhaustive(p)) for p in points if p in done}
 
     for trial in range(max(lengths, default=0)):
-        for curve, length, each in zip(curves, lengths, costs, strict=True):
+        for shared, length, each in zip(passes, lengths, costs, strict=True):
             if trial < length:
-                share = part(
-                    progress, min(spent / total, 1), min((spent := spent + each) / total, 1)
-                )
-                for point, found in zip(curve, _trial(curve, trial, share), strict=True):
+                share = part(progress, min(spent / total, 1), min((spent + each) / total, 1))
+                spent += each
+                for point, found in zip(shared, _trial(shared, trial, share), strict=True):
                     done.setdefault(point, []).append(found)
                 share(1.0)
                 yield pooled

@@ -1,7 +1,8 @@
 """Settings as people read them, and rows grouped into curves that are named after them."""
 
-import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from memtui.core import words
@@ -118,31 +119,28 @@ def curves_of(rows: Mapping[Settings, Any], along: str) -> list[Curve]:
     ]
 
 
-def _has_only_derived_beta(rows: Sequence[Any]) -> bool:
-    """A β that only follows from d_k or from a rule does not tell curves apart."""
-    chosen = [row for row in rows if row.beta and row.beta != math.sqrt(row.key_dim)]
-    by_size = {
-        (row.store, row.key_dim, row.beta_rule, getattr(row, "memories", 0)) for row in chosen
-    }
-    return all(row.beta_rule != "fixed" for row in chosen) and len(by_size) == len(chosen)
-
-
 def curves_of_rows(rows: Sequence[Any], along: str, *ignoring: str) -> list[Curve]:
-    """The same from the rows alone, which is all that `memtui.plot` is given."""
-    skipped = {"store", "trials", "queries", "top1", along, *ignoring}
-    if _has_only_derived_beta(rows):
-        skipped.add("beta")
+    """The same from the rows alone, which is all that `memtui.plot` is given.
+
+    A row's β may follow from d_k or from M, so it tells apart only rows that are otherwise alike.
+    """
+    skipped = {"store", "beta", "trials", "queries", "top1", along, *ignoring}
     settings = [name for name in OPTIONS if name in rows[0].columns() and name not in skipped]
     varying = [name for name in settings if len({getattr(r, name) for r in rows} - {None}) > 1]
-    groups: dict[str, list[Any]] = {}
+    alike: dict[str, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         said = [
             value if isinstance(value, str) else f"{OPTIONS[name].label} {value:g}"
             for name in varying
             if (value := getattr(row, name)) is not None
         ]
-        groups.setdefault(", ".join([row.store, *said]), []).append(row)
-    return [
-        Curve(name, sorted(own, key=lambda row: getattr(row, along) or 0), *look(index))
-        for index, (name, own) in enumerate(groups.items())
-    ]
+        alike[", ".join([row.store, *said])][getattr(row, along) or 0].append(row)
+    curves: list[Curve] = []
+    for name, at in alike.items():
+        by_beta = (sorted(at[x], key=lambda row: row.beta or 0) for x in sorted(at))
+        groups = [list(filter(None, own)) for own in zip_longest(*by_beta)]
+        has_betas = len({own[0].beta for own in groups}) > 1
+        for own in groups:
+            full_name = f"{name}, β {own[0].beta:g}" if has_betas else name
+            curves.append(Curve(full_name, own, *look(len(curves))))
+    return curves

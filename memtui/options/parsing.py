@@ -157,7 +157,7 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
 
 def numbered(name: str, value: Any) -> list[int] | None:
     """Layers or heads: `3`, `0,5`, or `2:4` for each from 2 to 4. None and "all" give None."""
-    if value is None or (isinstance(value, str) and value.strip().lower() == "all"):
+    if value is None or means_all(value):
         return None
     items = value.split(",") if isinstance(value, str) else value
     numbers: set[int] = set()

@@ -28,9 +28,8 @@ def test_public_functions_name_and_explain_every_option(name):
     function = getattr(memtui, FUNCTIONS.get(name, name))
     arguments = inspect.signature(function).parameters
     options = PARAMETERS if name == "Memory" else kind_of(name).options
-    gates = {"max_growth", "list"} | (set() if name == "size" else {"max_ratio"})
-    assert set(options) - gates <= set(arguments)
-    assert not gates & set(arguments)  # a function has no exit status to fail with
+    flags_only = set(options) - set(arguments)
+    assert flags_only <= {"max_ratio", "max_growth", "list"}, "annotate it, unless it is a gate"
     hints = typing.get_type_hints(function.__init__ if name == "Memory" else function)
     assert set(arguments) <= set(hints)
     assert all(each.kind != each.VAR_KEYWORD for each in arguments.values())
@@ -98,3 +97,13 @@ def test_type_checkers_know_the_librarys_arguments(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(memtui.__file__).parents[1])
     said, _, _ = mypy.run([str(program), "--follow-imports=silent"])
     assert set(re.findall(r"program.py:(\d+): error", said)) == {"6", "7", "8"}, said
+
+
+def test_the_library_takes_no_gate_as_it_has_no_exit_status_to_fail_with():
+    with pytest.raises(ValueError, match="unknown option 'max_ratio'"):
+        memtui.measure(max_ratio=0.001)
+
+
+def test_no_gate_passes_with_nothing_measured(command, tmp_path):
+    np.save(keys := tmp_path / "keys.npy", np.eye(3))
+    assert "nothing for --max-ratio" in command("analyze --list --max-ratio 1", keys).complaint

@@ -91,3 +91,26 @@ def test_a_store_that_ignores_age_is_a_line_with_no_points_that_were_never_measu
     (aged, *_), (flat, *_) = axes.containers
     assert (len(aged.get_xdata()), aged.get_marker(), flat.get_marker()) == (3, "o", "")
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "1", "3"]
+
+
+def test_each_base_beta_under_a_rule_is_one_curve():
+    axes = drawn(
+        memtui.sweep("softmax", memories=[32, 1024], beta=[4, 8], beta_rule="su", trials=2)
+    )
+    assert legend(axes) == ["softmax, β 2", "softmax, β 4", "theory"]
+    assert [list(points.get_xdata()) for points, *_ in axes.containers] == [[32, 1024]] * 2
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [("--bytes 64kB -s outer", ">memories<"), ("-M 100 -s softmax --beta 8,16", "β 16 (theory)")],
+)
+def test_sizes_figure_is_of_what_was_sought(command, tmp_path, words, said):
+    command(f"size {words} --figure", path := tmp_path / "out.svg")
+    assert said in path.read_text("utf-8")
+
+
+def test_a_figure_of_nothing_is_said_and_does_not_change_a_failure(command, tmp_path):
+    run = command("size -M 100 -s softmax --beta 1 --figure", path := tmp_path / "out.svg")
+    assert (run.status, path.exists()) == (1, False)
+    assert "nothing to draw" in run.err

@@ -1,9 +1,8 @@
 """`memtui analyze`: all of a user's keys."""
 
 import builtins
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from memtui.commands.options import (
     KEY_SOURCES,
@@ -19,12 +18,13 @@ from memtui.commands.options import (
     keys_switch,
     of_keys,
 )
-from memtui.core.answer import Result, Results
+from memtui.core.answer import Result
 from memtui.core.limits import MAX_MEMORIES
 from memtui.core.question import Question, library_function
+from memtui.errors import InputError
 from memtui.experiments import grids
 from memtui.experiments.settings import OPTIONS, Settings
-from memtui.options.declaring import Option, switch_option, value_option
+from memtui.options.declaring import Option, flag, switch_option, value_option
 from memtui.options.parsing import OrNone, Whole
 from memtui.stores import ANALYSABLE, ANALYSED, NEAREST
 
@@ -117,7 +117,7 @@ class Listed(Result):
     dtype: str
 
 
-Analysed = list[Analysis] | list[WorstKey]
+_Analysed = list[Analysis] | list[WorstKey]
 
 
 def _parse_worst(name: str, value: Any) -> int:
@@ -172,11 +172,14 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         usual = (*ANALYSED, NEAREST) if self.has_real_queries else ANALYSED
         return grids.grid({"store": usual} | {n: self.given[n] for n in self.given if n in OPTIONS})
 
+    def refuse_unused(self) -> None:
+        super().refuse_unused()
+        limits = [flag(name) for name in ("max_ratio", "max_growth") if name in self.given]
+        if self.list and limits:
+            raise InputError(f"--list measures nothing for {limits[0]} to judge; drop one of them.")
+
     def settings(self) -> dict[str, Any]:
         return dict(self.typed) if self.list else super().settings()
 
-    def returned(self, rows: Sequence[Any]) -> Analysed:
-        return Results(rows)
 
-
-analyze = library_function("analyze", AnalyzeQuestion)
+analyze = library_function("analyze", AnalyzeQuestion, cast(type[_Analysed], _Analysed))

@@ -103,7 +103,7 @@ def _effective_rank(problem: Problem, found: _Recalls) -> float:
     if solved := whitening.known(problem.keys, problem.memories):
         return float(np.trace(solved.gram) ** 2 / (solved.gram**2).sum())
     # Σλ² is the sum of all squared cosines, which the linear store has added up.
-    return problem.memories / (1 + summary.of(found.expected[OUTER]).noise ** 2)
+    return problem.memories / (1 + summary.of(found.expected[OUTER]).interference ** 2)
 
 
 def _points(
@@ -161,14 +161,14 @@ def analyse(
     changes = [
         name for name in ("center", "whiten") if name in question.given and not question.worst
     ]
-    main, lying, changing = parts(
+    main, surveying, changing = parts(
         progress, [1 if keys.values is None else 6, bool(real), len(changes)]
     )
     found = as_given = _recalls(chosen, stored := as_stored(problem), threads, main, [OUTER])
     if real:  # the geometry is that of the keys themselves, among themselves
         own = keys.problem(_sample(settings, len(keys), 1)).but(values=None)
     if real or settings.recipe.key_format != UNROUNDED:
-        as_given = _recalls([OUTER], own, threads, lying)
+        as_given = _recalls([OUTER], own, threads, surveying)
     notes += real.notes if real else ()
     rank = _effective_rank(own, as_given)
     described, repeats = geometry.describe(keys, own.targets, as_given.survey, rank, notes)

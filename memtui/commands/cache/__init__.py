@@ -1,10 +1,9 @@
 """`memtui cache`: what a smaller KV cache costs a real model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import Any
 
 from memtui.commands.cache.plans import (
     ENGINES,
@@ -16,7 +15,7 @@ from memtui.commands.cache.plans import (
     engine_named,
 )
 from memtui.commands.options import File, Name, Names, Number, Numbers, OnAModel, of_input
-from memtui.core.answer import Result, Results
+from memtui.core.answer import Result
 from memtui.core.number_formats import parse_format
 from memtui.core.question import library_function
 from memtui.errors import InputError
@@ -147,8 +146,5 @@ class CacheQuestion(OnAModel):
             raise InputError(f"{objection}.")
         return plans
 
-    def returned(self, rows: Sequence[Any]) -> list[CachePlan]:
-        return Results(rows)
 
-
-cache = library_function("cache", CacheQuestion)
+cache = library_function("cache", CacheQuestion, list[CachePlan])

@@ -1,11 +1,9 @@
 """`memtui capacity`: the ladder."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from memtui.commands.options import Number, OnAnyKeys, OnTheLadder
-from memtui.core.answer import Results
 from memtui.core.limits import MAX_MEMORIES
 from memtui.core.question import library_function
 from memtui.experiments.rows import Varied
@@ -53,8 +51,5 @@ class CapacityQuestion(OnAnyKeys, OnTheLadder):
         usually="what takes a few seconds",
     )
 
-    def returned(self, rows: Sequence[Any]) -> list[Capacity]:
-        return Results(rows)
 
-
-capacity = library_function("capacity", CapacityQuestion)
+capacity = library_function("capacity", CapacityQuestion, list[Capacity])

@@ -1,11 +1,9 @@
 """`memtui heads`: which attention heads of a real model recall."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from memtui.commands.options import BesideABaseline, Numbers, OnAModel, of_input
-from memtui.core.answer import Result, Results
+from memtui.core.answer import Result
 from memtui.core.question import library_function
 from memtui.options.declaring import Option, value_option
 from memtui.options.parsing import Whole, numbered
@@ -73,8 +71,5 @@ class HeadsQuestion(OnAModel, BesideABaseline):
         usually="200",
     )
 
-    def returned(self, rows: Sequence[Any]) -> list[Head]:
-        return Results(rows)
 
-
-heads = library_function("heads", HeadsQuestion)
+heads = library_function("heads", HeadsQuestion, list[Head])

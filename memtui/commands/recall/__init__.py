@@ -1,8 +1,5 @@
 """`memtui recall`, and `memtui.measure`: one store at one size."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from memtui.commands.options import MAX_RATIO, AtGivenSizes
 from memtui.core.question import library_function
 from memtui.experiments import grids
@@ -30,8 +27,5 @@ class RecallQuestion(AtGivenSizes, kw_only=False):
     def _points(self) -> list[Settings]:
         return [runnable(grids.one(self.given))]
 
-    def returned(self, rows: Sequence[Any]) -> Measurement:
-        return rows[0]
 
-
-measure = library_function("measure", RecallQuestion)
+measure = library_function("measure", RecallQuestion, Measurement)

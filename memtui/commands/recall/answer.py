@@ -56,7 +56,9 @@ def profile(settings: Settings, progress: Progress = silent) -> Profile:
                 largest = np.maximum(np.maximum.reduceat(signed, cuts), 0)
                 side[touched] = np.maximum(side[touched], np.log(largest) + log_factor)
         log_own = np.log(abs(own)) + own_log_factor if own else max(extremes.max(), -700)
-        above, below = np.exp(np.minimum(extremes - log_own, 69))[:: -1 if own < 0 else 1]
+        above, below = np.exp(np.minimum(extremes - log_own, 69))
+    if own < 0:  # relative to it, every sign turns
+        above, below = below, above
     return Profile(count, target, tuple((-below).tolist()), tuple(above.tolist()), bool(own))
 
 

@@ -1,6 +1,6 @@
 """`memtui size`: the smallest d_k, or β, for a target; or the most memories for some bytes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from memtui.commands.options import (
     OnDrawnMemories,
     OnTheLadder,
 )
-from memtui.core.answer import Results
 from memtui.core.question import library_function
 from memtui.errors import InputError
 from memtui.experiments import theory
@@ -113,8 +112,5 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"max_ratio": self.max_ratio}
 
-    def returned(self, rows: Sequence[Any]) -> list[Size]:
-        return Results(rows)
 
-
-size = library_function("size", SizeQuestion)
+size = library_function("size", SizeQuestion, list[Size])

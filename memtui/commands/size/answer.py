@@ -9,12 +9,14 @@ import numpy as np
 
 from memtui.commands.size import Size, SizeQuestion, report
 from memtui.core.answer import Answer
+from memtui.core.chart import Chart
 from memtui.core.limits import MAX_DIM, MAX_MEMORIES
 from memtui.core.number_formats import FORMATS
 from memtui.experiments import theory
 from memtui.experiments.grids import cost
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
+from memtui.experiments.wording import curves_of
 from memtui.progress import Progress, parts, silent
 from memtui.stores.attention import MAX_BETA
 from memtui.stores.base import first_where
@@ -25,8 +27,8 @@ _FOR_A_SLOPE = 4096  # memories
 _BEYOND_ANY_MACHINE = 2**40
 
 
-class _ByTheory:
-    """A store's ratio at any M and d_k, for the searches."""
+class _Ratios:
+    """A store's ratio at any M and d_k, for the searches. These are the theory's."""
 
     method = "theory"
     widest = most_memories = _BEYOND_ANY_MACHINE
@@ -49,7 +51,7 @@ class _ByTheory:
         return False
 
 
-class _ByMeasuring(_ByTheory):
+class _MeasuredRatios(_Ratios):
     """Where signals are uneven, any one figure can flatter a store, so it gives the worst."""
 
     method, widest, most_memories = "measured", MAX_DIM, MAX_MEMORIES
@@ -72,11 +74,11 @@ class _ByMeasuring(_ByTheory):
         before, each = self._spent, trials * cost(point)
         self._spent += each
 
-        def report(done: float) -> None:
+        def on_progress(done: float) -> None:
             # A search's length is not known in advance, so the share only ever nears 1.
             self._progress(1 - _USUAL_SEARCH / (_USUAL_SEARCH + before + done * each))
 
-        return measure(point.but(trials=trials), report)
+        return measure(point.but(trials=trials), on_progress)
 
     def can_tell(self, memories: int, key_dim: int) -> bool:
 
@@ -107,9 +109,9 @@ class _ByMeasuring(_ByTheory):
         )
 
 
-def _ratios_of(settings: Settings, progress: Progress) -> _ByTheory:
+def _ratios_of(settings: Settings, progress: Progress) -> _Ratios:
     has_theory = theory.ratio(settings) is not None
-    return _ByTheory(settings) if has_theory else _ByMeasuring(settings, progress)
+    return _Ratios(settings) if has_theory else _MeasuredRatios(settings, progress)
 
 
 _TIE = 1 + 1e-12  # `outer` can meet a round target exactly, and rounding must not cost a dimension
@@ -120,13 +122,13 @@ def _step(settings: Settings) -> int:
     return max(FORMATS[settings.recipe.key_format].block, 2 if settings.in_use("rotate") else 1)
 
 
-def _first_key_dim(ratios: _ByTheory, holds: Callable[[int], bool]) -> int | None:
+def _first_key_dim(ratios: _Ratios, holds: Callable[[int], bool]) -> int | None:
     step = _step(ratios.settings)
     found = first_where(lambda n: holds(n * step), -(-2 // step), ratios.widest // step)
     return found and found * step
 
 
-def _smallest_key_dim(ratios: _ByTheory, memories: int, target: float) -> int:
+def _smallest_key_dim(ratios: _Ratios, memories: int, target: float) -> int:
     def within(limit: float) -> int:
         def settles(d: int) -> bool:
             return not ratios.can_tell(memories, d) or ratios.ratio(memories, d) <= limit
@@ -158,7 +160,7 @@ def _smallest_beta(ratio_at: Callable[[float], float], target: float, is_exact: 
     return answer
 
 
-def _row(ratios: _ByTheory, memories: int, key_dim: int, target: float, at_limit: bool) -> Size:
+def _row(ratios: _Ratios, memories: int, key_dim: int, target: float, at_limit: bool) -> Size:
     settings, store, judged = ratios.settings, ratios.settings.store, max(memories, 1)
     ratio, state = ratios.ratio(judged, key_dim), settings.footprint(memories, key_dim)
     beta = store.beta_at(judged, key_dim)
@@ -248,10 +250,14 @@ def answer(question: SizeQuestion, progress: Progress) -> Answer[Size]:
             found[point] = most_within(point, question.bytes, target, is_key_dim_fixed, share)
     rows = list(found.values())
     is_reached = any(row.reached for row in rows)
+
+    def chart() -> Chart:
+        return report.chart(curves_of(found, "memories"), question.bytes is not None)
+
     return Answer(
         rows,
         [] if is_reached else [f"no store reaches a ratio of {target:g}"],
-        partial(report.chart, rows),
+        chart if is_reached else None,
         partial(report.report, question, found),
         cases=points,
     )

@@ -16,7 +16,7 @@ from memtui.progress import Progress, silent
 
 Sizes = Mapping[int, Size]  # by budget, ascending
 
-_CLEAR_LEAD = {True: 1.01, False: 1.1}  # by whether both figures are theory
+_CLEAR_LEAD, _CLEAR_LEAD_IN_THEORY = 1.1, 1.01
 MEASURED, EXTRAPOLATED, AT_LIMIT, CROSSING = "*", "~", "△", "×"
 _HALVINGS = 9  # of a factor of 3 to 100: enough for two digits
 
@@ -33,7 +33,7 @@ class Crossing(NamedTuple):
 
 def lead(one: Size, other: Size) -> int:
     """1 or −1 if one or the other clearly holds more. A figure at its limit may be too low."""
-    margin = _CLEAR_LEAD[one.method == other.method == "theory"]
+    margin = _CLEAR_LEAD_IN_THEORY if one.method == other.method == "theory" else _CLEAR_LEAD
     for sign, more, fewer in ((1, one, other), (-1, other, one)):
         if more.memories > max(fewer.memories * margin, fewer.memories + 1) and not fewer.at_limit:
             return sign

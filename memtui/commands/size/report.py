@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from memtui.commands.size import Size, SizeQuestion
 from memtui.core import words
-from memtui.core.chart import Bars, Chart, Curves, Series, axis_around
+from memtui.core.chart import Bars, Chart, Curves, axis_around
 from memtui.core.limits import MAX_DIM, MAX_MEMORIES
 from memtui.core.report import Note, Part, Report, Table, Unwrapped
 from memtui.core.words import BAD, BOLD, DIM, Cell
 from memtui.errors import InputError
 from memtui.experiments import wording
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.experiments.wording import Curve
 from memtui.options.declaring import command_line
 
 _MODEL_NOTE = (
@@ -44,7 +45,7 @@ def _recall_command(settings: Settings, row: Size, solved: str) -> str:
         step = 10.0 ** (math.floor(math.log10(row.beta)) - 4)
         changed["beta"] = float(f"{math.ceil(row.beta / step - 1e-6) * step:.5g}")
     found = {"store": settings["store"], "memories": row.memories, "key_dim": row.key_dim}
-    return command_line("recall", found | changed | found)
+    return command_line("recall", found | {n: changed[n] for n in changed if n not in found})
 
 
 def _remark(row: Size) -> Cell:
@@ -88,22 +89,27 @@ def _notes(found: Mapping[Settings, Size], solved: str) -> list[str]:
     measured = [row for row in rows if row.method != "theory"]
     shared = {"value_dim", "key_format", "value_format"} - set(wording.differences(*points))
     formats = wording.describe(points[0], *(name for name in DEFAULTS if name in shared))
-    notes = {
-        _MISSED_NOTES[solved]: missed,
-        _LIMIT_NOTE: any(row.at_limit for row in rows),
-        _SCALE_NOTE: solved == "beta",
-        f"The bytes are for {formats}; a matrix is always float32.": formats,
-        "A measured row has no theory, and its last digits are noise.": measured,
-        "One that is extrapolated follows the slope of a smaller store.": any(
-            row.method == "extrapolated" for row in rows
-        ),
-        "Where a store forgets or picks, the ratio is the worst of the pooled one, the median and"
-        " twice the share that fail.": any(point.store.has_uneven_signals for point in points),
-        f"! {wording.UNDERSAMPLED}": any(row.undersampled for row in rows),
-        "The other rows are theory." if measured else "This is theory.": len(measured) < len(rows),
-        _MODEL_NOTE: True,
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = [_MISSED_NOTES[solved]] if missed else []
+    if any(row.at_limit for row in rows):
+        notes.append(_LIMIT_NOTE)
+    if solved == "beta":
+        notes.append(_SCALE_NOTE)
+    if formats:
+        notes.append(f"The bytes are for {formats}; a matrix is always float32.")
+    if measured:
+        notes.append("A measured row has no theory, and its last digits are noise.")
+    if any(row.method == "extrapolated" for row in rows):
+        notes.append("One that is extrapolated follows the slope of a smaller store.")
+    if any(point.store.has_uneven_signals for point in points):
+        notes.append(
+            "Where a store forgets or picks, the ratio is the worst of the pooled one, the median"
+            " and twice the share that fail."
+        )
+    if any(row.undersampled for row in rows):
+        notes.append(f"! {wording.UNDERSAMPLED}")
+    if len(measured) < len(rows):
+        notes.append("The other rows are theory." if measured else "This is theory.")
+    return [*notes, _MODEL_NOTE]
 
 
 def _test(found: Mapping[Settings, Size], solved: str) -> Part:
@@ -141,28 +147,28 @@ def report(question: SizeQuestion, found: Mapping[Settings, Size]) -> Report:
     ]
 
 
-def chart(rows: Sequence[Size]) -> Chart:
-    if not (reached := [row for row in rows if row.reached]):
+def chart(curves: Sequence[Curve], is_budget: bool) -> Chart:
+    """Of the rows that reached their target."""
+    curves = [curve._replace(rows=[row for row in curve.rows if row.reached]) for curve in curves]
+    if not (curves := [curve for curve in curves if curve.rows]):
         raise InputError("no row reached its target, so there is nothing to draw.")
-    curves = wording.curves_of_rows(reached, "state_bytes", "memories", "key_dim", "beta")
-    if len(curves) == len(reached):
+    if all(len(curve.rows) == 1 for curve in curves):
         names = [f"{curve.name} ({curve.rows[0].method})" for curve in curves]
-        is_budget = len({row.memories for row in rows}) > 1
         column, label = ("memories", "memories") if is_budget else ("state_bytes", "bytes")
         values = [getattr(curve.rows[0], column) for curve in curves]
         return Bars(f"{label.title()} by store", "store", label, names, values, is_log=True)
-    series = [
-        Series(
-            curve.name,
-            [(row.state_bytes, row.memories) for row in curve.rows],
-            marker=curve.marker,
-            note=curve.rows[-1].method,
-        )
-        for curve in curves
-    ]
-    x = axis_around("bytes", [row.state_bytes for row in reached])
-    y = axis_around("memories held", [row.memories for row in reached])
+    series = []
+    for curve in curves:
+        points = [(row.state_bytes, row.memories) for row in curve.rows]
+        series.append(curve.series(points, "memories", note=curve.rows[-1].method))
+    x = axis_around("bytes", [size for each in series for size, _ in each.points])
+    y = axis_around("memories held", [held for each in series for _, held in each.points])
     return Curves("Memories held against bytes", x, y, series, has_legend=True)
 
 
-PLOTS = {Size: chart}
+def _plot(rows: Sequence[Size]) -> Chart:
+    is_budget = len({row.memories for row in rows}) > 1
+    return chart(wording.curves_of_rows(rows, "memories", "key_dim"), is_budget)
+
+
+PLOTS = {Size: _plot}

@@ -1,10 +1,8 @@
 """`memtui sweep`: the ratio against M, or against age."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection
 
 from memtui.commands.options import AtGivenSizes, Numbers, OnTheLadder
-from memtui.core.answer import Results
 from memtui.core.limits import MAX_MEMORIES, check_memory
 from memtui.core.question import library_function
 from memtui.experiments import grids, theory
@@ -66,8 +64,5 @@ class SweepQuestion(AtGivenSizes, OnTheLadder):
     def _left_open(self) -> Collection[str]:
         return ("memories",)
 
-    def returned(self, rows: Sequence[Any]) -> list[Measurement]:
-        return Results(rows)
 
-
-sweep = library_function("sweep", SweepQuestion)
+sweep = library_function("sweep", SweepQuestion, list[Measurement])
