@@ -3,10 +3,10 @@
 from typing import Any
 
 from memtui.errors import InputError, quoted, suggestion
-from memtui.stores import attention, custom, delta, linear, mlp, sparse
+from memtui.stores import attention, custom, linear, mlp, sparse
 from memtui.stores.base import BaseStore
 
-_ALL = (*linear.STORES, *mlp.STORES, *attention.STORES, *delta.STORES, *sparse.STORES)
+_ALL = (*linear.STORES, *mlp.STORES, *attention.STORES, linear.DELTA, *sparse.STORES)
 
 STORES: dict[str, BaseStore] = {store.name: store for store in _ALL}
 LADDER = tuple(store.name for store in _ALL if store.on_ladder)

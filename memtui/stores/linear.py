@@ -1,4 +1,4 @@
-"""One matrix: written by outer products, or the best that there is."""
+"""One matrix: written by outer products or by the delta rule, or the best that there is."""
 
 from __future__ import annotations
 
@@ -25,9 +25,13 @@ if TYPE_CHECKING:
 _LINEAR = Weight("linear", lambda s, _: s)
 _ALIKE = 1.25
 _FADED = 8  # nats
+_STEP = 1024
+# Older memories are skipped once their weights are too small to change a sum. Until the oldest
+# target is reached, that means too small for float64 to square.
+_NEGLIGIBLE, _VANISHED = 1e-12, 1e-150
 
 
-def decay_option() -> Any:
+def _decay_option() -> Any:
     return option(
         1.0,
         "decay",
@@ -38,7 +42,7 @@ def decay_option() -> Any:
     )
 
 
-def fades_after(nats_a_write: float) -> int:
+def _fades_after(nats_a_write: float) -> int:
     """The writes after which a memory's squared weight no longer matters."""
     return math.ceil(_FADED / max(nats_a_write, _FADED / MAX_MEMORIES))
 
@@ -47,7 +51,7 @@ def fades_after(nats_a_write: float) -> int:
 class Outer(Scored):
     """With a decay its weights depend on age too, and it works from them, as any store can."""
 
-    decay: float = decay_option()
+    decay: float = _decay_option()
 
     def __post_init__(self) -> None:
         formula = "Vᵀ Kx" if self.decay == 1 else "Vᵀ γ^age Kx"
@@ -76,7 +80,7 @@ class Outer(Scored):
         return key_dim
 
     def reach(self, key_dim: int) -> int | None:
-        return None if self.decay == 1 else fades_after(-2 * math.log(self.decay))
+        return None if self.decay == 1 else _fades_after(-2 * math.log(self.decay))
 
     @property
     def is_written_by_adding(self) -> bool:
@@ -158,6 +162,40 @@ class LeastSquares(BaseStore):
         return 2 * memories / pooled if fare_alike and memories > key_dim else None
 
 
+@dataclass(frozen=True)
+class Delta(BaseStore):
+    """Written by the gated delta rule. Its weights come from a backward pass."""
+
+    lr: float = option(
+        1.0,
+        "lr",
+        Real(0, 2, high_allowed=False),
+        "delta's learning rate η",
+        stepping.evenly(0.1, 1.9, 0.1, 0.01, 0.02, 0.05),
+        is_list=True,
+    )
+    decay: float = _decay_option()
+
+    def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+        from memtui_kernels.delta import BackwardPass
+
+        assert problem.mask is None, "a write changes what every later query sees"
+        walk, count = BackwardPass(problem.queries, self.lr, self.decay, threads), problem.memories
+        size, oldest = walk.remaining, problem.targets.min() if len(problem.targets) else 0
+        for stop in range(count, 0, -_STEP):
+            start = max(stop - _STEP, 0)
+            yield Block(start, walk.weights(problem.keys.read(start, stop)))
+            progress(1 - start / count)
+            if walk.remaining <= size * (_NEGLIGIBLE if start <= oldest else _VANISHED):
+                return
+
+    def features(self, key_dim: int) -> int:
+        return key_dim
+
+    def reach(self, key_dim: int) -> int:
+        return _fades_after(self.lr * (2 - self.lr) / key_dim - 2 * math.log(self.decay))
+
+
 STORES = (
     Outer(
         "outer",
@@ -201,3 +239,21 @@ STORES = (
     ),
 )
 OUTER = STORES[0]
+
+
+DELTA = Delta(
+    "delta",
+    about=About(
+        "gradient steps",
+        "Wx, W += η(v − Wk)kᵀ",
+        "A gradient step on a linear layer is a write. It first erases what the matrix returns"
+        " for this key, so the newest memory is perfect and each later write wears it down. The"
+        " store forgets, with a horizon of about a third of d_k, which a decay below 1"
+        " shortens. The newest memories rule its pooled ratio, so it counts as full once half"
+        " of them all fail.",
+        (
+            Tip("View 4 has the ratio by age.", "view:age"),
+            Tip("Lower lr to trade fresh memories for old ones.", "lr"),
+        ),
+    ),
+)

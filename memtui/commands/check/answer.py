@@ -10,8 +10,8 @@ from typing import Any
 import numba
 
 from memtui import extras
-from memtui.commands.check import Check, CheckQuestion, formats, kernels
-from memtui.commands.check.kernels import Verdict
+from memtui.commands.check import Check, CheckQuestion, references
+from memtui.commands.check.references import Verdict
 from memtui.commands.recall import measure
 from memtui.core.answer import Answer
 from memtui.core.report import Note, Report, Table, Unwrapped
@@ -51,16 +51,16 @@ def _theory(store: str, most_threads: int | None) -> Verdict:
 
 
 CHECKS: dict[str, Callable[[int | None], Verdict]] = {
-    "generator = known answer": kernels.generator,
-    **{f"{n} kernels = NumPy": functools.partial(kernels.recall, n) for n in kernels.CHECKED},
-    "decay = NumPy": kernels.decay,
-    "your own sigma = NumPy": kernels.own_sigma,
-    "lstsq update = NumPy": kernels.one_more_row,
-    "analyze kernel = NumPy": kernels.own_keys,
-    "masks, soft cap = NumPy": kernels.masked_attention,
-    "orthogonal keys = NumPy": kernels.orthogonal_keys,
-    "number formats = NumPy": formats.rounding,
-    "rotated rounding = NumPy": formats.rotated_rounding,
+    "generator = known answer": references.generator,
+    **{f"{n} kernels = NumPy": functools.partial(references.recall, n) for n in references.CHECKED},
+    "decay = NumPy": references.decay,
+    "your own sigma = NumPy": references.own_sigma,
+    "lstsq update = NumPy": references.one_more_row,
+    "analyze kernel = NumPy": references.own_keys,
+    "masks, soft cap = NumPy": references.masked_attention,
+    "orthogonal keys = NumPy": references.orthogonal_keys,
+    "number formats = NumPy": references.rounding,
+    "rotated rounding = NumPy": references.rotated_rounding,
     "same bits on any threads": _repeatable,
     **{f"{n} ratio = theory": functools.partial(_theory, n) for n in LADDER if STORES[n].adds_up},
 }
