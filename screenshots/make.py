@@ -8,7 +8,7 @@ from PIL import Image
 from raster import render
 
 from memtui.draw.pen import Pen
-from memtui.explorer.app.main import ExplorerApp
+from memtui.explorer.app import ExplorerApp
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 

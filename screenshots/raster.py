@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 from rich.style import Style
 
 from memtui.draw.pen import Line, length
-from memtui.explorer.app.screenshot import THEME
+from memtui.explorer.exporting import THEME
 
 Colour = tuple[int, ...]
 

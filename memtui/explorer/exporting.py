@@ -1,26 +1,53 @@
-"""Writing what the explorer shows to new files: its data, and its charts as a figure."""
+"""Writing what the explorer shows to new files: its data, its screen, and its figure."""
 
 import contextlib
+import io
 import itertools
-import threading
+import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rich.console import Console
+from rich.segment import SegmentLines
+from rich.terminal_theme import TerminalTheme
+
 from memtui.core.chart import Chart
+from memtui.draw.pen import Line, length
 from memtui.errors import InputError, printable
-from memtui.extras import require
+
+_COLOURS = [
+    (40, 44, 52),
+    (240, 105, 115),
+    (140, 200, 120),
+    (229, 192, 110),
+    (90, 160, 240),
+    (205, 130, 225),
+    (80, 195, 210),
+    (215, 218, 224),
+]
+THEME = TerminalTheme((22, 24, 29), _COLOURS[-1], _COLOURS)
 
 
-def write_new_files(contents: Mapping[str, str], folder: Path) -> str:
+def to_svg(lines: Sequence[Line]) -> str:
+    console = Console(
+        file=io.StringIO(), width=length(lines[0]), record=True, force_terminal=True, no_color=False
+    )
+    console.print(SegmentLines(lines, new_lines=True))
+    svg = console.export_svg(title="memtui", theme=THEME, unique_id="memtui")
+    # Some viewers try only the first font, and with a proportional one the axis labels slide.
+    svg = svg.replace("Fira Code, monospace", "monospace")
+    return re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)  # it would fetch a font when opened
+
+
+def write_new_files(contents: Mapping[str, str]) -> str:
     """Write {suffix: text} under one new stem, and give the stem. No file is ever replaced."""
     stamp = time.strftime("memtui-%Y%m%d-%H%M%S")
     for stem in itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2))):
         created = []
         try:
             for suffix, text in contents.items():
-                path = folder / (stem + suffix)
+                path = Path(stem + suffix)
                 with path.open("x", encoding="utf-8") as file:
                     created.append(path)
                     file.write(text)
@@ -38,7 +65,8 @@ def write_new_files(contents: Mapping[str, str], folder: Path) -> str:
     return stem
 
 
-def _write(charts: Sequence[Chart], path: Path, command: str) -> str:
+def write_figure(charts: Sequence[Chart], path: Path, command: str) -> str:
+    """Gives what to say of it."""
     from memtui.draw import paper
 
     try:
@@ -47,22 +75,4 @@ def _write(charts: Sequence[Chart], path: Path, command: str) -> str:
             file.write(data)
     except (InputError, OSError) as error:
         return f"No figure: {printable(getattr(error, 'strerror', error)).rstrip('.')}."
-    return f"Drew the figure, {path}."
-
-
-def start_figure(
-    charts: Sequence[Chart], path: Path, command: str, done: Callable[[], object]
-) -> Future[str]:
-    """On a thread of its own, as matplotlib takes a second or two. It gives what to say."""
-    said = Future[str]()
-    require("plot")
-
-    def draw() -> None:
-        try:
-            said.set_result(_write(charts, path, command))
-        except Exception as error:
-            said.set_exception(error)
-        done()
-
-    threading.Thread(target=draw, name="memtui-figure", daemon=True).start()
-    return said
+    return f"Drew the figure, {path.name}."

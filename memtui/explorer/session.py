@@ -1,7 +1,7 @@
 """A running explorer: the state, the compute thread, and the frame that they make."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Deck, Scene, State
 from memtui.explorer.views import view_of
 from memtui.explorer.worker import Workers
+from memtui.extras import require
 from memtui.options.declaring import command_line
 
 _DRAWING = " Drawing a PDF…"
@@ -28,6 +29,8 @@ _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
 class Session:
     def __init__(self, state: State, pen: Pen) -> None:
         self.state, self.pen = state, pen
+        # matplotlib takes a second or two, and is not safe on two threads at once.
+        self._figure_thread = ThreadPoolExecutor(1, "memtui-figure")
         self._figures: list[Future[str]] = []
         self.on_change: Callable[[], object] = lambda: None  # called from the compute thread
         self.worker = Workers(lambda: self.on_change())
@@ -172,20 +175,19 @@ class Session:
     def export(self, screenshot: str) -> None:
         contents = self.data() | {".svg": screenshot}
         try:
-            stem = exporting.write_new_files(contents, Path())
+            stem = exporting.write_new_files(contents)
         except InputError as error:
             self.state = self.state.but(notice=str(error))
             return
         so_far = ", with the figures so far" if self.is_busy else ""
         notice = f"Wrote {stem}{', '.join(contents)}{so_far}."
         try:
-            path = Path(f"{stem}.pdf")
-            self._figures.append(
-                exporting.start_figure(
-                    self.charts(), path, self.command(), lambda: self.on_change()
-                )
-            )
-            notice += _DRAWING
+            charts, path = self.charts(), Path(f"{stem}.pdf").absolute()
+            require("plot")
         except InputError as error:
-            notice += f" No PDF: {error}"
-        self.state = self.state.but(notice=notice)
+            self.state = self.state.but(notice=f"{notice} No PDF: {error}")
+            return
+        figure = self._figure_thread.submit(exporting.write_figure, charts, path, self.command())
+        figure.add_done_callback(lambda _: self.on_change())
+        self._figures.append(figure)
+        self.state = self.state.but(notice=notice + _DRAWING)

@@ -11,7 +11,7 @@ from textual.events import Paste
 import memtui
 from memtui.core import words
 from memtui.draw.pen import Pen
-from memtui.explorer.app.main import ExplorerApp
+from memtui.explorer.app import ExplorerApp
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 

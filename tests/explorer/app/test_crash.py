@@ -1,9 +1,9 @@
-"""If one of these fails, Textual has moved something: mend memtui/explorer/app/crash.py."""
+"""If one of these fails, Textual has moved something: mend QuietApp."""
 
 import pytest
 from textual.app import App
 
-from memtui.explorer.app.main import ExplorerApp, QuietApp
+from memtui.explorer.app import ExplorerApp, QuietApp
 
 
 @pytest.mark.parametrize("name", ["_handle_exception", "_exit_renderables"])
