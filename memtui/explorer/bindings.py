@@ -1,38 +1,98 @@
-"""The table of bindings. A view's own come first, and take their keys from those here."""
+"""The table of bindings, and what they do. A view's own come first, and take their keys."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from memtui.core import words
+from memtui.core.number_formats import MisfitError
+from memtui.errors import InputError
+from memtui.experiments import wording
+from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer import sidebar
-from memtui.explorer.binding import Action, Binding, Obstacle, refusal_of, sets
-from memtui.explorer.changes import changed, stepped
-from memtui.explorer.options import MAX_PINS
+from memtui.explorer.options import MAX_PINS, VIEW_NAMES
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import State, as_curve
-from memtui.explorer.views import VIEWS, view_of
+from memtui.explorer.state import ROWS, State, as_curve
+from memtui.explorer.views import (
+    Binding,
+    ModelView,
+    Obstacle,
+    View,
+    both_ways,
+    refusal_of,
+    sets,
+    view_of,
+)
+from memtui.options.stepping import around
 
 
-def _steps(row: str | None, big: bool = False) -> list[Action]:
-    """Down, and up. Without a row, of the picked one."""
+def _choices(view: View, row: str) -> Sequence[str]:
+    """The values that a row is held to here, if it is."""
+    return view.stores if row == "store" else view.formats if row.endswith("_format") else ()
 
-    def step(direction: int) -> Action:
-        return lambda now: stepped(now.state, row or now.state.picked, direction, big)
 
-    return [step(-1), step(1)]
+def changed(state: State, row: str, value: object) -> State:
+    """A setting that is out of sight gives way, rather than block one that is in it."""
+    view = view_of(state)
+    if (choices := _choices(view, row)) and str(ROWS[row].parse(row, value)) not in choices:
+        raise InputError(f"this view's {ROWS[row].label} is one of {', '.join(choices)}.")
+    try:
+        return state.with_value(row, value)
+    except InputError:
+        unseen = {"age", "bias", "key_dim", "value_dim"} - set(view.rows(state))
+        if state.settings.recipe.keys is not None:
+            unseen.discard("key_dim")
+        cleared = state.settings.but(**{name: DEFAULTS[name] for name in unseen})
+        return state.but(settings=cleared).with_value(row, value)
+
+
+def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
+    view, step = view_of(state), ROWS[row].step
+    assert step
+    if reason := view.why_fixed(state, row):
+        raise InputError(reason)
+    if choices := _choices(view, row):
+        return changed(state, row, around(choices)(view.subject(state)[row], direction, big))
+    value = wording.base_beta(state.settings) if row == "beta" else state.value(row)
+    if row == "age" and (value is None or (value == 0 and direction < 0)):  # "all" comes before 0
+        return state.with_value(row, 0 if direction > 0 else None)
+    if row == "store":
+        following = next_store(state.settings.store, direction, big, *state.own_stores)
+        return changed(state, row, following)
+    ceilings = {"memories": state.settings.recipe.most_memories, "age": state.settings.memories - 1}
+    value = step(value, direction, big)
+    value = min(value, ceilings[row]) if row in ceilings else value
+    refusals = {}
+    while value not in refusals:  # step on past the dimensions and formats that do not fit
+        try:
+            return changed(state, row, value)
+        except MisfitError as refusal:
+            refusals[value] = refusal
+        value = step(value, direction, False)
+    raise next(iter(refusals.values()))
 
 
 def _fixed(row: str | None) -> Obstacle:
     return lambda now: view_of(now.state).why_fixed(now.state, row or now.state.picked)
 
 
+def _stepping(
+    row: str | None, keys: str, does: str, first: int = -1, big: bool = False, **more: Any
+) -> Binding:
+    """Keys that step a setting: without a row, the picked one."""
+
+    def step(now: Snapshot, direction: int) -> State:
+        return stepped(now.state, row or now.state.picked, direction, big)
+
+    return Binding(keys, does, both_ways(step, first), unless=_fixed(row), **more)
+
+
 def _no_settings(now: Snapshot) -> str:
-    return "" if view_of(now.state).has_settings else _fixed(None)(now)
+    return "" if view_of(now.state).rows(now.state) else _fixed(None)(now)
 
 
-def _pick(direction: int) -> Action:
-    def pick(now: Snapshot) -> State:
-        rows = view_of(now.state).rows(now.state)
-        return now.state.but(picked=rows[(rows.index(now.state.picked) + direction) % len(rows)])
-
-    return pick
+def _pick(now: Snapshot, direction: int) -> State:
+    rows = view_of(now.state).rows(now.state)
+    return now.state.but(picked=rows[(rows.index(now.state.picked) + direction) % len(rows)])
 
 
 def _fill(now: Snapshot) -> State:
@@ -59,7 +119,7 @@ def _pin(now: Snapshot) -> State:
 
 def _zoom(now: Snapshot) -> State:
     panes = view_of(now.state).panes(now)
-    return now.state.but(zoom=(now.state.zoom + 1) % (len(panes) + 1))
+    return now.state.but(zoom=now.state.zoom + 1 if now.state.zoom < len(panes) else 0)
 
 
 def _flip(now: Snapshot) -> State:
@@ -70,12 +130,12 @@ def _flip(now: Snapshot) -> State:
 
 
 def _empty(now: Snapshot) -> str:
-    is_empty = view_of(now.state).is_about_model and now.state.model is None
+    is_empty = isinstance(view_of(now.state), ModelView) and now.state.model is None
     return "this view is empty; start memtui with --model SOURCE." if is_empty else ""
 
 
 def _no_seed(now: Snapshot) -> str:
-    is_run_once = view_of(now.state).is_about_model
+    is_run_once = isinstance(view_of(now.state), ModelView)
     return "a model is run on one seed, which --seed sets." if is_run_once else _fixed("seed")(now)
 
 
@@ -83,23 +143,19 @@ def _nothing_to_leave(now: Snapshot) -> str:
     return "" if now.state.zoom or now.state.playing else "q quits."
 
 
-def _scene(direction: int) -> Action:
-    def step(now: Snapshot) -> State:
-        state = now.state
-        assert state.deck
-        number = state.scene + direction
-        if number == len(state.deck.scenes):
-            return state.but(notice="That was the last scene; [ goes back.")
-        return state.at_scene(max(number, 0))
-
-    return step
+def _scene(now: Snapshot, direction: int) -> State:
+    assert now.state.deck
+    number = now.state.scene + direction
+    if number == len(now.state.deck.scenes):
+        return now.state.but(notice="That was the last scene; [ goes back.")
+    return now.state.at_scene(max(number, 0))
 
 
 _NO_M = _fixed("memories")
 VIEW_KEYS = Binding(
-    " ".join(str(n + 1) for n in range(len(VIEWS))),
+    " ".join(str(n + 1) for n in range(len(VIEW_NAMES))),
     "change the view",
-    [sets(view=name, zoom=0) for name in VIEWS],
+    [sets(view=name, zoom=0) for name in VIEW_NAMES],
 )
 PALETTE = Binding(
     ":, /, ctrl+p",
@@ -124,39 +180,25 @@ QUIT = Binding(
     "quit",
     -3,
 )
-STORE = Binding(
-    "s S", "go to the {next|previous} store", _steps("store")[::-1], "store", 3, _fixed("store")
-)
+STORE = _stepping("store", "s S", "go to the {next|previous} store", 1, hint="store", rank=3)
 BINDINGS = [
     Binding(
         "] [",
         "go to the {next|previous} scene",
-        [_scene(1), _scene(-1)],
+        both_ways(_scene, 1),
         "scene",
         0,
         lambda now: "" if now.state.deck else "there are no scenes; try 'memtui tour', or +.",
     ),
     Binding(
-        "up down, k j",
-        "pick a setting {above|below}",
-        [_pick(-1), _pick(1)],
-        "pick",
-        2,
-        _no_settings,
+        "up down, k j", "pick a setting {above|below}", both_ways(_pick), "pick", 2, _no_settings
     ),
-    Binding(
-        "left right, h l",
-        "{lower|raise} the picked setting",
-        _steps(None),
-        "change",
-        1,
-        _fixed(None),
-    ),
-    Binding(
+    _stepping(None, "left right, h l", "{lower|raise} the picked setting", hint="change", rank=1),
+    _stepping(
+        None,
         "H L",
         "{halve|double} the picked setting, as shift and an arrow do",
-        _steps(None, big=True),
-        unless=_fixed(None),
+        big=True,
         also="shift+left shift+right",
     ),
     Binding(
@@ -167,8 +209,8 @@ BINDINGS = [
         7,
         _fixed(None),
     ),
-    Binding("m M", "{lower|raise} M", _steps("memories"), unless=_NO_M),
-    Binding("d D", "{lower|raise} d_k", _steps("key_dim"), unless=_fixed("key_dim")),
+    _stepping("memories", "m M", "{lower|raise} M"),
+    _stepping("key_dim", "d D", "{lower|raise} d_k"),
     STORE,
     Binding(
         "c",

@@ -10,11 +10,12 @@ from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
 from memtui.draw.pen import Line, fit, length
 from memtui.errors import printable
 from memtui.experiments import wording
-from memtui.explorer import keymap, pages, palette
+from memtui.explorer import keymap, pages
 from memtui.explorer.bindings import QUIT, bindings_of
-from memtui.explorer.snapshot import Pane, Snapshot
+from memtui.explorer.options import VIEW_NAMES
+from memtui.explorer.snapshot import Snapshot, inset
 from memtui.explorer.state import ROWS
-from memtui.explorer.views import VIEWS, view_of
+from memtui.explorer.views import view_of
 
 SMALLEST = (60, 18)
 _FIELD = 20  # columns to type in
@@ -51,7 +52,7 @@ def _caption(now: Snapshot, width: int, most: int) -> list[Line]:
 
 def _tabs(now: Snapshot, names: Mapping[str, str], gap: str = "") -> Line:
     cells: list[Cell] = []
-    for number, name in enumerate(VIEWS, start=1):
+    for number, name in enumerate(VIEW_NAMES, start=1):
         if name == now.state.view:
             cells += ["" if gap else " ", (f"[{number} {name.title()}]", f"bold {ACCENT}")]
         else:
@@ -69,7 +70,7 @@ def _header(now: Snapshot, width: int) -> Line:
         (whole, {}, " "),
         (whole, {}, ""),
         (short, {}, ""),
-        (short, {"character": "char"} if width >= 76 else dict.fromkeys(VIEWS, ""), ""),
+        (short, {"character": "char"} if width >= 76 else dict.fromkeys(VIEW_NAMES, ""), ""),
     ):
         if length(left + (right := _tabs(now, names, gap))) <= width:
             break
@@ -95,15 +96,17 @@ def _ranked_hints(now: Snapshot) -> Iterator[tuple[int, Hint]]:
             yield binding.rank, ("/".join(binding.first_keys).replace("escape", "esc"), word)
 
 
-def _hint(now: Snapshot, key: str, word: str) -> Line:
-    key = key if now.pen.ascii else _ARROWS.get(key, key)
-    return now.pen.line((f" {key}", BOLD), (f" {word} ", DIM))
+def _hint(now: Snapshot, *hints: Hint) -> Line:
+    cells: list[Cell] = []
+    for key, word in hints:
+        cells += [(f" {key if now.pen.ascii else _ARROWS.get(key, key)}", BOLD), (f" {word} ", DIM)]
+    return now.pen.line(*cells)
 
 
 def _hints(now: Snapshot, width: int) -> Line:
     first, last = Line(), Line()
     for rank, hint in _ranked_hints(now):
-        more = _hint(now, *hint)
+        more = _hint(now, hint)
         if length(first + more + last) > width + 1:  # the last space may go
             break
         first, last = (first, more + last) if rank < 0 else (first + more, last)
@@ -125,14 +128,9 @@ def _typing(now: Snapshot, width: int) -> list[Line]:
     state, pen = now.state, now.pen
     typed = _prompt(now) + fit(pen.line(printable(state.typing or "")[-_FIELD:]), _FIELD)
     if state.page == "palette":
-        return [
-            typed
-            + _hint(now, "up/down", "pick")
-            + _hint(now, "enter", "go")
-            + _hint(now, "esc", "close")
-        ]
-    about = [pen.line(" ") + line for line in pen.wrap(ROWS[state.picked].help, width - 2, DIM)]
-    keys = _hint(now, "enter", "set") + _hint(now, "esc", "cancel")
+        return [typed + _hint(now, ("up/down", "pick"), ("enter", "go"), ("esc", "close"))]
+    about = inset(pen.wrap(ROWS[state.picked].help, width - 2, DIM))
+    keys = _hint(now, ("enter", "set"), ("esc", "cancel"))
     beside = typed + about[0] + pen.line(" ") + keys
     return [beside] if len(about) == 1 and length(beside) <= width else [*about[:3], typed + keys]
 
@@ -140,40 +138,25 @@ def _typing(now: Snapshot, width: int) -> list[Line]:
 def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     state, pen = now.state, now.pen
     if state.typing is not None:
-        fault = pen.wrap(state.notice, width - 2, WARNING)[:4]
-        return [*(pen.line(" ") + line for line in fault), *_typing(now, width)]
+        return inset(pen.wrap(state.notice, width - 2, WARNING)[:4]) + _typing(now, width)
     if state.notice:
-        leave = _hint(now, *_QUIT)
+        leave = _hint(now, _QUIT)
         room = width - length(leave)
-        *lines, last = (
-            pen.line(" ") + line for line in pen.wrap(state.notice, room - 1, WARNING)[:5] or [[]]
-        )
+        *lines, last = inset(pen.wrap(state.notice, room - 1, WARNING)[:5] or [[]])
         return [*lines, fit(last, room) + leave]
     status = pen.line((busy, DIM))
     if state.zoom and "memories" not in view_of(state).unused:
-        status += pen.line(
-            (f" {wording.describe(view_of(state).subject(state), 'memories', 'key_dim')} ", BOLD)
-        )
+        sizes = wording.describe(view_of(state).subject(state), "memories", "key_dim")
+        status += pen.line((f" {sizes} ", BOLD))
     return [fit(_hints(now, width - length(status)), width - length(status)) + status]
-
-
-def last_scroll(now: Snapshot, width: int, height: int) -> int:
-    return max(0, len(pages.page(now, width - 4)[1]) - (height - 4))
 
 
 def _body(now: Snapshot, width: int, height: int) -> list[Line]:
     state, view = now.state, view_of(now.state)
-    if state.page == "palette":
-        found = Pane(
-            "Find a command, view, store or setting", lambda *size: palette.lines(now, *size)
-        )
-        return found.draw(now.pen, width, height)
     if state.page:
-        title, lines = pages.page(now, width - 4)
-        more: list[Cell] = [("▾ more", BOLD)] if len(lines) - state.scroll > height - 2 else []
-        return Pane(title, lambda *_: lines[state.scroll :], more).draw(now.pen, width, height)
-    if state.zoom:
-        return view.panes(now)[state.zoom - 1].draw(now.pen, width, height)
+        return pages.pane(now, width, height).draw(now.pen, width, height)
+    if state.zoom:  # there may be fewer panes than there were, as while something loads
+        return view.panes(now)[: state.zoom][-1].draw(now.pen, width, height)
     return view.draw(now, width, height)
 
 

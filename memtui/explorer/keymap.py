@@ -3,9 +3,8 @@
 import re
 
 from memtui.errors import InputError
-from memtui.explorer import palette
-from memtui.explorer.bindings import EXPORT, PALETTE, QUIT, STORE, bindings_of
-from memtui.explorer.changes import changed
+from memtui.explorer import pages
+from memtui.explorer.bindings import EXPORT, PALETTE, QUIT, STORE, bindings_of, changed
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views import view_of
@@ -44,7 +43,7 @@ def _type(now: Snapshot, key: str) -> State:
     if key == "escape":
         return state.but(typing=None, page=None)
     if state.page == "palette" and key in _PROMPT_KEYS:
-        return palette.choose(now) if key == "enter" else palette.move(now, _SCROLL.get(key, 1))
+        return pages.choose(now) if key == "enter" else pages.move(now, _SCROLL.get(key, 1))
     if key == "enter" and not text.strip():
         return state.but(typing=None)
     if key == "enter" or (_takes_one_key(state) and len(key) == 1):
@@ -54,7 +53,7 @@ def _type(now: Snapshot, key: str) -> State:
 
 def steps_stores(now: Snapshot) -> bool:
     """Whether the open page stays, and explains the next store."""
-    is_about_store = now.state.page == "explain" and not view_of(now.state).explanation()
+    is_about_store = now.state.page == "explain" and not view_of(now.state).explanation
     return is_about_store and not STORE.unless(now)
 
 
@@ -73,8 +72,11 @@ def _read_page(now: Snapshot, key: str) -> State:
 
 
 def with_a_row_picked(state: State) -> State:
-    view = view_of(state)
-    return state if state.picked in view.rows(state) else state.but(picked=view.first_row)
+    """If the view lacks the row that was, it is M or else the first."""
+    rows = view_of(state).rows(state)
+    if state.picked in rows or not rows:
+        return state
+    return state.but(picked="memories" if "memories" in rows else rows[0])
 
 
 def press(now: Snapshot, key: str) -> State:

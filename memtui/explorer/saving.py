@@ -10,7 +10,7 @@ from memtui.explorer.key_sets import AXES, KEY_OPTIONS, KeySets, open_key_sets
 from memtui.explorer.keymap import with_a_row_picked
 from memtui.explorer.options import MAX_PINS, ExploreOptions
 from memtui.explorer.state import OWN_ROWS, PICTURE, Cursor, Model, State, as_curve, curve_text
-from memtui.explorer.views import view_of
+from memtui.explorer.views import ModelView, view_of
 from memtui.options.declaring import check_names, flag
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
@@ -99,7 +99,7 @@ def open_state(
     if state.worst and state.view != "keys":
         raise InputError("--worst has no effect here; use --view keys, or drop it.")
     of_bytes = [flag(name) for name in _OF_BYTES if name in given]
-    if of_bytes and (state.view != "bytes" or view_of(state).is_about_model):
+    if of_bytes and (state.view != "bytes" or isinstance(view_of(state), ModelView)):
         fix = "add --textbook" if state.view == "bytes" else "use --view bytes"
         raise InputError(f"{of_bytes[0]} has no effect here; {fix}, or drop it.")
     return with_a_row_picked(state)
@@ -111,30 +111,26 @@ def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
     if state.key_sets and isinstance(state.key_sets.given["keys"], str):  # an array has no name
         source = {**state.key_sets.given, **state.key_sets.place(state.loaded_set)}
     view, settings = view_of(state), state.settings
-    if state.model and view.is_about_model:  # it was run with the seed of the start
+    if state.model and isinstance(view, ModelView):  # it was run with the seed of the start
         settings = settings.but(seed=state.model.prompt.seed)
         if "keys" in source:  # they would claim --layer and --head
             state, source = state.but(pins=()), {}
-    defaults = DEFAULTS | ({"memories": len(settings.recipe.keys)} if settings.recipe.keys else {})
+    defaults = {name: option.default for name, option in OWN_ROWS.items()} | DEFAULTS
+    defaults |= {"memories": len(settings.recipe.keys)} if settings.recipe.keys else {}
     options = dict(source)
     if state.model:
-        options |= state.model.options() | ({} if "keys" in source else state.cursor.options())
-    for name in OPTIONS:
-        value = settings[name]
-        if (
-            view.uses(state, name)
-            and value is not None
-            and (with_defaults or value != defaults[name])
-        ):
+        of_model = state.model.options() | ({} if "keys" in source else state.cursor._asdict())
+        options |= {name: value for name, value in of_model.items() if value is not None}
+    values = {name: settings[name] for name in OPTIONS if view.uses(state, name)}
+    values |= {name: state.value(name) for name in _OF_BYTES if name in view.rows(state)}
+    for name, value in values.items():
+        if value is not None and (with_defaults or value != defaults[name]):
             options[name] = value
-    for name in (name for name in _OF_BYTES if name in view.rows(state)):
-        if with_defaults or state.value(name) != OWN_ROWS[name].default:
-            options[name] = state.value(name)
     own = {
         "textbook": state.textbook and state.view == "bytes",
         "view": state.view,
         "character": state.character not in ("A", PICTURE) and state.character,
-        "picture": state.picture and state.character == PICTURE and state.picture.path,
+        "picture": state.shown_picture and state.shown_picture.path,
         "worst": state.view == "keys" and state.worst,
         "flip": state.flipped,
         "pin": [curve_text(pin) for pin in state.pins],

@@ -1,6 +1,6 @@
 """A running explorer: the state, the compute thread, and the frame that they make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ from memtui.draw import data
 from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.explorer import exporting, keymap, saving, scenes
-from memtui.explorer.changes import stepped
-from memtui.explorer.frame import frame, last_scroll
+from memtui.explorer import exporting, keymap, pages, saving, scenes
+from memtui.explorer.bindings import stepped
+from memtui.explorer.frame import frame
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Deck, Scene, State
@@ -44,13 +44,19 @@ class Session:
     @property
     def jobs(self) -> list[Job]:
         state, view = self.state, view_of(self.state)
-        if state.loading and not self.now.outcome(state.loading).refusal:
+        if state.loading and not self.now.refusal(state.loading):
             return [state.loading]
         if self._jobs[0] is not state:
-            upcoming = view.jobs_for_a_frame(stepped(state, "memories", 1)) if state.playing else []
-            first = view.jobs_for_a_frame(state) if state.playing else []
-            self._jobs = state, list(dict.fromkeys([*first, *upcoming, *view.jobs(state)]))
-        return self._jobs[1] + view.later_jobs(self.now)
+            jobs = list(view.jobs(state))
+            if state.playing:  # this frame and the next come first
+                jobs = [*jobs[: view.play_waits_for], *self._next_frame()[1], *jobs]
+            self._jobs = state, list(dict.fromkeys(jobs))
+        return [*self._jobs[1], *view.later_jobs(self.now)]
+
+    def _next_frame(self) -> tuple[State, Sequence[Job]]:
+        """Where play goes next, and the jobs that must have a result first."""
+        view, following = view_of(self.state), stepped(self.state, "memories", 1)
+        return following, view.jobs(following)[: view.play_waits_for]
 
     def finish(self) -> None:
         """Do the view's jobs, and those that their results lead to, on the caller's thread."""
@@ -65,9 +71,8 @@ class Session:
             self.drop_old_pictures()
         for drawn in [each for each in self._figures if each.done()]:
             self._figures.remove(drawn)
-            self.state = self.state.but(
-                notice=f"{self.state.notice.removesuffix(_DRAWING)} {drawn.result()}".strip()
-            )
+            notice = f"{self.state.notice.removesuffix(_DRAWING)} {drawn.result()}"
+            self.state = self.state.but(notice=notice.strip())
 
     def finish_figures(self) -> None:
         wait(self._figures)
@@ -75,11 +80,11 @@ class Session:
 
     @property
     def is_busy(self) -> bool:
-        return not all(self.now.outcome(job).done for job in self.jobs)
+        return not self.now.are_done(*self.jobs)
 
     @property
     def share_done(self) -> float:
-        shares = [self.now.outcome(job).share for job in self.jobs] or [1.0]
+        shares = [outcome.share for outcome in map(self.now.outcome, self.jobs)] or [1.0]
         return sum(shares) / len(shares)
 
     def press(self, key: str) -> None:
@@ -98,11 +103,8 @@ class Session:
     def _save_scene(self) -> None:
         state, deck = self.state.but(request=""), self.state.deck
         file = (deck and deck.file) or scenes.USUAL_FILE
-        options = {
-            name: value
-            for name, value in saving.options_of(state).items()
-            if name not in ("threads", "device")
-        }
+        options = saving.options_of(state)
+        options = {name: options[name] for name in options if name not in ("threads", "device")}
         try:
             number = scenes.append(file, options, state.caption)
         except InputError as error:
@@ -119,34 +121,25 @@ class Session:
 
     def play(self) -> None:
         """Move M on if the next frame is ready. Stop once every store on screen is long full."""
-        view, before = view_of(self.state), self.state.settings.memories
-        following = stepped(self.state, "memories", 1)
-        outcomes = map(self.now.outcome, view.jobs_for_a_frame(following))
-        if all(outcome.value is not None or outcome.done for outcome in outcomes):
-            capacities = [
-                theory.capacity(each) or 16 * each.key_dim for each in view.shown(following)
-            ]
-            end, after = (
-                min(_PLAY_PAST_CAPACITY * max(capacities), _PLAY_UP_TO),
-                following.settings.memories,
-            )
+        following, jobs = self._next_frame()
+        if all(each.value is not None or each.done for each in map(self.now.outcome, jobs)):
+            shown = view_of(following).shown(following)
+            capacity = max(theory.capacity(each) or 16 * each.key_dim for each in shown)
+            end = min(_PLAY_PAST_CAPACITY * capacity, _PLAY_UP_TO)
+            before, after = self.state.settings.memories, following.settings.memories
             self.state = following.but(playing=after > before and not before < end <= after)
 
     def frame(self, width: int, height: int) -> list[Line]:
         self._take_up_results()
-        if (
-            self.state.page
-            and self.state.typing is None
-            and self.state.scroll > (last := last_scroll(self.now, width, height))
-        ):
-            self.state = self.state.but(scroll=last)
-        busy = ""
-        if self.is_busy and not self.state.playing:
-            busy = (
-                "compiling "
-                if memtui_kernels.compiling.is_set()
-                else f"{min(self.share_done, 0.99):4.0%} "
-            )
+        if self.state.page and self.state.typing is None:
+            last = pages.last_scroll(self.now, width, height)
+            self.state = self.state.but(scroll=last) if self.state.scroll > last else self.state
+        if not self.is_busy or self.state.playing:
+            busy = ""
+        elif memtui_kernels.compiling.is_set():
+            busy = "compiling "
+        else:
+            busy = f"{min(self.share_done, 0.99):4.0%} "
         return frame(self.now, width, height, busy)
 
     def command(self) -> str:
@@ -158,12 +151,8 @@ class Session:
         view = view_of(self.state)
         rows = view.data(self.now)
         settings = saving.options_of(self.state, with_defaults=True)
-        return {
-            ".json": data.to_json(
-                settings, rows, complete=not self.is_busy, **view.details(self.now)
-            ),
-            ".csv": data.to_csv(rows),
-        }
+        document = data.to_json(settings, rows, complete=not self.is_busy, **view.details(self.now))
+        return {".json": document, ".csv": data.to_csv(rows)}
 
     def charts(self) -> list[Chart]:
         """Those of the view's panes, for a figure."""

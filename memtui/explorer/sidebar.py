@@ -1,4 +1,4 @@
-"""The column on the left: the settings, then what was measured, then what the theory says."""
+"""Sections of the column on the left: the settings, what was measured, and the theory."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from memtui.experiments import theory, wording
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Measure, Simulation
-from memtui.explorer.snapshot import Snapshot, framed
+from memtui.explorer.snapshot import Section, Snapshot
 from memtui.explorer.state import OWN_ROWS, ROWS, State, as_curve
 from memtui.options.declaring import typed
 
@@ -47,10 +47,13 @@ def capacity_of(now: Snapshot, settings: Settings) -> float:
     return capacity
 
 
-def result_jobs(settings: Settings) -> list[Simulation]:
+def result_job(settings: Settings) -> Measure:
+    return Measure(settings.without_unused())
+
+
+def capacity_jobs(settings: Settings) -> list[FindCapacity]:
     """Where there is no theory, the capacity has to be measured too."""
-    has_theory = theory.capacity(settings) is not None
-    return [Measure(settings.without_unused()), *([] if has_theory else [capacity_job(settings)])]
+    return [capacity_job(settings)] if theory.capacity(settings) is None else []
 
 
 def _own_value(state: State, row: str) -> str:
@@ -59,14 +62,11 @@ def _own_value(state: State, row: str) -> str:
 
 def settings_section(
     now: Snapshot, settings: Settings, rows: Sequence[str], width: int, room: int
-) -> tuple[list[Cell], list[Line], int]:
+) -> Section:
     """Scrolled so that the picked row shows."""
     state, pen = now.state, now.pen
-    first = (
-        max(0, min(rows.index(state.picked) - max(room - 2, 0), len(rows) - room))
-        if state.picked in rows
-        else 0
-    )
+    place = rows.index(state.picked) if state.picked in rows else 0
+    first = max(0, min(place - max(room - 2, 0), len(rows) - room))
     lines = []
     for row in rows[first : first + room]:
         value = _own_value(state, row) if row in OWN_ROWS else wording.setting(settings, row)
@@ -86,77 +86,48 @@ def _status(now: Snapshot, job: Simulation, result: Measurement | None, width: i
         return pen.line((words.plural(result.trials, "trial") if result else "", DIM))
     if result is None and memtui_kernels.compiling.is_set():
         return pen.line(("compiling kernels…", WARNING))
-    text = f" {outcome.share:.0%} {now.time_left(job)}".rstrip()
+    text = f" {outcome.share:.0%}"
+    if outcome.share > 0 and outcome.seconds >= 1:
+        text += f" {words.duration(outcome.seconds * (1 - outcome.share) / outcome.share)}"
     return pen.meter(outcome.share, width - len(text)) + pen.line((text, DIM))
 
 
 def _measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
-    pen, (job, *capacity) = now.pen, result_jobs(settings)
-    result = now.row(job)
-    blank = "" if now.outcome(job).refusal else "…"
-    lines = [
-        pen.apart(
-            "ratio",
-            (words.with_error(result.ratio, result.ratio_se) if result else blank, BOLD),
-            width,
-        ),
-        pen.apart("median", words.number(result.ratio_median) if result else blank, width),
-    ]
+    job = result_job(settings)
+    result, blank = now.row(job), "" if now.refusal(job) else "…"
+    figures: dict[str, Cell] = {
+        "ratio": (words.with_error(result.ratio, result.ratio_se) if result else blank, BOLD),
+        "median": words.number(result.ratio_median) if result else blank,
+    }
     if settings.store.has_uneven_signals:
-        lines.append(
-            pen.apart("fails", words.percent(result.failed_share) if result else blank, width)
-        )
+        figures["fails"] = words.percent(result.failed_share) if result else blank
     if settings.sampling.top1:
-        lines.append(pen.apart("top-1", top1(result) if result else blank, width))
-    for search in capacity:
-        lines.append(pen.apart("capacity", measured_capacity(now.row(search) or blank), width))
-    verdict = (
-        long_verdict(settings, result)
-        if result
-        else ("measuring…" if blank else "too large to measure", DIM)
-    )
-    return [*lines, pen.line(verdict), _status(now, job, result, width)]
+        figures["top-1"] = top1(result) if result else blank
+    for search in capacity_jobs(settings):
+        figures["capacity"] = measured_capacity(now.row(search) or blank)
+    no_verdict = "measuring…" if blank else "too large to measure", DIM
+    return [
+        *(now.pen.apart(name, figure, width) for name, figure in figures.items()),
+        now.pen.line(long_verdict(settings, result) if result else no_verdict),
+        _status(now, job, result, width),
+    ]
 
 
 def _predicted(now: Snapshot, settings: Settings, width: int) -> list[Line]:
     if theory.ratio(settings) is None:
         return [now.pen.line(("none applies here", DIM))]
     capacity = theory.capacity(settings)
-    return [
-        now.pen.apart("ratio", words.number(theory.ratio(settings)), width),
-        now.pen.apart(
-            "capacity", "never full" if capacity == float("inf") else words.count(capacity), width
-        ),
-        now.pen.apart("rule of thumb", words.count(theory.rule_of_thumb(settings)), width),
-    ]
+    figures = {
+        "ratio": words.number(theory.ratio(settings)),
+        "capacity": "never full" if capacity == math.inf else words.count(capacity),
+        "rule of thumb": words.count(theory.rule_of_thumb(settings)),
+    }
+    return [now.pen.apart(name, figure, width) for name, figure in figures.items()]
 
 
-def sidebar(
-    now: Snapshot,
-    settings: Settings,
-    rows: Sequence[str],
-    width: int,
-    height: int,
-    results: bool = True,
-    try_next: str = "",
-) -> list[Line]:
-    sections: list[tuple[Sequence[Cell], Sequence[Line], int]] = []
-    if results:
-        for title, lines in (
-            ("Measured", _measured(now, settings, width - 4)),
-            ("Theory", _predicted(now, settings, width - 4)),
-        ):
-            sections.append(([(title, BOLD)], lines, len(lines)))
-    room = height - 2 - sum(size + 1 for _, _, size in sections)
-    about = now.pen.wrap(settings.store.about.why, width - 4)
-    if room > len(rows) + len(about):
-        tip = [Line(), *now.pen.wrap(try_next, width - 4, DIM)]
-        about += tip if room > len(rows) + len(about) + len(tip) else []
-        sections.append(
-            ([(f"Why: {settings.store.about.layer}", BOLD)], about, room - len(rows) - 1)
-        )
-        room = len(rows)
-    spellings = (f"f(x) = {settings.store.about.formula}", settings.store.about.formula)
-    formula = [text for text in spellings if len(now.pen.spell(text)) <= width - 5][:1]
-    sections.insert(0, settings_section(now, settings, rows, width, room))
-    return framed(now.pen, sections, width, formula)
+def result_sections(now: Snapshot, settings: Settings, width: int) -> list[Section]:
+    parts = {
+        "Measured": _measured(now, settings, width - 4),
+        "Theory": _predicted(now, settings, width - 4),
+    }
+    return [([(title, BOLD)], lines, len(lines)) for title, lines in parts.items()]

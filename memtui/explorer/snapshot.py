@@ -5,18 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from rich.segment import Segment
+
 import memtui_kernels
-from memtui.core import words
 from memtui.core.chart import Chart
 from memtui.core.report import Table
 from memtui.core.words import BOLD, DIM, WARNING, Cell
 from memtui.draw import terminal
-from memtui.draw.pen import Line, Pen, fit, length
+from memtui.draw.pen import Line, Pen, fit, length, side_by_side
 from memtui.explorer.jobs import Job
 from memtui.explorer.state import State
 from memtui.explorer.worker import Outcome
 
 UPDATING: Cell = ("updating…", WARNING)
+Section = tuple[Sequence[Cell], Sequence[Line], int]  # of a box: a title, lines, and its rows
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Snapshot:
     def value(self, job: Job) -> Any:
         return self.outcome(job).value
 
+    def are_done(self, *jobs: Job) -> bool:
+        return all(self.outcome(job).done for job in jobs)
+
+    def refusal(self, *jobs: Job) -> str:
+        """The first among these."""
+        return next(filter(None, (self.outcome(job).refusal for job in jobs)), "")
+
     def rows(self, *jobs: Job) -> list[Any]:
         """Of the Answers that there are so far."""
         return [row for answer in filter(None, map(self.value, jobs)) for row in answer.rows]
@@ -52,26 +61,6 @@ class Snapshot:
             self.recent[place] = value
         return self.recent.get(place), value is not None
 
-    def waiting(self, job: Job, width: int, height: int) -> list[Line]:
-        """What stands in for a result that has not come."""
-        outcome = self.outcome(job)
-        if outcome.refusal:
-            text = outcome.refusal
-        elif memtui_kernels.compiling.is_set():
-            text = "Compiling kernels for this CPU. They are kept for next time."
-        else:
-            text = "measuring…" + (f" {outcome.share:.0%}" if outcome.share else "")
-        lines = [
-            self.pen.centred((line[0].text, DIM), width) for line in self.pen.wrap(text, width)
-        ]
-        return [[]] * ((height - len(lines)) // 2) + lines
-
-    def time_left(self, job: Job) -> str:
-        outcome = self.outcome(job)
-        if outcome.share <= 0 or outcome.seconds < 1:
-            return ""
-        return words.duration(outcome.seconds * (1 - outcome.share) / outcome.share)
-
 
 def _edge(pen: Pen, corners: str, label: Sequence[Cell], width: int) -> Line:
     text = pen.line(" ", *label, " ") if label else []
@@ -87,12 +76,9 @@ def _edge(pen: Pen, corners: str, label: Sequence[Cell], width: int) -> Line:
 
 
 def framed(
-    pen: Pen,
-    sections: Sequence[tuple[Sequence[Cell], Sequence[Line], int]],
-    width: int,
-    caption: Sequence[Cell] = (),
+    pen: Pen, sections: Sequence[Section], width: int, caption: Sequence[Cell] = ()
 ) -> list[Line]:
-    """A box of (title, lines, rows) sections, each cut or padded to its rows."""
+    """A box of sections, each cut or padded to its rows."""
     side, box = pen.line(("│", DIM)), []
     for index, (title, lines, rows) in enumerate(sections):
         box.append(_edge(pen, "├┤" if index else "╭╮", title, width))
@@ -110,6 +96,11 @@ class Pane:
     share: int = 6
     chart: Chart | None = None  # what a figure has of it
 
+    def fitted(self, width: int, least: int, most: int, more: str) -> "Pane":
+        """With the rows that its text takes at this width. If it is cut, its caption is `more`."""
+        rows = max(len(self.body(width - 4, most)), least)
+        return replace(self, rows=min(rows, most), caption=[(more, DIM)] if rows > most else [])
+
     def draw(self, pen: Pen, width: int, height: int) -> list[Line]:
         body = self.body(width - 4, height - 2)
         return framed(pen, [([(self.title, BOLD)], body, height - 2)], width, self.caption)
@@ -126,8 +117,45 @@ def table_pane(now: Snapshot, title: str, table: Table) -> Pane:
     )
 
 
+def text_pane(now: Snapshot, title: str, text: str, style: str = "") -> Pane:
+    return Pane(title, lambda width, _: now.pen.wrap(text, width, style))
+
+
 def waiting_pane(now: Snapshot, title: str, job: Job, share: int = 6) -> Pane:
-    return Pane(title, partial(now.waiting, job), share=share)
+    """What stands in for a result that has not come."""
+    pen, outcome = now.pen, now.outcome(job)
+    if outcome.refusal:
+        text = outcome.refusal
+    elif memtui_kernels.compiling.is_set():
+        text = "Compiling kernels for this CPU. They are kept for next time."
+    else:
+        text = "measuring…" + (f" {outcome.share:.0%}" if outcome.share else "")
+
+    def body(width: int, height: int) -> list[Line]:
+        lines = [pen.centred((line[0].text, DIM), width) for line in pen.wrap(text, width)]
+        return [[]] * ((height - len(lines)) // 2) + lines
+
+    return Pane(title, body, share=share)
+
+
+def loading_pane(now: Snapshot, title: str, job: Job, doing: str) -> Pane:
+    """What stands in for a user's model or keys, which may take minutes."""
+    pen, outcome = now.pen, now.outcome(job)
+    meanwhile = "The other views work meanwhile, and q quits at once." if job.is_apart else ""
+
+    def body(width: int, _: int) -> list[Line]:
+        if outcome.refusal:
+            return [[], *pen.wrap(outcome.refusal, width, WARNING)]
+        meter = pen.meter(outcome.share, min(width - 5, 50)) + pen.line(f" {outcome.share:.0%}")
+        said = pen.wrap(f"{doing}…", width, BOLD)
+        return [[], *said, [], meter, [], *pen.wrap(meanwhile, width, DIM)]
+
+    return Pane(title, body)
+
+
+def inset(lines: Sequence[Line]) -> list[Line]:
+    """Text outside any box keeps a column from the screen's edge."""
+    return [[Segment(" "), *line] for line in lines]
 
 
 def stacked(pen: Pen, panes: Sequence[Pane], width: int, height: int) -> list[Line]:
@@ -142,3 +170,8 @@ def stacked(pen: Pen, panes: Sequence[Pane], width: int, height: int) -> list[Li
             spare, shares = spare - rows, shares - pane.share
         lines += pane.draw(pen, width, rows)
     return lines
+
+
+def beside(pen: Pen, column: Sequence[Line], panes: Sequence[Pane], width: int) -> list[Line]:
+    """A column on the left, and panes in the rest of the width."""
+    return side_by_side(column, stacked(pen, panes, width - length(column[0]), len(column)))

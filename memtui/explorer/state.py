@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.explorer.jobs import Job
 from memtui.explorer.key_sets import AXES, KeySets, LoadKeys, Move
 from memtui.explorer.options import ExploreOptions
 from memtui.options.declaring import Option, typed
@@ -50,20 +51,22 @@ class Model:
 
     def options(self) -> dict[str, Any]:
         inputs = {name: getattr(self.prompt, name) for name in _INPUTS}
-        every = {"model": self.source, **inputs, "device": self.device}
-        return {name: value for name, value in every.items() if value is not None}
+        return {"model": self.source, **inputs, "device": self.device}
 
 
 @dataclass(frozen=True)
-class Cursor:
+class OnModel(Job):
+    model: Model
+    is_apart = True
+    to_save_memory = "give fewer --pairs or --tokens"
+
+
+class Cursor(NamedTuple):
     """What is None is chosen for the user: the best head, and its typical query."""
 
     layer: int | None = None
     head: int | None = None
     query: int | Literal["worst"] | None = None  # counting from 1
-
-    def options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 PICTURE = "picture"  # the character that stands for a user's own
@@ -103,7 +106,7 @@ class State:
     request: str = ""  # "quit", "export" or "scene", which reach beyond the state
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
-    cursor: Cursor = Cursor()
+    cursor: Cursor = field(default_factory=Cursor)
     bytes: int = OWN_ROWS["bytes"].default
     max_ratio: float = OWN_ROWS["max_ratio"].default
     textbook: bool = False  # the Bytes view shows the stores, though there is a model
@@ -141,6 +144,10 @@ class State:
         if option := OWN_ROWS.get(row):
             return self.but(**{row: option.parse(option.label, value)})
         return self.but(settings=self.settings.but(**{row: value}))
+
+    @property
+    def shown_picture(self) -> OwnPicture | None:
+        return self.picture if self.character == PICTURE else None
 
     @property
     def loading(self) -> LoadKeys | None:

@@ -11,9 +11,9 @@ from benchmarks import report
 from explorer.keyboard import send
 from explorer.toy_model import planted, saved
 from memtui.draw.pen import Pen
+from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.explorer.views import VIEWS
 
 _KEYS = [*"jkhlmMdDsSrr12345678nzfpPe?", "escape", "escape"]
 _SMALL = {"trials": 2, "queries": 16}
@@ -29,7 +29,7 @@ def repaints():
 
     The first at each size, usually the worst, finds none of its marks cached.
     """
-    for view in [*VIEWS, "plans", "palette"]:
+    for view in [*VIEW_NAMES, "plans", "palette"]:
         with tempfile.TemporaryDirectory() as folder:
             session = _session(
                 folder, view={"plans": "bytes", "palette": "recall"}.get(view, view), trials=2

@@ -13,7 +13,7 @@ from memtui.core.rows import Stored
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.experiments.trials import draw_of
-from memtui.explorer.changes import stepped
+from memtui.explorer.bindings import stepped
 from memtui.explorer.state import State
 from memtui.progress import silent
 from memtui.sources.pictures import GLYPHS

@@ -10,10 +10,11 @@ from explorer.toy_model import planted, saved
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.bindings import bindings_of
 from memtui.explorer.key_sets import AXES
+from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.state import ROWS
-from memtui.explorer.views import VIEWS, view_of
+from memtui.explorer.views import ModelView, view_of
 from memtui.stores import STORES
 
 SMALL = {"value_dim": 8, "trials": 2, "queries": 8}
@@ -67,10 +68,10 @@ def source(request, tmp_path, monkeypatch):
     return SOURCES[request.param]
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", VIEW_NAMES)
 def test_the_footer_and_the_help_offer_all_that_works_and_nothing_else(view, source):
     session = opened(view=view, **SMALL, **source)
-    if view_of(session.state).is_about_model:
+    if isinstance(view_of(session.state), ModelView):
         session.finish()
     listed, hinted = keys_in_help(session), keys_in_footer(session)
     assert {"q", "?", ":"} <= hinted <= listed
@@ -96,7 +97,7 @@ def test_every_tip_that_is_shown_can_be_followed(view, source):
             assert not is_refused(session, key), tips
         rows = view_of(session.state).rows(session.state)
         assert all(row in rows for text, row in named.items() if text in tips), tips
-        assert f"View {list(VIEWS).index(view) + 1}" not in tips.replace("Open view", "View")
+        assert f"View {list(VIEW_NAMES).index(view) + 1}" not in tips.replace("Open view", "View")
     assert shown
 
 
@@ -110,7 +111,7 @@ def test_the_palette_reaches_every_view_store_and_setting(view):
     def found(name):
         return after(opened(view=view), ":", *name, "enter").state
 
-    assert [found(name).view for name in VIEWS] == list(VIEWS)
+    assert [found(name).view for name in VIEW_NAMES] == list(VIEW_NAMES)
     for name in STORES:
         state = found(name)
         assert view_of(state).subject(state).store.name == name
@@ -134,13 +135,15 @@ def test_a_bare_modifier_closes_nothing(first, key):
     assert after(opened(), first, key).state == after(opened(), first).state
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", VIEW_NAMES)
 def test_at_80_columns_the_views_the_store_and_q_all_show(view):
     for store in ("outer", "softmax", "taylor8"):
         session = opened(view=view, store=store)
         header = screen(session, 80, 24)[0]
         assert view_of(session.state).heading(session.state)[0] in header
-        assert all(f"{n} {name.title()[:4]}" in header for n, name in enumerate(VIEWS, start=1))
+        assert all(
+            f"{n} {name.title()[:4]}" in header for n, name in enumerate(VIEW_NAMES, start=1)
+        )
     for key in ("z", "P", "?", "e", "space"):
         assert "q quit" in screen(after(session, key), 60, 18)[-1]
 

@@ -12,9 +12,9 @@ from explorer.toy_model import ToyModel, planted, saved
 from memtui.cli.parser import parse
 from memtui.draw.pen import Pen, length, plain
 from memtui.errors import InputError
+from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.explorer.views import VIEWS
 
 NASTY = [
     "\x1b[2J",
@@ -264,8 +264,6 @@ def test_random_keys_always_give_a_whole_frame(file):
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
 
 
-def test_eight_views_keep_their_names_at_80_columns(monkeypatch):
-    if len(VIEWS) < 8:
-        monkeypatch.setitem(VIEWS, "bytes", VIEWS["recall"])
+def test_eight_views_keep_their_names_at_80_columns():
     header = screen(Session(open_state({"store": "softmax"}), Pen())).splitlines()[0]
-    assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEWS, 1))
+    assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEW_NAMES, 1))

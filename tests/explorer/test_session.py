@@ -9,9 +9,10 @@ from explorer.keyboard import random_events, send
 from memtui.cli.parser import parse
 from memtui.draw.pen import Pen, length, plain
 from memtui.experiments.trials import draw_of
+from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.explorer.views import VIEWS
+from memtui.explorer.views import view_named
 from memtui.stores import STORES
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
@@ -76,7 +77,7 @@ print(*sys.modules)
 
 def test_only_settings_that_apply_are_shown():
     def panel(store):
-        return VIEWS["recall"].rows(session_after(store=store).state)
+        return view_named("recall").rows(session_after(store=store).state)
 
     assert set(panel("softmax")) - set(panel("outer")) == {"beta", "beta_rule"}
     assert set(panel("delta")) - set(panel("outer")) == {"lr", "age"}
@@ -150,7 +151,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
     assert reopened.frame(100, 30) == session.frame(100, 30)
 
 
-@pytest.mark.parametrize("view", [name for name in VIEWS if VIEWS[name].has_settings])
+@pytest.mark.parametrize("view", [name for name in VIEW_NAMES if name != "heads"])
 @pytest.mark.parametrize(
     "options",
     [

@@ -13,9 +13,9 @@ from explorer.toy_model import planted, saved
 from memtui.core.chart import Curves
 from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
+from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.explorer.views import VIEWS
 
 FOLDER = Path(__file__).parent / "snapshots"
 SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": (80, 24, True)}
@@ -26,7 +26,7 @@ OPTIONS = {"age": {"lr": 0.5}, "character": {"value_dim": 64}, "context": {"ref_
 OPTIONS["bytes"] = {"bytes": "10kB"}
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", VIEW_NAMES)
 def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
     options = SMALL | OPTIONS.get(view, {}) | {"view": view}
@@ -44,11 +44,11 @@ def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
 
 
 def test_no_snapshot_outlives_its_view():
-    expected = {f"{view}-{screen}" for view in VIEWS for screen in SCREENS}
+    expected = {f"{view}-{screen}" for view in VIEW_NAMES for screen in SCREENS}
     assert {file.stem for file in FOLDER.glob("*.txt")} == expected
 
 
-@pytest.mark.parametrize("view", [*VIEWS, "plans"])
+@pytest.mark.parametrize("view", [*VIEW_NAMES, "plans"])
 def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")
     from memtui.draw import paper

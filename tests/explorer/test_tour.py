@@ -42,7 +42,7 @@ def started(monkeypatch, has_models):
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: has_models or None)
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
     monkeypatch.setattr("memtui.explorer.views.ladder._POINTS_UP_TO", 64)
-    monkeypatch.setattr("memtui.explorer.model_jobs._PROBES", (16,))
+    monkeypatch.setattr("memtui.explorer.views.heads_focus._PROBES", (16,))
     return Session(open_scenes(tour_files(), {}, silent), Pen())
 
 

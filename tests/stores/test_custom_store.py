@@ -11,7 +11,6 @@ from explorer.keyboard import send
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.explorer.views import VIEWS
 
 
 def rectified_cube(s):
@@ -114,7 +113,7 @@ def test_the_explorer_shows_it_and_steps_back_to_it(source):
     for view in ("recall", "ladder", "character", "keys"):
         session = Session(open_state({"store": source, "view": view, "key_dim": 4}), Pen())
         session.worker.finish(session.jobs)
-        assert plain(session.frame(120, 44)).count("cube") > (view != "recall"), VIEWS[view]
+        assert plain(session.frame(120, 44)).count("cube") > (view != "recall"), view
     for key in "1sS":
         send(session, key)
     assert f"--store {source}" in session.command()

@@ -1,36 +1,276 @@
-"""The views. Each asks Questions and lays out their Answers, and computes nothing."""
+"""What a view is. Each asks Questions and lays out their Answers, and computes nothing."""
 
+import functools
 import importlib
-from collections.abc import Iterator, Mapping
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.state import State
-from memtui.explorer.views.base import View
+from memtui.core.words import BOLD, DIM
+from memtui.draw.data import as_dicts
+from memtui.draw.pen import Line
+from memtui.errors import InputError, printable
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Job, Measure, Weigh
+from memtui.explorer.snapshot import (
+    UPDATING,
+    Pane,
+    Section,
+    Snapshot,
+    beside,
+    chart_pane,
+    framed,
+    waiting_pane,
+)
+from memtui.explorer.state import ROWS, State, curve_text
+
+Action = Callable[[Snapshot], State]
+Obstacle = Callable[[Snapshot], str]  # why something cannot be done now, or "" if it can
+_EITHER = re.compile(r"\{(.*?)\|(.*?)\}")
 
 
-class _Views(Mapping[str, View]):
+class Binding(NamedTuple):
+    """A row of the table that feeds the keys, the footer, the help and the palette.
+
+    One action, or two opposite ones: Binding("m M", "{lower|raise} M", [lower, raise_]).
+    """
+
+    keys: str  # one for each action; other sets may follow, after ", "
+    does: str
+    actions: Sequence[Action]
+    hint: str | Callable[[State], str] = ""  # a word or two for the footer
+    rank: int = 5  # the footer has room for the lowest
+    unless: Obstacle = lambda _: ""
+    also: str = ""  # more keys, which the help does not list
+
+    @property
+    def help(self) -> str:
+        return _EITHER.sub(r"\1 or \2", self.does)
+
+    @property
+    def first_keys(self) -> list[str]:
+        return self.keys.split(", ")[0].split()
+
+    def name(self, index: int) -> str:
+        """What one of its actions does."""
+        return _EITHER.sub(lambda either: either[index + 1], self.does)
+
+    def by_key(self) -> dict[str, Action]:
+        sets = filter(None, [*self.keys.split(", "), *self.also.split(", ")])
+        return {
+            key: act for keys in sets for key, act in zip(keys.split(), self.actions, strict=True)
+        }
+
+
+def sets(**changes: object) -> Action:
+    return lambda now: now.state.but(**changes)
+
+
+def both_ways(move: Callable[[Snapshot, int], State], first: int = -1) -> list[Action]:
+    """A move by `first`, and its opposite."""
+    return [lambda now: move(now, first), lambda now: move(now, -first)]
+
+
+def refusal_of(attempt: Callable[[Snapshot], object]) -> Obstacle:
+    """For what is quick enough to find out by trying."""
+
+    def obstacle(now: Snapshot) -> str:
+        try:
+            attempt(now)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    return obstacle
+
+
+class View(ABC):
+    """A new one needs only `summary`, `jobs` and `panes`."""
+
+    summary: str  # for the help page
+    explanation: tuple[str, Mapping[str, str]] | None = None  # or else `e` explains the store
+    unused: tuple[str, ...] = ()  # settings that have no effect here
+    stores: Sequence[str] = ()  # those that it is held to, if it is
+    formats: Sequence[str] = ()  # and the number formats
+    bindings: Sequence[Binding] = ()  # its own keys, which come before the shared ones
+    play_waits_for: int | None = None  # how many of its jobs make a frame; with None, all
+
+    @abstractmethod
+    def jobs(self, state: State) -> Sequence[Job]:
+        """Most urgent first."""
+
+    def later_jobs(self, now: Snapshot) -> Sequence[Job]:
+        """Those that depend on the results so far."""
+        return []
+
+    @abstractmethod
+    def panes(self, now: Snapshot) -> list[Pane]:
+        """From the top. A figure has the chart of each."""
+
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        """The rows behind this view, for export."""
+        return as_dicts(now.rows(*self.jobs(now.state)))
+
+    def details(self, now: Snapshot) -> dict[str, Any]:
+        """What the exported JSON holds beside the rows."""
+        return {}
+
+    def refusal(self, now: Snapshot) -> str:
+        """Why there is no answer, for where there is no screen to say it on."""
+        return now.refusal(*self.jobs(now.state)[:1])
+
+    def variant(self, state: State) -> "View":
+        """The view that stands under this one's key."""
+        return self
+
+    def subject(self, state: State) -> Settings:
+        """The experiment that the sidebar describes."""
+        if self.stores and state.settings["store"] not in self.stores:
+            return state.settings.but(store=self.stores[0])
+        return state.settings
+
+    def shown(self, state: State) -> list[Settings]:
+        """Every experiment on screen."""
+        return [self.subject(state)]
+
+    def heading(self, state: State) -> list[str]:
+        """For the header, most needed first."""
+        subject = self.subject(state)
+        source = [] if subject.recipe.keys is None else [printable(subject.recipe.keys.name)]
+        return [subject.store.name, *source, subject.store.about.layer]
+
+    def uses(self, state: State, name: str) -> bool:
+        return name not in self.unused and any(each.uses(name) for each in self.shown(state))
+
+    def rows(self, state: State) -> list[str]:
+        """The settings panel: this store's, and any that were changed for another on screen."""
+        subject = self.subject(state)
+        hidden = (*self.unused, "store" if len(self.stores) == 1 else "")
+        return [
+            name
+            for name, option in OPTIONS.items()
+            if option.step
+            and name not in hidden
+            and (subject.uses(name) or (subject[name] != DEFAULTS[name] and self.uses(state, name)))
+        ]
+
+    def why_fixed(self, state: State, row: str) -> str:
+        """Why a setting cannot be changed here, or "" if it can."""
+        if not (rows := self.rows(state)):
+            return "this view has no settings; ? lists its keys."
+        if row == "store" and len(self.stores) == 1:
+            return f"this view is about {self.stores[0]}; press 1 to change the store."
+        if row == "key_dim" and state.settings.recipe.keys is not None:
+            return f"the keys fix d_k at {state.settings.key_dim:,}."
+        if not (row in rows if ROWS[row].step else self.uses(state, row)):
+            return f"{ROWS[row].label} does nothing in this view; ? lists its keys."
+        return ""
+
+    def try_next(self, now: Snapshot) -> str:
+        """Those of the store's tips that can be followed from here."""
+        subject = self.subject(now.state)
+        no_capacity = refusal_of(lambda now: sidebar.capacity_of(now, subject))
+
+        def obstacle(need: str) -> object:
+            if need in ROWS:
+                return self.why_fixed(now.state, need)
+            if need == "capacity":
+                return obstacle("memories") or no_capacity(now)
+            return need == f"view:{now.state.view}"
+
+        tips = subject.store.about.try_next
+        return " ".join(tip.text for tip in tips if not any(map(obstacle, tip.needs.split())))
+
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        column = self.column(now, sidebar.width_for(width), height)
+        return beside(now.pen, column, self.panes(now), width)
+
+    def results(self, now: Snapshot, width: int) -> list[Section]:
+        """What the sidebar has under the settings."""
+        return []
+
+    def column(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        """The sidebar: the settings, the results and, if there is room, how the store works."""
+        pen, subject, rows = now.pen, self.subject(now.state), self.rows(now.state)
+        sections, about = self.results(now, width), subject.store.about
+        room = height - 2 - sum(size + 1 for _, _, size in sections)
+        why = pen.wrap(about.why, width - 4)
+        if room > len(rows) + len(why):
+            tip = [Line(), *pen.wrap(self.try_next(now), width - 4, DIM)]
+            why += tip if room > len(rows) + len(why) + len(tip) else []
+            sections.append(([(f"Why: {about.layer}", BOLD)], why, room - len(rows) - 1))
+            room = len(rows)
+        spellings = (f"f(x) = {about.formula}", about.formula)
+        formula = [text for text in spellings if len(pen.spell(text)) <= width - 5][:1]
+        settings = sidebar.settings_section(now, subject, rows, width, room)
+        return framed(pen, [settings, *sections], width, formula)
+
+    def column_over(self, now: Snapshot, table: Pane, width: int, height: int) -> list[Line]:
+        """A sidebar of only the settings and a table."""
+        rows = self.rows(now.state)
+        below = table.rows or height - len(rows) - 3
+        sections = [
+            sidebar.settings_section(now, self.subject(now.state), rows, width, height - below - 3),
+            ([(table.title, BOLD)], table.body(width - 4, below), below),
+        ]
+        return framed(now.pen, sections, width, table.caption)
+
+
+class CurvesView(View):
+    """Curves of measurements, beside a sidebar that has the subject's own figures."""
+
+    @abstractmethod
+    def pane_jobs(self, state: State) -> Sequence[Job]:
+        """They come after the sidebar's ratio, and before its capacity."""
+
+    def jobs(self, state: State) -> Sequence[Job]:
+        subject = self.subject(state)
+        return [
+            sidebar.result_job(subject),
+            *self.pane_jobs(state),
+            *sidebar.capacity_jobs(subject),
+        ]
+
+    def results(self, now: Snapshot, width: int) -> list[Section]:
+        return sidebar.result_sections(now, self.subject(now.state), width)
+
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        """Each measurement, with its curve as --pin takes it."""
+        answers = (now.value(job) for job in self.jobs(now.state) if isinstance(job, Measure))
+        rows = {point: row for each in answers if each for point, row in each.by_case.items()}
+        return [row.as_dict() | {"curve": curve_text(point)} for point, row in rows.items()]
+
+
+class ModelView(View):
+    """It is about the user's model, which is run on one seed."""
+
+    unused = ("memories", "key_dim")
+
+    def heading(self, state: State) -> list[str]:
+        return [printable(state.model.source).removeprefix("hf:") if state.model else "no model"]
+
+
+def weights_job(settings: Settings) -> Weigh:
+    plain = settings.but(trials=1, top1=False, value_dim=1, value_format=DEFAULTS["value_format"])
+    return Weigh(plain.without_unused())
+
+
+def weights_pane(now: Snapshot, settings: Settings) -> Pane:
+    chart, is_current = now.picture_of(job := weights_job(settings), "weights")
+    if chart is None:
+        return waiting_pane(now, "Weight of each memory, relative to the target", job, share=5)
+    pane = chart_pane(now, chart, share=5)
+    return pane if is_current else replace(pane, caption=[UPDATING], chart=None)
+
+
+@functools.cache
+def view_named(name: str) -> View:
     """Each is imported when it is first needed, so the first frame waits for only one."""
-
-    def __init__(self) -> None:
-        self._loaded: dict[str, View] = {}
-
-    def __getitem__(self, name: str) -> View:
-        if name not in self._loaded:
-            if name not in VIEW_NAMES:
-                raise KeyError(name)
-            module = importlib.import_module(f"{__name__}.{name}")
-            self._loaded[name] = getattr(module, f"{name.title()}View")()
-        return self._loaded[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(VIEW_NAMES)
-
-    def __len__(self) -> int:
-        return len(VIEW_NAMES)
-
-
-VIEWS = _Views()
+    return getattr(importlib.import_module(f"{__name__}.{name}"), f"{name.title()}View")()
 
 
 def view_of(state: State) -> View:
-    return VIEWS[state.view].variant(state)
+    return view_named(state.view).variant(state)

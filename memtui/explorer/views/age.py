@@ -1,18 +1,19 @@
 """How stores forget."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
+from memtui.commands.sweep import SweepQuestion
 from memtui.commands.sweep.report import age_chart
 from memtui.core.words import ACCENT, DIM, SERIES
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
-from memtui.explorer import sidebar
-from memtui.explorer.jobs import Ages, Job, Measure
+from memtui.explorer.jobs import Ask, Job, Measure
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views.base import View, rows_by_curve, weights_job, weights_pane
+from memtui.explorer.views import CurvesView, weights_job, weights_pane
+from memtui.progress import Progress
 from memtui.stores import STORES
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.linear import OUTER
@@ -25,15 +26,27 @@ _ALWAYS = dict.fromkeys(
 )
 
 
-class AgeView(View):
+class Ages(Measure):
+    @property
+    def oldest(self) -> int:
+        """Beyond some 16 d_k writes there is nothing left to measure."""
+        settings = self.settings
+        first_edge = next(iter(settings.store.edges(settings.memories)), 0)
+        return min(settings.memories - 1, max(16 * settings.key_dim, 2 * first_edge))
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        ages = {0, self.oldest} | {round(2 ** (n / 2)) for n in range(40)}
+        edges = self.settings.store.edges(self.settings.memories)
+        ages |= {edge - before for edge in edges for before in (0, 1)}
+        asked = [age for age in sorted(ages) if age <= self.oldest]
+        question = self.question(SweepQuestion, memories=self.settings.memories, age=asked)
+        yield from Ask(question).run(progress)
+
+
+class AgeView(CurvesView):
     summary = "how delta and window forget, beside outer and topk"
-
-    def choices(self, row: str) -> Sequence[str]:
-        return _SUBJECTS if row == "store" else ()
-
-    def subject(self, state: State) -> Settings:
-        settings = state.settings
-        return settings if settings["store"] in _SUBJECTS else settings.but(store=_SUBJECTS[0])
+    stores = _SUBJECTS
+    play_waits_for = 2 + len(_STYLES)  # the ratio, the weights and the curves
 
     def shown(self, state: State) -> list[Settings]:
         return [state.settings.but(store=store) for store in _STYLES]
@@ -48,16 +61,8 @@ class AgeView(View):
         plain = (each.but(age=0, top1=False).without_unused() for each in self.shown(state))
         return [(Ages if each.store.forgets else Measure)(each) for each in plain]
 
-    def jobs(self, state: State) -> list[Job]:
-        subject = self.subject(state)
-        result, *capacity = sidebar.result_jobs(subject)
-        return list(dict.fromkeys([result, weights_job(subject), *self._curves(state), *capacity]))
-
-    def jobs_for_a_frame(self, state: State) -> list[Job]:
-        return [*self.jobs(state)[:2], *self._curves(state)]
-
-    def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        return rows_by_curve(now, self.jobs(now.state))
+    def pane_jobs(self, state: State) -> list[Job]:
+        return [weights_job(self.subject(state)), *self._curves(state)]
 
     def panes(self, now: Snapshot) -> list[Pane]:
         subject, jobs = self.subject(now.state), self._curves(now.state)

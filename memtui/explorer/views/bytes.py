@@ -1,26 +1,27 @@
 """What each store holds in the same bytes."""
 
 import functools
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from memtui.commands.size import budgets
+from memtui.commands.size import SizeQuestion, budgets
 from memtui.commands.size.budgets import Crossing, Holding, Sizes, crossings
 from memtui.core import words
-from memtui.core.words import ACCENT, BOLD, DIM, SERIES
+from memtui.core.words import ACCENT, DIM, SERIES
 from memtui.draw import terminal
-from memtui.draw.pen import Line, side_by_side
+from memtui.draw.pen import Line
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
-from memtui.explorer.binding import Action, Binding, refusal_of, sets
-from memtui.explorer.jobs import Fill, Job, PlaceCrossing
+from memtui.explorer.jobs import Job, Simulation
 from memtui.explorer.options import BUDGETS
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, framed, stacked
+from memtui.explorer.snapshot import Pane, Snapshot, beside, chart_pane, text_pane
 from memtui.explorer.state import OWN_ROWS, State
-from memtui.explorer.views.base import View
+from memtui.explorer.views import Binding, View, both_ways, refusal_of, sets
 from memtui.explorer.views.plans import PlansView
+from memtui.progress import Progress, parts
 from memtui.sources.recipe import ROUNDING
 from memtui.stores import in_order
 
@@ -45,6 +46,35 @@ _EXPLANATION = {
         " side. Try another ratio, a similarity below 1, or q4_0 keys: the order changes."
     ),
 }
+
+
+@dataclass(frozen=True)
+class Fill(Simulation):
+    """The row of `size` for each of some budgets."""
+
+    budgets: tuple[int, ...]
+    target: float
+    to_save_memory = "lower the bytes"
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        found, shares = {}, parts(progress, [1] * len(self.budgets))
+        for budget, share in zip(self.budgets, shares, strict=True):
+            question = self.question(SizeQuestion, bytes=budget, max_ratio=self.target)
+            [found[budget]] = question.answer(share).rows
+            share(1.0)
+        yield found
+
+    def first_cost(self) -> float:
+        return 0
+
+
+@dataclass(frozen=True)
+class PlaceCrossing(Job):
+    crossing: Crossing
+    target: float
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        yield budgets.refined(self.crossing, self.target, progress)
 
 
 @functools.lru_cache(maxsize=1)  # settings may hold a user's keys
@@ -83,21 +113,22 @@ def _sizes(now: Snapshot) -> dict[Settings, Sizes]:
     }
 
 
-def _crossings(now: Snapshot, sizes: dict[Settings, Sizes]) -> dict[PlaceCrossing, Crossing | None]:
-    """None stands for one of the theory's that is still being solved for."""
+def _crossings(now: Snapshot, sizes: dict[Settings, Sizes]) -> list[PlaceCrossing]:
     on_grid = {each: {at: own[at] for at in own if at in BUDGETS} for each, own in sizes.items()}
-    jobs = (PlaceCrossing(each, now.state.max_ratio) for each in crossings(on_grid))
-    return {job: now.value(job) if job.crossing.is_theory else job.crossing for job in jobs}
+    return [PlaceCrossing(each, now.state.max_ratio) for each in crossings(on_grid)]
 
 
 def _placed(now: Snapshot, sizes: dict[Settings, Sizes]) -> list[Crossing]:
-    return sorted(filter(None, _crossings(now, sizes).values()), key=lambda each: each.bytes)
+    """Without those of the theory's that are still being solved for."""
+    jobs = _crossings(now, sizes)
+    found = (now.value(job) if job.crossing.is_theory else job.crossing for job in jobs)
+    return sorted(filter(None, found), key=lambda each: each.bytes)
 
 
-def _move(direction: int) -> Action:
+def _next_budget(now: Snapshot, direction: int) -> State:
     step = OWN_ROWS["bytes"].step
     assert step
-    return lambda now: now.state.but(bytes=step(now.state.bytes, direction, False))
+    return now.state.but(bytes=step(now.state.bytes, direction, False))
 
 
 def _to_next_crossing(now: Snapshot) -> State:
@@ -108,19 +139,16 @@ def _to_next_crossing(now: Snapshot) -> State:
 
 
 def _no_model(now: Snapshot) -> str:
-    return (
-        ""
-        if now.state.model
-        else "start memtui with --model SOURCE to see a real model's cache here."
-    )
+    advice = "start memtui with --model SOURCE to see a real model's cache here."
+    return "" if now.state.model else advice
 
 
 class BytesView(View):
     summary = "what each store holds in the same bytes; with --model, its cache"
     unused = ("memories", "key_dim", "age", "top1", "key_family", "mean_cosine")
-    first_row = "bytes"
+    explanation = "Bytes: every store on one budget", _EXPLANATION
     bindings = (
-        Binding("m M", "{lower|raise} the budget", [_move(-1), _move(1)], "budget"),
+        Binding("m M", "{lower|raise} the budget", both_ways(_next_budget), "budget"),
         Binding(
             "c",
             "jump to the next crossing",
@@ -136,12 +164,6 @@ class BytesView(View):
 
     def variant(self, state: State) -> View:
         return _PLANS if state.model and not state.textbook else self
-
-    def heading(self, state: State) -> list[str]:
-        return [state.settings.store.name, state.settings.store.about.layer]
-
-    def explanation(self) -> tuple[str, dict[str, str]]:
-        return "Bytes: every store on one budget", _EXPLANATION
 
     def shown(self, state: State) -> list[Settings]:
         return list(_shown(state.settings))
@@ -182,25 +204,20 @@ class BytesView(View):
         ]
         return {"crossings": found}
 
-    def panes(self, now: Snapshot, width: int = 48) -> list[Pane]:
+    def panes(self, now: Snapshot) -> list[Pane]:
         state, pen, sizes = now.state, now.pen, _sizes(now)
         found, lines, refusals = _placed(now, sizes), [], []
         for each, own in sizes.items():
             name, last = each.store.name, now.outcome(_fills(now, each)[-1])
-            is_picked, missing = each["store"] == state.settings["store"], words.NONE
-            lines.append(
-                Holding(
-                    name, own, _USUAL.get(name, ACCENT), is_picked, missing if last.done else "…"
-                )
-            )
+            is_picked, style = each["store"] == state.settings["store"], _USUAL.get(name, ACCENT)
+            lines.append(Holding(name, own, style, is_picked, words.NONE if last.done else "…"))
             if last.refusal:
                 refusals.append(f"{name}: {last.refusal}")
             elif last.done and state.bytes not in own:
                 refusals.append(f"{name} is too large to measure there.")
         said = budgets.sentences(lines, found, state.bytes)
-        if not found and all(now.outcome(job).done for job in self.later_jobs(now)):
+        if not found and now.are_done(*self.later_jobs(now)):
             said.append("No crossing was found.")
-        text = " ".join([*said, *refusals])
 
         has_theory = _shown(state.settings).values()
         # With nothing but measurements, the axis need not reach far beyond them.
@@ -218,24 +235,11 @@ class BytesView(View):
                 [] if all(has_theory) else [(f"{budgets.MEASURED} measured", DIM)],
                 len(lines) + 1,
             ),
-            Pane(
-                f"{budgets.CROSSING} Crossings",
-                lambda width, _: pen.wrap(text, width),
-                rows=max(len(pen.wrap(text, width)), 2),
-            ),
+            text_pane(now, f"{budgets.CROSSING} Crossings", " ".join([*said, *refusals])),
         ]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        pen, left = now.pen, sidebar.width_for(width)
-        chart, table, said = self.panes(now, width - left - 4)
-        if (said.rows or 0) > height // 4:
-            said = replace(said, rows=height // 4, caption=[("z shows the rest", DIM)])
-        rows = table.rows or 0
-        settings = sidebar.settings_section(
-            now, self.subject(now.state), self.rows(now.state), left, height - rows - 3
-        )
-        held = [(table.title, BOLD)], table.body(left - 4, rows), rows
-        return side_by_side(
-            framed(pen, [settings, held], left, table.caption),
-            stacked(pen, [chart, said], width - left, height),
-        )
+        chart, table, said = self.panes(now)
+        left = sidebar.width_for(width)
+        said = said.fitted(width - left, 2, height // 4, "z shows the rest")
+        return beside(now.pen, self.column_over(now, table, left, height), [chart, said], width)

@@ -1,5 +1,7 @@
 """A character's picture, recalled through four stores."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from memtui.commands.recall.report import ratio_with_verdict
@@ -8,16 +10,17 @@ from memtui.core import words
 from memtui.core.chart import Framed, Gallery
 from memtui.core.words import BOLD, DIM, SERIES, Cell
 from memtui.draw import maps, terminal
-from memtui.draw.pen import Line, length, side_by_side
+from memtui.draw.pen import Line, length
 from memtui.errors import printable
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
-from memtui.explorer.jobs import Job, RecallPicture, Simulation
-from memtui.explorer.snapshot import UPDATING, Pane, Snapshot
-from memtui.explorer.state import PICTURE, State
-from memtui.explorer.views.base import View
+from memtui.explorer.jobs import Job, Simulation
+from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, beside, text_pane
+from memtui.explorer.state import State
+from memtui.explorer.views import View
+from memtui.progress import Progress
 from memtui.sources.pictures import GLYPHS, HEIGHT, Picture
 from memtui.stores import in_order
 
@@ -26,15 +29,23 @@ _GIVES_WAY = "relu"  # to a chosen store that is not among them
 _CAPTION = "Each picture is a real recall: the original, plus interference. Space plays M upward."
 
 
+@dataclass(frozen=True)
+class RecallPicture(Simulation):
+    original: str | Picture
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.commands.recall.up_close import recall_character
+
+        yield recall_character(self.settings, self.original, progress)
+
+
 def _originals(state: State) -> tuple[str | Picture, ...]:
     """A user's picture is stored at each size, as shrinking a recall would hide its noise."""
-    return (
-        state.picture.sizes if state.picture and state.character == PICTURE else (state.character,)
-    )
+    return state.shown_picture.sizes if state.shown_picture else (state.character,)
 
 
 def _name(state: State) -> str:
-    return state.picture.name if state.picture and state.character == PICTURE else state.character
+    return state.shown_picture.name if state.shown_picture else state.character
 
 
 def _fitting(state: State, width: int, height: int) -> str | Picture:
@@ -67,9 +78,6 @@ class CharacterView(View):
             for settings in self.shown(state)
         ]
 
-    def jobs_for_a_frame(self, state: State) -> list[Job]:
-        return self.jobs(state)
-
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         return [
             {
@@ -95,7 +103,7 @@ class CharacterView(View):
         for index, job in enumerate(self._jobs(now.state, original)):
             store = job.settings.store.name
             recalled, is_current = now.picture_of(job, (store, len(pixels), len(pixels[0])))
-            caption: Cell = "too large" if now.outcome(job).refusal else "measuring…", DIM
+            caption: Cell = "too large" if now.refusal(job) else "measuring…", DIM
             if recalled:
                 caption = ratio_with_verdict(recalled.ratio) if is_current else UPDATING
             name = (f"▸ {store}  ", BOLD) if store == settings.store.name else (store, "")
@@ -111,7 +119,7 @@ class CharacterView(View):
         capacities = [theory.capacity(settings) for settings in shown]
         if not any(capacities):
             said = f"{_CAPTION} No theory applies here; view 2 measures the capacities."
-            return Pane(title, lambda width, _: pen.wrap(said, width, DIM))
+            return text_pane(now, title, said, DIM)
         memories = now.state.settings.memories
         fills = [capacity and memories / capacity for capacity in capacities]
         curves = [Curve(each.store.name, (), "", SERIES[i], each) for i, each in enumerate(shown)]
@@ -150,8 +158,5 @@ class CharacterView(View):
         gallery, fullness = self.panes(now)
         room, left = (width - 4, height - 11), sidebar.width_for(width)
         top = maps.gallery_height(self._gallery(now, _fitting(now.state, *room)), *room) + 2
-        below = side_by_side(
-            self.sidebar(now, left, height - top, False),
-            fullness.draw(now.pen, width - left, height - top),
-        )
+        below = beside(now.pen, self.column(now, left, height - top), [fullness], width)
         return gallery.draw(now.pen, width, top) + below

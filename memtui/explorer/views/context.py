@@ -1,7 +1,6 @@
 """Attention over long contexts, under each rule for β."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from memtui.commands.sweep.report import memory_axis, ratio_chart
 from memtui.core import words
@@ -12,19 +11,20 @@ from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
-from memtui.explorer.jobs import Job, Measure, Stretch, stretches
+from memtui.explorer.jobs import Job, Stretch, stretches
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, table_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views.base import View, rows_by_curve
+from memtui.explorer.views import CurvesView
 from memtui.stores.attention import RULES
 
 _SIZES = [2**n for n in range(1, 24, 2)]
 _CURVE_TRIALS = 2  # β changes with M, so every point is a pass of its own
 
 
-class ContextView(View):
+class ContextView(CurvesView):
     summary = "softmax under the four β rules, out to M = 2^23"
-    only_store = "softmax"
+    stores = ("softmax",)
+    play_waits_for = 1  # the ratio
 
     def shown(self, state: State) -> list[Settings]:
         return [self.subject(state).but(beta_rule=rule) for rule in RULES]
@@ -34,26 +34,18 @@ class ContextView(View):
         return super().rows(state.with_value("beta_rule", "su"))
 
     def _points(self, settings: Settings) -> list[Stretch]:
-        return stretches(
-            as_curve(settings.but(trials=min(settings.sampling.trials, _CURVE_TRIALS))), _SIZES
-        )
+        trials = min(settings.sampling.trials, _CURVE_TRIALS)
+        return stretches(as_curve(settings.but(trials=trials)), _SIZES)
 
-    def jobs(self, state: State) -> list[Job]:
+    def pane_jobs(self, state: State) -> list[Job]:
         shown = self.shown(state)
-        result, *capacity = sidebar.result_jobs(self.subject(state))
-        points = sorted(
-            (job for rule in shown for job in self._points(rule)), key=lambda job: job.sizes
-        )
-        return list(
-            dict.fromkeys(
-                [result, *(Measure(rule.without_unused()) for rule in shown), *points, *capacity]
-            )
-        )
+        points = (job for rule in shown for job in self._points(rule))
+        return [*map(sidebar.result_job, shown), *sorted(points, key=lambda job: job.sizes)]
 
     def _table(self, now: Snapshot, curves: Sequence[Curve]) -> Table:
         cells: list[list[Cell]] = []
         for curve, rule in zip(curves, self.shown(now.state), strict=True):
-            here = now.row(Measure(rule.without_unused()))
+            here = now.row(sidebar.result_job(rule))
             far = next((row for row in curve.rows if row.memories == 2**21), None)
             style = f"{curve.style} bold reverse" if curve.is_picked else curve.style
             cells.append(
@@ -67,9 +59,6 @@ class ContextView(View):
                 ]
             )
         return Table(["<rule", "β", "median", "theory", "median at 2^21", "<β(M)"], cells)
-
-    def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        return rows_by_curve(now, self.jobs(now.state))
 
     def panes(self, now: Snapshot) -> list[Pane]:
         subject = self.subject(now.state)

@@ -10,15 +10,15 @@ from memtui.core.chart import Curves, Point, theory_key
 from memtui.core.words import ACCENT, DIM, Cell
 from memtui.draw import terminal
 from memtui.draw.data import as_dicts
-from memtui.draw.pen import Line, side_by_side
+from memtui.draw.pen import Line
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
-from memtui.explorer.jobs import Job, curve_jobs
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
+from memtui.explorer.jobs import Job, Stretch, curve_jobs
+from memtui.explorer.snapshot import Pane, Snapshot, beside, chart_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views.base import View
+from memtui.explorer.views import View
 from memtui.stores import LADDER, in_order
 
 _ROOM_FOR_TWO_PANES = 32
@@ -41,7 +41,7 @@ def _thinned(chart: Curves, landmarks: Sequence[Point]) -> Curves:
 class LadderView(View):
     summary = "every store's capacity, and curves; f flips it to d_k"
     unused = ("age", "top1")
-    shows_result = False
+    play_waits_for = 0  # nothing here but the cursor depends on M
 
     def shown(self, state: State) -> list[Settings]:
         stores = in_order(*LADDER, *state.own_stores, state.settings.store)
@@ -50,10 +50,9 @@ class LadderView(View):
     def _rungs(self, state: State) -> list[Settings]:
         return [as_curve(settings.but(age=None)) for settings in self.shown(state)]
 
-    def _points(self, rung: Settings) -> list[Job]:
-        return [
-            *curve_jobs(rung, min(8 * (theory.capacity(rung) or 8 * rung.key_dim), _POINTS_UP_TO))
-        ]
+    def _points(self, rung: Settings) -> list[Stretch]:
+        capacity = theory.capacity(rung) or 8 * rung.key_dim
+        return curve_jobs(rung, min(8 * capacity, _POINTS_UP_TO))
 
     def jobs(self, state: State) -> list[Job]:
         rungs = self._rungs(state)
@@ -61,9 +60,6 @@ class LadderView(View):
         marked = [r for r in rungs if r["store"] == state.settings["store"] or not has_theory]
         points = [job for rung in marked for job in self._points(rung)]
         return [*map(sidebar.capacity_job, rungs), *points]
-
-    def jobs_for_a_frame(self, state: State) -> list[Job]:
-        return []
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         return as_dicts(now.rows(*map(sidebar.capacity_job, self._rungs(now.state))))
@@ -104,7 +100,7 @@ class LadderView(View):
             found.append(
                 Curve(name, now.rows(job), "●", ACCENT if is_picked else DIM, rung, is_picked)
             )
-            missing = "too large" if now.outcome(job).refusal else "…"
+            missing = "too large" if now.refusal(job) else "…"
             style = f"{ACCENT} bold reverse" if is_picked else "default"
             rows.append(((name, style), rung, now.row(job) or missing))
         measured = [curve for curve in found if curve.rows]
@@ -123,5 +119,5 @@ class LadderView(View):
             return super().draw(now, width, height)
         chart, table = self.panes(now)
         left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 3)
-        column = self.sidebar(now, left, height - rows, False) + table.draw(now.pen, left, rows)
-        return side_by_side(column, chart.draw(now.pen, width - left, height))
+        column = self.column(now, left, height - rows) + table.draw(now.pen, left, rows)
+        return beside(now.pen, column, [chart], width)

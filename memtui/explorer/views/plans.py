@@ -1,6 +1,6 @@
 """The Bytes view of a real model: ways to hold its KV cache, and what each costs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,22 +9,28 @@ from memtui.commands.cache import CachePlan, CacheQuestion, report
 from memtui.commands.cache.plans import UNCOMPRESSED, Plan
 from memtui.core import words
 from memtui.core.number_formats import FORMATS, UNROUNDED
-from memtui.core.words import BOLD, DIM, GOOD, WARNING, Cell
+from memtui.core.words import DIM, GOOD, WARNING, Cell
 from memtui.draw.data import as_dicts
-from memtui.draw.pen import Line, side_by_side
+from memtui.draw.pen import Line
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
-from memtui.explorer.binding import Action, Binding, sets
 from memtui.explorer.jobs import Ask, Job
-from memtui.explorer.model_jobs import CaptureCache
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, framed, stacked, waiting_pane
-from memtui.explorer.state import State
-from memtui.explorer.views.base import View
+from memtui.explorer.snapshot import (
+    Pane,
+    Snapshot,
+    beside,
+    chart_pane,
+    loading_pane,
+    text_pane,
+    waiting_pane,
+)
+from memtui.explorer.state import OnModel, State
+from memtui.explorer.views import Binding, ModelView, both_ways, sets
+from memtui.progress import Progress, parts
 from memtui.sources.recipe import ROUNDING
 
 _FORMAT_ROWS = ("key_format", "value_format")
-_CHOICES = tuple(name for name in FORMATS if name != UNROUNDED)
 _EXPLANATION = {
     "Plans": (
         "A plan is a number format for the cache's keys, and one for its values. The chart has the"
@@ -40,6 +46,24 @@ _EXPLANATION = {
         " cache and measures the KL; with --engine it follows that engine and prints its flags."
     ),
 }
+
+
+class CaptureCache(OnModel):
+    """On the input that `memtui cache` would take, so that the two give the same figures."""
+
+    @property
+    def is_of_passage(self) -> bool:
+        prompt = self.model.prompt
+        return prompt.is_probe and prompt.pairs is None
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        from memtui.commands.cache.answer import passage_for
+
+        opening, running = parts(progress, [1, 6])
+        source, prompt = self.model.open(opening), self.model.prompt
+        if source.is_model and self.is_of_passage:
+            prompt = passage_for(source)
+        yield source.capture(prompt, running, needs_targets=False)
 
 
 def _picked(state: State) -> Plan:
@@ -75,42 +99,26 @@ def _rows(now: Snapshot) -> dict[Plan, CachePlan]:
     return {plan: replace(rows[plan], recommended=False) for plan in largest_first}
 
 
-def _next_plan(direction: int) -> Action:
-    def action(now: Snapshot) -> State:
-        state, picked = now.state, _picked(now.state)
-        usual = next((now.value(job) for job in _tries(now)[-1:]), None)
-        plans = usual.cases if usual else CacheQuestion(rotate=picked.rotate).plans()
-        plan = plans[(plans.index(picked) + direction) % len(plans) if picked in plans else 0]
-        formats = {row: getattr(plan, row) for row in _FORMAT_ROWS}
-        try:
-            settings = state.settings.but(**formats)
-        except InputError:  # the other views' dimensions give way
-            settings = state.settings.but(
-                **formats, **{d: DEFAULTS[d] for d in ("key_dim", "value_dim")}
-            )
-        return state.but(settings=settings)
-
-    return action
+def _next_plan(now: Snapshot, direction: int) -> State:
+    picked = _picked(now.state)
+    usual = next((now.value(job) for job in _tries(now)[-1:]), None)
+    plans = usual.cases if usual else CacheQuestion(rotate=picked.rotate).plans()
+    plan = plans[(plans.index(picked) + direction) % len(plans) if picked in plans else 0]
+    formats = {row: getattr(plan, row) for row in _FORMAT_ROWS}
+    try:
+        return now.state.but(settings=now.state.settings.but(**formats))
+    except InputError:  # the other views' dimensions give way
+        usual_sizes = {name: DEFAULTS[name] for name in ("key_dim", "value_dim")}
+        return now.state.but(settings=now.state.settings.but(**formats, **usual_sizes))
 
 
-class PlansView(View):
-    summary = ""
-    is_about_model = True
-    unused = ("memories", "key_dim")
-    first_row = "key_format"
+class PlansView(ModelView):
+    explanation = "Bytes: a real model's KV cache", _EXPLANATION
+    formats = tuple(name for name in FORMATS if name != UNROUNDED)
     bindings = (
-        Binding(
-            "n N",
-            "go to the next {smaller|larger} plan",
-            [_next_plan(1), _next_plan(-1)],
-            "plan",
-            0,
-        ),
+        Binding("n N", "go to the next {smaller|larger} plan", both_ways(_next_plan, 1), "plan", 0),
         Binding("f", "flip to the textbook stores", [sets(textbook=True, zoom=0)], "textbook", 3),
     )
-
-    def choices(self, row: str) -> Sequence[str]:
-        return _CHOICES if row in _FORMAT_ROWS else ()
 
     def subject(self, state: State) -> Settings:
         plan = _picked(state)
@@ -122,21 +130,14 @@ class PlansView(View):
     def rows(self, state: State) -> list[str]:
         return list(ROUNDING)
 
-    def heading(self, state: State) -> list[str]:
-        return [printable(_reading(state).model.source).removeprefix("hf:")]
-
-    def explanation(self) -> tuple[str, dict[str, str]]:
-        return "Bytes: a real model's KV cache", _EXPLANATION
-
     def jobs(self, state: State) -> list[Job]:
         return [_reading(state)]
 
-    def later_jobs(self, now: Snapshot) -> list[Job]:
-        return list(_tries(now))
+    def later_jobs(self, now: Snapshot) -> list[Ask]:
+        return _tries(now)
 
     def refusal(self, now: Snapshot) -> str:
-        jobs = [_reading(now.state), *_tries(now)]
-        return next(filter(None, (now.outcome(job).refusal for job in jobs)), "")
+        return now.refusal(_reading(now.state), *_tries(now))
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         return as_dicts(_rows(now).values())
@@ -150,12 +151,11 @@ class PlansView(View):
 
     def _errors(self, now: Snapshot, rows: Sequence[CachePlan], place: int) -> Pane:
         reading, tries, title = _reading(now.state), _tries(now), "Error against bytes a token"
-        if not tries and not now.outcome(reading).done:
-            source, share = printable(reading.model.source), now.outcome(reading).share
-            said = f"Loading and running {source}… {share:.0%}"
-            return Pane(title, lambda width, _: [[], *now.pen.wrap(said, width, BOLD)])
-        if not (tries and now.outcome(tries[-1]).done and rows and (run := rows[0].run)):
-            return waiting_pane(now, title, tries[-1] if tries else reading)
+        if not tries:
+            doing = f"Loading and running {printable(reading.model.source)}"
+            return loading_pane(now, title, reading, doing)
+        if not (now.are_done(tries[-1]) and rows and (run := rows[0].run)):
+            return waiting_pane(now, title, tries[-1])
         said = f"on the last {run.scored_tokens:,} tokens"
         if run.input == "probe":
             said += " of the probe"
@@ -169,12 +169,11 @@ class PlansView(View):
         if not tries:
             return Pane(title, lambda *_: [], share=5)
         if refusal := self.refusal(now):
-            return Pane(title, lambda width, _: now.pen.wrap(refusal, width, WARNING), share=5)
+            return replace(text_pane(now, title, refusal, WARNING), share=5)
         if (row := whole or now.row(tries[0])) is None:
             return waiting_pane(now, title, tries[0], share=5)
-        return chart_pane(
-            now, report.layer_chart(row, now.value(_reading(now.state)).layers, bool(whole)), 5
-        )
+        layers = now.value(_reading(now.state)).layers
+        return chart_pane(now, report.layer_chart(row, layers, bool(whole)), share=5)
 
     def panes(self, now: Snapshot) -> list[Pane]:
         pen, picked, rows = now.pen, _picked(now.state), _rows(now)
@@ -184,13 +183,10 @@ class PlansView(View):
             cells: list[list[Cell]] = []
             for index, row in enumerate(rows.values()):
                 name = row.key_format if row.key_format == row.value_format else report.name(row)
-                texts = [
-                    f"{report.mark(index)}{'▸' if index == place else ' '}{name}",
-                    words.number(row.error, 2),
-                ]
-                texts.append(words.size_in_bytes(row.bytes_per_token))
+                mark, style = ("▸", f"{GOOD} reverse") if index == place else (" ", "")
+                figures = words.number(row.error, 2), words.size_in_bytes(row.bytes_per_token)
                 cells.append(
-                    [(text, f"{GOOD} reverse" if index == place else "") for text in texts]
+                    [(text, style) for text in (report.mark(index) + mark + name, *figures)]
                 )
             first = max(0, place + 2 - height)
             return pen.table(["<keys/values", "error", "a token"], cells[first:], width)
@@ -199,15 +195,6 @@ class PlansView(View):
         return [errors, self._layers(now, rows.get(picked)), Pane("Plans", table)]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        pen, left, rows = (
-            now.pen,
-            max(sidebar.width_for(width), 32 if width >= 76 else 0),
-            self.rows(now.state),
-        )
         *charts, table = self.panes(now)
-        room = height - len(rows) - 3
-        settings = sidebar.settings_section(now, self.subject(now.state), rows, left, len(rows))
-        plans = [(table.title, BOLD)], table.body(left - 4, room), room
-        return side_by_side(
-            framed(pen, [settings, plans], left), stacked(pen, charts, width - left, height)
-        )
+        left = max(sidebar.width_for(width), 32 if width >= 76 else 0)
+        return beside(now.pen, self.column_over(now, table, left, height), charts, width)
