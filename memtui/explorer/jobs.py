@@ -33,7 +33,7 @@ class SoFar(NamedTuple):
 
 
 class Job(ABC):
-    is_apart = False  # it runs on the second thread, and goes on while other views are open
+    is_apart = False  # it has a thread to itself, and goes on while other views are open
     is_bulky = False  # only a few such results are kept
     to_save_memory = "lower d_k, d_v or the queries"
 

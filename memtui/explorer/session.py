@@ -18,7 +18,7 @@ from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Deck, Scene, State
 from memtui.explorer.views import view_of
-from memtui.explorer.worker import Workers
+from memtui.explorer.worker import Worker
 from memtui.extras import require
 from memtui.options.declaring import command_line
 
@@ -33,7 +33,7 @@ class Session:
         self._figure_thread = ThreadPoolExecutor(1, "memtui-figure")
         self._figures: list[Future[str]] = []
         self.on_change: Callable[[], object] = lambda: None  # called from the compute thread
-        self.worker = Workers(lambda: self.on_change())
+        self.worker = Worker(lambda: self.on_change())
         self._recent: dict[object, Any] = {}
         self._jobs: tuple[State | None, list[Job]] = (None, [])
 

@@ -6,9 +6,9 @@ import os
 import sys
 import threading
 import time
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from memtui.errors import InputError
@@ -18,6 +18,7 @@ _SLOW = 1e11  # operations: a job whose first result takes longer goes after all
 _LIGHT = 1e10  # a job this small may start beside any other
 _REPORT_EVERY, _PAUSE = 0.25, 0.005  # seconds
 _MOST_KEPT, _MOST_BULKY = 500, 64
+_THREADS = 4  # for the jobs that are not apart
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,19 @@ class _DroppedError(Exception):
     pass
 
 
+def _of_kind(jobs: Iterable[Job], is_apart: bool) -> list[Job]:
+    return [job for job in jobs if job.is_apart == is_apart]
+
+
 class Worker:
     """One job runs at a time. The spare threads are for when a less urgent or stale one is inside
     a call that cannot be cut short, such as LAPACK's: the next job then starts without it.
+    Jobs that are apart have one more thread to themselves, as a model runs one input at a time.
 
     `changed` is called from a compute thread whenever `outcomes` or `crash` has changed.
     """
 
-    def __init__(self, changed: Callable[[], object] = lambda: None, threads: int = 4) -> None:
+    def __init__(self, changed: Callable[[], object] = lambda: None) -> None:
         self.outcomes: dict[Job, Outcome] = {}
         self.crash: Exception | None = None
         self._changed = changed
@@ -48,46 +54,50 @@ class Worker:
         self._runs: dict[Job, Iterator[Any]] = {}
         self._stepping: list[Job] = []
         self._lock = threading.Lock()  # never taken by `want`, as choosing may import Numba
-        self._wakes = [threading.Event() for _ in range(threads)]
+        self._wakes = [threading.Event() for _ in range(1 + _THREADS)]
         self._started = self._stopped = False
 
     def want(self, jobs: Sequence[Job]) -> None:
         """These jobs, most urgent first, in place of all earlier ones. Returns at once."""
+        if not _of_kind(jobs, is_apart=True):  # those go on while other views are open
+            jobs = [*jobs, *_of_kind(self._wanted, is_apart=True)]
         if jobs != self._wanted:
             self._wanted = jobs
             for wake in self._wakes:
                 wake.set()
         if not self._started:
             self._started = True
-            for wake in self._wakes:
-                threading.Thread(None, self._serve, "memtui-compute", [wake], daemon=True).start()
+            for index, wake in enumerate(self._wakes):
+                serve = partial(self._serve, wake, is_apart=index == 0)
+                threading.Thread(target=serve, name="memtui-compute", daemon=True).start()
 
     def finish(self, jobs: Sequence[Job]) -> None:
         """Do these jobs to the end, on the caller's thread."""
         self._wanted = jobs
-        self._work()
+        self._work(is_apart=True)
+        self._work(is_apart=False)
 
     def stop(self) -> None:
         self._stopped, self._wanted = True, ()
         for wake in self._wakes:
             wake.set()
 
-    def _serve(self, wake: threading.Event) -> None:
+    def _serve(self, wake: threading.Event, is_apart: bool) -> None:
         if sys.platform == "linux":  # per thread there, and the kernels' threads inherit it
             with contextlib.suppress(OSError):
                 os.nice(5)
         try:
             while not self._stopped:
                 wake.clear()
-                self._work()
+                self._work(is_apart)
                 wake.wait()
         except Exception as error:
             self.crash = error
             self._changed()
 
-    def _work(self) -> None:
+    def _work(self, is_apart: bool) -> None:
         job = None
-        while claimed := self._claim(after=job):
+        while claimed := self._claim(is_apart, after=job):
             job, run = claimed
             try:
                 self._step(job, run)
@@ -95,17 +105,17 @@ class Worker:
                 self._stepping.remove(job)
                 raise
 
-    def _claim(self, after: Job | None) -> tuple[Job, Iterator[Any]] | None:
-        """The most urgent job, unless another thread is on it."""
+    def _claim(self, is_apart: bool, after: Job | None) -> tuple[Job, Iterator[Any]] | None:
+        """The most urgent job of this kind, unless another thread is on it."""
         with self._lock:
             if after:
                 self._stepping.remove(after)
             waiting = [job for job in self._wanted if not self.outcomes.get(job, Outcome()).done]
             self._runs = {job: run for job, run in self._runs.items() if job in waiting}
             # Heavy jobs wait for stale ones of their size, or a held key would fill the memory.
-            stale = [job.first_cost() / 4 for job in self._stepping if job not in waiting]
-            most = max(min(stale, default=math.inf), _LIGHT)
-            fitting = (job for job in waiting if job.first_cost() <= most)
+            stale = [job for job in _of_kind(self._stepping, is_apart) if job not in waiting]
+            most = max(min((job.first_cost() / 4 for job in stale), default=math.inf), _LIGHT)
+            fitting = (job for job in _of_kind(waiting, is_apart) if job.first_cost() <= most)
             job = min(fitting, key=self._rank, default=None)
             if job is None or job in self._stepping:
                 return None
@@ -148,7 +158,7 @@ class Worker:
 
     def _gives_way(self, job: Job) -> bool:
         """Whether another thread is on a more urgent job. A stale job is dropped."""
-        wanted, stepping = self._wanted, tuple(self._stepping)
+        wanted, stepping = self._wanted, _of_kind(tuple(self._stepping), job.is_apart)
         if job not in wanted:
             raise _DroppedError
         if len(stepping) == 1:
@@ -162,34 +172,8 @@ class Worker:
             for old in filter(job.outdates, list(self.outcomes) if changes.get("done") else ()):
                 if old != job and old not in self._wanted:
                     del self.outcomes[old]
-            rivals = (
-                [old for old in self.outcomes if old.is_bulky] if job.is_bulky else self.outcomes
-            )
+            rivals = _of_kind(self.outcomes, job.is_apart)  # or a model's run would be crowded out
+            rivals = [old for old in rivals if old.is_bulky] if job.is_bulky else rivals
             if len(rivals) > (_MOST_BULKY if job.is_bulky else _MOST_KEPT):
                 del self.outcomes[next(old for old in rivals if old not in self._wanted)]
         self._changed()
-
-
-class Workers:
-    """One more thread takes the jobs that are apart, as a model runs one input at a time."""
-
-    def __init__(self, changed: Callable[[], object]) -> None:
-        self._quick, self._apart = Worker(changed), Worker(changed, threads=1)
-        self.outcomes: Mapping[Job, Outcome] = ChainMap(self._quick.outcomes, self._apart.outcomes)
-
-    @property
-    def crash(self) -> Exception | None:
-        return self._quick.crash or self._apart.crash
-
-    def want(self, jobs: Sequence[Job]) -> None:
-        self._quick.want([job for job in jobs if not job.is_apart])
-        if apart := [job for job in jobs if job.is_apart]:
-            self._apart.want(apart)
-
-    def finish(self, jobs: Sequence[Job]) -> None:
-        self._apart.finish([job for job in jobs if job.is_apart])
-        self._quick.finish([job for job in jobs if not job.is_apart])
-
-    def stop(self) -> None:
-        self._quick.stop()
-        self._apart.stop()

@@ -104,3 +104,22 @@ def test_only_the_newest_results_are_kept(worker, monkeypatch):
     for job in jobs:
         worker.finish([job])
     assert list(worker.outcomes) == jobs[-5:]
+
+
+class Apart(Fake):
+    is_apart = True
+
+
+def test_a_job_that_is_apart_goes_on_beside_others_and_is_not_crowded_out(worker, monkeypatch):
+    monkeypatch.setattr("memtui.explorer.worker._MOST_KEPT", 2)
+    apart = Apart(Settings.of(), 0, [], threading.Event(), threading.Event())
+    worker.want([apart])
+    assert apart.started.wait(PATIENCE), worker.crash
+    worker.want([heavy := fake(1e13, True)])
+    finish(worker, heavy)
+    assert apart.log == ["start"]
+    apart.released.set()
+    finish(worker, apart)
+    for _ in range(5):
+        worker.finish([fake(1, True)])
+    assert worker.outcomes[apart].value == "result"
