@@ -8,7 +8,7 @@ from functools import partial
 
 from memtui.cli.output import figure_path, show, write_figure, write_text
 from memtui.cli.parser import Request
-from memtui.cli.scenes import open_scenes, opening, tour_files
+from memtui.cli.scenes import open_explorer, open_tour
 from memtui.cli.waiting import with_progress
 from memtui.draw.pen import Pen
 from memtui.errors import InputError
@@ -19,11 +19,8 @@ from memtui.progress import Progress
 
 
 def _has_terminal() -> bool:
-    streams = (sys.stdin, sys.stdout)
-    return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") not in (
-        "dumb",
-        "unknown",
-    )
+    is_dumb = os.environ.get("TERM") in ("dumb", "unknown")
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) and not is_dumb
 
 
 def _finish(session: Session, progress: Progress) -> None:
@@ -35,10 +32,8 @@ def _finish(session: Session, progress: Progress) -> None:
 
 def run(request: Request) -> int:
     pen, path = Pen.for_terminal(request.ascii), figure_path(request)
-    if request.command == "tour":
-        state = with_progress(pen, partial(open_scenes, tour_files(), request.options))
-    else:
-        state = with_progress(pen, opening(request.options))
+    opener = open_tour if request.command == "tour" else open_explorer
+    state = with_progress(pen, partial(opener, request.options))
     session = Session(state, pen)
     if request.form == "text" and path is None and _has_terminal():
         if not hasattr(signal, "SIGHUP"):

@@ -1,7 +1,7 @@
 """A file of scenes, opened and checked. Each scene is read as a command line of the explorer."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +85,7 @@ class _Opener:
         return state.but(model=self._models.setdefault(state.model, state.model))
 
 
-def open_scenes(
+def _open_scenes(
     files: Sequence[Path], given: Mapping[str, Any], progress: Progress, adds_to: Path | None = None
 ) -> State:
     if others := [flag(name) for name in given if name not in _BESIDE_SCENES]:
@@ -106,16 +106,16 @@ def open_scenes(
     return opened[first].state.but(deck=Deck(tuple(opened), adds_to), scene=first)
 
 
-def opening(options: Mapping[str, Any]) -> Callable[[Progress], State]:
-    """What opens the explorer with these options, whether or not they name scenes."""
+def open_explorer(options: Mapping[str, Any], progress: Progress) -> State:
+    """Whether or not the options name scenes."""
     if "scenes" in options:
         file = user_path(options["scenes"])
-        return lambda progress: open_scenes([file], options, progress, file)
+        return _open_scenes([file], options, progress, file)
     if "scene" in options:
         raise InputError("--scene has no effect without --scenes FILE; add that, or drop it.")
-    return lambda progress: _checked(saving.open_state(options, progress), options)
+    return _checked(saving.open_state(options, progress), options)
 
 
-def tour_files() -> list[Path]:
+def open_tour(options: Mapping[str, Any], progress: Progress) -> State:
     ending = "ending.txt" if installed()["models"] else "ending-without-a-model.txt"
-    return [_TOUR / "tour.txt", _TOUR / ending]
+    return _open_scenes([_TOUR / "tour.txt", _TOUR / ending], options, progress)

@@ -164,7 +164,6 @@ PALETTE = Binding(
     "find",
     -1,
 )
-HELP = Binding("?", "show the help", [sets(page="help", scroll=0)], "help", -2)
 EXPORT = Binding(
     "x",
     "export the data, the screen and a figure to files",
@@ -268,7 +267,7 @@ BINDINGS = [
     EXPORT,
     Binding("e", "explain this store or view", [sets(page="explain", scroll=0)], "explain", 6),
     PALETTE,
-    HELP,
+    Binding("?", "show the help", [sets(page="help", scroll=0)], "help", -2),
     QUIT,
 ]
 

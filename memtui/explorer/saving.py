@@ -51,7 +51,7 @@ def _open_model(asked: ExploreOptions) -> tuple[Model | None, Cursor]:
         return None, Cursor()
     prompt = Prompt(asked.pairs, asked.text, asked.ids, asked.tokens, asked.seed)
     place = {
-        name: Whole(0, 10**9)(name, asked.given[name])
+        name: Whole(0, 2**16 - 1)(name, asked.given[name])  # the most that `heads` can be asked
         for name in ("layer", "head")
         if name in asked.given and asked.keys is None  # beside --keys, they choose the keys
     }

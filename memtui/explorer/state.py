@@ -172,9 +172,8 @@ class State:
 
     def at_scene(self, number: int) -> "State":
         assert self.deck
-        return self.deck.scenes[number].state.but(
-            deck=self.deck, scene=number, caption=self.caption
-        )
+        scene = self.deck.scenes[number]
+        return scene.state.but(deck=self.deck, scene=number, caption=self.caption)
 
 
 class Scene(NamedTuple):

@@ -1,6 +1,13 @@
-import random
+"""Sessions, driven by keys with no terminal between."""
 
+import random
+import shlex
+
+from memtui.cli.parser import parse
+from memtui.draw.pen import Pen, plain
 from memtui.explorer import keymap
+from memtui.explorer.saving import open_state
+from memtui.explorer.session import Session
 
 KEYS = [
     *"jkhlHLmMdDsScr12345678nzfapPe?0",
@@ -33,3 +40,29 @@ def send(session, key):
         session.type(text[:-1])
     elif key == "space" or len(key) == 1:
         session.type(text + (" " if key == "space" else key))
+
+
+def opened(keys="", pen=None, /, **options):
+    """After these keys, with nothing measured."""
+    session = Session(open_state(options), pen or Pen())
+    for key in keys.split():
+        send(session, key)
+    return session
+
+
+def settled(keys="", /, **options):
+    """With all the work done before and after each key."""
+    session = opened(**options)
+    for key in ["", *keys.split()]:
+        send(session, key)
+        session.finish()
+    return session
+
+
+def reopened(session):
+    """By the command that it prints."""
+    return opened(**parse(shlex.split(session.command())[1:], False).options)
+
+
+def screen(session, width=80, height=24):
+    return plain(session.frame(width, height))

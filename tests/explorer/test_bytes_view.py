@@ -1,31 +1,15 @@
 import dataclasses
 import json
-import shlex
 
 import pytest
 
 import memtui
-from explorer.keyboard import random_events, send
+from explorer.keyboard import opened, random_events, reopened, screen, send, settled
 from explorer.toy_model import ToyModel, planted, saved
-from memtui.cli.parser import parse
 from memtui.commands.size.budgets import lead
-from memtui.draw.pen import Pen, length, plain
-from memtui.explorer.saving import open_state
-from memtui.explorer.session import Session
+from memtui.draw.pen import Pen, length
 
 QUICK = {"view": "bytes", "bytes": "3kB", "trials": 2, "queries": 8}
-
-
-def opened(keys="", /, **options):
-    session = Session(open_state(options), Pen())
-    for key in ["", *keys.split()]:
-        send(session, key)
-        session.finish()
-    return session
-
-
-def text(session, width=80, height=24):
-    return plain(session.frame(width, height))
 
 
 def data(session):
@@ -34,7 +18,7 @@ def data(session):
 
 @pytest.fixture(scope="module")
 def stores():
-    return opened(**QUICK)
+    return settled(**QUICK)
 
 
 @pytest.fixture
@@ -55,7 +39,9 @@ def test_a_crossing_is_where_the_order_changes(stores):
     for factor, is_ahead in ((0.98, False), (1.02, True)):
         outer, relu2 = memtui.size(store="outer,relu2", bytes=round(crossing["bytes"] * factor))
         assert (outer.memories > relu2.memories) == is_ahead
-    assert text(stores, 140, 45).count(f"{crossing['bytes'] / 1e9:.2g} GB") == 2  # chart and words
+    assert (
+        screen(stores, 140, 45).count(f"{crossing['bytes'] / 1e9:.2g} GB") == 2
+    )  # chart and words
 
 
 def test_a_figure_at_its_limit_is_never_said_to_be_behind():
@@ -66,9 +52,9 @@ def test_a_figure_at_its_limit_is_never_said_to_be_behind():
 
 
 def test_every_curve_is_named_in_the_chart_at_80_by_24():
-    session = opened(**QUICK, store="relu4")
+    session = settled(**QUICK, store="relu4")
     for session.pen in (Pen(), Pen(ascii=True)):
-        chart = "\n".join(line[28:] for line in text(session).splitlines()[2:16])
+        chart = "\n".join(line[28:] for line in screen(session).splitlines()[2:16])
         for name in ("outer", "lstsq", "relu2", "relu4", "softmax", "delta (D)"):
             assert name in chart, chart
 
@@ -79,13 +65,14 @@ def test_measurements_stop_at_the_cursor(stores):
 
 @pytest.mark.parametrize("keys", ["m", "j l", "s", "j j j l", "enter 2 k B enter"])
 def test_the_printed_command_reopens_the_same_screen(keys):
-    session = opened(**QUICK)
+    session = settled(**QUICK)
     for key in keys.split():
         send(session, key)
     session.finish()
-    reopened = opened(**parse(shlex.split(session.command())[1:], False).options)
-    reopened.state = reopened.state.but(picked=session.state.picked)
-    assert reopened.state == session.state
+    again = reopened(session)
+    again.finish()
+    again.state = again.state.but(picked=session.state.picked)
+    assert again.state == session.state
 
 
 @pytest.mark.parametrize(
@@ -105,7 +92,7 @@ def test_bad_input_gets_one_line(command, file, words, message):
 
 
 def test_a_models_plans_are_those_of_cache(file):
-    session = opened("n", model=file, view="bytes")
+    session = settled("n", model=file, view="bytes")
     expected = {row.key_format: row for row in memtui.cache(file)}
     found = data(session)
     assert {row["key_format"]: row["error"] for row in found["rows"]} == pytest.approx(
@@ -113,23 +100,24 @@ def test_a_models_plans_are_those_of_cache(file):
     )
     layers = [(each["layer"], each["error"]) for each in found["picked"]["layers"]]
     assert dict(layers) == pytest.approx(dict(expected["fp8_e4m3"].layer_errors))
-    assert "under fp8_e4m3/fp8_e4m3" in text(session)
+    assert "under fp8_e4m3/fp8_e4m3" in screen(session)
 
 
 def test_a_changed_format_adds_its_plan_and_reopens(file):
-    session = opened("l j h", model=file, view="bytes")
-    assert "under bf16/sign" in text(session)
-    reopened = opened(**parse(shlex.split(session.command())[1:], False).options)
-    assert data(reopened) == data(session)
+    session = settled("l j h", model=file, view="bytes")
+    assert "under bf16/sign" in screen(session)
+    again = reopened(session)
+    again.finish()
+    assert data(again) == data(session)
 
 
 def test_f_flips_between_the_model_and_the_stores(file):
-    session = Session(open_state({"model": file, "view": "bytes"}), Pen())
+    session = opened(model=file, view="bytes")
     session.press("f")
-    assert "held against bytes" in text(session)
+    assert "held against bytes" in screen(session)
     assert "--textbook" in session.command()
     session.press("f")
-    assert "bytes a token" in text(session)
+    assert "bytes a token" in screen(session)
 
 
 def test_the_heads_and_bytes_views_open_the_model_once(monkeypatch):
@@ -137,12 +125,12 @@ def test_the_heads_and_bytes_views_open_the_model_once(monkeypatch):
     monkeypatch.setattr(
         "memtui.sources.models.open_source", lambda *_: opens.append(1) or ToyModel()
     )
-    assert "Error by layer" in text(opened("8 7 8", model="toy"))
+    assert "Error by layer" in screen(settled("8 7 8", model="toy"))
     assert opens == [1]
 
 
 def test_random_keys_always_give_a_whole_frame_of_the_plans(file):
-    session, size = opened(model=file, view="bytes"), (80, 24)
+    session, size = settled(model=file, view="bytes"), (80, 24)
     for event in random_events(0, 250):
         if isinstance(event, tuple):
             size = event
@@ -153,12 +141,12 @@ def test_random_keys_always_give_a_whole_frame_of_the_plans(file):
 
 
 def test_the_age_view_steps_through_its_stores_and_names_all_four():
-    session, seen = opened(view="age", memories=200, trials=2, queries=8), []
+    session, seen = settled(view="age", memories=200, trials=2, queries=8), []
     for _ in range(3):
         session.press("s")
         session.finish()
         seen.append(session.state.settings["store"])
-        chart = "\n".join(line[28:] for line in text(session).splitlines()[9:-2])
+        chart = "\n".join(line[28:] for line in screen(session).splitlines()[9:-2])
         assert all(name in chart for name in ("outer", "delta", "window", "topk")), chart
     assert seen == ["window", "topk", "delta"]
     rows = [row for row in data(session)["rows"] if row["store"] == "window"]

@@ -1,5 +1,4 @@
 import json
-import shlex
 import threading
 import time
 
@@ -7,13 +6,11 @@ import numpy as np
 import pytest
 
 import memtui
-from explorer.keyboard import random_events, send
+from explorer.keyboard import opened, random_events, reopened, screen, send, settled
 from explorer.toy_model import ToyModel, planted, saved
-from memtui.cli.parser import parse
 from memtui.draw.pen import Pen, length, plain
 from memtui.errors import InputError
 from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 
 NASTY = [
@@ -41,16 +38,8 @@ def model(monkeypatch):
     return toy
 
 
-def opened(source, keys="", /, **options):
-    session = Session(open_state({"model": source, **options}), Pen())
-    for key in ["", *keys.split()]:
-        send(session, key)
-        session.finish()
-    return session
-
-
-def screen(session, width=80, height=24):
-    return plain(session.frame(width, height))
+def on_model(source, keys="", /, **options):
+    return settled(keys, model=source, **options)
 
 
 def picked(session):
@@ -70,24 +59,24 @@ def picked(session):
     ],
 )
 def test_keys_move_over_the_map(file, keys, place):
-    assert "Head {}.{} ".format(*place) in screen(opened(file, keys))
+    assert "Head {}.{} ".format(*place) in screen(on_model(file, keys))
 
 
 def test_keys_step_through_the_queries_and_find_the_worst(file):
-    session, ratios = opened(file, query=39), []
+    session, ratios = on_model(file, query=39), []
     for number in range(1, 40):
         session.press("n")
         session.finish()
         assert f"query {number} of 39" in screen(session)
         ratios.append(picked(session)["ratio"])
     for keys, rank in {"w": -1, "w W W": -3, "w t": 19}.items():
-        assert picked(opened(file, keys))["ratio"] == sorted(ratios)[rank]
-    assert "the worst" in screen(opened(file, "w"))
-    assert "query 4 of 39" in screen(opened(file, "N j h", query=5))
+        assert picked(on_model(file, keys))["ratio"] == sorted(ratios)[rank]
+    assert "the worst" in screen(on_model(file, "w"))
+    assert "query 4 of 39" in screen(on_model(file, "N j h", query=5))
 
 
 def test_the_worst_query_can_be_asked_for_before_the_head_is_studied(file):
-    session = opened(file)
+    session = on_model(file)
     session.press("j")
     session.press("w")
     session.finish()
@@ -95,7 +84,7 @@ def test_the_worst_query_can_be_asked_for_before_the_head_is_studied(file):
 
 
 def test_the_target_is_named_even_where_it_is_weak(file):
-    text = screen(opened(file, layer=0, head=0, query=7))
+    text = screen(on_model(file, layer=0, head=0, query=7))
     assert "' w6' → target ' w7'" in text and "▸ 8  ' w7'" in text
     assert "does not copy" in text and "may do other work" in text
 
@@ -111,18 +100,17 @@ def test_json_has_the_commands_rows_and_the_picked_query(command, file):
 
 @pytest.mark.parametrize("keys", ["", "j w", "b n 1", "1 r 7 h"])
 def test_the_printed_command_reopens_the_same_screen(model, keys):
-    session = opened("hf:a/b", keys, pairs=20, seed=3, trials=2)
-    _, *arguments = shlex.split(session.command())
-    reopened = Session(open_state(parse(arguments, False).options), Pen())
-    reopened.finish()
-    assert reopened.state.model == session.state.model
-    assert screen(reopened) == screen(session)
+    session = on_model("hf:a/b", keys, pairs=20, seed=3, trials=2)
+    again = reopened(session)
+    again.finish()
+    assert again.state.model == session.state.model
+    assert screen(again) == screen(session)
 
 
 def test_beside_keys_the_reopened_layer_and_head_are_the_open_views(file, tmp_path):
     np.save(keys := tmp_path / "keys.npy", np.random.default_rng(0).normal(size=(2, 9, 4)))
     source = {"keys": str(keys), "head": "1"}
-    session = Session(opened(file, "h h", **source).state, Pen())
+    session = Session(on_model(file, "h h", **source).state, Pen())
     assert session.command().endswith("--layer 1 --head 0 --view heads")
     session.press("5")
     assert "--head 1 " in session.command() and "--layer" not in session.command()
@@ -146,22 +134,28 @@ def test_bad_input_gets_one_line(command, file, words, message):
 
 
 def test_the_view_says_what_is_wrong_or_missing(file):
-    assert "'nowhere' is not a file" in screen(opened("nowhere", "z z j"))
-    assert "no head 4" in screen(opened(file, head=4))
-    assert "no head 4" not in screen(opened(file, "j", head=4))
-    assert "memtui --model hf:" in screen(Session(open_state({"view": "heads"}), Pen()))
+    assert "'nowhere' is not a file" in screen(on_model("nowhere", "z z j"))
+    assert "no head 4" in screen(on_model(file, head=4))
+    assert "no head 4" not in screen(on_model(file, "j", head=4))
+    assert "memtui --model hf:" in screen(opened(view="heads"))
+
+
+def test_any_head_that_can_be_named_gives_a_frame(file):
+    assert "no head 65535" in screen(on_model(file, head=2**16 - 1))
+    with pytest.raises(InputError, match="from 0 to 65,535"):
+        opened(model=file, head=2**16)
 
 
 def test_keys_for_settings_change_nothing_here(file):
-    session = opened(file, "M s space enter p")
-    assert session.state.but(notice="") == opened(file).state
+    session = on_model(file, "M s space enter p")
+    assert session.state.but(notice="") == on_model(file).state
     assert "no settings" in screen(session)
-    assert not opened(file, "1 space 7", trials=2).state.playing
-    assert "worst query" in screen(opened(file, "?"))
+    assert not on_model(file, "1 space 7", trials=2).state.playing
+    assert "worst query" in screen(on_model(file, "?"))
 
 
 def test_a_model_is_probed_at_the_lengths_that_fit_its_context(model):
-    curve = picked(opened("toy"))["curve"]
+    curve = picked(on_model("toy"))["curve"]
     assert [point["tokens"] for point in curve] == [33, 65, 81, 101]
     for point in curve:
         rows = memtui.heads(model, pairs=point["tokens"] // 2, layer=1, head=2)
@@ -174,12 +168,12 @@ def test_a_probe_that_is_refused_says_why_and_leaves_the_rest(model):
             raise InputError("too long for memory.")
 
     model.before_running = refuse
-    session = opened("toy")
+    session = on_model("toy")
     assert "too long for memory." in screen(session) and len(picked(session)["curve"]) == 3
 
 
 def test_the_map_fills_layer_by_layer_before_any_probe_runs(model):
-    session, seen = Session(open_state({"model": "toy"}), Pen()), []
+    session, seen = opened(model="toy"), []
     session.on_change = lambda: seen.append((screen(session).splitlines()[1], session.jobs))
     session.worker.finish(session.jobs)
     partial = {line: jobs for line, jobs in seen if "So far" in line}
@@ -195,7 +189,7 @@ def test_other_views_work_while_the_model_runs_and_it_runs_once(model):
         started.set(),
         release.wait(60),
     )
-    session = Session(open_state({"model": "toy", "trials": 2, "key_dim": 4}), Pen())
+    session = opened(model="toy", trials=2, key_dim=4)
 
     def settle():
         deadline = time.monotonic() + 120
@@ -229,7 +223,7 @@ def test_other_views_work_while_the_model_runs_and_it_runs_once(model):
     ids=["odd tokens", "tiny", "no signal", "80 by 64"],
 )
 def test_every_size_is_filled_in_both_alphabets(tmp_path, shape):
-    session = opened(saved(planted(**shape), tmp_path / "toy.safetensors"), "J L")
+    session = on_model(saved(planted(**shape), tmp_path / "toy.safetensors"), "J L")
     for pen in (Pen(), Pen(ascii=True)):
         session.pen = pen
         for key in "zzzzz":
@@ -243,7 +237,7 @@ def test_every_size_is_filled_in_both_alphabets(tmp_path, shape):
 
 
 def test_tokens_are_shown_as_text(tmp_path):
-    session = opened(saved(planted(labels=NASTY), tmp_path / "toy.safetensors"), query=9)
+    session = on_model(saved(planted(labels=NASTY), tmp_path / "toy.safetensors"), query=9)
     shown = r"'[bold]x[/]' '日本語のとても長… '\n' '\u0301' '❤\ufe0f' '\u202e' '' '×'"
     shown += r" → target '\x1b[2J'"
     assert shown in screen(session, 200, 40).replace(" …", "…")
@@ -252,7 +246,7 @@ def test_tokens_are_shown_as_text(tmp_path):
 
 
 def test_random_keys_always_give_a_whole_frame(file):
-    session, size = opened(file), (80, 24)
+    session, size = on_model(file), (80, 24)
     for index, event in enumerate(random_events(0, 200)):
         size = event if isinstance(event, tuple) else size
         for key in ("bBnNwWtJKL"[index % 10], *([] if size is event else [event])):
@@ -265,5 +259,5 @@ def test_random_keys_always_give_a_whole_frame(file):
 
 
 def test_eight_views_keep_their_names_at_80_columns():
-    header = screen(Session(open_state({"store": "softmax"}), Pen())).splitlines()[0]
+    header = screen(opened(store="softmax")).splitlines()[0]
     assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEW_NAMES, 1))

@@ -1,7 +1,6 @@
 """A user's whole source of keys, their picture, and figures from the explorer."""
 
 import gc
-import shlex
 import weakref
 from pathlib import Path
 
@@ -10,11 +9,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import memtui
-from explorer.keyboard import send
-from memtui.cli.parser import parse
-from memtui.draw.pen import Pen, plain
-from memtui.explorer.saving import open_state
-from memtui.explorer.session import Session
+from explorer.keyboard import opened, reopened, send
+from memtui.draw.pen import plain
 from memtui.sources.pictures import read_picture
 
 RING = np.pad(np.pad(np.zeros((30, 30)), 15, constant_values=1), 20)
@@ -30,10 +26,6 @@ def shown(session, keys="", size=(80, 24)):
         send(session, key)
     session.finish()
     return plain(session.frame(*size))
-
-
-def reopened(session):
-    return Session(open_state(parse(shlex.split(session.command())[1:], False).options), Pen())
 
 
 @pytest.fixture
@@ -52,7 +44,7 @@ def model():
 
 
 def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
-    session = Session(open_state({"keys": model}), Pen())
+    session = opened(keys=model)
     assert "[5 Keys]" in shown(session)
     session.press("n")
     assert "Loading layer 0 expert 1" in plain(session.frame(80, 24))
@@ -70,7 +62,7 @@ def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
 
 def test_few_sets_stay_in_memory(model):
     session, seen = (
-        Session(open_state({"keys": model, "view": "keys", "pin": ["store=relu"]}), Pen()),
+        opened(keys=model, view="keys", pin=["store=relu"]),
         [],
     )
     for _ in range(11):
@@ -87,7 +79,7 @@ def test_an_empty_head_is_named_and_stepped_past():
     heads = np.random.default_rng(0).standard_normal((4, 30, 8))
     heads[[0, 2]] = heads[3, 5] = 0
     np.save("heads.npy", heads)
-    session = Session(open_state({"keys": "heads.npy"}), Pen())
+    session = opened(keys="heads.npy")
     assert "--head 1" in session.command()
     assert "0 non-zero rows" in shown(session, "n")
     assert "dropped 1 zero row" in shown(session, "n")
@@ -100,7 +92,7 @@ def test_the_worst_rows_have_their_labels_and_rivals():
     keys[17] = keys[3] + 0.01 * keys[0]
     rows = (f"[b]word{n}," + ",".join(map(str, row)) for n, row in enumerate(keys))
     Path("words.csv").write_text("\n".join(rows))
-    session = Session(open_state({"keys": "words.csv", "store": "relu3", "view": "keys"}), Pen())
+    session = opened(keys="words.csv", store="relu3", view="keys")
     frames = shown(session, "w") + shown(session, "w")
     assert "its rival is 17 '[b]word17'" in frames
     assert "its rival is 3 '[b]word3'" in frames
@@ -112,7 +104,7 @@ def test_the_worst_rows_have_their_labels_and_rivals():
 @pytest.mark.parametrize("more", [{}, {"value_format": "q8_0", "rotate": True}])
 def test_a_drawing_is_recalled(more):
     Path("x.txt").write_bytes(b"\xef\xbb\xbf\r\n  #.#\r\n   #\r\n  # #\r\n")
-    session = Session(open_state({"picture": "x.txt", "memories": 2, **more}), Pen())
+    session = opened(picture="x.txt", memories=2, **more)
     assert "███   ███" in shown(session)
     rows = session.now.rows(session.jobs[-1])
     np.testing.assert_allclose(
@@ -185,7 +177,7 @@ def test_a_views_figure_is_written_without_a_terminal(command, monkeypatch, word
 
 def test_export_adds_a_figure_or_says_why_not(command, monkeypatch):
     pytest.importorskip("matplotlib")
-    session = Session(open_state({"key_dim": 8}), Pen())
+    session = opened(key_dim=8)
     session.finish()
     session.export("<svg/>")
     session.finish_figures()

@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from explorer.keyboard import send
-from memtui.cli.scenes import opening
+from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.scenes import HEADER
 from memtui.explorer.session import Session
@@ -23,7 +23,7 @@ def _elsewhere(tmp_path, monkeypatch):
 
 
 def opened(**options):
-    return Session(opening(options)(silent), Pen())
+    return Session(open_explorer(options, silent), Pen())
 
 
 def pressed(session, *keys):

@@ -1,28 +1,17 @@
-import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from explorer.keyboard import random_events, send
-from memtui.cli.parser import parse
+from explorer.keyboard import opened, random_events, reopened, send
 from memtui.draw.pen import Pen, length, plain
 from memtui.experiments.trials import draw_of
 from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.saving import open_state
-from memtui.explorer.session import Session
 from memtui.explorer.views import view_named
 from memtui.stores import STORES
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
-
-
-def session_after(pressed="", pen=None, **options):
-    session = Session(open_state(options), pen or Pen())
-    for key in pressed.split():
-        send(session, key)
-    return session
 
 
 def finished_frame(session, width=80, height=24):
@@ -58,7 +47,7 @@ def finished_frame(session, width=80, height=24):
     ],
 )
 def test_keys_change_the_settings(keys, expected):
-    settings = session_after(keys).state.settings
+    settings = opened(keys).state.settings
     assert {name: settings[name] for name in expected} == expected
 
 
@@ -77,19 +66,19 @@ print(*sys.modules)
 
 def test_only_settings_that_apply_are_shown():
     def panel(store):
-        return view_named("recall").rows(session_after(store=store).state)
+        return view_named("recall").rows(opened(store=store).state)
 
     assert set(panel("softmax")) - set(panel("outer")) == {"beta", "beta_rule"}
     assert set(panel("delta")) - set(panel("outer")) == {"lr", "age"}
 
 
 def test_the_ladder_shows_a_setting_that_was_changed_for_another_store():
-    assert "bias" in plain(session_after("S S 2", store="relu", bias=0.3).frame(100, 40))
-    assert "bias" not in plain(session_after("S S 2", store="relu").frame(100, 40))
+    assert "bias" in plain(opened("S S 2", store="relu", bias=0.3).frame(100, 40))
+    assert "bias" not in plain(opened("S S 2", store="relu").frame(100, 40))
 
 
 def test_c_uses_the_measured_capacity_where_there_is_no_theory():
-    session = session_after("c", store="delta")
+    session = opened("c", store="delta")
     assert "press c again" in session.state.notice
     session.worker.finish(session.jobs)
     session.press("c")
@@ -97,7 +86,7 @@ def test_c_uses_the_measured_capacity_where_there_is_no_theory():
 
 
 def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
-    frame = finished_frame(session_after("2"))
+    frame = finished_frame(opened("2"))
     assert all(
         figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", " 1,272,264 ", " 1,272,000 ")
     )
@@ -105,7 +94,7 @@ def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
 
 def test_characters_dissolve_in_turn_in_ascii():
     def intact(memories):
-        frame = finished_frame(session_after("a h", Pen(ascii=True), memories=memories))
+        frame = finished_frame(opened("a h", Pen(ascii=True), memories=memories))
         return frame.count("##      ##"), frame.count("lost")
 
     counts = [intact(memories) for memories in (2, 400, 20_000)]
@@ -115,16 +104,16 @@ def test_characters_dissolve_in_turn_in_ascii():
 
 def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
     keys = np.random.default_rng(0).standard_normal((3000, 200))
-    session = session_after(store="relu2", keys=keys)
+    session = opened(store="relu2", keys=keys)
     order = draw_of(session.state.settings, 0).order_of_keys()
     keys[order[2500]] = keys[order[8]]
-    top_row = finished_frame(session_after(store="relu2", keys=keys)).splitlines()[3]
+    top_row = finished_frame(opened(store="relu2", keys=keys)).splitlines()[3]
     assert top_row.count("▄") == 2
 
 
 @pytest.mark.parametrize("store", STORES)
 def test_every_store_is_explained(store):
-    frame = plain(session_after("e", store=store).frame(80, 24))
+    frame = plain(opened("e", store=store).frame(80, 24))
     assert STORES[store].about.formula in frame
     assert STORES[store].about.try_next[-1].text in " ".join(frame.replace("│", " ").split())
 
@@ -143,12 +132,11 @@ def test_every_store_is_explained(store):
     ],
 )
 def test_the_printed_command_reopens_the_same_screen(command, keys):
-    session = session_after(keys)
-    _, *arguments = shlex.split(session.command())
-    reopened = Session(open_state(parse(arguments, False).options), Pen())
-    reopened.state = reopened.state.but(picked=session.state.picked, notice=session.state.notice)
-    assert reopened.jobs == session.jobs
-    assert reopened.frame(100, 30) == session.frame(100, 30)
+    session = opened(keys)
+    again = reopened(session)
+    again.state = again.state.but(picked=session.state.picked, notice=session.state.notice)
+    assert again.jobs == session.jobs
+    assert again.frame(100, 30) == session.frame(100, 30)
 
 
 @pytest.mark.parametrize("view", [name for name in VIEW_NAMES if name != "heads"])
@@ -172,7 +160,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
 def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatch):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
     monkeypatch.setattr("memtui.commands.capacity.answer.BUDGET", 1e9)
-    session = session_after(
+    session = opened(
         view=view, **SMALL | options | {"bytes": 1000} if view == "bytes" else SMALL | options
     )
     session.worker.finish(session.jobs)
@@ -190,7 +178,7 @@ def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatc
 
 @pytest.mark.parametrize("seed", range(3))
 def test_random_keys_always_give_a_whole_frame(seed):
-    session, size = session_after(), (80, 24)
+    session, size = opened(), (80, 24)
     for index, event in enumerate(random_events(seed, 700)):
         if isinstance(event, tuple):
             size = event
@@ -202,11 +190,11 @@ def test_random_keys_always_give_a_whole_frame(seed):
 
 @pytest.mark.parametrize("view", "123456")
 def test_the_picked_setting_shows_on_the_smallest_screen(view):
-    assert "▸ M " in plain(session_after(view).frame(60, 18))
+    assert "▸ M " in plain(opened(view).frame(60, 18))
 
 
 def test_a_refused_value_can_be_typed_again():
-    session = session_after("enter x enter")
+    session = opened("enter x enter")
     assert "got 'x'" in plain(session.frame(80, 24))
     for key in ("3", "k", "enter"):
         send(session, key)

@@ -9,13 +9,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from explorer.keyboard import opened
 from explorer.toy_model import planted, saved
 from memtui.core.chart import Curves
 from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.saving import open_state
-from memtui.explorer.session import Session
 
 FOLDER = Path(__file__).parent / "snapshots"
 SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": (80, 24, True)}
@@ -33,7 +32,7 @@ def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     if view == "heads":
         monkeypatch.chdir(tmp_path)
         options["model"] = saved(planted(), Path("toy.safetensors"))
-    session = Session(open_state(options), Pen())
+    session = opened(**options)
     session.finish()
     for screen, (width, height, is_ascii) in SCREENS.items():
         session.pen = Pen(is_ascii)
@@ -57,7 +56,7 @@ def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_p
     options = SMALL | OPTIONS.get(view, {}) | {"view": view.replace("plans", "bytes")}
     if view in ("heads", "plans"):
         options["model"] = saved(planted(), tmp_path / "toy.safetensors")
-    session = Session(open_state(options), Pen())
+    session = opened(**options)
     session.finish()
     on_screen, draw = [], terminal.chart
     monkeypatch.setattr(

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from explorer.keyboard import send
-from memtui.cli.scenes import open_scenes, tour_files
+from memtui.cli.scenes import open_tour
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.frame import _caption
 from memtui.explorer.session import Session
@@ -43,7 +43,7 @@ def started(monkeypatch, has_models):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
     monkeypatch.setattr("memtui.explorer.views.ladder._POINTS_UP_TO", 64)
     monkeypatch.setattr("memtui.explorer.views.heads_focus._PROBES", (16,))
-    return Session(open_scenes(tour_files(), {}, silent), Pen())
+    return Session(open_tour({}, silent), Pen())
 
 
 def screen(session):

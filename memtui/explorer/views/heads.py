@@ -31,7 +31,7 @@ from memtui.explorer.snapshot import (
 )
 from memtui.explorer.state import State
 from memtui.explorer.views import ModelView, heads_focus
-from memtui.explorer.views.heads_focus import Focus, Load, Loaded, focus_of
+from memtui.explorer.views.heads_focus import Focus, Load, focus_of
 from memtui.sources.captures.capture import Capture
 
 _THEORY_POINTS = 12
@@ -142,13 +142,9 @@ def _best_heads(pen: Pen, rows: Sequence[Head], picked: Head, width: int) -> lis
     cells: list[list[Cell]] = []
     for row in rows:
         style = TARGET if row is picked else "" if row.recalls else DIM
-        figures = (
-            words.number(row.ratio_median),
-            f"{row.weight:.2f}",
-            words.percent(row.failed_share),
-        )
         name = f"▸ {report.name(row)}" if row is picked else report.name(row)
-        cells.append([(text, style) for text in (name, *figures)])
+        median, fails = words.number(row.ratio_median), words.percent(row.failed_share)
+        cells.append([(text, style) for text in (name, median, f"{row.weight:.2f}", fails)])
     return pen.table(["  best", "median", "weight", "fails"], cells, width)
 
 
@@ -316,17 +312,17 @@ class HeadsView(ModelView):
     def later_jobs(self, now: Snapshot) -> list[Job]:
         if (focus := focus_of(now)) is None:
             return []
-        asking = [focus.asking] if focus.asking else []
+        first = filter(None, [focus.check, focus.asking, focus.detailing])
         # Until the map is whole, probes would go before it, since they have no result at all.
-        may_probe = now.are_done(Load(focus.model)) and not focus.complaint
-        return [*asking, focus.detailing, *(focus.probes if may_probe else [])]
+        may_probe = now.are_done(Load(focus.model)) and not (focus.check or focus.complaint)
+        return [*first, *(focus.probes if may_probe else [])]
 
     def refusal(self, now: Snapshot) -> str:
         focus = focus_of(now)
         return focus.complaint if focus else super().refusal(now)
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        loaded: Loaded | None = next(map(now.value, self.jobs(now.state)), None)
+        loaded = next(map(now.value, self.jobs(now.state)), None)
         return as_dicts(loaded.rows if loaded else ())
 
     def details(self, now: Snapshot) -> dict[str, Any]:

@@ -9,9 +9,8 @@ from memtui.commands.heads import Head, HeadsQuestion, one_head
 from memtui.commands.heads.answer import random_keys_ratio
 from memtui.commands.heads.one_head import HeadDetail
 from memtui.commands.heads.report import best_first
-from memtui.core import words
 from memtui.errors import InputError
-from memtui.explorer.jobs import SoFar
+from memtui.explorer.jobs import Ask, SoFar
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Cursor, Model, OnModel, State
 from memtui.explorer.views import Binding, both_ways, refusal_of
@@ -111,6 +110,7 @@ class Focus:
     detailing: DetailHead
     detail: HeadDetail | None
     index: int | None  # of the query, from 0; None until the typical or worst one is known
+    check: Ask | None  # of a cursor that fits no head: its refusal says why
     complaint: str  # about a cursor that the model does not have
 
     @property
@@ -148,30 +148,24 @@ class Focus:
         return [CurvePoint(*group, self.theory(group.memories)) for group in groups]
 
 
-def _missing(cursor: Cursor, loaded: Loaded, capture: Capture) -> str:
-    layers = list(capture.layers)
-    if cursor.layer is not None and cursor.layer not in layers:
-        return f"there is no attention layer {cursor.layer}; choose from {words.listed(layers)}."
-    most = max(row.head for row in loaded.rows if cursor.layer in (None, row.layer))
-    return f"there is no head {cursor.head}; choose from 0 to {most}."
-
-
 def focus_of(now: Snapshot) -> Focus | None:
     """None until the head that is wanted has been measured."""
     model, cursor = now.state.model, now.state.cursor
-    outcome = now.outcome(Load(model)) if model else None
-    if not (model and outcome and outcome.value and outcome.value.rows) or outcome.refusal:
+    loaded = model and not now.refusal(Load(model)) and now.value(Load(model))
+    if not (model and loaded and loaded.rows):
         return None
-    loaded, capture, complaint = outcome.value, outcome.value.capture, ""
+    capture, check = loaded.capture, None
     fitting = (
         row
         for row in loaded.ranked
         if cursor.layer in (None, row.layer) and cursor.head in (None, row.head)
     )
     if (row := next(fitting, None)) is None:
-        if not outcome.done:
+        if not now.are_done(Load(model)):
             return None
-        row, complaint = loaded.ranked[0], _missing(cursor, loaded, capture)
+        row = loaded.ranked[0]
+        check = Ask(HeadsQuestion(source=capture, layer=cursor.layer, head=cursor.head))
+    complaint = now.refusal(check) if check else ""
     detailing = DetailHead(model, capture, row.layer, row.head)
     detail = now.value(detailing)
     index = detail and (detail.worst_first[0] if cursor.query == "worst" else detail.typical)
@@ -179,7 +173,7 @@ def focus_of(now: Snapshot) -> Focus | None:
         index = min(cursor.query, row.queries) - 1
         if cursor.query > row.queries:
             complaint = f"there is no query {cursor.query:,}; choose from 1 to {row.queries:,}."
-    return Focus(model, loaded, capture, row, detailing, detail, index, complaint)
+    return Focus(model, loaded, capture, row, detailing, detail, index, check, complaint)
 
 
 def _needed(now: Snapshot) -> Focus:
