@@ -1,12 +1,9 @@
 """`memtui recall`, and `memtui.measure`: one store at one size."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from memtui.commands.options import MAX_RATIO, AtGivenSizes
 from memtui.core.question import library_function
 from memtui.experiments import grids
-from memtui.experiments.costs import runnable
+from memtui.experiments.grids import runnable
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option
@@ -30,8 +27,5 @@ class RecallQuestion(AtGivenSizes, kw_only=False):
     def _points(self) -> list[Settings]:
         return [runnable(grids.one(self.given))]
 
-    def returned(self, rows: Sequence[Any]) -> Measurement:
-        return rows[0]
 
-
-measure = library_function("measure", RecallQuestion)
+measure = library_function("measure", RecallQuestion, Measurement)

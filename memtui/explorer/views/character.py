@@ -34,7 +34,7 @@ class RecallPicture(Simulation):
     original: str | Picture
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.commands.recall.up_close import recall_character
+        from memtui.commands.recall.answer import recall_character
 
         yield recall_character(self.settings, self.original, progress)
 
