@@ -106,9 +106,9 @@ def test_a_drawing_is_recalled(more):
     Path("x.txt").write_bytes(b"\xef\xbb\xbf\r\n  #.#\r\n   #\r\n  # #\r\n")
     session = opened(picture="x.txt", memories=2, **more)
     assert "███   ███" in shown(session)
-    rows = session.now.rows(session.jobs[-1])
+    recalled = session.now.value(session.jobs[-1])
     np.testing.assert_allclose(
-        rows.picture, np.kron([[1, 0, 1], [0, 1, 0], [1, 0, 1]], np.ones((4, 4))), atol=0.05
+        recalled.picture, np.kron([[1, 0, 1], [0, 1, 0], [1, 0, 1]], np.ones((4, 4))), atol=0.05
     )
     assert shown(reopened(session)) == shown(session)
     assert "Recalling 9" in shown(session, "k h")
