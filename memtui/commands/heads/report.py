@@ -24,7 +24,7 @@ from memtui.core.chart import (
     theory_key,
 )
 from memtui.core.report import Note, Part, Report, Table, Unwrapped
-from memtui.core.words import BOLD, DIM, Cell
+from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, Cell
 from memtui.errors import printable
 
 OTHER_WORK = (
@@ -75,6 +75,24 @@ def summary(rows: Sequence[Head]) -> str:
         return f"None of {len(rows):,} heads recalls; the nearest, {name(best)}, is at {level}."
     verb = "recalls" if recalling == 1 else "recall"
     return f"{recalling:,} of {len(rows):,} heads {verb}; the best, {name(best)}, at {level}."
+
+
+def at_a_glance(row: Head) -> list[list[Cell]]:
+    """One head's verdict and figures, most needed first."""
+    figures: list[list[Cell]] = [
+        [
+            (f"Head {name(row)} ", f"bold {ACCENT}"),
+            ("recalls", GOOD) if row.recalls else ("does not copy", BAD),
+        ],
+        [("median ", DIM), (words.number(row.ratio_median), BOLD)],
+        [("weight ", DIM), words.number(row.weight, 2)],
+        [("fails ", DIM), words.percent(row.failed_share)],
+        [("pooled ", DIM), words.number(row.ratio)],
+        [("KV head ", DIM), str(row.kv_head)],
+    ]
+    if not row.recalls:
+        figures.insert(2, [("(it may do other work)", DIM)])
+    return figures
 
 
 def evidence(run: Run, is_brief: bool = False) -> str:

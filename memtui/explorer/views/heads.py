@@ -14,7 +14,7 @@ from memtui.commands.heads import Head, report
 from memtui.commands.heads.one_head import NEAR, HeadDetail, Query
 from memtui.core import words
 from memtui.core.chart import Mark, Series, Weights, theory_key
-from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, TARGET, WARNING, Cell
+from memtui.core.words import ACCENT, BOLD, DIM, TARGET, WARNING, Cell
 from memtui.draw import terminal
 from memtui.draw.data import as_dicts
 from memtui.draw.pen import Line, Pen, fit, length, side_by_side
@@ -279,20 +279,7 @@ def _opening(now: Snapshot, focus: Focus, width: int, height: int) -> list[Line]
         lines += evidence[: 1 if height < 30 else 3]
     if focus.complaint:
         return lines + pen.wrap(focus.complaint, width, WARNING)[:2]
-    figures: list[list[Cell]] = [
-        [
-            (f"Head {report.name(row)} ", f"bold {ACCENT}"),
-            ("recalls", GOOD) if row.recalls else ("does not copy", BAD),
-        ],
-        [("median ", DIM), (words.number(row.ratio_median), BOLD)],
-        [("weight ", DIM), words.number(row.weight, 2)],
-        [("fails ", DIM), words.percent(row.failed_share)],
-        [("pooled ", DIM), words.number(row.ratio)],
-        [("KV head ", DIM), str(row.kv_head)],
-    ]
-    if not row.recalls:
-        figures.insert(2, [("(it may do other work)", DIM)])
-    return lines + pen.flow(figures, width)[:1]
+    return lines + pen.flow(report.at_a_glance(row), width)[:1]
 
 
 class HeadsView(ModelView):
