@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import LANES, Array, Pointer, address, load, maximum, store
-from memtui_kernels.cpu.tile import BLOCK, SET, Matrix, multiply, to_panels
-from memtui_kernels.runtime.jit import Kernel, routine
+from memtui_kernels.cpu import LANES, Array, Pointer
+from memtui_kernels.cpu.simd import address, load, maximum, store
+from memtui_kernels.product import BLOCK, SET, Matrix, multiply, to_panels
+from memtui_kernels.runtime import Kernel, routine
 
 _FEWEST_TASKS = 8  # with fewer panels of queries than this, tasks share out the keys too
 
@@ -61,6 +62,5 @@ class BestKeys:
             for each in (self._rows, self._scores)
         )
         order = np.lexsort((rows, -scores))[:, : self._rows.shape[3]]
-        return np.take_along_axis(rows, order, 1), np.take_along_axis(scores, order, 1).astype(
-            float
-        )
+        best = np.take_along_axis(scores, order, 1)
+        return np.take_along_axis(rows, order, 1), best.astype(float)

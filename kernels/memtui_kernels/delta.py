@@ -6,9 +6,10 @@ ones. r shrinks exponentially, so it is kept in float64.
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import Array, Pointer, address, fma, load, store, zeros_for
-from memtui_kernels.cpu.tile import from_panels, to_panels
-from memtui_kernels.runtime.jit import Kernel
+from memtui_kernels.cpu import Array, Pointer
+from memtui_kernels.cpu.simd import address, fma, load, store, zeros_for
+from memtui_kernels.product import from_panels, to_panels
+from memtui_kernels.runtime import Kernel
 
 
 def _walk_back(panel: int, _: Pointer, job: tuple[Array, ...]) -> None:

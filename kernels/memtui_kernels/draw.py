@@ -5,21 +5,14 @@ group of eight coordinates, trial, role) and its key is the seed. Each 32-bit wo
 normal deviates by Box-Muller, 16 bits for the radius and 16 for the angle.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
-from memtui_kernels.cpu.elementary import minus_log2, sin_cos
+from memtui_kernels.cpu import LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
-    LANES,
-    Array,
-    Pointer,
-    Scalar,
-    Strip,
     address,
     bits_of,
     fma,
@@ -30,18 +23,16 @@ from memtui_kernels.cpu.simd import (
     splat,
     sqrt,
     store,
-    sum_lanes,
     to_float,
     zeros_for,
 )
-from memtui_kernels.cpu.tile import BLOCK
-from memtui_kernels.rounding import Rounding
-from memtui_kernels.runtime.jit import Kernel, code_of, inline, routine
+from memtui_kernels.elementary import minus_log2, sin_cos
+from memtui_kernels.product import BLOCK, DOUBLE_LANES, add_scaled, dot
+from memtui_kernels.rounding import ROWS_A_TASK, Rounding, write_rows
+from memtui_kernels.runtime import DOUBLES, FLOATS, WHOLE, Kernel, inline, on_demand
 from memtui_kernels.runtime.numba_internals import call_at
 
 _GROUP = 8  # coordinates from one Philox call
-_ROWS_A_TASK = 4 * BLOCK
-_DOUBLES = LANES // 2  # in a strip
 _EXACT = Rounding()
 
 
@@ -64,7 +55,7 @@ class Stream:
     @property
     def code(self) -> tuple[Any, Any]:
         """For `draw_block`: the routines that draw and round, which all kernels share."""
-        return _compiled(), self.rounding.code
+        return _drawer(), self.rounding.code
 
 
 @inline
@@ -127,10 +118,7 @@ def _unit_vectors(out: Pointer, stream: Pointer, first: int, count: int, width: 
             store(column, splat(np.float32(math.sqrt(lean))))
 
 
-@functools.cache
-def _compiled() -> Any:
-    pointers = map(numba.types.CPointer, (numba.float32, numba.float64))
-    return code_of(_unit_vectors, (*pointers, *[numba.int64] * 3))
+_drawer = on_demand(_unit_vectors, FLOATS, DOUBLES, WHOLE, WHOLE, WHOLE)
 
 
 @inline
@@ -149,13 +137,10 @@ def draw_block(
 def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array, Any, Any]) -> None:
     stream, first, out, drawer, rounder = job
     rows, width = out.shape
-    for start in range(task * _ROWS_A_TASK, min(rows, (task + 1) * _ROWS_A_TASK), BLOCK):
+    for start in range(task * ROWS_A_TASK, min(rows, (task + 1) * ROWS_A_TASK), BLOCK):
         count = min(BLOCK, rows - start)
         draw_block(buffer, address(stream), first + start, count, width, drawer, rounder)
-        for row in range(count):
-            at = address(out) + (start + row) * width
-            for column in range(width):
-                at[column] = buffer[column * BLOCK + row]
+        write_rows(address(out) + start * width, buffer, count, width)
 
 
 _DRAW = Kernel(_draw_rows)
@@ -165,16 +150,8 @@ def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> A
     """Rows `start` to `stop` of a stream, as float32: the bits that the fused kernels use."""
     out = np.empty((stop - start, stream.width), np.float32)
     job = (stream.encoded(), int(start), out, *stream.code)
-    _DRAW.run(-(-len(out) // _ROWS_A_TASK), job, block_size(stream.width), threads)
+    _DRAW.run(-(-len(out) // ROWS_A_TASK), job, block_size(stream.width), threads)
     return out
-
-
-@routine
-def _dot(a: Pointer, b: Pointer, width: int) -> float:
-    total = zeros_for(a)
-    for i in range(0, width, _DOUBLES):
-        total = fma(load(a + i), load(b + i), total)
-    return sum_lanes(total)
 
 
 def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int]) -> None:
@@ -183,14 +160,12 @@ def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int]) -> None:
     end = min((task + 1) * size, len(rows))
     for done in range(task * size, end):
         unit = address(rows) + done * width
-        scale = 1 / math.sqrt(_dot(unit, unit, width))
-        for i in range(0, width, _DOUBLES):
+        scale = 1 / math.sqrt(dot(unit, unit, width))
+        for i in range(0, width, DOUBLE_LANES):
             store(unit + i, load(unit + i) * scale)
         for later in range(done + 1, end):
             row = address(rows) + later * width
-            overlap = _dot(row, unit, width)
-            for i in range(0, width, _DOUBLES):
-                store(row + i, fma(-overlap, load(unit + i), load(row + i)))
+            add_scaled(row, -dot(row, unit, width), unit, width)
 
 
 _ORTHONORMALISE = Kernel(_orthonormalise)
@@ -202,7 +177,7 @@ def orthonormal_bases(rows: Array, threads: int | None = None) -> Array:
     It is by Gram-Schmidt, so a row depends only on the rows before it.
     """
     count, width = rows.shape
-    padded = np.zeros((count, -(-width // _DOUBLES) * _DOUBLES))
+    padded = np.zeros((count, -(-width // DOUBLE_LANES) * DOUBLE_LANES))
     padded[:, :width] = rows
     _ORTHONORMALISE.run(-(-count // width), (padded, width), 0, threads)
     return padded[:, :width].astype(np.float32)

@@ -8,21 +8,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import CACHE_LINE, LANES, LINE, Array
-from memtui_kernels.cpu.tile import BLOCK
+from memtui_kernels import query_group
+from memtui_kernels.cpu import CACHE_LINE, LANES, LINE, Array
 from memtui_kernels.panels import BINS
-from memtui_kernels.query_group import (
-    GROUP,
-    PASS,
-    TILE,
-    BestScores,
-    KeyRange,
-    Mirror,
-    PassInputs,
-    QuerySlots,
-    SigmaTotals,
-    stride_for,
-)
+from memtui_kernels.product import BLOCK
+from memtui_kernels.query_group import GROUP, TILE, Mirror
+from memtui_kernels.runtime import read_only
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import NO_SCORE, Sigma
 
@@ -30,13 +21,6 @@ __all__ = ["BINS", "GROUP", "QueryPass"]
 
 _GROUPS_A_BAND = 4  # at least; the scores within a band are computed twice
 _TILES_IN_HAND = 512
-
-
-def _floats(matrix: Array) -> Array:
-    """Always read-only, or a mapped file would be another type, and be compiled for again."""
-    view = np.ascontiguousarray(matrix, np.float32).view()
-    view.flags.writeable = False
-    return view
 
 
 def _aligned_zeros(size: int) -> Array:
@@ -91,33 +75,35 @@ class QueryPass:
         slots, self._slot_of = len(rows), np.argsort(order)
         self._last, self._threads = last[rows], threads
         self._window, self._sinks = int(window or last.max(initial=0) + 1), int(sinks)
-        self._keys, self._width = _floats(keys), values.shape[1]
+        self._keys, self._width = read_only(keys), values.shape[1]
         self._valued = kinds if valued is None else min(valued, kinds)
         self._sees_all = mask is None
         self._is_exp = [sigma.kind == "exp" for sigma in sigmas]
         self._has_squares, self._has_cosines = squares, cosines
-        self._best = BestScores(
+        self._best = query_group.BestScores(
             are_wanted=bool(cosines) or any(self._is_exp),
             nearest=np.full(slots, -1, np.int64),
             top=np.full(slots, NO_SCORE, np.float32),
             histograms=np.zeros((slots // GROUP if cosines else 0, 2, BINS + 1), np.int64),
         )
-        self._totals = SigmaTotals(
+        self._totals = query_group.SigmaTotals(
             rivals=np.full((kinds, slots), -1, np.int64),
             running=np.zeros((kinds, 2, slots), np.float32),
             squares=np.zeros((kinds if squares else 0, slots)),
             sums=_aligned_zeros(self._valued * slots * self._width),
         )
         self._totals.running[self._is_exp, 1] = NO_SCORE
-        stride = stride_for(self._width)
+        stride = query_group.stride_for(self._width)
         # Once, where the copy is no larger than the sums; or else each task does it for itself.
         if stride != self._width and len(values) <= self._valued * count:
             values = _spaced(values, stride)
         encoded = np.array([sigma.encoded() for sigma in sigmas]).reshape(-1, len(Sigma._fields))
-        arrays = encoded, self._keys, _floats(values), _floats(queries)
-        self._inputs = PassInputs(*arrays, float(softcap), self._valued, self._width, stride)
+        arrays = encoded, self._keys, read_only(values), read_only(queries)
+        self._inputs = query_group.PassInputs(
+            *arrays, float(softcap), self._valued, self._width, stride
+        )
         targets = np.asarray(targets, np.int64)[rows]
-        self._layout = QuerySlots(rows, targets, self._last, self._window, self._sinks)
+        self._layout = query_group.QuerySlots(rows, targets, self._last, self._window, self._sinks)
 
     def add(self, start: int, stop: int) -> None:
         """Add keys `start` to `stop`."""
@@ -161,23 +147,23 @@ class QueryPass:
 
     def _run(self, groups: Array, start: int, stop: int, mirror: Mirror) -> None:
         room = GROUP * (2 * BLOCK + 4 + self._keys.shape[1]) + BLOCK * (self._width + 2 * LINE)
-        keys = KeyRange(groups, int(start), int(stop))
+        keys = query_group.KeyRange(groups, int(start), int(stop))
         job = (self._inputs, self._layout, self._best, self._totals, keys, mirror)
-        PASS.run(len(groups), job, room, self._threads)
+        query_group.PASS.run(len(groups), job, room, self._threads)
+
+    def _panels(self, kind: int) -> Array:
+        shape = (self._valued, len(self._last) // LANES, self._width, LANES)
+        return self._totals.sums.reshape(shape)[kind]
 
     def vectors(self, kind: int) -> Array:
         """Σ wᵢvᵢ for σ number `kind`, as (queries, value width)."""
-        shape = (self._valued, len(self._last) // LANES, self._width, LANES)
         panel, lane = np.divmod(self._slot_of, LANES)
-        return self._totals.sums.reshape(shape)[kind][panel, :, lane].astype(np.float64)
+        return self._panels(kind)[panel, :, lane].astype(np.float64)
 
     def squared_lengths(self, kind: int) -> Array:
         """Those of `vectors`, in a third of the time that it takes to lay them out."""
-        panels = self._totals.sums.reshape(
-            self._valued, len(self._last) // LANES, self._width, LANES
-        )
-        squares = np.einsum("pwl,pwl->pl", panels[kind], panels[kind], dtype=np.float64)
-        return squares.ravel()[self._slot_of]
+        panels = self._panels(kind)
+        return np.einsum("pwl,pwl->pl", panels, panels, dtype=np.float64).ravel()[self._slot_of]
 
     def squares(self, kind: int) -> Array:
         """Σ wᵢ²: the squared interference expected of random unit values."""
@@ -196,9 +182,8 @@ class QueryPass:
 
     def rivals(self, kind: int) -> Array:
         """The key of the largest |weight|, or −1 if there is none or all weights are 0."""
-        return (self._best.nearest if self._is_exp[kind] else self._totals.rivals[kind])[
-            self._slot_of
-        ]
+        rivals = self._best.nearest if self._is_exp[kind] else self._totals.rivals[kind]
+        return rivals[self._slot_of]
 
     @property
     def nearest(self) -> tuple[Array, Array]:

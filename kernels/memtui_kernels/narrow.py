@@ -6,12 +6,8 @@ a time. The work is then bound by memory bandwidth, and reads keys and values on
 
 import numpy as np
 
+from memtui_kernels.cpu import LANES, LINE, Array, Pointer, Scalar
 from memtui_kernels.cpu.simd import (
-    LANES,
-    LINE,
-    Array,
-    Pointer,
-    Scalar,
     address,
     dot_lines,
     fma,
@@ -25,7 +21,7 @@ from memtui_kernels.cpu.simd import (
     zeros_for,
 )
 from memtui_kernels.panels import clear, rescale
-from memtui_kernels.runtime.jit import Kernel, inline, routine, scratch, scratch_row
+from memtui_kernels.runtime import Kernel, inline, routine, scratch, scratch_row
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 
@@ -153,7 +149,7 @@ def _sum_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
             peak = _weigh_rows(weights, parts, block, query, address(sigma), peaks[slot])
             if sigma[0] == EXP:
                 if peak > peaks[slot]:
-                    shrink = rescale(np.float64(peaks[slot]), np.float64(peak), sigma[2])
+                    shrink = rescale(peaks[slot], peak, sigma[2])
                     peaks[slot] = peak
                     mass[slot] *= shrink
                     for i in range(0, width, LINE):
@@ -177,7 +173,7 @@ def _merge_spans(job: tuple[Array, ...]) -> None:
         for task in range(len(spans)):
             span, share = scratch_row(spans, task), 1.0
             if sigma[0] == EXP:
-                share = rescale(np.float64(span[peak_at]), peak, sigma[2])
+                share = rescale(span[peak_at], peak, sigma[2])
                 mass += share * span[mass_at]
             for i in range(value_dim):
                 total[i] += share * np.float64(span[slot * width + i])
@@ -225,5 +221,5 @@ def weights(
     peak = float(peaks.max())
     scaled = out.astype(float)
     if sigma.kind == "exp":
-        scaled *= rescale(peaks, peak, sigma.beta)[:, None]
+        scaled *= np.exp(sigma.beta * (peaks - peak))[:, None]
     return scaled.ravel()[: len(keys)], peak

@@ -9,23 +9,12 @@ Both kinds of sum are laid out as panels of vectors, then each query's mass, the
 Mass and peak are kept for exponential weights only, which are relative to that of the peak.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from memtui_kernels.cpu.elementary import exp, tanh
+from memtui_kernels.cpu import LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
-    LANES,
-    Array,
-    Pointer,
-    Scalar,
-    Strip,
     address,
-    bits_of,
     fma,
-    from_bits,
     if_above,
     load,
     load_double,
@@ -36,11 +25,11 @@ from memtui_kernels.cpu.simd import (
     to_double,
     zeros_for,
 )
-from memtui_kernels.runtime.jit import INLINE_FLAGS, inline, routine, scratch_row
+from memtui_kernels.elementary import exp, floor, size_of, tanh
+from memtui_kernels.runtime import inline, routine, scratch_row
 from memtui_kernels.sigma import EXP, NO_SCORE
 
 BINS = 512  # of the histogram of cosines, from −1 to 1
-_ROUNDER = 1.5 * 2**23  # adding it rounds a float32 to an integer
 
 
 @routine
@@ -121,7 +110,7 @@ def track_best(
     for row in range(count):
         entry = load(panel + row * LANES)
         if by_size:
-            entry = from_bits(bits_of(entry) & 0x7FFFFFFF)
+            entry = size_of(entry)
         top, rows = maximum(entry, top), if_above(entry, top, row, rows)
     store(entries, top)
     store(spare, rows)
@@ -135,30 +124,16 @@ def tally(cosines: Pointer, count: int, lanes: int, histogram: Pointer, spare: P
     for i in range(0, count * LANES, LANES):
         cosine = load(cosines + i)
         place = maximum(if_above(cosine, 1 - 1 / BINS, 1 - 1 / BINS, cosine), -1.0) * (BINS / 2)
-        nearest = (place + _ROUNDER) - _ROUNDER
-        bins = if_above(nearest, place, nearest - 1.0, nearest) + BINS / 2
-        store(spare + i, if_above(cosine, NO_SCORE, bins, BINS))
+        store(spare + i, if_above(cosine, NO_SCORE, floor(place) + BINS / 2, BINS))
     for row in range(count):
         for lane in range(lanes):
             histogram[np.int64(spare[row * LANES + lane])] += 1
 
 
-def _in_float64(old_peak: Any, peak: Any, beta: Any) -> Any:
-    return np.exp(beta * (np.float64(old_peak) - peak))
-
-
-def _on_strips(old_peak: Any, peak: Any, beta: Any) -> Any:
-    return exp(old_peak - peak, beta)
-
-
-def rescale(old_peak: Any, peak: Any, beta: Any) -> Any:
-    """The factor that moves exponential weights from `old_peak` up to `peak`: strips or numbers."""
-    return (_in_float64 if np.isscalar(peak) else _on_strips)(old_peak, peak, beta)
-
-
-@overload(rescale, jit_options=INLINE_FLAGS)
-def _compiled_rescale(old_peak: Any, peak: Any, beta: Any) -> Any:
-    return _in_float64 if isinstance(peak, types.Float) else _on_strips
+@inline
+def rescale(old_peak: Scalar, peak: Scalar, beta: float) -> float:
+    """The factor that moves exponential weights from `old_peak` up to `peak`, in float64."""
+    return np.exp(beta * (np.float64(old_peak) - np.float64(peak)))
 
 
 @inline
@@ -170,17 +145,11 @@ def follow_peak(peak: Strip, beta: float, running: tuple[Pointer, int, Pointer, 
     sums, width, mass, to_peak = running
     old_peak = load(mass + to_peak)
     if sum_lanes(peak - old_peak):
-        shrink = rescale(old_peak, peak, beta)
+        shrink = exp(old_peak - peak, beta)
         store(mass + to_peak, peak)
         store(mass, load(mass) * shrink)
         for i in range(0, width * LANES, LANES):
             store(sums + i, load(sums + i) * shrink)
-
-
-def empty_total(slots: int, width: int) -> Array:
-    total = np.zeros(slots * (width + 2))
-    total[-slots:] = NO_SCORE
-    return total
 
 
 @routine
@@ -202,7 +171,7 @@ def merge(total: Array, spans: Array, sigma: Array, width: int) -> None:
             if sigma[0] == EXP:
                 highest = max(total[peak + slot], span[peak + slot])
                 old = np.float32(rescale(total[peak + slot], highest, beta))
-                new = np.float32(rescale(np.float64(span[peak + slot]), highest, beta))
+                new = np.float32(rescale(span[peak + slot], highest, beta))
                 total[peak + slot] = highest
                 total[mass + slot] = old * total[mass + slot] + new * span[mass + slot]
             span[mass + slot], span[peak + slot] = old, new  # those places are free now
@@ -210,6 +179,5 @@ def merge(total: Array, spans: Array, sigma: Array, width: int) -> None:
             olds, news = load(span + (mass + slot)), load(span + (peak + slot))
             for i in range(slot * width, (slot + LANES) * width, LANES):
                 added = to_double(news) * to_double(load(span + i))
-                store(
-                    address(total) + i, fma(to_double(olds), load_double(address(total) + i), added)
-                )
+                at = address(total) + i
+                store(at, fma(to_double(olds), load_double(at), added))

@@ -4,8 +4,8 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import LANES, LINE, Array, Pointer, Scalar, address, load, store
-from memtui_kernels.cpu.tile import ADD, BLOCK, Matrix, multiply, transposed
+from memtui_kernels.cpu import LANES, LINE, Array, Pointer, Scalar
+from memtui_kernels.cpu.simd import address, load, store
 from memtui_kernels.panels import (
     BINS,
     add_squares,
@@ -17,7 +17,8 @@ from memtui_kernels.panels import (
     tally,
     track_best,
 )
-from memtui_kernels.runtime.jit import Kernel, routine
+from memtui_kernels.product import ADD, BLOCK, Matrix, multiply, transposed
+from memtui_kernels.runtime import Kernel, routine
 from memtui_kernels.sigma import EXP, NO_SCORE, weigh
 
 GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it can be transposed
@@ -158,7 +159,7 @@ def _look(
 def _rescale_squares(squares: Pointer, old_peaks: Pointer, peaks: Pointer, beta: float) -> None:
     for lane in range(LANES):
         if peaks[lane] > old_peaks[lane]:
-            squares[lane] *= rescale(np.float64(old_peaks[lane]), np.float64(peaks[lane]), 2 * beta)
+            squares[lane] *= rescale(old_peaks[lane], peaks[lane], 2 * beta)
 
 
 def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:

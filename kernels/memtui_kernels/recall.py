@@ -1,14 +1,16 @@
 """Σ σ(kᵢ·x) vᵢ for many queries, fused: draw, score, weigh and sum, a block at a time."""
 
 import copy
-import functools
 from typing import Any, NamedTuple, get_args
 
 import numba
 import numpy as np
 
-from memtui_kernels.cpu.simd import LANES, Array, Pointer, address, load, store
-from memtui_kernels.cpu.tile import (
+from memtui_kernels.cpu import LANES, Array, Pointer
+from memtui_kernels.cpu.simd import address, load, store
+from memtui_kernels.draw import Stream, block_size, draw_block
+from memtui_kernels.panels import clear, follow_peak, highest, leave_out, merge, sum_rows
+from memtui_kernels.product import (
     ADD,
     BLOCK,
     SET,
@@ -18,17 +20,17 @@ from memtui_kernels.cpu.tile import (
     to_panels,
     transposed,
 )
-from memtui_kernels.draw import Stream, block_size, draw_block
-from memtui_kernels.panels import (
-    clear,
-    empty_total,
-    follow_peak,
-    highest,
-    leave_out,
-    merge,
-    sum_rows,
+from memtui_kernels.runtime import (
+    DOUBLES,
+    FLOATS,
+    WHOLE,
+    WHOLES,
+    Kernel,
+    inline,
+    on_demand,
+    scratch,
+    scratch_row,
 )
-from memtui_kernels.runtime.jit import Kernel, code_of, inline, scratch, scratch_row
 from memtui_kernels.runtime.numba_internals import call_at
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 
@@ -103,13 +105,9 @@ def _weigh_panel(
         store(mass, load(mass) + sum_rows(scores, count))
 
 
-@functools.cache
-def _compiled() -> Any:
-    """`_weigh_panel`, for `call_at`. A linear store never waits for it to compile."""
-    whole = numba.int64
-    floats, doubles, indices = map(numba.types.CPointer, (numba.float32, numba.float64, whole))
-    targets, running = map(numba.types.Tuple, [(indices, whole), (floats, whole, floats, whole)])
-    return code_of(_weigh_panel, (floats, whole, doubles, targets, numba.boolean, running))
+# A linear store never waits for it to compile.
+_TARGETS, _RUNNING = map(numba.types.Tuple, [(WHOLES, WHOLE), (FLOATS, WHOLE, FLOATS, WHOLE)])
+_weigher = on_demand(_weigh_panel, FLOATS, WHOLE, DOUBLES, _TARGETS, numba.boolean, _RUNNING)
 
 
 def _sum_span(task: int, scores: Pointer, job: _RecallJob) -> None:
@@ -172,9 +170,10 @@ class RunningSums:
         padded, last_target = np.full(self._slots, -1, np.int64), -1
         if targets is not None:
             padded[: len(targets)], last_target = targets, int(targets.max())
-        weigher = 0 if sigma.kind == "linear" else _compiled()
+        weigher = 0 if sigma.kind == "linear" else _weigher()
         self._asking = _Asking(sigma.encoded(), weigher, panels, padded, last_target)
-        self._total = empty_total(self._slots, value_dim)
+        self._total = np.zeros(self._slots * (value_dim + 2))
+        self._total[-self._slots :] = NO_SCORE
 
     def add(
         self, keys: Stream | Array, values: Stream | Array, start: int, stop: int, span: int = SPAN

@@ -4,18 +4,13 @@ A block holds a vector in each column, so a scale's maximum and a Hadamard butte
 down the lanes. The block formats follow ggml's definitions, to the bit.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
+from memtui_kernels.cpu import LANES, Array, Pointer, Strip
 from memtui_kernels.cpu.simd import (
-    LANES,
-    Array,
-    Pointer,
-    Strip,
     address,
     bits_of,
     from_bits,
@@ -26,17 +21,17 @@ from memtui_kernels.cpu.simd import (
     to_float,
     zeros_for,
 )
-from memtui_kernels.cpu.tile import BLOCK
-from memtui_kernels.runtime.jit import Kernel, code_of, inline, routine
+from memtui_kernels.elementary import ROUNDER, floor, size_of
+from memtui_kernels.product import BLOCK
+from memtui_kernels.runtime import FLOATS, WHOLE, Kernel, inline, on_demand, read_only, routine
 from memtui_kernels.runtime.numba_internals import call_at
 
-_FLOATS = ("f32", "f16", "bf16", "fp8_e4m3", "fp8_e5m2")
-KINDS = (*_FLOATS, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4", "sign")
+_FLOAT_KINDS = ("f32", "f16", "bf16", "fp8_e4m3", "fp8_e5m2")
+KINDS = (*_FLOAT_KINDS, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4", "sign")
 _F32, _F16, _BF16, _E4M3, _E5M2, _Q8_0, _Q5_1, _Q5_0, _Q4_1, _Q4_0, _MXFP4, _SIGN = range(12)
 _GROUP = 32  # numbers that share a scale
 _END = _GROUP * BLOCK
-_ROUNDER = 1.5 * 2**23  # adding it rounds a float32 to an integer
-_ROWS_A_TASK = 4 * BLOCK
+ROWS_A_TASK = 4 * BLOCK
 
 
 class Rounding(NamedTuple):
@@ -54,12 +49,7 @@ class Rounding(NamedTuple):
     @property
     def code(self) -> Any:
         """`round_block`, for `call_at`. It is not compiled until something is rounded."""
-        return 0 if self.kind == "f32" else _compiled()
-
-
-@inline
-def _size(x: Strip) -> Strip:
-    return from_bits(bits_of(x) & 0x7FFFFFFF)
+        return 0 if self.kind == "f32" else _rounder()
 
 
 @inline
@@ -75,7 +65,7 @@ def _power_below(size: Strip) -> Strip:
 @inline
 def _small_float(x: Strip, digits: float, least_normal: float, largest: float) -> Strip:
     """To the nearest of `digits` steps a doubling, ties to even. It saturates."""
-    size = if_above(_size(x), largest, largest, _size(x))
+    size = if_above(size_of(x), largest, largest, size_of(x))
     rounder = maximum(_power_below(size), least_normal) * (2.0**23 / digits)
     return _signed((size + rounder) - rounder, x)
 
@@ -83,7 +73,7 @@ def _small_float(x: Strip, digits: float, least_normal: float, largest: float) -
 @inline
 def _half(x: Strip) -> Strip:
     near = _small_float(x, 1024.0, 2.0**-14, 65536.0)
-    return if_above(_size(near), 65504.0, near * math.inf, near)
+    return if_above(size_of(near), 65504.0, near * math.inf, near)
 
 
 @inline
@@ -95,21 +85,19 @@ def _bfloat(x: Strip) -> Strip:
 @inline
 def _level(x: Strip, highest: float) -> Strip:
     """Rounded down, and within 0 to `highest`."""
-    x = maximum(if_above(x, highest, highest, x), 0.0)
-    near = (x + _ROUNDER) - _ROUNDER
-    return if_above(near, x, near - 1.0, near)
+    return floor(maximum(if_above(x, highest, highest, x), 0.0))
 
 
 @inline
 def _inverse(step: Strip) -> Strip:
-    return if_above(_size(step), 0.0, 1.0 / step, 0.0)
+    return if_above(size_of(step), 0.0, 1.0 / step, 0.0)
 
 
 @inline
 def _largest_size(group: Pointer) -> Strip:
     a = b = zeros_for(group)  # two chains, to halve the latency
     for i in range(0, _END, 2 * BLOCK):
-        a, b = maximum(_size(load(group + i)), a), maximum(_size(load(group + (i + BLOCK))), b)
+        a, b = maximum(size_of(load(group + i)), a), maximum(size_of(load(group + (i + BLOCK))), b)
     return maximum(a, b)
 
 
@@ -120,9 +108,9 @@ def _eight_bits(group: Pointer) -> None:
     inverse, kept = _inverse(step), _half(step)
     for i in range(0, _END, BLOCK):
         x = load(group + i)
-        size = _size(x) * inverse
+        size = size_of(x) * inverse
         size = if_above(128.0, size, size, 0.0)  # a step too small to invert is stored as 0
-        near = (size + _ROUNDER) - _ROUNDER
+        near = (size + ROUNDER) - ROUNDER
         level = if_above(0.5, size - near, near, near + 1.0)
         store(group + i, (_signed(level, x) + 0.0) * kept)  # an integer has no −0
 
@@ -131,10 +119,10 @@ def _eight_bits(group: Pointer) -> None:
 def _about_zero(group: Pointer, half: float) -> None:
     """q4_0 and q5_0: the first entry of the largest size, whatever its sign, is level −`half`."""
     extreme = load(group)
-    size = _size(extreme)
+    size = size_of(extreme)
     for i in range(BLOCK, _END, BLOCK):
         x = load(group + i)
-        extreme, size = if_above(_size(x), size, x, extreme), maximum(_size(x), size)
+        extreme, size = if_above(size_of(x), size, x, extreme), maximum(size_of(x), size)
     step = extreme * (-1 / half)
     inverse, kept = _inverse(step), _half(step)
     for i in range(0, _END, BLOCK):
@@ -166,7 +154,7 @@ def _microscaled(group: Pointer) -> None:
     inverse = 1.0 / scale
     for i in range(0, _END, BLOCK):
         x = load(group + i)
-        size = _size(x) * inverse
+        size = size_of(x) * inverse
         size = if_above(size, 6.0, 6.0, size)
         power = maximum(_power_below(size), 1.0)
         near = (size + power * 2.0**22) - power * 2.0**22
@@ -178,7 +166,7 @@ def _microscaled(group: Pointer) -> None:
 def _signs(column: Pointer, width: int) -> None:
     total = zeros_for(column)
     for i in range(0, width * BLOCK, BLOCK):
-        total = total + _size(load(column + i))
+        total = total + size_of(load(column + i))
     kept = _half(total / width)
     for i in range(0, width * BLOCK, BLOCK):
         store(column + i, _signed(kept, load(column + i)))
@@ -239,17 +227,24 @@ def round_block(block: Pointer, count: int, width: int, kind: int, rotation: int
         _rotate(column, width, rotation)
 
 
-@functools.cache
-def _compiled() -> Any:
-    return code_of(round_block, (numba.types.CPointer(numba.float32), *[numba.int64] * 4))
+_rounder = on_demand(round_block, FLOATS, WHOLE, WHOLE, WHOLE, WHOLE)
+
+
+@inline
+def write_rows(out: Pointer, block: Pointer, count: int, width: int) -> None:
+    """A block's first `count` columns, as rows."""
+    for row in range(count):
+        at = out + row * width
+        for column in range(width):
+            at[column] = block[column * BLOCK + row]
 
 
 def _round_rows(task: int, buffer: Pointer, job: tuple[Array, Array, Any, int, int]) -> None:
     rows, out, code, kind, rotation = job
     total, width = out.shape
-    for start in range(task * _ROWS_A_TASK, min(total, (task + 1) * _ROWS_A_TASK), BLOCK):
+    for start in range(task * ROWS_A_TASK, min(total, (task + 1) * ROWS_A_TASK), BLOCK):
         count = min(BLOCK, total - start)
-        given, rounded = address(rows) + start * width, address(out) + start * width
+        given = address(rows) + start * width
         for column in range(width):
             at = buffer + column * BLOCK
             for row in range(count):
@@ -257,10 +252,7 @@ def _round_rows(task: int, buffer: Pointer, job: tuple[Array, Array, Any, int, i
             for row in range(count, BLOCK):
                 at[row] = 0
         call_at(code, (buffer, count, width, kind, rotation))
-        for row in range(count):
-            at = rounded + row * width
-            for column in range(width):
-                at[column] = buffer[column * BLOCK + row]
+        write_rows(address(out) + start * width, buffer, count, width)
 
 
 _ROUND = Kernel(_round_rows)
@@ -271,8 +263,7 @@ def round_matrix(rows: Array, rounding: Rounding, threads: int | None = None) ->
     kind, rotation = rounding.encoded(rows.shape[1])
     if kind == _F32:
         return rows.copy()
-    out, given = np.empty(rows.shape, np.float32), rows.view()
-    given.flags.writeable = False  # one compiled type, for mapped files too
-    job = (given, out, rounding.code, kind, rotation)
-    _ROUND.run(-(-len(out) // _ROWS_A_TASK), job, rows.shape[1] * BLOCK, threads)
+    out = np.empty(rows.shape, np.float32)
+    job = (read_only(rows), out, rounding.code, kind, rotation)
+    _ROUND.run(-(-len(out) // ROWS_A_TASK), job, rows.shape[1] * BLOCK, threads)
     return out

@@ -7,20 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels.cpu.simd import (
-    LANES,
-    Array,
-    Pointer,
-    address,
-    fma,
-    load,
-    store,
-    sum_lanes,
-    zeros_for,
-)
-from memtui_kernels.runtime.jit import Kernel, inline, routine
+from memtui_kernels.cpu import Array, Pointer
+from memtui_kernels.cpu.simd import address
+from memtui_kernels.product import add_scaled, dot
+from memtui_kernels.runtime import Kernel, routine
 
-_STRIP = LANES // 2  # of float64
 _FAINT = 1e-10  # of a key's squared length
 
 
@@ -30,26 +21,6 @@ class Span(NamedTuple):
     axes: Array  # (d_k, rank), orthonormal; or (0, 0)
     units: Array  # 1 / each column's scale, or 0 for a column that has only held zeros
     is_scaled: bool  # whether the axes span key · units, and not the key itself
-
-
-@inline
-def _add_scaled(out: Pointer, factor: float, row: Pointer, width: int) -> None:
-    whole = width // _STRIP * _STRIP
-    for i in range(0, whole, _STRIP):
-        store(out + i, fma(factor, load(row + i), load(out + i)))
-    for i in range(whole, width):
-        out[i] += factor * row[i]
-
-
-@inline
-def _dot(a: Pointer, b: Pointer, width: int) -> float:
-    whole, sums = width // _STRIP * _STRIP, zeros_for(a)
-    for i in range(0, whole, _STRIP):
-        sums = fma(load(a + i), load(b + i), sums)
-    total = sum_lanes(sums)
-    for i in range(whole, width):
-        total += a[i] * b[i]
-    return total
 
 
 @routine
@@ -64,9 +35,9 @@ def _share_outside(
         for j in range(rank):
             along[j] = 0
         for i in range(width):
-            _add_scaled(along, outside[i], address(axes) + i * rank, rank)
+            add_scaled(along, outside[i], address(axes) + i * rank, rank)
         for i in range(width):
-            outside[i] -= _dot(address(axes) + i * rank, along, rank)
+            outside[i] -= dot(address(axes) + i * rank, along, rank)
     part = whole = 0.0
     faintest, used, zeros = np.inf, 0, 0
     for i in range(width):
@@ -111,15 +82,15 @@ def _add_row(_: int, white: Pointer, job: tuple[_Fit, _NewRow, Span]) -> None:
     for j in range(width):
         error[j] = value[j]
     for i in range(len(key)):
-        _add_scaled(white, key[i], address(root) + i * rank, rank)
-        _add_scaled(error, -key[i], address(matrix) + i * width, width)
-    total = 1 + _dot(white, white, rank)
+        add_scaled(white, key[i], address(root) + i * rank, rank)
+        add_scaled(error, -key[i], address(matrix) + i * width, width)
+    total = 1 + dot(white, white, rank)
     shrink = -1 / (total + np.sqrt(total))
     for i in range(len(key)):
         row = address(root) + i * rank
-        gain = _dot(row, white, rank)
-        _add_scaled(row, gain * shrink, white, rank)
-        _add_scaled(address(matrix) + i * width, gain / total, error, width)
+        gain = dot(row, white, rank)
+        add_scaled(row, gain * shrink, white, rank)
+        add_scaled(address(matrix) + i * width, gain / total, error, width)
 
 
 _ADD_ROW = Kernel(_add_row, dtype=np.float64, groups=(_Fit, _NewRow, Span))

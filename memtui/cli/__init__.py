@@ -20,7 +20,7 @@ _RUNNERS = {"explore": "explore", "tour": "explore", "completion": "completion"}
 
 def _set_up_process(request: Request) -> None:
     """What a command may decide for the whole process, and a library may not."""
-    from memtui_kernels.runtime.allowance import thread_count
+    from memtui_kernels.allowance import thread_count
 
     declared = OPTIONS["threads"]
     threads = thread_count(declared.parse(declared.label, request.options.get("threads")))

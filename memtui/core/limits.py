@@ -5,7 +5,7 @@ import math
 import os
 
 from memtui.errors import InputError
-from memtui_kernels.runtime.allowance import cgroup_memory
+from memtui_kernels.allowance import cgroup_memory
 
 MAX_MEMORIES = 2**32  # the generator's counter has 32 bits for a memory's index
 MAX_DIM = 16_384

@@ -31,7 +31,7 @@ _ABOUT = About(
 
 @functools.lru_cache(maxsize=64)
 def _compiled(function: Callable[[float], float]) -> Any:
-    from memtui_kernels.custom import Compiled
+    from memtui_kernels.sigma import Compiled
 
     return Compiled(function)
 

@@ -7,10 +7,9 @@ import numpy as np
 
 import naive
 from benchmarks import report
-from memtui_kernels.custom import Compiled
 from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.recall import RunningSums
-from memtui_kernels.sigma import Sigma
+from memtui_kernels.sigma import Compiled, Sigma
 
 
 def causal_attention(queries, keys, values):

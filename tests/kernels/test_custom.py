@@ -8,10 +8,9 @@ import pytest
 import naive
 from memtui_kernels import narrow
 from memtui_kernels.cpu.interpreted import ON_FLOATS
-from memtui_kernels.custom import Compiled
 from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.recall import RunningSums
-from memtui_kernels.sigma import Sigma
+from memtui_kernels.sigma import Compiled, Sigma
 
 SCORES = np.array([[-2.0, -0.5], [0.0, 3.0]])
 

@@ -12,16 +12,14 @@ from scipy.linalg import hadamard
 import naive
 import naive_formats
 from memtui_kernels import narrow, row_update
-from memtui_kernels.cpu.simd import LANES
-from memtui_kernels.cpu.tile import BLOCK
-from memtui_kernels.custom import Compiled
+from memtui_kernels.cpu import LANES
 from memtui_kernels.delta import BackwardPass
 from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import BINS, QueryPass
-from memtui_kernels.product import product, self_product
+from memtui_kernels.product import BLOCK, product, self_product
 from memtui_kernels.recall import RunningSums
 from memtui_kernels.rounding import KINDS, Rounding, round_matrix
-from memtui_kernels.sigma import Sigma
+from memtui_kernels.sigma import Compiled, Sigma
 
 SIGMAS = {
     "outer": Sigma("linear"),

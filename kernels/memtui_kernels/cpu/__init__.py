@@ -1,9 +1,15 @@
 """What kernels are built from: here, the CPU at hand and how wide a strip suits it."""
 
 import os
+from typing import Any
 
 import numba
 from llvmlite import binding
+
+Strip = Any
+Pointer = Any
+Array = Any
+Scalar = Any  # a Python or NumPy number
 
 JIT = not numba.config.DISABLE_JIT
 CACHE_LINE = 64  # bytes

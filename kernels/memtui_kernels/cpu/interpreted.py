@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui_kernels.cpu import CACHE_LINE, LANES, LINE
-
-Array = Any
+from memtui_kernels.cpu import CACHE_LINE, LANES, LINE, Array
 
 
 def _operators(function: Callable[[Array, Array], Array]) -> tuple[Any, Any]:

@@ -8,11 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from memtui_kernels.cpu import CACHE_LINE, LANES, LINE
-
-Strip = Any
-Pointer = Any
-Array = Any
+from memtui_kernels.cpu import CACHE_LINE, LANES, LINE, Array, Pointer, Strip
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -156,12 +152,7 @@ def load_line(_: Any, at: Pointer, count: Any) -> Strip:
         limit = _as_strip(context, builder, values[1], count, StripType(types.int32, LINE))
         mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(LINE))), limit)
         zeros = ir.Constant(context.get_value_type(line), None)
-        operands = [
-            builder.bitcast(values[0], zeros.type.as_pointer()),
-            _INT32(4),
-            mask,
-            zeros,
-        ]
+        operands = [builder.bitcast(values[0], zeros.type.as_pointer()), _INT32(4), mask, zeros]
         return _call(builder, f"llvm.masked.load.v{LINE}f32.p0", zeros.type, operands)
 
     return line(at, count), generate

@@ -6,7 +6,7 @@ import gc
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import numba
 from numba.core.caching import NullCache
@@ -17,6 +17,7 @@ from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
 from memtui_kernels.cpu import JIT
+from memtui_kernels.runtime.cache import KernelCache
 
 # Options of `njit`. Each leaves out code that is slow to compile or to run.
 NO_C_WRAPPER = {"no_cfunc_wrapper": True}
@@ -119,14 +120,8 @@ OPTIMISED_ONCE = {"pipeline_class": _KernelCompiler, **NO_REFERENCE_COUNTS}
 ONLY_LINKED = {"pipeline_class": _RoutineCompiler, **NO_REFERENCE_COUNTS}
 
 
-class CodeStore(Protocol):
-    def read(self, variant: str) -> bytes | None: ...
-
-    def write(self, variant: str, payload: bytes) -> None: ...
-
-
 class _NumbaCache(NullCache):
-    def __init__(self, store: CodeStore) -> None:
+    def __init__(self, store: KernelCache) -> None:
         self._store = store
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -142,7 +137,7 @@ class _NumbaCache(NullCache):
         self._store.write(variant, dumps(compiled._reduce()))
 
 
-def keep_in(store: CodeStore, dispatcher: Any) -> None:
+def keep_in(store: KernelCache, dispatcher: Any) -> None:
     """Make a dispatcher look in `store` before it compiles, and leave there what it compiles."""
     dispatcher._cache = _NumbaCache(store)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 
-from memtui_kernels.runtime.allowance import thread_count
+from memtui_kernels.allowance import thread_count
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among Linux's flags of a process
 

@@ -19,7 +19,7 @@ from memtui.core.words import BAD, DIM, GOOD, Cell
 from memtui.errors import printable
 from memtui.progress import Progress
 from memtui.stores import LADDER, STORES
-from memtui_kernels.cpu import simd
+from memtui_kernels import cpu
 from memtui_kernels.runtime import cache, threads
 
 _TRIALS, _STANDARD_ERRORS = 32, 4.5  # a right answer strays this far once in 10,000 seeds
@@ -90,11 +90,11 @@ def machine(most_threads: int | None = None) -> dict[str, Any]:
             {"memtui": extras.VERSION, "python": platform.python_version()}
             | {name: metadata.version(name) for name in libraries}
         ),
-        "cpu": f"{platform.machine()} {numba.config.CPU_NAME or simd.HOST_CPU}",
+        "cpu": f"{platform.machine()} {numba.config.CPU_NAME or cpu.HOST_CPU}",
         "threads": threads.allowed(most_threads),
         "threading_layer": layer,
-        "vector_bits": simd.REGISTER_BITS,
-        "lanes": simd.LANES,
+        "vector_bits": cpu.REGISTER_BITS,
+        "lanes": cpu.LANES,
         "cache_folder": folder and str(folder),
         "extras": extras.installed(),
     }

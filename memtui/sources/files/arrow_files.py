@@ -17,7 +17,7 @@ from memtui.sources.files.columns import ChosenColumns
 from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
 from memtui.sources.files.tensor import CUT_OFF, Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
-from memtui_kernels.runtime.allowance import thread_count
+from memtui_kernels.allowance import thread_count
 
 _NUMBERS_A_BATCH = 2**20
 _BYTES_A_BLOCK = 2**21

@@ -16,7 +16,7 @@ from memtui.sources.models import attention
 from memtui.sources.models.attention import Attention, NotReproduced, Pass
 from memtui.sources.models.folder import SAFELY, Folder
 from memtui.sources.models.quiet import quietly, reason, refusing
-from memtui_kernels.runtime.allowance import thread_count
+from memtui_kernels.allowance import thread_count
 
 _LOGITS_A_SLICE = 2**21
 _TRIAL_TOKENS = 12

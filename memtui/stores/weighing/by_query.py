@@ -13,8 +13,8 @@ from memtui.progress import Progress, parts
 from memtui.sources.keyset import row_blocks
 from memtui.stores.weighing import Weight
 from memtui.stores.weighing.sigmas import kernel_sigma, to_recall
-from memtui_kernels.cpu.tile import BLOCK
 from memtui_kernels.many_queries import BINS, GROUP, QueryPass
+from memtui_kernels.product import BLOCK
 from memtui_kernels.runtime.threads import workers_for
 
 BUDGET = 6e11  # operations in a pass that counts as taking seconds

@@ -7,7 +7,7 @@ import memtui_kernels
 from memtui import extras
 from memtui.commands.check import CheckQuestion
 from memtui.commands.check import answer as selfcheck
-from memtui_kernels.runtime.jit import Kernel
+from memtui_kernels.runtime import Kernel
 
 
 def test_the_checks_run_every_kernel(monkeypatch):

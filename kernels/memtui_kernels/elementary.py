@@ -1,4 +1,4 @@
-"""exp, tanh, log, sin and cos on strips. NumPy's stay scalar in Numba; polynomials do not."""
+"""Elementary functions on strips. NumPy's stay scalar in Numba; polynomials do not."""
 
 import math
 from collections.abc import Callable
@@ -6,22 +6,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from memtui_kernels.cpu.simd import (
-    REGISTER_BITS,
-    Array,
-    Strip,
-    bits_of,
-    fma,
-    from_bits,
-    if_above,
-    maximum,
-    polynomial,
-    to_float,
-)
-from memtui_kernels.runtime.jit import inline
+from memtui_kernels.cpu import REGISTER_BITS, Array, Strip
+from memtui_kernels.cpu.simd import bits_of, fma, from_bits, if_above, maximum, polynomial, to_float
+from memtui_kernels.runtime import inline
 
 _LOG2_E = math.log2(math.e)
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _FLUSH_BELOW = -100.0  # 2⁻¹⁰⁰ is nothing beside 1, and keeps products clear of slow denormals
 
 
@@ -39,11 +29,22 @@ _COS = _fit(lambda square: np.cos(np.sqrt(square) * math.pi / 2), 0, 1, 4)
 
 
 @inline
+def size_of(x: Strip) -> Strip:
+    return from_bits(bits_of(x) & 0x7FFFFFFF)
+
+
+@inline
+def floor(x: Strip) -> Strip:
+    near = (x + ROUNDER) - ROUNDER
+    return if_above(near, x, near - 1.0, near)
+
+
+@inline
 def exp(x: Strip, rate: float) -> Strip:
     """e^(rate · x) for x ≤ 0 ≤ rate. The NaN of an overflow stays NaN."""
     to_bits = rate * _LOG2_E
-    rounded = fma(x, to_bits, _ROUNDER)
-    f = fma(x, to_bits, _ROUNDER - rounded)
+    rounded = fma(x, to_bits, ROUNDER)
+    f = fma(x, to_bits, ROUNDER - rounded)
     c5, c4, c3, c2, c1 = _EXP2
     if REGISTER_BITS == 512:  # the number of operations limits this, so Horner's rule
         power = fma(polynomial(f, _EXP2), f, 1.0)

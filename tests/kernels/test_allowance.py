@@ -8,7 +8,7 @@ import pytest
 import memtui
 from memtui.core import limits
 from memtui.errors import InputError
-from memtui_kernels.runtime import allowance
+from memtui_kernels import allowance
 
 V2, V1 = "0::/job/step", "4:cpu,cpuacct:/job/step\n3:memory:/job/step\n2:pids:/other"
 
