@@ -19,7 +19,7 @@ from memtui.stores.weighing import Weight
 if TYPE_CHECKING:
     from memtui.core.problem import Problem
     from memtui.core.rows import Array
-    from memtui.sources.captures.capture import Layer
+    from memtui.sources.captures import Layer
 
 MAX_BETA = 10_000
 

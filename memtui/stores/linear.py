@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from memtui.core.problem import Problem
     from memtui.core.recall import Recall
     from memtui.core.rows import Array
-    from memtui.stores.weighing.solution import Solution
+    from memtui.stores.weighing.by_solving import Solution
 
 _LINEAR = Weight("linear", lambda s, _: s)
 _ALIKE = 1.25
@@ -114,7 +114,7 @@ class LeastSquares(BaseStore):
 
     def _solved(self, problem: Problem, threads: int | None) -> Solution:
         if (solution := self._kept[0] if self._kept else None) is None:
-            from memtui.stores.weighing.solution import Solution
+            from memtui.stores.weighing.by_solving import Solution
 
             solution = Solution(threads)
             if self._kept is not None:

@@ -1,1 +1,70 @@
-"""What a model's attention layers received in one run. Nothing here needs PyTorch."""
+"""One run of a model, as its attention layers received it: a source of one Problem a head."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.core.problem import NO_TARGETS, Mask, Problem
+from memtui.core.rows import Array, Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Queries and keys are those after RoPE and any norm, as float32, float16 or bfloat16."""
+
+    number: int
+    queries: Array  # (heads, Q, d_k)
+    keys: Array  # (kv_heads, T, d_k)
+    values: Array  # (kv_heads, T, d_v)
+    scale: float
+    window: int = 0  # a query sees this many keys, its own the newest; 0 for all
+    softcap: float = 0.0  # above 0, a scaled score s becomes softcap · tanh(s / softcap)
+    sink_scores: Array | None = None  # (heads,): one more score in the softmax, with no value
+
+    def kv_head(self, head: int) -> int:
+        return head // (len(self.queries) // len(self.keys))
+
+
+class CachedLayer(NamedTuple):
+    """What a smaller cache gives back of a layer."""
+
+    keys: Array
+    values: Array
+    cuts: Sequence[bool]  # whether each KV head keeps only the newest and the first tokens
+    window: int
+    sinks: int
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    name: str  # of the model, or else of the file
+    length: int  # T, the number of tokens
+    positions: Array  # (Q,): query i sees keys 0 to positions[i]
+    targets: Array  # (Q,): its target key, or −1 for none
+    layers: Sequence[int]  # the numbers of those that have attention
+    layer: Callable[[int], Layer]  # reads one
+    tokens: Array | None = None  # (T,) ids
+    labels: Sequence[str] | None = None  # (T,) the tokens' text, as the user's: not yet printable
+    pairs: int | None = None  # if the input was the probe
+    copy_accuracy: float | None = None
+    notes: tuple[str, ...] = ()  # such as which layers are not attention
+    model_type: str | None = None  # Transformers' name for the family
+
+    def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
+        """One head's, for the queries that have a target, or else for the outputs of `asked`."""
+        rows = np.flatnonzero(self.targets >= 0) if asked is None else asked
+        keys, values = (
+            Stored(np.ascontiguousarray(tensor[layer.kv_head(head)], np.float32))
+            for tensor in (layer.keys, layer.values)
+        )
+        return Problem(
+            keys,
+            values,
+            self.length,
+            np.ascontiguousarray(layer.queries[head][rows], np.float32),
+            self.targets[rows] if asked is None else NO_TARGETS,
+            Mask(self.positions[rows], layer.window),
+            self.labels,
+        )
