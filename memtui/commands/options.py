@@ -21,7 +21,7 @@ from memtui.stores.custom import Store
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from memtui.sources.captures.capture import Capture
+    from memtui.sources.captures import Capture
     from memtui.sources.captures.source import CaptureSource
 else:
     ArrayLike = Capture = CaptureSource = object  # --help does not wait for NumPy

@@ -10,7 +10,7 @@ from memtui.commands.heads.report import best_first
 from memtui.explorer.jobs import Job, SoFar
 from memtui.explorer.state import Model
 from memtui.progress import Progress, part, parts
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 
 if TYPE_CHECKING:
     from memtui.sources.captures.source import CaptureSource

@@ -88,8 +88,8 @@ class Draw:
         noise = draw(stream, 0, len(own), self.threads).astype(np.float64)
         overlap = row_dots(noise, own)
         for row in np.flatnonzero(np.abs(overlap) > 0.99):  # in few dimensions, along the key
-            axis = np.abs(own[row]).argmin()
-            noise[row] = math.copysign(1, overlap[row]) * (np.arange(width) == axis)
+            noise[row] = 0
+            noise[row, np.abs(own[row]).argmin()] = math.copysign(1, overlap[row])
             overlap[row] = noise[row] @ own[row]
         noise -= overlap[:, None] * own
         noise *= np.sqrt((1 - rho**2) / row_dots(noise, noise))[:, None]

@@ -11,6 +11,7 @@ from memtui.core import transforms
 from memtui.core.problem import Problem
 from memtui.core.rows import Array, Stored
 from memtui.core.transforms import to_unit
+from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted
 from memtui.options.parsing import Whole
 from memtui.sources.text import read_text
@@ -104,10 +105,8 @@ def normalise(matrix: Array, name: str) -> tuple[Array, Array, int]:
     usual = np.quantile(nonzero, 0.9, method="lower") if len(nonzero) else 0
     kept = np.flatnonzero(sizes > usual * _ROUNDING)
     if len(kept) < 2:
-        raise EmptyKeys(
-            f"{quoted(name)} has {len(kept)} non-zero row{'s' * (len(kept) != 1)}; give at least"
-            " two keys."
-        )
+        found = plural(len(kept), "non-zero row")
+        raise EmptyKeys(f"{quoted(name)} has {found}; give at least two keys.")
     unit = matrix if matrix.dtype == np.float32 else np.empty(matrix.shape, np.float32)
     unit = unit[: len(kept)]
     for block in row_blocks(unit):
@@ -141,7 +140,7 @@ def _read_targets(targets: Any) -> Array:
             raise InputError("targets must be a file, or one list of whole numbers.")
         return numbers.astype(np.int64)
     words = read_text(targets).split()
-    for word in (word for word in words if not (word.isdecimal() and len(word) < 19)):
+    if word := next((word for word in words if not (word.isdecimal() and len(word) < 19)), None):
         raise InputError(
             f"{quoted(word, 30)} in {quoted(targets)} is not a row number; give one a line,"
             " counting from 0, with no header."
@@ -167,7 +166,8 @@ def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:
         raise InputError(
             f"there are {len(rows):,} targets for {query_rows:,} queries; give one each."
         )
-    for query in np.flatnonzero((rows < 0) | (rows >= key_rows)):
+    if (outside := (rows < 0) | (rows >= key_rows)).any():
+        query = outside.argmax()
         raise InputError(
             f"query {query} aims at row {rows[query]}, but the keys' rows run from 0 to"
             f" {key_rows - 1:,}; count from 0."
@@ -178,8 +178,10 @@ def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:
     if not (usable := places >= 0).any():
         raise InputError("every query aims at a zero row of the keys; check --targets.")
     notes = [f"{query_rows:,} real queries from {printable(vectors.name)}"]
-    notes[0] += ", each after the key in the same row" * (targets is None)
-    notes[0] += f" ({', '.join(vectors.notes).replace('the keys', 'them')})" * bool(vectors.notes)
+    if targets is None:
+        notes[0] += ", each after the key in the same row"
+    if vectors.notes:
+        notes[0] += f" ({', '.join(vectors.notes).replace('the keys', 'them')})"
     if left_out := query_rows - int(usable.sum()):
         notes.append(f"left out {left_out:,} of the queries, which are zero or after a zero key")
     return Queries(vectors.unit[usable], places[usable], vectors.row_numbers[usable], tuple(notes))
@@ -220,7 +222,6 @@ class Changes:
                 f"no keys are left once {quoted(keys.name)} is {notes[-1]}; drop that."
             )
         if zeros:
-            notes += (f"{zeros:,} {'row' if zeros == 1 else 'rows'} became zero",)
-        return replace(keys, unit=unit, notes=notes), queries and replace(
-            queries, unit=problem.queries
-        )
+            notes += (f"{plural(zeros, 'row')} became zero",)
+        queries = queries and replace(queries, unit=problem.queries)
+        return replace(keys, unit=unit, notes=notes), queries

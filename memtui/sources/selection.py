@@ -1,38 +1,28 @@
 """Which matrices of a source are the keys, which way round, and with which values."""
 
-import contextlib
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from memtui.core.rows import Array
+from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
 from memtui.sources import checkpoints
-from memtui.sources.checkpoints import TensorSet
-from memtui.sources.files.files import read_file
+from memtui.sources.checkpoints import TensorSet, choosing
+from memtui.sources.checkpoints.layers import FoundMlp
+from memtui.sources.files import read_file
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import Index, Tensor, describe_shape, from_array
 from memtui.sources.keyset import EmptyKeys, KeySet, normalise, row_sizes
-from memtui.sources.text import user_path
+from memtui.sources.text import reading, user_path
 
 _NAMES_IN_A_MESSAGE = 12
-
-
-@contextlib.contextmanager
-def _reading(source: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = printable(error.strerror or error)
-        raise InputError(
-            f"cannot read {quoted(error.filename or source)}: {reason}; check the path and its"
-            " permissions."
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -63,13 +53,13 @@ class Selection:
         for tensor in (self.keys, self.values):
             if tensor and tensor.fetch:
                 tensor.fetch(progress)
-        with _reading(self.name):
+        with reading(self.name):
             unit, kept, tiny = normalise(self.keys.matrix(self.index, self.transpose), self.name)
             values = self._load_values(kept)
         labels = None if self.transpose else self.keys.labels
         if labels is not None and len(kept) < self.count:
             labels = [labels[row] for row in kept]
-        note = f"dropped {tiny:,} {'rows' if tiny > 1 else 'row'} of zeros but for rounding"
+        note = f"dropped {plural(tiny, 'row')} of zeros but for rounding"
         return KeySet(
             self.name,
             unit,
@@ -128,7 +118,7 @@ def _is_empty(selection: Selection) -> bool:
     return False
 
 
-def _open(source: Any, array_name: str = "array", picks: Picks | None = None) -> TensorSet:
+def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
     if not isinstance(source, str | os.PathLike):
         try:
             return TensorSet({array_name: from_array(array_name, np.asarray(source))})
@@ -139,11 +129,11 @@ def _open(source: Any, array_name: str = "array", picks: Picks | None = None) ->
     text = os.fsdecode(source)
     if not text or "\0" in text:
         raise InputError(f"{quoted(text)} is not a path; give a file, a folder or hf:owner/name.")
-    with _reading(text):
+    with reading(text):
         path = user_path(text)
         # The hub, a folder, .safetensors or GGUF; or else None.
         opened = checkpoints.read(text, path) or TensorSet(
-            {t.name: t for t in read_file(path, picks or Picks())}
+            {t.name: t for t in read_file(path, picks)}
         )
         if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
@@ -155,7 +145,7 @@ def _axis(key_axis: Any) -> int | None:
 
 
 def list_tensors(source: Any, column: str | None = None, key_axis: Any = None) -> list[Tensor]:
-    return list(_open(source, picks=Picks(column, _axis(key_axis))).tensors.values())
+    return list(_open(source, Picks(column, _axis(key_axis))).tensors.values())
 
 
 def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str = "") -> Tensor:
@@ -167,17 +157,15 @@ def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str 
     shown = [
         f"{printable(t.name)} ({describe_shape(t.shape)})" for t in ordered[:_NAMES_IN_A_MESSAGE]
     ]
-    hidden = len(tensors) - len(shown)
-    listing = ", ".join(shown) + (
-        f" and {hidden:,} more (analyze --list shows all)" if hidden else ""
-    )
+    listing = ", ".join(shown)
+    if hidden := len(tensors) - len(shown):
+        listing += f" and {hidden:,} more (analyze --list shows all)"
     if name is None:
         raise InputError(
             f"there are {len(tensors):,} tensors; {also}pick one with {flag}: {listing}."
         )
-    hint = suggestion(name, [full for full in tensors if name in full], 0) or suggestion(
-        name, tensors
-    )
+    longer = [full for full in tensors if name in full]
+    hint = suggestion(name, longer, 0) or suggestion(name, tensors)
     raise InputError(f"there is no tensor {quoted(name)}.{hint or f' Pick from {listing}.'}")
 
 
@@ -201,14 +189,7 @@ def _oriented(tensor: Tensor, picks: Picks) -> Tensor:
     return tensor.with_keys_along(axis)
 
 
-def _with_values(selection: Selection, values: Tensor) -> Selection:
-    """Values go whichever way round gives one for each key."""
-    values.check()
-    rows_match = values.shape[-2] == selection.count
-    return replace(selection, values=values, transpose_values=not rows_match)
-
-
-def _check(selection: Selection) -> None:
+def _checked(selection: Selection) -> Selection:
     keys, values = selection.keys, selection.values
     keys.check()
     keys.check_width(selection.transpose, 2)
@@ -221,6 +202,37 @@ def _check(selection: Selection) -> None:
                 f" {describe_shape(keys.shape)}; give one value for each key."
             )
         values.check_width(selection.transpose_values, 1)
+    return selection
+
+
+def _with_values(selection: Selection, values: Tensor) -> Selection:
+    """Values go whichever way round gives one for each key."""
+    values.check()
+    notes = (f"for the values, {note}".replace("the keys", "them") for note in values.notes)
+    selection = replace(selection, notes=(*selection.notes, *notes))
+    return replace(selection, values=values, transpose_values=values.shape[-2] != selection.count)
+
+
+def _beside_keys(opened: TensorSet, name: str | None, flag: str) -> Tensor:
+    """Values or queries. Of a table, `name` has picked the columns already."""
+    return _pick(opened.tensors, None if opened.is_table else name, flag)
+
+
+def _matrices(chosen: list[Selection], head: int | str | None) -> list[Selection]:
+    """Each head of each, or the one that is asked for."""
+    matrices = [
+        replace(each, index=index, head=number if index else None)
+        for each in chosen
+        for number, index in enumerate(np.ndindex(each.keys.shape[:-2]))
+    ]
+    return matrices if head is None else [matrices[Whole(0, len(matrices) - 1)("head", head)]]
+
+
+def _of_mlp(mlp: FoundMlp, notes: tuple[str, ...]) -> Selection:
+    columns, (_, layer, _, expert) = mlp.layout.columns, mlp.place
+    return Selection(
+        mlp.keys, columns, (), mlp.values, not columns, layer, mlp.stack, expert, notes
+    )
 
 
 def select(
@@ -240,44 +252,28 @@ def select(
     """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
     axis = _axis(key_axis)
     picks = Picks(column, axis, transpose)
-    opened = _open(source, picks=picks)
-    tensors = opened.tensors
-    is_table = any(each.is_table for each in tensors.values())
-    if column is not None and not is_table:
+    opened = _open(source, picks)
+    if column is not None and not opened.is_table:
         raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
-    mlps = checkpoints.choose(opened, tensor, layer, stack, expert, transpose)
-    chosen = [Selection(**mlp._asdict()) for mlp in mlps]
-    if not chosen:
-        keys = _pick(tensors, tensor, "--tensor", checkpoints.layer_hint(opened))
-        notes = checkpoints.notes_on(opened, keys, transpose)
-        chosen = [Selection(_oriented(keys, picks), transpose, notes=notes)]
-    for selection in chosen:
-        _check(selection)
+    if mlps := choosing.choose(opened, tensor, layer, stack, expert, transpose):
+        notes = choosing.notes_on_layers(opened, mlps)
+        chosen = [_checked(_of_mlp(mlp, notes)) for mlp in mlps]
+    else:
+        keys = _pick(opened.tensors, tensor, "--tensor", choosing.layer_hint(opened))
+        notes = choosing.notes_on(opened, keys, transpose)
+        chosen = [_checked(Selection(_oriented(keys, picks), transpose, notes=notes))]
     if values is not None or values_tensor is not None:
-        pool = tensors
-        if values is not None or is_table:  # of a table, --values-tensor names the columns
-            pool = _open(
-                source if values is None else values, "values", Picks(values_tensor, axis)
-            ).tensors
-        name = None if any(each.is_table for each in pool.values()) else values_tensor
-        found = _pick(pool, name, "--values-tensor")
+        if values is not None or opened.is_table:
+            holder = source if values is None else values
+            opened = _open(holder, Picks(values_tensor, axis), "values")
+        found = _beside_keys(opened, values_tensor, "--values-tensor")
         found = found if axis is None or len(found.shape) < 3 else _oriented(found, picks)
-        notes = tuple(f"for the values, {note}".replace("the keys", "them") for note in found.notes)
-        chosen = [replace(_with_values(each, found), notes=each.notes + notes) for each in chosen]
-        for selection in chosen:
-            _check(selection)
-    matrices = [
-        replace(each, index=index, head=number if index else None)
-        for each in chosen
-        for number, index in enumerate(np.ndindex(each.keys.shape[:-2]))
-    ]
-    if head is None:
-        return matrices
-    if not matrices[0].index:
+        chosen = [_checked(_with_values(each, found)) for each in chosen]
+    if head is not None and len(chosen[0].keys.shape) < 3:
         raise InputError(
             "--head picks from a tensor with leading axes, and this has none; drop it."
         )
-    return [matrices[Whole(0, len(matrices) - 1)("head", head)]]
+    return _matrices(chosen, head)
 
 
 def select_queries(
@@ -290,13 +286,7 @@ def select_queries(
 ) -> list[Selection]:
     """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
     picks = Picks(name or column, _axis(key_axis), transpose)
-    tensors = _open(source, "queries", picks).tensors
-    is_table = any(each.is_table for each in tensors.values())
-    found = _pick(tensors, None if is_table else name, "--query-tensor")
-    _check(
-        whole := Selection(found if len(found.shape) < 3 else _oriented(found, picks), transpose)
-    )
-    matrices = [replace(whole, index=index) for index in np.ndindex(whole.keys.shape[:-2])]
-    if head is None or len(matrices) == 1:
-        return matrices
-    return [matrices[Whole(0, len(matrices) - 1)("head", head)]]
+    found = _beside_keys(_open(source, picks, "queries"), name, "--query-tensor")
+    found = found if len(found.shape) < 3 else _oriented(found, picks)
+    has_heads = math.prod(found.shape[:-2]) > 1
+    return _matrices([_checked(Selection(found, transpose))], head if has_heads else None)

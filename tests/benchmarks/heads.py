@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from benchmarks import report
 from benchmarks.experiments import command
 from memtui.commands.heads.answer import measure_layer
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 
 
 def _tensors(tokens):

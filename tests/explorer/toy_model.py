@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.file import saving
 from memtui.sources.captures.source import CaptureSource
-from memtui.sources.captures.writing import saving
 
 STRENGTHS = {(1, 2): 1.0, (2, 0): 0.55}  # how much of its target's key a head's query holds
 

@@ -5,7 +5,7 @@ import pytest
 
 import naive
 from memtui import Memory
-from memtui.stores.weighing.solution import Solution
+from memtui.stores.weighing.by_solving import Solution
 
 exactly = np.vectorize(lambda number: Fraction(float(number)), otypes=[object])
 

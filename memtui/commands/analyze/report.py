@@ -194,7 +194,7 @@ def worst_chart(rows: Sequence[WorstKey]) -> Curves:
 
 def _of_one(rows: Sequence[Analysis]) -> Report:
     """Every store, on one tensor."""
-    from memtui.sources.checkpoints import WRONG_WAY_ROUND  # the explorer need not wait for it
+    from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # the explorer need not wait
 
     geometry = rows[0].geometry
     facts = Table(["<", ""], tables.facts(geometry), "The keys")

@@ -31,7 +31,7 @@ from memtui.core.answer import Answer
 from memtui.core.question import Draft
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, part, parts
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.captures.source import CaptureSource
 from memtui.sources.models import open_source

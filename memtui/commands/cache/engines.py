@@ -13,7 +13,7 @@ from memtui.core.number_formats import FORMATS
 from memtui.errors import InputError, quoted
 
 if TYPE_CHECKING:
-    from memtui.sources.captures.capture import Capture
+    from memtui.sources.captures import Capture
 
 _WIDE = ("f32", "f16", "bf16")  # nothing rotates these
 # Engines cache one latent vector a token for these, not the keys and values that attention gets.

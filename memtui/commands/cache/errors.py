@@ -14,7 +14,7 @@ from memtui.core.rounding import round_rows
 from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts, silent
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 from memtui.stores.attention import AttentionHead
 
 _QUERIES_IN_HAND = 2048

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from memtui.core.number_formats import FORMATS
 
 if TYPE_CHECKING:
-    from memtui.sources.captures.capture import Layer
+    from memtui.sources.captures import Layer
 
 UNCOMPRESSED = "f16"
 WINDOW, SINKS = 32, 4

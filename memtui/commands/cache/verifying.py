@@ -13,7 +13,7 @@ from memtui.commands.cache.errors import rounded_keys, rounded_values
 from memtui.commands.cache.plans import Plan, Shape
 from memtui.core.rows import Array
 from memtui.progress import Progress, parts
-from memtui.sources.captures.capture import CachedLayer, Capture, Layer
+from memtui.sources.captures import CachedLayer, Capture, Layer
 from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:
@@ -68,14 +68,14 @@ class Verifier:
         )
 
     def unchanged_copy_accuracy(self, progress: Progress) -> float | None:
-        from memtui.sources.models.comparing import copy_accuracy
+        from memtui.sources.models.source import copy_accuracy
 
         if self._probe is None:
             return None
         return copy_accuracy(self._source.predictions(self._probe, progress), self._probe)
 
     def __call__(self, plan: Plan, progress: Progress) -> Verified:
-        from memtui.sources.models.comparing import compare, copy_accuracy, run_holding
+        from memtui.sources.models.source import compare, copy_accuracy, run_holding
 
         source, ids, probe = self._source, self._ids, self._probe
         probes_apart = probe is not None and not self._is_one_input

@@ -15,7 +15,7 @@ from memtui.core.answer import Answer
 from memtui.core.question import Draft
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts, silent
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models import open_source
 from memtui.stores.attention import SOFTMAX, AttentionHead

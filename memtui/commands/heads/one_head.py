@@ -10,7 +10,7 @@ import numpy as np
 from memtui.core.problem import Problem
 from memtui.core.rows import Array
 from memtui.progress import Progress, part, silent
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 from memtui.stores.attention import AttentionHead
 
 NEAR = 3  # tokens

@@ -10,7 +10,7 @@ from memtui.explorer.binding import Action, Binding, refusal_of
 from memtui.explorer.model_jobs import AskHead, DetailHead, Load, Loaded
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Cursor, Model, State
-from memtui.sources.captures.capture import Capture
+from memtui.sources.captures import Capture
 
 _LEAP = 8
 

@@ -20,7 +20,7 @@ from memtui.draw.pen import Line, Pen, fit, length
 from memtui.explorer.model_jobs import Load, probes
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, chart_pane, waiting_pane
 from memtui.explorer.views.heads_focus import Focus
-from memtui.sources.captures.capture import Capture
+from memtui.sources.captures import Capture
 
 _THEORY_POINTS = 12
 _WIDEST_TOKEN = 18

@@ -1,4 +1,7 @@
-"""One run of a model, as its attention layers received it: a source of one Problem a head."""
+"""One run of a model, as its attention layers received it: a source of one Problem a head.
+
+Nothing in this package needs PyTorch.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

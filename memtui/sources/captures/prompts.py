@@ -10,7 +10,7 @@ import numpy as np
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import Whole
-from memtui.sources.text import read_text
+from memtui.sources.text import FilePath, read_text
 
 DEFAULT_PAIRS = 200
 # Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
@@ -18,8 +18,6 @@ DEFAULT_PAIRS = 200
 _COMMON = range(1000, 10_000)
 PAIRS = Whole(2, 10**7, "200")
 _NUMBERS = {"pairs": PAIRS, "tokens": Whole(1, 10**9, "512"), "seed": Whole(0, 2**63 - 1)}
-
-FilePath = str | os.PathLike[str]
 
 
 class Vocabulary(Protocol):

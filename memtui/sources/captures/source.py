@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts, rising, silent
-from memtui.sources.captures.capture import Capture, Layer
-from memtui.sources.captures.prompts import FilePath, Prompt
-from memtui.sources.captures.writing import saving
+from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.file import saving
+from memtui.sources.captures.prompts import Prompt
+from memtui.sources.text import FilePath
 
 Found = TypeVar("Found")
 Visit = Callable[[Capture, Layer], object]

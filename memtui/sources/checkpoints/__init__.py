@@ -9,22 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, quoted
-from memtui.sources.checkpoints.folders import (
-    AN_INDEX,
-    LocalFolder,
-    WeightFiles,
-    check_whole,
-    find_weights,
-    indexed,
-    left_out,
-    with_its_shards,
-)
-from memtui.sources.checkpoints.hub import PREFIX, HubFolder, Repository
+from memtui.sources.checkpoints import folders
+from memtui.sources.checkpoints.folders import AN_INDEX, LocalFolder, WeightFiles
+from memtui.sources.checkpoints.hub import PREFIX, Repository
 from memtui.sources.checkpoints.layers import FoundMlps, find_layers
-from memtui.sources.checkpoints.packing import refuse_quantised
-from memtui.sources.files.files import head_of, read_file
+from memtui.sources.checkpoints.layout import refuse_quantised
+from memtui.sources.files import head_of
+from memtui.sources.files.binary_files import is_gguf, is_safetensors
 from memtui.sources.files.tensor import Tensor, listed
-from memtui.sources.files.weight_files import is_gguf, is_safetensors, open_gguf
 
 _CONFIG = "config.json"
 _HEADERS_AT_ONCE = 8
@@ -37,31 +29,23 @@ class TensorSet:
     config: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
+    @property
+    def is_table(self) -> bool:
+        return any(tensor.is_table for tensor in self.tensors.values())
+
     @functools.cached_property
     def layers(self) -> FoundMlps:
         return find_layers(self.tensors, self.config)
 
 
-def _header(folder: LocalFolder, name: str) -> tuple[list[Tensor], dict[str, Any]]:
-    """A file's tensors, and what it says of its model."""
-    if isinstance(folder, HubFolder) and not folder.is_here(name):
-        return folder.header(name)
-    path = folder.file(name)
-    return open_gguf(path) if is_gguf(head_of(path)) else (read_file(path), {})
-
-
 def _read(
-    folder: LocalFolder,
-    weights: WeightFiles,
-    names: list[str],
-    is_model: bool,
-    notes: tuple[str, ...] = (),
+    folder: LocalFolder, weights: WeightFiles, is_model: bool, notes: tuple[str, ...] = ()
 ) -> TensorSet:
     with ThreadPoolExecutor(_HEADERS_AT_ONCE) as pool:
-        headers = list(pool.map(functools.partial(_header, folder), weights.files))
+        headers = list(pool.map(folder.header, weights.files))
     config = headers[0][1] if headers else {}
     is_model = is_model or bool(config)
-    if not config and _CONFIG in names:
+    if not config and _CONFIG in folder.names:
         try:
             config = folder.json(_CONFIG)
         except InputError:
@@ -86,37 +70,36 @@ def _read(
 
 
 def read_folder(folder: LocalFolder) -> TensorSet:
-    names = folder.names()
-    weights = find_weights(folder, names)
-    return _read(folder, weights, names, True, left_out(weights, names))
+    weights = folders.find_weights(folder)
+    others = [n for n in folder.names if n.endswith(folders.WEIGHTS) and n not in weights.files]
+    note = f"read {quoted(weights.name)}, and left out {listed(others)}"
+    return _read(folder, weights, True, (note,) if others else ())
 
 
-def _read_named(folder: LocalFolder, name: str, names: list[str]) -> TensorSet:
+def _read_named(folder: LocalFolder, name: str) -> TensorSet:
     """An index, or a file with the other shards of its set."""
-    is_index = bool(AN_INDEX.fullmatch(name))
-    weights = indexed(folder, name) if is_index else with_its_shards(name, names)
+    names, is_index = folder.names, bool(AN_INDEX.fullmatch(name))
+    weights = folders.indexed(folder, name) if is_index else folders.with_its_shards(name, names)
     if is_index or name.endswith(".gguf"):
-        return _read(folder, check_whole(folder, weights, names), names, True)
+        return _read(folder, folders.check_whole(folder, weights), True)
     if not set(weights.files) <= set(names):
         note = f"{quoted(name)} is one of {len(weights.files):,} shards, and was read alone"
-        return _read(folder, WeightFiles(name, [name]), names, False, (note,))
-    return _read(folder, weights, names, False)
+        return _read(folder, WeightFiles(name, [name]), False, (note,))
+    return _read(folder, weights, False)
 
 
 def read(text: str, path: Path) -> TensorSet | None:
     """None for anything but the hub, a folder, a shard index, .safetensors and GGUF."""
     if text.startswith(PREFIX):
-        repository = Repository(text)
-        folder: LocalFolder = HubFolder(repository)
-        if repository.file:
-            return _read_named(folder, repository.file, folder.names())
-        return read_folder(folder)
+        hub = Repository(text)
+        return _read_named(hub, hub.named) if hub.named else read_folder(hub)
     if path.is_dir():
         return read_folder(LocalFolder(path))
     if not path.is_file():
         return None
     head, folder = head_of(path), LocalFolder(path.parent)
     if is_safetensors(head) or is_gguf(head) or AN_INDEX.fullmatch(path.name):
-        beside = folder.names() if os.access(path.parent, os.R_OK) else []
-        return _read_named(folder, path.name, [*beside, path.name])
+        beside = folder.names if os.access(path.parent, os.R_OK) else []
+        folder.names = [*beside, path.name]
+        return _read_named(folder, path.name)
     return None

@@ -1,30 +1,18 @@
 """Which of a model's MLPs are asked for, and what the answer must say of the rest."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import numbered
+from memtui.sources.checkpoints import TensorSet
 from memtui.sources.checkpoints.layers import FoundMlp, starred
-from memtui.sources.checkpoints.layout import WHOLE
-from memtui.sources.checkpoints.packing import LORA
-from memtui.sources.checkpoints.source import TensorSet
+from memtui.sources.checkpoints.layout import LORA, WHOLE
 from memtui.sources.files.tensor import Tensor, listed
 
 WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
 _FUSED = "this tensor fuses the gate with the up projection; --layer takes the gate alone"
 _ADAPTER = "a LoRA adapter, which holds changes to a model's weights and not the weights"
-
-
-class ChosenMlp(NamedTuple):
-    keys: Tensor
-    transpose: bool
-    values: Tensor | None
-    transpose_values: bool
-    layer: int
-    stack: str | None
-    expert: int | None
-    notes: tuple[str, ...]
 
 
 def _numbers(numbers: Iterable[int]) -> str:
@@ -61,7 +49,7 @@ def _unknown(source: TensorSet) -> str:
     return listed(dict.fromkeys(map(starred, source.layers.unknown)), 6)
 
 
-def _notes(source: TensorSet, chosen: list[FoundMlp]) -> tuple[str, ...]:
+def notes_on_layers(source: TensorSet, chosen: list[FoundMlp]) -> tuple[str, ...]:
     notes = list(source.notes)
     if source.layers.unknown:
         notes.append(
@@ -82,7 +70,7 @@ def choose(
     stack: str | None,
     expert: Any,
     transpose: bool,
-) -> list[ChosenMlp]:
+) -> list[FoundMlp]:
     """Empty if the question is about one tensor instead."""
     picks = {"--layer": layer, "--stack": stack, "--expert": expert}
     flags = [flag for flag, pick in picks.items() if pick is not None]
@@ -112,21 +100,9 @@ def choose(
         raise InputError(
             "layers are read the right way round already; drop --transpose, or use --tensor."
         )
-    with_values = len(numbers or ()) == 1  # an overview leaves out the slow pass over them
-    notes = _notes(source, chosen)
-    return [
-        ChosenMlp(
-            each.keys,
-            each.layout.columns,
-            each.values if with_values else None,
-            not each.layout.columns,
-            each.place.layer,
-            each.stack,
-            each.place.expert,
-            notes,
-        )
-        for each in chosen
-    ]
+    if len(numbers or ()) == 1:
+        return chosen
+    return [each._replace(values=None) for each in chosen]  # an overview leaves out the slow pass
 
 
 def layer_hint(source: TensorSet) -> str:

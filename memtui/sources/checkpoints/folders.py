@@ -1,14 +1,18 @@
 """Which files of a model's folder are its weights. Folders collect leftovers."""
 
+import functools
 import json
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memtui.errors import InputError, quoted
-from memtui.sources.files.tensor import CUT_OFF, listed, pickle_error
+from memtui.sources.files import head_of, read_file
+from memtui.sources.files.binary_files import is_gguf, open_gguf
+from memtui.sources.files.tensor import CUT_OFF, Tensor, listed, pickle_error
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS = (".safetensors", ".gguf")
 AN_INDEX = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)(?:\.\w+)?\.(?:safetensors|gguf))")
 _PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
@@ -22,12 +26,18 @@ class LocalFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.label = path, str(path)
 
+    @functools.cached_property
     def names(self) -> list[str]:
         # macOS leaves ._NAME beside each file that it copies.
         return sorted(p.name for p in self.path.iterdir() if p.is_file() and p.name[:2] != "._")
 
     def file(self, name: str) -> Path:
         return self.path / name
+
+    def header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
+        """A file's tensors, and what it says of its model."""
+        path = self.file(name)
+        return open_gguf(path) if is_gguf(head_of(path)) else (read_file(path), {})
 
     def json(self, name: str) -> dict[str, Any]:
         data = self.file(name).read_bytes()
@@ -68,8 +78,8 @@ def with_its_shards(name: str, names: list[str]) -> WeightFiles:
     return WeightFiles(files[0], files)
 
 
-def check_whole(folder: LocalFolder, weights: WeightFiles, names: list[str]) -> WeightFiles:
-    if lost := [name for name in weights.files if name not in names]:
+def check_whole(folder: LocalFolder, weights: WeightFiles) -> WeightFiles:
+    if lost := [name for name in weights.files if name not in folder.names]:
         raise InputError(
             f"the shard {quoted(lost[0])} is missing from {quoted(folder.label)}; download it"
             " again."
@@ -77,41 +87,37 @@ def check_whole(folder: LocalFolder, weights: WeightFiles, names: list[str]) -> 
     return weights
 
 
-def _only_one(folder: LocalFolder, copies: list[WeightFiles], names: list[str]) -> WeightFiles:
-    whole = [copy for copy in copies if set(copy.files) <= set(names)]
+def _only_one(folder: LocalFolder, copies: list[WeightFiles]) -> WeightFiles:
+    whole = [copy for copy in copies if set(copy.files) <= set(folder.names)]
     whole = list({tuple(copy.files): copy for copy in whole}.values())
     if len(whole) > 1:
         raise InputError(
             f"{quoted(folder.label)} holds {len(whole):,} sets of weights; add the one that you"
             f" mean to the path: {listed((copy.name for copy in whole), 8)}."
         )
-    return check_whole(folder, (whole or copies)[0], names)
+    return check_whole(folder, (whole or copies)[0])
 
 
-def find_weights(folder: LocalFolder, names: list[str]) -> WeightFiles:
+def find_weights(folder: LocalFolder) -> WeightFiles:
+    names = folder.names
     # Transformers' own names come first. Where a publisher has both, it loads the single file.
     usual = [WeightFiles(SINGLE, [SINGLE])] if SINGLE in names else []
     if INDEX in names and not (usual and folder.is_published):
         usual.append(indexed(folder, INDEX))
     if usual:
-        return _only_one(folder, usual, names)
+        return _only_one(folder, usual)
     if indexes := [indexed(folder, name) for name in names if AN_INDEX.fullmatch(name)]:
-        return _only_one(folder, indexes, names)
+        return _only_one(folder, indexes)
     loose = [name for name in names if name.endswith(".safetensors")]
     if sets := list(filter(_SHARD.fullmatch, loose)):
-        return _only_one(folder, [with_its_shards(name, names) for name in sets], names)
+        return _only_one(folder, [with_its_shards(name, names) for name in sets])
     if loose:
         return WeightFiles(loose[0], loose)  # parts of one model, unless they share a tensor
     if sets := [name for name in names if name.endswith(".gguf")]:
-        return _only_one(folder, [with_its_shards(name, names) for name in sets], names)
+        return _only_one(folder, [with_its_shards(name, names) for name in sets])
     if pickled := next(filter(_PICKLE.fullmatch, names), None):
         raise pickle_error(Path(folder.label, pickled))
     raise InputError(
         f"{quoted(folder.label)} has no .safetensors files, nor GGUF; give a model's folder, or one"
         " file."
     )
-
-
-def left_out(weights: WeightFiles, names: list[str]) -> tuple[str, ...]:
-    others = [n for n in names if n.endswith((".safetensors", ".gguf")) and n not in weights.files]
-    return (f"read {quoted(weights.name)}, and left out {listed(others)}",) if others else ()

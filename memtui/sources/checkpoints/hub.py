@@ -19,26 +19,23 @@ from typing import Any
 
 from memtui import extras
 from memtui.core.rows import Array
-from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.errors import InputError, quoted, suggestion
 from memtui.progress import Progress, silent
-from memtui.sources.checkpoints.folders import LocalFolder
-from memtui.sources.files.files import read_file
+from memtui.sources.checkpoints.folders import WEIGHTS, LocalFolder
+from memtui.sources.files import read_file
+from memtui.sources.files.binary_files import dtype_name, open_gguf
 from memtui.sources.files.tensor import Index, Tensor, pickle_error
-from memtui.sources.files.weight_files import dtype_name, open_gguf
+from memtui.sources.text import reason
 
 PREFIX = "hf:"
+GGUF_HEADER_SIZES = (2**21, 2**24, 2**26)  # it holds the vocabulary, and does not state its length
 _A_FILE = re.compile(r".*\.(safetensors|gguf|json|bin|pth?|ckpt)")
 
 
-class _Quiet(logging.Filter):
-    """Drops the client's advice and retries, which would land in the middle of a report."""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        return False
-
-
-class Repository:
+class Repository(LocalFolder):
     """One folder of one commit. Opening it fetches only the `first` files, where they exist."""
+
+    is_published = True
 
     def __init__(
         self, source: str, first: Sequence[str] = ("config.json",), progress: Progress = silent
@@ -52,7 +49,7 @@ class Repository:
         if {"", ".", ".."} & set(parts):
             raise InputError(f"{quoted(source)} names no model; write hf:owner/name.")
         self.name, self._revision = "/".join(parts[:2]), revision or None
-        self.file = parts.pop() if len(parts) > 2 and _A_FILE.fullmatch(parts[-1]) else None
+        self.named = parts.pop() if len(parts) > 2 and _A_FILE.fullmatch(parts[-1]) else None
         self._folder, self.label = "/".join(parts[2:]), "/".join(parts)
         snapshot = self._download(self._revision, first, progress)
         self._commit = snapshot.name
@@ -81,16 +78,16 @@ class Repository:
                     f"the hub has no model {name}; check the name, or if it is private, run: hf"
                     " auth login"
                 )
-        reason = printable(str(error).strip().partition("\n")[0])[:120].rstrip(".")
         at = f" at {quoted(self._revision)}" if self._revision else ""
         return (
-            f"cannot fetch {name}{at} ({reason or type(error).__name__}); check the name, the"
+            f"cannot fetch {name}{at} ({reason(error, 120)}); check the name, the"
             " network and your access, or give a folder."
         )
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:
-        handlers, quiet = list(logging.getLogger("huggingface_hub").handlers), _Quiet()
+        """Drops the client's advice and retries, which would land in the middle of a report."""
+        handlers, quiet = list(logging.getLogger("huggingface_hub").handlers), lambda _: False
         for handler in handlers:
             handler.addFilter(quiet)
         try:
@@ -149,16 +146,16 @@ class Repository:
                 every = self._client.list_repo_files(self.name, revision=self._commit)
         except InputError:
             cached = sorted(path.name for path in self.path.glob("*") if path.is_file())
-            if not any(name.endswith((".safetensors", ".gguf")) for name in cached):
+            if not any(name.endswith(WEIGHTS) for name in cached):
                 raise
             return cached
         names = sorted(posixpath.basename(n) for n in every if posixpath.dirname(n) == self._folder)
-        if self.file and self.file not in names:
-            hint = suggestion(self.file, names) or " Check its page on the hub."
-            raise InputError(f"{quoted(self.label)} has no file {quoted(self.file)}.{hint}")
-        weights = [name for name in every if name.endswith((".safetensors", ".gguf"))]
+        if self.named and self.named not in names:
+            hint = suggestion(self.named, names) or " Check its page on the hub."
+            raise InputError(f"{quoted(self.label)} has no file {quoted(self.named)}.{hint}")
+        weights = [name for name in every if name.endswith(WEIGHTS)]
         homes = sorted(set(map(posixpath.dirname, weights)))
-        if (self._folder and not names) or (homes and self._folder not in homes and not self.file):
+        if (self._folder and not names) or (homes and self._folder not in homes and not self.named):
             fault = f"{quoted(self.label)} has no weights of its own"
             if self._folder and not any(name.startswith(f"{self._folder}/") for name in every):
                 fault = f"{quoted(self.name)} has no folder {quoted(self._folder)}"
@@ -166,41 +163,14 @@ class Repository:
             raise InputError(f"{fault}; give {' or '.join(sources) or 'another model'}.")
         return names
 
-    def safetensors_header(self, name: str) -> dict[str, Any]:
-        with self._asking():
-            header = self._client.parse_safetensors_file_metadata(
-                self.name, self._inside(name), revision=self._commit
-            )
-        return dict(header.tensors)
-
-    def start_of(self, name: str, length: int) -> tuple[bytes, int]:
-        """A file's first bytes, and its whole size."""
-        path = f"{self.name}@{self._commit}/{self._inside(name)}"
-        with self._asking(), self._client.HfFileSystem().open(path, cache_type="none") as file:
-            return file.read(length), file.size
-
-
-GGUF_HEADER_SIZES = (2**21, 2**24, 2**26)  # it holds the vocabulary, and does not state its length
-
-
-class HubFolder(LocalFolder):
-    is_published = True
-
-    def __init__(self, repository: Repository) -> None:
-        self.repository, self.path, self.label = repository, repository.path, repository.label
-
-    def names(self) -> list[str]:
-        return self.repository.names
-
-    def is_here(self, name: str) -> bool:
-        return (self.path / name).exists()
-
     def file(self, name: str) -> Path:
-        self.repository.fetch([name])
+        self.fetch([name])
         return self.path / name
 
     def header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
-        fetch = functools.partial(self.repository.fetch, [name])
+        if (self.path / name).exists():
+            return super().header(name)
+        fetch = functools.partial(self.fetch, [name])
         stored = functools.cache(lambda: {t.name: t for t in read_file(self.file(name))})
 
         def filler(tensor: str) -> Callable[[Index, Array], None]:
@@ -211,16 +181,23 @@ class HubFolder(LocalFolder):
             return [replace(t, fill=filler(t.name), fetch=fetch) for t in tensors], config
         if not name.endswith(".safetensors"):
             raise pickle_error(Path(self.label, name))
+        with self._asking():
+            header = self._client.parse_safetensors_file_metadata(
+                self.name, self._inside(name), revision=self._commit
+            )
         return [
             Tensor(tensor, tuple(info.shape), dtype_name(info.dtype), filler(tensor), fetch=fetch)
-            for tensor, info in sorted(self.repository.safetensors_header(name).items())
+            for tensor, info in sorted(header.tensors.items())
         ], {}
 
     def _gguf_header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
         """The package reads only whole files, so it gets one with a hole for the weights."""
+        files = self._client.HfFileSystem
+        remote = f"{self.name}@{self._commit}/{self._inside(name)}"
         with tempfile.TemporaryDirectory() as folder:
             for length in GGUF_HEADER_SIZES:
-                start, size = self.repository.start_of(name, length)
+                with self._asking(), files().open(remote, cache_type="none") as file:
+                    start, size = file.read(length), file.size
                 with (path := Path(folder, name)).open("wb") as file:
                     file.write(start)
                     file.truncate(size)

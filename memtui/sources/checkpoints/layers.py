@@ -10,8 +10,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memtui.errors import InputError
-from memtui.sources.checkpoints.layout import FAMILIES, Clues, Family, Layout, part_of, settle
-from memtui.sources.checkpoints.packing import LORA, unpacked_name
+from memtui.sources.checkpoints.layout import (
+    FAMILIES,
+    LORA,
+    Clues,
+    Family,
+    Layout,
+    part_of,
+    settle,
+    unpacked_name,
+)
 from memtui.sources.files.tensor import Tensor
 
 _EXPERT = re.compile(r"(?:(?<=experts\.)(?:expert_)?|(?<=ffn_gate\.))(\d+)\.")
@@ -144,10 +152,8 @@ def _each_expert(
         yield FoundMlp(place, keys, part_of(keys, (), layout), values, layout)
         return
     for expert in range(keys.shape[0]):
-        own_keys, own_values = (
-            part_of(keys, (expert,), layout),
-            values and part_of(values, (expert,)),
-        )
+        own_keys = part_of(keys, (expert,), layout)
+        own_values = values and part_of(values, (expert,))
         yield FoundMlp(place._replace(expert=expert), keys, own_keys, own_values, layout)
 
 

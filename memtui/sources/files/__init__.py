@@ -1,21 +1,13 @@
-"""From a path to its tensors. Files are told apart by their first bytes, where a format has any."""
+"""From a path to its tensors. Files are told apart by their first bytes, and are only ever read."""
 
 from pathlib import Path
 
 from memtui import extras
 from memtui.errors import InputError, quoted
-from memtui.sources.files.array_files import (
-    VECS,
-    WORD2VEC_HEADER,
-    read_npy,
-    read_npz,
-    read_vecs,
-    read_word2vec,
-)
+from memtui.sources.files import binary_files as binary
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import CUT_OFF, Tensor, pickle_error
-from memtui.sources.files.text_files import read_text
-from memtui.sources.files.weight_files import is_gguf, is_safetensors, open_gguf, read_safetensors
+from memtui.sources.files.text_files import read_text_file
 
 _REFUSED = {
     b"version https://git-lfs": "is a Git LFS pointer, not the data; run 'git lfs pull'",
@@ -23,8 +15,6 @@ _REFUSED = {
     b"\x1f\x8b": "is compressed; run gunzip on it",
     b"<!DOCTYPE": "is a web page, not the data; download it again",
 }
-
-
 _ARROW_STREAM = b"\xff\xff\xff\xff"  # as Hugging Face's datasets saves
 _NO_PICKS = Picks()
 
@@ -32,15 +22,6 @@ _NO_PICKS = Picks()
 def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(32)
-
-
-def _read_arrow(path: Path, head: bytes, picks: Picks) -> list[Tensor]:
-    extras.require("formats", "pyarrow")
-    from memtui.sources.files.arrow_files import read_feather, read_parquet
-
-    if head.startswith(b"PAR1"):
-        return read_parquet(path, picks)
-    return read_feather(path, picks, head.startswith(_ARROW_STREAM))
 
 
 def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
@@ -53,25 +34,30 @@ def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
         raise InputError(f"{quoted(path)} is not a regular file; save the data to one first.")
     if not (head := head_of(path)):
         raise InputError(f"{quoted(path)} is empty; download or save it again.")
-    if path.suffix.lower() in VECS:
-        return read_vecs(path)
-    if is_safetensors(head):  # early, as its length can spell any other magic
-        return read_safetensors(path)
-    if is_gguf(head):
-        return open_gguf(path)[0]
+    if path.suffix.lower() in binary.VECS:
+        return binary.read_vecs(path)
+    if binary.is_safetensors(head):  # early, as its length can spell any other magic
+        return binary.read_safetensors(path)
+    if binary.is_gguf(head):
+        return binary.open_gguf(path)[0]
     for start, fault in _REFUSED.items():
         if head.startswith(start):
             raise InputError(f"{quoted(path)} {fault}.")
     if head.startswith(b"\x93NUMPY"):
-        return read_npy(path)
+        return binary.read_npy(path)
     if head.startswith(b"PK\x03\x04"):
-        return read_npz(path)
+        return binary.read_npz(path)
     if head.startswith((b"PAR1", b"ARROW1", _ARROW_STREAM)):
-        return _read_arrow(path, head, picks)
-    if path.suffix == ".bin" and WORD2VEC_HEADER.match(head):
-        return read_word2vec(path)
+        extras.require("formats", "pyarrow")
+        from memtui.sources.files.arrow_files import read_feather, read_parquet
+
+        if head.startswith(b"PAR1"):
+            return [read_parquet(path, picks)]
+        return [read_feather(path, picks, head.startswith(_ARROW_STREAM))]
+    if path.suffix == ".bin" and binary.WORD2VEC_HEADER.match(head):
+        return binary.read_word2vec(path)
     if head.startswith(b"\x80") or path.suffix in (".pt", ".pth", ".pkl", ".pickle", ".ckpt"):
         raise pickle_error(path)
     if path.suffix in (".npy", ".npz", ".safetensors", ".parquet", ".feather"):
         raise InputError(f"{quoted(path)} does not start as {path.suffix} files do: {CUT_OFF}.")
-    return read_text(path, picks)
+    return [read_text_file(path, picks)]

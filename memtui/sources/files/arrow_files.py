@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from memtui.core.rows import Array
-from memtui.errors import InputError, printable, quoted
+from memtui.errors import InputError, quoted
 from memtui.sources.files.columns import ChosenColumns
 from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
 from memtui.sources.files.tensor import CUT_OFF, Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
+from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
 _NUMBERS_A_BATCH = 2**20
@@ -31,8 +32,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        reason = printable(str(error).partition("\n")[0])[:80]
-        raise InputError(f"cannot read {quoted(path)} ({reason}): {CUT_OFF}.") from None
+        raise InputError(f"cannot read {quoted(path)} ({reason(error, 80)}): {CUT_OFF}.") from None
 
 
 def _block(columns: list[Any], in_one_cell: bool) -> Array | None:
@@ -55,6 +55,10 @@ def _block(columns: list[Any], in_one_cell: bool) -> Array | None:
     return np.stack([column.to_numpy() for column in columns]).T
 
 
+def _rows(columns: list[Any]) -> list[list[Any]]:
+    return list(map(list, zip(*(column.to_pylist() for column in columns), strict=True)))
+
+
 def _flat(batch: Any) -> Any:
     """With the fields of structs as columns."""
     table = pa.Table.from_batches([batch])
@@ -63,7 +67,7 @@ def _flat(batch: Any) -> Any:
     return table
 
 
-def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tensor:
+def _tensor(path: Path, parts: Sequence[tuple[int, Batches]], picks: Picks) -> Tensor:
     """From parts that can be decoded side by side, each with its count of rows."""
     *starts, count = itertools.accumulate((rows for rows, _ in parts), initial=0)
     sources = [batches for _, batches in parts]
@@ -74,11 +78,11 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
     names, tops = sample.column_names, first.schema.names
     if len(set(names)) < len(names):
         raise InputError(f"{quoted(path)} has two columns of one name; rename one.")
-    rows = list(zip(*(column.to_pylist() for column in sample.columns), strict=True))
+    rows = _rows(sample.columns)
     index = (first.schema.pandas_metadata or {}).get("index_columns", [])
     choice = choice_of(path, names, rows, picks, [names.index(n) for n in index if n in names])
     table = TableBuilder(path, choice, "row")
-    width = len(table.key(1, [rows[0][column.position] for column in choice.keys]))
+    width = len(table.key(1, choice.of(rows[0])))
 
     def read(batches: Batches, wanted: list[str]) -> Iterator[list[Any]]:
         whole = set(wanted)
@@ -95,10 +99,11 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
 
     def fill_part(out: Array, start: int, batches: Batches) -> None:
         with _reading(path), np.errstate(over="ignore"):
-            for columns in read(batches, [names[column.position] for column in choice.keys]):
+            for columns in read(batches, choice.of(names)):
                 block = _block(columns, choice.in_one_cell)
                 if block is None or block.shape[1] != width:
-                    block = _cell_by_cell(table, columns, start)
+                    found = enumerate(_rows(columns), start + 1)
+                    block = np.array([table.key(number, row) for number, row in found])
                 out[start : start + len(block)] = block
                 start += len(block)
 
@@ -117,12 +122,7 @@ def _tensor(path: Path, parts: list[tuple[int, Batches]], picks: Picks) -> Tenso
     )
 
 
-def _cell_by_cell(table: TableBuilder, columns: list[Any], start: int) -> Array:
-    rows = zip(*(column.to_pylist() for column in columns), strict=True)
-    return np.array([table.key(number, list(row)) for number, row in enumerate(rows, start + 1)])
-
-
-def read_parquet(path: Path, picks: Picks) -> list[Tensor]:
+def read_parquet(path: Path, picks: Picks) -> Tensor:
     from pyarrow import parquet
 
     def batches(group: int, columns: list[str] | None, size: int) -> Iterator[Any]:
@@ -135,12 +135,11 @@ def read_parquet(path: Path, picks: Picks) -> list[Tensor]:
     with _reading(path):
         metadata = parquet.read_metadata(path)
         counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-        return [
-            _tensor(path, [(n, functools.partial(batches, i)) for i, n in enumerate(counts)], picks)
-        ]
+        parts = [(count, functools.partial(batches, i)) for i, count in enumerate(counts)]
+        return _tensor(path, parts, picks)
 
 
-def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
+def read_feather(path: Path, picks: Picks, is_stream: bool) -> Tensor:
     def batches(*_: Any) -> Iterator[Any]:
         with pa.memory_map(str(path)) as source:
             if is_stream:
@@ -150,14 +149,14 @@ def read_feather(path: Path, picks: Picks, is_stream: bool) -> list[Tensor]:
                 yield from map(file.get_batch, range(file.num_record_batches))
 
     with _reading(path):
-        return [_tensor(path, [(sum(map(len, batches())), batches)], picks)]
+        return _tensor(path, [(sum(map(len, batches())), batches)], picks)
 
 
 def _gathered(
     path: Path, choice: ChosenColumns, names: list[str], parse: Callable[[Any], Any]
 ) -> TableBuilder | None:
     """None where a row is out of the ordinary: reading row by row then says what it is."""
-    keys = [names[column.position] for column in choice.keys]
+    keys = choice.of(names)
     label = [names[choice.label.position]] if choice.label else []
     types = dict.fromkeys(keys, pa.list_(pa.float32()) if choice.in_one_cell else pa.float32())
     if choice.label:

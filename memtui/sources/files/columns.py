@@ -145,7 +145,14 @@ class ChosenColumns(NamedTuple):
     keys: list[Column]
     label: Column | None
     notes: tuple[str, ...]
-    in_one_cell: bool
+
+    @property
+    def in_one_cell(self) -> bool:
+        return len(self.keys) == 1 and self.keys[0].kind != "number"
+
+    def of(self, row: Sequence[Any]) -> list[Any]:
+        """The cells, or the names, of the keys' columns."""
+        return [row[column.position] for column in self.keys]
 
 
 def counts_up(numbers: Array) -> bool:
@@ -342,4 +349,4 @@ def choose(path: Path, columns: list[Column], wanted: str | None) -> ChosenColum
         notes.append(f"took labels from {_listed([label])}")
     if unused := [column for column in rest if column is not label]:
         notes.append(f"left out {_listed(unused)}")
-    return ChosenColumns(keys, label, tuple(notes), len(keys) == 1 and keys[0].kind != "number")
+    return ChosenColumns(keys, label, tuple(notes))

@@ -2,27 +2,16 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from memtui.errors import InputError, quoted
-from memtui.sources.files.columns import (
-    LABEL_NAME,
-    is_number,
-    is_vector,
-    stem,
-)
-from memtui.sources.files.tables import (
-    SAMPLE_ROWS,
-    Picks,
-    Row,
-    TableBuilder,
-    choice_of,
-    suits_arrow,
-)
+from memtui.sources.files import tables
+from memtui.sources.files.columns import LABEL_NAME, is_number, is_vector, stem
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
 from memtui.sources.files.tensor import Tensor, from_array, listed
 
 Record = dict[Any, Any]  # by a field's name, or by its place in a list
@@ -154,26 +143,20 @@ def _table(path: Path, values: Iterable[tuple[int, Any]], picks: Picks, unit: st
     sample = [record for _, value in head for record in _records(value)]
     names = list(dict.fromkeys(name for record in sample for name in record))
     if not names:
-        raise InputError(f"{quoted(path)} has no rows of numbers; give one key a row.")
+        raise tables.no_rows(path)
     rows = [[record.get(name) for name in names] for record in sample[:SAMPLE_ROWS]]
     choice = choice_of(path, [n if isinstance(n, str) else None for n in names], rows, picks)
-    table = None
-    if unit == "line" and suits_arrow(path) and sample == [value for _, value in head]:
+    if unit == "line" and tables.suits_arrow(path) and sample == [value for _, value in head]:
         from memtui.sources.files.arrow_files import parse_json_lines
 
-        table = parse_json_lines(path, choice, names)
-    if table is None:
-        table = TableBuilder(path, choice, unit)
-        table.add_rows(
-            Row(number, [record.get(name) for name in names])
-            for number, value in itertools.chain(head, values)
-            for record in _records(value)
-        )
-    return table.tensor()
-
-
-def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, Any]]:
-    return ((n, _parse(path, line, n)) for n, line in enumerate(file, 1) if line.strip())
+        if table := parse_json_lines(path, choice, names):
+            return table.tensor()
+    every = (
+        Row(number, [record.get(name) for name in names])
+        for number, value in itertools.chain(head, values)
+        for record in _records(value)
+    )
+    return TableBuilder(path, choice, unit).add_rows(every).tensor()
 
 
 def _is_lines(file: IO[str]) -> bool:
@@ -182,29 +165,23 @@ def _is_lines(file: IO[str]) -> bool:
     return bool(more) and first.rstrip()[-1] in "]}" and more[0].lstrip()[0] in "[{"
 
 
-def read_json(path: Path, file: IO[str], picks: Picks) -> list[Tensor]:
+def read_json(path: Path, file: IO[str], picks: Picks) -> Tensor:
     if _is_lines(file):
-        return [_table(path, _lines(path, file), picks, "line")]
+        lines = ((n, _parse(path, line, n)) for n, line in enumerate(file, 1) if line.strip())
+        return _table(path, lines, picks, "line")
     document = _parse(path, file.read())
     try:
         if _are(list, document) and _are(list, document[0]):
-            return [from_array(path.name, np.array(document, np.float64))]
+            return from_array(path.name, np.array(document, np.float64))
         if _are(list, document) and document[0] and all(map(is_number, document[0])):
-            return [_matrix(path, document, picks)]
+            if len(set(map(len, document))) > 1:
+                raise ValueError
+            numbered = itertools.starmap(Row, enumerate(document, 1))
+            return tables.without_header(path, numbered, picks, "row")
         rows, others = _unwrap(path, document, picks)
     except InputError:
         raise
     except (TypeError, ValueError):
         raise InputError(f"{quoted(path)} has lists of unequal length; mend them.") from None
     tensor = _table(path, enumerate(rows, 1), picks, "record")
-    return [tensor.noting(f"left out {listed(others, 9)}") if others else tensor]
-
-
-def _matrix(path: Path, rows: list[Any], picks: Picks) -> Tensor:
-    """Bare rows are a table without a header, so they may hold an index."""
-    if len(set(map(len, rows))) > 1:
-        raise ValueError
-    names = [None] * len(rows[0])
-    table = TableBuilder(path, choice_of(path, names, rows[:SAMPLE_ROWS], picks), "row")
-    table.add_rows(itertools.starmap(Row, enumerate(rows, 1)))
-    return table.tensor()
+    return tensor.noting(f"left out {listed(others, 9)}") if others else tensor

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,15 +13,8 @@ import numpy as np
 from memtui.core.limits import MAX_DIM
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.files.columns import (
-    CellError,
-    ChosenColumns,
-    Column,
-    as_number,
-    as_vector,
-    choose,
-    shown,
-)
+from memtui.sources.files import columns
+from memtui.sources.files.columns import CellError, ChosenColumns, Column, as_number, as_vector
 from memtui.sources.files.tensor import Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
 
@@ -47,6 +40,10 @@ def suits_arrow(path: Path) -> bool:
     return path.stat().st_size > ARROW_BYTES and find_spec("pyarrow") is not None
 
 
+def no_rows(path: Path) -> InputError:
+    return InputError(f"{quoted(path)} has no rows of numbers; give one key a row.")
+
+
 def check_width(path: Path, width: int, picks: Picks) -> None:
     if width > MAX_DIM and not picks.transpose:
         raise InputError(
@@ -64,10 +61,10 @@ def choice_of(
     if picks.column is None:
         check_width(path, len(names) // 2, picks)  # far too wide to be worth a look at each
     sample = sample[: max(5, SAMPLE_CELLS // max(1, len(names)))]
-    columns = [
+    found = [
         Column(i, name, [row[i] for row in sample], i in labels) for i, name in enumerate(names)
     ]
-    choice = choose(path, columns, picks.column)
+    choice = columns.choose(path, found, picks.column)
     check_width(path, sum(column.width for column in choice.keys), picks)
     return choice
 
@@ -96,16 +93,15 @@ class TableBuilder:
         self.blocks.append(block)
         self.labels += ("" if label is None else str(label) for label in labels)
 
-    def add_rows(self, rows: Iterable[Row]) -> None:
+    def add_rows(self, rows: Iterable[Row]) -> "TableBuilder":
         rows, label = iter(rows), self.choice.label
-        positions = [column.position for column in self.choice.keys]
         while True:
             vectors, labels = [], []
             for row in itertools.islice(rows, 256):
-                vectors.append(self.key(row.number, [row.cells[i] for i in positions]))
+                vectors.append(self.key(row.number, self.choice.of(row.cells)))
                 labels += [row.cells[label.position]] if label else []
             if not vectors:
-                return
+                return self
             self.add(np.array(vectors), labels)
 
     def key(self, number: int, found: list[Any]) -> Array:
@@ -134,7 +130,7 @@ class TableBuilder:
             i = np.isfinite(values).argmin()
             raise self.error(
                 number,
-                f"{shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
+                f"{columns.shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
                 " mend or remove the row, or name the keys with --column",
             )
         return values
@@ -160,3 +156,11 @@ class TableBuilder:
         return Tensor(
             self.path.name, shape, blocks[-1].dtype.name, fill, notes, labels=labels, is_table=True
         )
+
+
+def without_header(path: Path, rows: Iterator[Row], picks: Picks, unit: str = "line") -> Tensor:
+    """Bare rows, all of one width. They may hold an index."""
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    width = len(sample[0].cells) if sample else 1
+    choice = choice_of(path, [None] * width, [row.cells for row in sample], picks)
+    return TableBuilder(path, choice, unit).add_rows(itertools.chain(sample, rows)).tensor()

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,20 +17,12 @@ from memtui.sources.keyset import EXACT_NUMBERS
 
 MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 billion
 MAX_MATRICES = 4096
-BYTES_A_READ = 2**23
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WHOLE = re.compile(r"bool|u?int\d+")
 _WEIGHTS = re.compile(r"(.*\.)?(q?weight(_packed)?|qzeros|\w+_blocks)")
 CUT_OFF = "the file is cut off or damaged. Download or save it again"
 
 Index = tuple[int, ...]
-
-
-def bfloat16() -> np.dtype[Any]:
-    """Teach NumPy the type, and so safetensors. Only on demand: the import can take a second."""
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
 
 
 def describe_shape(shape: Index) -> str:
@@ -126,6 +117,11 @@ class Tensor:
         out = np.empty(shape, dtype)
         self.fill(index, out.T if transpose else out)
         return out
+
+
+def count_notes(claimed: int, found: int) -> tuple[str, ...]:
+    note = f"the header counts {claimed:,} rows, but the file holds {found:,}"
+    return (note,) if claimed != found else ()
 
 
 def from_array(

@@ -9,33 +9,19 @@ from statistics import multimode
 from typing import Any, TextIO
 
 import numpy as np
-from charset_normalizer import from_bytes
 
+from memtui.core.words import plural
 from memtui.errors import InputError, quoted
-from memtui.sources.files.array_files import count_notes
-from memtui.sources.files.columns import (
-    as_number,
-    counts_up,
-    is_missing,
-    is_number,
-    is_vector,
-)
+from memtui.sources.files import tables
+from memtui.sources.files.columns import as_number, counts_up, is_missing, is_number, is_vector
 from memtui.sources.files.json_files import read_json
-from memtui.sources.files.tables import (
-    SAMPLE_CELLS,
-    SAMPLE_ROWS,
-    Picks,
-    Row,
-    TableBuilder,
-    check_width,
-    choice_of,
-    suits_arrow,
-)
-from memtui.sources.files.tensor import Tensor
+from memtui.sources.files.tables import SAMPLE_CELLS, SAMPLE_ROWS, Picks, Row, TableBuilder
+from memtui.sources.files.tensor import Tensor, count_notes
+from memtui.sources.text import UNICODE, decoded
 
 MAX_BYTES = 2**31
 _HEAD = 2**16
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = [*UNICODE, "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _LIST = re.compile(r"\[[-+.,\deE\s]{3,}(\]|$)")  # one cell, whatever separates its numbers
 _JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{|\[\s*\[|\[[^\]]*"|\[?\s*"[^"\n]*"\s*,))')
 _WORD = re.compile(r'"[^"\s][^"]*"(?=\s|$)|[^ \t\r\n]+')
@@ -48,7 +34,7 @@ def _open(path: Path) -> TextIO:
         head = file.read(_HEAD)
     while len(head) > _HEAD // 2 and head[-1] > 127:  # so as not to end within a character
         head = head[:-4]
-    match = from_bytes(head, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    match = decoded(head, _ENCODINGS)
     if match is None or re.search(r"[\x01-\x08]|\0\0", str(match)):
         raise InputError(
             f"{quoted(path)} is in no format that memtui reads; give .npy, .safetensors, Parquet,"
@@ -57,7 +43,7 @@ def _open(path: Path) -> TextIO:
     return path.open(encoding=match.encoding.replace("utf_8", "utf-8-sig"), errors="replace")
 
 
-def _split(path: Path, lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
+def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
     if separator == " ":
         for number, line in enumerate(lines, 1):
             is_plain = line.isascii() and '"' not in line
@@ -113,7 +99,7 @@ class _RowLayout:
         self.path, self.skipped = path, list[int]()
         rows = [row.cells for row in sample if any(map(_is_data, row.cells))]
         if not rows:
-            raise InputError(f"{quoted(path)} has no rows of numbers; give one key a row.")
+            raise tables.no_rows(path)
         self.width = max(multimode(map(len, rows)))
         full = [row for row in rows if len(row) == self.width]
         self.filled = max(i for row in full for i, cell in enumerate(row, 1) if cell)
@@ -128,7 +114,7 @@ class _RowLayout:
             self.skipped.append(row.number)
             self._try_header(row)
         else:
-            raise InputError(f"{quoted(path)} has no rows of numbers; give one key a row.")
+            raise tables.no_rows(path)
 
     def error(self, row: int, fault: str) -> InputError:
         return InputError(f"line {row} of {quoted(self.path)} {fault}.")
@@ -139,9 +125,9 @@ class _RowLayout:
         if len(names) == self.width - 1:  # R gives its row names no heading
             names = ["", *names] if self.filled == self.width else [*names, ""]
         names = names if any(names[self.width :]) else names[: self.width]
-        if len(names) == self.width and 2 * sum(bool(names[i]) for i in self.data) >= len(
-            self.data
-        ):
+        if len(names) != self.width:
+            return
+        if 2 * sum(bool(names[i]) for i in self.data) >= len(self.data):
             self.header, self.header_row = names, row
 
     def _is_numbered(self, row: Row, below: list[Row]) -> bool:
@@ -202,8 +188,7 @@ class _RowLayout:
 
     def notes(self) -> list[str]:
         lines = [n for n in self.skipped if not self.header or n != self.header_row.number]
-        noun = "lines" if len(lines) > 1 else "line"
-        return [f"skipped {len(lines):,} {noun} of text"] if lines else []
+        return [f"skipped {plural(len(lines), 'line')} of text"] if lines else []
 
 
 def _without_totals(table: TableBuilder) -> list[str]:
@@ -221,7 +206,7 @@ def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
     sample, size = [], 0
     for row in rows:
         if picks.column is None:
-            check_width(path, len(row.cells) // 2, picks)
+            tables.check_width(path, len(row.cells) // 2, picks)
         sample.append(row)
         size += len(row.cells)
         if len(sample) == SAMPLE_ROWS or (size > SAMPLE_CELLS and len(sample) > 6):
@@ -231,9 +216,8 @@ def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
 
 def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
     separator, quotes = _dialect(head)
-    rows = _split(
-        path, (line.replace("\x1a", "").replace("\0", "") for line in file), separator, quotes
-    )
+    lines = (line.replace("\x1a", "").replace("\0", "") for line in file)
+    rows = _split(lines, separator, quotes)
     sample, claimed, labels = _sample(path, rows, picks), None, []
     if separator == " " and sample:
         width = max(multimode(map(_trailing_numbers, sample[1:] or sample)))
@@ -253,15 +237,13 @@ def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
     body = layout.rows(itertools.chain(sample[layout.start :], rows))
     sample = list(itertools.islice(body, len(sample)))
     names: list[str | None] = [*layout.header] if layout.header else [None] * layout.width
-    choice = choice_of(path, names, [row.cells for row in sample], picks, labels)
+    choice = tables.choice_of(path, names, [row.cells for row in sample], picks, labels)
     table = None
-    if suits_arrow(path) and file.encoding == "utf-8-sig" and not choice.in_one_cell:
+    if tables.suits_arrow(path) and file.encoding == "utf-8-sig" and not choice.in_one_cell:
         from memtui.sources.files.arrow_files import parse_csv
 
         table = parse_csv(path, choice, sample[0], separator, quotes)
-    if table is None:
-        table = TableBuilder(path, choice)
-        table.add_rows(itertools.chain(sample, body))
+    table = table or TableBuilder(path, choice).add_rows(itertools.chain(sample, body))
     for label in (label for label in table.labels if "\n" in label):
         found = label.partition("\n")[0].split(separator)
         if sum(map(is_number, found)) >= table.blocks[0].shape[1]:
@@ -296,7 +278,7 @@ def _printed_lists(path: Path, file: TextIO) -> Iterator[Row]:
         yield Row(start, [held.strip()])
 
 
-def read_text(path: Path, picks: Picks) -> list[Tensor]:
+def read_text_file(path: Path, picks: Picks) -> Tensor:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{quoted(path)} is past the limit of 2 GiB for text; save it as .npy.")
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole vector
@@ -306,16 +288,7 @@ def read_text(path: Path, picks: Picks) -> list[Tensor]:
         if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(head):
             return read_json(path, file, picks)
         start = head.lstrip()
-        if (
-            re.match(r"(\w+\()?\[", start)
-            and is_vector(start)
-            and not re.search(r"\][,\t;]\w", start)
-        ):
-            rows = _printed_lists(path, file)
-            sample = list(itertools.islice(rows, SAMPLE_ROWS))
-            table = TableBuilder(
-                path, choice_of(path, [None], [row.cells for row in sample], picks)
-            )
-            table.add_rows(itertools.chain(sample, rows))
-            return [table.tensor()]
-        return [_read_table(path, file, head, picks)]
+        is_list = re.match(r"(\w+\()?\[", start) and is_vector(start)
+        if is_list and not re.search(r"\][,\t;]\w", start):
+            return tables.without_header(path, _printed_lists(path, file), picks)
+        return _read_table(path, file, head, picks)

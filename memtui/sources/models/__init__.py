@@ -5,11 +5,10 @@ import os
 from memtui.errors import InputError, quoted
 from memtui.extras import require
 from memtui.progress import Progress, silent
-from memtui.sources.captures.capture import Capture
-from memtui.sources.captures.prompts import FilePath
-from memtui.sources.captures.reading import read_capture
+from memtui.sources.captures import Capture
+from memtui.sources.captures.file import read_capture
 from memtui.sources.captures.source import CaptureSource, FixedCapture
-from memtui.sources.text import user_path
+from memtui.sources.text import FilePath, user_path
 
 
 def open_source(

@@ -2,9 +2,12 @@
 
 import functools
 import json
+import logging
 import math
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +17,10 @@ import transformers
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
+from memtui.sources.checkpoints import read_folder
 from memtui.sources.checkpoints.folders import INDEX, LocalFolder, find_weights
-from memtui.sources.checkpoints.hub import PREFIX, HubFolder, Repository
-from memtui.sources.checkpoints.source import read_folder
-from memtui.sources.models.quiet import refusing
+from memtui.sources.checkpoints.hub import PREFIX, Repository
+from memtui.sources.text import reason
 
 _VOCABULARIES = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"]
 _SMALL_FILES = [
@@ -32,6 +35,39 @@ _SMALL_FILES = [
 SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keeps the libraries' warnings and bars off the terminal.
+
+    Puts everything back afterwards, for a program that uses Transformers itself.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        from transformers.utils import logging as bars
+
+        for logger in map(logging.getLogger, ("transformers", "huggingface_hub", "torch")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        hook = bars.set_tqdm_hook(
+            lambda make, given, named: make(*given, **named | {"disable": True})
+        )
+        stack.callback(bars.set_tqdm_hook, hook)
+        yield
+
+
+@contextmanager
+def refusing(what: str, fix: str) -> Iterator[None]:
+    """The libraries raise errors of every type on a bad file."""
+    try:
+        with quietly():
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{what} ({reason(error)}); {fix}.") from None
+
+
 class Folder:
     def __init__(self, source: str, progress: Progress) -> None:
         self._repository = None
@@ -39,10 +75,10 @@ class Folder:
             self.name = source.removeprefix(PREFIX)
             self._repository = Repository(source, _SMALL_FILES, progress)
             self.path = self._repository.path
-            if self._repository.file:
+            if self._repository.named:
                 raise self.refusal("is one file, not a model's folder")
             if not (self.path / "config.json").exists():
-                HubFolder(self._repository).names()  # refuses a wrong folder, and names the right
+                _ = self._repository.names  # refuses a wrong folder, and names the right
         else:
             self.path = Path(source)
             self.name = self.path.resolve().name
@@ -91,10 +127,9 @@ class Folder:
     def fetch_weights(self, progress: Progress) -> int:
         """Makes sure that they are here, whole and not pickled. Returns how many there are."""
         if self._repository:
-            shelf = HubFolder(self._repository)
-            files = find_weights(shelf, shelf.names()).files
+            files = find_weights(self._repository).files
             self._repository.fetch([n for n in files if n.endswith(".safetensors")], progress)
-        tensors = read_folder(shelf if self._repository else LocalFolder(self.path)).tensors
+        tensors = read_folder(self._repository or LocalFolder(self.path)).tensors
         return sum(math.prod(tensor.shape) for tensor in tensors.values())
 
     @functools.cached_property
@@ -123,7 +158,7 @@ class Folder:
                 # Alone, a token may lose its leading space; after itself it keeps it.
                 alone = decode([token])
                 spaced = decode([token, token]) == f"{alone} {alone}"
-                names[token] = " " * spaced + alone or f"<{token}>"
+                names[token] = f" {alone}" if spaced else alone or f"<{token}>"
         return [names[token] for token in ids.tolist()]
 
     def start_and_ordinary(self) -> tuple[int, Array]:

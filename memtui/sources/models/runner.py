@@ -14,8 +14,8 @@ from memtui.errors import InputError, quoted
 from memtui.progress import Progress, silent
 from memtui.sources.models import attention
 from memtui.sources.models.attention import Attention, NotReproduced, Pass
-from memtui.sources.models.folder import SAFELY, Folder
-from memtui.sources.models.quiet import quietly, reason, refusing
+from memtui.sources.models.folder import SAFELY, Folder, quietly, refusing
+from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
 _LOGITS_A_SLICE = 2**21
@@ -60,7 +60,7 @@ def _body_of(model: Any) -> Any:
 
 class Runner:
     def __init__(self, folder: Folder, device: torch.device, threads: int | None) -> None:
-        self._folder, self._device, self._threads = folder, device, threads
+        self.folder, self._device, self._threads = folder, device, threads
         with refusing(f"cannot load {quoted(folder.name)}", "check its files, or try --device cpu"):
             loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 folder.path,
@@ -73,12 +73,10 @@ class Runner:
             )
             model, report = loaded
             # Transformers would fill these with random numbers.
-            for name in sorted(
-                [*report["missing_keys"], *(m[0] for m in report["mismatched_keys"])]
-            ):
+            if lost := [*report["missing_keys"], *(m[0] for m in report["mismatched_keys"])]:
                 raise InputError(
-                    f"{quoted(folder.name)} has no weights that fit {quoted(name)}; give a whole"
-                    " causal language model, with its own config.json."
+                    f"{quoted(folder.name)} has no weights that fit {quoted(min(lost))}; give a"
+                    " whole causal language model, with its own config.json."
                 )
             self._model = model.to(device).eval()
             self._body = _body_of(model)
@@ -86,8 +84,8 @@ class Runner:
 
     def _try_out(self) -> list[int]:
         """Checks that the model predicts as it did untouched. Returns its attention layers."""
-        length = min(_TRIAL_TOKENS, self._folder.context or _TRIAL_TOKENS)
-        ids = np.random.default_rng(0).integers(self._folder.size, size=length)
+        length = min(_TRIAL_TOKENS, self.folder.context or _TRIAL_TOKENS)
+        ids = np.random.default_rng(0).integers(self.folder.size, size=length)
         with self._running():
             expected = self._model(self._batch(ids), use_cache=False).logits[0].float()
             self._model.set_attn_implementation(attention.NAME)
@@ -95,13 +93,13 @@ class Runner:
         met: list[int] = []
         predictions = self.run(ids, lambda asked: met.append(asked.number))
         if not met:
-            raise self._folder.refusal("has no layer on Transformers' attention interface")
+            raise self.folder.refusal("has no layer on Transformers' attention interface")
         if len(set(met)) < len(met):
-            raise self._folder.refusal("attends more than once in a layer")
+            raise self.folder.refusal("attends more than once in a layer")
         logits = torch.cat([block for _, block in predictions.slices(np.arange(length))])
         tolerance = 5e-3 if self._model.dtype == torch.float32 else 0.2
         if not (logits - expected).norm() <= tolerance * expected.norm():
-            raise self._folder.refusal("predicts otherwise with the attention that memtui captures")
+            raise self.folder.refusal("predicts otherwise with the attention that memtui captures")
         return met
 
     def _batch(self, ids: Array) -> Tensor:
@@ -117,14 +115,14 @@ class Runner:
         except _Callers as carrier:
             raise carrier.__cause__ or carrier from None
         except NotReproduced as fault:
-            raise self._folder.refusal(str(fault)) from None
+            raise self.folder.refusal(str(fault)) from None
         except Exception as error:  # a model's code may raise anything
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
                 raise InputError(
-                    f"{quoted(self._folder.name)} ran out of memory on {self._device}; give fewer"
+                    f"{quoted(self.folder.name)} ran out of memory on {self._device}; give fewer"
                     " tokens or pairs, or another --device."
                 ) from None
-            raise self._folder.refusal(f"cannot be run and captured ({reason(error)})") from None
+            raise self.folder.refusal(f"cannot be run and captured ({reason(error)})") from None
         finally:
             torch.set_num_threads(threads)
 
@@ -155,10 +153,6 @@ class Runner:
             finally:
                 del self._body.forward
 
-    @property
-    def positions_a_slice(self) -> int:
-        return max(1, _LOGITS_A_SLICE // self._folder.size)
-
 
 class Predictions:
     """One run's next-token logits, made on demand: whole, they can outweigh the model."""
@@ -168,7 +162,7 @@ class Predictions:
 
     def slices(self, positions: Array) -> Iterator[tuple[Array, Tensor]]:
         """Some of `positions` at a time, with their logits as (positions, vocabulary)."""
-        step = self._runner.positions_a_slice
+        step = max(1, _LOGITS_A_SLICE // self._runner.folder.size)
         for start in range(0, len(positions), step):
             some = positions[start : start + step]
             yield some, self._runner.logits(self._ids, self._states, some)

@@ -1,25 +1,26 @@
-"""A model as a source of captures."""
+"""A model as a source of captures, and of predictions from a changed cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 import torch
+from torch import Tensor
 
 from memtui.core.limits import check_memory
+from memtui.core.problem import is_seen
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, part, silent
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import CachedLayer, Capture, Layer
 from memtui.sources.captures.prompts import Prompt, targets_of
 from memtui.sources.captures.source import CaptureSource, Visit
 from memtui.sources.models.attention import Attention
-from memtui.sources.models.folder import Folder
-from memtui.sources.models.quiet import quietly
+from memtui.sources.models.folder import Folder, quietly
 from memtui.sources.models.runner import Predictions, Runner, find_device
 
-_FEWER = "give fewer tokens or pairs"
+_ROWS_IN_FLOAT64 = 8
 
 
 def _array(tensor: torch.Tensor) -> Array:
@@ -29,7 +30,7 @@ def _array(tensor: torch.Tensor) -> Array:
     return copy.numpy()
 
 
-def layer_of(asked: Attention) -> Layer:
+def _layer_of(asked: Attention) -> Layer:
     return Layer(
         asked.number,
         _array(asked.queries),
@@ -84,7 +85,7 @@ class ModelSource(CaptureSource):
             captured *= len(self._runner.layers)
         a_token = 4 * (working + captured) if self._device.type == "cpu" else 2 * captured
         what = f"{quoted(self.name)} on {length:,} tokens"
-        check_memory(self._weight_bytes + length * a_token, what, _FEWER)
+        check_memory(self._weight_bytes + length * a_token, what, "give fewer tokens or pairs")
 
     def runner(self, progress: Progress = silent) -> Runner:
         """Fetches and loads the weights, the first time."""
@@ -135,7 +136,7 @@ class ModelSource(CaptureSource):
         )
 
         def meet(asked: Attention) -> None:
-            layer = layer_of(asked)
+            layer = _layer_of(asked)
             if visit:
                 visit(capture, layer)
             else:
@@ -143,18 +144,52 @@ class ModelSource(CaptureSource):
 
         predictions = runner.run(ids, meet, part(progress, loaded, 0.9))
         self._predicted = {ids.tobytes(): predictions}
-        accuracy = share_copied(predictions, ids, capture.targets, part(progress, 0.9, 1))
+        accuracy = copy_accuracy(predictions, ids, part(progress, 0.9, 1))
         progress(1.0)
         yield replace(capture, copy_accuracy=accuracy)  # a model cannot pause sooner
 
 
-def share_copied(
-    predictions: Predictions, ids: Array, targets: Array, progress: Progress
+def copy_accuracy(
+    predictions: Predictions, ids: Array, progress: Progress = silent
 ) -> float | None:
-    queries = np.flatnonzero(targets >= 0)
+    queries = np.flatnonzero(targets_of(ids) >= 0)
     right = done = 0
     for positions, logits in predictions.slices(queries):
         right += int((logits.argmax(-1).cpu().numpy() == ids[positions + 1]).sum())
         done += len(positions)
         progress(done / len(queries))
     return right / done if done else None
+
+
+def run_holding(
+    runner: Runner, ids: Array, hold: Callable[[Layer], CachedLayer], progress: Progress
+) -> Predictions:
+    """Each layer attends to what `hold` makes of its keys and values, so the errors compound."""
+
+    def meet(asked: Attention) -> Attention:
+        held = hold(_layer_of(asked))
+        keys, values = (torch.from_numpy(each).to(asked.keys) for each in (held.keys, held.values))
+        is_whole = ~torch.tensor(held.cuts, device=keys.device)
+        is_whole = is_whole.repeat_interleave(len(asked.queries) // len(keys))[:, None, None]
+
+        def sees(rows: Tensor, columns: Tensor) -> Tensor:
+            return is_whole | is_seen(columns, rows, held.window, held.sinks)
+
+        return replace(asked, keys=keys, values=values, sees=sees if any(held.cuts) else None)
+
+    return runner.run(ids, meet, progress)
+
+
+def compare(true: Predictions, changed: Predictions, positions: Array) -> tuple[Array, Array]:
+    """At each position, KL(true ‖ changed) in nats, and whether the likeliest tokens agree."""
+    kls, agrees = [], []
+    for (_, ours), (_, theirs) in zip(
+        true.slices(positions), changed.slices(positions), strict=True
+    ):
+        agrees.append((ours.argmax(-1) == theirs.argmax(-1)).cpu().numpy())
+        # In float32, the rounding of the logarithms would outweigh a 16-bit cache's KL.
+        for pair in zip(ours.split(_ROWS_IN_FLOAT64), theirs.split(_ROWS_IN_FLOAT64), strict=True):
+            p, q = (logits.cpu().double().log_softmax(-1) for logits in pair)
+            terms = (p.exp() * (p - q)).masked_fill(p == -torch.inf, 0)  # a token ruled out
+            kls.append(terms.sum(-1).nan_to_num(torch.inf, torch.inf).clamp(min=0).numpy())
+    return np.concatenate(kls), np.concatenate(agrees)

@@ -189,7 +189,7 @@ def test_the_manuals_lines_write_a_capture(tmp_path, monkeypatch, command):
     need_models()
     import torch
 
-    page = (Path(__file__).parents[2] / "docs/captures.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/captures.md").read_text("utf-8")
     # A head whose query at each position is the key of the position's target, made sharp.
     k = v = torch.eye(21, dtype=torch.bfloat16).expand(2, 1, 21, 21)
     q = 100 * k.roll(9, 2).requires_grad_()

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import save, save_file
 
 import memtui
-from memtui.sources.files import array_files, weight_files
+from memtui.sources.files import binary_files
 from memtui.sources.selection import select
 from terminal import MEMTUI
 
@@ -30,8 +30,7 @@ def assert_reads_as(path, matrices, **options):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    for module in (array_files, weight_files):
-        monkeypatch.setattr(module, "BYTES_A_READ", 90)
+    monkeypatch.setattr(binary_files, "BYTES_A_READ", 90)
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", ml_dtypes.bfloat16])

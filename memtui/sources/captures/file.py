@@ -1,50 +1,47 @@
-"""Reading a capture file, a layer at a time. docs/captures.md has the format."""
+"""A capture file, read and written a layer at a time. docs/captures.md has the format.
+
+safetensors' own writer wants every tensor in memory at once.
+"""
 
 import json
 import math
+import os
 import re
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ml_dtypes
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from memtui.core.limits import check_memory
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
+from memtui.sources.files.binary_files import is_whole_safetensors, safetensors_header
+from memtui.sources.text import FilePath, reading, user_path
 
 MARK, VERSION = "memtui_capture", "1"
 FLOATS: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 INTEGERS = {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
 NUMBERS = FLOATS | INTEGERS | {"F64": np.float64}
 _VECTORS = ("queries", "keys", "values")
-_PARTS = (*_VECTORS, "scale", "window", "softcap", "sinks")
+_PARTS = ("scale", "window", "softcap", "sinks", *_VECTORS)
+_BY_TOKEN = ("positions", "targets", "tokens")
 _LAYER = re.compile(r"layers\.(0|[1-9][0-9]{0,8})\.(\w+)")
-_LONGEST_HEADER = 100_000_000  # safetensors' own limit
 _NUMBERS_A_CHECK = 2**20
+_CODES = {np.dtype(kind): code for code, kind in NUMBERS.items()}
+_HEADER_BYTES_A_LAYER = 1024  # seven entries of under 140 bytes
 
 
-def read_header(path: Path) -> tuple[dict[str, Any], int] | None:
-    """A safetensors file's header and where its data starts; None if it has no whole header."""
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        if size > _LONGEST_HEADER or file.peek(1)[:1] != b"{":
-            return None
-        try:
-            return json.loads(file.read(size)), 8 + size
-        except ValueError:
-            return None
-
-
-def version_of(header: dict[str, Any]) -> str | None:
+def _version_of(header: dict[str, Any]) -> str | None:
     metadata = header.get("__metadata__")
     return metadata.get(MARK) if isinstance(metadata, dict) else None
 
 
-def is_finite(array: Array) -> bool:
+def _is_finite(array: Array) -> bool:
     flat = array.reshape(-1)
     with np.errstate(invalid="ignore"):
         return all(
@@ -54,25 +51,21 @@ def is_finite(array: Array) -> bool:
 
 
 def read_capture(path: Path) -> Capture:
-    try:
+    with reading(path):
         return _File(path).capture()
-    except OSError as error:
-        raise InputError(
-            f"cannot read {quoted(path)} ({error.strerror}); check the path."
-        ) from None
 
 
 class _File:
     def __init__(self, path: Path) -> None:
         self.path, self.shown = path.absolute(), quoted(path)
         self.stamp = self._stamp()
-        if (found := read_header(path)) is None:
+        if (found := safetensors_header(path)) is None:
             raise InputError(
                 f"{self.shown} is not a capture file, or is cut off; give one that --save wrote, a"
                 " model's folder or hf:owner/name."
             )
         self.tensors, self.start = found
-        if (version := version_of(self.tensors)) is None:
+        if (version := _version_of(self.tensors)) is None:
             raise InputError(
                 f'{self.shown} has no {MARK}: "{VERSION}" in its metadata; add that to a capture,'
                 " or for a model's weights give their folder."
@@ -82,13 +75,9 @@ class _File:
                 f"{self.shown} is a capture of version {quoted(version)}, and this memtui reads"
                 f" version {VERSION}; upgrade memtui."
             )
-        try:
-            with safe_open(path, framework="np"):  # checks every offset against shapes and size
-                self.metadata = self.tensors.pop("__metadata__")
-        except SafetensorError:
-            raise InputError(
-                f"{self.shown} is cut off or damaged; copy or save it again."
-            ) from None
+        if not is_whole_safetensors(path):
+            raise InputError(f"{self.shown} is cut off or damaged; copy or save it again.")
+        self.metadata = self.tensors.pop("__metadata__")
 
     def _stamp(self) -> tuple[int, ...]:
         status = self.path.stat()
@@ -124,7 +113,7 @@ class _File:
             file.readinto(array.reshape(-1).view(np.uint8).data)
         if self._stamp() != self.stamp:
             raise InputError(f"{self.shown} changed while it was open; run again.")
-        if not is_finite(array):
+        if not _is_finite(array):
             raise self._fault(f"{name} holds NaN or infinity")
         return array
 
@@ -149,9 +138,9 @@ class _File:
             # A misspelt window or sink must not pass for an absent one.
             if (match := _LAYER.fullmatch(name)) and match[2] in _PARTS:
                 numbers.add(int(match[1]))
-            elif name not in ("positions", "targets", "tokens"):
+            elif name not in _BY_TOKEN:
                 known = [f"layers.{match[1] if match else 0}.{part}" for part in _PARTS]
-                hint = suggestion(name, [*known, "positions", "targets", "tokens"])
+                hint = suggestion(name, [*known, *_BY_TOKEN])
                 raise InputError(
                     f"{self.shown} has a tensor {quoted(name)}, which is no part of a capture;"
                     f" rename or drop it.{hint}"
@@ -197,9 +186,11 @@ class _File:
         positions = self._integers("positions", "Q")
         targets = self._integers("targets", len(positions))
         settings = {number: self._settings(number, len(positions), length) for number in numbers}
-        for i in np.flatnonzero((positions < 0) | (positions >= length)):
+        if (outside := (positions < 0) | (positions >= length)).any():
+            i = outside.argmax()
             raise self._fault(f"positions[{i}] is {positions[i]}, outside 0 to {length - 1}")
-        for i in np.flatnonzero((targets < -1) | (targets > positions)):
+        if (unseen := (targets < -1) | (targets > positions)).any():
+            i = unseen.argmax()
             raise self._fault(
                 f"targets[{i}] is {targets[i]}, but that query sees keys 0 to {positions[i]}"
             )
@@ -208,12 +199,8 @@ class _File:
             chosen, names = settings[number], [f"layers.{number}.{part}" for part in _VECTORS]
             spans = [self.tensors[name]["data_offsets"] for name in names]
             check_memory(sum(b - a for a, b in spans), f"layer {number}", "capture fewer tokens")
-            try:
+            with reading(self.path, "put it back"):
                 queries, keys, values = map(self._read, names)
-            except OSError as error:
-                raise InputError(
-                    f"cannot read {self.shown} any more ({error.strerror}); put it back."
-                ) from None
             return Layer(number, queries, keys, values, **chosen)
 
         return Capture(
@@ -236,3 +223,92 @@ class _File:
 
 def _is_texts(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"cannot write {quoted(path)} ({error.strerror}); save it somewhere else."
+        ) from None
+
+
+def _refuse_to_clobber(path: Path) -> None:
+    old = path.is_file() and safetensors_header(path)
+    if path.exists() and not (old and _version_of(old[0])):
+        raise InputError(f"{quoted(path)} exists and is not a capture; save under another name.")
+
+
+def _metadata(capture: Capture) -> dict[str, str]:
+    described = {
+        "labels": None if capture.labels is None else list(capture.labels),
+        "pairs": capture.pairs,
+        "copy_accuracy": capture.copy_accuracy,
+        "notes": list(capture.notes) or None,
+    }
+    name = capture.name.encode(errors="replace").decode()  # a folder's name may not be UTF-8
+    family = {"model_type": capture.model_type} if capture.model_type else {}
+    return {MARK: VERSION, "name": name, **family} | {
+        key: json.dumps(value) for key, value in described.items() if value is not None
+    }
+
+
+class Writer:
+    """Tensors go after a gap, which the header fills once the run's results are known."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self._path, self._file = path, file
+        self._entries: dict[str, Any] = {}
+        self._gap = self._written = 0
+
+    def _put(self, name: str, array: Array) -> None:
+        with _writing(self._path):
+            self._file.seek(8 + self._gap + self._written)
+            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        self._entries[name] = {
+            "dtype": _CODES[array.dtype],
+            "shape": array.shape,
+            "data_offsets": [self._written, self._written + array.nbytes],
+        }
+        self._written += array.nbytes
+
+    def add(self, capture: Capture, layer: Layer) -> None:
+        if not self._gap:
+            room = len(json.dumps(_metadata(capture))) // 8 * 8
+            self._gap = room + _HEADER_BYTES_A_LAYER * (len(capture.layers) + 1)
+            for name in _BY_TOKEN:
+                if (integers := getattr(capture, name)) is not None:
+                    self._put(name, np.asarray(integers, np.int64))
+        held = vars(layer) | {"sinks": layer.sink_scores}
+        for part in _PARTS:
+            if isinstance(held[part], np.ndarray) or held[part]:
+                self._put(f"layers.{layer.number}.{part}", np.asarray(held[part]))
+
+    def finish(self, capture: Capture) -> None:
+        header = json.dumps({"__metadata__": _metadata(capture), **self._entries}).encode()
+        assert len(header) <= self._gap
+        with _writing(self._path):
+            self._file.seek(0)
+            self._file.write(self._gap.to_bytes(8, "little") + header.ljust(self._gap))
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            _refuse_to_clobber(self._path)
+            Path(self._file.name).replace(os.path.realpath(self._path))
+
+
+@contextmanager
+def saving(destination: FilePath) -> Iterator[Writer]:
+    """Checks the path at once. Nothing is there until the writer's `finish`, and then all is."""
+    path = user_path(destination)
+    with _writing(path):
+        _refuse_to_clobber(path)
+        partial = Path(os.path.realpath(path)).with_name(f"memtui-{secrets.token_hex(4)}.partial")
+        file = partial.open("xb")
+    try:
+        yield Writer(path, file)
+    finally:
+        with suppress(OSError):  # a full disk has been reported already
+            file.close()
+        partial.unlink(missing_ok=True)

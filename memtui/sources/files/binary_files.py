@@ -1,0 +1,322 @@
+"""Arrays, read in blocks: NumPy's, safetensors, GGUF, word2vec's and benchmarks' (.fvecs and kin).
+
+Nothing is ever unpickled. The `gguf` package dequantises.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import re
+import struct
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from safetensors import SafetensorError, safe_open
+
+from memtui import extras
+from memtui.core.rows import Array
+from memtui.errors import InputError, printable, quoted
+from memtui.sources.files.tensor import (
+    CUT_OFF,
+    Index,
+    Tensor,
+    count_notes,
+    describe_shape,
+    from_array,
+    pickle_error,
+)
+
+Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
+
+BYTES_A_READ = 2**23
+_LONGEST_HEADER = 100_000_000  # safetensors' own limit
+_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
+# What NumPy's header parser and zipfile raise on damaged input; RuntimeError is encryption.
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    SyntaxError,
+    TypeError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+    RuntimeError,
+)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE:
+        raise InputError(f"cannot read {quoted(path)}: {CUT_OFF}.") from None
+
+
+def _blocks(matrix: Array, row_bytes: int) -> list[Array]:
+    step = max(1, BYTES_A_READ // row_bytes)
+    return [matrix[start : start + step] for start in range(0, len(matrix), step)]
+
+
+def _fill(
+    path: Path,
+    open_stream: Opener,
+    offset: int,
+    header: tuple[Index, bool, Any],
+    index: Index,
+    out: Array,
+) -> None:
+    """From numbers that lie side by side. Mapped, their pages would count as memory in use."""
+    shape, fortran, dtype = header
+    if str(dtype) == "bfloat16":
+        import ml_dtypes  # only on demand: the import can take a second
+
+        dtype = ml_dtypes.bfloat16
+    # Fortran order is C order with the axes reversed, so the leading axes come last.
+    row_shape = shape[-2::-1] if fortran else shape[-1:]
+    target = out.T if fortran else out
+    skipped = 0 if fortran or not index else int(np.ravel_multi_index(index, shape[:-2]))
+    row_bytes = math.prod(row_shape) * np.dtype(dtype).itemsize
+    with _reading(path), open_stream() as stream:
+        stream.seek(offset + skipped * len(target) * row_bytes)
+        for rows in _blocks(target, row_bytes):
+            block = np.frombuffer(stream.read(len(rows) * row_bytes), dtype)
+            block = block.reshape(len(rows), *row_shape)
+            rows[...] = block.T[index].T if fortran else block
+
+
+def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor:
+    # The warnings are about headers that Python 2 wrote.
+    with _reading(path), open_stream() as stream, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        is_old = npy.read_magic(stream) == (1, 0)
+        parse = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+        shape, fortran, dtype = parse(stream)
+        offset = stream.tell()
+    if dtype.hasobject:
+        return Tensor(name, shape, "pickled Python objects (never unpickled)", lambda *_: None)
+    if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
+        raise InputError(
+            f"the header of {quoted(name)} claims {describe_shape(shape)} numbers, more than its"
+            f" {size:,} bytes hold: {CUT_OFF}."
+        )
+    fill = functools.partial(_fill, path, open_stream, offset)
+    if dtype == np.dtype("V2"):  # NumPy has no name for bfloat16, and saves it as this
+        fill = functools.partial(fill, (shape, fortran, "bfloat16"))
+        return Tensor(name, shape, "bfloat16", fill, ("read raw two-byte items as bfloat16",))
+    return Tensor(name, shape, dtype.name, functools.partial(fill, (shape, fortran, dtype)))
+
+
+def read_npy(path: Path) -> list[Tensor]:
+    return [_npy_tensor(path.name, path, path.stat().st_size, lambda: path.open("rb"))]
+
+
+def read_npz(path: Path) -> list[Tensor]:
+    @contextlib.contextmanager
+    def opened(member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+            yield stream
+
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+    if any(member.filename.endswith(".pkl") for member in members):
+        raise pickle_error(path)
+    arrays = [member for member in members if member.filename.endswith(".npy")]
+    if not arrays:
+        raise InputError(
+            f"{quoted(path)} is a zip or spreadsheet with no arrays in it; unpack it, or export"
+            " CSV."
+        )
+    return [
+        _npy_tensor(
+            m.filename.removesuffix(".npy"), path, m.file_size, functools.partial(opened, m)
+        )
+        for m in arrays
+    ]
+
+
+# In .?vecs each vector follows its length; in .?bin the count and the length come once.
+VECS = {
+    ".fvecs": "<f4",
+    ".ivecs": "<i4",
+    ".bvecs": "u1",
+    ".fbin": "<f4",
+    ".u8bin": "u1",
+    ".i8bin": "i1",
+}
+WORD2VEC_HEADER = re.compile(rb"(\d+) (\d+)\n")
+
+
+def read_vecs(path: Path) -> list[Tensor]:
+    suffix, size = path.suffix.lower(), path.stat().st_size
+    dtype, once = np.dtype(VECS[suffix]), suffix.endswith("bin")
+    header = np.fromfile(path, "<u4", 2).tolist() if size >= 8 else [0, 0]
+    width, offset, prefix = (header[1], 8, 0) if once else (header[0], 0, 4)
+    row_bytes = prefix + width * dtype.itemsize
+    if not width or (size - offset) % row_bytes:
+        raise InputError(
+            f"{quoted(path)} does not hold whole vectors of the {width:,} numbers that it"
+            f" claims: {CUT_OFF}."
+        )
+    count = (size - offset) // row_bytes
+
+    def fill(_: Index, out: Array) -> None:
+        with path.open("rb") as file:
+            file.seek(offset)
+            for rows in _blocks(out, row_bytes):
+                raw = np.fromfile(file, "u1", len(rows) * row_bytes).reshape(-1, row_bytes)
+                if prefix and (raw[:, :prefix].view("<u4") != width).any():
+                    raise InputError(f"{quoted(path)} has vectors of several lengths: {CUT_OFF}.")
+                rows[...] = raw[:, prefix:].view(dtype)
+
+    notes = count_notes(header[0], count) if once else ()
+    return [Tensor(path.name, (count, width), dtype.name, fill, notes)]
+
+
+def read_word2vec(path: Path) -> list[Tensor]:
+    words, numbers, size = [], bytearray(), path.stat().st_size
+    with path.open("rb") as file:
+        claimed, width = map(int, file.readline().split())
+        while word := b"".join(iter(lambda: file.read(1).strip(b" "), b"")).lstrip(b"\n"):
+            words.append(word.decode(errors="replace"))
+            numbers += file.read(min(4 * width, size))
+        if file.read(1) or len(numbers) != 4 * width * len(words):
+            raise InputError(f"cannot read {quoted(path)} as word2vec's binary form: {CUT_OFF}.")
+    matrix = np.frombuffer(numbers, "<f4").reshape(len(words), width)
+    return [from_array(path.name, matrix, count_notes(claimed, len(words)), words)]
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[6:9] == b"\0\0{" and not head.startswith(b"GGUF")  # 123 tensors spell a brace
+
+
+def safetensors_header(path: Path) -> tuple[dict[str, Any], int] | None:
+    """The header and where the data starts; None if the file has no whole header."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        if size > _LONGEST_HEADER or file.peek(1)[:1] != b"{":
+            return None
+        try:
+            return json.loads(file.read(size)), 8 + size
+        except (ValueError, RecursionError):
+            return None
+
+
+def is_whole_safetensors(path: Path) -> bool:
+    try:
+        with safe_open(path, framework="np"):  # checks every offset against shapes and size
+            return True
+    except SafetensorError:
+        return False
+
+
+@functools.cache
+def dtype_name(code: str) -> str:
+    return re.sub(r"^[A-Z]+(?=\d)", lambda kind: _KINDS.get(kind[0], kind[0]), code).lower()
+
+
+def read_safetensors(path: Path) -> list[Tensor]:
+    if not (found := is_whole_safetensors(path) and safetensors_header(path)):
+        raise InputError(
+            f"the header of {quoted(path)} does not match its {path.stat().st_size:,} bytes:"
+            f" {CUT_OFF}."
+        )
+    entries, start = found
+    entries.pop("__metadata__", None)
+
+    def tensor(name: str) -> Tensor:
+        shape, dtype = tuple(entries[name]["shape"]), dtype_name(entries[name]["dtype"])
+        where = path, lambda: path.open("rb"), start + entries[name]["data_offsets"][0]
+        return Tensor(name, shape, dtype, functools.partial(_fill, *where, (shape, False, dtype)))
+
+    return list(map(tensor, sorted(entries)))
+
+
+def is_gguf(head: bytes) -> bool:
+    return head.startswith(b"GGUF")
+
+
+def _gguf_reader(path: Path, known_bytes: int) -> Any:
+    import gguf
+
+    class SkimmingReader(gguf.GGUFReader):
+        """Steps over lists. Building a vocabulary, an array for each token, takes many seconds."""
+
+        def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+            if raw_type != gguf.GGUFValueType.ARRAY or self.byte_order != "I":
+                return super()._get_field_parts(orig_offs, raw_type)
+            data = self.data.data[:known_bytes]
+            kind, count = struct.unpack_from("=IQ", data, orig_offs)
+            end = orig_offs + 12
+            if kind == gguf.GGUFValueType.STRING:
+                for _ in range(count):
+                    end += 8 + struct.unpack_from("=Q", data, end)[0]
+            elif scalar := self.gguf_scalar_to_np.get(kind):
+                end += count * scalar().itemsize
+            else:
+                return super()._get_field_parts(orig_offs, raw_type)
+            return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+
+    return SkimmingReader(path)
+
+
+def _fill_gguf(stored: Any, index: Index, out: Array) -> None:
+    from gguf.quants import dequantize
+
+    size = out[0].nbytes
+    for rows, given in zip(_blocks(out, size), _blocks(stored.data[index], size), strict=True):
+        try:
+            is_packed = given.dtype.name == "uint8"
+            rows[...] = dequantize(given, stored.tensor_type) if is_packed else given
+        except NotImplementedError:
+            raise InputError(
+                f"the gguf package cannot dequantise {stored.tensor_type.name}; give another"
+                " quantisation of the model."
+            ) from None
+
+
+def _gguf_tensor(stored: Any) -> Tensor:
+    kind, is_packed = stored.tensor_type.name, stored.data.dtype.name == "uint8"
+    return Tensor(
+        stored.name,
+        tuple(reversed(stored.shape.tolist())),
+        "float32" if is_packed else stored.data.dtype.name,
+        functools.partial(_fill_gguf, stored),
+        (f"dequantised from {kind}",) if is_packed and kind != "BF16" else (),
+        stored_as=kind.lower().replace("bf16", "bfloat16") if is_packed else None,
+    )
+
+
+def open_gguf(path: Path, known_bytes: int | None = None) -> tuple[list[Tensor], dict[str, Any]]:
+    """The tensors and a config. EOFError if the header may run on past the `known_bytes`."""
+    extras.require("formats", "gguf")
+    size = path.stat().st_size
+    known_bytes = known_bytes or size
+    try:
+        reader = _gguf_reader(path, known_bytes)
+        architecture = reader.get_field("general.architecture")
+        config = {"model_type": architecture and architecture.contents()}
+    except (ValueError, LookupError, OverflowError, struct.error) as error:
+        if known_bytes < size:
+            raise EOFError from None
+        if "GGMLQuantizationType" in str(error):
+            raise InputError(
+                f"{quoted(path)} has an unknown type of tensor; run: pip install -U gguf"
+            ) from None
+        raise InputError(
+            f"cannot read {quoted(path)} as GGUF ({printable(error)[:80]}): {CUT_OFF}."
+        ) from None
+    if known_bytes < min(size, reader.data_offset):
+        raise EOFError
+    if reader.byte_order != "I":
+        raise InputError(f"{quoted(path)} has another byte order; run gguf-convert-endian on it.")
+    return list(map(_gguf_tensor, reader.tensors)), config
