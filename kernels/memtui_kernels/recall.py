@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 import numba
 import numpy as np
 
-from memtui_kernels.cpu import LANES, Array, Pointer
+from memtui_kernels.cpu import DOUBLES, FLOATS, LANES, WHOLE, WHOLES, Array, Pointer
 from memtui_kernels.cpu.simd import address, load, store
 from memtui_kernels.draw import Stream, block_size, draw_block
 from memtui_kernels.panels import clear, follow_peak, highest, leave_out, merge, sum_rows
@@ -20,17 +20,7 @@ from memtui_kernels.product import (
     to_panels,
     transposed,
 )
-from memtui_kernels.runtime import (
-    DOUBLES,
-    FLOATS,
-    WHOLE,
-    WHOLES,
-    Kernel,
-    inline,
-    on_demand,
-    scratch,
-    scratch_row,
-)
+from memtui_kernels.runtime import Kernel, inline, on_demand, scratch, scratch_row
 from memtui_kernels.runtime.numba_internals import call_at
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 

@@ -63,7 +63,7 @@ def test_an_edit_to_a_callee_in_another_file_is_not_served_stale(tmp_path):
     copy = shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "memtui_kernels")
     text = "from memtui_kernels.draw import *; print(draw(Stream(2, 0, 0, 0), 0, 1)[0, 0])"
     before = script(text, PYTHONPATH=tmp_path, MEMTUI_CACHE_DIR=tmp_path / "cache")
-    callee = copy / "cpu" / "elementary.py"
+    callee = copy / "elementary.py"
     callee.write_text(
         callee.read_text("utf-8").replace(
             "return quarter_turns *", "return -1.0 * quarter_turns *"

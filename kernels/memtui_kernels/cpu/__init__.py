@@ -1,4 +1,4 @@
-"""What kernels are built from: here, the CPU at hand and how wide a strip suits it."""
+"""What kernels are built from: here, their types, the CPU at hand and how wide a strip suits it."""
 
 import os
 from typing import Any
@@ -10,6 +10,9 @@ Strip = Any
 Pointer = Any
 Array = Any
 Scalar = Any  # a Python or NumPy number
+# Numba's types, for the signatures of code that is called by its address.
+WHOLE = numba.int64
+FLOATS, DOUBLES, WHOLES = map(numba.types.CPointer, (numba.float32, numba.float64, WHOLE))
 
 JIT = not numba.config.DISABLE_JIT
 CACHE_LINE = 64  # bytes

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from memtui_kernels.cpu import CACHE_LINE, JIT, Array, Pointer
+from memtui_kernels.cpu import CACHE_LINE, JIT, WHOLE, Array, Pointer
 from memtui_kernels.cpu.simd import address, aligned, take_ticket
 from memtui_kernels.runtime import numba_internals as internals
 from memtui_kernels.runtime.cache import KernelCache
@@ -19,8 +19,6 @@ from memtui_kernels.runtime.threads import launch, workers_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-WHOLE = numba.int64
-FLOATS, DOUBLES, WHOLES = map(numba.types.CPointer, (numba.float32, numba.float64, WHOLE))
 
 _FLAGS = {"error_model": "numpy", **internals.NO_C_WRAPPER}
 _ROUTINE_FLAGS = {**_FLAGS, **internals.NO_PYTHON_WRAPPER, **internals.ONLY_LINKED}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from memtui.errors import InputError, quoted
 from memtui.sources.files import head_of, read_file
 from memtui.sources.files.binary_files import is_gguf, open_gguf
-from memtui.sources.files.tensor import CUT_OFF, Tensor, listed, pickle_error
+from memtui.sources.files.tensor import Tensor, damaged, listed, pickle_error
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 WEIGHTS = (".safetensors", ".gguf")
@@ -46,7 +46,7 @@ class LocalFolder:
                 return written
         except (ValueError, RecursionError):
             pass
-        raise InputError(f"{quoted(f'{self.label}/{name}')} is not a JSON object: {CUT_OFF}.")
+        raise damaged(f"{quoted(f'{self.label}/{name}')} is not a JSON object")
 
 
 class WeightFiles(NamedTuple):
@@ -62,7 +62,7 @@ def indexed(folder: LocalFolder, index: str) -> WeightFiles:
         # Only the name is used, so an index cannot point outside its folder.
         homes = {t: Path(file).name for t, file in folder.json(index)["weight_map"].items()}
     except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{quoted(index)} is not a shard index: {CUT_OFF}.") from None
+        raise damaged(f"{quoted(index)} is not a shard index") from None
     return WeightFiles(index, sorted(set(homes.values())), homes)
 
 

@@ -61,23 +61,16 @@ class Repository(LocalFolder):
     def _explain(self, error: Exception) -> str:
         from huggingface_hub import errors
 
-        name = quoted(self.name)
+        name, log_in = quoted(self.name), "run: hf auth login"
+        revision = quoted(self._revision or "main")
         for cause in (error, error.__cause__):
             if isinstance(cause, errors.GatedRepoError):
-                return (
-                    f"{name} is gated; accept its terms on its page on the hub, then run: hf auth"
-                    " login"
-                )
+                return f"{name} is gated; accept its terms on its page on the hub, then {log_in}"
             if isinstance(cause, errors.RevisionNotFoundError):
-                return (
-                    f"{name} has no revision {quoted(self._revision or 'main')}; after the @, write"
-                    " a branch, a tag or a commit."
-                )
+                fix = "after the @, write a branch, a tag or a commit"
+                return f"{name} has no revision {revision}; {fix}."
             if isinstance(cause, errors.RepositoryNotFoundError):
-                return (
-                    f"the hub has no model {name}; check the name, or if it is private, run: hf"
-                    " auth login"
-                )
+                return f"the hub has no model {name}; check the name, or if it is private, {log_in}"
         at = f" at {quoted(self._revision)}" if self._revision else ""
         return (
             f"cannot fetch {name}{at} ({reason(error, 120)}); check the name, the"

@@ -224,6 +224,8 @@ def _method(tensor: Tensor, beside: str, config: Mapping[str, Any]) -> str | Non
 
 def refuse_quantised(tensors: list[Tensor], config: Mapping[str, Any]) -> list[Tensor]:
     """The same tensors, of which the quantised ones say so if they are asked for."""
+    if all(tensor.dtype in FLOATS for tensor in tensors):  # most models, and they have thousands
+        return tensors
     modules = defaultdict(list)
     for tensor in tensors:
         modules[_module(tensor.name)].append(tensor.name)

@@ -6,7 +6,7 @@ from memtui import extras
 from memtui.errors import InputError, quoted
 from memtui.sources.files import binary_files as binary
 from memtui.sources.files.tables import Picks
-from memtui.sources.files.tensor import CUT_OFF, Tensor, pickle_error
+from memtui.sources.files.tensor import Tensor, damaged, pickle_error
 from memtui.sources.files.text_files import read_text_file
 
 _REFUSED = {
@@ -59,5 +59,5 @@ def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
     if head.startswith(b"\x80") or path.suffix in (".pt", ".pth", ".pkl", ".pickle", ".ckpt"):
         raise pickle_error(path)
     if path.suffix in (".npy", ".npz", ".safetensors", ".parquet", ".feather"):
-        raise InputError(f"{quoted(path)} does not start as {path.suffix} files do: {CUT_OFF}.")
+        raise damaged(f"{quoted(path)} does not start as {path.suffix} files do")
     return [read_text_file(path, picks)]

@@ -15,7 +15,7 @@ from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.sources.files.columns import ChosenColumns
 from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
-from memtui.sources.files.tensor import CUT_OFF, Index, Tensor
+from memtui.sources.files.tensor import Index, Tensor, damaged
 from memtui.sources.keyset import EXACT_NUMBERS
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
@@ -32,7 +32,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"cannot read {quoted(path)} ({reason(error, 80)}): {CUT_OFF}.") from None
+        raise damaged(f"cannot read {quoted(path)} ({reason(error, 80)})") from None
 
 
 def _block(columns: list[Any], in_one_cell: bool) -> Array | None:

@@ -15,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -25,10 +25,10 @@ from memtui import extras
 from memtui.core.rows import Array
 from memtui.errors import InputError, printable, quoted
 from memtui.sources.files.tensor import (
-    CUT_OFF,
     Index,
     Tensor,
     count_notes,
+    damaged,
     describe_shape,
     from_array,
     pickle_error,
@@ -59,7 +59,7 @@ def _reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except _DAMAGE:
-        raise InputError(f"cannot read {quoted(path)}: {CUT_OFF}.") from None
+        raise damaged(f"cannot read {quoted(path)}") from None
 
 
 def _blocks(matrix: Array, row_bytes: int) -> list[Array]:
@@ -67,31 +67,33 @@ def _blocks(matrix: Array, row_bytes: int) -> list[Array]:
     return [matrix[start : start + step] for start in range(0, len(matrix), step)]
 
 
-def _fill(
-    path: Path,
-    open_stream: Opener,
-    offset: int,
-    header: tuple[Index, bool, Any],
-    index: Index,
-    out: Array,
-) -> None:
-    """From numbers that lie side by side. Mapped, their pages would count as memory in use."""
-    shape, fortran, dtype = header
-    if str(dtype) == "bfloat16":
-        import ml_dtypes  # only on demand: the import can take a second
+class _RawNumbers(NamedTuple):
+    """Numbers that lie side by side. They are read: mapped pages would count as memory in use."""
 
-        dtype = ml_dtypes.bfloat16
-    # Fortran order is C order with the axes reversed, so the leading axes come last.
-    row_shape = shape[-2::-1] if fortran else shape[-1:]
-    target = out.T if fortran else out
-    skipped = 0 if fortran or not index else int(np.ravel_multi_index(index, shape[:-2]))
-    row_bytes = math.prod(row_shape) * np.dtype(dtype).itemsize
-    with _reading(path), open_stream() as stream:
-        stream.seek(offset + skipped * len(target) * row_bytes)
-        for rows in _blocks(target, row_bytes):
-            block = np.frombuffer(stream.read(len(rows) * row_bytes), dtype)
-            block = block.reshape(len(rows), *row_shape)
-            rows[...] = block.T[index].T if fortran else block
+    path: Path
+    open_stream: Opener
+    offset: int
+    shape: Index
+    dtype: Any  # NumPy's, or a name
+    fortran: bool = False
+
+    def fill(self, index: Index, out: Array) -> None:
+        path, open_stream, offset, shape, dtype, fortran = self
+        if str(dtype) == "bfloat16":
+            import ml_dtypes  # only on demand: the import can take a second
+
+            dtype = ml_dtypes.bfloat16
+        # Fortran order is C order with the axes reversed, so the leading axes come last.
+        row_shape = shape[-2::-1] if fortran else shape[-1:]
+        target = out.T if fortran else out
+        skipped = 0 if fortran or not index else int(np.ravel_multi_index(index, shape[:-2]))
+        row_bytes = math.prod(row_shape) * np.dtype(dtype).itemsize
+        with _reading(path), open_stream() as stream:
+            stream.seek(offset + skipped * len(target) * row_bytes)
+            for rows in _blocks(target, row_bytes):
+                block = np.frombuffer(stream.read(len(rows) * row_bytes), dtype)
+                block = block.reshape(len(rows), *row_shape)
+                rows[...] = block.T[index].T if fortran else block
 
 
 def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor:
@@ -105,15 +107,15 @@ def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor
     if dtype.hasobject:
         return Tensor(name, shape, "pickled Python objects (never unpickled)", lambda *_: None)
     if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
-        raise InputError(
+        raise damaged(
             f"the header of {quoted(name)} claims {describe_shape(shape)} numbers, more than its"
-            f" {size:,} bytes hold: {CUT_OFF}."
+            f" {size:,} bytes hold"
         )
-    fill = functools.partial(_fill, path, open_stream, offset)
+    numbers = _RawNumbers(path, open_stream, offset, shape, dtype, fortran)
     if dtype == np.dtype("V2"):  # NumPy has no name for bfloat16, and saves it as this
-        fill = functools.partial(fill, (shape, fortran, "bfloat16"))
+        fill = numbers._replace(dtype="bfloat16").fill
         return Tensor(name, shape, "bfloat16", fill, ("read raw two-byte items as bfloat16",))
-    return Tensor(name, shape, dtype.name, functools.partial(fill, (shape, fortran, dtype)))
+    return Tensor(name, shape, dtype.name, numbers.fill)
 
 
 def read_npy(path: Path) -> list[Tensor]:
@@ -163,9 +165,8 @@ def read_vecs(path: Path) -> list[Tensor]:
     width, offset, prefix = (header[1], 8, 0) if once else (header[0], 0, 4)
     row_bytes = prefix + width * dtype.itemsize
     if not width or (size - offset) % row_bytes:
-        raise InputError(
-            f"{quoted(path)} does not hold whole vectors of the {width:,} numbers that it"
-            f" claims: {CUT_OFF}."
+        raise damaged(
+            f"{quoted(path)} does not hold whole vectors of the {width:,} numbers that it claims"
         )
     count = (size - offset) // row_bytes
 
@@ -175,7 +176,7 @@ def read_vecs(path: Path) -> list[Tensor]:
             for rows in _blocks(out, row_bytes):
                 raw = np.fromfile(file, "u1", len(rows) * row_bytes).reshape(-1, row_bytes)
                 if prefix and (raw[:, :prefix].view("<u4") != width).any():
-                    raise InputError(f"{quoted(path)} has vectors of several lengths: {CUT_OFF}.")
+                    raise damaged(f"{quoted(path)} has vectors of several lengths")
                 rows[...] = raw[:, prefix:].view(dtype)
 
     notes = count_notes(header[0], count) if once else ()
@@ -190,7 +191,7 @@ def read_word2vec(path: Path) -> list[Tensor]:
             words.append(word.decode(errors="replace"))
             numbers += file.read(min(4 * width, size))
         if file.read(1) or len(numbers) != 4 * width * len(words):
-            raise InputError(f"cannot read {quoted(path)} as word2vec's binary form: {CUT_OFF}.")
+            raise damaged(f"cannot read {quoted(path)} as word2vec's binary form")
     matrix = np.frombuffer(numbers, "<f4").reshape(len(words), width)
     return [from_array(path.name, matrix, count_notes(claimed, len(words)), words)]
 
@@ -226,19 +227,17 @@ def dtype_name(code: str) -> str:
 
 def read_safetensors(path: Path) -> list[Tensor]:
     if not (found := is_whole_safetensors(path) and safetensors_header(path)):
-        raise InputError(
-            f"the header of {quoted(path)} does not match its {path.stat().st_size:,} bytes:"
-            f" {CUT_OFF}."
+        raise damaged(
+            f"the header of {quoted(path)} does not match its {path.stat().st_size:,} bytes"
         )
     entries, start = found
-    entries.pop("__metadata__", None)
-
-    def tensor(name: str) -> Tensor:
-        shape, dtype = tuple(entries[name]["shape"]), dtype_name(entries[name]["dtype"])
-        where = path, lambda: path.open("rb"), start + entries[name]["data_offsets"][0]
-        return Tensor(name, shape, dtype, functools.partial(_fill, *where, (shape, False, dtype)))
-
-    return list(map(tensor, sorted(entries)))
+    tensors, open_stream = [], lambda: path.open("rb")
+    for name in sorted(entries.keys() - {"__metadata__"}):
+        entry = entries[name]
+        shape, dtype = tuple(entry["shape"]), dtype_name(entry["dtype"])
+        numbers = _RawNumbers(path, open_stream, start + entry["data_offsets"][0], shape, dtype)
+        tensors.append(Tensor(name, shape, dtype, numbers.fill))
+    return tensors
 
 
 def is_gguf(head: bytes) -> bool:
@@ -312,9 +311,7 @@ def open_gguf(path: Path, known_bytes: int | None = None) -> tuple[list[Tensor],
             raise InputError(
                 f"{quoted(path)} has an unknown type of tensor; run: pip install -U gguf"
             ) from None
-        raise InputError(
-            f"cannot read {quoted(path)} as GGUF ({printable(error)[:80]}): {CUT_OFF}."
-        ) from None
+        raise damaged(f"cannot read {quoted(path)} as GGUF ({printable(error)[:80]})") from None
     if known_bytes < min(size, reader.data_offset):
         raise EOFError
     if reader.byte_order != "I":

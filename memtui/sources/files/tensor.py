@@ -20,9 +20,12 @@ MAX_MATRICES = 4096
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WHOLE = re.compile(r"bool|u?int\d+")
 _WEIGHTS = re.compile(r"(.*\.)?(q?weight(_packed)?|qzeros|\w+_blocks)")
-CUT_OFF = "the file is cut off or damaged. Download or save it again"
 
 Index = tuple[int, ...]
+
+
+def damaged(sign: str) -> InputError:
+    return InputError(f"{sign}: the file is cut off or damaged. Download or save it again.")
 
 
 def describe_shape(shape: Index) -> str:
