@@ -70,7 +70,7 @@ def _dialect(head: str) -> tuple[str, bool]:
     """The separator, and whether quotation marks enclose cells or are words of a vocabulary."""
     from clevercsv import Detector  # slow to import
 
-    lines = _LIST.sub("0", head).splitlines(keepends=True)
+    lines = _LIST.sub("0", head).replace("\0", "").splitlines(keepends=True)
     whole = len(lines) - 1 if len(head) == _HEAD else len(lines)  # the last may be cut short
     sample = "".join(lines[: min(whole, SAMPLE_ROWS) or 1])
     dialect = Detector().detect(sample, delimiters=list("\t;,| "))

@@ -58,6 +58,7 @@ AS_SAVED = {
     "CR": table().replace("\n", "\r"),
     "true minus": table().replace("-", "\u2212"),
     "totals": table(before="k{},") + "Total,6.0,6.5,0.125\n",
+    "a stray NUL": table(before="word{},").replace("word1", "wo\0rd"),
     "byte-order mark": table().encode("utf-8-sig"),
     "UTF-16": table("\t").encode("utf-16"),
     "UTF-16 without a mark": table().encode("utf-16-be"),
