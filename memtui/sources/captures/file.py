@@ -13,26 +13,25 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import ml_dtypes
 import numpy as np
 
 from memtui.core.limits import check_memory
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
 from memtui.sources.captures import Capture, Layer
-from memtui.sources.files.binary_files import is_whole_safetensors, safetensors_header
+from memtui.sources.files import binary_files as binary
 from memtui.sources.text import FilePath, reading, user_path
 
 MARK, VERSION = "memtui_capture", "1"
-FLOATS: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
-INTEGERS = {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
-NUMBERS = FLOATS | INTEGERS | {"F64": np.float64}
+FLOATS = {"F32", "F16", "BF16"}
+INTEGERS = {f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64)}
+NUMBERS = FLOATS | INTEGERS | {"F64"}
 _VECTORS = ("queries", "keys", "values")
 _PARTS = ("scale", "window", "softcap", "sinks", *_VECTORS)
 _BY_TOKEN = ("positions", "targets", "tokens")
 _LAYER = re.compile(r"layers\.(0|[1-9][0-9]{0,8})\.(\w+)")
 _NUMBERS_A_CHECK = 2**20
-_CODES = {np.dtype(kind): code for code, kind in NUMBERS.items()}
+_CODES = {binary.dtype_name(code): code for code in NUMBERS}
 _HEADER_BYTES_A_LAYER = 1024  # seven entries of under 140 bytes
 
 
@@ -59,7 +58,7 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.path, self.shown = path.absolute(), quoted(path)
         self.stamp = self._stamp()
-        if (found := safetensors_header(path)) is None:
+        if (found := binary.safetensors_header(path)) is None:
             raise InputError(
                 f"{self.shown} is not a capture file, or is cut off; give one that --save wrote, a"
                 " model's folder or hf:owner/name."
@@ -75,7 +74,7 @@ class _File:
                 f"{self.shown} is a capture of version {quoted(version)}, and this memtui reads"
                 f" version {VERSION}; upgrade memtui."
             )
-        if not is_whole_safetensors(path):
+        if not binary.is_whole_safetensors(path):
             raise InputError(f"{self.shown} is cut off or damaged; copy or save it again.")
         self.metadata = self.tensors.pop("__metadata__")
 
@@ -86,7 +85,7 @@ class _File:
     def _fault(self, what: str) -> InputError:
         return InputError(f"in {self.shown}, {what}; see docs/captures.md and write it again.")
 
-    def _shape(self, name: str, kinds: dict[str, Any], *wanted: int | str) -> tuple[int, ...]:
+    def _shape(self, name: str, kinds: set[str], *wanted: int | str) -> tuple[int, ...]:
         """The tensor's shape, which must be `wanted`. A word there stands for any size but 0."""
         if name not in self.tensors:
             raise self._fault(f"{name} is missing")
@@ -107,7 +106,7 @@ class _File:
     def _read(self, name: str) -> Array:
         # Not mapped, or the file's pages would count as memory beside the array's.
         entry = self.tensors[name]
-        array = np.empty(entry["shape"], NUMBERS[entry["dtype"]])
+        array = np.empty(entry["shape"], binary.numpy_type(binary.dtype_name(entry["dtype"])))
         with self.path.open("rb") as file:
             file.seek(self.start + entry["data_offsets"][0])
             file.readinto(array.reshape(-1).view(np.uint8).data)
@@ -236,7 +235,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _refuse_to_clobber(path: Path) -> None:
-    old = path.is_file() and safetensors_header(path)
+    old = path.is_file() and binary.safetensors_header(path)
     if path.exists() and not (old and _version_of(old[0])):
         raise InputError(f"{quoted(path)} exists and is not a capture; save under another name.")
 
@@ -268,7 +267,7 @@ class Writer:
             self._file.seek(8 + self._gap + self._written)
             self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._entries[name] = {
-            "dtype": _CODES[array.dtype],
+            "dtype": _CODES[array.dtype.name],
             "shape": array.shape,
             "data_offsets": [self._written, self._written + array.nbytes],
         }

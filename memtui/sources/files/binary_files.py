@@ -62,6 +62,14 @@ def _reading(path: Path) -> Iterator[None]:
         raise damaged(f"cannot read {quoted(path)}") from None
 
 
+def numpy_type(name: Any) -> np.dtype[Any]:
+    if str(name) == "bfloat16":
+        import ml_dtypes  # only on demand: the import can take a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
 def _blocks(matrix: Array, row_bytes: int) -> list[Array]:
     step = max(1, BYTES_A_READ // row_bytes)
     return [matrix[start : start + step] for start in range(0, len(matrix), step)]
@@ -79,15 +87,12 @@ class _RawNumbers(NamedTuple):
 
     def fill(self, index: Index, out: Array) -> None:
         path, open_stream, offset, shape, dtype, fortran = self
-        if str(dtype) == "bfloat16":
-            import ml_dtypes  # only on demand: the import can take a second
-
-            dtype = ml_dtypes.bfloat16
+        dtype = numpy_type(dtype)
         # Fortran order is C order with the axes reversed, so the leading axes come last.
         row_shape = shape[-2::-1] if fortran else shape[-1:]
         target = out.T if fortran else out
         skipped = 0 if fortran or not index else int(np.ravel_multi_index(index, shape[:-2]))
-        row_bytes = math.prod(row_shape) * np.dtype(dtype).itemsize
+        row_bytes = math.prod(row_shape) * dtype.itemsize
         with _reading(path), open_stream() as stream:
             stream.seek(offset + skipped * len(target) * row_bytes)
             for rows in _blocks(target, row_bytes):
