@@ -13,7 +13,7 @@ from memtui.core.number_formats import FORMATS
 from memtui.errors import InputError, quoted
 
 if TYPE_CHECKING:
-    from memtui.sources.captures.capture import Capture, Layer
+    from memtui.sources.captures import Capture, Layer
 
 UNCOMPRESSED = "f16"
 WINDOW, SINKS = 32, 4

@@ -32,7 +32,7 @@ from memtui.explorer.snapshot import (
 from memtui.explorer.state import State
 from memtui.explorer.views import ModelView, heads_focus
 from memtui.explorer.views.heads_focus import Focus, Load, focus_of
-from memtui.sources.captures.capture import Capture
+from memtui.sources.captures import Capture
 
 _THEORY_POINTS = 12
 _WIDEST_TOKEN = 18

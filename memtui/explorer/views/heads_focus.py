@@ -15,7 +15,7 @@ from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Cursor, Model, OnModel, State
 from memtui.explorer.views import Binding, both_ways, refusal_of
 from memtui.progress import Progress, part, parts
-from memtui.sources.captures.capture import Capture, Layer
+from memtui.sources.captures import Capture, Layer
 from memtui.sources.captures.source import CaptureSource
 
 _Item = TypeVar("_Item")
