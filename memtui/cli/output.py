@@ -14,7 +14,7 @@ from memtui.cli.waiting import with_progress
 from memtui.core.answer import Answer
 from memtui.core.chart import Chart
 from memtui.core.report import table_of
-from memtui.draw import data
+from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen, plain
 from memtui.errors import InputError, quoted
 from memtui.extras import require
@@ -93,13 +93,15 @@ def run(request: Request) -> int:
         show(lines)
     elif request.form == "json":
         settings = question.settings() | dict(answer.settings)
-        write_text(request, data.to_json(settings, data.as_dicts(answer.rows), **answer.extras))
+        write_text(
+            request, json_csv.to_json(settings, json_csv.as_dicts(answer.rows), **answer.extras)
+        )
     else:
-        write_text(request, data.to_csv(data.as_dicts(answer.rows)))
+        write_text(request, json_csv.to_csv(json_csv.as_dicts(answer.rows)))
         say(answer.notes)
     say(answer.failures)
     if path and (chart := answer.chart):
-        write_figure(path, [with_progress(pen, lambda _: chart())], request.typed)
+        write_figure(path, [with_progress(pen, lambda _: chart())], request.command_line)
     elif path:
         say([f"this answer has nothing to draw, so {quoted(path)} was not written"])
         return 1 if answer.failures else 2

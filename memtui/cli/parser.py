@@ -72,7 +72,7 @@ class Request:
     form: str  # "text", "json" or "csv"
     ascii: bool
     figure: str | None = None
-    typed: str = field(default="", compare=False)  # the whole command line
+    command_line: str = field(default="", compare=False)
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):

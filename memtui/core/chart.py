@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from memtui.core.words import BOLD, DIM, SERIES, Cell
 
 Point = tuple[float, float]
-Key = Sequence[Sequence[Cell]]  # what a terminal's symbols mean, an item for each
+Legend = Sequence[Sequence[Cell]]  # what a terminal's symbols mean, an item for each
 
 RATIO = "interference / signal"
 RANDOM_THEORY = "theory for random keys"
@@ -62,7 +62,7 @@ class Curves(NamedTuple):
     cursor: float | None = None  # and one upright
     names: Literal["on lines", "at ends"] | None = None  # where the series' are written
     has_legend: bool = False  # for the series whose markers are letters or digits
-    key: Key = ()
+    key: Legend = ()
 
 
 class Bars(NamedTuple):
@@ -79,10 +79,10 @@ class Bars(NamedTuple):
     name: str = "measured"  # of the values, beside the theory
     is_log: bool = False
     marks_tallest: bool = False
-    key: Key = ()
+    key: Legend = ()
 
 
-class Weights(NamedTuple):
+class RecallBars(NamedTuple):
     """One recall: the target's weight, and the extremes of the others' in equal bins."""
 
     title: str
@@ -93,7 +93,7 @@ class Weights(NamedTuple):
     own: float  # its weight
     lows: Sequence[float]
     highs: Sequence[float]
-    key: Key = ()
+    key: Legend = ()
 
 
 class Histogram(NamedTuple):
@@ -108,7 +108,7 @@ class Histogram(NamedTuple):
     high: float
     density: Callable[[Any], Any]  # the theory's, at an array of places
     theory_name: str
-    key: Key = ()
+    key: Legend = ()
 
 
 class RatioMap(NamedTuple):
@@ -121,7 +121,7 @@ class RatioMap(NamedTuple):
     ratio_label: str
     note: str = ""  # over a paper's figure
     picked: tuple[int, int] | None = None
-    key: Key = ()
+    key: Legend = ()
 
 
 class Framed(NamedTuple):
@@ -137,10 +137,10 @@ class Gallery(NamedTuple):
     title: str
     pictures: Sequence[Framed]
     pixels_are_cells: bool = False  # twice as tall as they are wide; or else square
-    key: Key = ()
+    key: Legend = ()
 
 
-Chart = Curves | Bars | Weights | Histogram | RatioMap | Gallery
+Chart = Curves | Bars | RecallBars | Histogram | RatioMap | Gallery
 
 
 def axis_around(

@@ -53,9 +53,9 @@ def centred(problem: Problem) -> Problem:
 
 def whitened(problem: Problem, threads: int | None = None, progress: Progress = silent) -> Problem:
     """In a basis where KᵀK is the identity."""
-    from memtui.core import whitening
+    from memtui.core import least_squares
 
-    solved = whitening.of(problem, problem.memories, threads, progress)
+    solved = least_squares.of(problem, problem.memories, threads, progress)
     return _changed(problem, lambda rows: solved.white(rows, threads))
 
 

@@ -42,7 +42,7 @@ def count(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}".removesuffix(".0")
 
 
-def known(value: float | None, error: float | None = None) -> str:
+def rounded_count(value: float | None, error: float | None = None) -> str:
     """A count to the digits that its error supports or, if it is an extrapolation, to three."""
     if not value or not math.isfinite(value + (error or 0)):
         return count(value)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memtui.core import words
-from memtui.core.chart import Bars, Histogram, Weights
+from memtui.core.chart import Bars, Histogram, RecallBars
 from memtui.core.words import ACCENT, BOLD, DIM, TARGET
 from memtui.draw.grid import Grid
 from memtui.draw.pen import Line, Pen
@@ -97,7 +97,7 @@ def _tick(value: float) -> str:
     return f"{value:.0e}".replace("+0", "").replace("+", "")[:5]
 
 
-def _columns(chart: Weights, room: int) -> tuple[list[tuple[float, float]], int]:
+def _columns(chart: RecallBars, room: int) -> tuple[list[tuple[float, float]], int]:
     """The extremes of each column's memories, and which column is the target's alone."""
     slots, count = min(len(chart.highs), room - 1), len(chart.numbers)
     runs = _shares(len(chart.highs), slots)
@@ -109,7 +109,7 @@ def _columns(chart: Weights, room: int) -> tuple[list[tuple[float, float]], int]
     return extremes, own
 
 
-def _strip(pen: Pen, chart: Weights, width: int) -> list[Line]:
+def _strip(pen: Pen, chart: RecallBars, width: int) -> list[Line]:
     """Every bar, one row high."""
     first, last = f"{chart.numbers[0]} ", f" {chart.numbers[-1]:,}"
     extremes, own = _columns(chart, width - len(first + last))
@@ -122,7 +122,7 @@ def _strip(pen: Pen, chart: Weights, width: int) -> list[Line]:
     ]
 
 
-def weights(pen: Pen, chart: Weights, width: int, height: int) -> list[Line]:
+def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     if height <= 2:
         return _strip(pen, chart, width)
     grid = Grid(pen, width, height, margin=5, ruled=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from memtui.core import words
-from memtui.core.chart import Axis, Curves, Key, Mark, Point, Series
+from memtui.core.chart import Axis, Curves, Legend, Mark, Point, Series
 from memtui.core.words import DIM
 from memtui.draw.grid import Grid, Place
 from memtui.draw.pen import Line, Pen
@@ -286,7 +286,7 @@ def _explain(drawn: _LogLog, mark: Mark) -> None:
         drawn.label(mark.point, mark.text, style, (0, -1, 1, -2, 2))
 
 
-def legend(chart: Curves) -> Key:
+def legend(chart: Curves) -> Legend:
     lettered = [series for series in chart.series if series.marker.isalnum()]
     lettered.sort(key=lambda series: series.marker.swapcase())
     return [[(series.marker, f"bold {series.style}"), f" {series.name}"] for series in lettered]

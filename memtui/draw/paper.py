@@ -24,8 +24,8 @@ from memtui.core.chart import (
     Histogram,
     Point,
     RatioMap,
+    RecallBars,
     Series,
-    Weights,
 )
 from memtui.core.words import Cell
 from memtui.errors import printable
@@ -164,7 +164,7 @@ def _bars(ax: Axes, chart: Bars) -> None:
     _finish(ax, chart.x_label, chart.y_label)
 
 
-def _weights(ax: Axes, chart: Weights) -> None:
+def _weights(ax: Axes, chart: RecallBars) -> None:
     bins = len(chart.highs)
     width, heights = len(chart.numbers) / bins, np.subtract(chart.highs, chart.lows)
     edges = chart.numbers[0] - 0.5 + width * np.arange(bins + 1)
@@ -233,7 +233,7 @@ def draw(ax: Axes, chart: Chart) -> None:
             _dots(ax, chart)
         case Bars():
             _bars(ax, chart)
-        case Weights():
+        case RecallBars():
             _weights(ax, chart)
         case Histogram():
             _histogram(ax, chart)

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
-from memtui.core.chart import Bars, Chart, Curves, Gallery, Histogram, RatioMap, Weights
+from memtui.core.chart import Bars, Chart, Curves, Gallery, Histogram, RatioMap, RecallBars
 from memtui.core.report import Beside, Note, Part, Report, Table, Unwrapped
 from memtui.core.words import BOLD, DIM, SERIES
 from memtui.draw import bars, curves, maps
@@ -24,7 +24,7 @@ def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
             return curves.draw(pen, drawn, width, height)
         case Bars():
             return bars.labelled(pen, drawn, width, height)
-        case Weights():
+        case RecallBars():
             return bars.weights(pen, drawn, width, height)
         case Histogram():
             return bars.histogram(pen, drawn, width, height)

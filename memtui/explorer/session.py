@@ -7,7 +7,7 @@ from typing import Any
 
 import memtui_kernels
 from memtui.core.chart import Chart
-from memtui.draw import data
+from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError
 from memtui.experiments import theory
@@ -151,8 +151,10 @@ class Session:
         view = view_of(self.state)
         rows = view.data(self.now)
         settings = saving.options_of(self.state, with_defaults=True)
-        document = data.to_json(settings, rows, complete=not self.is_busy, **view.details(self.now))
-        return {".json": document, ".csv": data.to_csv(rows)}
+        document = json_csv.to_json(
+            settings, rows, complete=not self.is_busy, **view.details(self.now)
+        )
+        return {".json": document, ".csv": json_csv.to_csv(rows)}
 
     def charts(self) -> list[Chart]:
         """Those of the view's panes, for a figure."""

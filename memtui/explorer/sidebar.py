@@ -16,7 +16,7 @@ from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Measure, Simulation
 from memtui.explorer.snapshot import Section, Snapshot
 from memtui.explorer.state import OWN_ROWS, ROWS, State, as_curve
-from memtui.options.declaring import typed
+from memtui.options.declaring import as_typed
 
 
 def width_for(screen_width: int) -> int:
@@ -57,7 +57,7 @@ def capacity_jobs(settings: Settings) -> list[FindCapacity]:
 
 
 def _own_value(state: State, row: str) -> str:
-    return words.size_in_bytes(state.bytes) if row == "bytes" else typed(state.value(row))
+    return words.size_in_bytes(state.bytes) if row == "bytes" else as_typed(state.value(row))
 
 
 def settings_section(

@@ -9,7 +9,7 @@ from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.jobs import Job
 from memtui.explorer.key_sets import AXES, KeySets, LoadKeys, Move
 from memtui.explorer.options import ExploreOptions
-from memtui.options.declaring import Option, typed
+from memtui.options.declaring import Option, as_typed
 from memtui.options.parsing import as_given
 from memtui.progress import Progress
 from memtui.sources.captures.prompts import Prompt
@@ -198,7 +198,7 @@ def curve_text(settings: Settings) -> str:
     curve = as_curve(settings)
     changed = (name for name in OPTIONS if name != "memories" and curve.uses(name))
     return ",".join(
-        f"{name}={typed(curve[name])}"
+        f"{name}={as_typed(curve[name])}"
         for name in changed
         if name == "store" or curve[name] != DEFAULTS[name]
     )

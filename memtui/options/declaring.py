@@ -41,7 +41,7 @@ class Option(Generic[Given]):
         """The help, with the default."""
         default = self.usually
         if not default and self.default is not None and self.default is not False:
-            default = typed(self.default)
+            default = as_typed(self.default)
         return f"{self.help} (default: {default})" if default else self.help
 
     if TYPE_CHECKING:  # a Question sets its own attributes, and these give them their types
@@ -110,7 +110,7 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
             )
 
 
-def typed(value: Any) -> str:
+def as_typed(value: Any) -> str:
     """A value as it would be typed, with no digit lost."""
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
@@ -121,8 +121,8 @@ def command_line(command: str, options: Mapping[str, Any]) -> str:
         for item in value if isinstance(value, list) else [value]:
             if item is True:
                 words.append(flag(name))
-            elif typed(item).startswith("-"):
-                words.append(f"{flag(name)}={typed(item)}")
+            elif as_typed(item).startswith("-"):
+                words.append(f"{flag(name)}={as_typed(item)}")
             elif item is not None and item is not False:
-                words += [flag(name), typed(item)]
+                words += [flag(name), as_typed(item)]
     return printable(shlex.join(words))

@@ -60,7 +60,6 @@ class Recipe(Group):
         "key family",
         Choice(FAMILIES),
         f"how keys are drawn: {', '.join(FAMILIES)}",
-        stepping.around(FAMILIES),
         metavar="FAMILY",
     )
     mean_cosine: float = option(
@@ -84,7 +83,6 @@ class Recipe(Group):
         "key format",
         parse_format,
         f"round the stored keys: {', '.join(FORMATS)}",
-        stepping.around(tuple(FORMATS)),
         metavar="FORMAT",
         is_list=True,
     )
@@ -93,7 +91,6 @@ class Recipe(Group):
         "value format",
         parse_format,
         "round the stored values, to one of the same formats",
-        stepping.around(tuple(FORMATS)),
         metavar="FORMAT",
         is_list=True,
     )
@@ -102,7 +99,6 @@ class Recipe(Group):
         "rotate",
         switch,
         "rotate by a Hadamard matrix before rounding, and back after",
-        stepping.around((False, True)),
         needs="--key-format or --value-format",
     )
     keys: "KeySet | None" = None  # a user's keys, in place of a key family

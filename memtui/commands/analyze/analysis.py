@@ -11,7 +11,7 @@ import numpy as np
 
 from memtui.commands.analyze import Analysis, AnalyzeQuestion, KeyGeometry, WorstKey, geometry
 from memtui.commands.analyze.geometry import worst_keys
-from memtui.core import summary, transforms, whitening
+from memtui.core import least_squares, summary, transforms
 from memtui.core.limits import check_rank
 from memtui.core.number_formats import UNROUNDED, rotation_for
 from memtui.core.problem import Problem, Survey
@@ -100,7 +100,7 @@ def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]
 
 
 def _effective_rank(problem: Problem, found: _Recalls) -> float:
-    if solved := whitening.known(problem.keys, problem.memories):
+    if solved := least_squares.known(problem.keys, problem.memories):
         return float(np.trace(solved.gram) ** 2 / (solved.gram**2).sum())
     # Σλ² is the sum of all squared cosines, which the linear store has added up.
     return problem.memories / (1 + summary.of(found.expected[OUTER]).interference ** 2)

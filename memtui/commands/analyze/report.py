@@ -70,7 +70,7 @@ def _summary(rows: Sequence[Analysis]) -> str:
     if row.capacity and row.capacity < math.inf and row.capacity_random:
         text += (
             f" Such a store would hold about {tables.capacity(row, row.capacity)} keys like"
-            f" these, where it holds {words.known(row.capacity_random)} random ones."
+            f" these, where it holds {words.rounded_count(row.capacity_random)} random ones."
         )
     return text
 
@@ -223,7 +223,7 @@ def _opening(rows: Sequence[Analysis]) -> str:
     if not held:
         failing = words.percent(max(row.failed_share for row in rows))
         return f"As {store} memories, up to {failing} of the queries fail in {these}."
-    randoms = {words.known(row.capacity_random) for row in rows if row.capacity_random}
+    randoms = {words.rounded_count(row.capacity_random) for row in rows if row.capacity_random}
     beside = f", where random keys give {min(randoms)}" if len(randoms) == 1 else ""
     low, high = (tables.capacity(row, row.capacity) for row in (held[0], held[-1]))
     return (

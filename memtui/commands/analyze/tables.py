@@ -18,7 +18,7 @@ def relative_error(row: Analysis) -> float:
 def capacity(row: Analysis, value: float | None) -> str:
     """An extrapolation has three digits at best, and fewer if it is from a sample."""
     error = relative_error(row)
-    return words.known(value, value * error if value and error > 0.003 else None)
+    return words.rounded_count(value, value * error if value and error > 0.003 else None)
 
 
 def place(row: Analysis) -> str:
@@ -44,7 +44,7 @@ def of_stores(rows: Sequence[Analysis], is_narrow: bool = False, chosen: str = "
             words.number(row.ratio_median),
             words.percent(row.failed_share),
             words.short_count(row.capacity) if is_narrow else capacity(row, row.capacity),
-            (words.short_count if is_narrow else words.known)(row.capacity_random),
+            (words.short_count if is_narrow else words.rounded_count)(row.capacity_random),
             ""
             if row.ratio_values is None
             else words.with_error(row.ratio_values, row.ratio_values_se),

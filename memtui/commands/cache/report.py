@@ -8,7 +8,7 @@ from memtui.commands.cache import CachePlan, CacheRun
 from memtui.commands.cache.plans import Plan, engine_named
 from memtui.commands.heads.report import wrote
 from memtui.core import words
-from memtui.core.chart import Axis, Bars, Curves, Key, Mark, Series, axis_around
+from memtui.core.chart import Axis, Bars, Curves, Legend, Mark, Series, axis_around
 from memtui.core.report import Note, Part, Report, Table, Unwrapped
 from memtui.core.words import ACCENT, BOLD, DIM, GOOD, Cell
 from memtui.errors import printable
@@ -146,7 +146,7 @@ def _frontier(rows: Sequence[CachePlan]) -> list[CachePlan]:
     return found
 
 
-def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Key = ()) -> Curves:
+def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legend = ()) -> Curves:
     """Each row by its `mark`. The one at `picked`, or else the recommended one, stands out."""
     low, high = (pick(row.bytes_per_token for row in rows) for pick in (min, max))
     sizes = sorted({low * (high / low) ** (step / 3) for step in range(4)})

@@ -25,7 +25,7 @@ def measured_capacity(row: Capacity | str) -> Cell:
     if row.capacity is None:
         return row.method, DIM
     marks = ("!" if row.undersampled else "") + ("~" if row.method == "extrapolated" else "")
-    return marks + words.known(row.capacity, row.capacity_se)
+    return marks + words.rounded_count(row.capacity, row.capacity_se)
 
 
 def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], has_errors: bool = True) -> Table:

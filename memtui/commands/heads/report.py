@@ -17,8 +17,8 @@ from memtui.core.chart import (
     Curves,
     Point,
     RatioMap,
+    RecallBars,
     Series,
-    Weights,
     axis_around,
     look,
     theory_key,
@@ -218,11 +218,13 @@ def chart(rows: Sequence[Head]) -> Chart:
     )
 
 
-def query_chart(title: str, query: Query) -> Weights:
+def query_chart(title: str, query: Query) -> RecallBars:
     others = query.weights.tolist()
     own, others[query.target] = others[query.target], 0.0
     tokens = range(len(others))
-    return Weights(title, "token", "weight", tokens, query.target, own, [0.0] * len(others), others)
+    return RecallBars(
+        title, "token", "weight", tokens, query.target, own, [0.0] * len(others), others
+    )
 
 
 def _of_one_run(rows: Sequence[Head]) -> Report:

@@ -10,7 +10,7 @@ from memtui.commands import gates
 from memtui.commands.recall import RecallQuestion, report
 from memtui.commands.recall.report import Profile, Recalled
 from memtui.core.answer import Answer
-from memtui.core.chart import Weights
+from memtui.core.chart import RecallBars
 from memtui.core.number_formats import UNROUNDED
 from memtui.core.question import Draft
 from memtui.core.recall import Recall
@@ -95,7 +95,7 @@ def drafts(question: RecallQuestion, progress: Progress) -> Iterator[Draft]:
     measuring, charting = parts(progress, [settings.sampling.trials, 0.5])
 
     @functools.cache
-    def chart() -> Weights:
+    def chart() -> RecallBars:
         return report.weights_chart(profile(settings, charting))
 
     def answer(so_far: Callable[[], Mapping[Settings, Measurement]]) -> Answer[Measurement]:

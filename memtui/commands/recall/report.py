@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from memtui.core import words
-from memtui.core.chart import Weights
+from memtui.core.chart import RecallBars
 from memtui.core.report import Note, Report, Table, Unwrapped
 from memtui.core.words import ACCENT, BAD, BOLD, DIM, WARNING, Cell
 from memtui.experiments import wording
@@ -32,7 +32,7 @@ class Recalled:
     ratio: float  # of this one recall
 
 
-def weights_chart(profile: Profile) -> Weights:
+def weights_chart(profile: Profile) -> RecallBars:
     strongest = max(*profile.highs, -min(profile.lows))
     title = "Weight of each memory, relative to the target"
     caption = f"strongest stray weight {words.number(strongest, 2)}"
@@ -41,7 +41,7 @@ def weights_chart(profile: Profile) -> Weights:
         caption = (
             "the target has none; 1 is the strongest" if strongest else "no memory has any weight"
         )
-    return Weights(
+    return RecallBars(
         title,
         "memory",
         "weight, relative to the target's" if profile.target_has_weight else "weight",
@@ -81,7 +81,7 @@ def top1(row: Measurement) -> str:
     return f"{row.top1:.0%}" + (f" ± {row.top1_se:.0%}" if row.top1_se else "")
 
 
-def report(settings: Settings, row: Measurement, chart: Weights) -> Report:
+def report(settings: Settings, row: Measurement, chart: RecallBars) -> Report:
     measured = (words.with_error(row.ratio, row.ratio_se), BOLD)
     cells: list[list[Cell]] = [
         ["ratio", measured, words.number(row.theory), long_verdict(settings, row)],

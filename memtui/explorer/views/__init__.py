@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memtui.core.words import BOLD, DIM
-from memtui.draw.data import as_dicts
+from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings

@@ -13,10 +13,10 @@ import memtui_kernels
 from memtui.commands.heads import Head, report
 from memtui.commands.heads.one_head import NEAR, HeadDetail, Query
 from memtui.core import words
-from memtui.core.chart import Mark, Series, Weights, theory_key
+from memtui.core.chart import Mark, RecallBars, Series, theory_key
 from memtui.core.words import ACCENT, BOLD, DIM, TARGET, WARNING, Cell
 from memtui.draw import terminal
-from memtui.draw.data import as_dicts
+from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line, Pen, fit, length, side_by_side
 from memtui.errors import printable
 from memtui.explorer.jobs import Job
@@ -130,7 +130,7 @@ def _strongest(pen: Pen, capture: Capture, query: Query, width: int, count: int)
 
 
 def _weights(
-    pen: Pen, capture: Capture, query: Query, chart: Weights, width: int, height: int
+    pen: Pen, capture: Capture, query: Query, chart: RecallBars, width: int, height: int
 ) -> list[Line]:
     lines = [_question(pen, capture, query, width)]
     if height >= 6:

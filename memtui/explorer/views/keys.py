@@ -9,7 +9,7 @@ from memtui.commands.analyze import AnalyzeQuestion, KeyGeometry, report, tables
 from memtui.core import words
 from memtui.core.words import BOLD, DIM
 from memtui.draw import terminal
-from memtui.draw.data import as_dicts
+from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line, Pen, fit
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, Settings

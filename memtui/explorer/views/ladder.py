@@ -9,7 +9,7 @@ from memtui.commands.sweep.report import memory_axis, ratio_chart
 from memtui.core.chart import Curves, Point, theory_key
 from memtui.core.words import ACCENT, DIM, Cell
 from memtui.draw import terminal
-from memtui.draw.data import as_dicts
+from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings

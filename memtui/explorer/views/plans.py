@@ -10,7 +10,7 @@ from memtui.commands.cache.plans import UNCOMPRESSED, Plan
 from memtui.core import words
 from memtui.core.number_formats import FORMATS, UNROUNDED
 from memtui.core.words import DIM, GOOD, WARNING, Cell
-from memtui.draw.data import as_dicts
+from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, Settings

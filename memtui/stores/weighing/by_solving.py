@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from memtui.core import subspace, whitening
+from memtui.core import least_squares, subspace
+from memtui.core.least_squares import Whitening
 from memtui.core.limits import check_rank
 from memtui.core.problem import Problem
 from memtui.core.recall import Recall
 from memtui.core.rows import Array, Rows, Stored, pieces, row_dots
 from memtui.core.subspace import Blocks, inverse
-from memtui.core.whitening import Whitening
 from memtui.progress import Progress, part, parts
 from memtui.stores.weighing import Block
 from memtui.stores.weighing.by_blocks import running_totals
@@ -53,7 +53,7 @@ def _streamed_solutions(
     totals = running_totals(empty, add, counts, _GRAIN, _GRAIN, progress)
     for count, total in zip(counts, totals, strict=True):
         keys = Blocks(problem.keys, count)
-        solved = whitening.solve(keys, total[:, :width], threads, problem.is_unit)
+        solved = least_squares.solve(keys, total[:, :width], threads, problem.is_unit)
         if solved.basis is None:
             yield keys, solved, product(solved.root.T, total[:, width:], threads)
         else:
@@ -99,7 +99,7 @@ def recall_at(
     *shares, last = parts(progress, [*counts[: len(counts) - len(large)], max(large, default=0)])
     for count, share in zip(counts, shares, strict=False):
         keys = Blocks(problem.keys, count)
-        solved = whitening.of(problem, count, threads, part(share, 0, 0.4))
+        solved = least_squares.of(problem, count, threads, part(share, 0, 0.4))
         outer = solved.outer(keys, values, threads, part(share, 0.4, 0.7)) if values else None
         batches = []
         for start, stop in pieces(len(problem.queries), problem.key_dim):
@@ -114,7 +114,7 @@ def recall_at(
 
 def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
     keys = Blocks(problem.keys, problem.memories)
-    solved = whitening.of(problem, keys.count, threads, part(progress, 0, 0.7))
+    solved = least_squares.of(problem, keys.count, threads, part(progress, 0, 0.7))
     for block in _weights_of(solved.white(problem.queries, threads), keys, solved, threads):
         yield block
         progress(0.7 + 0.3 * (block.start + block.weights.shape[1]) / keys.count)
@@ -189,7 +189,7 @@ class Solution:
 
     def _solve(self, keys: Blocks, values: Array) -> None:
         threads = self._threads
-        solved = whitening.solve(keys, whitening.gram_of(keys, threads), threads)
+        solved = least_squares.solve(keys, least_squares.gram_of(keys, threads), threads)
         gram, root, basis, axes, scales = solved
         self._solved_at, self._left_out, self._span = keys.count, 0.0, _WHOLE_SPACE
         if axes is not None and axes.shape[1] < len(axes):
@@ -197,7 +197,7 @@ class Solution:
             if scales is None:
                 scales = subspace.column_scales(keys, np.ones(len(axes)))
             elif basis is None:  # `_extend` needs the span of the keys as they are
-                axes = whitening.orthonormal(scales[:, None] * axes)
+                axes = least_squares.orthonormal(scales[:, None] * axes)
             self._span = Span(np.array(axes, order="C"), inverse(scales), is_scaled)
             is_dependent = axes.shape[1] < np.count_nonzero(scales)  # columns of zeros aside
             is_in_doubt = basis is not None or axes.shape[1] < keys.count
