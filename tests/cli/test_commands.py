@@ -88,7 +88,7 @@ def test_csv_holds_the_same_rows(command, words):
 )
 def test_text_fits_the_screen_and_has_an_ascii_form(command, words):
     fancy, plain = command(words), command(f"{words} --ascii")
-    failure = "memtui: no store reaches a ratio of 0.1.\n" if "--beta 1" in words else ""
+    failure = "memtui: no store reaches a ratio of 0.1.\n" if "--beta 1 " in words else ""
     assert (fancy.err, plain.err) == (failure, failure)
     assert (
         max(
