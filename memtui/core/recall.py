@@ -25,7 +25,7 @@ def _with_rounding(
 class Recall:
     """For each query, the output is weight · its target's true value + e^log_scale · others.
 
-    Where the queries have no targets, `others` is the whole of it.
+    Where the queries have no targets, `others` is the whole of it, and there is no signal.
     """
 
     weight: Array
@@ -44,6 +44,8 @@ class Recall:
         rival: Array | None = None,
     ) -> "Recall":
         """`others` is Σ wᵢvᵢ over the other memories, or its square: with no values, Σ wᵢ²."""
+        if not len(problem.targets):
+            return Recall(weight, others, log_scale, weight, np.full(len(weight), np.inf), rival)
         if problem.values and problem.true_values:
             others, log_scale = _with_rounding(problem, weight, others, log_scale)
         values, vectors = problem.wanted_values, others if others.ndim == 2 else None
@@ -51,9 +53,7 @@ class Recall:
             length = np.sqrt(others if vectors is None else row_dots(others, others))
             interference = np.exp(np.log(length) + log_scale)
         interference[np.isnan(interference)] = np.inf  # overflows of opposite signs
-        signal = np.abs(weight)
-        if values and len(problem.targets):
-            signal = signal * values.lengths(problem.targets)
+        signal = np.abs(weight) * (1 if values is None else values.lengths(problem.targets))
         return Recall(weight, vectors, log_scale, signal, interference, rival)
 
     @staticmethod

@@ -8,8 +8,7 @@ finite coordinates that lie on the grid.
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-
-from plotext._figure import _figure_class
+from typing import Any
 
 from memtui.core.words import DIM
 from memtui.draw.pen import Line, Pen
@@ -19,20 +18,22 @@ _MARKERS = "●◉△▽•◘▲▼"
 _UPPER_DOTS, _LOWER_DOTS = 0b00011011, 0b11100100
 
 
-class _Figure(_figure_class):  # type: ignore[misc]
+def _new_figure(width: int, height: int) -> Any:
     """All that we use of plotext's insides. Its public figure is global state, and gives text."""
+    from plotext._figure import _figure_class  # 30 ms, which a report with no chart never spends
 
-    def __init__(self, width: int, height: int) -> None:
-        super().__init__()
-        self._limit_size(False, False)  # to that of the terminal
-        self.plot_size(width, height)
+    figure = _figure_class()
+    figure._limit_size(False, False)  # to that of the terminal
+    figure.plot_size(width, height)
+    return figure
 
-    def glyphs(self) -> list[list[str]]:
-        """Row by row from the bottom."""
-        matrix = self.monitor.matrix
-        matrix.set_canvas = lambda: None  # skip building the ANSI text, most of the time it takes
-        self.monitor.build_plot()
-        return matrix.marker
+
+def _glyphs(figure: Any) -> list[list[str]]:
+    """Row by row from the bottom."""
+    matrix = figure.monitor.matrix
+    matrix.set_canvas = lambda: None  # skip building the ANSI text, most of the time it takes
+    figure.monitor.build_plot()
+    return matrix.marker
 
 
 @functools.lru_cache(maxsize=256)
@@ -44,7 +45,7 @@ def _cells(
     # plotext's time goes with the area, so it gets only the part that the line crosses.
     right, top = min(int(max(columns)) + 2, width), min(int(max(rows)) + 2, height)
     left, bottom = min(int(min(columns)), right - 2), min(int(min(rows)), top - 2)
-    figure = _Figure(right - left, top - bottom)
+    figure = _new_figure(right - left, top - bottom)
     figure.frame(False)
     figure.xticks([])
     figure.yticks([])
@@ -54,7 +55,7 @@ def _cells(
     figure.plot(list(columns), list(rows), marker="braille")
     return tuple(
         (left + column, bottom + row, glyph)
-        for row, glyphs in enumerate(figure.glyphs())
+        for row, glyphs in enumerate(_glyphs(figure))
         for column, glyph in enumerate(glyphs)
         if glyph != " "
     )
