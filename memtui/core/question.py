@@ -138,10 +138,12 @@ def library_function(
     """`memtui.NAME`, which asks this kind of Question. It `returns` a list of rows, or one."""
     kind = cast(type[Question], question)
     signature = _signature(kind, returns)
+    needs_an_argument = any(kind.options[each].is_required for each in kind.arguments)
 
-    def function(*arguments: Any, **options: Any) -> Any:
-        check_names(options, signature.parameters)
-        given = signature.bind(*arguments, **options).arguments
+    def function(*arguments: Any, **given: Any) -> Any:
+        check_names(given, signature.parameters)
+        if arguments or needs_an_argument:  # binding is a fortieth of a small measurement
+            given = signature.bind(*arguments, **given).arguments
         progress = given.pop("progress", silent)
         rows = kind(**given).answer(progress).rows
         progress(1.0)
