@@ -339,6 +339,32 @@ def test_the_passage_is_cut_to_the_context(tiny_model):
         memtui.cache(tiny_model(tokenizer=True), tokens=3)
 
 
+def distilgpt2_kls(ids, plans):
+    """By hooks and gguf's rounding. A CPU's last bits can double a small KL, so none is stored."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").requires_grad_(False)
+
+    def rounded(vectors, name):
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        return torch.tensor(gguf.dequantize(gguf.quantize(vectors.numpy().copy(), kind), kind))
+
+    def predictions(*formats):
+        def hook(_module, _input, output):
+            queries, *cached = output.chunk(3, -1)
+            return torch.cat([queries, *map(rounded, cached, formats)], -1) if formats else output
+
+        hooks = [block.attn.c_attn.register_forward_hook(hook) for block in model.transformer.h]
+        logits = model(torch.tensor([ids])).logits[0, len(ids) // 2 :]
+        for each in hooks:
+            each.remove()
+        return logits.double().log_softmax(-1)
+
+    true = predictions()
+    return [float((true.exp() * (true - predictions(*plan))).sum(-1).mean()) for plan in plans]
+
+
 @needs_hub
 def test_distilgpt2_matches_an_independent_run():
     x = [1000 + 7919 * i % 9000 for i in range(200)]
@@ -346,7 +372,8 @@ def test_distilgpt2_matches_an_independent_run():
     rows = memtui.cache("hf:distilbert/distilgpt2", ids=[50256, *x, *x], verify=True, **both)
     assert [r.error for r in rows] == pytest.approx([0.00825, 0.06485, 0.1137, 0.1308], rel=1e-3)
     assert [r.worst_layer for r in rows] == [2, 3, 1, 2]
-    assert [r.kl for r in rows] == pytest.approx([0.00026, 0.0031, 0.16, 0.30], rel=0.05)
+    kls = distilgpt2_kls([50256, *x, *x], [(r.key_format, r.value_format) for r in rows])
+    assert [r.kl for r in rows] == pytest.approx(kls, rel=1e-3)
 
 
 @needs_hub
