@@ -4,7 +4,9 @@ import contextlib
 import gc
 import importlib
 import os
+import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -12,16 +14,31 @@ from memtui.cli.parser import Request, parse
 from memtui.draw.spelling import for_terminal, locale_needs_ascii
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import OPTIONS
+from memtui_kernels.whole_files import discard_unfinished
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 70, 130, 141
 # The modules that run what is no Question. Every other command is answered in `output`.
 _RUNNERS = {"explore": "explore", "tour": "explore", "completion": "completion"}
 
 
+def _end_by(number: int, _frame: object) -> None:
+    discard_unfinished()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
 def _set_up_process(request: Request) -> None:
     """What a command may decide for the whole process, and a library may not."""
+    import logging
+
     from memtui_kernels.allowance import thread_count
 
+    if not (os.environ.get("MEMTUI_DEBUG") or sys.warnoptions):  # these speak to programmers
+        warnings.simplefilter("ignore")
+        logging.disable()
+    for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP")):
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, _end_by)
     declared = OPTIONS["threads"]
     threads = thread_count(declared.parse(declared.label, request.options.get("threads")))
     if threads < (os.cpu_count() or 1) or "OMP_NUM_THREADS" in os.environ:
@@ -84,4 +101,5 @@ def main() -> NoReturn:
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()
     # A normal exit would wait for a kernel, or for its compilation, on the compute thread.
+    discard_unfinished()
     os._exit(status)

@@ -57,5 +57,5 @@ def run(request: Request) -> int:
     else:
         write_text(request, session.data()[f".{request.form}"])
     if path:
-        write_figure(path, charts, request.command_line)
+        write_figure(pen, path, charts, request.command_line)
     return 0

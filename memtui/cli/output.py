@@ -13,6 +13,7 @@ from memtui.cli.parser import Request, kind_of
 from memtui.cli.waiting import with_progress
 from memtui.core.answer import Answer
 from memtui.core.chart import Chart
+from memtui.core.question import Question
 from memtui.core.report import table_of
 from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen, plain
@@ -51,14 +52,17 @@ def figure_path(request: Request) -> Path | None:
     return path
 
 
-def write_figure(path: Path, charts: Sequence[Chart], command: str) -> None:
+def say(pen: Pen, sentences: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for sentence in sentences:
+        print(pen.spell(f"memtui: {sentence}."), file=sys.stderr)
+
+
+def write_figure(pen: Pen, path: Path, charts: Sequence[Chart], command: str) -> None:
     """After the answer has been printed, so that a failure here loses nothing."""
     from memtui.draw import paper
 
-    try:
-        path.write_bytes(paper.to_bytes(charts, path.suffix, command))
-    except OSError as error:
-        raise InputError(f"cannot write {quoted(path)} ({error.strerror}); give another.") from None
+    say(pen, paper.save(charts, path, command))
 
 
 def _for_people(answer: Answer[Any], pen: Pen) -> list[Line]:
@@ -76,19 +80,14 @@ def _for_people(answer: Answer[Any], pen: Pen) -> list[Line]:
 def run(request: Request) -> int:
     """The exit status is whether the answer has failures."""
     pen, path = Pen.for_terminal(request.ascii), figure_path(request)
-    question = kind_of(request.command)(**request.options)
 
-    def work(progress: Progress) -> tuple[Answer[Any], list[Line]]:
+    def work(progress: Progress) -> tuple[Question, Answer[Any], list[Line]]:
+        question = kind_of(request.command)(**request.options)
         question.refuse_unused()
         answer = question.answer(progress)
-        return answer, _for_people(answer, pen) if request.form == "text" else []
+        return question, answer, _for_people(answer, pen) if request.form == "text" else []
 
-    def say(sentences: Iterable[str]) -> None:
-        sys.stdout.flush()
-        for sentence in sentences:
-            print(pen.spell(f"memtui: {sentence}."), file=sys.stderr)
-
-    answer, lines = with_progress(pen, work)
+    question, answer, lines = with_progress(pen, work)
     if request.form == "text":
         show(lines)
     elif request.form == "json":
@@ -98,11 +97,11 @@ def run(request: Request) -> int:
         )
     else:
         write_text(request, json_csv.to_csv(json_csv.as_dicts(answer.rows)))
-        say(answer.notes)
-    say(answer.failures)
+        say(pen, answer.notes)
+    say(pen, answer.failures)
     if path and (chart := answer.chart):
-        write_figure(path, [with_progress(pen, lambda _: chart())], request.command_line)
+        write_figure(pen, path, [with_progress(pen, lambda _: chart())], request.command_line)
     elif path:
-        say([f"this answer has nothing to draw, so {quoted(path)} was not written"])
+        say(pen, [f"this answer has nothing to draw, so {quoted(path)} was not written"])
         return 1 if answer.failures else 2
     return 1 if answer.failures else 0

@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import inspect
-import shlex
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from memtui.core.question import Question
 from memtui.draw.spelling import for_terminal
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.experiments.settings import OPTIONS
+from memtui.options import shell
 from memtui.options.declaring import Option, flag, value_option
 from memtui.options.parsing import Choice, switch
 from memtui.stores import ALIASES, LADDER
@@ -252,6 +252,4 @@ def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     options = vars(parsed)
     options.pop("ascii", None)
     form, figure = options.pop("form", "text"), options.pop("figure", None)
-    return Request(
-        command, options, form, is_ascii, figure, printable(shlex.join(["memtui", *arguments]))
-    )
+    return Request(command, options, form, is_ascii, figure, shell.joined(["memtui", *arguments]))

@@ -1,6 +1,7 @@
 """A file of scenes, opened and checked. Each scene is read as a command line of the explorer."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,8 @@ class _Opener:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._machine = {name: given[name] for name in ("threads", "device") if name in given}
-        stores = given["store"].split(",") if "store" in given else []
+        # Commas join stores, but one before the .py is part of a path.
+        stores = re.findall(r"(.+?\.py:[^,]*|[^,]+),?", given.get("store", ""))
         if others := [store for store in stores if ".py" not in store.lower()]:
             raise InputError(
                 f"beside --scenes, -s only allows a FILE.py:NAME to run; drop {quoted(others[0])}."

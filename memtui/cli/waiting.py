@@ -22,7 +22,10 @@ def _may_be_downloading() -> bool:
 
 
 def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
-    """The work runs on a thread of its own, as Python handles no signal during a kernel call."""
+    """The work runs on a thread of its own, as Python handles no signal during a kernel call.
+
+    Whatever it prints, as a user's store or a library may, goes to stderr.
+    """
     outcome, share, started = Future[Value](), 0.0, time.monotonic()
     bar = None
 
@@ -36,8 +39,9 @@ def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="memtui-compute", daemon=True).start()
+    stdout, sys.stdout = sys.stdout, sys.stderr
     try:
+        threading.Thread(target=run, name="memtui-compute", daemon=True).start()
         while not wait([outcome], timeout=_DRAW_EVERY).done:
             is_compiling = memtui_kernels.compiling.is_set()
             # Until there is something to say, a download may be drawing a bar of its own.
@@ -49,6 +53,7 @@ def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
             if bar:
                 bar.draw(share, is_compiling)
     finally:
+        sys.stdout = stdout
         if bar:
             bar.stop()
     return outcome.result()

@@ -130,6 +130,8 @@ class PickingKeys(Question):
     column: Option[Name] = of_keys(
         "NAME", "a table's columns that hold the keys: a, a,b,c, a:z or 'e*'"
     )
+    label_column: Option[Name] = of_keys("NAME", "a table's column that names the keys")
+    packed_bits: Option[bool] = keys_switch("each 8-bit number is eight signs, as packbits writes")
     key_axis: Option[Number] = of_keys(
         "N", "the axis that counts the keys: 0 for (tokens, heads, d)"
     )

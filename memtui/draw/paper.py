@@ -2,7 +2,9 @@
 
 import io
 import math
+import warnings
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -29,6 +31,7 @@ from memtui.core.chart import (
 )
 from memtui.core.words import Cell
 from memtui.errors import printable
+from memtui.sources.text import writing
 
 # Okabe and Ito's palette, which is safe for colour-blind readers, without its yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9")
@@ -36,6 +39,7 @@ _INK, _STRONG, _FAINT = _COLOURS[0], _COLOURS[1], "0.55"
 _MARKERS, _DASHES = "os^DvPX<>*hp", ("-", "--", "-.")
 _INCHES = (6.0, 3.8)
 _MOST_TICKS = 8
+_NO_GLYPHS = "the figure's font lacks some letters of your names; a .svg keeps them"
 # Text stays text in SVG, and PDF gets the TrueType fonts that publishers ask for.
 _FOR_FILES: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "memtui"}
 
@@ -250,22 +254,24 @@ def new_axes() -> Axes:
     return pyplot.subplots(figsize=_INCHES, layout="constrained")[1]
 
 
-def to_bytes(charts: Sequence[Chart], suffix: str, command: str) -> bytes:
-    """A file with a panel for each chart, which names its command. No display is involved."""
-    figure, file = (
-        Figure((_INCHES[0], _INCHES[1] * len(charts)), layout="constrained"),
-        io.BytesIO(),
-    )
+def save(charts: Sequence[Chart], path: Path, command: str) -> list[str]:
+    """A file with a panel for each chart, which names its command. Gives any remarks on it."""
+    figure = Figure((_INCHES[0], _INCHES[1] * len(charts)), layout="constrained")
     for place, chart in enumerate(charts, 1):
         ax = figure.add_subplot(len(charts), 1, place)
         if len(charts) > 1:
             ax.set_title(_text(chart.title), fontsize=9)
         draw(ax, chart)
-    kind = suffix[1:].lower()
+    kind = path.suffix[1:].lower()
     metadata = {
         "Subject" if kind == "pdf" else "Description": command,
         "Software" if kind == "png" else "Creator": f"memtui {extras.VERSION}",
     }
-    with matplotlib.rc_context(_FOR_FILES):
-        figure.savefig(file, format=kind, dpi=200, metadata=metadata)
-    return file.getvalue()
+    drawn = io.BytesIO()  # the PDF writer would turn a full disk into an error of its own
+    with matplotlib.rc_context(_FOR_FILES), warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        figure.savefig(drawn, format=kind, dpi=200, metadata=metadata)
+    with writing(path) as file:
+        file.write(drawn.getvalue())
+    lacks_glyphs = kind != "svg" and any("missing from" in str(each.message) for each in raised)
+    return [_NO_GLYPHS] if lacks_glyphs else []

@@ -12,7 +12,18 @@ from memtui.options.declaring import flag
 
 MAX_ROWS = 100_000
 # They pick the keys from a source.
-SOURCE_OPTIONS = ("tensor", "layer", "stack", "expert", "head", "transpose", "column", "key_axis")
+SOURCE_OPTIONS = (
+    "tensor",
+    "layer",
+    "stack",
+    "expert",
+    "head",
+    "transpose",
+    "column",
+    "key_axis",
+    "label_column",
+    "packed_bits",
+)
 CHANGES = ("truncate", "center", "whiten")  # to the keys that were picked
 # Budgets count operations, not seconds, so that a run repeats exactly on any machine.
 BUDGET = 4e11  # for one store: a few seconds

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,10 @@ from rich.terminal_theme import TerminalTheme
 
 from memtui.core.chart import Chart
 from memtui.draw.pen import Line, length
-from memtui.errors import InputError, printable
+from memtui.errors import InputError
+from memtui.sources.text import writing
 
+FIGURE = ".pdf"
 _COLOURS = [
     (40, 44, 52),
     (240, 105, 115),
@@ -43,25 +46,15 @@ def to_svg(lines: Sequence[Line]) -> str:
 def write_new_files(contents: Mapping[str, str]) -> str:
     """Write {suffix: text} under one new stem, and give the stem. No file is ever replaced."""
     stamp = time.strftime("memtui-%Y%m%d-%H%M%S")
-    for stem in itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2))):
-        created = []
-        try:
-            for suffix, text in contents.items():
-                path = Path(stem + suffix)
-                with path.open("x", encoding="utf-8") as file:
-                    created.append(path)
-                    file.write(text)
-        except OSError as error:
-            for path in created:
-                with contextlib.suppress(OSError):
-                    path.unlink()
-            if not isinstance(error, FileExistsError):
-                raise InputError(
-                    f"cannot export here: {printable(error.strerror)}. Start memtui in a folder you"
-                    " can write to."
-                ) from None
-        else:
-            break
+    stems = itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2)))
+    suffixes = [*contents, FIGURE]
+    stem = next(each for each in stems if not any(os.path.lexists(each + s) for s in suffixes))
+    with contextlib.ExitStack() as drafts:  # none appears unless all have been written
+        for suffix, text in contents.items():
+            fix = "start memtui in a folder you can write to"
+            file = drafts.enter_context(writing(Path(stem + suffix), fix))
+            file.write(text.encode())
+            file.flush()
     return stem
 
 
@@ -70,9 +63,7 @@ def write_figure(charts: Sequence[Chart], path: Path, command: str) -> str:
     from memtui.draw import paper
 
     try:
-        data = paper.to_bytes(charts, path.suffix, command)
-        with path.open("xb") as file:
-            file.write(data)
-    except (InputError, OSError) as error:
-        return f"No figure: {printable(getattr(error, 'strerror', error)).rstrip('.')}."
-    return f"Drew the figure, {path.name}."
+        remarks = paper.save(charts, path, command)
+    except InputError as error:
+        return f"No figure: {error}"
+    return "; ".join([f"Drew the figure, {path.name}", *remarks]) + "."

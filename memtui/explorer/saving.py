@@ -9,6 +9,7 @@ from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.key_sets import AXES, KEY_OPTIONS, KeySets, open_key_sets
 from memtui.explorer.keymap import with_a_row_picked
 from memtui.explorer.options import MAX_PINS, ExploreOptions
+from memtui.explorer.scenes import pin_items
 from memtui.explorer.state import OWN_ROWS, PICTURE, Cursor, Model, State, as_curve, curve_text
 from memtui.explorer.views import ModelView, view_of
 from memtui.options.declaring import check_names, flag
@@ -30,7 +31,7 @@ _IMPLIED_VIEWS = dict.fromkeys(_OF_BYTES, "bytes") | {
 
 
 def _parse_pin(text: str, settings: Settings) -> Settings:
-    pairs = [item.partition("=") for item in text.split(",")]
+    pairs = pin_items(text)
     if not all(equals for _, equals, _ in pairs):
         raise InputError(f"cannot read the pin {quoted(text)}; write it as store=relu2,key_dim=32.")
     options: dict[str, Any] = {name.strip().replace("-", "_"): value for name, _, value in pairs}

@@ -2,14 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memtui.errors import InputError, printable, quoted
-from memtui.options.declaring import command_line
-from memtui.sources.text import read_text
+from memtui.options import shell
+from memtui.sources.text import read_bytes, read_text, writing
 
 VERSION = 1
 HEADER = f"memtui scenes, version {VERSION}"
@@ -59,7 +58,7 @@ def _scenes_in(text: str, path: Path) -> list[Written]:
             )
         else:
             try:
-                scenes.append(Written(number, shlex.split(line.strip())[1:], []))
+                scenes.append(Written(number, shell.split(line.strip())[1:], []))
             except ValueError:
                 raise fault(path, number, "a quote or a backslash is left open; mend it.") from None
     return scenes
@@ -69,6 +68,11 @@ def read(path: Path) -> list[Written]:
     return _scenes_in(read_text(path), path)
 
 
+def pin_items(text: str) -> list[tuple[str, str, str]]:
+    """Each as (name, "=", value). The path of a user's store may hold a comma."""
+    return [item.partition("=") for item in re.split(r",(?![^=]*\.py:)", text)]
+
+
 def with_stores(options: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     """With each FILE.py:NAME changed, which may be the store or be in a pin."""
 
@@ -76,8 +80,7 @@ def with_stores(options: Mapping[str, Any], change: Callable[[str], str]) -> dic
         return change(text.strip()) if ".py" in text.lower() else text
 
     def pin(text: str) -> str:
-        items = (item.partition("=") for item in text.split(","))
-        return ",".join(name + equals + store(value) for name, equals, value in items)
+        return ",".join(name + equals + store(value) for name, equals, value in pin_items(text))
 
     changed = dict(options)
     if "store" in options:
@@ -91,7 +94,10 @@ def with_paths(options: Mapping[str, Any], change: Callable[[str], str]) -> dict
     """With each relative path changed."""
 
     def path(text: str) -> str:
-        return text if not text or text.startswith(("hf:", "~", "/")) else change(text)
+        if not text or text.startswith(("hf:", "~", "/")):
+            return text
+        changed = change(text)
+        return f"./{changed}" if changed.startswith(("hf:", "~")) else changed
 
     paths = {name: path(str(options[name])) for name in _PATHS if name in options}
     return with_stores(options, path) | paths
@@ -102,18 +108,18 @@ def append(path: Path, options: Mapping[str, Any], caption: str) -> int:
     text = read_text(path) if path.exists() else ""
     earlier = _scenes_in(text, path) if text.strip() else []
     folder = path.parent.resolve()
-    command = command_line("", with_paths(options, lambda given: os.path.relpath(given, folder)))
+    options = with_paths(options, lambda given: os.path.relpath(given, folder))
     lines = [""] if text and not text.endswith(("\n", "\r")) else []
     if not text.strip():
         lines.append(HEADER)
-    lines += ["", command]
+    lines += ["", shell.command_line("", options)]
     if caption.strip():
         lines.append(f"    {_as_caption(caption)}")
-    try:
-        with path.open("a", encoding="utf-8", newline="\r\n" if "\r\n" in text else "\n") as file:
-            file.write("\n".join(lines) + "\n")
-    except OSError as error:
-        raise InputError(f"cannot add to {quoted(path)} ({error.strerror}).") from None
+    ending = "\r\n" if "\r\n" in text else "\n"
+    kept = read_bytes(path) if text else b""
+    with writing(path, "make room, or start memtui in another folder") as file:
+        file.write(kept if kept.endswith(text.encode()) else text.encode())  # UTF-16 becomes UTF-8
+        file.write("".join(line + ending for line in lines).encode())
     return len(earlier) + 1
 
 

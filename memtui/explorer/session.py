@@ -20,7 +20,7 @@ from memtui.explorer.state import Deck, Scene, State
 from memtui.explorer.views import view_of
 from memtui.explorer.worker import Worker
 from memtui.extras import require
-from memtui.options.declaring import command_line
+from memtui.options.shell import command_line
 
 _DRAWING = " Drawing a PDF…"
 _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
@@ -113,8 +113,8 @@ class Session:
         if deck and deck.file:
             scene = Scene(state.but(deck=None), state.caption)
             state = state.but(deck=Deck((*deck.scenes, scene), file))
-        opener = command_line("", {"scenes": str(file)})
-        self.state = state.but(caption="", notice=f"Saved as scene {number} of '{opener}'.")
+        opener = command_line("", {"scenes": str(file)}, self.pen.ascii)
+        self.state = state.but(caption="", notice=f"Saved as scene {number}. To open: {opener}")
 
     def drop_old_pictures(self) -> None:
         self._recent.clear()
@@ -144,7 +144,7 @@ class Session:
 
     def command(self) -> str:
         options = saving.options_of(self.state)
-        return command_line("", options | {"ascii": self.pen.ascii})
+        return command_line("", options | {"ascii": self.pen.ascii}, self.pen.ascii)
 
     def data(self) -> dict[str, str]:
         """The view's rows as JSON and as CSV, by suffix."""
@@ -173,7 +173,7 @@ class Session:
         so_far = ", with the figures so far" if self.is_busy else ""
         notice = f"Wrote {stem}{', '.join(contents)}{so_far}."
         try:
-            charts, path = self.charts(), Path(f"{stem}.pdf").absolute()
+            charts, path = self.charts(), Path(stem + exporting.FIGURE).absolute()
             require("plot")
         except InputError as error:
             self.state = self.state.but(notice=f"{notice} No PDF: {error}")

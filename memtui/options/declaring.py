@@ -1,12 +1,11 @@
 """An option is declared once, for the commands, the explorer and the library."""
 
 import functools
-import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from memtui.errors import InputError, printable, quoted, suggestion
+from memtui.errors import InputError, quoted, suggestion
 from memtui.options.parsing import Choice, Parser, as_given, switch
 from memtui.options.stepping import Step, around
 
@@ -113,16 +112,3 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
 def as_typed(value: Any) -> str:
     """A value as it would be typed, with no digit lost."""
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def command_line(command: str, options: Mapping[str, Any]) -> str:
-    words = ["memtui", *command.split()]
-    for name, value in options.items():
-        for item in value if isinstance(value, list) else [value]:
-            if item is True:
-                words.append(flag(name))
-            elif as_typed(item).startswith("-"):
-                words.append(f"{flag(name)}={as_typed(item)}")
-            elif item is not None and item is not False:
-                words += [flag(name), as_typed(item)]
-    return printable(shlex.join(words))

@@ -14,6 +14,7 @@ from memtui.core.transforms import to_unit
 from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted
 from memtui.options.parsing import Whole
+from memtui.sources import pairing
 from memtui.sources.text import read_text
 
 EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
@@ -39,6 +40,7 @@ class KeySet:
     expert: int | None = None
     head: int | None = None  # as --head takes it
     place: tuple[int, ...] = ()  # that head's indices along the leading axes
+    source_labels: Sequence[str] = ()  # with those of the dropped rows
 
     def __len__(self) -> int:
         return len(self.unit)
@@ -124,6 +126,7 @@ class Queries:
     targets: Array  # among the keys that were kept
     row_numbers: Array  # in their own source
     notes: tuple[str, ...]
+    labels: Sequence[str] = ()  # by those rows
 
     def __len__(self) -> int:
         return len(self.unit)
@@ -149,13 +152,18 @@ def _read_targets(targets: Any) -> Array:
 
 
 def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:
-    """Query i aims at the key in row i of its source, or in row `targets[i]`."""
+    """Query i aims at the key in row `targets[i]`; or else at the one of its label, or in row i."""
     key_rows, query_rows = (len(each) + each.dropped_rows for each in (keys, vectors))
     if vectors.key_dim != keys.key_dim:
         raise InputError(
             f"the queries have {vectors.key_dim:,} dimensions and the keys {keys.key_dim:,}; give"
             " both from the same model."
         )
+    how = ""
+    if targets is None:
+        targets, doubt = pairing.rows_of(vectors.source_labels, keys.source_labels, "query", "key")
+        which = "in the same row" if targets is None else "of its label"
+        how = f", each after the key {which}{doubt}"
     if targets is None and query_rows > key_rows:
         raise InputError(
             f"there are {query_rows:,} queries for {key_rows:,} keys; say which key each is after"
@@ -177,14 +185,18 @@ def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:
     places = place[rows[vectors.row_numbers]]
     if not (usable := places >= 0).any():
         raise InputError("every query aims at a zero row of the keys; check --targets.")
-    notes = [f"{query_rows:,} real queries from {printable(vectors.name)}"]
-    if targets is None:
-        notes[0] += ", each after the key in the same row"
+    notes = [f"{query_rows:,} real queries from {printable(vectors.name)}{how}"]
     if vectors.notes:
         notes[0] += f" ({', '.join(vectors.notes).replace('the keys', 'them')})"
     if left_out := query_rows - int(usable.sum()):
         notes.append(f"left out {left_out:,} of the queries, which are zero or after a zero key")
-    return Queries(vectors.unit[usable], places[usable], vectors.row_numbers[usable], tuple(notes))
+    return Queries(
+        vectors.unit[usable],
+        places[usable],
+        vectors.row_numbers[usable],
+        tuple(notes),
+        vectors.source_labels,
+    )
 
 
 def _zero_rows(problem: Problem) -> int:

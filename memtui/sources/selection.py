@@ -13,10 +13,10 @@ from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
-from memtui.sources import checkpoints
+from memtui.sources import checkpoints, packed, pairing
 from memtui.sources.checkpoints import TensorSet, choosing
 from memtui.sources.checkpoints.layers import FoundMlp
-from memtui.sources.files import read_file
+from memtui.sources.files import read_file, read_parts
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import Index, Tensor, describe_shape, from_array
 from memtui.sources.keyset import EmptyKeys, KeySet, normalise, row_sizes
@@ -39,6 +39,7 @@ class Selection:
     expert: int | None = None
     notes: tuple[str, ...] = ()
     head: int | None = None
+    is_packed: bool = False
 
     @property
     def name(self) -> str:
@@ -48,13 +49,19 @@ class Selection:
     def count(self) -> int:
         return self.keys.shape[-1 if self.transpose else -2]
 
+    @property
+    def width(self) -> int:
+        return self.keys.shape[-2 if self.transpose else -1]
+
     def load(self, progress: Progress = silent) -> KeySet:
         """`progress` follows a download, if one is needed."""
         for tensor in (self.keys, self.values):
             if tensor and tensor.fetch:
                 tensor.fetch(progress)
         with reading(self.name):
-            unit, kept, tiny = normalise(self.keys.matrix(self.index, self.transpose), self.name)
+            matrix = self.keys.matrix(self.index, self.transpose)
+            matrix, notes = packed.as_keys(matrix, self.keys, self.is_packed)
+            unit, kept, tiny = normalise(matrix, self.name)
             values = self._load_values(kept)
         labels = None if self.transpose else self.keys.labels
         if labels is not None and len(kept) < self.count:
@@ -67,18 +74,22 @@ class Selection:
             self.count - len(kept),
             values,
             self.layer,
-            (*self.keys.notes, *self.notes, *([note] if tiny else [])),
+            (*self.keys.notes, *self.notes, *notes, *([note] if tiny else [])),
             labels,
             stack=self.stack,
             expert=self.expert,
             head=self.head,
             place=self.index,
+            source_labels=() if labels is None else self.keys.labels or (),
         )
 
     def _load_values(self, kept: Array) -> Array | None:
         if self.values is None:
             return None
         values = self.values.matrix(self.index, self.transpose_values)
+        if self.values.labels is not None and self.keys.labels is not None and not self.transpose:
+            rows, _ = pairing.rows_of(self.keys.labels, self.values.labels, "key", "value")
+            values = values if rows is None else values[rows]
         largest = row_sizes(values, self.values.name)[kept].max()
         if largest == 0:
             raise InputError(
@@ -131,10 +142,10 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
         raise InputError(f"{quoted(text)} is not a path; give a file, a folder or hf:owner/name.")
     with reading(text):
         path = user_path(text)
-        # The hub, a folder, .safetensors or GGUF; or else None.
-        opened = checkpoints.read(text, path) or TensorSet(
-            {t.name: t for t in read_file(path, picks)}
-        )
+        tensors = read_parts(path, picks) if path.is_dir() else []
+        # The hub, a model's folder, .safetensors or GGUF; or else None.
+        opened = None if tensors else checkpoints.read(text, path)
+        opened = opened or TensorSet({t.name: t for t in tensors or read_file(path, picks)})
         if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
         return opened
@@ -192,7 +203,7 @@ def _oriented(tensor: Tensor, picks: Picks) -> Tensor:
 def _checked(selection: Selection) -> Selection:
     keys, values = selection.keys, selection.values
     keys.check()
-    keys.check_width(selection.transpose, 2)
+    keys.check_width(selection.transpose, 1 if selection.is_packed else 2)
     if values is not None:
         values.check()
         count = values.shape[-1 if selection.transpose_values else -2]
@@ -248,24 +259,29 @@ def select(
     expert: Any = None,
     column: str | None = None,
     key_axis: Any = None,
+    label_column: str | None = None,
+    packed_bits: bool = False,
 ) -> list[Selection]:
     """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
     axis = _axis(key_axis)
-    picks = Picks(column, axis, transpose)
+    picks = Picks(column, axis, transpose, label_column)
     opened = _open(source, picks)
     if column is not None and not opened.is_table:
         raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
+    if label_column is not None and not opened.is_table:
+        raise InputError("--label-column picks from a table, and this is none; drop it.")
     if mlps := choosing.choose(opened, tensor, layer, stack, expert, transpose):
         notes = choosing.notes_on_layers(opened, mlps)
-        chosen = [_checked(_of_mlp(mlp, notes)) for mlp in mlps]
+        chosen = [_of_mlp(mlp, notes) for mlp in mlps]
     else:
         keys = _pick(opened.tensors, tensor, "--tensor", choosing.layer_hint(opened))
         notes = choosing.notes_on(opened, keys, transpose)
-        chosen = [_checked(Selection(_oriented(keys, picks), transpose, notes=notes))]
+        chosen = [Selection(_oriented(keys, picks), transpose, notes=notes)]
+    chosen = [_checked(replace(each, is_packed=packed_bits)) for each in chosen]
     if values is not None or values_tensor is not None:
         if values is not None or opened.is_table:
             holder = source if values is None else values
-            opened = _open(holder, Picks(values_tensor, axis), "values")
+            opened = _open(holder, Picks(values_tensor, axis, False, label_column, True), "values")
         found = _beside_keys(opened, values_tensor, "--values-tensor")
         found = found if axis is None or len(found.shape) < 3 else _oriented(found, picks)
         chosen = [_checked(_with_values(each, found)) for each in chosen]
@@ -282,11 +298,15 @@ def select_queries(
     column: str | None,
     key_axis: Any,
     head: int | str | None,
-    transpose: bool,
+    label_column: str | None,
+    keys: Selection,
 ) -> list[Selection]:
     """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
-    picks = Picks(name or column, _axis(key_axis), transpose)
+    picks = Picks(name or column, _axis(key_axis), keys.transpose, label_column, True)
     found = _beside_keys(_open(source, picks, "queries"), name, "--query-tensor")
     found = found if len(found.shape) < 3 else _oriented(found, picks)
     has_heads = math.prod(found.shape[:-2]) > 1
-    return _matrices([_checked(Selection(found, transpose))], head if has_heads else None)
+    queries = _checked(Selection(found, keys.transpose, is_packed=keys.is_packed))
+    if queries.width != keys.width:  # packed keys are often searched with queries of floats
+        queries = replace(queries, is_packed=False)
+    return _matrices([queries], head if has_heads else None)

@@ -1,5 +1,6 @@
 """Every store. Menus, help, options and tables all derive from this list."""
 
+from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, quoted, suggestion
@@ -24,7 +25,7 @@ def parse_store(_: str, value: Any) -> BaseStore:
     word = str(value).strip().lower()
     if store := STORES.get(ALIASES.get(word, word)):
         return store
-    if "," in word:
+    if "," in word and not Path(str(value).rpartition(":")[0]).is_file():
         raise InputError(f"give one store here, not {quoted(value)}; sweep takes a list.")
     if ".py" in word:
         return custom.load(str(value).strip(), tuple(STORES))

@@ -1,13 +1,13 @@
 """Sessions, driven by keys with no terminal between."""
 
 import random
-import shlex
 
 from memtui.cli.parser import parse
 from memtui.draw.pen import Pen, plain
 from memtui.explorer import keymap
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
+from memtui.options import shell
 
 KEYS = [
     *"jkhlHLmMdDsScr12345678nzfapPe?0",
@@ -61,7 +61,7 @@ def settled(keys="", /, **options):
 
 def reopened(session):
     """By the command that it prints."""
-    return opened(**parse(shlex.split(session.command())[1:], False).options)
+    return opened(**parse(shell.split(session.command())[1:], False).options)
 
 
 def screen(session, width=80, height=24):

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -5,7 +7,7 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from explorer.keyboard import send
+from explorer.keyboard import reopened, send
 from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.scenes import HEADER
@@ -71,6 +73,36 @@ def test_a_new_file_is_started_and_added_to():
     assert "2/2 Second" in pressed(again, "]")
     assert again.command() == commands[1]
     assert "--head 1" in commands[1]
+
+
+@pytest.mark.parametrize(
+    "name", ["a\u3000b", "9.41\u202fAM", "a\nb", "-it's", "~a", "\udce9", "a,b"]
+)
+def test_any_name_survives_a_scene_and_the_printed_command(name):
+    np.save(f"{name}.npy", np.random.default_rng(0).standard_normal((30, 8)))
+    Path(f"{name}.py").write_text(CODE)
+    session = opened(keys=f"./{name}.npy", store=f"./{name}.py:cube")
+    save(session, "Odd")
+    for again in (reopened(session), opened(scenes="memtui-scenes.txt", store=f"./{name}.py:cube")):
+        assert again.state.settings.recipe.keys.name == f"{name}.npy"
+        assert again.state.settings.store.name == "cube"
+
+
+def test_a_full_disk_leaves_the_scenes_and_the_caption(monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    save(session := opened(), "First")
+    earlier = Path("memtui-scenes.txt").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert "No space left" in save(session, "Second")
+        session.export("<svg/>")
+        assert session.state.notice.startswith("cannot write 'memtui-2")
+    assert sorted(os.listdir()) == ["memtui-scenes.txt", "talk"]  # noqa: PTH208
+    assert Path("memtui-scenes.txt").read_bytes() == earlier
+    assert "To open: memtui --scenes memtui-scenes.txt" in pressed(session, "+", "enter")
+    assert Path("memtui-scenes.txt").read_text().endswith("Second\n")
 
 
 @pytest.mark.parametrize("text", ["my notes\n", "memtui scenes, version 2\n"])

@@ -63,8 +63,8 @@ def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_p
         terminal, "chart", lambda *given: on_screen.append(given[1]) or draw(*given)
     )
     session.frame(200, 60)
-    svg = paper.to_bytes(session.charts(), ".svg", "")
-    said = "".join(ElementTree.fromstring(svg).itertext())
+    paper.save(session.charts(), tmp_path / "figure.svg", "")
+    said = "".join(ElementTree.parse(tmp_path / "figure.svg").getroot().itertext())
     assert {chart.title for chart in on_screen} <= {chart.title for chart in session.charts()}
     assert on_screen
     for chart in on_screen:

@@ -18,6 +18,7 @@ import numba
 
 from memtui_kernels import compiling
 from memtui_kernels.cpu import LANES
+from memtui_kernels.whole_files import written_whole
 
 _CHECKSUM_BYTES = 32
 _USER = os.getuid() if hasattr(os, "getuid") else 0  # Windows gives every file the owner 0
@@ -82,10 +83,5 @@ class KernelCache:
         path = self._path(variant)
         if path is None:
             return
-        draft = path.with_suffix(f".{os.getpid()}")
-        with contextlib.suppress(OSError):
-            try:
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(path)  # atomic, so that two first runs cannot mix their bytes
-            finally:
-                draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError), written_whole(path) as file:
+            file.write(hashlib.sha256(payload).digest() + payload)

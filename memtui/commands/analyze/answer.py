@@ -59,8 +59,8 @@ def _key_sets(
     selections, queries = selection.select(question.source, **picks), []
     if question.has_real_queries:
         holder = question.source if question.query_file is None else question.query_file
-        layout = question.column, question.key_axis, question.head, question.transpose
-        queries = selection.select_queries(holder, question.query_tensor, *layout)
+        layout = question.column, question.key_axis, question.head, question.label_column
+        queries = selection.select_queries(holder, question.query_tensor, *layout, selections[0])
     elif question.targets is not None:
         raise InputError("--targets says what real queries are after; add --query-file SOURCE.")
     askers, full = _queries_for(selections, queries), selection.without_empty_heads(selections)

@@ -122,6 +122,7 @@ def measure_errors(
                 queries=queries.reshape(len(last), -1), mask=Mask(last, layer.window)
             )
             true = store.recall(problem, threads).outputs()
+            layer.check_finite(true)
             errors.true[kv_head] += np.einsum("qd,qd->", true, true)
             for (name, rotation, window, sinks), members in sharing.items():
                 changed = problem.but(

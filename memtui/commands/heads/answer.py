@@ -96,7 +96,9 @@ def measure_layer(
 
     def measure(head: int, threads: int | None, progress: Progress) -> Head:
         problem = capture.problem(layer, head)
-        found = summary.of(AttentionHead.of(layer, head).recall(problem, threads, progress))
+        recall = AttentionHead.of(layer, head).recall(problem, threads, progress)
+        layer.check_finite(recall.signal + recall.interference)
+        found = summary.of(recall)
         return Head(
             layer=layer.number,
             head=head,

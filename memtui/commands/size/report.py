@@ -13,7 +13,7 @@ from memtui.errors import InputError
 from memtui.experiments import wording
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.experiments.wording import Curve
-from memtui.options.declaring import command_line
+from memtui.options.shell import command_line
 
 _MODEL_NOTE = (
     "It is all for random keys. Trained ones usually hold far less: measure yours with 'memtui"

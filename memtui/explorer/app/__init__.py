@@ -22,6 +22,7 @@ from memtui.draw.pen import Line, length
 from memtui.explorer import exporting, keymap
 from memtui.explorer.frame import field
 from memtui.explorer.session import Session
+from memtui_kernels.whole_files import discard_unfinished
 
 if TYPE_CHECKING:
     from memtui.explorer.app.input_field import InputField
@@ -208,6 +209,7 @@ def _exit_when_terminal_goes() -> None:
     watcher.register(sys.stdin, select.POLLHUP)
     # macOS cannot poll a terminal, and says so with POLLNVAL.
     if any(event & (select.POLLHUP | select.POLLERR) for _, event in watcher.poll()):
+        discard_unfinished()
         os._exit(128 + signal.SIGHUP)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from memtui.core.problem import NO_TARGETS, Mask, Problem
 from memtui.core.rows import Array, Stored
+from memtui.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,14 @@ class Layer:
 
     def kv_head(self, head: int) -> int:
         return head // (len(self.queries) // len(self.keys))
+
+    def check_finite(self, found: Array) -> None:
+        """What was computed from its numbers, which are all finite themselves."""
+        if not np.isfinite(found).all():
+            raise InputError(
+                f"layer {self.number}'s numbers are so large that attention overflows float32;"
+                " check the model, or what saved the capture."
+            )
 
 
 class CachedLayer(NamedTuple):

@@ -5,11 +5,9 @@ safetensors' own writer wants every tensor in memory at once.
 
 import json
 import math
-import os
 import re
-import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,7 +18,7 @@ from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
 from memtui.sources.captures import Capture, Layer
 from memtui.sources.files import binary_files as binary
-from memtui.sources.text import FilePath, reading, user_path
+from memtui.sources.text import FilePath, reading, user_path, writing
 
 MARK, VERSION = "memtui_capture", "1"
 FLOATS = {"F32", "F16", "BF16"}
@@ -224,16 +222,6 @@ def _is_texts(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"cannot write {quoted(path)} ({error.strerror}); save it somewhere else."
-        ) from None
-
-
 def _refuse_to_clobber(path: Path) -> None:
     old = path.is_file() and binary.safetensors_header(path)
     if path.exists() and not (old and _version_of(old[0])):
@@ -257,15 +245,14 @@ def _metadata(capture: Capture) -> dict[str, str]:
 class Writer:
     """Tensors go after a gap, which the header fills once the run's results are known."""
 
-    def __init__(self, path: Path, file: BinaryIO) -> None:
-        self._path, self._file = path, file
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
         self._entries: dict[str, Any] = {}
         self._gap = self._written = 0
 
     def _put(self, name: str, array: Array) -> None:
-        with _writing(self._path):
-            self._file.seek(8 + self._gap + self._written)
-            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        self._file.seek(8 + self._gap + self._written)
+        self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._entries[name] = {
             "dtype": _CODES[array.dtype.name],
             "shape": array.shape,
@@ -288,26 +275,16 @@ class Writer:
     def finish(self, capture: Capture) -> None:
         header = json.dumps({"__metadata__": _metadata(capture), **self._entries}).encode()
         assert len(header) <= self._gap
-        with _writing(self._path):
-            self._file.seek(0)
-            self._file.write(self._gap.to_bytes(8, "little") + header.ljust(self._gap))
-            self._file.flush()
-            os.fsync(self._file.fileno())
-            _refuse_to_clobber(self._path)
-            Path(self._file.name).replace(os.path.realpath(self._path))
+        self._file.seek(0)
+        self._file.write(self._gap.to_bytes(8, "little") + header.ljust(self._gap))
 
 
 @contextmanager
 def saving(destination: FilePath) -> Iterator[Writer]:
-    """Checks the path at once. Nothing is there until the writer's `finish`, and then all is."""
+    """Checks the path at once. The block must end with the writer's `finish`."""
     path = user_path(destination)
-    with _writing(path):
+    with reading(path):
         _refuse_to_clobber(path)
-        partial = Path(os.path.realpath(path)).with_name(f"memtui-{secrets.token_hex(4)}.partial")
-        file = partial.open("xb")
-    try:
-        yield Writer(path, file)
-    finally:
-        with suppress(OSError):  # a full disk has been reported already
-            file.close()
-        partial.unlink(missing_ok=True)
+    with writing(path) as file:
+        yield Writer(file)
+        _refuse_to_clobber(path)

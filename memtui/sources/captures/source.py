@@ -59,9 +59,11 @@ class CaptureSource(ABC):
                 found.append(measure(capture, layer, share))
 
             for capture in self._run(prompt, visit, progress):
-                if writer and len(found) == len(capture.layers):
-                    writer.finish(capture)
-                yield capture, list(found)
+                if len(found) < len(capture.layers):
+                    yield capture, list(found)
+            if writer:
+                writer.finish(capture)
+        yield capture, found
 
 
 class FixedCapture(CaptureSource):

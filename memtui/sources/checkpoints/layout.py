@@ -64,6 +64,19 @@ _KEYS_ARE_COLUMNS = {
 }
 # These fuse the gate and `up` under a name that elsewhere means one matrix.
 _ALSO_FUSED = ("chatglm", "glm4", "phi3", "modern-bert")
+# Any other model could order its gate_up_proj in any way.
+KNOWN_GATE_UP = """
+    afmoe aria axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2 deepseek_v2 deepseek_v3
+    deepseek_v32 deepseek_v4 dia diffusion_gemma dots1 dots3_note ernie4_5_moe ernie4_5_vl_moe
+    esmfold2 exaone_moe flex_olmo flint gemma4 glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe
+    glm5_next glm_image glm_moe_dsa glm_ocr granitemoe granitemoe_swa granitemoehybrid
+    granitemoeshared hunyuan_v1_moe hy_v3 hy_v4 hy_v4_vl inkling inkling2 inkling2_loop jamba
+    kimi_linear kolibri1 kolibri1_1 laguna lara_mini lfm2_moe llama4 longcat_flash mellum
+    mimo_v2_flash minicpm5_moe minimax minimax_m2 minimax_m3_vl mistral4 mistral_large4 mixtral
+    muse_spark olmoe openai_privacy_filter phi3 phi4_multimodal phimoe qwen2_moe qwen3_5_moe
+    qwen3_moe qwen3_next qwen3_omni_moe qwen3_vl_moe qwen4_exp qwen4_moe solar_open step3p7
+    unlimited_ocr zamba2 zaya gpt_oss
+""".split()  # noqa: SIM905
 # The gate is the first half of a fused matrix, but for these: (model type, part of the name).
 _INTERLEAVED = (("gpt_oss", "gate_up_proj"),)
 _GATE_IS_SECOND = (("phi4_multimodal", "audio"),)
@@ -128,7 +141,8 @@ def _gate(family: Family, keys: Tensor, neurons: int, model_type: str) -> slice:
         return any(kind == model_type and part in keys.name for kind, part in exceptions)
 
     is_known = family.is_fused or model_type in _ALSO_FUSED
-    if not is_known or (family.either_way and not model_type):
+    is_ordered = not family.either_way or model_type.removesuffix("_text") in KNOWN_GATE_UP
+    if not (is_known and is_ordered):
         raise InputError(
             f"{quoted(keys.name)} fuses two matrices, and nothing says which part is the gate;"
             f" {'save the gate alone, as .npy' if model_type else _BY_HAND}."

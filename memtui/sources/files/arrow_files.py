@@ -122,31 +122,49 @@ def _tensor(path: Path, parts: Sequence[tuple[int, Batches]], picks: Picks) -> T
     )
 
 
-def read_parquet(path: Path, picks: Picks) -> Tensor:
+def read_parquet(path: Path, picks: Picks, files: Sequence[Path]) -> Tensor:
+    """A file, or a folder's parts, whose rows follow one another."""
     from pyarrow import parquet
 
-    def batches(group: int, columns: list[str] | None, size: int) -> Iterator[Any]:
+    def batches(part: Path, group: int, columns: list[str] | None, size: int) -> Iterator[Any]:
         # Buffered, or a row group of a million vectors would be held whole.
         with parquet.ParquetFile(
-            path, metadata=metadata, buffer_size=2**20, pre_buffer=False
+            part, metadata=metadata[part], buffer_size=2**20, pre_buffer=False
         ) as file:
             yield from file.iter_batches(size, [group], columns, use_threads=False)
 
+    metadata = {}
+    for part in files:
+        with _reading(part):
+            metadata[part] = parquet.read_metadata(part)
+        if set(metadata[part].schema.to_arrow_schema().names) != set(
+            metadata[files[0]].schema.to_arrow_schema().names
+        ):
+            raise InputError(
+                f"{quoted(part)} has other columns than {quoted(files[0])}; give one of them, or a"
+                " folder of one table's parts."
+            )
+    groups = [
+        (own.row_group(group).num_rows, functools.partial(batches, part, group))
+        for part, own in metadata.items()
+        for group in range(own.num_row_groups)
+    ]
     with _reading(path):
-        metadata = parquet.read_metadata(path)
-        counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-        parts = [(count, functools.partial(batches, i)) for i, count in enumerate(counts)]
-        return _tensor(path, parts, picks)
+        return _tensor(path, groups, picks)
 
 
-def read_feather(path: Path, picks: Picks, is_stream: bool) -> Tensor:
+def read_feather(path: Path, picks: Picks, head: bytes) -> Tensor:
+    from pyarrow import feather
+
     def batches(*_: Any) -> Iterator[Any]:
         with pa.memory_map(str(path)) as source:
-            if is_stream:
-                yield from pa.ipc.open_stream(source)
-            else:
+            if head.startswith(b"ARROW1"):
                 file = pa.ipc.open_file(source)
                 yield from map(file.get_batch, range(file.num_record_batches))
+            elif head.startswith(b"FEA1"):
+                yield from feather.read_table(source).to_batches()
+            else:
+                yield from pa.ipc.open_stream(source)
 
     with _reading(path):
         return _tensor(path, [(sum(map(len, batches())), batches)], picks)
@@ -166,7 +184,8 @@ def _gathered(
     try:
         for batch in filter(len, parse(pa.schema(types))):
             block = _block([batch[name] for name in keys], choice.in_one_cell)
-            if block is None or not np.isfinite(block).all():
+            is_known = set(batch.schema.names) <= set(names)
+            if block is None or not (is_known and np.isfinite(block).all()):
                 return None
             table.add(block, batch[label[0]].to_pylist() if label else ())
     except (pa.ArrowException, UnicodeError):
@@ -219,7 +238,8 @@ def parse_json_lines(path: Path, choice: ChosenColumns, names: list[str]) -> Tab
     from pyarrow import json
 
     def parse(schema: Any) -> Any:
-        options = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+        # The first block's other fields are inferred. One that comes later is a fault, and so seen.
+        options = json.ParseOptions(explicit_schema=schema)
         return json.open_json(path, json.ReadOptions(block_size=_BYTES_A_BLOCK), options)
 
     return _gathered(path, choice, names, parse)

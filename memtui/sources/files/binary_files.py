@@ -1,4 +1,4 @@
-"""Arrays, read in blocks: NumPy's, safetensors, GGUF, word2vec's and benchmarks' (.fvecs and kin).
+"""Arrays, read in blocks: NumPy's, safetensors and GGUF.
 
 Nothing is ever unpickled. The `gguf` package dequantises.
 """
@@ -13,6 +13,7 @@ import tokenize
 import warnings
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -27,11 +28,10 @@ from memtui.errors import InputError, printable, quoted
 from memtui.sources.files.tensor import (
     Index,
     Tensor,
-    count_notes,
     damaged,
     describe_shape,
-    from_array,
     pickle_error,
+    sparse_error,
 )
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
@@ -70,7 +70,7 @@ def numpy_type(name: Any) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _blocks(matrix: Array, row_bytes: int) -> list[Array]:
+def blocks_of(matrix: Array, row_bytes: int) -> list[Array]:
     step = max(1, BYTES_A_READ // row_bytes)
     return [matrix[start : start + step] for start in range(0, len(matrix), step)]
 
@@ -95,7 +95,7 @@ class _RawNumbers(NamedTuple):
         row_bytes = math.prod(row_shape) * dtype.itemsize
         with _reading(path), open_stream() as stream:
             stream.seek(offset + skipped * len(target) * row_bytes)
-            for rows in _blocks(target, row_bytes):
+            for rows in blocks_of(target, row_bytes):
                 block = np.frombuffer(stream.read(len(rows) * row_bytes), dtype)
                 block = block.reshape(len(rows), *row_shape)
                 rows[...] = block.T[index].T if fortran else block
@@ -116,11 +116,23 @@ def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor
             f"the header of {quoted(name)} claims {describe_shape(shape)} numbers, more than its"
             f" {size:,} bytes hold"
         )
+    notes: tuple[str, ...] = ()
+    if spare := size - offset - math.prod(shape) * dtype.itemsize:
+        with _reading(path), open_stream() as stream:
+            stream.seek(size - spare)
+            if stream.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
+                raise InputError(
+                    f"{quoted(name)} holds several arrays, saved one after another; join them, and"
+                    " save once."
+                )
+        notes = (f"left out {spare:,} bytes after the numbers that the header counts",)
     numbers = _RawNumbers(path, open_stream, offset, shape, dtype, fortran)
     if dtype == np.dtype("V2"):  # NumPy has no name for bfloat16, and saves it as this
         fill = numbers._replace(dtype="bfloat16").fill
-        return Tensor(name, shape, "bfloat16", fill, ("read raw two-byte items as bfloat16",))
-    return Tensor(name, shape, dtype.name, numbers.fill)
+        return Tensor(
+            name, shape, "bfloat16", fill, (*notes, "read raw two-byte items as bfloat16")
+        )
+    return Tensor(name, shape, dtype.name, numbers.fill, notes)
 
 
 def read_npy(path: Path) -> list[Tensor]:
@@ -143,62 +155,19 @@ def read_npz(path: Path) -> list[Tensor]:
             f"{quoted(path)} is a zip or spreadsheet with no arrays in it; unpack it, or export"
             " CSV."
         )
+    names = [member.filename.removesuffix(".npy") for member in arrays]
+    if {"format", "shape", "data"} <= set(names):  # SciPy's save_npz
+        raise sparse_error(path)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{quoted(path)} has two arrays named {quoted(repeated[0])}; save it again."
+        )
     return [
         _npy_tensor(
             m.filename.removesuffix(".npy"), path, m.file_size, functools.partial(opened, m)
         )
         for m in arrays
     ]
-
-
-# In .?vecs each vector follows its length; in .?bin the count and the length come once.
-VECS = {
-    ".fvecs": "<f4",
-    ".ivecs": "<i4",
-    ".bvecs": "u1",
-    ".fbin": "<f4",
-    ".u8bin": "u1",
-    ".i8bin": "i1",
-}
-WORD2VEC_HEADER = re.compile(rb"(\d+) (\d+)\n")
-
-
-def read_vecs(path: Path) -> list[Tensor]:
-    suffix, size = path.suffix.lower(), path.stat().st_size
-    dtype, once = np.dtype(VECS[suffix]), suffix.endswith("bin")
-    header = np.fromfile(path, "<u4", 2).tolist() if size >= 8 else [0, 0]
-    width, offset, prefix = (header[1], 8, 0) if once else (header[0], 0, 4)
-    row_bytes = prefix + width * dtype.itemsize
-    if not width or (size - offset) % row_bytes:
-        raise damaged(
-            f"{quoted(path)} does not hold whole vectors of the {width:,} numbers that it claims"
-        )
-    count = (size - offset) // row_bytes
-
-    def fill(_: Index, out: Array) -> None:
-        with path.open("rb") as file:
-            file.seek(offset)
-            for rows in _blocks(out, row_bytes):
-                raw = np.fromfile(file, "u1", len(rows) * row_bytes).reshape(-1, row_bytes)
-                if prefix and (raw[:, :prefix].view("<u4") != width).any():
-                    raise damaged(f"{quoted(path)} has vectors of several lengths")
-                rows[...] = raw[:, prefix:].view(dtype)
-
-    notes = count_notes(header[0], count) if once else ()
-    return [Tensor(path.name, (count, width), dtype.name, fill, notes)]
-
-
-def read_word2vec(path: Path) -> list[Tensor]:
-    words, numbers, size = [], bytearray(), path.stat().st_size
-    with path.open("rb") as file:
-        claimed, width = map(int, file.readline().split())
-        while word := b"".join(iter(lambda: file.read(1).strip(b" "), b"")).lstrip(b"\n"):
-            words.append(word.decode(errors="replace"))
-            numbers += file.read(min(4 * width, size))
-        if file.read(1) or len(numbers) != 4 * width * len(words):
-            raise damaged(f"cannot read {quoted(path)} as word2vec's binary form")
-    matrix = np.frombuffer(numbers, "<f4").reshape(len(words), width)
-    return [from_array(path.name, matrix, count_notes(claimed, len(words)), words)]
 
 
 def is_safetensors(head: bytes) -> bool:
@@ -277,7 +246,7 @@ def _fill_gguf(stored: Any, index: Index, out: Array) -> None:
     from gguf.quants import dequantize
 
     size = out[0].nbytes
-    for rows, given in zip(_blocks(out, size), _blocks(stored.data[index], size), strict=True):
+    for rows, given in zip(blocks_of(out, size), blocks_of(stored.data[index], size), strict=True):
         try:
             is_packed = given.dtype.name == "uint8"
             rows[...] = dequantize(given, stored.tensor_type) if is_packed else given

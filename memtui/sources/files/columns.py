@@ -1,4 +1,4 @@
-"""What a table's cells hold, and which of its columns are the keys. Every reader asks here."""
+"""Which of a table's columns are the keys, and which the labels. Every reader asks here."""
 
 import contextlib
 import fnmatch
@@ -13,74 +13,16 @@ import numpy as np
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
-from memtui.sources.files.tensor import first_few
-
-_DIGITS = r"[-+\u2212]?(?:(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)"
-_PLAIN = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
-_NUMBER = re.compile(_DIGITS, re.I | re.A)
-_MISSING = re.compile(r"|-|\?|n/?a|null|none|<na>|#N/A|#[A-Z/0]+[!?]", re.I)
-# How Python, JSON, NumPy, PyTorch and PostgreSQL open a list; or bare numbers, three or more.
-_LIST_START = re.compile(
-    rf"(?:\w+\()?[\[({{][\[\s]*(?:np\.\w+\()?{_PLAIN}\)?[\s,;]+(?:np\.|{_PLAIN}|\.\.\.)"
-    rf"|(?=[^.]{{0,40}}\.\d)(?:{_PLAIN}[\s,;|]+){{2}}{_PLAIN}(?![.\d])(?:[\s,;|]+{_PLAIN}|$)",
-    re.I | re.A,
+from memtui.sources.files.cells import (
+    CellError,
+    as_number,
+    as_vector,
+    is_missing,
+    is_number,
+    is_vector,
+    shown,
 )
-_WRAPPING = re.compile(r"np\.\w+\(|^\w+\(|,\s*(?:dtype|device|shape|grad_fn)=.*", re.S)
-_PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
-
-
-class CellError(ValueError):
-    """What is wrong with a cell, in words that follow "has"."""
-
-
-def is_number(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return _NUMBER.fullmatch(cell) is not None
-    return isinstance(cell, int | float) and not isinstance(cell, bool)
-
-
-def is_missing(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and _MISSING.fullmatch(cell) is not None)
-
-
-def is_vector(cell: Any) -> bool:
-    if isinstance(cell, list):
-        return is_vector(cell[0]) if len(cell) == 1 else bool(cell) and is_number(cell[0])
-    return isinstance(cell, str) and not is_number(cell) and _LIST_START.match(cell) is not None
-
-
-def as_number(cell: Any) -> float:
-    """NaN for anything else."""
-    try:
-        if isinstance(cell, str):
-            cell = cell.replace(",", ".").replace("\u2212", "-") if is_number(cell) else "nan"
-        return float(cell)
-    except (TypeError, ValueError, OverflowError):
-        return np.nan
-
-
-def shown(cell: Any) -> str:
-    return "an empty cell" if cell is None or cell == "" else quoted(cell, 30)
-
-
-def as_vector(cell: Any) -> Array:
-    items = cell
-    if isinstance(cell, str):
-        if "..." in cell:
-            raise CellError("a vector that was saved cut short with '...' (use .tolist() on it)")
-        if re.search(r"\][\s,]*\[", cell) or cell.count("[") != cell.count("]"):
-            raise CellError(f"{shown(cell)}, which is not one whole list")
-        items = (_WRAPPING.sub("", cell) if "(" in cell else cell).translate(_PUNCTUATION).split()
-    try:
-        values = np.array(items, np.float64)
-    except (TypeError, ValueError, OverflowError):
-        values = np.empty(0)
-    if values.ndim == 0 or values.size == 0 or values.size != values.shape[-1]:
-        raise CellError(f"{shown(cell)}, not a list of numbers,")
-    if not np.isfinite(values).all():
-        raise CellError("a vector with a missing or infinite number")
-    return values.ravel()
-
+from memtui.sources.files.tensor import first_few, sparse_error
 
 LABEL_NAME = re.compile(
     r"|#|unnamed: ?\d+|__index_level_\d+__|level_\d"
@@ -95,6 +37,8 @@ _METADATA_NAME = re.compile(
 _VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
 _NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\])%;,\s]*|.*\[-?\d+")
+_INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
+_SPARSE_TEXT = re.compile(r"\{\d+:.*\}/\d+|\(\d+, ?\[.*\], ?\[.*\]\)")  # pgvector's, and Spark's
 _NAMES_SHOWN = 12
 
 
@@ -109,6 +53,7 @@ class Column:
     kind: str = field(init=False)  # "number", "vector", "text" or "empty"
     numbers: Array = field(init=False)
     width: int = 1
+    vectors: list[Array] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         present = [cell for cell in self.sample if not is_missing(cell)]
@@ -119,12 +64,12 @@ class Column:
             numbers = np.array([as_number(cell) for cell in present])
             self.kind, self.numbers = "number", numbers[np.isfinite(numbers)]
         elif 2 * sum(map(is_vector, present)) > len(present):
-            self.kind, vectors = "vector", []
+            self.kind = "vector"
             for cell in present:
                 with contextlib.suppress(CellError):
-                    vectors.append(as_vector(cell))
-            self.width = max(map(len, vectors), default=0)
-            self.numbers = np.concatenate(vectors or [np.full(1, np.nan)])
+                    self.vectors.append(as_vector(cell))
+            self.width = max(map(len, self.vectors), default=0)
+            self.numbers = np.concatenate(self.vectors or [np.full(1, np.nan)])
 
     def __str__(self) -> str:
         return quoted(self.name, 40) if self.name else str(self.position + 1)
@@ -306,6 +251,34 @@ def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
     return keys
 
 
+def _indexes(indices: Column, values: Column) -> bool:
+    """Whether each row of one gives the places of the other's numbers, as a sparse vector's do."""
+    return (
+        indices is not values
+        and bool(indices.vectors)
+        and [len(set(each)) for each in indices.vectors] == list(map(len, values.vectors))
+        and indices.is_whole
+        and indices.numbers.min() >= 0
+        and (
+            indices.is_named(_INDICES_NAME)
+            or not (values.is_whole or values.is_named(_VECTOR_NAME))
+        )
+    )
+
+
+def _dense(path: Path, columns: list[Column], candidates: list[Column]) -> list[Column]:
+    """The `candidates` for the keys but for sparse vectors, which may not be the only ones."""
+    vectors = [column for column in columns if column.kind == "vector"]
+    sparse = {c for pair in itertools.permutations(vectors, 2) if _indexes(*pair) for c in pair}
+    sparse |= {c for c in columns if c.kind == "text" and _SPARSE_TEXT.fullmatch(str(c.sample[0]))}
+    if len(columns) == 3 and {"row", "col"} <= {(c.name or "")[:3].lower() for c in columns}:
+        sparse |= set(columns)
+    has_dense = any(c.kind == "vector" and c not in sparse for c in candidates)
+    if (found := [c for c in candidates if c in sparse]) and not has_dense:
+        raise sparse_error(path, _listed(found))
+    return [column for column in candidates if column not in sparse]
+
+
 def _keys(path: Path, columns: list[Column]) -> list[Column]:
     vectors = [column for column in columns if column.kind == "vector"]
     if not vectors:
@@ -335,15 +308,32 @@ def _label(rest: list[Column]) -> Column | None:
     return max((c for c in texts + ids if merit(c)[0] > 1 or c in ids), key=merit, default=None)
 
 
-def choose(path: Path, columns: list[Column], wanted: str | None) -> ChosenColumns:
-    keys = _keys(path, columns) if wanted is None else _asked_for(path, columns, str(wanted))
+def choose(
+    path: Path, columns: list[Column], wanted: str | None, wanted_label: str | None = None
+) -> ChosenColumns:
+    label = None
+    if wanted_label is not None:
+        label, *more = _asked_for(path, columns, str(wanted_label))
+        if more or label.kind == "vector":
+            raise InputError(
+                f"--label-column takes one column of text or ids; got {quoted(wanted_label)}."
+            )
+    candidates = [column for column in columns if column is not label]
+    if wanted is not None:
+        candidates = _asked_for(path, columns, str(wanted))
+        if label in candidates:
+            raise InputError(
+                f"column {label} cannot hold both the keys and their labels; pick another."
+            )
+    candidates = _dense(path, columns, candidates)
+    keys = _keys(path, candidates) if wanted is None else candidates
     taken = set(keys)
     rest = [
         c
         for c in columns
         if c not in taken and (c.name or c.kind != "empty" or c.position < keys[-1].position)
     ]
-    label = _label(rest)
+    label = label or _label(rest)
     notes = [f"read the keys from {_listed(keys)}"] if rest or keys[0].name else []
     if label:
         notes.append(f"took labels from {_listed([label])}")

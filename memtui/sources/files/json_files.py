@@ -2,25 +2,43 @@
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
-from memtui.sources.files.columns import LABEL_NAME, is_number, is_vector, stem
+from memtui.sources.files.cells import is_number, is_vector
+from memtui.sources.files.columns import LABEL_NAME, stem
 from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
 from memtui.sources.files.tensor import Tensor, from_array, listed
+from memtui.sources.text import lines_of
 
 Record = dict[Any, Any]  # by a field's name, or by its place in a list
 _INDEX = "index"
+_OF_AN_ANSWER = {_INDEX, "embedding", "object"}  # the fields of one, from an embedding API
+
+
+class _RepeatedName(Exception):
+    pass
+
+
+def _record(pairs: list[tuple[Any, Any]]) -> Record:
+    """A plain dict would keep only the last of a repeated name."""
+    if len(record := dict(pairs)) < len(pairs):
+        raise _RepeatedName(Counter(name for name, _ in pairs).most_common(1)[0][0])
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_record)
 
 
 def _parse(path: Path, text: str, line: int = 1) -> Any:
     try:
-        return json.loads(text)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"line {line + error.doc.rstrip().count(chr(10), 0, error.pos)} of {quoted(path)} is"
@@ -44,6 +62,18 @@ def _are(kind: type, values: Any) -> bool:
     return isinstance(values, list) and bool(values) and all(isinstance(v, kind) for v in values)
 
 
+def _as_asked(indices: Sequence[Any]) -> list[int]:
+    """An API may answer in any order, and each request's `index` counts from 0 again."""
+    requests: list[dict[str, int]] = [{}]
+    for place, index in enumerate(map(str, indices)):
+        if index in requests[-1]:
+            requests.append({})
+        requests[-1][index] = place
+    order = [request.get(str(index)) for request in requests for index in range(len(request))]
+    found = [place for place in order if place is not None]
+    return found if len(found) == len(indices) else list(range(len(indices)))
+
+
 def _records(value: Any) -> list[Record]:
     """One, or as many as there are in a response's list of vectors."""
     if not isinstance(value, dict):
@@ -58,7 +88,7 @@ def _records(value: Any) -> list[Record]:
     if len(inner) != 1 or any(map(is_vector, flat.values())):
         return [flat]
     items = flat.pop(inner[0])
-    return [flat | _flat(item) for item in items]
+    return [flat | _flat(items[i]) for i in _as_asked([item.get(_INDEX) for item in items])]
 
 
 def _is_outer(path: Path, picks: Picks, guess: bool | None) -> bool:
@@ -99,20 +129,24 @@ def _unwrap(path: Path, document: Any, picks: Picks) -> tuple[list[Any], list[st
         return document if isinstance(document, list) else [], []
     values = list(document.values())
     if isinstance(document.get("columns"), list) and _are(list, document.get("data")):  # "split"
-        names, data = [_INDEX, *map(str, document["columns"])], document["data"]
+        names, data = list(map(str, document["columns"])), document["data"]
+        names.insert(0, "level_0" if _INDEX in names else _INDEX)
         index = document.get(_INDEX) or range(len(data))
         return [
-            dict(zip(names, [i, *row], strict=True)) for i, row in zip(index, data, strict=True)
+            _record(list(zip(names, [i, *row], strict=True)))
+            for i, row in zip(index, data, strict=True)
         ], []
     if _are(dict, values) and len({frozenset(entry) for entry in values}) == 1:
         first = next(iter(values[0].values()), None)
         if not (_are(list, first) or _are(dict, first)):
             return _from_mappings(path, document, picks), []
-    if len(values) > 1 and all(_are(object, v) and is_number(v[0]) for v in values):
+    vectors = [value for value in values if _are(object, value) and is_number(value[0])]
+    missing = [value for value in values if not value or (_are(object, value) and value[0] is None)]
+    if len(vectors) > 1 and len(vectors) + len(missing) == len(values):
         like_columns = all(stem(name) or len(name) == 1 for name in document) or any(
             map(LABEL_NAME.fullmatch, document)
         )
-        if _is_outer(path, picks, None if like_columns and len(values[0]) > len(values) else True):
+        if _is_outer(path, picks, None if like_columns and len(vectors[0]) > len(values) else True):
             return [{"name": name, "vector": vector} for name, vector in document.items()], []
     flat = _flat(document)
     if "schema.fields" in flat:  # "table"
@@ -137,7 +171,9 @@ def _unwrap(path: Path, document: Any, picks: Picks) -> tuple[list[Any], list[st
     return rows, [name for name in flat if name not in lists]
 
 
-def _table(path: Path, values: Iterable[tuple[int, Any]], picks: Picks, unit: str) -> Tensor:
+def _table(
+    path: Path, values: Iterable[tuple[int, Any]], picks: Picks, unit: str, by_arrow: bool = False
+) -> Tensor | None:
     values = iter(values)
     head = list(itertools.islice(values, SAMPLE_ROWS))
     sample = [record for _, value in head for record in _records(value)]
@@ -146,30 +182,43 @@ def _table(path: Path, values: Iterable[tuple[int, Any]], picks: Picks, unit: st
         raise tables.no_rows(path)
     rows = [[record.get(name) for name in names] for record in sample[:SAMPLE_ROWS]]
     choice = choice_of(path, [n if isinstance(n, str) else None for n in names], rows, picks)
-    if unit == "line" and tables.suits_arrow(path) and sample == [value for _, value in head]:
+    fields: Record = {}
+
+    def every_row() -> Iterator[Row]:
+        for number, value in itertools.chain(head, values):
+            for record in _records(value):
+                fields.update(record)
+                yield Row(number, [record.get(name) for name in names])
+
+    if by_arrow:
         from memtui.sources.files.arrow_files import parse_json_lines
 
-        if table := parse_json_lines(path, choice, names):
-            return table.tensor()
-    every = (
-        Row(number, [record.get(name) for name in names])
-        for number, value in itertools.chain(head, values)
-        for record in _records(value)
-    )
-    return TableBuilder(path, choice, unit).add_rows(every).tensor()
+        is_flat = sample == [value for _, value in head]
+        if not (table := parse_json_lines(path, choice, names) if is_flat else None):
+            return None
+    else:
+        table = TableBuilder(path, choice, unit).add_rows(every_row())
+    notes = []
+    if late := [str(name) for name in fields if name not in names]:
+        if len(choice.keys) > 1 and stem(choice.keys[0].name) in set(map(stem, late)) - {None}:
+            raise InputError(
+                f"only later records of {quoted(path)} have {listed(late)}; give every key the same"
+                " fields."
+            )
+        notes.append(f"left out {listed(late)}, which the first records lack")
+    are_answers = _INDEX in names and set(names) <= _OF_AN_ANSWER
+    if (order := _as_asked(table.labels if are_answers else [])) != sorted(order):
+        table.reorder(order)
+        notes.append("put the rows in the order of their 'index'")
+    return table.tensor(notes)
 
 
-def _is_lines(file: IO[str]) -> bool:
-    first, *more = [*itertools.islice(filter(str.strip, file), 2)] or [""]
-    file.seek(0)
+def _is_lines(text: str) -> bool:
+    first, *more = [*itertools.islice(filter(str.strip, lines_of(text)), 2)] or [""]
     return bool(more) and first.rstrip()[-1] in "]}" and more[0].lstrip()[0] in "[{"
 
 
-def read_json(path: Path, file: IO[str], picks: Picks) -> Tensor:
-    if _is_lines(file):
-        lines = ((n, _parse(path, line, n)) for n, line in enumerate(file, 1) if line.strip())
-        return _table(path, lines, picks, "line")
-    document = _parse(path, file.read())
+def _read_document(path: Path, document: Any, picks: Picks) -> Tensor | None:
     try:
         if _are(list, document) and _are(list, document[0]):
             return from_array(path.name, np.array(document, np.float64))
@@ -184,4 +233,18 @@ def read_json(path: Path, file: IO[str], picks: Picks) -> Tensor:
     except (TypeError, ValueError):
         raise InputError(f"{quoted(path)} has lists of unequal length; mend them.") from None
     tensor = _table(path, enumerate(rows, 1), picks, "record")
-    return tensor.noting(f"left out {listed(others, 9)}") if others else tensor
+    return tensor.noting(f"left out {listed(others, 9)}") if tensor and others else tensor
+
+
+def read_json(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor | None:
+    try:
+        if not _is_lines(text):
+            return None if by_arrow else _read_document(path, _parse(path, text), picks)
+        numbered = enumerate(lines_of(text), 1)
+        lines = ((n, _parse(path, line, n)) for n, line in numbered if line.strip())
+        return _table(path, lines, picks, "line", by_arrow)
+    except _RepeatedName as name:
+        raise InputError(
+            f"{quoted(path)} has the name {quoted(name)} twice in one object, so one of the two"
+            " would be lost; rename or remove one."
+        ) from None

@@ -14,7 +14,8 @@ from memtui.core.limits import MAX_DIM
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.sources.files import columns
-from memtui.sources.files.columns import CellError, ChosenColumns, Column, as_number, as_vector
+from memtui.sources.files.cells import CellError, as_number, as_vector, shown
+from memtui.sources.files.columns import ChosenColumns, Column
 from memtui.sources.files.tensor import Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
 
@@ -29,6 +30,8 @@ class Picks(NamedTuple):
     column: str | None = None
     key_axis: int | None = None
     transpose: bool = False
+    label_column: str | None = None
+    may_lack_label: bool = False  # as the queries may, which have columns of their own
 
 
 class Row(NamedTuple):
@@ -64,7 +67,8 @@ def choice_of(
     found = [
         Column(i, name, [row[i] for row in sample], i in labels) for i, name in enumerate(names)
     ]
-    choice = columns.choose(path, found, picks.column)
+    label = None if picks.may_lack_label and picks.label_column not in names else picks.label_column
+    choice = columns.choose(path, found, picks.column, label)
     check_width(path, sum(column.width for column in choice.keys), picks)
     return choice
 
@@ -130,7 +134,7 @@ class TableBuilder:
             i = np.isfinite(values).argmin()
             raise self.error(
                 number,
-                f"{columns.shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
+                f"{shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
                 " mend or remove the row, or name the keys with --column",
             )
         return values
@@ -144,6 +148,10 @@ class TableBuilder:
                 f" commas ({self.unit} {marks[',']}); use one decimal mark and no thousands"
                 " separators."
             )
+
+    def reorder(self, order: Sequence[int]) -> None:
+        self.blocks = [np.concatenate(self.blocks)[order]]
+        self.labels = [self.labels[row] for row in order]
 
     def tensor(self, notes: Iterable[str] = ()) -> Tensor:
         blocks, shape = self.blocks, (self.count, self.blocks[0].shape[1])

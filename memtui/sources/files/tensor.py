@@ -28,6 +28,13 @@ def damaged(sign: str) -> InputError:
     return InputError(f"{sign}: the file is cut off or damaged. Download or save it again.")
 
 
+def sparse_error(path: Path, place: str = "") -> InputError:
+    return InputError(
+        f"{quoted(path)} holds sparse vectors{place and ' in ' + place}; save them dense, with"
+        " every coordinate, as SciPy's toarray() gives."
+    )
+
+
 def describe_shape(shape: Index) -> str:
     return " × ".join(map(str, shape)) or "scalar"
 
@@ -135,7 +142,7 @@ def from_array(
 
     is_small_and_whole = array.dtype.kind in "biu" and array.size <= EXACT_NUMBERS
     dtype = "float64" if is_small_and_whole else array.dtype.name
-    return Tensor(name, array.shape, dtype, fill, notes, labels=labels)
+    return Tensor(name, array.shape, dtype, fill, notes, stored_as=array.dtype.name, labels=labels)
 
 
 # Training scripts nest the weights beside the optimiser's state, and safetensors takes neither

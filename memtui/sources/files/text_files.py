@@ -1,46 +1,50 @@
 """CSV, TSV, word vectors and printed lists: the rows of data among titles, headers and notes."""
 
+import contextlib
 import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import multimode
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
+from memtui.core.limits import check_memory
 from memtui.core.words import plural
 from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
-from memtui.sources.files.columns import as_number, counts_up, is_missing, is_number, is_vector
+from memtui.sources.files.cells import as_number, is_missing, is_number, is_vector
+from memtui.sources.files.columns import counts_up
 from memtui.sources.files.json_files import read_json
 from memtui.sources.files.tables import SAMPLE_CELLS, SAMPLE_ROWS, Picks, Row, TableBuilder
-from memtui.sources.files.tensor import Tensor, count_notes
-from memtui.sources.text import UNICODE, decoded
+from memtui.sources.files.tensor import Tensor, count_notes, sparse_error
+from memtui.sources.text import UNICODE, decoded, lines_of
 
 MAX_BYTES = 2**31
 _HEAD = 2**16
+_SAMPLE_BYTES = 2**22
 _ENCODINGS = [*UNICODE, "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_BINARY = re.compile(r"[\x01-\x08]|\0\0")
+# Matrix Market's, and LIBSVM's.
+_SPARSE = re.compile(r"%%MatrixMarket \w+ coordinate|\S+( \d+:[-+.\de]+){2,} *[\r\n]")
 _LIST = re.compile(r"\[[-+.,\deE\s]{3,}(\]|$)")  # one cell, whatever separates its numbers
 _JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{|\[\s*\[|\[[^\]]*"|\[?\s*"[^"\n]*"\s*,))')
 _WORD = re.compile(r'"[^"\s][^"]*"(?=\s|$)|[^ \t\r\n]+')
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/0!
+_FOOTNOTE = re.compile(r"(sources?|notes?)\s*:|\*", re.I)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 
 
-def _open(path: Path) -> TextIO:
-    with path.open("rb") as file:
-        head = file.read(_HEAD)
-    while len(head) > _HEAD // 2 and head[-1] > 127:  # so as not to end within a character
-        head = head[:-4]
-    match = decoded(head, _ENCODINGS)
-    if match is None or re.search(r"[\x01-\x08]|\0\0", str(match)):
+def _text(path: Path, data: bytes) -> str:
+    text = decoded(data, _ENCODINGS)
+    if text is None or _BINARY.search(text, 0, _HEAD):
         raise InputError(
             f"{quoted(path)} is in no format that memtui reads; give .npy, .safetensors, Parquet,"
             " JSON or CSV."
         )
-    return path.open(encoding=match.encoding.replace("utf_8", "utf-8-sig"), errors="replace")
+    return text
 
 
 def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
@@ -57,8 +61,8 @@ def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     number = 1
     for found in reader:
-        if any(found := [cell.strip() for cell in found]):
-            yield Row(number, found)
+        if found:
+            yield Row(number, [cell.strip() for cell in found])
         number = reader.line_num + 1
 
 
@@ -106,15 +110,23 @@ class _RowLayout:
         self.data = [
             i for i in range(self.width) if 2 * sum(_is_data(row[i]) for row in full) > len(full)
         ] or list(range(self.width))
+        self.has_vectors = len(self.data) > 1 or any(is_vector(row[self.data[0]]) for row in full)
+        self.empty_rows = 0  # at the end, where a spreadsheet leaves them
         self.header: list[str] | None = None
-        self.start = 0
-        for self.start, row in enumerate(sample):
-            if not (self._is_numbered(row, sample[self.start + 1 :]) or self._is_prose(row.cells)):
+        self.start = 0  # of the body: after the header, or at the first row of numbers
+        for index, row in enumerate(sample):
+            if self._is_numbered(row, sample[index + 1 :]) or self._is_prose(row.cells):
+                self._try_header(row)
+            else:
                 break
-            self.skipped.append(row.number)
-            self._try_header(row)
+            if not self.header or self.header_row is row:
+                self.start = index + 1
         else:
             raise tables.no_rows(path)
+        last = sample[self.start - 1]
+        if self.start and not self.header and self._lacks_its_vector(last):
+            self.start -= bool(any(last.cells) or self.start == 1)
+        self.skipped = [row.number for row in sample[: self.start] if any(row.cells)]
 
     def error(self, row: int, fault: str) -> InputError:
         return InputError(f"line {row} of {quoted(self.path)} {fault}.")
@@ -152,6 +164,8 @@ class _RowLayout:
 
     def _is_prose(self, row: list[str]) -> bool:
         """A title, header, comment or footnote, as opposed to a row of numbers with a fault."""
+        if not any(row):
+            return True
         is_comment = _COMMENT.match(row[0]) is not None
         if len(row) == self.width and any(_is_data(row[i]) for i in self.data):
             return is_comment and self.data[0] == 0
@@ -163,9 +177,25 @@ class _RowLayout:
         numbers = sum(map(_is_data, row))
         return is_comment or words >= numbers
 
+    def _lacks_its_vector(self, row: Row) -> bool:
+        """Whether it is as the other rows are, but for the numbers. pandas saves NaN so."""
+        cells, has_labels = row.cells, len(self.data) < self.filled
+        if not self.has_vectors or len(cells) < self.filled or any(cells[i] for i in self.data):
+            return False
+        is_remark = _COMMENT.match(cells[0]) or _FOOTNOTE.match(cells[0])
+        return any(cells) == has_labels and not is_remark
+
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
-        text_at = None
+        """Text may follow the last row of numbers, and so may a spreadsheet's empty rows."""
+        fault, last = None, None
         for row in rows:
+            if self._lacks_its_vector(row):
+                fault = fault or self.error(row.number, "has no vector; mend or remove the row")
+                if any(row.cells) and last in (None, row.number - 1):  # no gap, so no footnote
+                    raise fault
+            if not any(row.cells):
+                self.empty_rows += self._lacks_its_vector(row)
+                continue
             is_header = self.header is not None and row.cells == self.header_row.cells
             if is_header or self._is_prose(row.cells):
                 if "\n" in row.cells[-1]:
@@ -174,10 +204,13 @@ class _RowLayout:
                     )
                 self.skipped.append(row.number)
                 if not (is_header or _COMMENT.match(row.cells[0])):
-                    text_at = text_at or row.number
+                    fault = fault or self.error(
+                        row.number, "is text amid the rows of numbers; mend or remove it"
+                    )
                 continue
-            if text_at:
-                raise self.error(text_at, "is text amid the rows of numbers; mend or remove it")
+            if fault:
+                raise fault
+            last = row.number + "".join(row.cells).count("\n")
             if len(row.cells) < self.filled or any(row.cells[self.width :]):
                 raise self.error(
                     row.number,
@@ -188,7 +221,10 @@ class _RowLayout:
 
     def notes(self) -> list[str]:
         lines = [n for n in self.skipped if not self.header or n != self.header_row.number]
-        return [f"skipped {plural(len(lines), 'line')} of text"] if lines else []
+        notes = [f"skipped {plural(len(lines), 'line')} of text"] if lines else []
+        if self.empty_rows:
+            notes.append(f"skipped {plural(self.empty_rows, 'empty row')} at the end")
+        return notes
 
 
 def _without_totals(table: TableBuilder) -> list[str]:
@@ -214,9 +250,9 @@ def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
     return sample
 
 
-def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
-    separator, quotes = _dialect(head)
-    lines = (line.replace("\x1a", "").replace("\0", "") for line in file)
+def _read_table(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor | None:
+    separator, quotes = _dialect(text[:_HEAD])
+    lines = (line.replace("\x1a", "").replace("\0", "") for line in lines_of(text))
     rows = _split(lines, separator, quotes)
     sample, claimed, labels = _sample(path, rows, picks), None, []
     if separator == " " and sample:
@@ -238,12 +274,15 @@ def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
     sample = list(itertools.islice(body, len(sample)))
     names: list[str | None] = [*layout.header] if layout.header else [None] * layout.width
     choice = tables.choice_of(path, names, [row.cells for row in sample], picks, labels)
-    table = None
-    if tables.suits_arrow(path) and file.encoding == "utf-8-sig" and not choice.in_one_cell:
+    if by_arrow:
         from memtui.sources.files.arrow_files import parse_csv
 
-        table = parse_csv(path, choice, sample[0], separator, quotes)
-    table = table or TableBuilder(path, choice).add_rows(itertools.chain(sample, body))
+        if choice.in_one_cell or not (
+            table := parse_csv(path, choice, sample[0], separator, quotes)
+        ):
+            return None
+    else:
+        table = TableBuilder(path, choice).add_rows(itertools.chain(sample, body))
     for label in (label for label in table.labels if "\n" in label):
         found = label.partition("\n")[0].split(separator)
         if sum(map(is_number, found)) >= table.blocks[0].shape[1]:
@@ -257,10 +296,10 @@ def _read_table(path: Path, file: TextIO, head: str, picks: Picks) -> Tensor:
     )
 
 
-def _printed_lists(path: Path, file: TextIO) -> Iterator[Row]:
+def _printed_lists(path: Path, printed: str) -> Iterator[Row]:
     """Lists as Python or NumPy prints them, which may run over several lines."""
     held, start = "", 1
-    for number, line in enumerate(file, 1):
+    for number, line in enumerate(lines_of(printed), 1):
         held, start = held + line, start if held.strip() else number
         if "]" in line:
             *lists, held = held.split("]")
@@ -278,17 +317,28 @@ def _printed_lists(path: Path, file: TextIO) -> Iterator[Row]:
         yield Row(start, [held.strip()])
 
 
+def _read(path: Path, text: str, picks: Picks, by_arrow: bool = False) -> Tensor | None:
+    """With `by_arrow`, the text is the file's first lines, and None means that pyarrow gave up."""
+    head = text[:_HEAD].lstrip()
+    if _SPARSE.match(head):
+        raise sparse_error(path)
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(head):
+        return read_json(path, text, picks, by_arrow)
+    if re.match(r"(\w+\()?\[", head) and is_vector(head) and not re.search(r"\][,\t;]\w", head):
+        return None if by_arrow else tables.without_header(path, _printed_lists(path, text), picks)
+    return _read_table(path, text, picks, by_arrow)
+
+
 def read_text_file(path: Path, picks: Picks) -> Tensor:
-    if path.stat().st_size > MAX_BYTES:
+    if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(f"{quoted(path)} is past the limit of 2 GiB for text; save it as .npy.")
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole vector
-    with _open(path) as file:
-        head = file.read(_HEAD)
-        file.seek(0)
-        if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(head):
-            return read_json(path, file, picks)
-        start = head.lstrip()
-        is_list = re.match(r"(\w+\()?\[", start) and is_vector(start)
-        if is_list and not re.search(r"\][,\t;]\w", start):
-            return tables.without_header(path, _printed_lists(path, file), picks)
-        return _read_table(path, file, head, picks)
+    if tables.suits_arrow(path):
+        with path.open("rb") as file, contextlib.suppress(InputError):  # it is named again below
+            first_lines = _text(path, b"".join(file.readlines(_SAMPLE_BYTES)))
+            if tensor := _read(path, first_lines, picks, by_arrow=True):
+                return tensor
+    check_memory(3 * size, f"{quoted(path)}, as text,", "save it as .npy")
+    tensor = _read(path, _text(path, path.read_bytes()), picks)
+    assert tensor
+    return tensor

@@ -55,12 +55,13 @@ def to_recall(weight: Weight, problem: Problem, own_scores: Array, sums: Sums) -
         own = np.where(problem.mask.sees(problem.targets), own, unseen)
     if weight.in_logs:  # kept as logarithms to the end: real heads' weights span e^±1000
         total = own
-        if weight.sink is not None or not has_targets:
-            with np.errstate(divide="ignore"):
+        with np.errstate(all="ignore"):  # scores that overflowed leave NaN, for the caller to see
+            if weight.sink is not None or not has_targets:
                 total = np.logaddexp(own, weight.beta * peak + np.log(mass))
-        if weight.sink is not None:
-            total = np.logaddexp(total, weight.sink)
-        return Recall.of(problem, np.exp(own - total), others, weight.beta * peak - total, rival)
+            if weight.sink is not None:
+                total = np.logaddexp(total, weight.sink)
+            own, log_scale = np.exp(own - total), weight.beta * peak - total
+        return Recall.of(problem, own, others, log_scale, rival)
     _, factor = kernel_sigma(weight, problem.is_unit)
     _refuse_nan(weight, own)
     _refuse_nan(weight, others)

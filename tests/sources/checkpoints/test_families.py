@@ -1,14 +1,19 @@
 """Tiny random models, saved by Transformers, against what their own modules compute."""
 
 import contextlib
+import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from memtui.errors import InputError
+from memtui.sources.checkpoints.layout import KNOWN_GATE_UP
 from memtui.sources.selection import select
 from tiny_models import need_models
 
@@ -174,6 +179,32 @@ def test_each_expert_has_its_own_keys_and_values(tmp_path, case, as_published):
         np.testing.assert_allclose(keys.unit, unit(gate), atol=1e-6)
         np.testing.assert_allclose(keys.values, values.T / np.abs(values).max(), atol=1e-6)
         assert not any("left out" in note for note in keys.notes)
+
+
+def test_a_fused_gate_is_split_only_in_a_known_family(tmp_path):
+    fused = np.random.default_rng(0).standard_normal((2 * NEURONS, WIDTH)).astype("f4")
+    mlp = {"gate_up_proj": fused, "down_proj": fused[:NEURONS].T.copy()}
+    save_file(
+        {f"layers.0.mlp.{n}.weight": x for n, x in mlp.items()}, tmp_path / "model.safetensors"
+    )
+    (tmp_path / "config.json").write_text(json.dumps(TEXT | {"model_type": "phi3"}))
+    np.testing.assert_allclose(select(tmp_path)[0].load().unit, unit(fused[:NEURONS]), atol=1e-6)
+    (tmp_path / "config.json").write_text(json.dumps(TEXT | {"model_type": "made_up"}))
+    with pytest.raises(InputError, match="nothing says which part is the gate"):
+        select(tmp_path)
+
+
+def test_the_known_families_take_the_gate_from_the_first_half():
+    """By Transformers' own source, for those that this version of it has."""
+    need_models()
+    import transformers
+
+    models = Path(transformers.__file__).parent / "models"
+    found = [path for name in KNOWN_GATE_UP for path in models.glob(f"{name}/modeling_{name}.py")]
+    assert len(found) > 20
+    first_half = re.compile(r"gate\w*, \w+ = .*(chunk|split)\(|act_fn\(gate_up_state\[0]")
+    others = {path.parent.name for path in found if not first_half.search(path.read_text("utf-8"))}
+    assert others == {"gpt_oss"}
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

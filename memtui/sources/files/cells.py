@@ -1,0 +1,75 @@
+"""What a table's cell holds: a number, a vector, or nothing."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from memtui.core.rows import Array
+from memtui.errors import quoted
+
+_DIGITS = r"[-+\u2212]?(?:(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)"
+_PLAIN = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_NUMBER = re.compile(_DIGITS, re.I | re.A)
+_MISSING = re.compile(r"|-|\?|n/?a|null|none|<na>|#N/A|#[A-Z/0]+[!?]", re.I)
+# How Python, JSON, NumPy, PyTorch and PostgreSQL open a list; or bare numbers, three or more.
+_LIST_START = re.compile(
+    rf"(?:\w+\()?[\[({{][\[\s]*(?:np\.\w+\()?{_PLAIN}\)?[\s,;]+(?:np\.|{_PLAIN}|\.\.\.)"
+    rf"|(?=[^.]{{0,40}}\.\d)(?:{_PLAIN}[\s,;|]+){{2}}{_PLAIN}(?![.\d])(?:[\s,;|]+{_PLAIN}|$)",
+    re.I | re.A,
+)
+_WRAPPING = re.compile(r"np\.\w+\(|^\w+\(|,\s*(?:dtype|device|shape|grad_fn)=.*", re.S)
+_PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
+
+
+class CellError(ValueError):
+    """What is wrong with a cell, in words that follow "has"."""
+
+
+def is_number(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return _NUMBER.fullmatch(cell) is not None
+    return isinstance(cell, int | float | np.floating) and not isinstance(cell, bool)
+
+
+def is_missing(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and _MISSING.fullmatch(cell) is not None)
+
+
+def is_vector(cell: Any) -> bool:
+    if isinstance(cell, list):
+        return is_vector(cell[0]) if len(cell) == 1 else bool(cell) and is_number(cell[0])
+    return isinstance(cell, str) and not is_number(cell) and _LIST_START.match(cell) is not None
+
+
+def as_number(cell: Any) -> float:
+    """NaN for anything else."""
+    try:
+        if isinstance(cell, str):
+            cell = cell.replace(",", ".").replace("\u2212", "-") if is_number(cell) else "nan"
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def shown(cell: Any) -> str:
+    return "an empty cell" if cell is None or cell == "" else quoted(cell, 30)
+
+
+def as_vector(cell: Any) -> Array:
+    items = cell
+    if isinstance(cell, str):
+        if "..." in cell:
+            raise CellError("a vector that was saved cut short with '...' (use .tolist() on it)")
+        if re.search(r"\][\s,]*\[", cell) or cell.count("[") != cell.count("]"):
+            raise CellError(f"{shown(cell)}, which is not one whole list")
+        items = (_WRAPPING.sub("", cell) if "(" in cell else cell).translate(_PUNCTUATION).split()
+    try:
+        values = np.array(items, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        values = np.empty(0)
+    if values.ndim == 0 or values.size == 0 or values.size != values.shape[-1]:
+        raise CellError(f"{shown(cell)}, not a list of numbers,")
+    if not np.isfinite(values).all():
+        raise CellError("a vector with a missing or infinite number")
+    return values.ravel()

@@ -1,0 +1,37 @@
+"""Rows of two files that belong together by their labels, though not by their places."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+
+_DISTINCT = 0.9  # labels that repeat more than this are classes, not names
+
+
+def rows_of(
+    labels: Sequence[str], among: Sequence[str], noun: str, other: str
+) -> tuple[Array | None, str]:
+    """Where each label is `among` the others, and what to say. None leaves the rows in place."""
+    counts, rows = Counter(among), {label: row for row, label in enumerate(among)}
+    moved = [
+        (row, label) for row, label in enumerate(labels) if row >= len(among) or among[row] != label
+    ]
+    are_names = len(counts) > _DISTINCT * len(among)
+    are_shared = 2 * sum(label in rows for label in labels) > len(labels)
+    if not (are_names and are_shared and any(label in rows for _, label in moved)):
+        return None, ""
+    if all(map(str.isdigit, labels)) and set(labels) != rows.keys():  # two series may overlap
+        return None, f", though the ids are also those of other {other}s"
+    found = np.arange(len(labels))
+    for row, label in moved:
+        if counts[label] != 1:
+            raise InputError(
+                f"each {noun} seems to go with the {other} of its label, but"
+                f" {counts[label] or 'no'} {other}s have {quoted(label, 40)}; mend that, or name"
+                " other labels with --label-column."
+            )
+        found[row] = rows[label]
+    return found, ""
