@@ -100,7 +100,8 @@ def run(request: Request) -> int:
         say(pen, answer.notes)
     say(pen, answer.failures)
     if path and (chart := answer.chart):
-        write_figure(pen, path, [with_progress(pen, lambda _: chart())], request.command_line)
+        charts = with_progress(pen, lambda _: [chart(), *answer.more_charts()])
+        write_figure(pen, path, charts, request.command_line)
     elif path:
         say(pen, [f"this answer has nothing to draw, so {quoted(path)} was not written"])
         return 1 if answer.failures else 2

@@ -4,19 +4,30 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from memtui.commands.options import BesideABaseline
 from memtui.core import words
-from memtui.core.limits import ROUNDING_ERROR
-from memtui.core.report import Table
+from memtui.core.question import Question
+from memtui.core.report import Note, Table
 from memtui.errors import InputError, quoted
 from memtui.experiments.rows import most_fail
-from memtui.sources.text import read_bytes
+from memtui.options.declaring import as_typed, flag
+from memtui.sources.text import FilePath, read_text
 
-Identity = Callable[[Mapping[str, Any]], Hashable]  # what tells a row of JSON from the others
-Compared = TypeVar("Compared", bound=Any)  # a row with `ratio` and `ratio_before`
+Item = TypeVar("Item")
+_AGAINST_A_BASELINE = ("max_growth", "max_change")
+
+
+def given(question: Question) -> list[str]:
+    """The gates that a question has, as flags."""
+    names = ("max_ratio", "max_missed", *_AGAINST_A_BASELINE)
+    return [flag(name) for name in names if name in question.given]
+
+
+def check_has_baseline(question: Question) -> None:
+    for name in _AGAINST_A_BASELINE:
+        if name in question.given and "baseline" not in question.given:
+            raise InputError(f"{flag(name)} is against an earlier run; add --baseline.")
 
 
 def too_high(limit: float | None, rows: Mapping[str, Any]) -> list[str]:
@@ -34,96 +45,120 @@ def too_high(limit: float | None, rows: Mapping[str, Any]) -> list[str]:
     return failures
 
 
-class Baseline:
-    """Read before the work starts, so that a wrong file is refused at once."""
+class Baseline(NamedTuple):
+    """An earlier --json output."""
 
-    def __init__(self, question: BesideABaseline, command: str, *identities: Identity) -> None:
-        """The `identities` are ways to tell which rows are the same, strictest first."""
-        self._path, self._limit, self._identities = (
-            question.baseline,
-            question.max_growth,
-            identities,
-        )
-        if self._path is None and self._limit is not None:
-            raise InputError("--max-growth is against an earlier run; add --baseline FILE.")
-        self._rows = [] if self._path is None else self._read(command)
+    settings: Mapping[str, Any]
+    rows: Sequence[Mapping[str, Any]]
 
-    def _read(self, command: str) -> list[Mapping[str, Any]]:
-        data, shown = read_bytes(self._path), quoted(self._path)
-        try:
-            document = json.loads(data)
-            rows = list(document["rows"])
-            for row in rows:
-                hash(tuple(identity(row) for identity in self._identities))
-                float(row["ratio"] or 0), row["ratio_median"]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{shown} is not a baseline; make one with 'memtui {command} SOURCE --json'."
-            ) from None
-        if document.get("schema") != 1:
-            raise InputError(
-                f"{shown} has schema {quoted(document.get('schema'))}; upgrade memtui."
-            )
-        return rows
 
-    def beside(self, rows: Sequence[Compared]) -> list[Compared]:
-        """With `ratio_before`, for the rows that have one, and only one, match."""
-        if self._path is None:
-            return list(rows)
-        now = [row.as_dict() for row in rows]
-        for identity in self._identities:
-            old, new = (Counter(map(identity, side)) for side in (self._rows, now))
-            before = {
-                name: math.inf if row["ratio"] is None else float(row["ratio"])
-                for row in self._rows
-                if old[name := identity(row)] == new[name] == 1
-            }
-            if before:
-                pairs = zip(rows, map(identity, now), strict=True)
-                return [replace(row, ratio_before=before.get(name)) for row, name in pairs]
+def read_baseline(path: FilePath, command: str, kinds: Mapping[str, Any]) -> Baseline:
+    """Before the work starts, so that a wrong file is refused at once. `kinds` are its fields'."""
+    text, ratio = read_text(path, "JSON"), int | float | None
+    kinds = {"ratio": ratio, "ratio_median": ratio, **kinds}
+    try:
+        document = json.loads(text)
+        baseline = Baseline(dict(document.get("settings", {})), list(document["rows"]))
+        for row in baseline.rows:
+            if not all(isinstance(row[name], kind) for name, kind in kinds.items()):
+                raise TypeError
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(
-            f"no row of {quoted(self._path)} matches these; make it with the same stores, layers"
-            " and input."
+            f"{quoted(path)} is not a baseline; make one with 'memtui {command} SOURCE --json'."
+        ) from None
+    if (schema := document.get("schema")) != 1:
+        raise InputError(f"{quoted(path)} has schema {quoted(schema)}; upgrade memtui.")
+    return baseline
+
+
+def figure(row: Mapping[str, Any], name: str) -> float:
+    return math.inf if row[name] is None else float(row[name])  # JSON has no infinity
+
+
+def matched(
+    new: Sequence[Item], old: Sequence[Item], *identities: Callable[[Item], Hashable]
+) -> list[Item | None]:
+    """Each new item's only match, by the first of the `identities` that gives any."""
+    for identity in identities:
+        before, now = (Counter(map(identity, side)) for side in (old, new))
+        found = {name: each for each in old if before[name := identity(each)] == now[name] == 1}
+        if found:
+            return [found.get(identity(each)) for each in new]
+    return [None] * len(new)
+
+
+def nothing_matches(path: object) -> InputError:
+    return InputError(
+        f"no row of {quoted(path)} matches these; make it with the same stores, layers and input."
+    )
+
+
+def difference(name: str, then: Any, now: Any) -> str:
+    """How a baseline's setting differs, in words that follow "measured"."""
+
+    def said(value: Any) -> str:
+        if value is None or value is False:
+            return f"no {flag(name)}"
+        return flag(name) if value is True else f"{flag(name)} {as_typed(value)}"
+
+    return f"with {said(then)}, and these with {said(now)}"
+
+
+def on_differences(question: Question, differences: Sequence[str]) -> list[str]:
+    """A gate refuses a baseline of other settings. Without one, this is a note on it."""
+    if differences and (limits := given(question)):
+        raise InputError(
+            f"the baseline was measured {differences[0]}, so {limits[0]} cannot judge by it; use"
+            " the same settings, or make it again."
         )
-
-    def failures(self, rows: Mapping[str, Any]) -> list[str]:
-        """Under --max-growth. A row with nothing to compare with has not passed."""
-        if self._limit is None:
-            return []
-        failures = []
-        for name, row in rows.items():
-            if (factor := growth(row)) is None:
-                failures.append(
-                    f"the baseline has no row for {name}, so --max-growth cannot pass it"
-                )
-            elif factor > self._limit:
-                failures.append(
-                    f"the ratio of {name} grew from {words.number(row.ratio_before)} to"
-                    f" {words.number(row.ratio)}, more than --max-growth {self._limit:g}"
-                )
-        return failures
+    return [f"the baseline was measured {each}" for each in differences]
 
 
-def growth(row: Any) -> float | None:
-    """How many times larger the ratio has become."""
-    if (before := row.ratio_before) is None:
-        return None
-    is_exponential = not hasattr(row, "beta") or row.beta is not None  # a head has no β
-    floor = 1e-300 if is_exponential else ROUNDING_ERROR
-    return 1.0 if row.ratio == before else max(row.ratio, floor) / max(before, floor)
+def warnings(remarks: Sequence[str]) -> list[Note]:
+    return [Note(f"Note: {remark}.", words.WARNING) for remark in remarks]
 
 
-def growth_table(rows: Mapping[str, Any], noun: str) -> Table:
-    """For rows by name. Empty without a baseline."""
+class Growth(NamedTuple):
+    before: float | None  # None where the baseline has no such row
+    now: float
+    floor: float = 1e-300  # under this, a figure is rounding error
+
+    @property
+    def factor(self) -> float | None:
+        if self.before is None:
+            return None
+        if self.now == self.before:
+            return 1.0
+        return max(self.now, self.floor) / max(self.before, self.floor)
+
+
+def grown(limit: float | None, noun: str, figures: Mapping[str, Growth]) -> list[str]:
+    """The failures under --max-growth. A row with nothing to compare with has not passed."""
+    if limit is None:
+        return []
+    failures = []
+    for name, growth in figures.items():
+        if growth.factor is None:
+            failures.append(f"the baseline has no row for {name}, so --max-growth cannot pass it")
+        elif not growth.factor <= limit:
+            failures.append(
+                f"the {noun} of {name} grew from {words.number(growth.before)} to"
+                f" {words.number(growth.now)}, more than --max-growth {limit:g}"
+            )
+    return failures
+
+
+def growth_table(noun: str, figures: Mapping[str, Growth]) -> Table:
+    """Empty without a baseline."""
     cells = [
         [
             name,
-            words.number(row.ratio_before),
-            words.number(row.ratio),
-            "new" if (factor := growth(row)) is None else f"×{words.number(factor)}",
+            words.number(growth.before),
+            words.number(growth.now),
+            "new" if growth.factor is None else f"×{words.number(growth.factor)}",
         ]
-        for name, row in rows.items()
+        for name, growth in figures.items()
     ]
-    is_compared = any(row.ratio_before is not None for row in rows.values())
-    header = [f"<{noun}", "before", "now", "growth"]
-    return Table(header, cells if is_compared else [], "The ratio, beside the baseline")
+    is_compared = any(growth.before is not None for growth in figures.values())
+    header = ["<", "before", "now", "growth"]
+    return Table(header, cells if is_compared else [], f"The {noun}, beside the baseline")

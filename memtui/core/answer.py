@@ -53,6 +53,7 @@ class Answer(Generic[Row]):
     notes: Sequence[str] = ()  # sentences that the rows depend on, and CSV has no room for
     extras: Mapping[str, Any] = field(default_factory=dict)  # for JSON, beside the rows
     settings: Mapping[str, Any] = field(default_factory=dict)  # that the question left open
+    more_charts: "Callable[[], Sequence[Chart]]" = tuple  # a figure's further panels
     cases: Sequence[Any] = ()  # what each row is of, such as its Settings
 
     @property

@@ -13,6 +13,7 @@ Legend = Sequence[Sequence[Cell]]  # what a terminal's symbols mean, an item for
 RATIO = "interference / signal"
 RANDOM_THEORY = "theory for random keys"
 THEORY_SWATCH = "⠒⠒"
+BEFORE_SWATCH = "░"
 _LETTERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the bottom"
 
 
@@ -23,6 +24,7 @@ class Axis(NamedTuple):
     low: float
     high: float
     ticks: Sequence[tuple[float, str]] = ()  # most needed first: those that touch are left out
+    is_tight: bool = False  # an upright one, which may hold no power of ten to mark
 
 
 class Series(NamedTuple):
@@ -79,6 +81,7 @@ class Bars(NamedTuple):
     name: str = "measured"  # of the values, beside the theory
     is_log: bool = False
     marks_tallest: bool = False
+    before: Sequence[float | None] = ()  # in a baseline
     key: Legend = ()
 
 
@@ -152,6 +155,12 @@ def axis_around(
     low = min(max(math.floor(2 * min(logs)) / 2, floor), ceiling - 1)
     high = max(min(math.ceil(2 * max(logs)) / 2, ceiling), low + 1)
     return Axis(label, 10**low, 10**high)
+
+
+def tight_axis(label: str, values: Iterable[float], margin: float = 1.1) -> Axis:
+    """For values that differ by little."""
+    shown = [value for value in values if 0 < value < math.inf] or [1.0]
+    return Axis(label, min(shown) / margin, max(shown) * margin, is_tight=True)
 
 
 def look(index: int) -> tuple[str, str]:

@@ -65,6 +65,7 @@ class Problem(NamedTuple):
     is_unit: bool = False  # keys and queries have about unit length, so that scores are cosines
     true_values: Rows | None = None  # where `values` are rounded, what they were before
     survey: Survey | None = None  # a pass that has been made already, which a store may read
+    best: tuple[Array, Array] | None = None  # likewise a search: each query's keys and scores
 
     @property
     def key_dim(self) -> int:
@@ -81,9 +82,9 @@ class Problem(NamedTuple):
         return row_dots(self.queries, self.keys.take(self.targets))
 
     def but(self, **changes: Any) -> "Problem":
-        """A survey is of one problem, with or without its values, so other changes drop it."""
+        """A pass is of one problem, with or without its values, so other changes drop it."""
         is_same = changes.keys() == {"values"} and changes["values"] is None
-        return self._replace(**{"survey": self.survey if is_same else None, **changes})
+        return self._replace(**(changes if is_same else {"survey": None, "best": None, **changes}))
 
     def asking(self, which: slice | Array) -> "Problem":
         """The same memories, with only some of the queries."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, cast
 
 from memtui.core.answer import Answer, Results
 from memtui.options.declaring import Option, check_names
-from memtui.options.parsing import many, means_all
+from memtui.options.parsing import means_all
 from memtui.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ else:
 Draft = Callable[[], Answer[Any]]  # makes the answer so far, for those who want it
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+Asked = TypeVar("Asked", bound="Question")
 
 
 @dataclass_transform(kw_only_default=True)
@@ -60,7 +61,7 @@ class _Declared:
         option = self.options[name]
         if name in self.lists:
             value = option.all_means if option.all_means and means_all(value) else value
-            return tuple(many(option.label or name, value, option.parse))
+            return tuple(option.split(option.label or name, value, option.parse))
         parsed = option.parse(option.label or name, value)
         return tuple(parsed) if isinstance(parsed, list) else parsed
 
@@ -87,6 +88,9 @@ class Question(_Declared):
 
     if TYPE_CHECKING:  # the library's functions take it beside the options
         progress: Progress = silent
+
+    def but(self: Asked, **changes: Any) -> Asked:
+        return type(self)(**self.given | changes)
 
     def refuse_unused(self) -> None:
         """The command line refuses an option that has no effect, and the library ignores it."""

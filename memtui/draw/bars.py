@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memtui.core import words
-from memtui.core.chart import Bars, Histogram, RecallBars
+from memtui.core.chart import BEFORE_SWATCH, Bars, Histogram, RecallBars
 from memtui.core.words import ACCENT, BOLD, DIM, TARGET
 from memtui.draw.grid import Grid
 from memtui.draw.pen import Line, Pen
@@ -56,22 +56,30 @@ def _shares(items: int, parts: int) -> list[slice]:
     ]
 
 
-def _spans(count: int, width: int, widest: int = 8) -> list[range]:
+def _spans(count: int, width: int, widest: int = 8, least: int = 1) -> list[range]:
     """The columns of `count` bars of one width, with gaps where there is room for them."""
-    pitch = min(max(width // count, 1), widest)
-    return [range(i * pitch, i * pitch + max(pitch - 1, 1)) for i in range(count)]
+    pitch = min(max(width // count, least), widest)
+    return [range(i * pitch, i * pitch + max(pitch - 1, least)) for i in range(count)]
 
 
 def labelled(pen: Pen, chart: Bars, width: int, height: int) -> list[Line]:
-    """From 0. Labels that share a column show their largest."""
-    each = math.ceil(len(chart.labels) / max(width - 8, 1))
+    """From 0, each after its baseline's. Labels that share a column show their largest."""
+    sets = [[value or 0 for value in chart.before]] if chart.before else []
+    sets.append(list(chart.values))
+    each = math.ceil(len(chart.labels) / max((width - 8) // len(sets), 1))
     starts = range(0, len(chart.labels), each)
-    sizes = [max(chart.values[start : start + each]) for start in starts]
-    spans = _spans(len(sizes), max(width - 8, 2))
+    *before, sizes = ([max(own[start : start + each]) for start in starts] for own in sets)
+    spans = _spans(len(sizes), max(width - 8, 2), 9 if before else 8, len(sets))
     grid = Grid(pen, min(spans[-1].stop + 10, width), height, margin=7, ruled=False)
-    top, rows = max((size for size in sizes if size < math.inf), default=0) or 1, grid.height - 1
+    top = max((size for own in sets for size in own if size < math.inf), default=0) or 1
+    rows = grid.height - 1
     _baseline(grid, 0, spans)
-    for span, size in zip(spans, sizes, strict=True):
+    for index, (span, size) in enumerate(zip(spans, sizes, strict=True)):
+        if before:
+            tall = math.ceil(min(before[0][index] / top, 1) * rows + 0.5)
+            left, span = span[: len(span) // 2], span[len(span) // 2 :]
+            for row in range(tall if before[0][index] else 0):
+                grid.write(left.start, row, BEFORE_SWATCH * len(left), "")
         style = TARGET if chart.marks_tallest and size == max(sizes) > 0 else ACCENT
         _bar(grid, span, 0, 0, min(size / top, 1) * rows, style)
     x_ticks = {span[len(span) // 2]: chart.labels[i] for span, i in zip(spans, starts, strict=True)}

@@ -59,6 +59,23 @@ def _on_rows(wanted: _Scale, rows: int) -> tuple[_Scale, dict[int, int]]:
     return _Scale(first * stride / gap, (first + rows - 1) * stride / gap), ticks
 
 
+def _ruled(wanted: _Scale, rows: int) -> tuple[_Scale, dict[int, str]]:
+    scale, powers = _on_rows(wanted, rows)
+    return scale, {
+        row: words.short_count(10.0**power) if power > 0 else words.power_of_ten(power)
+        for row, power in powers.items()
+    }
+
+
+def _tight(scale: _Scale, rows: int) -> tuple[_Scale, dict[int, str]]:
+    """Each tick gives the value at its own row."""
+    step = (scale.high - scale.low) / (rows - 1)
+    digits = 2 if step > 0.05 else 3
+    return scale, {
+        row: words.number(10 ** (scale.low + row * step), digits) for row in range(0, rows, 3)
+    }
+
+
 def _visible_runs(points: list[Point], right: int, top: int) -> Iterator[list[Point]]:
     """The parts of a line that lie on the grid, cut where they leave it."""
     run: list[Point] = []
@@ -83,15 +100,16 @@ def _visible_runs(points: list[Point], right: int, top: int) -> Iterator[list[Po
 class _LogLog:
     """What is drawn later covers what was there."""
 
-    def __init__(self, pen: Pen, width: int, height: int, x: _Scale, y: _Scale) -> None:
-        self._x, (self.y, powers) = x, _on_rows(y, max(height - 2, 2))
+    def __init__(
+        self, pen: Pen, width: int, height: int, x: _Scale, y: _Scale, is_tight: bool
+    ) -> None:
+        self._x, (self.y, self._y_ticks) = (
+            x,
+            (_tight if is_tight else _ruled)(y, max(height - 2, 2)),
+        )
         self._level: float | None = None
         self._kept: set[Place] = set()  # markers, text and the level, which no name may cover
         self._tagged: set[Place] = set()
-        self._y_ticks = {
-            row: words.short_count(10.0**power) if power > 0 else words.power_of_ten(power)
-            for row, power in powers.items()
-        }
         self._grid = Grid(pen, width, height, max([5, *map(len, self._y_ticks.values())]))
 
     def _at(self, point: Point) -> Point:
@@ -308,7 +326,7 @@ def _scales(chart: Curves, width: int, height: int) -> tuple[_Scale, _Scale]:
 def draw(pen: Pen, chart: Curves, width: int, height: int) -> list[Line]:
     below = pen.flow(legend(chart), width)[: max(height - 5, 0)] if chart.has_legend else []
     height -= len(below)
-    drawn = _LogLog(pen, width, height, *_scales(chart, width, height))
+    drawn = _LogLog(pen, width, height, *_scales(chart, width, height), chart.y.is_tight)
     if chart.level:
         drawn.level(chart.level)
     shown = _with_room(drawn, chart.series)

@@ -140,16 +140,22 @@ def _dots(ax: Axes, chart: Bars) -> None:
     errors = [error or 0 for error in chart.errors] or None
     is_numbered, theory = all(label.isdigit() for label in chart.labels), _on_log_axis(chart.theory)
     dots: Any = {"fmt": "o", "color": _INK, "mfc": "w", "label": chart.name}
+    before = _on_log_axis(chart.before)
+    crosses: Any = {"color": _STRONG, "label": "the baseline", "zorder": 3}
     handles: list[Any] = []
     if is_numbered:
         numbers = [int(label) for label in chart.labels]
         handles.append(ax.errorbar(numbers, values, errors, **dots))
+        if before:
+            handles += ax.plot(numbers, before, "x", **crosses)
         if any(chart.theory):
             handles += ax.plot(numbers, theory, color=_FAINT, lw=1, label=chart.theory_name)
         ax.set_yscale("log")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
         handles.append(ax.errorbar(values, places, None, errors, **dots))
+        if before:
+            handles += ax.plot(before, places, "x", **crosses)
         if any(chart.theory):
             handles += ax.plot(theory, places, "k|", ms=12, label=chart.theory_name, zorder=0)
         ax.set_yticks(places, [_text(label) for label in chart.labels])

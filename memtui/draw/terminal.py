@@ -14,7 +14,7 @@ from memtui.draw.pen import Line, Pen, fit, length
 
 _CURVES_ROWS, _BARS_ROWS = 18, 10  # in a report, where height is no object
 _LEFT_COLUMNS = 36
-_SHORTEST_TEXT, _LONGEST_TEXT = 6, 48
+_SHORTEST_TEXT, _LONGEST_TEXT = 6, 96  # the longest is of all such columns together
 
 
 def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
@@ -65,9 +65,10 @@ def _fitted(pen: Pen, table: Table, width: int) -> Table:
     def shortened(room: int) -> Table:
         return _with_column(table, table.shortened, lambda text: _without_middle(text, room))
 
-    to_spare = -overflow(shortened(_SHORTEST_TEXT)) // table.header.count(table.shortened)
+    columns = table.header.count(table.shortened)
+    to_spare = -overflow(shortened(_SHORTEST_TEXT)) // columns
     dots = len(pen.spell("…")) - 1
-    return shortened(min(_SHORTEST_TEXT + max(to_spare - dots, 0), _LONGEST_TEXT))
+    return shortened(min(_SHORTEST_TEXT + max(to_spare - dots, 0), _LONGEST_TEXT // columns))
 
 
 def table(pen: Pen, given: Table, width: int, is_cut: bool = True) -> list[Line]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from memtui.errors import InputError, quoted, suggestion
-from memtui.options.parsing import Choice, Parser, as_given, switch
+from memtui.options.parsing import Choice, Parser, as_given, many, switch
 from memtui.options.stepping import Step, around
 
 Given = TypeVar("Given")
@@ -29,6 +29,7 @@ class Option(Generic[Given]):
     group: str = "settings"  # its heading in the help
     usually: str = ""  # the default in words, where its value does not say it
     all_means: tuple[Any, ...] = ()  # the list that the word "all" stands for
+    split: Callable[[str, Any, Parser], list[Any]] = many  # reads it as a list
     is_required: bool = False  # then it has no flag, and comes first
     is_repeated: bool = False  # its flag may be given several times
 

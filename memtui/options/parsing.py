@@ -155,6 +155,18 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
     return list(dict.fromkeys(items))
 
 
+def one_or_many(name: str, value: Any, parser: Parser) -> list[Any]:
+    """As `many`, for an option that once took one number: 1,024 stays that, wherever it can."""
+    if not (isinstance(value, str) and _GROUPED.fullmatch(value.strip())):
+        return many(name, value, parser)
+    try:
+        return [parser(name, value)]
+    except InputError:
+        if ",0" in value:
+            raise
+        return many(name, value.split(","), parser)
+
+
 def numbered(name: str, value: Any) -> list[int] | None:
     """Layers or heads: `3`, `0,5`, or `2:4` for each from 2 to 4. None and "all" give None."""
     if value is None or means_all(value):

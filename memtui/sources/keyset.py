@@ -13,7 +13,7 @@ from memtui.core.rows import Array, Stored
 from memtui.core.transforms import to_unit
 from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted
-from memtui.options.parsing import Whole
+from memtui.options.parsing import OrNone, Whole
 from memtui.sources import pairing
 from memtui.sources.text import read_text
 
@@ -131,9 +131,14 @@ class Queries:
     def __len__(self) -> int:
         return len(self.unit)
 
-    def problem(self, keys: KeySet, chosen: Array | None = None) -> Problem:
-        asked = keys.problem(self.targets[:0]).but(queries=self.unit, targets=self.targets)
-        return asked if chosen is None else asked.asking(chosen)
+    def only(self, chosen: Array | None) -> "Queries":
+        if chosen is None:
+            return self
+        parts = self.unit[chosen], self.targets[chosen], self.row_numbers[chosen]
+        return Queries(*parts, self.notes, self.labels)
+
+    def problem(self, keys: KeySet) -> Problem:
+        return keys.problem(self.targets[:0]).but(queries=self.unit, targets=self.targets)
 
 
 def _read_targets(targets: Any) -> Array:
@@ -216,8 +221,8 @@ class Changes:
     ) -> tuple[KeySet, Queries | None]:
         problem = queries.problem(keys) if queries else keys.problem(np.arange(1))
         said = []
-        if self.truncate is not None:
-            width = Whole(2, keys.key_dim)("truncate", self.truncate)
+        width = OrNone(Whole(2, keys.key_dim), "all")("truncate", self.truncate)
+        if width not in (None, keys.key_dim):
             problem = transforms.unit_length(transforms.truncated(problem, width))
             said.append(f"cut to their first {width:,} dimensions")
         if self.center:

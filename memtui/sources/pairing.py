@@ -12,9 +12,12 @@ _DISTINCT = 0.9  # labels that repeat more than this are classes, not names
 
 
 def rows_of(
-    labels: Sequence[str], among: Sequence[str], noun: str, other: str
+    labels: Sequence[str], among: Sequence[str], noun: str, other: str, may_lack: bool = False
 ) -> tuple[Array | None, str]:
-    """Where each label is `among` the others, and what to say. None leaves the rows in place."""
+    """Where each label is `among` the others, and what to say. None leaves the rows in place.
+
+    Where the others `may_lack` a label, its row is −1.
+    """
     counts, rows = Counter(among), {label: row for row, label in enumerate(among)}
     moved = [
         (row, label) for row, label in enumerate(labels) if row >= len(among) or among[row] != label
@@ -23,15 +26,16 @@ def rows_of(
     are_shared = 2 * sum(label in rows for label in labels) > len(labels)
     if not (are_names and are_shared and any(label in rows for _, label in moved)):
         return None, ""
-    if all(map(str.isdigit, labels)) and set(labels) != rows.keys():  # two series may overlap
+    are_other_ids = all(map(str.isdigit, labels)) and set(labels) != rows.keys()
+    if are_other_ids and not may_lack:  # two series of ids can overlap
         return None, f", though the ids are also those of other {other}s"
     found = np.arange(len(labels))
     for row, label in moved:
-        if counts[label] != 1:
+        if counts[label] > 1 or not (counts[label] or may_lack):
             raise InputError(
                 f"each {noun} seems to go with the {other} of its label, but"
                 f" {counts[label] or 'no'} {other}s have {quoted(label, 40)}; mend that, or name"
                 " other labels with --label-column."
             )
-        found[row] = rows[label]
+        found[row] = rows.get(label, -1)
     return found, ""

@@ -53,6 +53,10 @@ class Selection:
     def width(self) -> int:
         return self.keys.shape[-2 if self.transpose else -1]
 
+    @property
+    def key_dim(self) -> int:
+        return self.width * (8 if self.is_packed else 1)
+
     def load(self, progress: Progress = silent) -> KeySet:
         """`progress` follows a download, if one is needed."""
         for tensor in (self.keys, self.values):

@@ -11,7 +11,7 @@ from memtui.options.declaring import option
 from memtui.options.parsing import Whole
 from memtui.progress import Progress
 from memtui.stores.attention import Sharpness
-from memtui.stores.base import About, Tip
+from memtui.stores.base import About, BaseStore, Tip
 from memtui.stores.weighing import Block
 
 if TYPE_CHECKING:
@@ -94,6 +94,18 @@ class TopK(Sharpness):
     @property
     def has_uneven_signals(self) -> bool:
         return True
+
+
+def searched(
+    problem: Problem, stores: Sequence[BaseStore], threads: int | None, progress: Progress
+) -> Problem:
+    """The problem after one search, from which topk can recall at every k among the stores."""
+    from memtui.stores.weighing import by_choosing
+
+    if not (kept := [store.top_k for store in stores if isinstance(store, TopK)]):
+        return problem
+    [best] = by_choosing.searches(max(kept) + 1, problem, [problem.memories], threads, progress)
+    return problem._replace(best=best)
 
 
 STORES = (

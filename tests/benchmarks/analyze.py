@@ -1,6 +1,7 @@
 """A real model's keys. This downloads distilgpt2."""
 
 import functools
+import tracemalloc
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -63,12 +64,37 @@ def one_store():
     _one_store("with values", keys, values, 1.15)
 
 
+def search_grid():
+    """Twelve ways to store 100,000 keys of 384."""
+    keys = draw(Stream(384, 0, 0, 0), 0, 100_000)
+    queries = keys[:1000] + 3.5 * draw(Stream(384, 1, 0, 0), 0, 1000)
+    widths, formats = (384, 256, 128), ("f32", "q8_0", "q4_0", "sign")
+    asked = {"query_file": queries, "truncate": widths, "key_format": formats, "top_k": 10}
+    ours = functools.partial(memtui.analyze, keys, **asked)
+    peer = functools.partial(peers.numpy_search_grid, keys, queries, widths, formats, 10)
+    np.testing.assert_allclose([row.missed_share for row in ours()], peer(4096), atol=0.0021)
+    contenders = [functools.partial(peer, block) for block in (512, 2048, 8192)]
+    fast, *slow = report.best_times(ours, *contenders, rounds=3)
+    report.target(
+        "a grid of twelve on 100,000 × 384, 1,000 queries, against blocked NumPy",
+        f"{fast:.2f} s, {min(slow) / fast:.2f}×",
+        "1.3×",
+        min(slow) / fast >= 1.3,
+    )
+    tracemalloc.start()
+    ours()
+    held = tracemalloc.get_traced_memory()[1] / keys.nbytes
+    tracemalloc.stop()
+    report.target("its peak memory, in copies of the keys", f"{held:.2f}", "2", held <= 2)
+
+
 def run():
     folder = Repository("hf:distilbert/distilgpt2", ["config.json", "model.safetensors"]).path
     tensors = load_file(folder / "model.safetensors")
     keys, values = (tensors[f"transformer.h.0.mlp.{name}.weight"] for name in ("c_fc", "c_proj"))
     report.targets()
     one_store()
+    search_grid()
     _against_numpy("keys alone", np.ascontiguousarray(keys.T), None)
     _against_numpy("with its values", np.ascontiguousarray(keys.T), values)
     seconds, _ = command(f"analyze {folder} --layer 0", repeats=3)

@@ -155,3 +155,40 @@ def numpy_relu2_analysis(keys, values, block, symmetric):
         top.max(),
         histogram,
     )
+
+
+def _numpy_rounded(keys, name):
+    """In float32, as the formats' own reference code rounds."""
+    if name == "f32":
+        return keys
+    if name == "sign":
+        return np.copysign(np.abs(keys).mean(1, keepdims=True).astype("f2").astype("f4"), keys)
+    blocks = keys.reshape(-1, 32)
+    if name == "q8_0":
+        step = np.abs(blocks).max(1, keepdims=True) / 127
+        codes = np.rint(blocks / step)
+    else:
+        step = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1) / -8
+        codes = np.minimum(np.floor(blocks / step + 0.5), 7)
+    codes *= step.astype("f2").astype("f4")
+    return codes.reshape(keys.shape)
+
+
+def numpy_search_grid(keys, queries, widths, formats, k, block):
+    """Miss rates. It only counts the keys that beat each target, which is less than a search."""
+
+    def unit(rows):
+        return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+
+    shares, scores = [], np.empty((block, len(queries)), np.float32)
+    for width in widths:
+        asked, cut = unit(queries[:, :width]), unit(keys[:, :width])
+        for name in formats:
+            own = np.einsum("ij,ij->i", asked, _numpy_rounded(cut[: len(asked)], name)) + 1e-6
+            better = np.zeros(len(asked), np.int64)
+            for start in range(0, len(cut), block):
+                stored = _numpy_rounded(cut[start : start + block], name)
+                found = np.matmul(stored, asked.T, out=scores[: len(stored)])
+                better += (found > own).sum(0, dtype=np.uint16)
+            shares.append(np.mean(better >= k))
+    return shares

@@ -29,7 +29,9 @@ def test_public_functions_name_and_explain_every_option(name):
     arguments = inspect.signature(function).parameters
     options = PARAMETERS if name == "Memory" else kind_of(name).options
     flags_only = set(options) - set(arguments)
-    assert flags_only <= {"max_ratio", "max_growth", "list"}, "annotate it, unless it is a gate"
+    assert flags_only <= {"max_ratio", "max_growth", "max_change", "list"}, (
+        "annotate it, unless it is a gate"
+    )
     hints = typing.get_type_hints(function.__init__ if name == "Memory" else function)
     assert set(arguments) <= set(hints)
     assert all(each.kind != each.VAR_KEYWORD for each in arguments.values())

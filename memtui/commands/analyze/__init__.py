@@ -4,12 +4,14 @@ import builtins
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
+from memtui.commands import gates
 from memtui.commands.options import (
     KEY_SOURCES,
     MAX_RATIO,
     BesideABaseline,
     KeySource,
     Name,
+    Names,
     Number,
     Numbers,
     OnStores,
@@ -20,12 +22,13 @@ from memtui.commands.options import (
 )
 from memtui.core.answer import Result
 from memtui.core.limits import MAX_MEMORIES
+from memtui.core.number_formats import UNROUNDED
 from memtui.core.question import Question, library_function
 from memtui.errors import InputError
 from memtui.experiments import grids
 from memtui.experiments.settings import OPTIONS, Settings
-from memtui.options.declaring import Option, flag, switch_option, value_option
-from memtui.options.parsing import OrNone, Whole
+from memtui.options.declaring import Option, switch_option, value_option
+from memtui.options.parsing import OrNone, Real, Whole, one_or_many
 from memtui.stores import ANALYSABLE, ANALYSED, NEAREST
 
 
@@ -33,6 +36,12 @@ class Pair(NamedTuple):
     first_row: int
     second_row: int
     cosine: float
+
+
+class MovedKey(NamedTuple):
+    row: int
+    label: str | None
+    change: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +100,17 @@ class Analysis(Result):
     real_queries: bool = False  # or else the keys were their own
     capacity_distinct: float | None = None  # without the rows that repeat another, if any do
     ratio_before: float | None = None  # in the baseline
+    missed_share: float | None = None  # in a search, of the queries: their key was not kept
+    truncate: int | None = None
+    key_format: str = UNROUNDED
+    top_k: int | None = None
+    bytes_per_key: int = 0
+    recommended: bool = False  # the fewest bytes within max_missed
+    change: float | None = None  # 1 less the mean cosine with the baseline's keys
     geometry: KeyGeometry = field(repr=False)
+    most_moved: tuple[MovedKey, ...] = field(default=(), repr=False)
+    # In a list of the worst: how many are lost that the dearest setting keeps, and which that is.
+    newly_lost: tuple[int, str] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +126,11 @@ class WorstKey(Result):
     rival_label: str | None
     rival_cosine: float | None  # with the query
     query: int | None  # its row, if the queries are real
+    query_label: str | None = None
+    missed: bool | None = None  # by a search
+    truncate: int | None = None
+    key_format: str = UNROUNDED
+    top_k: int | None = None
     analysis: Analysis = field(repr=False)  # of all the keys
 
 
@@ -141,8 +165,10 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         "memtui analyze hf:distilbert/distilgpt2 --layer 0",
         "memtui analyze keys.npy --worst 10",
         "memtui analyze keys.npy -s softmax --max-ratio 0.1",
+        "memtui analyze keys.npy --query-file queries.npy --truncate 32,64 --key-format f16,sign",
+        "memtui analyze keys.npy --baseline earlier.npy --max-change 0.1",
     )
-    lists = ("store",)
+    lists = ("store", "key_format", "top_k")
 
     layer: Option[Numbers] = of_keys("N", "these MLP layers of a model: 3, 0,5, 2:4 or all")
     values: Option[KeySource] = of_keys("SOURCE", "also give the ratio under these values")
@@ -154,6 +180,11 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         "NAME", "the queries' tensor or columns, there or in SOURCE"
     )
     targets: Option[KeySource] = of_keys("FILE", "or after the key whose row is on line i of this")
+    truncate: Option[Numbers] = of_keys(
+        "D", "keep only the keys' first D dimensions; a list, such as 64,256,all, compares them"
+    )
+    key_format: Option[Names] = OPTIONS["key_format"].but(default=(UNROUNDED,), usually=UNROUNDED)
+    top_k: Option[Numbers] = OPTIONS["top_k"].but(default=(1,), usually="1", split=one_or_many)
     center: Option[bool] = keys_switch("also show what subtracting the mean key would gain")
     whiten: Option[bool] = keys_switch("also show what whitening the keys would gain")
     list = keys_switch("list the source's tensors, and stop")
@@ -162,6 +193,21 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     )
     exact: Option[bool] = switch_option("use every key as a query, however long it takes")
     max_ratio = MAX_RATIO
+    max_missed: Option[Number] = value_option(
+        "X",
+        "recommend the fewest bytes with which search misses at most this share; exit 1 if none",
+        Real(0, 1, low_allowed=True),
+        label="--max-missed",
+    )
+    baseline: Option[KeySource] = value_option(
+        "SOURCE", "an earlier checkpoint or file, or its --json output, to compare with"
+    )
+    max_change = value_option(
+        "X",
+        "exit 1 if a matrix's keys have a mean cosine under 1 − X with the baseline's",
+        Real(0, 2, low_allowed=True),
+        label="--max-change",
+    )
 
     @property
     def has_real_queries(self) -> bool:
@@ -170,12 +216,12 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     def _points(self) -> builtins.list[Settings]:
         """The stores that it may use. Their keys come later, a set at a time."""
         usual = (*ANALYSED, NEAREST) if self.has_real_queries else ANALYSED
-        return grids.grid({"store": usual} | {n: self.given[n] for n in self.given if n in OPTIONS})
+        given = {name: self.given[name] for name in self.given if name in OPTIONS}
+        return grids.grid({"store": usual} | given)
 
     def refuse_unused(self) -> None:
         super().refuse_unused()
-        limits = [flag(name) for name in ("max_ratio", "max_growth") if name in self.given]
-        if self.list and limits:
+        if self.list and (limits := gates.given(self)):
             raise InputError(f"--list measures nothing for {limits[0]} to judge; drop one of them.")
 
     def settings(self) -> dict[str, Any]:

@@ -1,26 +1,31 @@
-"""Each set of keys in the source, loaded one at a time, and the verdict on them all."""
+"""Each matrix of the source, loaded one at a time, and the verdict on them all."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from memtui.commands import gates
-from memtui.commands.analyze import Analysis, AnalyzeQuestion, Listed, WorstKey, report
+from memtui.commands.analyze import (
+    Analysis,
+    AnalyzeQuestion,
+    Listed,
+    WorstKey,
+    baseline,
+    baseline_report,
+    reading,
+    report,
+    storing,
+    worst_report,
+)
+from memtui.commands.analyze.reading import Unread, Whereabouts
+from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.errors import InputError, printable
-from memtui.experiments.grids import SOURCE_OPTIONS
-from memtui.progress import Progress, part, parts
+from memtui.progress import Progress, parts
 from memtui.sources import selection
 from memtui.sources.files.tensor import describe_shape
-from memtui.sources.keyset import Changes, KeySet, Queries, aimed
-from memtui.sources.selection import Selection
-
-
-def _place(row: Mapping[str, Any]) -> Hashable:
-    """For two files of one kind: a plain matrix is named after its file, and prefixes vary."""
-    name = str(row["tensor"])
-    indices = name.rpartition("[")[2] if name.endswith("]") else ""
-    return row["store"], row.get("layer"), row.get("expert"), indices
+from memtui.sources.keyset import EmptyKeys
+from memtui.stores import NEAREST
 
 
 def _listing(question: AnalyzeQuestion) -> Answer[Listed]:
@@ -36,80 +41,145 @@ def _listing(question: AnalyzeQuestion) -> Answer[Listed]:
     return Answer(rows)
 
 
-def _queries_for(keys: Sequence[Selection], queries: Sequence[Selection]) -> list[Selection | None]:
-    """One matrix of queries serves all the keys; several go with theirs, head by head."""
-    if len(queries) == len(keys):
-        return list(queries)
-    if len(queries) > 1:
-        raise InputError(
-            f"there are {len(queries):,} sets of queries for {len(keys):,} of keys; give one set,"
-            " or one for each."
-        )
-    return [queries[0] if queries else None] * len(keys)
+class _Found(NamedTuple):
+    rows: list[Analysis]
+    worst: list[WorstKey]
+    gone: list[str]  # that the baseline had
 
 
-def _key_sets(
-    question: AnalyzeQuestion, progress: Progress
-) -> Iterator[tuple[KeySet, Queries | None, Progress]]:
-    """Each with its real queries, if there are any, and its share of the progress."""
-    if isinstance(question.source, KeySet):
-        yield question.source, None, progress
+def _of_matrix(
+    question: AnalyzeQuestion,
+    widths: Sequence[int | None],
+    now: Unread,
+    then: Unread | baseline.Rows | None,
+    progress: Progress,
+) -> _Found:
+    """Its keys, and the baseline's, are held only while this runs."""
+    costs = [now.is_remote, 1, *([then.is_remote, 1] if isinstance(then, Unread) else [])]
+    loading, measuring, *of_baseline = parts(progress, costs)
+    keys, real = now.load(loading)
+    from memtui.commands.analyze.analysis import analyse  # only now, so that bad input fails fast
+
+    rows, worst = analyse(question, keys, real, widths, measuring)
+    if isinstance(then, Unread):
+        with baseline.named_in_faults():
+            old, asking = then.load(of_baseline[0])
+            plain = question.but(center=False, whiten=False)
+            before, _ = analyse(plain, old, asking, widths, of_baseline[1])
+        rows, then = baseline.with_change(rows, keys, old), [row.as_dict() for row in before]
+    if not then:
+        return _Found(rows, worst, [])
+    return _Found(baseline.beside(rows, then), worst, baseline.losses(rows, then))
+
+
+def _of_source(question: AnalyzeQuestion, progress: Progress) -> tuple[_Found, list[str]]:
+    """With remarks on the baseline."""
+
+    def absent(where: Whereabouts) -> str:
+        return f"{printable(where.tensor)}, which the baseline had, is missing or all zero"
+
+    earlier = baseline.Earlier(question)
+    matrices = reading.matrices(question, earlier.matrices)
+    widths, pairs = reading.widths(question, matrices.values()), earlier.paired([*matrices])
+    remarks = gates.on_differences(question, earlier.differences(widths))
+    unpaired = (each for each in earlier.matrices if each not in pairs.values())
+    whole = _Found([], [], [absent(each) for each in unpaired if earlier.was_asked_for(each)])
+    for (where, was), share in zip(pairs.items(), parts(progress, [1] * len(pairs)), strict=True):
+        then = was and (earlier.keys.get(was) or earlier.rows[was])
+        try:
+            found = _of_matrix(question, widths, matrices[where], then, share)
+        except EmptyKeys:
+            if not was:
+                raise
+            found = _Found([], [], [absent(was)])
+        whole.rows.extend(found.rows)
+        whole.worst.extend(found.worst)
+        whole.gone.extend(found.gone)
+    if earlier.rows and whole.rows and all(row.ratio_before is None for row in whole.rows):
+        raise gates.nothing_matches(question.baseline)
+    return whole, remarks
+
+
+def _refuse_mixtures(question: AnalyzeQuestion) -> None:
+    if question.worst and question.baseline is not None:
+        raise InputError("--worst is of one source; drop it, or the baseline.")
+    if question.max_missed is None:
         return
-    picks = {name: getattr(question, name) for name in (*SOURCE_OPTIONS, "values", "values_tensor")}
-    selections, queries = selection.select(question.source, **picks), []
-    if question.has_real_queries:
-        holder = question.source if question.query_file is None else question.query_file
-        layout = question.column, question.key_axis, question.head, question.label_column
-        queries = selection.select_queries(holder, question.query_tensor, *layout, selections[0])
-    elif question.targets is not None:
-        raise InputError("--targets says what real queries are after; add --query-file SOURCE.")
-    askers, full = _queries_for(selections, queries), selection.without_empty_heads(selections)
-    for (i, chosen), share in zip(full.items(), parts(progress, [1] * len(full)), strict=True):
-        keys, asking = chosen.load(part(share, 0, 0.5)), askers[i]
-        real = aimed(keys, asking.load(), question.targets) if asking else None
-        yield keys, real, part(share, 0.5, 1) if chosen.keys.fetch else share  # after a download
+    if not question.has_real_queries:
+        raise InputError(
+            "a key finds itself however it is stored, so --max-missed needs real queries; add"
+            " --query-file SOURCE."
+        )
+    if NEAREST.name not in (point.store.name for point in question.points):
+        raise InputError(f"--max-missed judges search; add {NEAREST} to the stores, or drop -s.")
 
 
-def _analysed(
-    question: AnalyzeQuestion, progress: Progress
-) -> tuple[list[Analysis], list[WorstKey]]:
-    """Centring and whitening are shown beside the figures, but made outright for the worst keys."""
-    changes = Changes(question.truncate)
-    if question.worst:
-        changes = Changes(question.truncate, question.center, question.whiten)
-    rows, worst = [], []
-    for keys, real, share in _key_sets(question, progress):
-        keys, real = changes.apply(keys, real, question.threads)
-        from memtui.commands.analyze.analysis import analyse  # now, so that bad input fails fast
+def _too_changed(limit: float | None, rows: Sequence[Analysis]) -> list[str]:
+    failures = []
+    for tensor, change in {printable(row.tensor): row.change for row in rows}.items():
+        if limit is not None and change is None:
+            failures.append(
+                f"the baseline has no keys like those of {tensor}, so --max-change cannot pass it"
+            )
+        elif limit is not None and change is not None and change > limit:
+            failures.append(
+                f"the keys of {tensor} changed by {words.number(change)}, more than --max-change"
+                f" {limit:g}"
+            )
+    return failures
 
-        found = analyse(question, keys, real, share)
-        rows += found.rows
-        worst += found.worst
-    return rows, worst
+
+def _judged(question: AnalyzeQuestion, rows: Sequence[Analysis]) -> Sequence[Analysis]:
+    """One store speaks for a whole model."""
+    if question.store is None and len({row.tensor for row in rows}) > 1:
+        main = report.main_row(rows).store
+        return [row for row in rows if row.store == main]
+    return rows
+
+
+def _keys_in_json(rows: Sequence[Analysis]) -> list[dict[str, Any]]:
+    return [
+        first.geometry.as_dict()
+        | ({} if first.change is None else {"most_moved": first.most_moved})
+        for first, *_ in report.by_geometry(rows)
+    ]
 
 
 def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
-    if question.worst and question.baseline is not None:
-        raise InputError("a baseline compares stores' figures, not keys; drop it, or --worst.")
-    baseline = gates.Baseline(
-        question, "analyze", lambda row: (row["tensor"], row["store"]), _place
-    )
+    _refuse_mixtures(question)
     if question.list:
         return _listing(question)
-    rows, worst = _analysed(question, progress)
-    rows = baseline.beside(rows)
-    tensors = report.by_tensor(rows)
-    judged = rows
-    if len(tensors) > 1 and question.store is None:  # one store speaks for a whole model
-        judged = [row for row in rows if row.store == report.main_row(tensors[0]).store]
-    named = {f"{row.store} on {printable(row.tensor)}": row for row in judged}
+    (rows, worst, gone), remarks = _of_source(question, progress)
+    rows, unmet = storing.recommended(rows, question.max_missed)
+    judged = _judged(question, rows)
+    named = {
+        f"{name} on {printable(row.tensor)}": row
+        for name, row in zip(storing.names(judged), judged, strict=True)
+    }
+    growths = {name: baseline_report.growth(row) for name, row in named.items()}
+    failures = [
+        *(gone if gates.given(question) else ()),
+        *gates.too_high(question.max_ratio, named),
+        *gates.grown(question.max_growth, "ratio", growths),
+        *_too_changed(question.max_change, judged),
+        *unmet,
+    ]
+    notes = [report.reading(own[0]) for own in report.by_geometry(rows)]
     stores = [str(store) for store in question.store or dict.fromkeys(row.store for row in rows)]
+    shared: dict[str, Any] = {
+        "notes": [*notes, *remarks, *(each for each in gone if each not in failures)],
+        "extras": {"keys": _keys_in_json(rows)},
+        "settings": {"store": stores},
+    }
+    if question.worst:
+        shown, worst = worst_report.shown(rows, worst)
+        chart = partial(worst_report.chart, worst) if worst else None
+        return Answer(worst, failures, chart, partial(worst_report.report, shown, worst), **shared)
     return Answer(
-        worst or rows,
-        gates.too_high(question.max_ratio, named) + baseline.failures(named),
-        partial(report.worst_chart, worst) if worst else partial(report.chart, judged),
-        partial(report.of_worst, worst) if worst else partial(report.report, judged),
-        notes=[report.reading(own[0]) for own in tensors],
-        extras={"keys": [own[0].geometry.as_dict() for own in tensors]},
-        settings={"store": stores},
+        rows,
+        failures,
+        partial(report.chart, judged, question.max_missed) if rows else None,
+        partial(report.report, judged, question.max_missed, [*gone, *remarks]),
+        more_charts=partial(baseline_report.change_charts, judged),
+        **shared,
     )

@@ -8,7 +8,7 @@ from memtui.commands.analyze import Analysis, KeyGeometry, Pair, WorstKey
 from memtui.core.problem import Problem, Survey
 from memtui.core.recall import Recall
 from memtui.core.rows import Array, row_dots
-from memtui.sources.keyset import KeySet, row_blocks
+from memtui.sources.keyset import KeySet, Queries, row_blocks
 from memtui.stores.base import BaseStore
 
 _PAIRS = 10
@@ -69,17 +69,23 @@ def describe(
     return described, repeats
 
 
+def lost(recall: Recall) -> Array:
+    """Whether each query fails or, in a search, misses."""
+    return recall.ratios >= 1 if recall.missed is None else recall.missed
+
+
 def worst_keys(
     store: BaseStore,
     problem: Problem,
     recall: Recall,
     keys: KeySet,
-    query_rows: Array | None,
+    real: Queries | None,
+    among: Array,
     count: int,
     analysis: Analysis,
     threads: int | None,
 ) -> list[WorstKey]:
-    """`query_rows` are the queries' rows in their own source, if they are not the keys."""
+    """The worst of the queries that `among` marks. If they are `real`, those are the problem's."""
     ratios = recall.ratios
     # It parts equal ratios, as all of topk's are 0 or infinite.
     closeness = np.zeros(len(ratios))
@@ -87,7 +93,9 @@ def worst_keys(
         closeness = (
             row_dots(problem.queries, problem.keys.take(recall.rival)) - problem.target_scores()
         )
-    order = np.lexsort((-closeness, -ratios))[:count]
+    order = np.lexsort((-closeness, -ratios, ~lost(recall)))
+    if not len(order := order[among[order]][:count]):
+        return []
     rivals = (
         store.rivals(problem.asking(order), threads)
         if recall.rival is None
@@ -109,7 +117,12 @@ def worst_keys(
             rival=int(keys.row_numbers[rival]) if rival >= 0 else None,
             rival_label=label(rival),
             rival_cosine=float(cosine) if rival >= 0 else None,
-            query=None if query_rows is None else int(query_rows[query]),
+            query=int(real.row_numbers[query]) if real else None,
+            query_label=real.labels[real.row_numbers[query]] if real and real.labels else None,
+            missed=None if recall.missed is None else bool(recall.missed[query]),
+            truncate=analysis.truncate,
+            key_format=analysis.key_format,
+            top_k=analysis.top_k,
             analysis=analysis,
         )
         for (query, target, rival), cosine in zip(found, cosines, strict=True)

@@ -6,23 +6,26 @@ from collections.abc import Sequence
 from functools import partial
 
 from memtui.commands import gates
-from memtui.commands.analyze import Analysis, KeyGeometry, WorstKey, tables
+from memtui.commands.analyze import (
+    Analysis,
+    KeyGeometry,
+    WorstKey,
+    baseline_report,
+    storing,
+    tables,
+    worst_report,
+)
 from memtui.core import words
 from memtui.core.chart import (
     RANDOM_THEORY,
-    RATIO,
     Bars,
     Chart,
-    Curves,
     Histogram,
-    Series,
-    axis_around,
-    look,
     theory_key,
 )
 from memtui.core.report import Beside, Note, Report, Table
 from memtui.core.words import ACCENT, BOLD, DIM, WARNING
-from memtui.errors import printable, quoted
+from memtui.errors import printable
 from memtui.options.declaring import flag
 from memtui.stores import NEAREST, TYPICAL, cosines
 
@@ -46,7 +49,8 @@ _TABLE_NOTE = (
 _UNSURE = "! One sampled query carries much of this ratio, so it is unsure; --exact settles it."
 
 
-def by_tensor(rows: Sequence[Analysis]) -> list[list[Analysis]]:
+def by_geometry(rows: Sequence[Analysis]) -> list[list[Analysis]]:
+    """Those of one matrix, cut to one width."""
     return [list(group) for _, group in itertools.groupby(rows, key=lambda row: id(row.geometry))]
 
 
@@ -60,8 +64,12 @@ def _summary(rows: Sequence[Analysis]) -> str:
     row = main_row(rows)
     failing = words.percent(row.failed_share)
     who = f"{row.queries:,} {'sampled real' if row.sampled else 'real'} queries"
-    if row.real_queries and row.store == NEAREST.name:
-        return f"Searching these {row.memories:,} keys for the nearest, {failing} of {who} miss."
+    if row.missed_share is not None:
+        who = who if row.real_queries else "them, asked for as they are,"
+        return (
+            f"Searching these {row.memories:,} keys, {words.percent(row.missed_share)} of {who}"
+            f" miss: they do not find their key {storing.among_the_best(row)}."
+        )
     text = (
         f"As {row.store} memories, these {row.memories:,} keys interfere at"
         f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
@@ -97,21 +105,9 @@ def _duplicates_note(rows: Sequence[Analysis]) -> str:
     return f"{said} So it is for {words.plural(others, 'more store')}." if others else said
 
 
-def _sampling(row: Analysis) -> str:
-    if row.sampled:
-        return f"estimated from {row.queries:,} sampled queries against all keys"
-    return "exact over all pairs"
-
-
 def reading(row: Analysis) -> str:
-    notes = [*row.geometry.notes, _sampling(row)] if row.sampled else row.geometry.notes
+    notes = [*row.geometry.notes, tables.sampling(row)] if row.sampled else row.geometry.notes
     return words.reading(row.tensor, row.memories, row.key_dim, row.dropped_rows, notes)
-
-
-def _heading(row: Analysis, name: str, leaving_out: str = "") -> Note:
-    text = f"{name}: M = {row.memories:,} keys of d_k = {row.key_dim:,}, {_sampling(row)}"
-    notes = [note for note in row.geometry.notes if note != leaving_out]
-    return Note("; ".join([text, *words.left_out(row.dropped_rows, notes)]) + ".", DIM)
 
 
 def _unsure(rows: Sequence[Analysis]) -> Note:
@@ -127,8 +123,12 @@ def _missing_note(rows: Sequence[Analysis]) -> str:
     )
 
 
-def _may_be_for_search(row: Analysis) -> bool:
-    return row.layer is None and not row.real_queries and row.geometry.mean_cosine > 0.05
+def _search_hint(row: Analysis) -> str:
+    if row.real_queries:
+        return ""
+    if row.missed_share is not None:
+        return "A key is nearest to itself, so measure real queries with --query-file."
+    return _SEARCH_HINT if row.layer is None and row.geometry.mean_cosine > 0.05 else ""
 
 
 def cosine_chart(geometry: KeyGeometry) -> Histogram:
@@ -158,19 +158,23 @@ def _noun(rows: Sequence[Analysis]) -> str:
     return "head" if rows[0].layer is None else "layer" if _differing(rows) == ["layer"] else "MLP"
 
 
-def chart(rows: Sequence[Analysis]) -> Chart:
-    """One tensor's cosines, or one store's capacity in each of several."""
-    if len({row.tensor for row in rows}) == 1:
-        return cosine_chart(rows[0].geometry)
+def _overview_chart(rows: Sequence[Analysis]) -> Bars:
+    """One store's capacity in each of several matrices, or what search misses."""
     store = main_row(rows).store
     shown = [row for row in rows if row.store == store]
     noun, differing = _noun(shown), _differing(shown)
     is_numbered = differing in (["layer"], ["head"])
+    labels = (
+        [str(getattr(row, differing[0])) for row in shown] if is_numbered else tables.places(shown)
+    )
+    if shown[0].missed_share is not None:
+        missed = [100 * (row.missed_share or 0) for row in shown]
+        return Bars(f"Queries missed by {noun}, in %", noun, "queries missed, %", labels, missed)
     return Bars(
         f"Capacity by {noun}, {store}",
         noun,
         f"capacity as {store} memories, extrapolated",
-        [str(getattr(row, differing[0])) if is_numbered else tables.place(row) for row in shown],
+        labels,
         [row.capacity or 0 for row in shown],
         [(row.capacity or 0) * tables.relative_error(row) for row in shown],
         [row.capacity_random for row in shown],
@@ -180,36 +184,23 @@ def chart(rows: Sequence[Analysis]) -> Chart:
     )
 
 
-def worst_chart(rows: Sequence[WorstKey]) -> Curves:
-    ratios: dict[str, list[float]] = {}
-    for row in rows:
-        ratios.setdefault(f"{row.store}, {row.tensor}", []).append(row.ratio)
-    series = [
-        Series(name, list(enumerate(own, 1)), marker=look(index)[0], style=look(index)[1])
-        for index, (name, own) in enumerate(ratios.items())
-    ]
-    x = axis_around("keys, worst first", [1, max(map(len, ratios.values()))])
-    y = axis_around(RATIO, [1, *(row.ratio for row in rows)])
-    return Curves("The worst keys", x, y, series, level=1, has_legend=True)
-
-
 def _of_one(rows: Sequence[Analysis]) -> Report:
     """Every store, on one tensor."""
     from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # the explorer need not wait
 
     geometry = rows[0].geometry
+    has_sums = any(row.missed_share is None or row.ratio_values is not None for row in rows)
     facts = Table(["<", ""], tables.facts(geometry), "The keys")
     return [
         [Note(f"Note: {WRONG_WAY_ROUND}.", WARNING)] if WRONG_WAY_ROUND in geometry.notes else [],
         [
             Note(_summary(rows), BOLD),
-            Note(_SEARCH_HINT if _may_be_for_search(rows[0]) else "", DIM),
+            Note(_search_hint(main_row(rows)), DIM),
             Note(_duplicates_note(rows), WARNING),
         ],
-        [_heading(rows[0], printable(geometry.tensor), WRONG_WAY_ROUND)],
-        [tables.of_stores(rows)],
-        [Note(_TABLE_NOTE + _missing_note(rows), DIM), _unsure(rows)],
-        [gates.growth_table({row.store: row for row in rows}, "store")],
+        [tables.heading(rows[0], printable(geometry.tensor), WRONG_WAY_ROUND)],
+        [tables.of_stores(rows)] if has_sums else [],
+        [Note(_TABLE_NOTE + _missing_note(rows), DIM), _unsure(rows)] if has_sums else [],
         [tables.of_gains(rows)],
         [Beside(facts, tables.of_pairs(geometry, 5))],
         [cosine_chart(geometry)],
@@ -220,6 +211,10 @@ def _of_one(rows: Sequence[Analysis]) -> Report:
 def _opening(rows: Sequence[Analysis]) -> str:
     store, these = rows[0].store, f"these {len(rows)} {_noun(rows)}s"
     held = sorted((row for row in rows if row.capacity), key=lambda row: row.capacity or 0)
+    if rows[0].missed_share is not None:
+        missed = words.percent(max(row.missed_share or 0 for row in rows))
+        among = storing.among_the_best(rows[0])
+        return f"Searching {these}, up to {missed} of the queries do not find their key {among}."
     if not held:
         failing = words.percent(max(row.failed_share for row in rows))
         return f"As {store} memories, up to {failing} of the queries fail in {these}."
@@ -236,11 +231,13 @@ def _headings(rows: Sequence[Analysis]) -> list[Note]:
     """One for all the tensors of which the same is said."""
     alike: dict[Note, list[Analysis]] = {}
     for row in rows:
-        alike.setdefault(_heading(row, ""), []).append(row)
+        alike.setdefault(tables.heading(row, ""), []).append(row)
+    if len(rows) == 1:
+        return [tables.heading(rows[0], printable(rows[0].tensor))]
     if len(alike) == 1:
-        return [_heading(rows[0], f"Each {_noun(rows)}")]
+        return [tables.heading(rows[0], f"Each {_noun(rows)}")]
     return [
-        _heading(first, tables.place(first) + (f" and {len(more):,} more" if more else ""))
+        tables.heading(first, tables.place(first) + (f" and {len(more):,} more" if more else ""))
         for first, *more in alike.values()
     ]
 
@@ -255,44 +252,46 @@ def _of_many(rows: Sequence[Analysis]) -> Report:
         _headings(rows),
         [tables.overview(rows)],
         [_unsure(rows)],
-        [gates.growth_table({printable(row.tensor): row for row in rows}, "tensor")],
         [chart(rows)] if has_chart else [],
         [Note(f"Add {picks} for one in full, or -s STORE for another store.", DIM)],
     ]
 
 
-def report(rows: Sequence[Analysis]) -> Report:
-    if len(by_tensor(rows)) == 1:
-        return _of_one(rows)
-    stores = dict.fromkeys(row.store for row in rows)
-    each = ([row for row in rows if row.store == store] for store in stores)
-    return [section for own in each for section in _of_many(own)]
+def _is_compared(rows: Sequence[Analysis]) -> bool:
+    return any(row.ratio_before is not None for row in rows)
 
 
-def of_worst(rows: Sequence[WorstKey]) -> Report:
+def chart(rows: Sequence[Analysis], most_missed: float | None = None) -> Chart:
+    if storing.is_grid(rows):
+        return storing.chart(rows, most_missed)
+    if _is_compared(rows):
+        return baseline_report.chart(rows)
+    if len({row.tensor for row in rows}) == 1:
+        return cosine_chart(rows[0].geometry)
+    return _overview_chart(rows)
+
+
+def report(rows: Sequence[Analysis], most_missed: float | None, remarks: Sequence[str]) -> Report:
     sections: Report = []
-    for _, group in itertools.groupby(rows, key=lambda row: id(row.analysis)):
-        listed = list(group)
-        whole = listed[0].analysis
-        failing = round(whole.failed_share * whole.queries)
-        noun = ("sampled " if whole.sampled else "") + ("queries" if whole.real_queries else "keys")
-        opening = (
-            f"As {whole.store} memories, {failing:,} of {whole.queries:,} {noun} fail. These"
-            f" are the worst {len(listed):,}, each with its strongest rival."
-        )
-        sections.append([Note(opening, BOLD), _heading(whole, printable(whole.tensor))])
-        sections.append([tables.of_worst(listed)])
-    return sections
+    widest = list({row.tensor: row for row in sorted(rows, key=lambda row: row.key_dim)}.values())
+    if not rows:
+        pass
+    elif storing.is_grid(rows) or most_missed is not None:
+        sections = storing.report(rows, most_missed, _headings(widest))
+        sections += baseline_report.report(rows, []) if _is_compared(rows) else []
+    elif _is_compared(rows):
+        sections = baseline_report.report(rows, _headings(widest))
+        sections += [[tables.of_gains(rows)] if len(widest) == 1 else [], [_unsure(rows)]]
+    elif len(widest) == 1:
+        sections = _of_one(rows)
+    else:
+        for store in dict.fromkeys(row.store for row in rows):
+            sections += _of_many([row for row in rows if row.store == store])
+    return [gates.warnings(remarks), *sections]
 
 
-def fate(row: WorstKey) -> str:
-    def named(number: int, label: str | None) -> str:
-        return f"{number} {quoted(label, 80)}" if label else str(number)
-
-    said = f"Row {named(row.row, row.label)} {'fails' if row.ratio >= 1 else 'is recalled'}"
-    if row.rival is None:
-        return f"{said}."
-    return f"{said}; its rival is {named(row.rival, row.rival_label)}."
-
-
-PLOTS = {Analysis: chart, WorstKey: worst_chart, KeyGeometry: lambda rows: cosine_chart(rows[0])}
+PLOTS = {
+    Analysis: chart,
+    WorstKey: worst_report.chart,
+    KeyGeometry: lambda rows: cosine_chart(rows[0]),
+}

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from memtui.commands.analyze import Analysis, KeyGeometry, WorstKey
+from memtui.commands.analyze import Analysis, KeyGeometry
 from memtui.core import words
-from memtui.core.report import Table
-from memtui.core.words import BAD, FLAG, Cell
+from memtui.core.report import Note, Table
+from memtui.core.words import DIM, FLAG, Cell
 from memtui.errors import printable
 
 
@@ -28,21 +28,45 @@ def place(row: Analysis) -> str:
     return " ".join([printable(row.stack or ""), *numbers]).strip() or printable(row.tensor)
 
 
+def places(rows: Sequence[Analysis]) -> list[str]:
+    """Each row's place, or its tensor's name if two matrices would have one place."""
+    is_ambiguous = len(set(map(place, rows))) < len({row.tensor for row in rows})
+    return [printable(row.tensor) if is_ambiguous else place(row) for row in rows]
+
+
+def sampling(row: Analysis) -> str:
+    if row.sampled:
+        return f"estimated from {row.queries:,} sampled queries against all keys"
+    return "exact over all pairs"
+
+
+def heading(row: Analysis, name: str, leaving_out: str = "") -> Note:
+    text = f"{name}: M = {row.memories:,} keys of d_k = {row.key_dim:,}, {sampling(row)}"
+    notes = [note for note in row.geometry.notes if note != leaving_out]
+    return Note("; ".join([text, *words.left_out(row.dropped_rows, notes)]) + ".", DIM)
+
+
+def _lost(row: Analysis) -> list[str]:
+    """Under "fails" and "missed". A search misses only what it does not keep."""
+    if row.missed_share is None:
+        return [words.percent(row.failed_share), ""]
+    return ["", words.percent(row.missed_share)]
+
+
 def _optional(number: int | None) -> str:
     return "" if number is None else str(number)
 
 
 def of_stores(rows: Sequence[Analysis], is_narrow: bool = False, chosen: str = "") -> Table:
-    header = ["<store", "ratio", "<", "median", "fails", "capacity", "random keys", "own values"]
-    if is_narrow:
-        header[5:7] = ["holds", "random"]
+    header = ["<store", "ratio", "<", "median", "fails", "missed"]
+    header += ["holds", "random"] if is_narrow else ["capacity", "random keys"]
     cells: list[list[Cell]] = [
         [
             (row.store, "bold reverse" if row.store == chosen else ""),
             words.with_error(row.ratio, row.ratio_se),
             FLAG if row.undersampled else "",
             words.number(row.ratio_median),
-            words.percent(row.failed_share),
+            *_lost(row),
             words.short_count(row.capacity) if is_narrow else capacity(row, row.capacity),
             (words.short_count if is_narrow else words.rounded_count)(row.capacity_random),
             ""
@@ -51,7 +75,7 @@ def of_stores(rows: Sequence[Analysis], is_narrow: bool = False, chosen: str = "
         ]
         for row in rows
     ]
-    return Table(header, cells)
+    return Table([*header, "own values"], cells)
 
 
 def _gain(before: float | None, after: float | None) -> str:
@@ -93,24 +117,6 @@ def of_pairs(geometry: KeyGeometry, most: int) -> Table:
     return Table(["row", "row", "cosine"], cells, "Most confusable pairs")
 
 
-def of_worst(rows: Sequence[WorstKey], picked: int | None = None) -> Table:
-    cells: list[list[Cell]] = [
-        [
-            _optional(row.query),
-            (str(row.row), "bold reverse" if index == picked else ""),
-            printable(row.label or ""),
-            (words.number(row.ratio), BAD if row.ratio >= 1 else ""),
-            ("fails" if row.ratio >= 1 else "", BAD),
-            words.NONE if row.rival is None else str(row.rival),
-            printable(row.rival_label or ""),
-            "" if row.rival_cosine is None else f"{row.rival_cosine:.3f}",
-        ]
-        for index, row in enumerate(rows)
-    ]
-    header = ["query", "row", "<label", "ratio", "<", "rival", "<label", "cosine"]
-    return Table(header, cells, shortened="<label")
-
-
 def overview(rows: Sequence[Analysis]) -> Table:
     """A line for each layer, expert or head."""
     has_stacks = len({row.stack for row in rows}) > 1
@@ -130,7 +136,7 @@ def overview(rows: Sequence[Analysis]) -> Table:
             "ratio": words.with_error(row.ratio, row.ratio_se),
             "<": FLAG if row.undersampled else "",
             "median": words.number(row.ratio_median),
-            "fails": words.percent(row.failed_share),
+            **dict(zip(("fails", "missed"), _lost(row), strict=True)),
             "capacity": capacity(row, row.capacity),
             "centered": capacity(row, row.capacity_centered) if row.capacity_centered else "",
             "whitened": capacity(row, row.capacity_whitened) if row.capacity_whitened else "",

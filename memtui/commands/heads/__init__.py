@@ -27,6 +27,7 @@ class Head(Result):
     key_dim: int
     theory: float  # softmax's ratio on as many random keys of this size
     ratio_before: float | None = None  # in the baseline
+    ratio_median_before: float | None = None
     run: "Run" = field(repr=False)
 
     @property

@@ -1,15 +1,16 @@
 """Which attention heads of a real model recall, and how cleanly."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from memtui.commands import gates
 from memtui.commands.heads import Head, HeadsQuestion, Run, report
+from memtui.commands.heads.baseline import EarlierHeads
 from memtui.core import summary, words
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
@@ -89,7 +90,6 @@ def measure_layer(
     progress: Progress = silent,
 ) -> list[Head]:
     every, run = range(len(layer.queries)), _run_of(capture)
-    _check_among("head", heads or (), every, capture)
     memories = int(capture.positions[capture.targets >= 0].max()) + 1
     memories, key_dim = min(memories, layer.window or memories), layer.keys.shape[2]
     theory = random_keys_ratio(memories, key_dim)
@@ -119,12 +119,8 @@ def measure_layer(
     return _each_head(layer, heads or every, measure, threads, progress)
 
 
-def _identity(row: Mapping[str, Any]) -> Hashable:
-    return row["layer"], row["head"], row["tokens"]
-
-
 def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
-    baseline, rows = gates.Baseline(question, "heads", _identity), list[Head]()
+    baseline, rows = EarlierHeads(question), list[Head]()
     prompts = [
         Prompt(pairs, question.text, question.ids, question.tokens, question.seed)
         for pairs in sorted(question.pairs or [None])
@@ -133,18 +129,24 @@ def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
         raise InputError("a capture holds one input; give --save with one number of --pairs.")
 
     def measure(capture: Capture, layer: Layer, progress: Progress) -> list[Head]:
-        _check_among("attention layer", question.layer or (), capture.layers, capture)
-        if question.layer and layer.number not in question.layer:
+        wanted = baseline.but_its_own("layer", question.layer)
+        _check_among("attention layer", wanted, capture.layers, capture)
+        every = range(len(layer.queries))
+        _check_among("head", baseline.but_its_own("head", question.head), every, capture)
+        heads = [head for head in question.head or every if head in every]
+        if not heads or (question.layer and layer.number not in question.layer):
             return []
-        return measure_layer(capture, layer, question.head, question.threads, progress)
+        return measure_layer(capture, layer, heads, question.threads, progress)
 
     def answer(found: Sequence[Head]) -> Answer[Head]:
-        found = baseline.beside(found)
+        found, gone, remarks = baseline.beside(found, source.is_model)
+        failures = gates.grown(question.max_growth, "median ratio", report.growths(found))
         return Answer(
             found,
-            baseline.failures(report.by_name(found)),
-            partial(report.chart, found),
-            partial(report.report, found, question.save),
+            [*(gone if gates.given(question) else ()), *failures],
+            partial(report.chart, found) if found else None,
+            partial(report.report, found, question.save, [*gone, *remarks]),
+            notes=[*remarks, *(() if gates.given(question) else gone)],
             extras={"runs": [own[0].run.as_dict() for own in report.by_run(found)]},
         )
 

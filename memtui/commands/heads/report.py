@@ -50,10 +50,15 @@ def name(row: Head) -> str:
     return f"{row.layer}.{row.head}"
 
 
-def by_name(rows: Sequence[Head]) -> dict[str, Head]:
-    if len({row.tokens for row in rows}) > 1:
-        return {f"head {name(row)} at {row.tokens:,} tokens": row for row in rows}
-    return {f"head {name(row)}": row for row in rows}
+def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
+    """Of the median, which ranks the heads: one stray query can carry the pooled ratio."""
+    has_lengths = len({row.tokens for row in rows}) > 1
+    return {
+        f"head {name(row)}{f' at {row.tokens:,} tokens' if has_lengths else ''}": gates.Growth(
+            row.ratio_median_before, row.ratio_median
+        )
+        for row in rows
+    }
 
 
 def best_first(rows: Sequence[Head]) -> list[Head]:
@@ -236,7 +241,7 @@ def _of_one_run(rows: Sequence[Head]) -> Report:
         [Note(summary(rows), BOLD), Note(evidence(rows[0].run), DIM)],
         [_table(best)],
         [Note(note, DIM)],
-        [gates.growth_table(by_name(best), "")],
+        [gates.growth_table("median ratio", growths(best))],
         [head_map(rows)] if len(rows) > 1 else [],
     ]
 
@@ -262,9 +267,11 @@ def wrote(saved: object) -> list[Part]:
     return [] if saved is None else [Unwrapped([f"Wrote {printable(saved)}."])]
 
 
-def report(rows: Sequence[Head], saved: object) -> Report:
+def report(rows: Sequence[Head], saved: object, remarks: Sequence[str] = ()) -> Report:
+    if not rows:
+        return [gates.warnings(remarks), wrote(saved)]
     sections = _of_one_run(rows) if len(by_run(rows)) == 1 else _of_lengths(rows)
-    return [*sections, [Note(OTHER_WORK)], wrote(saved)]
+    return [gates.warnings(remarks), *sections, [Note(OTHER_WORK)], wrote(saved)]
 
 
 PLOTS = {Head: chart}

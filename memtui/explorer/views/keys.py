@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from memtui.commands.analyze import AnalyzeQuestion, KeyGeometry, report, tables
+from memtui.commands.analyze import AnalyzeQuestion, KeyGeometry, report, tables, worst_report
 from memtui.core import words
 from memtui.core.words import BOLD, DIM
 from memtui.draw import terminal
@@ -100,15 +100,15 @@ def _worst_pane(now: Snapshot) -> Pane:
     picked, analysis = min(now.state.worst, len(rows)) - 1, rows[0].analysis
 
     def body(width: int, height: int) -> list[Line]:
-        said = pen.wrap(report.fate(rows[picked]), width, BOLD)[: max(height - 3, 0)]
+        said = pen.wrap(worst_report.fate(rows[picked]), width, BOLD)[: max(height - 3, 0)]
         room = max(height - 1 - len(said), 1)
         first = max(0, min(picked - room // 2, len(rows) - room))
-        table = tables.of_worst(rows[first : first + room], picked - first)
+        table = worst_report.table(rows[first : first + room], picked - first)
         return said + terminal.table(pen, table, width, is_cut=False)
 
     among = f"of {analysis.queries:,} sampled; " if analysis.sampled else ""
     title += f": {picked + 1} of {len(rows)}"
-    return Pane(title, body, [(among + keys, DIM)], chart=report.worst_chart(rows))
+    return Pane(title, body, [(among + keys, DIM)], chart=worst_report.chart(rows))
 
 
 def _stores_pane(now: Snapshot, title: str, rows: Sequence[Any]) -> Pane:

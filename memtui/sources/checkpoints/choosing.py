@@ -15,6 +15,14 @@ _FUSED = "this tensor fuses the gate with the up projection; --layer takes the g
 _ADAPTER = "a LoRA adapter, which holds changes to a model's weights and not the weights"
 
 
+class AbsentMlps(InputError):
+    """Layers or experts that were asked for by number."""
+
+    def __init__(self, message: str, noun: str = "", numbers: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.noun, self.numbers = noun, set(numbers)
+
+
 def _numbers(numbers: Iterable[int]) -> str:
     known = sorted(set(numbers))
     is_run = len(known) > 3 and known[-1] - known[0] == len(known) - 1
@@ -29,7 +37,8 @@ def _narrowed(layers: list[FoundMlp], noun: str, wanted: list[int] | None) -> li
     if not known:
         raise InputError(f"there are no {noun}s here; drop --{noun}.")
     if absent := [number for number in wanted if number not in known]:
-        raise InputError(f"{noun} {absent[0]} has no MLP here; pick from {_numbers(known)}.")
+        said = f"{noun} {absent[0]} has no MLP here; pick from {_numbers(known)}."
+        raise AbsentMlps(said, noun, absent)
     return [each for each in layers if getattr(each.place, noun) in wanted]
 
 

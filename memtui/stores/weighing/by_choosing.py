@@ -1,6 +1,7 @@
 """Softmax over some of the memories: a window of them, or each query's best."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,22 +48,32 @@ def window_weights(
         progress(done / len(cuts))
 
 
+def searches(
+    k: int, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+) -> Iterator[tuple[Array, Array]]:
+    """Each query's k best memories and their scores, best first, among each count of them."""
+    assert problem.mask is None, "every query chooses among all the memories"
+    if problem.best and problem.best[0].shape[1] >= k and [*counts] == [problem.memories]:
+        yield problem.best[0][:, :k], problem.best[1][:, :k]
+        return
+    search, width = BestKeys(problem.queries, k, threads), problem.key_dim
+    for done, count in pairwise([0, *counts]):
+        for start, stop in pieces(count - done, width * (1 + len(problem.queries) // 2048)):
+            search.add(problem.keys.read(done + start, done + stop), done + start)
+            progress((done + stop) / counts[-1])
+        yield search.found()
+
+
 def _best_at(
     top: Top, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
     """Each query's chosen memories, best first, and their weights. One more is the runner-up."""
-    assert problem.mask is None, "every query chooses among all the memories"
-    search, done = BestKeys(problem.queries, top.k + 1, threads), 0
-    for count in counts:
-        for start, stop in pieces(
-            count - done, problem.key_dim * (1 + len(problem.queries) // 2048)
-        ):
-            search.add(problem.keys.read(done + start, done + stop), done + start)
-            progress((done + stop) / counts[-1])
-        rows, scores = (each[:, :count] for each in search.found())
+    best = searches(top.k + 1, problem, counts, threads, progress)
+    for count, found in zip(counts, best, strict=True):
+        rows, scores = (each[:, :count] for each in found)
         with np.errstate(invalid="ignore"):  # scores that overflowed
             weights = np.exp(top.beta_at(count, problem.key_dim) * (scores - scores[:, :1]))
-        weights[:, top.k :], done = 0, count
+        weights[:, top.k :] = 0
         yield rows, weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -86,7 +97,8 @@ def best_recall_at(
         )
         # The runner-up has no weight, but it is the key that came nearest to winning.
         rival = np.where(is_own[:, 0], rows[:, 1] if rows.shape[1] > 1 else -1, rows[:, 0])
-        yield Recall.of(problem, own, others, rival=rival)
+        missed = ~is_own[:, : top.k].any(axis=1)  # a weight of 0 may only have underflowed
+        yield replace(Recall.of(problem, own, others, rival=rival), missed=missed)
 
 
 def best_outputs(top: Top, problem: Problem, threads: int | None) -> Array:

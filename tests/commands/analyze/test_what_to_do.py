@@ -77,7 +77,8 @@ def test_with_real_queries_topk_fails_as_nearest_neighbour_search_misses(command
         ("--truncate 33", "", "from 2 to 32"),
         ("--worst 0", "", "worst must be"),
         ("--max-growth 2", "", "add --baseline"),
-        ("--baseline t.txt", "[]", "is not a baseline"),
+        ("--baseline t.txt", "[]", "in the baseline, 't.txt' has no rows"),
+        ("--baseline t.txt", '{"schema": 1, "rows": [{}]}', "is not a baseline"),
         ("--baseline t.txt", '{"schema": 1, "rows": []}', "no row of"),
     ],
 )

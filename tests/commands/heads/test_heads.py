@@ -137,4 +137,4 @@ def test_a_baseline_gates_on_the_heads_that_got_worse(tmp_path, command):
     stray = min(set(range(150)) - set(tensors["targets"]))
     tensors["layers.2.values"][1, stray] *= 100  # which heads 2 and 3 read
     run = command("heads --max-growth 1.5 --baseline", old, saved(tmp_path, tensors))
-    assert (run.status, [line.split()[5] for line in run.err.splitlines()]) == (1, ["2.2", "2.3"])
+    assert (run.status, [line.split()[6] for line in run.err.splitlines()]) == (1, ["2.2", "2.3"])

@@ -1,0 +1,198 @@
+"""A source beside its baseline, which is an earlier --json output or an earlier source."""
+
+import contextlib
+import os
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from memtui.commands import gates
+from memtui.commands.analyze import Analysis, AnalyzeQuestion, MovedKey, reading
+from memtui.commands.analyze.reading import Unread, Whereabouts
+from memtui.core.rows import Array, pieces, row_dots
+from memtui.errors import InputError, printable
+from memtui.options.parsing import numbered
+from memtui.sources import pairing
+from memtui.sources.keyset import KeySet
+from memtui.sources.text import user_path
+
+Rows = Sequence[Mapping[str, Any]]
+
+_MOST_MOVED = 10
+_KINDS = {"tensor": str, "store": str, "memories": int, "key_dim": int}
+# Only an output has these, however it was saved. One in CSV is no baseline, and is told so.
+_OUTPUT = re.compile(rb'"schema":\s*\d|"ratio_median":|tensor,layer,store,')
+_STORAGE = ("truncate", "key_format", "top_k")  # a row has its own of these
+_MEASURING = ("beta", "beta_rule", "ref_length", "bias", "value_format", "rotate")
+_READING = ("transpose", "packed_bits")
+
+
+def _is_output(baseline: Any) -> bool:
+    if not isinstance(baseline, str | os.PathLike):
+        return False
+    with contextlib.suppress(OSError, ValueError):  # opening it as a source will name the fault
+        if (path := user_path(baseline)).is_file():
+            with path.open("rb") as file:
+                return _OUTPUT.search(file.read(2**20).replace(b"\0", b"")) is not None
+    return False
+
+
+@contextlib.contextmanager
+def named_in_faults() -> Iterator[None]:
+    """Its tensors have the same names as the source's."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"in the baseline, {error}") from None
+
+
+def _place(where: Whereabouts) -> Hashable:
+    """For two files of one kind: a plain matrix is named after its file, and prefixes vary."""
+    indices = where.tensor.rpartition("[")[2] if where.layer is None else ""
+    return where.layer, where.expert, indices if indices.endswith("]") else ""
+
+
+def _with_storage(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Older outputs have it only in their settings."""
+    if "key_format" in row:
+        return dict(row)
+    return {
+        **row,
+        "truncate": None if settings.get("truncate") is None else row["key_dim"],
+        "key_format": settings.get("key_format", "f32"),
+        "top_k": settings.get("top_k", 1) if row["store"] == "topk" else None,
+    }
+
+
+class Earlier:
+    """What there was of each matrix: its rows, or its keys. Without a baseline it has none."""
+
+    def __init__(self, question: AnalyzeQuestion) -> None:
+        gates.check_has_baseline(question)
+        self._question, self._settings = question, dict[str, Any]()
+        self.rows: dict[Whereabouts, list[Mapping[str, Any]]] = {}
+        self.keys: dict[Whereabouts, Unread] = {}
+        if _is_output(question.baseline):
+            self._read(gates.read_baseline(question.baseline, "analyze", _KINDS))
+        elif question.baseline is not None:
+            with named_in_faults():
+                self.keys = reading.matrices(question.but(source=question.baseline))
+
+    def _read(self, baseline: gates.Baseline) -> None:
+        if self._question.max_change is not None:
+            raise InputError(
+                "--max-change compares the keys themselves, and --json keeps none; give the earlier"
+                " checkpoint as --baseline."
+            )
+        self._settings = dict(baseline.settings)
+        for row in baseline.rows:
+            where = Whereabouts(row["tensor"], *map(row.get, Whereabouts._fields[1:]))
+            self.rows.setdefault(where, []).append(_with_storage(row, baseline.settings))
+
+    @property
+    def matrices(self) -> list[Whereabouts]:
+        return [*self.rows, *self.keys]
+
+    def paired(self, now: Sequence[Whereabouts]) -> dict[Whereabouts, Whereabouts | None]:
+        """By name or, if no name matches, by place."""
+        identities = (lambda each: each.tensor, lambda each: (each.stack, _place(each)), _place)
+        pairs = dict(zip(now, gates.matched(now, self.matrices, *identities), strict=True))
+        if self._question.baseline is not None and now and not any(pairs.values()):
+            raise gates.nothing_matches(self._question.baseline)
+        return pairs
+
+    def was_asked_for(self, where: Whereabouts) -> bool:
+        question = self._question
+        picks = {n: numbered(n, getattr(question, n)) for n in ("layer", "expert", "head")}
+        return (
+            all(getattr(where, name) in numbers for name, numbers in picks.items() if numbers)
+            and question.stack in (None, where.stack)
+            and question.tensor in (None, where.tensor, where.tensor.rpartition("[")[0])
+        )
+
+    def differences(self, widths: Sequence[int | None]) -> list[str]:
+        """Of the settings that bear on the stores that both runs have."""
+        question, rows = self._question, [row for own in self.rows.values() for row in own]
+        points = [p for p in question.points if p.store.name in {row["store"] for row in rows}]
+        if not points:
+            return []
+        found = []
+        if any(row.get("real_queries", False) != question.has_real_queries for row in rows):
+            found.append(f"with {'no ' * question.has_real_queries}real queries, unlike these")
+        names = [name for name in _MEASURING if any(point.uses(name) for point in points)]
+        is_drawn = question.value_format != "f32" or any(row.get("sampled") for row in rows)
+        for name in [*names, *_READING, *["seed"] * is_drawn]:
+            option, typed = question.options[name], self._settings.get(name)
+            then = option.default if typed is None else option.parse(f"its {name}", typed)
+            if then != getattr(question, name):
+                found.append(gates.difference(name, then, getattr(question, name)))
+        for name, asked in zip(
+            _STORAGE, (widths, question.key_format, question.top_k), strict=True
+        ):
+            had = [row[name] for row in rows if name != "top_k" or row[name] is not None]
+            if name != "top_k" or any(point.uses(name) for point in points):
+                found += [gates.difference(name, had[0], now) for now in asked if now not in had]
+        return found
+
+
+def beside(rows: Sequence[Analysis], before: Rows) -> list[Analysis]:
+    """One matrix's rows, with `ratio_before`."""
+    identities = (lambda row: str([row[name] for name in ("store", *_STORAGE)]), _store)
+    earlier = gates.matched([row.as_dict() for row in rows], before, *identities)
+    return [
+        replace(row, ratio_before=gates.figure(then, "ratio")) if then else row
+        for row, then in zip(rows, earlier, strict=True)
+    ]
+
+
+def _store(row: Mapping[str, Any]) -> Hashable:
+    return row["store"]
+
+
+def losses(rows: Sequence[Analysis], before: Rows) -> list[str]:
+    """What one matrix had in the baseline, and has no more."""
+    name, found = printable(rows[0].tensor), []
+    if rows[0].memories < (had := before[0]["memories"]):
+        found.append(
+            f"{name} has {rows[0].memories:,} keys that are not zero, and the baseline had {had:,}"
+        )
+    now, then = (
+        max((row["key_dim"] for row in side if row["truncate"] is None), default=None)
+        for side in ([row.as_dict() for row in rows], before)
+    )
+    if now and then and now < then:
+        found.append(f"{name} has keys of d_k = {now:,}, and the baseline had {then:,}")
+    return found
+
+
+def _places(keys: KeySet, rows: Array) -> Array:
+    """Where each of these rows of its source is among the keys, or −1."""
+    places = np.full(max(len(keys) + keys.dropped_rows, rows.max()) + 2, -1)
+    places[keys.row_numbers] = np.arange(len(keys))
+    return places[rows]
+
+
+def with_change(rows: Sequence[Analysis], now: KeySet, then: KeySet) -> list[Analysis]:
+    """Each key against the one of its label in the baseline, or else the one in its row."""
+    if now.key_dim != then.key_dim:
+        return list(rows)
+    by_label, _ = pairing.rows_of(now.source_labels, then.source_labels, "key", "key", True)
+    earlier = _places(then, now.row_numbers if by_label is None else by_label[now.row_numbers])
+    changes, both = np.ones(len(now)), np.flatnonzero(earlier >= 0)
+    for start, stop in pieces(len(both), now.key_dim):
+        steps = now.unit[both[start:stop]] - then.unit[earlier[both[start:stop]]]
+        changes[both[start:stop]] = row_dots(steps, steps) / 2  # 1 − cosine, without cancelling
+    vanished = np.setdiff1d(np.arange(len(then)), earlier)
+    changes = np.concatenate([changes, np.ones(len(vanished))])
+
+    def moved(index: int) -> MovedKey:
+        keys, key = (now, index) if index < len(now) else (then, vanished[index - len(now)])
+        label = None if keys.labels is None else keys.labels[key]
+        return MovedKey(int(keys.row_numbers[key]), label, float(changes[index]))
+
+    most = np.argsort(-changes, kind="stable")[:_MOST_MOVED]
+    most_moved = tuple(moved(index) for index in most.tolist() if changes[index] > 0)
+    return [replace(row, change=float(changes.mean()), most_moved=most_moved) for row in rows]

@@ -1,0 +1,91 @@
+"""The matrices of keys that a question asks about, with their real queries, not yet read."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from memtui.commands.analyze import AnalyzeQuestion
+from memtui.core.number_formats import rotation_for
+from memtui.errors import InputError
+from memtui.experiments.grids import SOURCE_OPTIONS, check_rows
+from memtui.options.parsing import OrNone, Whole, numbered, one_or_many
+from memtui.progress import Progress
+from memtui.sources import selection
+from memtui.sources.checkpoints.choosing import AbsentMlps
+from memtui.sources.keyset import KeySet, Queries, aimed
+from memtui.sources.selection import Selection
+
+Loaded = tuple[KeySet, Queries | None]
+
+
+class Whereabouts(NamedTuple):
+    """Of a matrix in its source, as a row has them."""
+
+    tensor: str
+    stack: str | None = None
+    layer: int | None = None
+    expert: int | None = None
+    head: int | None = None
+
+
+class Unread(NamedTuple):
+    load: Callable[[Progress], Loaded]
+    key_dim: int
+    is_remote: bool = False
+
+
+def _queries_for(keys: Sequence[Selection], question: AnalyzeQuestion) -> list[Selection | None]:
+    """One matrix of queries serves all the keys; several go with theirs, head by head."""
+    if not question.has_real_queries:
+        if question.targets is not None:
+            raise InputError("--targets says what real queries are after; add --query-file SOURCE.")
+        return [None] * len(keys)
+    holder = question.source if question.query_file is None else question.query_file
+    layout = question.column, question.key_axis, question.head, question.label_column
+    queries = selection.select_queries(holder, question.query_tensor, *layout, keys[0])
+    if len(queries) not in (1, len(keys)):
+        raise InputError(
+            f"there are {len(queries):,} sets of queries for {len(keys):,} of keys; give one set,"
+            " or one for each."
+        )
+    return [*queries] * (len(keys) // len(queries))
+
+
+def matrices(
+    question: AnalyzeQuestion, earlier: Collection[Whereabouts] = ()
+) -> dict[Whereabouts, Unread]:
+    """A layer or expert that was asked for may be absent only if it is among the `earlier`."""
+
+    def load(keys: Selection, asking: Selection | None, progress: Progress) -> Loaded:
+        loaded = keys.load(progress)
+        return loaded, aimed(loaded, asking.load(), question.targets) if asking else None
+
+    if isinstance(held := question.source, KeySet):
+        return {Whereabouts(held.name): Unread(lambda _: (held, None), held.key_dim)}
+    picks = {name: getattr(question, name) for name in (*SOURCE_OPTIONS, "values", "values_tensor")}
+    try:
+        selections = selection.select(question.source, **picks)
+    except AbsentMlps as absent:
+        if not absent.numbers <= {getattr(each, absent.noun) for each in earlier}:
+            raise
+        rest = set(numbered(absent.noun, picks[absent.noun]) or ()) - absent.numbers
+        return matrices(question.but(**{absent.noun: list(rest)}), earlier) if rest else {}
+    askers = _queries_for(selections, question)
+    return {
+        Whereabouts(each.name, each.stack, each.layer, each.expert, each.head): Unread(
+            partial(load, each, askers[i]), each.key_dim, each.keys.fetch is not None
+        )
+        for i, each in selection.without_empty_heads(selections).items()
+    }
+
+
+def widths(question: AnalyzeQuestion, unread: Collection[Unread]) -> list[int | None]:
+    """Those to cut the keys to, None for all. One that a format cannot take is refused now."""
+    if not (key_dims := {each.key_dim for each in unread}):
+        return []
+    cuts = one_or_many("truncate", question.truncate, OrNone(Whole(2, min(key_dims)), "all"))
+    check_rows(len(cuts) * len(question.points))
+    for width in {cut or key_dim for cut in cuts for key_dim in key_dims}:
+        for name in question.key_format:
+            rotation_for(name, width, "d_k", question.rotate)
+    return cuts

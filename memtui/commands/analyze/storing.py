@@ -1,0 +1,189 @@
+"""Ways to store the same keys, side by side: the cheapest that will do, a table and a chart."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from memtui.commands.analyze import Analysis
+from memtui.core import words
+from memtui.core.chart import RATIO, Axis, Curves, Mark, Series, look, tight_axis
+from memtui.core.report import Note, Report, Table
+from memtui.core.words import BOLD, DIM, GOOD, Cell
+
+_ADVICE = "Add --max-missed 0.05 for the fewest bytes that miss at most 5%."
+_LOSSES = "Add --worst 10 to list the queries that {} newly loses."
+
+
+def _storage(row: Analysis) -> Hashable:
+    return row.truncate, row.key_format
+
+
+def _setting(row: Analysis) -> Hashable:
+    return row.store, _storage(row), row.top_k
+
+
+def is_grid(rows: Sequence[Analysis]) -> bool:
+    return len(set(map(_setting, rows))) > len({row.store for row in rows})
+
+
+def stored_as(row: Analysis) -> str:
+    return f"{row.key_dim:,} dimensions of {row.key_format}"
+
+
+def among_the_best(row: Analysis) -> str:
+    return "as the nearest" if row.top_k == 1 else f"among the best {row.top_k:,}"
+
+
+def names(rows: Sequence[Analysis]) -> list[str]:
+    """What tells each row from the others of its matrix."""
+    if not is_grid(rows):
+        return [row.store for row in rows]
+    return [
+        f"{row.store}{f' {row.top_k}' if row.top_k else ''} at {stored_as(row)}" for row in rows
+    ]
+
+
+def _figure(row: Analysis) -> float:
+    return row.ratio if row.missed_share is None else row.missed_share
+
+
+def _worst_of_each(rows: Sequence[Analysis]) -> list[Analysis]:
+    """For each setting, the matrix that does worst under it."""
+    ordered = {_setting(row): row for row in rows}
+    return list((ordered | {_setting(row): row for row in sorted(rows, key=_figure)}).values())
+
+
+def recommended(rows: Sequence[Analysis], most: float | None) -> tuple[list[Analysis], list[str]]:
+    """The rows, with the setting of fewest bytes that misses at `most` so many; or a failure."""
+    searches = [row for row in _worst_of_each(rows) if row.missed_share is not None]
+    if most is None or not searches:
+        return list(rows), []
+    if not (within := [row for row in searches if _figure(row) <= most]):
+        best = min(searches, key=_figure)
+        return list(rows), [
+            f"no setting is within --max-missed {most:g}; the best, {stored_as(best)}, misses"
+            f" {missed(best)} {among_the_best(best)}"
+        ]
+    best = min(within, key=lambda row: (row.bytes_per_key, row.top_k, _figure(row)))
+    return [replace(row, recommended=_setting(row) == _setting(best)) for row in rows], []
+
+
+def _grouped(rows: Sequence[Analysis], key: Callable[[Analysis], Hashable]) -> list[list[Analysis]]:
+    groups: dict[Hashable, list[Analysis]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return list(groups.values())
+
+
+def missed(row: Analysis) -> str:
+    """To a tenth of a per cent, since settings are told apart by that."""
+    share = row.missed_share or 0
+    said = f"{share:.1%}" if share >= 0.01 else words.percent(share)
+    error = (share * (1 - share) / row.queries) ** 0.5
+    return f"{said} ± {100 * error:.1f}" if row.sampled and share else said
+
+
+def _table(rows: Sequence[Analysis]) -> Table:
+    """One store: a line for each way to store the keys, the fewest bytes first."""
+    lines = _grouped(sorted(rows, key=lambda row: (row.bytes_per_key, row.top_k or 0)), _storage)
+    is_search = rows[0].missed_share is not None
+
+    def figures(own: Sequence[Analysis]) -> list[Cell]:
+        if is_search:
+            return [(missed(row), GOOD if row.recommended else "") for row in own]
+        ratio = words.with_error(own[0].ratio, own[0].ratio_se)
+        return [ratio, words.number(own[0].ratio_median), words.percent(own[0].failed_share)]
+
+    cells: list[list[Cell]] = [
+        [
+            f"{own[0].bytes_per_key:,}",
+            f"{own[0].key_dim:,}",
+            own[0].key_format,
+            *figures(own),
+            ("recommended" if any(row.recommended for row in own) else "", GOOD),
+        ]
+        for own in lines
+    ]
+    columns = (
+        [f"k = {row.top_k}" for row in lines[0]] if is_search else ["ratio", "median", "fails"]
+    )
+    title = "Queries whose key is not among the k best" if is_search else f"As {rows[0].store}"
+    return Table(["bytes", "d_k", "<format", *columns, "<"], cells, title)
+
+
+def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
+    """Of search, if any row is of that. A line joins one format's widths."""
+    searches = [row for row in rows if row.missed_share is not None]
+    shown, scale = _worst_of_each(searches or rows), 100 if searches else 1
+    shown.sort(key=lambda row: row.key_dim)
+
+    def point(row: Analysis) -> tuple[float, float]:
+        return row.bytes_per_key, scale * _figure(row)
+
+    def name(row: Analysis) -> str:
+        others = {(each.store, each.top_k) for each in shown} - {(row.store, row.top_k)}
+        kind = f"k = {row.top_k}" if searches else row.store
+        return f"{row.key_format}, {kind}" if others else row.key_format
+
+    lines = _grouped(sorted(shown, key=lambda row: (row.store, row.top_k or 0)), name)
+    series = [
+        Series(name(own[0]), [*map(point, own)], (), (), *look(index), is_joined=True)
+        for index, own in enumerate(lines)
+    ]
+    level = (most and 100 * most) if searches else 1
+    ticks = [(size, f"{size:,}") for size in sorted({row.bytes_per_key for row in shown})]
+    y_label = "queries missed, %" if searches else RATIO
+    return Curves(
+        f"{'Queries missed, in %,' if searches else 'The ratio'} against bytes a key",
+        Axis("bytes a key", ticks[0][0] / 1.2, ticks[-1][0] * 1.2, ticks),
+        tight_axis(y_label, [level or 0, *(point(row)[1] for row in shown)]),
+        series,
+        [Mark(point(row), "◉", GOOD, "recommended") for row in shown if row.recommended],
+        level,
+        has_legend=True,
+        key=[[("╌╌", DIM), (" --max-missed", DIM)]] if most else [],
+    )
+
+
+def _opening(rows: Sequence[Analysis], most: float | None) -> str:
+    first, ways = rows[0], words.plural(len(set(map(_storage, rows))), "way")
+    dearest = max(rows, key=lambda row: row.bytes_per_key)
+    best = next((row for row in rows if row.recommended), None)
+    if best is None or most is None:
+        searches = [row for row in rows if row.missed_share is not None]
+        low, high = (pick(searches or rows, key=_figure) for pick in (min, max))
+        if searches:
+            who = f"{first.queries:,} real queries" if first.real_queries else "their own queries"
+            said = f"search misses {missed(low)} to {missed(high)} of {who}"
+        else:
+            said = f"the ratio runs from {words.number(low.ratio)} to {words.number(high.ratio)}"
+        verdict = "" if most is None else f" None is within --max-missed {most:g}."
+        return f"With these {first.memories:,} keys stored in {ways}, {said}.{verdict}"
+    saving = dearest.bytes_per_key / best.bytes_per_key
+    return (
+        f"Store {stored_as(best)}: {best.bytes_per_key:,} bytes a key"
+        + (
+            f", {words.number(saving, 2)} times fewer than {stored_as(dearest)}"
+            if saving > 1
+            else ""
+        )
+        + f". Then {missed(best)} of {best.queries:,} queries do not find their key"
+        f" {among_the_best(best)}, within --max-missed {most:g}."
+    )
+
+
+def report(rows: Sequence[Analysis], most: float | None, headings: Sequence[Note]) -> Report:
+    shown, matrices = _worst_of_each(rows), len({row.tensor for row in rows})
+    hints = [f"Each figure is that of the worst of {matrices:,} matrices."] if matrices > 1 else []
+    if most is None and rows[0].real_queries and any(row.top_k for row in rows):
+        hints.append(_ADVICE)
+    if not rows[0].real_queries:
+        hints.append("The keys were their own queries; --query-file shows what search would miss.")
+    if len(set(map(_storage, rows))) > 1:
+        hints.append(_LOSSES.format("it" if any(row.recommended for row in rows) else "each way"))
+    return [
+        [Note(_opening(shown, most), BOLD)],
+        headings,
+        *([_table(own)] for own in _grouped(shown, lambda row: row.store)),
+        [chart(rows, most)] if len(shown) > 1 else [],
+        [Note(" ".join(hints), DIM)],
+    ]

@@ -1,0 +1,133 @@
+"""The keys that fail, or the queries that are lost, each with its rival."""
+
+from collections.abc import Sequence
+
+from memtui.commands.analyze import Analysis, WorstKey, storing, tables
+from memtui.core import words
+from memtui.core.chart import RATIO, Curves, Series, axis_around, look
+from memtui.core.report import Note, Report, Table
+from memtui.core.words import BAD, BOLD, DIM, Cell
+from memtui.errors import printable, quoted
+
+_SHORT_LABEL = 16  # two such fit on a line of 80 columns, beside the figures
+
+
+def _fate(row: WorstKey) -> str:
+    if row.missed is not None:
+        return "missed" if row.missed else ""
+    return "fails" if row.ratio >= 1 else ""
+
+
+def fate(row: WorstKey) -> str:
+    def named(number: int, label: str | None) -> str:
+        return f"{number} {quoted(label, 80)}" if label else str(number)
+
+    verb = {"missed": "is missed", "": "is recalled"}.get(_fate(row), "fails")
+    said = f"Row {named(row.row, row.label)} {verb}"
+    if row.rival is None:
+        return f"{said}."
+    return f"{said}; its rival is {named(row.rival, row.rival_label)}."
+
+
+def _cosine(row: WorstKey) -> str:
+    return "" if row.rival_cosine is None else f"{row.rival_cosine:.3f}"
+
+
+def table(rows: Sequence[WorstKey], picked: int | None = None) -> Table:
+    """A line each. Search has no use for a ratio."""
+    cells: list[list[Cell]] = [
+        [
+            "" if row.query is None else str(row.query),
+            (str(row.row), "bold reverse" if index == picked else ""),
+            printable(row.label or ""),
+            (words.number(row.ratio) if row.missed is None else "", BAD if _fate(row) else ""),
+            (_fate(row), BAD),
+            words.NONE if row.rival is None else str(row.rival),
+            printable(row.rival_label or ""),
+            _cosine(row),
+        ]
+        for index, row in enumerate(rows)
+    ]
+    header = ["query", "row", "<label", "ratio", "<", "rival", "<label", "cosine"]
+    return Table(header, cells, shortened="<label")
+
+
+def _spread_out(rows: Sequence[WorstKey]) -> Table:
+    """A line for each label, so that there is room to read it."""
+    cells: list[list[Cell]] = []
+    for row in rows:
+        if row.query is not None:
+            cells.append([("query", DIM), str(row.query), "", (_shown(row.query_label), BOLD)])
+        verdict = _fate(row) if row.missed is not None else f"ratio {words.number(row.ratio, 2)}"
+        judged = (verdict, BAD if _fate(row) else "")
+        cells.append([("key", DIM), str(row.row), judged, _shown(row.label)])
+        if row.rival is not None:
+            cosine = (f"cos {_cosine(row)}", DIM)
+            cells.append([("rival", DIM), str(row.rival), cosine, _shown(row.rival_label)])
+        cells.append([""] * 4)
+    return Table(["<", "row", "<", "<label"], cells[:-1], shortened="<label")
+
+
+def _shown(label: str | None) -> str:
+    return printable(" ".join((label or "").split()))
+
+
+def shown(
+    analyses: Sequence[Analysis], worst: Sequence[WorstKey]
+) -> tuple[list[Analysis], list[WorstKey]]:
+    """If one setting is recommended, only that one's."""
+    chosen = [row for row in analyses if row.recommended] or list(analyses)
+    wanted = set(map(_identity, chosen))
+    return chosen, [row for row in worst if _identity(row) in wanted]
+
+
+def _identity(row: Analysis | WorstKey) -> tuple[object, ...]:
+    return row.tensor, row.store, row.truncate, row.key_format, row.top_k
+
+
+def _opening(whole: Analysis, listed: int) -> str:
+    noun = ("sampled " if whole.sampled else "") + ("queries" if whole.real_queries else "keys")
+    share = whole.failed_share if whole.missed_share is None else whole.missed_share
+    lost = f"{round(share * whole.queries):,} of {whole.queries:,} {noun}"
+    if whole.missed_share is None:
+        said = f"As {whole.store} memories, {lost} fail."
+    else:
+        said = f"In a search, {lost} do not find their key {storing.among_the_best(whole)}."
+    if whole.newly_lost:
+        count, dearest = whole.newly_lost
+        said = f"With {storing.stored_as(whole)}, {said[0].lower()}{said[1:]}"
+        said += f" {count:,} of those {'is' if count == 1 else 'are'} not lost with {dearest}."
+    listing = f" These are the worst {listed:,}, each with its strongest rival."
+    return said + (listing if listed else "")
+
+
+def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey]) -> Report:
+    is_compared = any(whole.newly_lost for whole in analyses)
+    sections: Report = []
+    widest = {each.tensor: each for each in sorted(analyses, key=lambda each: each.key_dim)}
+    for whole in (each for each in analyses if each.newly_lost or not is_compared):
+        own = [row for row in worst if _identity(row) == _identity(whole)]
+        labels = (label or "" for row in own for label in (row.label, row.rival_label))
+        is_wordy = any(row.query_label for row in own) or any(len(n) > _SHORT_LABEL for n in labels)
+        first = widest.pop(whole.tensor, None)
+        heading = [tables.heading(first, printable(whole.tensor))] if first else []
+        sections.append([Note(_opening(whole, len(own)), BOLD), *heading])
+        sections.append([_spread_out(own) if is_wordy else table(own)])
+    return sections
+
+
+def chart(rows: Sequence[WorstKey]) -> Curves:
+    """A search's ratios are mostly 0 or infinite, so it shows how near each rival came."""
+    is_search = all(row.missed is not None for row in rows)
+    figures: dict[str, list[float]] = {}
+    for name, row in zip(storing.names([row.analysis for row in rows]), rows, strict=True):
+        figure = (row.rival_cosine or 0) if is_search else row.ratio
+        figures.setdefault(f"{name}, {row.tensor}", []).append(figure)
+    series = [
+        Series(name, list(enumerate(own, 1)), marker=look(index)[0], style=look(index)[1])
+        for index, (name, own) in enumerate(figures.items())
+    ]
+    x = axis_around("keys, worst first", [1, max(map(len, figures.values()))])
+    every = [1, *(figure for own in figures.values() for figure in own)]
+    y = axis_around("the rival's cosine with the query" if is_search else RATIO, every)
+    return Curves("The worst keys", x, y, series, level=None if is_search else 1, has_legend=True)

@@ -1,0 +1,70 @@
+"""Heads beside an earlier run's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from memtui.commands import gates
+from memtui.commands.heads import Head, HeadsQuestion
+from memtui.core import words
+from memtui.experiments.settings import OPTIONS
+
+_PLACE = ("layer", "head", "tokens")
+
+
+def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(row[name] for name in _PLACE)
+
+
+class EarlierHeads:
+    def __init__(self, question: HeadsQuestion) -> None:
+        gates.check_has_baseline(question)
+        self._question, self._baseline = question, gates.Baseline({}, [])
+        if question.baseline is not None:
+            kinds = dict.fromkeys((*_PLACE, "queries"), int) | {"pairs": int | None}
+            self._baseline = gates.read_baseline(question.baseline, "heads", kinds)
+
+    def but_its_own(self, noun: str, numbers: Iterable[int] | None) -> list[int]:
+        """A layer or head that the baseline had is no slip of the hand if it is not there now."""
+        own = {row[noun] for row in self._baseline.rows}
+        return [number for number in numbers or () if number not in own]
+
+    def _differences(self, now: Head, then: Mapping[str, Any], is_model: bool) -> list[str]:
+        if (now.pairs, now.queries) != (then["pairs"], then["queries"]):
+            return ["on another input"]
+        seed = OPTIONS["seed"].parse("its seed", self._baseline.settings.get("seed", 0))
+        is_drawn = is_model and now.pairs is not None  # a capture does not keep its seed
+        if is_drawn and seed != self._question.seed:
+            return [gates.difference("seed", seed, self._question.seed)]
+        return []
+
+    def _gone(self, rows: Sequence[Head]) -> list[str]:
+        question, here = self._question, {_place(row.as_dict()) for row in rows}
+        lengths, heads = {row.tokens for row in rows}, dict[int, set[int]]()
+        for layer, head, tokens in set(map(_place, self._baseline.rows)) - here:
+            is_asked = layer in (question.layer or [layer]) and head in (question.head or [head])
+            if is_asked and tokens in (lengths or [tokens]):
+                heads.setdefault(layer, set()).add(head)
+        return [
+            f"layer {layer} has lost {words.plural(len(own), 'head')} that the baseline had:"
+            f" {words.listed(sorted(own))}"
+            for layer, own in sorted(heads.items())
+        ]
+
+    def beside(
+        self, rows: Sequence[Head], is_model: bool
+    ) -> tuple[list[Head], list[str], list[str]]:
+        """The rows with their earlier figures, what is gone, and remarks on the baseline."""
+        if self._question.baseline is None:
+            return list(rows), [], []
+        earlier = gates.matched([row.as_dict() for row in rows], self._baseline.rows, _place)
+        if rows and not any(earlier):
+            raise gates.nothing_matches(self._question.baseline)
+        compared, differences = [], []
+        for row, then in zip(rows, earlier, strict=True):
+            if then:
+                differences += self._differences(row, then, is_model)
+                pooled, median = (gates.figure(then, name) for name in ("ratio", "ratio_median"))
+                row = replace(row, ratio_before=pooled, ratio_median_before=median)
+            compared.append(row)
+        return compared, self._gone(rows), gates.on_differences(self._question, differences[:1])
