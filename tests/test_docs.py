@@ -18,7 +18,6 @@ import memtui
 from memtui.cli.parser import SUMMARIES, kind_of
 from memtui.core import words
 from memtui.experiments import theory
-from memtui.experiments.rows import Varied
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
 from memtui.stores import LADDER
@@ -76,6 +75,11 @@ SHOWN = {
     "memtui analyze hf:distilbert/distilgpt2 --layer 0": r"these 3,072 keys interfere at 0\.43",
     "memtui analyze keys.npy --worst 10": r"0 of 100 keys fail.*worst 10,",
     "memtui analyze keys.npy -s softmax --max-ratio 0.1": r"As softmax memories, these 100",
+    "memtui analyze keys.npy --query-file queries.npy --truncate 32,64 --key-format f16,sign": (
+        r"stored in 4 ways.* 6 +32 +sign .* 128 +64 +f16 "
+    ),
+    "memtui analyze keys.npy --baseline earlier.npy --max-change 0.1": r"changed by 0\.00",
+    "memtui size --bytes 10kB,1MB,100MB -s outer,relu2,softmax": r"outer +1 MB +40 .*against bytes",
     "memtui heads hf:distilbert/distilgpt2": "5 of 72 heads recall; the best, 3.10",
     "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400": r"25 +51 .*100 +201 .*400 +801 ",
     "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors": "of 12 .*Wrote run",
@@ -91,6 +95,8 @@ SHOWN = {
 def test_the_examples_in_help_show_what_they_are_there_for(command, line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("keys.npy", np.random.default_rng(0).standard_normal((100, 64)))
+    for name in ("queries.npy", "earlier.npy"):
+        np.save(name, np.load("keys.npy") + 0.1)
     assert line in EXAMPLES
     assert re.search(SHOWN.get(line, r"\d"), run_example(command, line), re.S)
 
@@ -103,6 +109,10 @@ def test_python_examples(page):
     assert failed == 0 < attempted
 
 
+def own_columns(result):
+    return [name for name in result.columns() if name in result.__annotations__]
+
+
 def test_the_reference_names_every_setting_and_field():
     results = (
         memtui.Measurement,
@@ -113,10 +123,8 @@ def test_the_reference_names_every_setting_and_field():
         memtui.Head,
     )
     listed = re.findall(r"\| (`(?:store|tensor|layer)`, .*) \|", TEXTS["commands.md"])
-    assert listed == [
-        ", ".join(f"`{name}`" for name in result.columns() if name not in Varied.columns())
-        for result in results
-    ]
+    assert listed == [", ".join(f"`{name}`" for name in own_columns(each)) for each in results]
+    assert all(f"`{name}`" in TEXTS["commands.md"] for name in memtui.Size.columns())
     assert ", ".join(f"`{name}`" for name in memtui.CachePlan.columns()) in TEXTS["commands.md"]
     assert [name for name in OPTIONS if f"`{flag(name)}`" not in TEXTS["commands.md"]] == []
 

@@ -1,6 +1,6 @@
 """What an experiment gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from memtui.core.answer import Result
 
@@ -49,3 +49,4 @@ class Measurement(Varied):
     failed_share: float  # of the queries, with a ratio of their own of 1 or more
     failed_share_se: float | None
     state_bytes: int
+    ratio_median_se: float | None = field(default=None, repr=False)

@@ -50,6 +50,7 @@ def _pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = Fals
         *np.array([(trial.signal, trial.interference) for trial in trials]).T
     )
     failed = summary.mean([trial.failed_share for trial in trials])
+    medians = [trial.median for trial in trials]
     hits = [trial.top1 for trial in trials if trial.top1 is not None]
     top1, top1_se = summary.mean(hits) if hits else (None, None)
     return Measurement(
@@ -58,7 +59,8 @@ def _pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = Fals
         key_dim=settings.key_dim,
         ratio=ratio.value,
         ratio_se=0.0 if exhaustive else ratio.error,
-        ratio_median=_typical([trial.median for trial in trials]),
+        ratio_median=_typical(medians),
+        ratio_median_se=summary.mean(medians).error if max(medians) < 1e100 else None,
         theory=theory.ratio(settings),
         top1=top1,
         top1_se=top1_se,

@@ -54,14 +54,17 @@ class Footprint(NamedTuple):
     kind: str
 
 
-def first_where(holds: Callable[[int], bool], low: int, high: int) -> int | None:
-    """The least n from `low` to `high` that `holds`: double until one does, then bisect."""
+def first_where(holds: Callable[[int], bool], low: int, high: int, within: float = 0) -> int | None:
+    """The least n from `low` to `high` that `holds`, or one `within` that share of it.
+
+    It doubles until one does, and then bisects.
+    """
     below, above = low - 1, low
     while not holds(above):
         if above >= high:
             return None
         below, above = above, min(2 * above, high)
-    while above - below > 1:
+    while above - below > max(1, within * below):
         middle = (below + above) // 2
         below, above = (below, middle) if holds(middle) else (middle, above)
     return above
@@ -159,6 +162,10 @@ class BaseStore(Group):
         if rows is not None and (rows == key_dim or matrix <= listed):
             return Footprint(matrix, "matrix")
         return Footprint(listed, "keys and values")
+
+    def bytes_to_write(self, key_dim: int) -> int:
+        """What it needs beyond its footprint, which is enough to recall, to take another memory."""
+        return 0
 
     # Its nature, which tells experiments how to measure it
 

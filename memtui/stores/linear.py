@@ -147,6 +147,9 @@ class LeastSquares(BaseStore):
     def features(self, key_dim: int) -> int:
         return key_dim
 
+    def bytes_to_write(self, key_dim: int) -> int:
+        return 4 * key_dim * key_dim  # KᵀK, as float32
+
     def theory(self, case: TheoryCase) -> float | None:
         if case.similarity < 1 or (case.orthogonal and case.memories > case.key_dim):
             return None

@@ -38,7 +38,7 @@ _SEARCH_HINT = (
     " measure it with --query-file."
 )
 
-_WORST_HINT = "Add --worst 10 to list the keys that fail, with their rivals."
+_WORST_HINT = "Add --worst 10 to list the keys that are lost, with their rivals."
 
 _TABLE_NOTE = (
     "The ratio is pooled over all queries, so a few near twins can carry it; the median is the"
@@ -204,7 +204,7 @@ def _of_one(rows: Sequence[Analysis]) -> Report:
         [tables.of_gains(rows)],
         [Beside(facts, tables.of_pairs(geometry, 5))],
         [cosine_chart(geometry)],
-        [Note(_WORST_HINT, DIM)] if any(0 < row.failed_share < 1 for row in rows) else [],
+        [Note(_WORST_HINT, DIM)] if any(0 < tables.lost_share(row) < 1 for row in rows) else [],
     ]
 
 

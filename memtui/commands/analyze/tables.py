@@ -46,11 +46,15 @@ def heading(row: Analysis, name: str, leaving_out: str = "") -> Note:
     return Note("; ".join([text, *words.left_out(row.dropped_rows, notes)]) + ".", DIM)
 
 
+def lost_share(row: Analysis) -> float:
+    """Of the queries: those that fail or, in a search, miss."""
+    return row.failed_share if row.missed_share is None else row.missed_share
+
+
 def _lost(row: Analysis) -> list[str]:
-    """Under "fails" and "missed". A search misses only what it does not keep."""
-    if row.missed_share is None:
-        return [words.percent(row.failed_share), ""]
-    return ["", words.percent(row.missed_share)]
+    """Under "fails" and "missed"."""
+    share = words.percent(lost_share(row))
+    return [share, ""] if row.missed_share is None else ["", share]
 
 
 def _optional(number: int | None) -> str:

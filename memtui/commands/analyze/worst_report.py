@@ -87,8 +87,7 @@ def _identity(row: Analysis | WorstKey) -> tuple[object, ...]:
 
 def _opening(whole: Analysis, listed: int) -> str:
     noun = ("sampled " if whole.sampled else "") + ("queries" if whole.real_queries else "keys")
-    share = whole.failed_share if whole.missed_share is None else whole.missed_share
-    lost = f"{round(share * whole.queries):,} of {whole.queries:,} {noun}"
+    lost = f"{round(tables.lost_share(whole) * whole.queries):,} of {whole.queries:,} {noun}"
     if whole.missed_share is None:
         said = f"As {whole.store} memories, {lost} fail."
     else:

@@ -11,19 +11,30 @@ from memtui.commands.options import (
     OnDrawnMemories,
     OnTheLadder,
 )
+from memtui.core.answer import Result
 from memtui.core.question import library_function
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.rows import Varied
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, flag, value_option
-from memtui.options.parsing import Choice, byte_count, means_all
+from memtui.options.parsing import Choice, byte_count, means_all, one_or_many
 
 _OF_MEASURING = ("trials", "queries", "seed", "threads")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(Varied):
+class _Sought(Result):
+    """The budget, and a measured answer's standard error. These columns come last."""
+
+    bytes: int | None = None
+    key_dim_se: float | None = None
+    memories_se: float | None = None
+    beta_se: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size(_Sought, Varied):
     """The least d_k or β, or the most memories, that meet a target; or else the best there is."""
 
     store: str
@@ -43,6 +54,12 @@ class Size(Varied):
     undersampled: bool
     at_limit: bool  # a larger store might do better, but is too large to measure
 
+    @property
+    def unsteadiness(self) -> float:
+        """The standard error, as a share of what was sought."""
+        sought = ("key_dim", "memories", "beta")
+        return sum(se / getattr(self, n) for n in sought if (se := getattr(self, f"{n}_se")))
+
 
 def _parse_solve(_: str, value: Any) -> str:
     word = Choice(("key-dim", "beta"))("quantity to solve for", str(value).replace("_", "-"))
@@ -58,17 +75,23 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
     examples = (
         "memtui size -M 100k",
         "memtui size --bytes 64kB",
+        "memtui size --bytes 10kB,1MB,100MB -s outer,relu2,softmax",
         "memtui size -M 2^20 --max-ratio 0.01 --solve beta -d 128",
     )
+    lists = (*OnTheLadder.lists, "bytes")
 
     max_ratio: Option[Number] = MAX_RATIO.but(
         default=0.1,
         label="max ratio",
         help="the most interference to allow; exit 1 if no store can",
     )
-    bytes: Option[Number] = value_option(
-        "SIZE", "in place of -M: the most memories that fit, say, 1MB", byte_count
+    bytes: Option[Numbers] = value_option(
+        "SIZE",
+        "in place of -M: the most memories that fit, say, 1MB",
+        byte_count,
+        split=one_or_many,
     )
+    trials: Option[Number] = OPTIONS["trials"].but(usually="as many as make the answer steady")
     solve: Option[str] = value_option(
         "WHAT", "key-dim or beta", _parse_solve, default="key_dim", usually="key-dim"
     )
@@ -107,7 +130,7 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
         return super().uses(name)
 
     def _left_open(self) -> Collection[str]:
-        return ("memories", "key_dim") if self.bytes else (self.solved,)
+        return ("trials", *(("memories", "key_dim") if self.bytes else (self.solved,)))
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"max_ratio": self.max_ratio}

@@ -1,119 +1,25 @@
 """The smallest d_k or β that holds M memories under a ratio, and the most that bytes can hold."""
 
-import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from memtui.commands.size import Size, SizeQuestion, report
+from memtui.commands.size.ratios import IMPOSSIBLE, Bounded, Ratios, Trials, ratios_of
 from memtui.core.answer import Answer
-from memtui.core.chart import Chart
-from memtui.core.limits import MAX_DIM, MAX_MEMORIES
 from memtui.core.number_formats import FORMATS
 from memtui.experiments import theory
-from memtui.experiments.grids import cost
-from memtui.experiments.rows import Measurement
+from memtui.experiments.grids import check_rows
 from memtui.experiments.settings import Settings
-from memtui.experiments.wording import curves_of
-from memtui.progress import Progress, parts, silent
+from memtui.progress import Progress, parts
 from memtui.stores.attention import MAX_BETA
 from memtui.stores.base import first_where
 
-_BUDGET = 3e10  # operations in one measurement; a search makes a few dozen
-_USUAL_SEARCH = 4 * _BUDGET
-_FOR_A_SLOPE = 4096  # memories
-_BEYOND_ANY_MACHINE = 2**40
-
-
-class _Ratios:
-    """A store's ratio at any M and d_k, for the searches. These are the theory's."""
-
-    method = "theory"
-    widest = most_memories = _BEYOND_ANY_MACHINE
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-
-    def ratio(self, memories: int, key_dim: int) -> float:
-        predicted = theory.ratio(self.settings, memories=memories, key_dim=key_dim)
-        assert predicted is not None
-        return predicted
-
-    def can_tell(self, memories: int, key_dim: int) -> bool:
-        return True
-
-    def method_at(self, memories: int) -> str:
-        return self.method
-
-    def is_undersampled(self, memories: int, key_dim: int) -> bool:
-        return False
-
-
-class _MeasuredRatios(_Ratios):
-    """Where signals are uneven, any one figure can flatter a store, so it gives the worst."""
-
-    method, widest, most_memories = "measured", MAX_DIM, MAX_MEMORIES
-
-    def __init__(self, settings: Settings, progress: Progress) -> None:
-        super().__init__(settings)
-        self._progress, self._spent = progress, 0.0
-        self._is_line = settings.grows_steadily
-        self._measure = functools.cache(self._measure_anew)
-
-    def _point(self, memories: int, key_dim: int) -> Settings:
-        return self.settings.but(
-            memories=min(memories, _FOR_A_SLOPE) if self._is_line else memories, key_dim=key_dim
-        )
-
-    def _measure_anew(self, point: Settings) -> Measurement:
-        from memtui.experiments.trials import measure  # the theory never waits for Numba
-
-        trials = max(2, min(point.sampling.trials, int(_BUDGET / cost(point))))
-        before, each = self._spent, trials * cost(point)
-        self._spent += each
-
-        def on_progress(done: float) -> None:
-            # A search's length is not known in advance, so the share only ever nears 1.
-            self._progress(1 - _USUAL_SEARCH / (_USUAL_SEARCH + before + done * each))
-
-        return measure(point.but(trials=trials), on_progress)
-
-    def can_tell(self, memories: int, key_dim: int) -> bool:
-
-        if memories > min(MAX_MEMORIES, self.settings.store.most_memories(key_dim)):
-            return False
-        return cost(self._point(memories, key_dim)) <= 2 * _BUDGET
-
-    def ratio(self, memories: int, key_dim: int) -> float:
-        """Infinite where it is out of reach, so that no search claims what was not measured."""
-        if not self.can_tell(memories, key_dim):
-            return math.inf
-        row = self._measure(self._point(memories, key_dim))
-        if row.memories == memories:
-            others = (row.ratio_median, 2 * row.failed_share)  # each is 1 at the capacity
-            return max(row.ratio, *others) if self.settings.store.has_uneven_signals else row.ratio
-        # ratio² is a line in M, which starts above 0 if a memory's own value is rounded.
-        alone = self._measure(self._point(1, key_dim)).ratio
-        rise = max(row.ratio * row.ratio - alone * alone, row.ratio * row.ratio / 1e4)
-        return math.sqrt(alone * alone + rise * (memories - 1) / (row.memories - 1))
-
-    def method_at(self, memories: int) -> str:
-        return "extrapolated" if self._is_line and memories > _FOR_A_SLOPE else "measured"
-
-    def is_undersampled(self, memories: int, key_dim: int) -> bool:
-        return (
-            self.can_tell(memories, key_dim)
-            and self._measure(self._point(memories, key_dim)).undersampled
-        )
-
-
-def _ratios_of(settings: Settings, progress: Progress) -> _Ratios:
-    has_theory = theory.ratio(settings) is not None
-    return _Ratios(settings) if has_theory else _MeasuredRatios(settings, progress)
-
-
+_STEADY = 0.025  # the standard error to aim at, as a share of the answer
+_FOR_A_SLOPE = 1.25  # the factor on an answer at which its neighbours are measured
 _TIE = 1 + 1e-12  # `outer` can meet a round target exactly, and rounding must not cost a dimension
 
 
@@ -122,18 +28,19 @@ def _step(settings: Settings) -> int:
     return max(FORMATS[settings.recipe.key_format].block, 2 if settings.in_use("rotate") else 1)
 
 
-def _first_key_dim(ratios: _Ratios, holds: Callable[[int], bool]) -> int | None:
+def _first_key_dim(ratios: Ratios, holds: Callable[[int], bool], within: float = 0) -> int | None:
     step = _step(ratios.settings)
-    found = first_where(lambda n: holds(n * step), -(-2 // step), ratios.widest // step)
+    low, high = -(-2 // step), ratios.widest // step
+    found = first_where(lambda n: holds(n * step), low, high, within)
     return found and found * step
 
 
-def _smallest_key_dim(ratios: _Ratios, memories: int, target: float) -> int:
+def _smallest_key_dim(ratios: Ratios, memories: int, target: float) -> int:
     def within(limit: float) -> int:
         def settles(d: int) -> bool:
             return not ratios.can_tell(memories, d) or ratios.ratio(memories, d) <= limit
 
-        found = _first_key_dim(ratios, settles) or ratios.widest
+        found = _first_key_dim(ratios, settles, ratios.resolution) or ratios.widest
         step = _step(ratios.settings)
         return found if ratios.can_tell(memories, found) else max(found - step, step, 2)
 
@@ -160,7 +67,7 @@ def _smallest_beta(ratio_at: Callable[[float], float], target: float, is_exact: 
     return answer
 
 
-def _row(ratios: _Ratios, memories: int, key_dim: int, target: float, at_limit: bool) -> Size:
+def _row(ratios: Ratios, memories: int, key_dim: int, target: float, at_limit: bool) -> Size:
     settings, store, judged = ratios.settings, ratios.settings.store, max(memories, 1)
     ratio, state = ratios.ratio(judged, key_dim), settings.footprint(memories, key_dim)
     beta = store.beta_at(judged, key_dim)
@@ -185,32 +92,58 @@ def _row(ratios: _Ratios, memories: int, key_dim: int, target: float, at_limit: 
     )
 
 
-def _smallest(settings: Settings, solve: str, target: float, progress: Progress) -> Size:
-    memories, key_dim = settings.memories, settings.key_dim
-    if solve == "beta":
+def _error(at: Callable[[float], Bounded], found: float, step: float, target: float) -> float:
+    """Of where the ratio crosses the target, from the ratio's own error and its slope there.
 
-        def ratio_at(beta: float) -> float:
-            return _ratios_of(asked.but(beta=beta), progress).ratio(memories, key_dim)
+    `found` meets the target, and `found + step` is the nearest that may not.
+    """
+    here, beyond = at(found), at(found + step)
+    if here.is_clear_of(target) and beyond.is_clear_of(target) and beyond.value > target:
+        return 0.0
+    reach = math.ceil(found * (_FOR_A_SLOPE - 1) / abs(step)) * abs(step)
+    around = {x: at(x).value for x in (found - reach, found, found + reach) if x > 0}
+    known = [(x, ratio) for x, ratio in around.items() if ratio < math.inf]
+    (first, low), (last, high) = known[0], known[-1]
+    error = max(here.error, beyond.error)
+    return min(error * (last - first) / abs(high - low), found) if high != low else 0.0
 
-        asked = settings
-        settings = asked.but(beta=_smallest_beta(ratio_at, target, theory.ratio(asked) is not None))
-    ratios = _ratios_of(settings, progress)
-    if solve != "beta":
-        key_dim = _smallest_key_dim(ratios, memories, target)
+
+def _least_key_dim(settings: Settings, trials: Trials) -> Size:
+    ratios, memories, target = ratios_of(settings, trials), settings.memories, trials.target
+    key_dim, step = _smallest_key_dim(ratios, memories, target), _step(settings)
+    is_measured = ratios.method != "theory"
     falls_short = target * _TIE < ratios.ratio(memories, key_dim) < math.inf
-    at_limit = ratios.method != "theory" and (falls_short or not ratios.can_tell(memories, key_dim))
-    return _row(ratios, memories, key_dim, target, at_limit and solve != "beta")
+    at_limit = is_measured and (falls_short or not ratios.can_tell(memories, key_dim))
+    row = _row(ratios, memories, key_dim, target, at_limit)
+    if not (is_measured and row.reached):
+        return row
+
+    def at(width: float) -> Bounded:
+        is_possible = 2 <= width <= ratios.widest
+        return ratios.bounded(memories, int(width)) if is_possible else IMPOSSIBLE
+
+    return replace(row, key_dim_se=_error(at, key_dim, -step, target))
 
 
-def most_within(
-    settings: Settings,
-    budget: int,
-    target: float,
-    is_key_dim_fixed: bool = False,
-    progress: Progress = silent,
-) -> Size:
+def _least_beta(settings: Settings, trials: Trials) -> Size:
+    memories, key_dim, target = settings.memories, settings.key_dim, trials.target
+    is_exact = theory.ratio(settings) is not None
+
+    def at(beta: float) -> Bounded:
+        if beta > MAX_BETA:
+            return IMPOSSIBLE
+        return ratios_of(settings.but(beta=beta), trials).bounded(memories, key_dim)
+
+    beta = _smallest_beta(lambda beta: at(beta).value, target, is_exact)
+    row = _row(ratios_of(settings.but(beta=beta), trials), memories, key_dim, target, False)
+    if is_exact or not row.reached:
+        return row
+    return replace(row, beta_se=_error(at, beta, -beta / 100, target))
+
+
+def _most_memories(settings: Settings, trials: Trials, budget: int, is_key_dim_fixed: bool) -> Size:
     """Wider keys tell more memories apart, and leave room for fewer: find where those meet."""
-    ratios = _ratios_of(settings, progress)
+    ratios, target = ratios_of(settings, trials), trials.target
 
     def most(holds: Callable[[int], bool], limit: int) -> int:
         first_not = first_where(lambda memories: not holds(memories), 1, limit) if limit else 1
@@ -236,28 +169,52 @@ def most_within(
     key_dim, memories = max(((d, held(d)) for d in widths), key=lambda found: found[1])
     is_cut_short = memories < room(key_dim) and not ratios.can_tell(memories + 1, key_dim)
     gains_by_width = not (wide or is_key_dim_fixed) and held(key_dim // 2) < 0.9 * memories
-    return _row(ratios, memories, key_dim, target, is_cut_short or gains_by_width)
+    row = _row(ratios, memories, key_dim, target, is_cut_short or gains_by_width)
+    if ratios.method == "theory" or row.at_limit or not memories:
+        return replace(row, bytes=budget)
+
+    def at(count: float) -> Bounded:
+        return ratios.bounded(int(count), key_dim)
+
+    def at_width(width: float) -> Bounded:
+        fitting = room(int(width)) if 2 <= width <= ratios.widest else 0
+        return ratios.bounded(fitting, int(width)) if fitting else IMPOSSIBLE
+
+    if memories < room(key_dim):
+        error = _error(at, memories, 1, target)
+    elif is_key_dim_fixed:
+        error = 0.0 if at(memories).is_clear_of(target) else _error(at, memories, 1, target)
+    else:  # the room decides, and so the error is that of the width which it must have
+        error = _error(at_width, key_dim, -_step(settings), target)
+        error *= (memories - room(2 * key_dim)) / key_dim
+    return replace(row, bytes=budget, memories_se=error)
+
+
+def _steadied(search: Callable[[Trials], Size], trials: Trials) -> Size:
+    row = search(trials)
+    while row.unsteadiness > _STEADY and trials.take_more():
+        row = search(trials)
+    return row
 
 
 def answer(question: SizeQuestion, progress: Progress) -> Answer[Size]:
-    points, target, found = question.points, question.max_ratio, {}
-    shares = parts(progress, [1 if theory.ratio(point) is None else 0.01 for point in points])
-    for point, share in zip(points, shares, strict=True):
-        if question.bytes is None:
-            found[point] = _smallest(point, question.solved, target, share)
-        else:
-            is_key_dim_fixed = "key_dim" in question.given
-            found[point] = most_within(point, question.bytes, target, is_key_dim_fixed, share)
-    rows = list(found.values())
+    budgets, target = sorted(question.bytes or [None]), question.max_ratio
+    check_rows(len(question.points) * len(budgets))
+    asked = [(point, budget) for point in question.points for budget in budgets]
+    shares = parts(progress, [1 if theory.ratio(point) is None else 0.01 for point, _ in asked])
+    found: report.Solved = []
+    for (point, budget), share in zip(asked, shares, strict=True):
+        search = partial(_least_beta if question.solved == "beta" else _least_key_dim, point)
+        if budget is not None:
+            is_fixed = "key_dim" in question.given
+            search = partial(_most_memories, point, budget=budget, is_key_dim_fixed=is_fixed)
+        found.append((point, _steadied(search, Trials(target, "trials" in question.given, share))))
+    rows = [row for _, row in found]
     is_reached = any(row.reached for row in rows)
-
-    def chart() -> Chart:
-        return report.chart(curves_of(found, "memories"), question.bytes is not None)
-
     return Answer(
         rows,
         [] if is_reached else [f"no store reaches a ratio of {target:g}"],
-        chart if is_reached else None,
+        partial(report.chart_of, found) if is_reached else None,
         partial(report.report, question, found),
-        cases=points,
+        notes=report.caveats(question, found),
     )

@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
@@ -88,7 +88,7 @@ def _letters(names: Sequence[str]) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for name in names:
         free = set(string.ascii_lowercase) - {"x", *chosen.values()}
-        chosen[name] = next(each for each in name.lower() + string.ascii_lowercase if each in free)
+        chosen[name] = next((c for c in name.lower() + string.ascii_lowercase if c in free), "z")
     return chosen
 
 
@@ -101,6 +101,13 @@ def _place(crossing: Crossing) -> str:
         return f"at {_roughly(crossing.bytes)}"
     low, high = map(words.size_in_bytes, (crossing.behind_at, crossing.ahead_at))
     return f"between {low} and {high}"
+
+
+def left_out(points: Iterable[Settings]) -> list[str]:
+    names = dict.fromkeys(point.store.name for point in points if point.store.bytes_to_write(2))
+    return [
+        f"{name}'s bytes leave out the d_k² numbers that it needs to keep writing" for name in names
+    ]
 
 
 def sentences(curves: Sequence[Holding], found: Sequence[Crossing], budget: int) -> list[str]:
@@ -147,12 +154,13 @@ def chart(
     curves: Sequence[Holding],
     found: Sequence[Crossing],
     span: tuple[int, int],
-    budget: int,
+    budget: int | None = None,
 ) -> Curves:
     letters = _letters([curve.name for curve in sorted(curves, key=lambda c: c.is_picked)])
     every = [size for curve in curves for size in curve.sizes.values()]
     powers = range(math.ceil(math.log10(span[0])), math.floor(math.log10(span[1])) + 1)
     ticks = [(10**n, words.size_in_bytes(10**n)) for n in sorted(powers, key=lambda n: n % 3)]
+    ticks += [(end, words.size_in_bytes(end)) for end in span if len(ticks) < 2]
     symbols = {
         f"{THEORY_SWATCH} theory": any(size.method == "theory" for size in every),
         "A-Z measured": any(size.method == "measured" for size in every),

@@ -1,9 +1,11 @@
 """What `size` found: the table, its caveats, and a command that tests the best row."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
-from memtui.commands.size import Size, SizeQuestion
+from memtui.commands import gates
+from memtui.commands.size import Size, SizeQuestion, budgets
 from memtui.core import words
 from memtui.core.chart import Bars, Chart, Curves, axis_around
 from memtui.core.limits import MAX_DIM, MAX_MEMORIES
@@ -15,6 +17,9 @@ from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.experiments.wording import Curve
 from memtui.options.shell import command_line
 
+Solved = list[tuple[Settings, Size]]
+
+_UNSTEADY = 0.04  # a standard error that is worth a warning, as a share of the answer
 _MODEL_NOTE = (
     "It is all for random keys. Trained ones usually hold far less: measure yours with 'memtui"
     " analyze'."
@@ -54,35 +59,60 @@ def _remark(row: Size) -> Cell:
     return ("!" if row.undersampled else "") + ("" if row.method == "theory" else row.method), DIM
 
 
-def _table(found: Mapping[Settings, Size], solved: str) -> Table:
-    names = wording.telling_apart(found, "key_dim", "beta")
+def _with_error(value: int, error: float | None) -> str:
+    return (
+        f"{value:,} ± {words.count(float(f'{error:.2g}'))}"
+        if error and error >= 0.05
+        else f"{value:,}"
+    )
+
+
+def _table(found: Solved, solved: str) -> Table:
+    names = wording.telling_apart([point for point, _ in found], "key_dim", "beta")
     is_beta, is_budget = solved == "beta", solved == "memories"
+    has_budgets = len({row.bytes for _, row in found}) > 1
 
     def cells(point: Settings, row: Size) -> list[Cell]:
-        memories = f"≥ {row.memories:,}" if row.at_limit else f"{row.memories:,}"
+        memories = ("≥ " if row.at_limit else "") + _with_error(row.memories, row.memories_se)
         beta = "" if row.beta is None or is_budget else words.number(row.beta, 4)
+        more = point.store.bytes_to_write(row.key_dim)
         return [
             wording.describe(point, *names),
+            words.size_in_bytes(row.bytes) if row.bytes and has_budgets else "",
             (memories if is_budget else "", BOLD),
-            (f"{row.key_dim:,}", BOLD if solved == "key_dim" else ""),
-            (beta, BOLD if is_beta else ""),
+            (_with_error(row.key_dim, row.key_dim_se), BOLD if solved == "key_dim" else ""),
+            (words.with_error(row.beta or 0, row.beta_se) if row.beta_se else beta, BOLD * is_beta),
             words.number(row.ratio),
             *(
                 words.number(scale, 4) if is_beta else ""
                 for scale in (row.scale_unit, row.scale_rms)
             ),
             words.size_in_bytes(row.state_bytes),
-            ("" if is_beta else row.state, DIM),
+            ("" if is_beta else row.state + f" + {words.size_in_bytes(more)}" * bool(more), DIM),
             _remark(row),
         ]
 
-    beta = "base β" if any(point.store.changes_with_size for point in found) else "β"
-    header = ["<store", "memories", "d_k", beta, "ratio", "unit scale", "RMS scale", "bytes"]
-    return Table([*header, "<", "<"], [cells(point, row) for point, row in found.items()])
+    beta = "base β" if any(point.store.changes_with_size for point, _ in found) else "β"
+    header = ["<store", "budget", "memories", "d_k", beta, "ratio", "unit scale", "RMS scale"]
+    return Table([*header, "bytes", "<", "<"], [cells(point, row) for point, row in found])
 
 
-def _notes(found: Mapping[Settings, Size], solved: str) -> list[str]:
-    rows, points = list(found.values()), list(found)
+def caveats(question: SizeQuestion, found: Solved) -> list[str]:
+    """What no column says."""
+    said = budgets.left_out(point for point, _ in found)
+    if unsteady := [row for _, row in found if row.unsteadiness > _UNSTEADY]:
+        worst = max(unsteady, key=lambda row: row.unsteadiness)
+        fix = "drop --trials to take more" if "trials" in question.given else "more would take long"
+        others = f", and {len(unsteady) - 1:,} more are unsteady" if unsteady[1:] else ""
+        said.append(
+            f"the trials settle {worst.store}'s answer only to {words.percent(worst.unsteadiness)}"
+            f"{others}; {fix}"
+        )
+    return said
+
+
+def _notes(found: Solved, solved: str) -> list[str]:
+    points, rows = zip(*found, strict=True)
     missed = [
         row for row in rows if not row.reached and (row.method == "theory" or not row.memories)
     ]
@@ -97,7 +127,7 @@ def _notes(found: Mapping[Settings, Size], solved: str) -> list[str]:
     if formats:
         notes.append(f"The bytes are for {formats}; a matrix is always float32.")
     if measured:
-        notes.append("A measured row has no theory, and its last digits are noise.")
+        notes.append("A measured row has no theory; ± is its standard error.")
     if any(row.method == "extrapolated" for row in rows):
         notes.append("One that is extrapolated follows the slope of a smaller store.")
     if any(point.store.has_uneven_signals for point in points):
@@ -112,49 +142,68 @@ def _notes(found: Mapping[Settings, Size], solved: str) -> list[str]:
     return [*notes, _MODEL_NOTE]
 
 
-def _test(found: Mapping[Settings, Size], solved: str) -> Part:
-    def rank(point: Settings) -> tuple[float, ...]:
-        row = found[point]
+def _test(found: Solved, solved: str) -> Part:
+    def rank(each: tuple[Settings, Size]) -> tuple[float, ...]:
+        row = each[1]
         shortfall = 0 if row.reached else row.ratio or math.inf
         return shortfall, -row.memories if solved == "memories" else 0, row.key_dim, row.beta or 0
 
     testable = [
-        point
-        for point, row in found.items()
+        (point, row)
+        for point, row in found
         if row.key_dim <= MAX_DIM and 1 <= row.memories <= MAX_MEMORIES and row.ratio is not None
     ]
     if not testable:
         return Note("No answer is small enough to simulate.", DIM)
-    best = min(testable, key=rank)
-    return Unwrapped(["Test it: ", (_recall_command(best, found[best], solved), BOLD)])
+    return Unwrapped(["Test it: ", (_recall_command(*min(testable, key=rank), solved), BOLD)])
 
 
 def _title(question: SizeQuestion, rows: Iterable[Size]) -> str:
     if question.bytes is not None:
-        return f"The most memories that fit in {words.size_in_bytes(question.bytes)}"
+        first, *others = map(words.size_in_bytes, sorted(question.bytes))
+        return f"The most memories that fit in {first}{f' to {others[-1]}' if others else ''}"
     memories = " or ".join(dict.fromkeys(f"{row.memories:,}" for row in rows))
     noun = "memory" if memories == "1" else "memories"
     return f"The smallest {OPTIONS[question.solved].label} that holds {memories} {noun}"
 
 
-def report(question: SizeQuestion, found: Mapping[Settings, Size]) -> Report:
-    title = f"{_title(question, found.values())} with a ratio of at most {question.max_ratio:g}"
+def report(question: SizeQuestion, found: Solved) -> Report:
+    rows = [row for _, row in found]
+    title = f"{_title(question, rows)} with a ratio of at most {question.max_ratio:g}"
+    has_chart = len(question.bytes or ()) > 1 and any(row.reached for row in rows)
     return [
         [Note(title, BOLD)],
         [_table(found, question.solved)],
+        [chart_of(found)] if has_chart else [],
+        gates.warnings(caveats(question, found)),
         [Note(" ".join(_notes(found, question.solved)), DIM)],
         [_test(found, question.solved)],
     ]
 
 
-def chart(curves: Sequence[Curve], is_budget: bool) -> Chart:
+def chart_of(found: Solved) -> Chart:
+    by_point: dict[Settings, list[Size]] = {}
+    for point, row in found:
+        by_point.setdefault(point, []).append(row)
+    curves = wording.curves_of(by_point, "memories")
+    return _chart([each._replace(rows=[*chain.from_iterable(each.rows)]) for each in curves])
+
+
+def _chart(curves: Sequence[Curve]) -> Chart:
     """Of the rows that reached their target."""
+    spent = sorted({row.bytes for curve in curves for row in curve.rows if row.bytes})
     curves = [curve._replace(rows=[row for row in curve.rows if row.reached]) for curve in curves]
     if not (curves := [curve for curve in curves if curve.rows]):
         raise InputError("no row reached its target, so there is nothing to draw.")
+    if len(spent) > 1:
+        held = [
+            budgets.Holding(each.name, {row.bytes: row for row in each.rows}, each.style, False)
+            for each in curves
+        ]
+        return budgets.chart("Memories held against bytes", held, [], (spent[0], spent[-1]))
     if all(len(curve.rows) == 1 for curve in curves):
         names = [f"{curve.name} ({curve.rows[0].method})" for curve in curves]
-        column, label = ("memories", "memories") if is_budget else ("state_bytes", "bytes")
+        column, label = ("memories", "memories") if spent else ("state_bytes", "bytes")
         values = [getattr(curve.rows[0], column) for curve in curves]
         return Bars(f"{label.title()} by store", "store", label, names, values, is_log=True)
     series = []
@@ -167,8 +216,8 @@ def chart(curves: Sequence[Curve], is_budget: bool) -> Chart:
 
 
 def _plot(rows: Sequence[Size]) -> Chart:
-    is_budget = len({row.memories for row in rows}) > 1
-    return chart(wording.curves_of_rows(rows, "memories", "key_dim"), is_budget)
+    along = "bytes" if len({row.bytes for row in rows}) > 1 else "memories"
+    return _chart(wording.curves_of_rows(rows, along, "memories", "key_dim"))
 
 
 PLOTS = {Size: _plot}

@@ -38,7 +38,9 @@ _EXPLANATION = {
         " as far as the cursor. A capital letter is measured (* in the table), a small one is"
         " extrapolated from a smaller store (~), and △ is as"
         " far as could be measured, so the store may hold more. ! marks too few samples of rare"
-        " near neighbours. For a store that forgets, and topk, the ratio is the median."
+        " near neighbours. Unless you set the trials, it takes more until the answer is steady. For"
+        " a store that forgets, and topk, the ratio is the worst of the pooled one, the median and"
+        " twice the share that fail."
     ),
     "Crossings": (
         "× is where one store passes another. Between two lines it is solved for. Beside"
@@ -188,8 +190,7 @@ class BytesView(View):
         return [*by_theory, *places, *sorted(measured, key=lambda job: job.budgets)]
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        every = (item for own in _sizes(now).values() for item in own.items())
-        return [size.as_dict() | {"bytes": budget} for budget, size in every]
+        return [size.as_dict() for own in _sizes(now).values() for size in own.values()]
 
     def details(self, now: Snapshot) -> dict[str, Any]:
         found = [
@@ -218,6 +219,7 @@ class BytesView(View):
         said = budgets.sentences(lines, found, state.bytes)
         if not found and now.are_done(*self.later_jobs(now)):
             said.append("No crossing was found.")
+        said += [f"{caveat}." for caveat in budgets.left_out(sizes)]
 
         has_theory = _shown(state.settings).values()
         # With nothing but measurements, the axis need not reach far beyond them.

@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -138,3 +139,31 @@ def test_a_baseline_gates_on_the_heads_that_got_worse(tmp_path, command):
     tensors["layers.2.values"][1, stray] *= 100  # which heads 2 and 3 read
     run = command("heads --max-growth 1.5 --baseline", old, saved(tmp_path, tensors))
     assert (run.status, [line.split()[6] for line in run.err.splitlines()]) == (1, ["2.2", "2.3"])
+
+
+def test_heads_are_gated_on_the_median(tmp_path, command):
+    path = saved(tmp_path, random_tensors(3))
+    document = command("heads --json", path).document
+    for field, status in (("ratio", 0), ("ratio_median", 1)):
+        rows = [row | {field: row[field] / 2} for row in document["rows"]]
+        (old := tmp_path / "old.json").write_text(json.dumps(document | {"rows": rows}))
+        assert command("heads --max-growth 1.5 --baseline", old, path).status == status
+
+
+def test_a_gate_fails_on_heads_that_are_gone_and_refuses_another_input(tmp_path, command):
+    path, old = saved(tmp_path, random_tensors(3)), tmp_path / "old.json"
+    document = command("heads --json", path).document
+    rows = document["rows"]
+    old.write_text(json.dumps(document | {"rows": [*rows, rows[0] | {"layer": 9}]}))
+    for picks, status in {"": 1, "--layer 9": 1, "--layer 2,9": 1, "--layer 2": 0}.items():
+        run = command(f"heads {picks} --max-growth 1 --baseline", old, path)
+        assert (run.status, "layer 9 has lost 1 head" in run.err) == (status, bool(status))
+    old.write_text(json.dumps(document | {"rows": [row | {"queries": 1} for row in rows]}))
+    assert "on another input" in command("heads --max-growth 9 --baseline", old, path).complaint
+
+
+def test_a_gate_refuses_a_probe_of_another_seed(tmp_path, command, tiny_model):
+    asked = f"heads {tiny_model('llama')} --pairs 16"
+    (old := tmp_path / "old.json").write_text(command(f"{asked} --seed 3 --json").out)
+    assert command(f"{asked} --seed 3 --max-growth 1.01 --baseline", old).status == 0
+    assert "with --seed 3" in command(f"{asked} --max-growth 9 --baseline", old).complaint

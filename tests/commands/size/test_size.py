@@ -94,3 +94,41 @@ def test_a_store_too_large_to_measure_gets_no_figure(command):
 def test_nothing_fits_a_tiny_budget(command):
     assert {row.memories for row in memtui.size(bytes=100)} == {0}
     assert command("size --bytes 100").status == 1
+
+
+def test_a_measured_size_is_steady_and_its_error_is_honest():
+    """A write leaves ratio² = 1/d_k of each later one, so three have 1/d_k on average."""
+    rows = [memtui.size("delta", memories=3, seed=seed)[0] for seed in range(2)]
+    for row in rows:
+        assert 0 < row.key_dim_se <= 0.04 * row.key_dim
+        assert abs(row.key_dim - 100) <= 4 * row.key_dim_se + 1
+
+
+def test_a_measured_budget_agrees_with_the_theory_of_a_format_that_barely_rounds():
+    asked = {"store": "relu2", "bytes": "1GB", "key_dim": 24, "max_ratio": 0.5}
+    [exact], [row] = memtui.size(**asked), memtui.size(**asked, key_format="f16")
+    assert (exact.memories_se, row.method) == (None, "measured")
+    assert 0 < row.memories_se <= 0.04 * row.memories
+    assert abs(row.memories - exact.memories) <= 4 * row.memories_se + 1
+
+
+def test_an_unsteady_answer_says_so(command):
+    for form in ("", "--csv"):
+        run = command(f"size -s delta -M 3 --trials 8 {form}")
+        assert "the trials settle delta's answer only to" in " ".join((run.out + run.err).split())
+
+
+def test_a_list_of_budgets_gives_each_ones_row_and_draws_those_stores(command):
+    rows = memtui.size("relu3,taylor2", bytes="1MB,10kB")
+    assert rows == [memtui.size(s, bytes=b)[0] for s in ("relu3", "taylor2") for b in (1e4, 1e6)]
+    assert [row.bytes for row in rows] == [10_000, 1_000_000] * 2
+    chart = command("size -s relu3,taylor2 --bytes 10kB,1MB").out.split("against bytes")[1]
+    assert ("relu3" in chart, "taylor2" in chart, "outer" in chart) == (True, True, False)
+    assert [row.bytes for row in memtui.size("outer", bytes="65,536")] == [65_536]
+
+
+def test_what_the_bytes_leave_out_is_said(command):
+    said = " ".join(command("size -s lstsq,outer --bytes 1MB").out.split())
+    assert "matrix + 61 MB" in said and "lstsq's bytes leave out the d_k²" in said
+    assert "leave out" in command("size -s lstsq --bytes 1MB --csv").err
+    assert "leave out" not in command("size -s outer --bytes 1MB").out
