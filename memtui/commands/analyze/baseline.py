@@ -22,7 +22,7 @@ from memtui.sources.text import user_path
 Rows = Sequence[Mapping[str, Any]]
 
 _MOST_MOVED = 10
-_KINDS = {"tensor": str, "store": str, "memories": int, "key_dim": int}
+_KINDS = {"tensor": str, "store": str, "memories": int | float, "key_dim": int | float}
 # Only an output has these, however it was saved. One in CSV is no baseline, and is told so.
 _OUTPUT = re.compile(rb'"schema":\s*\d|"ratio_median":|tensor,layer,store,')
 _STORAGE = ("truncate", "key_format", "top_k")  # a row has its own of these
@@ -126,7 +126,9 @@ class Earlier:
         is_drawn = question.value_format != "f32" or any(row.get("sampled") for row in rows)
         for name in [*names, *_READING, *["seed"] * is_drawn]:
             option, typed = question.options[name], self._settings.get(name)
-            then = option.default if typed is None else option.parse(f"its {name}", typed)
+            then = (
+                option.default if typed is None else option.parse(f"the baseline's {name}", typed)
+            )
             if then != getattr(question, name):
                 found.append(gates.difference(name, then, getattr(question, name)))
         for name, asked in zip(

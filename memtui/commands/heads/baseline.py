@@ -21,7 +21,7 @@ class EarlierHeads:
         gates.check_has_baseline(question)
         self._question, self._baseline = question, gates.Baseline({}, [])
         if question.baseline is not None:
-            kinds = dict.fromkeys((*_PLACE, "queries"), int) | {"pairs": int | None}
+            kinds = dict.fromkeys((*_PLACE, "queries"), int | float) | {"pairs": int | float | None}
             self._baseline = gates.read_baseline(question.baseline, "heads", kinds)
 
     def but_its_own(self, noun: str, numbers: Iterable[int] | None) -> list[int]:
@@ -32,7 +32,7 @@ class EarlierHeads:
     def _differences(self, now: Head, then: Mapping[str, Any], is_model: bool) -> list[str]:
         if (now.pairs, now.queries) != (then["pairs"], then["queries"]):
             return ["on another input"]
-        seed = OPTIONS["seed"].parse("its seed", self._baseline.settings.get("seed", 0))
+        seed = OPTIONS["seed"].parse("the baseline's seed", self._baseline.settings.get("seed", 0))
         is_drawn = is_model and now.pairs is not None  # a capture does not keep its seed
         if is_drawn and seed != self._question.seed:
             return [gates.difference("seed", seed, self._question.seed)]

@@ -34,7 +34,7 @@ _METADATA_NAME = re.compile(
     r"|prob|probability|confidence|freq|frequency|distance|similarity|cluster|rank|weight)",
     re.I,
 )
-_VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
+VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
 _NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\])%;,\s]*|.*\[-?\d+")
 _INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
@@ -225,7 +225,7 @@ def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
         torn = sum(bool(_NUMBER_IN_TEXT.fullmatch(str(cell)[-200:])) for cell in column.sample)
         amid = keys and keys[0].position < column.position < keys[-1].position
         if (
-            column.is_named(_VECTOR_NAME)
+            column.is_named(VECTOR_NAME)
             or 2 * torn > len(column.sample)
             or (amid and not column.name and not keys[0].is_whole)
         ):
@@ -260,8 +260,7 @@ def _indexes(indices: Column, values: Column) -> bool:
         and indices.is_whole
         and indices.numbers.min() >= 0
         and (
-            indices.is_named(_INDICES_NAME)
-            or not (values.is_whole or values.is_named(_VECTOR_NAME))
+            indices.is_named(_INDICES_NAME) or not (values.is_whole or values.is_named(VECTOR_NAME))
         )
     )
 
@@ -284,7 +283,7 @@ def _keys(path: Path, columns: list[Column]) -> list[Column]:
     if not vectors:
         return _coordinates(path, columns)
     real = [column for column in vectors if not column.is_whole]  # and so not token ids
-    if len(real) == 1 and not any(c.is_named(_VECTOR_NAME) for c in vectors if c not in real):
+    if len(real) == 1 and not any(c.is_named(VECTOR_NAME) for c in vectors if c not in real):
         vectors = real
     readings = [[column] for column in vectors]
     readings += [family for family in _families(columns) if len(family) > 2]

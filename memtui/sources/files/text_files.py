@@ -16,7 +16,7 @@ from memtui.core.words import plural
 from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
 from memtui.sources.files.cells import as_number, is_missing, is_number, is_vector
-from memtui.sources.files.columns import counts_up
+from memtui.sources.files.columns import VECTOR_NAME, counts_up
 from memtui.sources.files.json_files import read_json
 from memtui.sources.files.tables import SAMPLE_CELLS, SAMPLE_ROWS, Picks, Row, TableBuilder
 from memtui.sources.files.tensor import Tensor, count_notes, sparse_error
@@ -172,7 +172,8 @@ class _RowLayout:
         if len(row) == self.width and all(row[i] and is_missing(row[i]) for i in self.data):
             return False
         if len(row) == self.width and self.header and len(self.data) == 1:
-            return row == self.header  # a record whose vector is missing
+            # A record whose vector is missing, unless a title was taken for the header.
+            return row == self.header or VECTOR_NAME.fullmatch(row[self.data[0]]) is not None
         words = sum(bool(cell) and not _is_data(cell) for cell in row[self.data[0] :])
         numbers = sum(map(_is_data, row))
         return is_comment or words >= numbers

@@ -113,6 +113,10 @@ TEXT_FILES = {
     "pandas' values": (WIDE.drop(columns=[*ABOUT]).to_json(orient="values"), TEXTS),
     "NumPy scalars": (LISTS.assign(embedding=[list(row) for row in KEYS]).to_csv(), TEXTS),
     "one column": (ARRAYS[["embedding"]].to_csv(index=False), None),
+    "notes above": (
+        "Source: my model,2026\n" + LISTS[["text", "embedding"]].to_csv(index=False),
+        TEXTS,
+    ),
     "token ids too": (LISTS.assign(ids=[[1, 5, i] for i in range(30)]).to_csv(), TEXTS),
     "a response": (json.dumps(RESPONSE, indent=1), list(map(str, range(30)))),
     "a batch of responses": (
