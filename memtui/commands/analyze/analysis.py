@@ -41,7 +41,7 @@ from memtui.stores.sparse import searched
 from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)
-_GEOMETRY_OF_A_GRID = 256  # queries
+_GEOMETRY_OF_A_GRID = 128  # queries
 _PATIENCE_FOR_THE_WORST = 20  # a sample would miss them, so ask every key for a minute or two
 _SLOW = 2.5e12  # operations: a store that needs more runs only if it is asked for
 

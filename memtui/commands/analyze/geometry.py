@@ -11,18 +11,25 @@ from memtui.core.rows import Array, row_dots
 from memtui.sources.keyset import KeySet, Queries, row_blocks
 from memtui.stores.base import BaseStore
 
-_PAIRS = 10
+_PAIRS, _TELLING_COLUMNS = 10, 16
 _TWINS = 0.999  # the cosine from which two keys are one, saved twice
 
 
-def _duplicates(unit: Array, suspects: Array) -> Array:
-    """Whether each row repeats an earlier one, found by a 64-bit hash of the suspects' bits."""
+def _hashes(unit: Array, rows: Array) -> Array:
+    """64 bits for each of the rows that are marked."""
     factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
-    blocks = (unit[block][suspects[block]] for block in row_blocks(unit))
-    hashes = [np.add(rows, 0, out=rows).view(np.uint32) @ factors for rows in blocks]  # −0 is 0
+    blocks = (unit[block][rows[block]] for block in row_blocks(unit))
+    return np.concatenate([(each + 0).view(np.uint32) @ factors for each in blocks])  # −0 is 0
+
+
+def _duplicates(unit: Array, suspects: Array) -> Array:
+    """Whether each row repeats an earlier one. A few columns clear most of the suspects."""
+    starts = _hashes(unit[:, :_TELLING_COLUMNS], suspects)
+    _, kinds, counts = np.unique(starts, return_inverse=True, return_counts=True)
     repeats = suspects.copy()
-    firsts = np.unique(np.concatenate(hashes), return_index=True)[1]
-    repeats[np.flatnonzero(suspects)[firsts]] = False
+    repeats[suspects] = counts[kinds] > 1
+    firsts = np.unique(_hashes(unit, repeats), return_index=True)[1]
+    repeats[np.flatnonzero(repeats)[firsts]] = False
     return repeats
 
 

@@ -19,7 +19,7 @@ from memtui.stores.attention import MAX_BETA
 from memtui.stores.base import first_where
 
 _STEADY = 0.025  # the standard error to aim at, as a share of the answer
-_FOR_A_SLOPE = 1.25  # the factor on an answer at which its neighbours are measured
+_FOR_A_SLOPE = 0.25  # how far from an answer its neighbour is measured, as a share of it
 _TIE = 1 + 1e-12  # `outer` can meet a round target exactly, and rounding must not cost a dimension
 
 
@@ -100,12 +100,13 @@ def _error(at: Callable[[float], Bounded], found: float, step: float, target: fl
     here, beyond = at(found), at(found + step)
     if here.is_clear_of(target) and beyond.is_clear_of(target) and beyond.value > target:
         return 0.0
-    reach = math.ceil(found * (_FOR_A_SLOPE - 1) / abs(step)) * abs(step)
-    around = {x: at(x).value for x in (found - reach, found, found + reach) if x > 0}
-    known = [(x, ratio) for x, ratio in around.items() if ratio < math.inf]
-    (first, low), (last, high) = known[0], known[-1]
-    error = max(here.error, beyond.error)
-    return min(error * (last - first) / abs(high - low), found) if high != low else 0.0
+    reach = math.ceil(found * _FOR_A_SLOPE / abs(step)) * step
+    for other in (found + reach, found - reach):  # where it is worse, the ratio cannot be 0
+        if other > 0 and 0 < (ratio := at(other).value) < math.inf:
+            power = math.log(ratio / max(here.value, target / 2)) / math.log(other / found)
+            share = max(here.error, beyond.error) / target
+            return found * share / max(abs(power), share) if share else 0.0
+    return 0.0
 
 
 def _least_key_dim(settings: Settings, trials: Trials) -> Size:

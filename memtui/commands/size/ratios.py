@@ -44,6 +44,12 @@ def _bounded(value: float, error: float | None, trials: int) -> Bounded:
     return Bounded(value, value - margin, value + margin, trials)
 
 
+def _can_miss(point: Settings) -> bool:
+    """A search cannot, if each query is the very key that it stores."""
+    is_exact = point.recipe.similarity == 1 and not point.recipe.is_rounded
+    return point.store.has_uneven_signals and not (point.store.forgets or is_exact)
+
+
 class Trials:
     """Those of one search. Each point's are kept, so that a steadier search only adds to them."""
 
@@ -135,12 +141,17 @@ class _MeasuredRatios(Ratios):
     def _at(self, point: Settings, trials: int) -> Bounded:
         """Where signals are uneven, any one figure can flatter a store, so it gives the worst."""
         row = self._trials.measured(point, trials)
-        figures = [(row.ratio, row.ratio_se)]
+        figures = [_bounded(row.ratio, row.ratio_se, row.trials)]
         if point.store.has_uneven_signals:  # each of these is 1 at the capacity
-            unseen = 1 / (row.trials * min(point.memories, point.sampling.queries))
-            failed = 2 * row.failed_share, 2 * max(row.failed_share_se or 0, unseen)
-            figures += [(row.ratio_median, row.ratio_median_se), failed]
-        return Bounded(*map(max, zip(*(_bounded(*f, row.trials) for f in figures), strict=True)))
+            figures.append(_bounded(row.ratio_median, row.ratio_median_se, row.trials))
+            figures.append(
+                _bounded(2 * row.failed_share, 2 * (row.failed_share_se or 0), row.trials)
+            )
+        if _can_miss(point):
+            # It fails seldom and wholly, so a few failures that were not met could carry the ratio.
+            unseen = _SURE / (row.trials * min(point.memories, point.sampling.queries))
+            figures.append(figures[0]._replace(high=math.sqrt(figures[0].high ** 2 + unseen)))
+        return Bounded(*map(max, zip(*figures, strict=True)))
 
     def _extrapolated(self, point: Settings, trials: int, memories: int) -> Bounded:
         """ratio² is a line in M, which starts above 0 if a memory's own value is rounded."""
