@@ -79,10 +79,15 @@ def test_a_store_with_no_theory_is_measured_and_says_so(command):
     assert "measured" in command("size -s delta -M 20 --max-ratio 0.5").out
     [window] = memtui.size("window", bytes="64kB")
     assert 36 <= window.memories <= 36 / 0.95  # it keeps 36, and at most 5% may fail
-    [nearest] = memtui.size("topk", memories=200, similarity=0.3, max_ratio=0.01)
-    asked = {"memories": 200, "similarity": 0.3, "key_dim": nearest.key_dim}
-    assert memtui.measure("topk", **asked).failed_share <= 0.005
     assert window.state_bytes == 36 * 4 * (window.key_dim + 64) <= 64_000
+
+
+def test_a_search_that_met_no_miss_still_has_an_error():
+    asked = {"store": "topk", "memories": 200, "similarity": 0.3, "trials": 16}
+    [row] = memtui.size(**asked, max_ratio=0.01)
+    found = memtui.measure(**asked, key_dim=row.key_dim)
+    assert found.failed_share == 0
+    assert row.key_dim_se > 0.04 * row.key_dim  # so few queries cannot rule out 1 in 10,000
 
 
 def test_a_store_too_large_to_measure_gets_no_figure(command):
