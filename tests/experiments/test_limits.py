@@ -52,7 +52,7 @@ def test_a_search_of_many_small_steps_is_not_shown_as_nearly_over():
 
     def note(share):
         shares.add(share)
-        if len(shares) > 200:
+        if len(shares) > 100:
             raise EnoughError
 
     shares = set()

@@ -165,7 +165,7 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         "memtui analyze hf:distilbert/distilgpt2 --layer 0",
         "memtui analyze keys.npy --worst 10",
         "memtui analyze keys.npy -s softmax --max-ratio 0.1",
-        "memtui analyze keys.npy --query-file queries.npy --truncate 32,64 --key-format f16,sign",
+        "memtui analyze keys.npy --query-file queries.npy --key-format f16,sign",
         "memtui analyze keys.npy --baseline earlier.npy --max-change 0.1",
     )
     lists = ("store", "key_format", "top_k")

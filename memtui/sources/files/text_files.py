@@ -114,8 +114,10 @@ class _RowLayout:
         self.empty_rows = 0  # at the end, where a spreadsheet leaves them
         self.header: list[str] | None = None
         self.start = 0  # of the body: after the header, or at the first row of numbers
+        notes = self._rows_above_a_named_column(sample)
         for index, row in enumerate(sample):
-            if self._is_numbered(row, sample[index + 1 :]) or self._is_prose(row.cells):
+            is_text = index < notes or self._is_numbered(row, sample[index + 1 :])
+            if is_text or self._is_prose(row.cells):
                 self._try_header(row)
             else:
                 break
@@ -130,6 +132,16 @@ class _RowLayout:
 
     def error(self, row: int, fault: str) -> InputError:
         return InputError(f"line {row} of {quoted(self.path)} {fault}.")
+
+    def _rows_above_a_named_column(self, sample: list[Row]) -> int:
+        """They are notes even if they hold a number, as "Source,2026" above "text,embedding"."""
+        for index, row in enumerate(sample):
+            cell = "".join(row.cells[self.data[0] : self.data[0] + 1])
+            if len(self.data) > 1 or is_vector(cell):
+                break
+            if self.has_vectors and VECTOR_NAME.fullmatch(cell):
+                return index
+        return 0
 
     def _try_header(self, row: Row) -> None:
         names = [row.cells[0].removeprefix("# "), *row.cells[1:]]

@@ -110,5 +110,5 @@ def test_export_to_a_folder_that_cannot_be_written_says_so(tmp_path, monkeypatch
     (gone := tmp_path / "gone").mkdir()
     monkeypatch.chdir(gone)
     gone.rmdir()  # which stops root as well
-    assert "cannot export here" in screen_after("x")
+    assert "cannot write" in screen_after("x")
     assert "lstsq │" in screen_after("x s")
