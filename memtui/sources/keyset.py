@@ -1,11 +1,13 @@
 """A user's keys at unit length, their real queries, and the changes that are made to both."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import read_array
 
 from memtui.core import transforms
 from memtui.core.problem import Problem
@@ -15,7 +17,7 @@ from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted
 from memtui.options.parsing import OrNone, Whole
 from memtui.sources import pairing
-from memtui.sources.text import read_text
+from memtui.sources.text import read_bytes, read_text
 
 EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
 _FLOATS_A_BLOCK = 2**16
@@ -141,19 +143,33 @@ class Queries:
         return keys.problem(self.targets[:0]).but(queries=self.unit, targets=self.targets)
 
 
+def _is_row_number(word: str) -> bool:
+    """NumPy's savetxt writes 3 as 3.000000000000000000e+00."""
+    try:
+        return float(word).is_integer() and 0 <= float(word) < 2**53
+    except ValueError:
+        return False
+
+
 def _read_targets(targets: Any) -> Array:
+    if isinstance(targets, str | Path) and str(targets).lower().endswith(".npy"):
+        saved = io.BytesIO(read_bytes(targets))
+        try:
+            targets = read_array(saved)
+        except ValueError:
+            raise InputError(f"{quoted(targets)} is no array of numbers; save it again.") from None
     if not isinstance(targets, str | Path):
         numbers = np.asarray(targets)
         if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
             raise InputError("targets must be a file, or one list of whole numbers.")
         return numbers.astype(np.int64)
     words = read_text(targets).split()
-    if word := next((word for word in words if not (word.isdecimal() and len(word) < 19)), None):
+    if word := next((word for word in words if not _is_row_number(word)), None):
         raise InputError(
             f"{quoted(word, 30)} in {quoted(targets)} is not a row number; give one a line,"
             " counting from 0, with no header."
         )
-    return np.array(list(map(int, words)), np.int64)
+    return np.array(words, float).astype(np.int64)
 
 
 def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:

@@ -180,14 +180,17 @@ def numpy_search_grid(keys, queries, widths, formats, k, block):
     def unit(rows):
         return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
 
+    def as_stored(rows, name):
+        return rows if name == "f32" else unit(_numpy_rounded(rows, name))
+
     shares, scores = [], np.empty((block, len(queries)), np.float32)
     for width in widths:
         asked, cut = unit(queries[:, :width]), unit(keys[:, :width])
         for name in formats:
-            own = np.einsum("ij,ij->i", asked, _numpy_rounded(cut[: len(asked)], name)) + 1e-6
+            own = np.einsum("ij,ij->i", asked, as_stored(cut[: len(asked)], name)) + 1e-6
             better = np.zeros(len(asked), np.int64)
             for start in range(0, len(cut), block):
-                stored = _numpy_rounded(cut[start : start + block], name)
+                stored = as_stored(cut[start : start + block], name)
                 found = np.matmul(stored, asked.T, out=scores[: len(stored)])
                 better += (found > own).sum(0, dtype=np.uint16)
             shares.append(np.mean(better >= k))

@@ -28,7 +28,7 @@ from memtui.errors import InputError
 from memtui.experiments import grids
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, switch_option, value_option
-from memtui.options.parsing import OrNone, Real, Whole, one_or_many
+from memtui.options.parsing import OrNone, Real, Whole, as_given, one_or_many
 from memtui.stores import ANALYSABLE, ANALYSED, NEAREST
 
 
@@ -212,6 +212,17 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     @property
     def has_real_queries(self) -> bool:
         return self.query_file is not None or self.query_tensor is not None
+
+    @property
+    def compares_settings(self) -> bool:
+        """Whether it asks how to store the keys."""
+        lists = self.key_format, self.top_k, one_or_many("truncate", self.truncate, as_given)
+        return self.max_missed is not None or any(len(each) > 1 for each in lists)
+
+    @property
+    def changes_outright(self) -> bool:
+        """Or else centring and whitening are only shown beside the keys as they are."""
+        return bool(self.worst) or self.max_missed is not None
 
     def _points(self) -> builtins.list[Settings]:
         """The stores that it may use. Their keys come later, a set at a time."""

@@ -122,6 +122,7 @@ class _Formats:
         names = sorted(question.key_format, key=lambda n: -FORMATS[n].bytes(settings.key_dim))
         self.stored = {name: draw_of(settings.but(key_format=name), 0).as_stored for name in names}
         self._stores, self._threads = [point.store for point in points], question.threads
+        self._is_search = question.has_real_queries
 
     def recalls(
         self, problem: Problem, progress: Progress, with_outer: bool = False
@@ -130,7 +131,10 @@ class _Formats:
         found, shares = {}, parts(progress, [1] * len(self.stored))
         for (name, stored), share in zip(self.stored.items(), shares, strict=True):
             extra = [OUTER] if with_outer and name == UNROUNDED else []
-            found[name] = recalls_of(self._stores, stored(problem), self._threads, share, extra)
+            by_cosine = self._is_search and name != UNROUNDED
+            found[name] = recalls_of(
+                self._stores, stored(problem), self._threads, share, extra, by_cosine
+            )
         return found
 
 
@@ -140,7 +144,7 @@ class _Analyser:
     def __init__(self, question: AnalyzeQuestion, widest: int, cuts: int) -> None:
         self._question, self._widest, self._threads = question, widest, question.threads
         self._compares = cuts * len(question.key_format) > 1
-        self._is_grid = self._compares or len(question.top_k) > 1 or question.max_missed is not None
+        self._is_grid = question.compares_settings
         # For each store, what the first setting loses, and its name. That is the dearest.
         self._dearest: dict[BaseStore, tuple[Array, str]] = {}
         self.rows: list[Analysis] = []
@@ -153,7 +157,8 @@ class _Analyser:
         sample = self._shared_sample(settings, keys, points, count)
         real = real and real.only(sample)
         problem = real.problem(keys) if real else keys.problem(sample)
-        changes = [n for n in ("center", "whiten") if n in question.given and not question.worst]
+        changes = [name for name in ("center", "whiten") if name in question.given]
+        changes = [] if question.changes_outright else changes
         shares = [1 if keys.values is None else 6, bool(real) / len(question.key_format)]
         main, surveying, changing = parts(progress, [*shares, len(changes)])
         found = formats.recalls(problem, main, with_outer=not real)
@@ -235,8 +240,7 @@ def analyse(
     cuts: Sequence[int | None],
     progress: Progress,
 ) -> tuple[list[Analysis], list[WorstKey]]:
-    """Centring and whitening are shown beside the figures, but made outright for the worst keys."""
-    outright = (question.center, question.whiten) if question.worst else ()
+    outright = (question.center, question.whiten) if question.changes_outright else ()
     widths = {cut: cut or keys.key_dim for cut in sorted(cuts, key=lambda cut: -(cut or 2**32))}
     analyser = _Analyser(question, max(widths.values()), len(cuts))
     for cut, share in zip(widths, parts(progress, [*widths.values()]), strict=True):

@@ -65,6 +65,7 @@ def _of_matrix(
         with baseline.named_in_faults():
             old, asking = then.load(of_baseline[0])
             plain = question.but(center=False, whiten=False)
+            plain = question if question.changes_outright else plain
             before, _ = analyse(plain, old, asking, widths, of_baseline[1])
         rows, then = baseline.with_change(rows, keys, old), [row.as_dict() for row in before]
     if not then:
@@ -76,7 +77,9 @@ def _of_source(question: AnalyzeQuestion, progress: Progress) -> tuple[_Found, l
     """With remarks on the baseline."""
 
     def absent(where: Whereabouts) -> str:
-        return f"{printable(where.tensor)}, which the baseline had, is missing or all zero"
+        return (
+            f"{printable(where.tensor)}, which the baseline had, is missing, reshaped or all zero"
+        )
 
     earlier = baseline.Earlier(question)
     matrices = reading.matrices(question, earlier.matrices)
@@ -145,10 +148,18 @@ def _keys_in_json(rows: Sequence[Analysis]) -> list[dict[str, Any]]:
     ]
 
 
+def _is_stored_as_bits(question: AnalyzeQuestion) -> bool:
+    """Where bytes are compared, packed bits must not count as 32 times as many."""
+    is_changed = question.given.keys() & {"key_format", "center", "whiten"}
+    return question.packed_bits and question.compares_settings and not is_changed
+
+
 def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
     _refuse_mixtures(question)
     if question.list:
         return _listing(question)
+    if _is_stored_as_bits(question):
+        question = question.but(key_format="sign")
     (rows, worst, gone), remarks = _of_source(question, progress)
     rows, unmet = storing.recommended(rows, question.max_missed)
     judged = _judged(question, rows)
@@ -165,6 +176,7 @@ def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
         *unmet,
     ]
     notes = [report.reading(own[0]) for own in report.by_geometry(rows)]
+    remarks += report.on_pairing(rows) if question.targets is None else []
     stores = [str(store) for store in question.store or dict.fromkeys(row.store for row in rows)]
     shared: dict[str, Any] = {
         "notes": [*notes, *remarks, *(each for each in gone if each not in failures)],
@@ -174,7 +186,9 @@ def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
     if question.worst:
         shown, worst = worst_report.shown(rows, worst)
         chart = partial(worst_report.chart, worst) if worst else None
-        return Answer(worst, failures, chart, partial(worst_report.report, shown, worst), **shared)
+        advice = storing.advice(rows, question.max_missed)
+        text = partial(worst_report.report, shown, worst, advice)
+        return Answer(worst, failures, chart, text, **shared)
     return Answer(
         rows,
         failures,

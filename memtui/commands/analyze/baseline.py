@@ -21,6 +21,7 @@ from memtui.sources.text import user_path
 
 Rows = Sequence[Mapping[str, Any]]
 
+_UNMOVED = 1e-12  # a change that is only the rounding of a unit key
 _MOST_MOVED = 10
 _KINDS = {"tensor": str, "store": str, "memories": int | float, "key_dim": int | float}
 # Only an output has these, however it was saved. One in CSV is no baseline, and is told so.
@@ -187,6 +188,7 @@ def with_change(rows: Sequence[Analysis], now: KeySet, then: KeySet) -> list[Ana
     for start, stop in pieces(len(both), now.key_dim):
         steps = now.unit[both[start:stop]] - then.unit[earlier[both[start:stop]]]
         changes[both[start:stop]] = row_dots(steps, steps) / 2  # 1 − cosine, without cancelling
+    changes[changes < _UNMOVED] = 0
     vanished = np.setdiff1d(np.arange(len(then)), earlier)
     changes = np.concatenate([changes, np.ones(len(vanished))])
 

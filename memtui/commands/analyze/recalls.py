@@ -13,6 +13,7 @@ from memtui.core import least_squares, summary, transforms
 from memtui.core.number_formats import FORMATS
 from memtui.core.problem import Problem, Survey
 from memtui.core.recall import Recall
+from memtui.core.rows import Array, Mapped
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.trials import ValueRounding
@@ -33,13 +34,20 @@ class Recalls(NamedTuple):
     are_orthogonal: bool
 
 
+def _unit_again(rounded: Array) -> Array:
+    lengths = np.sqrt(np.einsum("ij,ij->i", rounded, rounded))
+    return rounded / np.where(lengths > 0, lengths, 1)[:, None]
+
+
 def recalls_of(
     stores: Sequence[BaseStore],
     problem: Problem,
     threads: int | None,
     progress: Progress,
     without_values: Sequence[BaseStore] = (),
+    by_cosine: bool = False,
 ) -> Recalls:
+    """With `by_cosine`, a search undoes what rounding did to the keys' lengths."""
     every = list(dict.fromkeys([*stores, *without_values]))
     is_surveyed, searches = any(store.adds_up for store in every), _searches(every)
     costs = [0 if store.adds_up or store in searches else 3 * problem.key_dim for store in every]
@@ -47,7 +55,8 @@ def recalls_of(
     together, searching, *alone = parts(progress, [*passes, *costs])
     if is_surveyed:
         problem = surveyed(problem, stores, threads, together, without_values)
-    problem = searched(problem, stores, threads, searching)
+    ranked = problem.but(keys=Mapped(problem.keys, _unit_again)) if by_cosine else problem
+    problem = problem._replace(best=searched(ranked, stores, threads, searching).best)
     found = Recalls({}, {}, problem.survey, transforms.are_orthogonal(problem))
     for store, share in zip(every, alone, strict=True):
         found.expected[store] = store.recall(problem.but(values=None), threads, part(share, 0, 0.5))

@@ -106,8 +106,20 @@ def _duplicates_note(rows: Sequence[Analysis]) -> str:
 
 
 def reading(row: Analysis) -> str:
-    notes = [*row.geometry.notes, tables.sampling(row)] if row.sampled else row.geometry.notes
+    notes, asked = list(row.geometry.notes), row.geometry.queries
+    if row.sampled:
+        notes.append(tables.sampling(row))
+    elif asked < row.memories:
+        notes.append(f"max_cosine and effective_rank are from a sample of {asked:,} keys")
     return words.reading(row.tensor, row.memories, row.key_dim, row.dropped_rows, notes)
+
+
+def on_pairing(rows: Sequence[Analysis]) -> list[str]:
+    """A search that is little better than chance is most often after the wrong keys."""
+    searches = [row for row in rows if row.real_queries and row.missed_share is not None]
+    if searches and all(tables.lost_share(row) > 0.98 for row in searches):
+        return ["nearly every query misses; if query i is not after key i, give --targets FILE"]
+    return []
 
 
 def _unsure(rows: Sequence[Analysis]) -> Note:

@@ -10,6 +10,10 @@ from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
 
 _ADVICE = "Add --max-missed 0.05 for the fewest bytes that miss at most 5%."
+_UNCHANGED = (
+    "These keys are not centred or whitened: --csv has those ratios, and --max-missed or --worst"
+    " changes the keys outright."
+)
 _LOSSES = "Add --worst 10 to list the queries that {} newly loses."
 
 
@@ -144,31 +148,32 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
     )
 
 
-def _opening(rows: Sequence[Analysis], most: float | None) -> str:
-    first, ways = rows[0], words.plural(len(set(map(_storage, rows))), "way")
+def advice(rows: Sequence[Analysis], most: float | None) -> str:
+    """The recommendation, if there is one."""
+    if (best := next((row for row in _worst_of_each(rows) if row.recommended), None)) is None:
+        return ""
     dearest = max(rows, key=lambda row: row.bytes_per_key)
-    best = next((row for row in rows if row.recommended), None)
-    if best is None or most is None:
-        searches = [row for row in rows if row.missed_share is not None]
-        low, high = (pick(searches or rows, key=_figure) for pick in (min, max))
-        if searches:
-            who = f"{first.queries:,} real queries" if first.real_queries else "their own queries"
-            said = f"search misses {missed(low)} to {missed(high)} of {who}"
-        else:
-            said = f"the ratio runs from {words.number(low.ratio)} to {words.number(high.ratio)}"
-        verdict = "" if most is None else f" None is within --max-missed {most:g}."
-        return f"With these {first.memories:,} keys stored in {ways}, {said}.{verdict}"
-    saving = dearest.bytes_per_key / best.bytes_per_key
+    said = f"Store {stored_as(best)}: {best.bytes_per_key:,} bytes a key"
+    if (saving := dearest.bytes_per_key / best.bytes_per_key) > 1:
+        said += f", {words.number(saving, 2)} times fewer than {stored_as(dearest)}"
     return (
-        f"Store {stored_as(best)}: {best.bytes_per_key:,} bytes a key"
-        + (
-            f", {words.number(saving, 2)} times fewer than {stored_as(dearest)}"
-            if saving > 1
-            else ""
-        )
-        + f". Then {missed(best)} of {best.queries:,} queries do not find their key"
+        f"{said}. Then {missed(best)} of {best.queries:,} queries do not find their key"
         f" {among_the_best(best)}, within --max-missed {most:g}."
     )
+
+
+def _opening(rows: Sequence[Analysis], most: float | None) -> str:
+    first, ways = rows[0], len(set(map(_storage, rows)))
+    how = f"in {ways} ways" if ways > 1 else f"as {stored_as(first)}"
+    if searches := [row for row in rows if row.missed_share is not None]:
+        ends = (missed(pick(searches, key=_figure)) for pick in (min, max))
+        who = f"{first.queries:,} real queries" if first.real_queries else "their own queries"
+        said = f"search misses {' to '.join(dict.fromkeys(ends))} of {who}"
+    else:
+        low, high = (words.number(pick(row.ratio for row in rows)) for pick in (min, max))
+        said = f"the ratio runs from {low} to {high}"
+    verdict = "" if most is None else f" None is within --max-missed {most:g}."
+    return f"With these {first.memories:,} keys stored {how}, {said}.{verdict}"
 
 
 def report(rows: Sequence[Analysis], most: float | None, headings: Sequence[Note]) -> Report:
@@ -176,12 +181,14 @@ def report(rows: Sequence[Analysis], most: float | None, headings: Sequence[Note
     hints = [f"Each figure is that of the worst of {matrices:,} matrices."] if matrices > 1 else []
     if most is None and rows[0].real_queries and any(row.top_k for row in rows):
         hints.append(_ADVICE)
+    if rows[0].ratio_centered is not None or rows[0].ratio_whitened is not None:
+        hints.append(_UNCHANGED)
     if not rows[0].real_queries:
         hints.append("The keys were their own queries; --query-file shows what search would miss.")
     if len(set(map(_storage, rows))) > 1:
         hints.append(_LOSSES.format("it" if any(row.recommended for row in rows) else "each way"))
     return [
-        [Note(_opening(shown, most), BOLD)],
+        [Note(advice(rows, most) or _opening(shown, most), BOLD)],
         headings,
         *([_table(own)] for own in _grouped(shown, lambda row: row.store)),
         [chart(rows, most)] if len(shown) > 1 else [],

@@ -100,9 +100,9 @@ def _opening(whole: Analysis, listed: int) -> str:
     return said + (listing if listed else "")
 
 
-def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey]) -> Report:
+def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey], advice: str) -> Report:
     is_compared = any(whole.newly_lost for whole in analyses)
-    sections: Report = []
+    sections: Report = [[Note(advice, BOLD)]]
     widest = {each.tensor: each for each in sorted(analyses, key=lambda each: each.key_dim)}
     for whole in (each for each in analyses if each.newly_lost or not is_compared):
         own = [row for row in worst if _identity(row) == _identity(whole)]

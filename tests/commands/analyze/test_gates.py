@@ -48,7 +48,7 @@ LOSSES = {
     ),
     "a layer among those named": (LAYERS[:2], "--layer 1:2", "is missing"),
     "the layer that is named": (LAYERS[:2], "--layer 2", "is missing"),
-    "all of a layer's rows": ([*LAYERS[:2], 0 * FEWER], "", "missing or all zero"),
+    "all of a layer's rows": ([*LAYERS[:2], 0 * FEWER], "", "reshaped or all zero"),
     "most of its rows": (
         [*LAYERS[:2], FEWER],
         "",

@@ -29,7 +29,7 @@ def files(tmp_path, monkeypatch):
 def ranks(width=96, name="f32"):
     cut = KEYS[:, :width] / np.linalg.norm(KEYS[:, :width].astype(float), axis=1, keepdims=True)
     stored = naive_formats.rounded(cut.astype("f4"), name) if name != "f32" else cut
-    scores = ASKED[:, :width].astype(float) @ stored.T
+    scores = ASKED[:, :width].astype(float) @ stored.T / np.linalg.norm(stored, axis=1)
     return (scores > scores.diagonal()[:, None]).sum(axis=1)
 
 
@@ -165,3 +165,39 @@ def test_a_grid_holds_the_keys_at_most_twice():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert keys.nbytes < peak < 2 * keys.nbytes
+
+
+@pytest.mark.parametrize("change", ["center", "whiten"])
+def test_a_recommendation_is_of_the_changed_keys(change):
+    np.save("keys.npy", KEYS + 0.2)
+    asked = {"query_file": ASKED + 0.2, "max_missed": 1, change: True}
+    [row] = memtui.analyze("keys.npy", **asked)
+    [worst] = memtui.analyze("keys.npy", **asked, worst=1)
+    [plain] = memtui.analyze("keys.npy", **asked | {change: False})
+    assert row.missed_share == worst.analysis.missed_share != plain.missed_share
+
+
+def test_the_worst_keep_the_recommendation(command):
+    assert "Store 32 dimensions of sign: 6 bytes" in said(
+        command(f"{GRID} --max-missed 1 --worst 1")
+    )
+
+
+def test_packed_bits_take_the_bytes_of_signs():
+    bits = np.packbits(KEYS > 0, axis=1)
+    [row] = memtui.analyze(bits, packed_bits=True, query_file=ASKED, max_missed=1)
+    assert (row.bytes_per_key, row.missed_share) == (14, np.mean(ranks(96, "sign") >= 1))
+
+
+@pytest.mark.parametrize(("save", "name"), [(np.save, "t.npy"), (np.savetxt, "t.txt")])
+def test_targets_as_numpy_saves_them(command, save, name):
+    np.save("asked.npy", ASKED[::-1])
+    assert "give --targets" in said(command("analyze keys.npy --query-file asked.npy"))
+    save(name, np.arange(500)[::-1])
+    [row] = memtui.analyze("keys.npy", "topk", query_file="asked.npy", targets=name)
+    assert row.missed_share == np.mean(ranks() >= 1)
+
+
+def test_longer_keys_have_not_moved():
+    [row] = memtui.analyze(KEYS * 1000, "relu2", baseline="keys.npy")
+    assert (row.change, row.most_moved) == (0, ())

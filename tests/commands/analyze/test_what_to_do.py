@@ -59,7 +59,7 @@ def test_with_real_queries_topk_fails_as_nearest_neighbour_search_misses(command
         memtui.analyze(KEYS, "topk", query_file=NOISY, key_format=each)[0]
         for each in ("f32", "sign")
     )
-    signs = np.sign(KEYS) * np.abs(unit(KEYS)).mean(axis=1, keepdims=True).astype("f2")
+    signs = np.sign(KEYS)
     assert (plain.failed_share, binary.failed_share) == (misses(unit(KEYS)), misses(signs))
     assert binary.failed_share > plain.failed_share > 0
     assert plain.mean_cosine == memtui.analyze(KEYS, "outer")[0].mean_cosine
