@@ -4,7 +4,15 @@ import numpy as np
 
 from memtui_kernels.cpu import LANES, Array, Pointer
 from memtui_kernels.cpu.simd import address, load, maximum, store
-from memtui_kernels.product import BLOCK, SET, Matrix, multiply, to_panels
+from memtui_kernels.product import (
+    BLOCK,
+    SET,
+    Matrix,
+    multiply,
+    panel_span,
+    spans_in_panels,
+    to_panels,
+)
 from memtui_kernels.runtime import Kernel, routine
 
 _FEWEST_TASKS = 8  # with fewer panels of queries than this, tasks share out the keys too
@@ -21,11 +29,15 @@ def _insert(scores: Pointer, rows: Pointer, count: int, score: float, row: int) 
 
 
 def _search(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
-    keys, origin, queries, best_scores, best_rows = job
+    keys, origin, queries, spans, best_scores, best_rows = job
     (_, splits, _, k), width = best_scores.shape, keys.shape[1]
     panel, highest = address(queries) + task // splits * width * LANES, scores + BLOCK * LANES
-    for start in range(task % splits * BLOCK, len(keys), splits * BLOCK):
-        count = min(BLOCK, len(keys) - start)
+    firsts = address(spans) + task // splits * 2 * LANES
+    begin, end = panel_span(firsts, LANES)
+    for start in range(task % splits * BLOCK, min(len(keys), end - origin), splits * BLOCK):
+        count, first = min(BLOCK, len(keys) - start), origin + start
+        if first + count <= begin:
+            continue
         block = Matrix(address(keys) + start * width, count, width, width, np.int64(1))
         multiply(scores, SET, block, panel, np.int64(1), (block.at, np.int64(0)))
         peak = load(scores)
@@ -35,16 +47,23 @@ def _search(task: int, scores: Pointer, job: tuple[Array, ...]) -> None:
         for lane in range(LANES):
             kept = address(best_scores) + (task * LANES + lane) * k
             rows = address(best_rows) + (task * LANES + lane) * k
-            for row in range(count if highest[lane] > kept[k - 1] else 0):
+            stop = min(count, np.int64(firsts[LANES + lane]) + 1 - first)
+            stop = stop if highest[lane] > kept[k - 1] else 0
+            for row in range(max(np.int64(firsts[lane]) - first, 0), stop):
                 if scores[row * LANES + lane] > kept[k - 1]:
-                    _insert(kept, rows, k, scores[row * LANES + lane], origin + start + row)
+                    _insert(kept, rows, k, scores[row * LANES + lane], first + row)
 
 
 _SEARCH = Kernel(_search)
 
 
 class BestKeys:
-    def __init__(self, queries: Array, k: int, threads: int | None = None) -> None:
+    """With `spans`, each query chooses only from its own (first, last) key."""
+
+    def __init__(
+        self, queries: Array, k: int, threads: int | None = None, spans: Array | None = None
+    ) -> None:
+        self._spans = spans_in_panels(spans, len(queries), np.float32)
         self._queries, self._count, self._threads = to_panels(queries), len(queries), threads
         panels = len(self._queries)
         shape = (panels, -(-_FEWEST_TASKS // panels), LANES, k)
@@ -52,7 +71,7 @@ class BestKeys:
 
     def add(self, keys: Array, start: int) -> None:
         """Keys `start` onward, as C-ordered float32. Add them in order."""
-        job = (keys, int(start), self._queries, self._scores, self._rows)
+        job = (keys, int(start), self._queries, self._spans, self._scores, self._rows)
         _SEARCH.run(self._rows[..., 0, 0].size, job, (BLOCK + 1) * LANES, self._threads)
 
     def found(self) -> tuple[Array, Array]:

@@ -21,6 +21,7 @@ __all__ = ["BINS", "GROUP", "QueryPass"]
 
 _GROUPS_A_BAND = 4  # at least; the scores within a band are computed twice
 _TILES_IN_HAND = 512
+_NO_LIMIT = 2**62
 
 
 def _aligned_zeros(size: int) -> Array:
@@ -39,9 +40,10 @@ class QueryPass:
 
     `targets` names the memory that each query leaves out, or is −1. With `mask` as
     (last, window, sinks), query i sees key j if j ≤ last[i], and either the window is 0,
-    j > last[i] − window or j < sinks. A `softcap` c turns each score s into c · tanh(s / c), and
-    every result, `peak` too, is of the capped scores. `add` takes the keys a range at a time.
-    Only the first `valued` σ, or else all, are given the values.
+    j > last[i] − window or j < sinks. With a `limit`, at least the window, a sink must also have
+    j > last[i] − limit. A `softcap` c turns each score s into c · tanh(s / c), and every result,
+    `peak` too, is of the capped scores. `add` takes the keys a range at a time. Only the first
+    `valued` σ, or else all, are given the values.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class QueryPass:
         targets: Array,
         *,
         mask: tuple[Array, int, int] | None = None,
+        limit: int = 0,
         softcap: float = 0.0,
         valued: int | None = None,
         squares: bool = False,
@@ -103,7 +106,8 @@ class QueryPass:
             *arrays, float(softcap), self._valued, self._width, stride
         )
         targets = np.asarray(targets, np.int64)[rows]
-        self._layout = query_group.QuerySlots(rows, targets, self._last, self._window, self._sinks)
+        sight = self._last, self._window, self._sinks, int(limit) or _NO_LIMIT
+        self._layout = query_group.QuerySlots(rows, targets, *sight)
 
     def add(self, start: int, stop: int) -> None:
         """Add keys `start` to `stop`."""

@@ -80,16 +80,19 @@ def cap(scores: Pointer, count: int, limit: float) -> None:
 
 
 @routine
-def hide(panel: Pointer, count: int, bounds: Pointer, sinks: int, by: float) -> None:
+def hide(panel: Pointer, count: int, bounds: Pointer, first: tuple[int, int], by: float) -> None:
     """Overwrite what does not count. `bounds` is three strips of rows: after, last and target.
 
-    A query sees up to its last row, but only those past its `after` or among the first `sinks`.
+    A query sees up to its last row, but only those past its `after` or, with `first` as
+    (sinks, limit), among the first `sinks` and less than `limit` back.
     """
     after, last, target = load(bounds), load(bounds + LANES), load(bounds + 2 * LANES)
+    sinks, limit = first
+    too_old = last - limit
     for row in range(count):
         entries = if_above(row, last, by, load(panel + row * LANES))
         entries = if_above(row, target, entries, if_above(target, row, entries, by))
-        store(panel + row * LANES, entries if row < sinks else if_above(row, after, entries, by))
+        store(panel + row * LANES, if_above(row, too_old if row < sinks else after, entries, by))
 
 
 @routine

@@ -61,6 +61,23 @@ def to_panels(matrix: Array, dtype: type = np.float32) -> Array:
     return panels
 
 
+def spans_in_panels(spans: Array | None, count: int, dtype: type) -> Array:
+    """Each query's (first, last) key as panels. With no spans, a query sees every key."""
+    spans = np.tile([0, 2**52], (count, 1)) if spans is None else spans
+    lanes = LANES * 4 // np.dtype(dtype).itemsize
+    padded = np.concatenate([spans, spans[-1:].repeat(-count % lanes, axis=0)])
+    return np.array(padded.reshape(-1, lanes, 2).transpose(0, 2, 1), np.float64, order="C")
+
+
+@inline
+def panel_span(firsts: Pointer, lanes: int) -> tuple[Scalar, Scalar]:
+    """The start and stop of the keys that any query sees, of a panel from `spans_in_panels`."""
+    start, last = firsts[0], firsts[lanes]
+    for lane in range(lanes):
+        start, last = min(start, firsts[lane]), max(last, firsts[lanes + lane])
+    return np.int64(start), np.int64(last) + 1
+
+
 def from_panels(panels: Array, count: int) -> Array:
     return panels.transpose(0, 2, 1).reshape(len(panels) * panels.shape[2], -1)[:count]
 

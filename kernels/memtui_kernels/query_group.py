@@ -47,6 +47,7 @@ class QuerySlots(NamedTuple):
     last: Array
     window: int
     sinks: int
+    limit: int
 
 
 class BestScores(NamedTuple):
@@ -138,10 +139,10 @@ def _score(scores: Pointer, keys: Matrix, queries: Pointer, upcoming: tuple[Poin
 
 @routine
 def _look(
-    bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, int]
+    bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, ...]
 ) -> tuple[bool, bool]:
     """Whether a group sees any of a block, and whether it misses any. Writes `hide`'s bounds."""
-    window, sinks = mask
+    window, sinks, limit = mask
     if start >= sinks and start + count - 1 <= last[0] - window:  # `last` is sorted
         return False, True
     sees = misses = False
@@ -151,7 +152,7 @@ def _look(
         own[0], own[LANES], own[2 * LANES] = after, newest, target
         sees |= (newest >= 0) & ((start < sinks) | (after < count - 1))
         misses |= (newest < count - 1) | ((after >= 0) & (start + count > sinks))
-        misses |= (target >= 0) & (target < count)
+        misses |= (newest >= limit) | ((target >= 0) & (target < count))
     return sees, misses
 
 
@@ -177,12 +178,12 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
     own_queries = spare + GROUP
     staging = own_queries + GROUP * key_dim
     own_rows, asked = address(rows) + base, min(GROUP, len(queries) - base)
-    own_targets, mask = address(layout.targets) + base, (layout.window, layout.sinks)
+    own_targets, mask = address(layout.targets) + base, (layout.window, layout.sinks, layout.limit)
     if not reads:
         _gather(own_queries, address(queries), own_rows, key_dim, key_dim)
     end = min(key_range.stop, last[base + GROUP - 1] + 1)
     for start in range(key_range.start, end, BLOCK):
-        count, sinks = min(BLOCK, end - start), layout.sinks - start
+        count, sinks = min(BLOCK, end - start), (layout.sinks - start, layout.limit)
         sees, misses = _look(bounds, address(last) + base, own_targets, start, count, mask)
         if not sees:
             continue
