@@ -25,11 +25,37 @@ class Mask(NamedTuple):
     last: Array
     window: int = 0
     sinks: int = 0
+    limit: int = 0  # a wider window, outside which not even a sink is seen
 
     def sees(self, memories: Array) -> Array:
         """Whether each query sees its own one of these or, given (1, n) of them, each of those."""
         last = self.last if memories.ndim == 1 else self.last[:, None]
-        return is_seen(memories, last, self.window, self.sinks)
+        seen = is_seen(memories, last, self.window, self.sinks)
+        return seen & is_seen(memories, last, self.limit) if self.limit else seen
+
+    @property
+    def spans(self) -> Array:
+        """Each query's first and last memory."""
+        assert not self.sinks, "sinks leave a gap"
+        first = np.maximum(self.last + 1 - self.window, 0) if self.window else 0 * self.last
+        return np.column_stack([first, self.last]).astype(np.int64)
+
+    def narrowed(self, window: int, sinks: int) -> "Mask":
+        """Of the memories that a query sees, those within this window or among these sinks."""
+        assert not self.sinks
+        return Mask(self.last, min(window, self.window or window), sinks, self.window)
+
+
+class Scoring(NamedTuple):
+    """How a real head turns a query's dot products into scores, and shares out its weight."""
+
+    scale: float
+    softcap: float = 0.0  # above 0, a scaled score s becomes softcap · tanh(s / softcap)
+    sink: float = -np.inf  # one more score in the softmax, with no value
+
+    def scores(self, dots: Array) -> Array:
+        scaled, cap = self.scale * dots, self.softcap
+        return cap * np.tanh(scaled / cap) if cap else scaled
 
 
 class Sums(NamedTuple):
@@ -62,6 +88,11 @@ class Problem(NamedTuple):
     targets: Array  # each query's memory, or NO_TARGETS where only the outputs matter
     mask: Mask | None = None  # None lets every query see every memory
     labels: Sequence[str] | None = None  # one a memory
+    # A real head's. It takes the place of a store's β, and the model goes on with its normalised
+    # output, so that is its Recall. Without one, exponential weights are relative to the target's:
+    # dividing by their sum would only discount the worst queries when they are pooled.
+    scoring: Scoring | None = None
+    wants_outputs: bool = False  # of the stores that normalise, and not only their lengths
     is_unit: bool = False  # keys and queries have about unit length, so that scores are cosines
     true_values: Rows | None = None  # where `values` are rounded, what they were before
     survey: Survey | None = None  # a pass that has been made already, which a store may read
@@ -79,7 +110,10 @@ class Problem(NamedTuple):
     def target_scores(self) -> Array:
         if not len(self.targets):
             return np.empty(0)
-        return row_dots(self.queries, self.keys.take(self.targets))
+        return self.scores(row_dots(self.queries, self.keys.take(self.targets)))
+
+    def scores(self, dots: Array) -> Array:
+        return self.scoring.scores(dots) if self.scoring else dots
 
     def but(self, **changes: Any) -> "Problem":
         """A pass is of one problem, with or without its values, so other changes drop it."""

@@ -123,6 +123,7 @@ def _signature(kind: type[Question], returns: type) -> inspect.Signature:
             positional.append(found.replace(kind=parameter.POSITIONAL_OR_KEYWORD))
         else:
             named.append(found)
+    positional.sort(key=lambda each: each.default is not parameter.empty)
     progress = parameter("progress", parameter.KEYWORD_ONLY, default=silent, annotation=Progress)
     return inspect.Signature([*positional, *named, progress], return_annotation=returns)
 

@@ -46,8 +46,11 @@ def truncated(problem: Problem, width: int) -> Problem:
 
 
 def centred(problem: Problem) -> Problem:
+    """A real head's queries stay: they are no copies of its keys, and have a mean of their own."""
     blocks = (problem.keys.read(*span) for span in pieces(problem.memories, problem.key_dim))
     mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / problem.memories
+    if problem.scoring:
+        return problem.but(keys=Mapped(problem.keys, lambda rows: rows - mean))
     return _changed(problem, lambda rows: rows - mean)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memtui.core.limits import MAX_MEMORIES
@@ -19,7 +19,6 @@ from memtui.stores.weighing import Weight
 if TYPE_CHECKING:
     from memtui.core.problem import Problem
     from memtui.core.rows import Array
-    from memtui.sources.captures import Layer
 
 MAX_BETA = 10_000
 
@@ -81,6 +80,18 @@ class Sharpness(BaseStore):
     def beta_at(self, memories: int, key_dim: int) -> float:
         return self.base_beta(key_dim) * RULES[self.beta_rule].factor(memories, self.ref_length)
 
+    def sharpened(self, problem: Problem) -> Problem:
+        """β replaces the head's scale. A rule's M is the number of keys that each query sees."""
+        import numpy as np
+
+        if (scoring := problem.scoring) and self.beta not in (None, scoring.scale):
+            problem = problem.but(scoring=scoring._replace(scale=self.beta))
+        if not (scoring and problem.mask and self.changes_with_size):
+            return problem
+        rule, spans = RULES[self.beta_rule], problem.mask.spans.tolist()
+        factors = [[rule.factor(last + 1 - first, self.ref_length)] for first, last in spans]
+        return problem.but(queries=problem.queries * np.array(factors, np.float32))
+
     @property
     def changes_with_size(self) -> bool:
         return self.beta_rule != "fixed"
@@ -111,8 +122,19 @@ class Softmax(Sharpness, Scored):
         return Weight("exp", _exponent, 1, self.beta_at(memories, key_dim))
 
     def shares(self, problem: Problem, threads: int | None = None) -> Array:
-        weights = super().shares(problem, threads)
-        return weights / weights.sum()
+        import numpy as np
+
+        if not problem.scoring:
+            weights = super().shares(problem, threads)
+            return weights / weights.sum()
+        blocks = self.weights(problem.asking(slice(1)), threads, silent)
+        with np.errstate(divide="ignore"):
+            logs = np.concatenate([np.log(block.weights[0]) + block.log_factor for block in blocks])
+        return np.exp(logs - np.logaddexp(np.logaddexp.reduce(logs), problem.scoring.sink))
+
+    @property
+    def normalises(self) -> bool:
+        return True
 
     def rule_of_thumb(self, key_dim: int) -> float | None:
         beta = self.base_beta(key_dim)
@@ -160,42 +182,3 @@ STORES = (
     ),
 )
 SOFTMAX = STORES[-1]
-
-
-def _capped_exponent(s: Any, weight: Weight) -> Any:
-    import numpy as np
-
-    cap = weight.softcap
-    return weight.beta * (cap * np.tanh(s / cap) if cap else s)
-
-
-@dataclass(frozen=True, kw_only=True)
-class AttentionHead(Softmax):
-    """A real model's head. The model goes on with its normalised output, so that is its Recall."""
-
-    about: About = field(default=SOFTMAX.about, compare=False, repr=False)
-    scale: float
-    softcap: float = 0.0  # on the scaled score
-    sink: float = -math.inf  # one more scaled score, with no value
-
-    @staticmethod
-    def of(layer: Layer, head: int) -> AttentionHead:
-        sink = -math.inf if layer.sink_scores is None else float(layer.sink_scores[head])
-        name = f"{layer.number}.{head}"
-        return AttentionHead(name, scale=layer.scale, softcap=layer.softcap, sink=sink)
-
-    def weight(self, memories: int, key_dim: int) -> Weight:
-        softcap = self.softcap / self.scale
-        return Weight("exp", _capped_exponent, 1, self.scale, softcap=softcap, sink=self.sink)
-
-    def shares(self, problem: Problem, threads: int | None = None) -> Array:
-        import numpy as np
-
-        blocks = self.weights(problem.asking(slice(1)), threads, silent)
-        with np.errstate(divide="ignore"):
-            logs = np.concatenate([np.log(block.weights[0]) + block.log_factor for block in blocks])
-        return np.exp(logs - np.logaddexp(np.logaddexp.reduce(logs), self.sink))
-
-    @property
-    def has_uneven_signals(self) -> bool:
-        return True

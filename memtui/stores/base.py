@@ -120,6 +120,10 @@ class BaseStore(Group):
 
         return by_blocks.rivals(self.weights, problem, threads)
 
+    def sharpened(self, problem: Problem) -> Problem:
+        """A real head's problem under this store's own β; the same one if that changes nothing."""
+        return problem
+
     def for_writing(self) -> BaseStore:
         """This store, for memories that only ever grow, so that it may keep work between calls."""
         return self
@@ -181,6 +185,16 @@ class BaseStore(Group):
     def is_written_by_adding(self) -> bool:
         """Whether a write adds value · keyᵀ to a matrix, as a gradient step on it does."""
         return False
+
+    @property
+    def normalises(self) -> bool:
+        """Whether its weights are a softmax, so that its output can be set beside attention's."""
+        return False
+
+    @property
+    def reads_scores(self) -> bool:
+        """Whether a real head's scale reaches its weights."""
+        return self.normalises
 
     @property
     def forgets(self) -> bool:

@@ -105,15 +105,17 @@ class LeastSquares(BaseStore):
     _kept: list[Solution] | None = field(default=None, compare=False, repr=False)
 
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
-        from memtui.stores.weighing import by_solving
+        from memtui.stores.weighing import by_growing, by_solving
 
-        return by_solving.weights(problem, threads, progress)
+        return (by_growing if problem.mask else by_solving).weights(problem, threads, progress)
 
     def recall_at(
         self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
     ) -> Iterator[Recall]:
-        from memtui.stores.weighing import by_solving
+        from memtui.stores.weighing import by_growing, by_solving
 
+        if problem.mask:
+            return iter([by_growing.recall(problem, threads, progress)])
         return by_solving.recall_at(problem, counts, threads, progress)
 
     def _solved(self, problem: Problem, threads: int | None) -> Solution:
@@ -132,6 +134,8 @@ class LeastSquares(BaseStore):
         return self._solved(problem, threads).outputs(problem.queries)
 
     def shares(self, problem: Problem, threads: int | None = None) -> Array:
+        if problem.mask:
+            return super().shares(problem, threads)
         keys = problem.keys.read(0, problem.memories)
         return self._solved(problem, threads).weights(keys, problem.queries[0])
 
@@ -180,14 +184,17 @@ class Delta(BaseStore):
     decay: float = _decay_option()
 
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+        from memtui.core.transforms import unit_length
         from memtui_kernels.delta import BackwardPass
 
-        assert problem.mask is None, "a write changes what every later query sees"
-        walk, count = BackwardPass(problem.queries, self.lr, self.decay, threads), problem.memories
+        if problem.scoring:  # as DeltaNet has them: a longer key would make its write diverge
+            problem = unit_length(problem)
+        spans, count = problem.mask.spans if problem.mask else None, problem.memories
+        walk = BackwardPass(problem.queries, self.lr, self.decay, threads, spans)
         size, oldest = walk.remaining, problem.targets.min() if len(problem.targets) else 0
         for stop in range(count, 0, -_STEP):
             start = max(stop - _STEP, 0)
-            yield Block(start, walk.weights(problem.keys.read(start, stop)))
+            yield Block(start, walk.weights(problem.keys.read(start, stop), start))
             progress(1 - start / count)
             if walk.remaining <= size * (_NEGLIGIBLE if start <= oldest else _VANISHED):
                 return

@@ -31,11 +31,14 @@ class Scored(BaseStore):
     def weight(self, memories: int, key_dim: int) -> Weight:
         raise NotImplementedError
 
+    def weight_on(self, problem: Problem) -> Weight:
+        weight = self.weight(problem.memories, problem.key_dim)
+        return weight._replace(beta=1.0) if problem.scoring else weight  # its scores are scaled
+
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui.stores.weighing import by_score
 
-        weight = self.weight(problem.memories, problem.key_dim)
-        return by_score.weights(weight, problem, threads, progress)
+        return by_score.weights(self.weight_on(problem), self.sharpened(problem), threads, progress)
 
     def recall_at(
         self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
@@ -48,7 +51,7 @@ class Scored(BaseStore):
             return
         for count, share in zip(counts, parts(progress, counts), strict=True):
             held = problem if count == problem.memories else problem.but(memories=count)
-            yield by_query.recall(self.weight(count, problem.key_dim), held, threads, share)
+            yield by_query.recall(self.weight_on(held), self.sharpened(held), threads, share)
 
     def outputs(self, problem: Problem, threads: int | None = None) -> Array:
         import memtui.stores.weighing.by_score as by_score  # the quickest form: this is a hot path
@@ -61,6 +64,10 @@ class Scored(BaseStore):
 
     @property
     def adds_up(self) -> bool:
+        return True
+
+    @property
+    def reads_scores(self) -> bool:
         return True
 
     def _log_each(self, case: TheoryCase, score: float | None = None) -> float:
@@ -113,18 +120,22 @@ def surveyed(
     threads: int | None,
     progress: Progress,
     without_values: Sequence[BaseStore] = (),
+    in_full: bool = True,
 ) -> Problem:
     """The problem after one pass over its scores, from which every σ among the stores can recall.
 
     Those of `without_values` will be asked only about random values, which is quicker.
+    `in_full` is as `by_query.survey` has it.
     """
     from memtui.stores.weighing import by_query
 
     def weights(some: Sequence[BaseStore]) -> list[Weight]:
         scored = [store for store in some if isinstance(store, Scored) and store.adds_up]
-        return [store.weight(problem.memories, problem.key_dim) for store in scored]
+        return [store.weight_on(problem) for store in scored if store.sharpened(problem) is problem]
 
+    if not (in_full or weights(stores)):
+        return problem
     survey = by_query.survey(
-        weights(stores), problem, threads, progress, in_full=True, unvalued=weights(without_values)
+        weights(stores), problem, threads, progress, in_full, weights(without_values)
     )
     return problem.but(survey=survey)

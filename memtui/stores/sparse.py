@@ -10,7 +10,7 @@ from memtui.options import stepping
 from memtui.options.declaring import option
 from memtui.options.parsing import Whole
 from memtui.progress import Progress
-from memtui.stores.attention import Sharpness
+from memtui.stores.attention import SOFTMAX, Sharpness
 from memtui.stores.base import About, BaseStore, Tip
 from memtui.stores.weighing import Block
 
@@ -47,6 +47,27 @@ class Window(Sharpness):
         beta = self.beta_at(problem.memories, problem.key_dim)
         return by_choosing.window_weights(self.window, self.sinks, beta, problem, threads, progress)
 
+    def _narrowed(self, problem: Problem) -> Problem:
+        """Where each query has its own mask, a window is softmax under a narrower one."""
+        assert problem.mask and problem.scoring
+        return self.sharpened(problem).but(mask=problem.mask.narrowed(self.window, self.sinks))
+
+    def recall_at(
+        self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
+    ) -> Iterator[Recall]:
+        if problem.mask:
+            return SOFTMAX.recall_at(self._narrowed(problem), counts, threads, progress)
+        return super().recall_at(problem, counts, threads, progress)
+
+    def shares(self, problem: Problem, threads: int | None = None) -> Array:
+        if problem.mask:
+            return SOFTMAX.shares(self._narrowed(problem), threads)
+        return super().shares(problem, threads)
+
+    @property
+    def normalises(self) -> bool:
+        return True
+
     def kept(self, memories: int) -> int:
         return min(memories, self.window + self.sinks)
 
@@ -72,7 +93,7 @@ class TopK(Sharpness):
         from memtui.stores.weighing import by_choosing
 
         top = by_choosing.Top(self.top_k, self.beta_at)
-        return by_choosing.best_weights(top, problem, threads, progress)
+        return by_choosing.best_weights(top, self.sharpened(problem), threads, progress)
 
     def recall_at(
         self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
@@ -80,7 +101,7 @@ class TopK(Sharpness):
         from memtui.stores.weighing import by_choosing
 
         top = by_choosing.Top(self.top_k, self.beta_at)
-        return by_choosing.best_recall_at(top, problem, counts, threads, progress)
+        return by_choosing.best_recall_at(top, self.sharpened(problem), counts, threads, progress)
 
     def outputs(self, problem: Problem, threads: int | None = None) -> Array:
         from memtui.stores.weighing import by_choosing
@@ -90,6 +111,10 @@ class TopK(Sharpness):
 
     def cost(self, key_dim: int, value_dim: int, queries: int) -> float:
         return (2 * max(queries, 16) + 400) * key_dim
+
+    @property
+    def normalises(self) -> bool:
+        return True
 
     @property
     def has_uneven_signals(self) -> bool:

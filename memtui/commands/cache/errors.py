@@ -14,7 +14,7 @@ from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.captures import Capture, Layer
-from memtui.stores.attention import AttentionHead
+from memtui.stores.attention import SOFTMAX
 
 _QUERIES_IN_HAND = 2048
 
@@ -114,14 +114,11 @@ def measure_errors(
         for done, (heads, rows) in enumerate(batches, 1):
             # Position by position, so that neighbouring queries skip the same unseen keys.
             queries = np.stack([layer.queries[head][rows] for head in heads], 1, dtype=np.float32)
-            last, store = (
-                np.repeat(capture.positions[rows], len(heads)),
-                AttentionHead.of(layer, heads[0]),
-            )
+            last = np.repeat(capture.positions[rows], len(heads))
             problem = capture.problem(layer, heads[0], rows).but(
                 queries=queries.reshape(len(last), -1), mask=Mask(last, layer.window)
             )
-            true = store.recall(problem, threads).outputs()
+            true = SOFTMAX.recall(problem, threads).outputs()
             layer.check_finite(true)
             errors.true[kv_head] += np.einsum("qd,qd->", true, true)
             for (name, rotation, window, sinks), members in sharing.items():
@@ -131,7 +128,7 @@ def measure_errors(
                     mask=Mask(last, window, sinks),
                 )
                 moved = (
-                    store.recall(changed, threads).outputs().reshape(len(last), len(members), -1)
+                    SOFTMAX.recall(changed, threads).outputs().reshape(len(last), len(members), -1)
                 )
                 moved -= true[:, None]
                 for plan, total in zip(members, np.einsum("qpd,qpd->p", moved, moved), strict=True):

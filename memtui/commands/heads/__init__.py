@@ -1,12 +1,28 @@
 """`memtui heads`: which attention heads of a real model recall."""
 
+import functools
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
-from memtui.commands.options import BesideABaseline, Numbers, OnAModel, of_input
+from memtui.commands.heads import swaps
+from memtui.commands.heads.swaps import MODEL, Swap
+from memtui.commands.options import (
+    BesideABaseline,
+    Numbers,
+    OnAModel,
+    OnStores,
+    Stores,
+    of_input,
+)
 from memtui.core.answer import Result
-from memtui.core.question import library_function
-from memtui.options.declaring import Option, value_option
-from memtui.options.parsing import Whole, numbered
+from memtui.core.number_formats import UNROUNDED
+from memtui.core.question import Question, library_function
+from memtui.experiments import grids
+from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.options.declaring import Option, switch_option, value_option
+from memtui.options.parsing import Parser, Whole, many, numbered
+from memtui.stores import LADDER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,14 +41,51 @@ class Head(Result):
     tokens: int  # of the input, which tells the runs apart
     pairs: int | None  # if that was the probe
     key_dim: int
-    theory: float  # softmax's ratio on as many random keys of this size
+    theory: float | None  # this store's ratio on as many random keys of this size
     ratio_before: float | None = None  # in the baseline
     ratio_median_before: float | None = None
+    # What stands in the head's place. A setting that has no effect is None.
+    store: str = MODEL.store.name
+    error: float | None = 0.0  # of its output, if its weights are a softmax
+    state_bytes: int = 0
+    ratio_median_model: float = math.nan  # the head's own, as it was trained
+    beta: float | None = None  # in place of the model's scale
+    beta_rule: str | None = DEFAULTS["beta_rule"]
+    ref_length: int | None = None
+    bias: float | None = None
+    lr: float | None = None
+    decay: float | None = None
+    window: int | None = None
+    sinks: int | None = None
+    top_k: int | None = None
+    key_format: str = UNROUNDED
+    value_format: str = UNROUNDED
+    rotate: bool | None = None
+    center: bool = False
+    # Of the head itself: its output's length, which errors are pooled by, and how it attends.
+    output_length: float = field(default=0.0, repr=False)
+    scale: float = field(default=1.0, repr=False)
+    model_window: int = field(default=0, repr=False)
+    has_sink: bool = field(default=False, repr=False)
     run: "Run" = field(repr=False)
 
     @property
     def recalls(self) -> bool:
         return self.ratio_median < 1
+
+    @property
+    def recalled(self) -> bool:
+        """Before the swap."""
+        return self.ratio_median_model < 1
+
+    @functools.cached_property
+    def swap(self) -> str:
+        """What stands in the head's place, in words."""
+        return swaps.described({name: getattr(self, name) for name in MODEL.columns})
+
+    @property
+    def is_swapped(self) -> bool:
+        return any(getattr(self, name) != value for name, value in MODEL.columns.items())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,17 +100,36 @@ class Run(Result):
     notes: tuple[str, ...]
 
 
-class HeadsQuestion(OnAModel, BesideABaseline):
+def _with_the_ladder(name: str, value: Any, parse: Parser) -> list[Any]:
+    def rungs(name: str, item: Any) -> tuple[Any, ...]:
+        is_ladder = isinstance(item, str) and item.strip().lower() == "ladder"
+        return tuple(parse(name, each) for each in (LADDER if is_ladder else [item]))
+
+    return list(dict.fromkeys(store for own in many(name, value, rungs) for store in own))
+
+
+class _WithStores(Question, kw_only=False):
+    store: Option[Stores] = OPTIONS["store"].but(
+        default=None,
+        help="put these stores in each head's place; 'ladder' names the usual ones",
+        usually="softmax, which is the model",
+        split=_with_the_ladder,
+    )
+
+
+class HeadsQuestion(_WithStores, OnAModel, OnStores, BesideABaseline):
     """Run a model on tokens that repeat, and measure each attention head as a memory:
-    does it fetch the token that followed last time, and how cleanly?
+    does it fetch the token that followed last time, and how cleanly? With -s, measure
+    other stores on the same keys, to see which heads survive the swap.
     """
 
     examples = (
         "memtui heads hf:distilbert/distilgpt2",
+        "memtui heads hf:distilbert/distilgpt2 -s ladder,window,topk --top-k 8",
         "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400",
         "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors",
     )
-    lists = ("pairs",)
+    lists = ("pairs", "store", *(name for name in swaps.SETTINGS if OPTIONS[name].is_list))
 
     layer: Option[Numbers] = value_option(
         "N", "only these layers: 3, 0,5 or 2:4", numbered, group="the model"
@@ -71,6 +143,31 @@ class HeadsQuestion(OnAModel, BesideABaseline):
         Whole(2, 2**24),
         usually="200",
     )
+    beta: Option[Numbers] = OPTIONS["beta"].but(
+        help="multiplies q·k, in place of the model's own scale"
+    )
+    lr: Option[Numbers] = OPTIONS["lr"]
+    decay: Option[Numbers] = OPTIONS["decay"]
+    window: Option[Numbers] = OPTIONS["window"]
+    sinks: Option[Numbers] = OPTIONS["sinks"]
+    center: Option[bool] = switch_option("subtract the mean of each head's keys", group="settings")
+
+    @functools.cached_property
+    def swaps(self) -> list[Swap]:
+        given = {name: self.given[name] for name in self.given if name in OPTIONS}
+        betas = given.pop("beta", [None])  # a grid would drop them beside a store with no β
+        points = grids.grid({"store": MODEL.store} | given)
+        crossed = (Swap.of(point.but(beta=beta), self.center) for point in points for beta in betas)
+        return list(dict.fromkeys(crossed))
+
+    def _points(self) -> list[Settings]:
+        return [swap.settings for swap in self.swaps]
+
+    def uses(self, name: str) -> bool:
+        return name not in swaps.SETTINGS or any(swap.uses(name) for swap in self.swaps)
+
+    def settings(self) -> dict[str, Any]:
+        return Question.settings(self)
 
 
 heads = library_function("heads", HeadsQuestion, list[Head])

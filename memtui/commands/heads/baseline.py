@@ -6,6 +6,7 @@ from typing import Any
 
 from memtui.commands import gates
 from memtui.commands.heads import Head, HeadsQuestion
+from memtui.commands.heads.swaps import MODEL
 from memtui.core import words
 from memtui.experiments.settings import OPTIONS
 
@@ -14,6 +15,11 @@ _PLACE = ("layer", "head", "tokens")
 
 def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
     return tuple(row[name] for name in _PLACE)
+
+
+def _swap(row: Mapping[str, Any]) -> dict[str, Any]:
+    """An output from before there were swaps is of the model itself."""
+    return {name: row.get(name, usual) for name, usual in MODEL.columns.items()}
 
 
 class EarlierHeads:
@@ -36,7 +42,22 @@ class EarlierHeads:
         is_drawn = is_model and now.pairs is not None  # a capture does not keep its seed
         if is_drawn and seed != self._question.seed:
             return [gates.difference("seed", seed, self._question.seed)]
-        return []
+        was, here = _swap(then), _swap(now.as_dict())
+        return [gates.difference(n, was[n], here[n]) for n in here if was[n] != here[n]]
+
+    def _earlier(self, rows: Sequence[Head]) -> list[Mapping[str, Any] | None]:
+        """Each row's of the same head and store and, if there is one, of the same settings."""
+        by_store: dict[object, list[Mapping[str, Any]]] = {}
+        for then in self._baseline.rows:
+            by_store.setdefault((_place(then), str(_swap(then)["store"])), []).append(then)
+        return [
+            min(
+                by_store.get((_place(now), now["store"]), []),
+                key=lambda then: _swap(then) != _swap(now),
+                default=None,
+            )
+            for now in map(Head.as_dict, rows)
+        ]
 
     def _gone(self, rows: Sequence[Head]) -> list[str]:
         question, here = self._question, {_place(row.as_dict()) for row in rows}
@@ -57,7 +78,7 @@ class EarlierHeads:
         """The rows with their earlier figures, what is gone, and remarks on the baseline."""
         if self._question.baseline is None:
             return list(rows), [], []
-        earlier = gates.matched([row.as_dict() for row in rows], self._baseline.rows, _place)
+        earlier = self._earlier(rows)
         if rows and not any(earlier):
             raise gates.nothing_matches(self._question.baseline)
         compared, differences = [], []

@@ -1,266 +1,26 @@
-"""What `heads` found in a real model: a map of the heads, or their ratios against length."""
+"""What `heads` found: of the model as it is, or with other stores in its heads' place."""
 
-import itertools
-import math
 from collections.abc import Sequence
-from typing import Any
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, Run
-from memtui.commands.heads.one_head import Query
-from memtui.core import words
-from memtui.core.chart import (
-    RANDOM_THEORY,
-    RATIO,
-    Axis,
-    Chart,
-    Curves,
-    Point,
-    RatioMap,
-    RecallBars,
-    Series,
-    axis_around,
-    look,
-    theory_key,
-)
-from memtui.core.report import Note, Part, Report, Table, Unwrapped
-from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, Cell
+from memtui.commands.heads import Head, head_report, swap_report
+from memtui.core.chart import Chart
+from memtui.core.report import Part, Report, Unwrapped
 from memtui.errors import printable
 
-OTHER_WORK = (
-    "A head that does not copy may do other work, such as following the last token or the syntax;"
-    " this measures only the recall of what came next last time."
-)
 
-_GIVES_OUT = 0.5  # copy accuracy
-
-_CURVES = 3
-
-_FEWEST_SHOWN, _MOST_SHOWN = 5, 12
-
-_TABLE_NOTE = (
-    "Each query is a repeated token, and its target the token that followed last time. A head"
-    " recalls if its median of interference / signal is under 1; weight is its mean on the target."
-)
-
-MEDIAN = f"median {RATIO}"
+def _has_swaps(rows: Sequence[Head]) -> bool:
+    return any(row.is_swapped for row in rows)
 
 
-def name(row: Head) -> str:
-    return f"{row.layer}.{row.head}"
-
-
-def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
-    """Of the median, which ranks the heads: one stray query can carry the pooled ratio."""
-    has_lengths = len({row.tokens for row in rows}) > 1
-    return {
-        f"head {name(row)}{f' at {row.tokens:,} tokens' if has_lengths else ''}": gates.Growth(
-            row.ratio_median_before, row.ratio_median
-        )
-        for row in rows
-    }
-
-
-def best_first(rows: Sequence[Head]) -> list[Head]:
-    """By the median: a few strong signals can give a useless head a low pooled ratio."""
-    return sorted(rows, key=lambda row: row.ratio_median)
-
-
-def summary(rows: Sequence[Head]) -> str:
-    best, recalling = best_first(rows)[0], sum(row.recalls for row in rows)
-    level = (
-        f"{words.number(best.ratio_median, 2 if best.ratio_median >= 0.01 else 1)} of the signal"
-    )
-    if best.ratio_median == math.inf:
-        level = "no signal at all"
-    if len(rows) == 1:
-        does = "recalls" if best.recalls else "does not recall"
-        return f"Head {name(best)} {does}; its interference is at {level}."
-    if not recalling:
-        return f"None of {len(rows):,} heads recalls; the nearest, {name(best)}, is at {level}."
-    verb = "recalls" if recalling == 1 else "recall"
-    return f"{recalling:,} of {len(rows):,} heads {verb}; the best, {name(best)}, at {level}."
-
-
-def at_a_glance(row: Head) -> list[list[Cell]]:
-    """One head's verdict and figures, most needed first."""
-    figures: list[list[Cell]] = [
-        [
-            (f"Head {name(row)} ", f"bold {ACCENT}"),
-            ("recalls", GOOD) if row.recalls else ("does not copy", BAD),
-        ],
-        [("median ", DIM), (words.number(row.ratio_median), BOLD)],
-        [("weight ", DIM), words.number(row.weight, 2)],
-        [("fails ", DIM), words.percent(row.failed_share)],
-        [("pooled ", DIM), words.number(row.ratio)],
-        [("KV head ", DIM), str(row.kv_head)],
-    ]
-    if not row.recalls:
-        figures.insert(2, [("(it may do other work)", DIM)])
-    return figures
-
-
-def evidence(run: Run, is_brief: bool = False) -> str:
-    said = f"{printable(run.source)} on {run.tokens:,} tokens"
-    if run.pairs and not is_brief:
-        said += f" ({run.pairs:,} random ones, twice)"
-    said += f": {words.plural(run.queries, 'query', 'queries')}"
-    if run.copy_accuracy is not None:
-        copied = words.percent(run.copy_accuracy)
-        said += f", {copied} copied" if is_brief else f", of which the model copies {copied}"
-    return " ".join([f"{said}.", *map(printable, run.notes)])
-
-
-def _table(rows: Sequence[Head]) -> Table:
-    is_grouped = any(row.head != row.kv_head for row in rows)
-    cells: list[list[Cell]] = [
-        [
-            (name(row), BOLD if row.recalls else ""),
-            str(row.kv_head) if is_grouped else "",
-            (words.number(row.ratio_median), BOLD if row.recalls else ""),
-            words.number(row.ratio),
-            f"{row.weight:.3f}",
-            words.percent(row.failed_share),
-            ("" if row.recalls else "does not recall", DIM),
-        ]
-        for row in rows
-    ]
-    return Table(["head", "KV head", "median", "pooled", "weight", "fails", "<"], cells)
-
-
-def by_run(rows: Sequence[Head]) -> list[list[Head]]:
-    """Shortest input first."""
-    ordered = sorted(rows, key=lambda row: row.tokens)
-    return [list(run) for _, run in itertools.groupby(ordered, key=lambda row: row.tokens)]
-
-
-def where_it_gives_out(runs: Sequence[Sequence[Head]]) -> str:
-    """By the model's own copying, which is what its heads are for."""
-    copied = [(run[0].tokens, run[0].run.copy_accuracy or 0.0) for run in runs]
-    held = [(tokens, share) for tokens, share in copied if share >= _GIVES_OUT]
-    if not held:
-        return f"The model copies under half of the tokens even at {copied[0][0]:,} tokens."
-    (tokens, share), first = held[-1], copied[0]
-    if held[-1] == copied[-1]:
-        return (
-            f"Recall holds to {tokens:,} tokens, the longest tried: the model copies {share:.0%}"
-            f" there, and {first[1]:.0%} at {first[0]:,}."
-        )
-    longer, lost = copied[copied.index(held[-1]) + 1]
-    return (
-        f"Recall gives out between {tokens:,} and {longer:,} tokens, where the share that the model"
-        f" copies falls from {share:.0%} to {lost:.0%}."
-    )
-
-
-def _followed(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
-    """The heads that are best in the typical run, each across all runs."""
-    across = zip(*runs, strict=True)
-    ranked = sorted(across, key=lambda rows: sorted(r.ratio_median for r in rows)[len(rows) // 2])
-    return [list(rows) for rows in ranked[:_CURVES]]
-
-
-def _length_table(runs: Sequence[Sequence[Head]]) -> Table:
-    best = _followed(runs)
-    cells: list[list[Cell]] = [
-        [
-            f"{run[0].pairs:,}",
-            f"{run[0].tokens:,}",
-            (f"{run[0].run.copy_accuracy:.0%}", BOLD),
-            f"{sum(row.recalls for row in run):,}",
-            *(words.number(rows[index].ratio_median) for rows in best),
-            (words.number(best[0][index].theory), DIM),
-        ]
-        for index, run in enumerate(runs)
-    ]
-    names = [name(rows[0]) for rows in best]
-    return Table(["pairs", "tokens", "copied", "heads", *names, "theory"], cells)
-
-
-def head_map(rows: Sequence[Head], picked: tuple[int, int] | None = None) -> RatioMap:
-    medians = {(row.layer, row.head): row.ratio_median for row in rows}
-    title = "Median interference / signal, by layer and head"
-    note = f"{rows[0].run.source}: a dot marks a head that recalls"
-    return RatioMap(title, "head", "layer", medians, MEDIAN, note, picked)
-
-
-def against_tokens(
-    title: str, series: Sequence[Series], theory: Sequence[Point], **more: Any
-) -> Curves:
-    """Beside softmax's `theory` for random keys. The axis holds 1, where half the queries fail."""
-    marked = [mark.point for mark in more.get("marks", ())]
-    points = [*marked, *(point for each in series for point in each.points)]
-    sizes = sorted({tokens for tokens, _ in points}) or [theory[0][0]]
-    ticks = [(tokens, f"{tokens:,.0f}") for tokens in (sizes[0], sizes[-1], *sizes)]
-    ends = min(sizes[0] / 1.1, theory[0][0]), max(sizes[-1] * 1.1, theory[-1][0])
-    y = axis_around(MEDIAN, [0.5, 2, *(ratio for _, ratio in (*points, *theory))], 1e-12, 1e12)
-    random = Series(RANDOM_THEORY, theory=theory)
-    return Curves(title, Axis("tokens", *ends, ticks), y, [random, *series], level=1, **more)
+def cautions(rows: Sequence[Head]) -> list[str]:
+    """As an Answer's notes, which take no full stop."""
+    said = (swap_report.UNTRAINED, swap_report.SHIFTED) if _has_swaps(rows) else ()
+    return [sentence[0].lower() + sentence[1:-1] for sentence in said]
 
 
 def chart(rows: Sequence[Head]) -> Chart:
-    if len(runs := by_run(rows)) == 1:
-        return head_map(rows)
-    series = []
-    for rank, own in enumerate(_followed(runs)):
-        points, (marker, style) = [(row.tokens, row.ratio_median) for row in own], look(rank)
-        series.append(
-            Series(
-                f"head {name(own[0])}",
-                points,
-                marker=marker,
-                style=style,
-                is_joined=True,
-                rank=rank,
-            )
-        )
-    return against_tokens(
-        "Median interference / signal against tokens",
-        series,
-        [(run[0].tokens, run[0].theory) for run in runs],
-        has_legend=True,
-        key=[theory_key(RANDOM_THEORY)],
-    )
-
-
-def query_chart(title: str, query: Query) -> RecallBars:
-    others = query.weights.tolist()
-    own, others[query.target] = others[query.target], 0.0
-    tokens = range(len(others))
-    return RecallBars(
-        title, "token", "weight", tokens, query.target, own, [0.0] * len(others), others
-    )
-
-
-def _of_one_run(rows: Sequence[Head]) -> Report:
-    recalling = sum(row.recalls for row in rows)
-    best, note = best_first(rows)[: min(max(recalling, _FEWEST_SHOWN), _MOST_SHOWN)], _TABLE_NOTE
-    if recalling > len(best):
-        note += f" {recalling - len(best):,} more recall; --csv has them all."
-    return [
-        [Note(summary(rows), BOLD), Note(evidence(rows[0].run), DIM)],
-        [_table(best)],
-        [Note(note, DIM)],
-        [gates.growth_table("median ratio", growths(best))],
-        [head_map(rows)] if len(rows) > 1 else [],
-    ]
-
-
-def _of_lengths(rows: Sequence[Head]) -> Report:
-    runs = by_run(rows)
-    longest, run = runs[-1], runs[-1][0].run
-    note = (
-        f"{printable(run.source)}, on one draw of random tokens at each length. Copied is how often"
-        " its likeliest next token is right, and heads is how many recall. The best heads have"
-        " their median ratios, and the theory is softmax's on as many random keys of dimension"
-        f" {longest[0].key_dim}."
-    )
-    return [
-        [Note(f"{where_it_gives_out(runs)} At {run.tokens:,}: {summary(longest)}", BOLD)],
-        [chart(rows)],
-        [_length_table(runs)],
-        [Note(" ".join([note, *map(printable, run.notes)]), DIM)],
-    ]
+    return (swap_report if _has_swaps(rows) else head_report).chart(rows)
 
 
 def wrote(saved: object) -> list[Part]:
@@ -268,10 +28,8 @@ def wrote(saved: object) -> list[Part]:
 
 
 def report(rows: Sequence[Head], saved: object, remarks: Sequence[str] = ()) -> Report:
-    if not rows:
-        return [gates.warnings(remarks), wrote(saved)]
-    sections = _of_one_run(rows) if len(by_run(rows)) == 1 else _of_lengths(rows)
-    return [gates.warnings(remarks), *sections, [Note(OTHER_WORK)], wrote(saved)]
+    sections = (swap_report if _has_swaps(rows) else head_report).sections(rows) if rows else []
+    return [gates.warnings(remarks), *sections, wrote(saved)]
 
 
 PLOTS = {Head: chart}

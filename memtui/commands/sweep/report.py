@@ -72,10 +72,11 @@ def ratio_chart(
     column: str = "ratio",
     lowest: float = 1e-30,
     highest: float = 1e6,
+    beside: Sequence[Series] = (),
     **more: Any,
 ) -> Curves:
-    """A `column` of the rows against M. `more` is for the Curves."""
-    series = []
+    """A `column` of the rows against M, `beside` any other series. `more` is for the Curves."""
+    series = list(beside)
     for curve in curves:
         line = _theory(curve, x)
         points = [point_of(row, row.memories, column) for row in curve.rows]

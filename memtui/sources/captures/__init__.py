@@ -4,14 +4,17 @@ Nothing in this package needs PyTorch.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from memtui.core.problem import NO_TARGETS, Mask, Problem
+from memtui.core.problem import NO_TARGETS, Mask, Problem, Scoring
 from memtui.core.rows import Array, Stored
 from memtui.errors import InputError
+
+_MOST_GROUPS, _LEAST_IN_A_GROUP = 8, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,23 @@ class Capture:
     notes: tuple[str, ...] = ()  # such as which layers are not attention
     model_type: str | None = None  # Transformers' name for the family
 
+    @cached_property
+    def queries(self) -> int:
+        """Those that have a target."""
+        return int(np.count_nonzero(self.targets >= 0))
+
+    def by_length(self) -> list[tuple[float, "Capture"]]:
+        """Its queries in groups that see about as many tokens, each with the median number."""
+        asked = np.flatnonzero(self.targets >= 0)
+        asked = asked[np.argsort(self.positions[asked], kind="stable")]
+        count, groups = max(1, min(_MOST_GROUPS, len(asked) // _LEAST_IN_A_GROUP)), []
+        for rows in np.array_split(asked, count):
+            targets = np.full_like(self.targets, -1)
+            targets[rows] = self.targets[rows]
+            group = replace(self, targets=targets, copy_accuracy=None)
+            groups.append((float(np.median(self.positions[rows] + 1)), group))
+        return groups
+
     def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
         """One head's, for the queries that have a target, or else for the outputs of `asked`."""
         rows = np.flatnonzero(self.targets >= 0) if asked is None else asked
@@ -71,6 +91,7 @@ class Capture:
             Stored(np.ascontiguousarray(tensor[layer.kv_head(head)], np.float32))
             for tensor in (layer.keys, layer.values)
         )
+        sink = -np.inf if layer.sink_scores is None else float(layer.sink_scores[head])
         return Problem(
             keys,
             values,
@@ -79,4 +100,5 @@ class Capture:
             self.targets[rows] if asked is None else NO_TARGETS,
             Mask(self.positions[rows], layer.window),
             self.labels,
+            Scoring(layer.scale, layer.softcap, sink),
         )

@@ -1,10 +1,16 @@
 """Where captures come from, and the one walk over their layers."""
 
+import mmap
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
+from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts, rising, silent
 from memtui.sources.captures import Capture, Layer
@@ -14,6 +20,11 @@ from memtui.sources.text import FilePath
 
 Found = TypeVar("Found")
 Visit = Callable[[Capture, Layer], object]
+
+
+def _holding(layer: Layer, arrays: list[Array]) -> Layer:
+    queries, keys, values = arrays
+    return replace(layer, queries=queries, keys=keys, values=values)
 
 
 class CaptureSource(ABC):
@@ -36,6 +47,34 @@ class CaptureSource(ABC):
         self.check(prompt, needs_targets)
         *_, capture = self._run(prompt, None, progress)
         return capture
+
+    def capture_on_disk(self, prompt: Prompt, progress: Progress = silent) -> Capture:
+        """As `capture`, but mapped from a file with no name, which goes when the capture does."""
+
+        def keep(_: Capture, layer: Layer, __: Progress) -> Layer:
+            """With arrays of its own shapes that take no memory."""
+            arrays = [layer.queries, layer.keys, layer.values]
+            file.writelines(each.tobytes() for each in arrays)
+            return _holding(layer, [np.broadcast_to(a.dtype.type(0), a.shape) for a in arrays])
+
+        try:
+            with tempfile.TemporaryFile() as file:
+                *_, (capture, layers) = self.walk(prompt, keep, progress)
+                file.flush()
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise InputError(
+                f"cannot keep a run in {quoted(tempfile.gettempdir())} ({error.strerror}); make"
+                " room there, or set TMPDIR."
+            ) from None
+        kept, start = {}, 0
+        for layer in layers:
+            arrays = []
+            for like in (layer.queries, layer.keys, layer.values):
+                arrays.append(np.ndarray(like.shape, like.dtype, mapped, start))
+                start += like.nbytes
+            kept[layer.number] = _holding(layer, arrays)
+        return replace(capture, layer=kept.__getitem__)
 
     def walk(
         self,

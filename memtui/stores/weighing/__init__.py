@@ -26,11 +26,6 @@ class Weight(NamedTuple):
     beta: float = 0.0
     bias: float = 0.0
     compiled: Any = None  # a user's function
-    softcap: float = 0.0  # above 0, σ is of softcap · tanh(s / softcap)
-    # With a sink, which is one more exponent in the sum or −inf, a Recall is of normalised weights.
-    # Without, they are relative to the target's: dividing by their sum would only discount the
-    # worst queries when they are pooled.
-    sink: float | None = None
     name: str = ""  # of a user's function, for messages
 
     @property

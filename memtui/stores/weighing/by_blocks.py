@@ -13,7 +13,7 @@ from memtui.progress import Progress, parts, silent
 from memtui.stores.weighing import Block
 from memtui_kernels.product import product
 
-_RIVALS_A_PASS = 256
+_QUERIES_A_PASS = 256
 _NEGLIGIBLE, _VANISHED = 30, 345  # nats of a weight
 
 Weigher = Callable[[Problem, int | None, Progress], Iterator[Block]]
@@ -23,8 +23,15 @@ def decayed_scores(
     decay: float, problem: Problem, threads: int | None, progress: Progress
 ) -> Iterator[Block]:
     """Each score times decay^age, back to where that is too small for float64 to square."""
-    assert problem.mask is None, "ages count from the last write, for every query"
     count = problem.memories
+    if mask := problem.mask:  # ages count back from each query
+        for start, stop in pieces(count, problem.key_dim + len(problem.queries)):
+            dots = product(problem.queries, problem.keys.read(start, stop).T, threads)
+            memories = np.arange(start, stop)[None]
+            fading = decay ** np.maximum(mask.last[:, None] - memories, 0)
+            yield Block(start, np.where(mask.sees(memories), problem.scores(dots) * fading, 0))
+            progress(stop / count)
+        return
     oldest = count - 1 - problem.targets.min() if len(problem.targets) else 0
     nats = -math.log(decay)
     alive = min(count, 1 + int(min(oldest + _NEGLIGIBLE / nats, _VANISHED / nats)))
@@ -55,6 +62,20 @@ def _recall(blocks: Iterable[Block], problem: Problem, threads: int | None) -> R
     return Recall.of(problem, own, others, rival=None if problem.keys.is_streamed else rival)
 
 
+def _masked_recall(
+    weights: Weigher, problem: Problem, threads: int | None, progress: Progress
+) -> Recall:
+    """A batch of queries at a time, without the memories that come after them all."""
+    assert problem.mask
+    found, asked = [], len(problem.queries)
+    for start in range(0, asked, _QUERIES_A_PASS):
+        rows = slice(start, start + _QUERIES_A_PASS)
+        batch = problem.asking(rows).but(memories=int(problem.mask.last[rows].max()) + 1)
+        found.append(_recall(weights(batch, threads, silent), batch, threads))
+        progress(min(rows.stop / asked, 1))
+    return Recall.joined(found)
+
+
 def recall_at(
     weights: Weigher,
     problem: Problem,
@@ -63,13 +84,17 @@ def recall_at(
     progress: Progress,
 ) -> Iterator[Recall]:
     for count, share in zip(counts, parts(progress, counts), strict=True):
-        yield _recall(weights(problem.but(memories=count), threads, share), problem, threads)
+        held = problem.but(memories=count)
+        if problem.mask:
+            yield _masked_recall(weights, held, threads, share)
+        else:
+            yield _recall(weights(held, threads, share), problem, threads)
 
 
 def rivals(weights: Weigher, problem: Problem, threads: int | None) -> Array:
     batches = (
-        problem.but(values=None).asking(slice(start, start + _RIVALS_A_PASS))
-        for start in range(0, len(problem.queries), _RIVALS_A_PASS)
+        problem.but(values=None).asking(slice(start, start + _QUERIES_A_PASS))
+        for start in range(0, len(problem.queries), _QUERIES_A_PASS)
     )
     found: list[Any] = [_recall(weights(b, threads, silent), b, threads).rival for b in batches]
     return np.concatenate(found)

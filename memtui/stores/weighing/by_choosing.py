@@ -52,11 +52,11 @@ def searches(
     k: int, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
     """Each query's k best memories and their scores, best first, among each count of them."""
-    assert problem.mask is None, "every query chooses among all the memories"
     if problem.best and problem.best[0].shape[1] >= k and [*counts] == [problem.memories]:
         yield problem.best[0][:, :k], problem.best[1][:, :k]
         return
-    search, width = BestKeys(problem.queries, k, threads), problem.key_dim
+    spans = problem.mask.spans if problem.mask else None
+    search, width = BestKeys(problem.queries, k, threads, spans), problem.key_dim
     for done, count in pairwise([0, *counts]):
         for start, stop in pieces(count - done, width * (1 + len(problem.queries) // 2048)):
             search.add(problem.keys.read(done + start, done + stop), done + start)
@@ -71,10 +71,15 @@ def _best_at(
     best = searches(top.k + 1, problem, counts, threads, progress)
     for count, found in zip(counts, best, strict=True):
         rows, scores = (each[:, :count] for each in found)
-        with np.errstate(invalid="ignore"):  # scores that overflowed
-            weights = np.exp(top.beta_at(count, problem.key_dim) * (scores - scores[:, :1]))
-        weights[:, top.k :] = 0
-        yield rows, weights / weights.sum(axis=1, keepdims=True)
+        beta, sink = top.beta_at(count, problem.key_dim), -np.inf
+        if problem.scoring:  # a soft cap must not raise the places that no key took
+            scores = np.where(rows >= 0, problem.scores(scores), -np.inf)
+            beta, sink = 1.0, problem.scoring.sink
+        with np.errstate(all="ignore"):  # scores that overflowed
+            weights = np.exp(beta * (scores - scores[:, :1]))
+            weights[:, top.k :] = 0
+            total = weights.sum(axis=1, keepdims=True) + np.exp(sink - scores[:, :1])
+        yield rows, weights / total
 
 
 def _weighted_values(problem: Problem, rows: Array, weights: Array) -> Array:
@@ -111,4 +116,5 @@ def best_weights(
 ) -> Iterator[Block]:
     [([rows], [weights])] = _best_at(top, problem, [problem.memories], threads, progress)
     for row, weight in zip(rows.tolist(), weights.tolist(), strict=True):
-        yield Block(row, np.array([[weight]]))
+        if row >= 0:
+            yield Block(row, np.array([[weight]]))

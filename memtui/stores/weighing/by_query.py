@@ -59,7 +59,6 @@ def _passes(
     keys, values = (rows and rows.read(0, count) for rows in (problem.keys, problem.values))
     width = problem.values.width if problem.values else 0
     sigmas = [kernel_sigma(weight, problem.is_unit)[0] for weight in weights]
-    [more["softcap"]] = {weight.softcap for weight in weights} or {0.0}  # scores are shared
     groups = min(_SUMS_IN_HAND // (GROUP * (problem.key_dim + width * valued)), 64)
     size = GROUP * max(groups, 8, workers_for(threads, 1024))
     each_key = min(size, asked) * pair_cost(problem.key_dim, width, valued)
@@ -71,8 +70,16 @@ def _passes(
     for (start, stop), share in zip(spans, shares, strict=True):
         batch = problem.asking(slice(start, stop))
         targets = batch.targets if len(batch.targets) else np.full(len(batch.queries), -1)
-        more.update(mask=batch.mask, valued=valued, threads=threads)
-        sums = QueryPass(sigmas, keys, values, batch.queries, targets, **more)
+        queries = batch.queries
+        if batch.mask:
+            more.update(mask=batch.mask[:3], limit=batch.mask.limit)
+        if batch.scoring:
+            with np.errstate(over="ignore"):
+                queries = queries * np.float32(batch.scoring.scale)
+            more.update(softcap=batch.scoring.softcap)
+        sums = QueryPass(
+            sigmas, keys, values, queries, targets, valued=valued, threads=threads, **more
+        )
         if symmetric:
             before, among, after = parts(share, [start, stop - start, count - stop])
             _add(sums, 0, start, step, before)
@@ -122,7 +129,8 @@ def survey(
             if squares:
                 without_values[weight].append(Sums(sums.squares(index), *shared))
             if problem.values and index < len(valued):
-                others = sums.vectors(index) if keeps_vectors else sums.squared_lengths(index)
+                is_whole = keeps_vectors or (problem.wants_outputs and weight.in_logs)
+                others = sums.vectors(index) if is_whole else sums.squared_lengths(index)
                 with_values[weight].append(Sums(others, *shared))
         if in_full:
             neighbours.append(sums.nearest)

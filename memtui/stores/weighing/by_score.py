@@ -8,13 +8,14 @@ import numpy as np
 
 from memtui.core.problem import Problem, Sums
 from memtui.core.recall import Recall
-from memtui.core.rows import FLOATS_IN_HAND, Array, Stored, pieces
+from memtui.core.rows import FLOATS_IN_HAND, Array, Stored, pieces, row_dots
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
 from memtui.stores.weighing import Block, Weight
 from memtui.stores.weighing.by_blocks import running_totals
 from memtui_kernels import narrow
 from memtui_kernels import recall as fused
+from memtui_kernels.product import product
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import Sigma
 
@@ -47,21 +48,58 @@ def _refuse_nan(weight: Weight, numbers: Array) -> None:
         )
 
 
+def _weights_on_a_head(weight: Weight, problem: Problem, stop: int) -> Array:
+    """Of the first memories, in float64. A σ that leaves even that is refused."""
+    found = _in_float64(weight, problem, 0, stop).weights
+    if not np.isfinite(found).all():
+        query, key = np.argwhere(~np.isfinite(found))[0]
+        score = problem.scores(
+            problem.keys.read(key, key + 1) @ problem.queries[query].astype(float)
+        )
+        raise InputError(
+            f"the σ of {quoted(weight.name or weight.kind)} gives {found[query, key]} at a score of"
+            f" {score[0]:.4g}, which a real head reaches; make it finite there, as min(s, 700) does"
+            " in an exponent."
+        )
+    return found
+
+
+def _recall_on_a_head(weight: Weight, problem: Problem, own: Array, sums: Sums) -> Recall:
+    """Its scores have no bound, so a sum that may have left float32's range is done again."""
+    assert problem.mask and problem.values
+    others, log_scale = sums.others.copy(), np.zeros(len(own))
+    sizes = np.sqrt(others) if others.ndim == 1 else np.abs(others).max(axis=1)
+    again = np.flatnonzero(~np.isfinite(sizes + own) | ((sizes < _FAINT) & (own != 0)))
+    for start, stop in pieces(len(again), problem.memories):
+        batch = problem.asking(rows := again[start:stop])
+        end = int(max(problem.mask.last[rows].max(), batch.targets.max())) + 1
+        found = _weights_on_a_head(weight, batch, end)
+        found[np.arange(len(rows)), batch.targets] = 0
+        largest = np.abs(found).max(axis=1, initial=1e-300)
+        vectors = product(found / largest[:, None], problem.values.read(0, end), 1)
+        others[rows] = vectors if others.ndim == 2 else row_dots(vectors, vectors)
+        log_scale[rows] = np.log(largest)
+    return Recall.of(problem, own, others, log_scale)
+
+
 def to_recall(weight: Weight, problem: Problem, own_scores: Array, sums: Sums) -> Recall:
     others, peak, mass, rival = sums
     has_targets, unseen = len(problem.targets) > 0, -np.inf if weight.in_logs else 0.0
-    own = weight(own_scores) if has_targets else np.full(len(problem.queries), unseen)
+    with np.errstate(all="ignore"):  # what overflows is dealt with below
+        own = weight(own_scores) if has_targets else np.full(len(problem.queries), unseen)
     if problem.mask and has_targets:
         own = np.where(problem.mask.sees(problem.targets), own, unseen)
     if weight.in_logs:  # kept as logarithms to the end: real heads' weights span e^±1000
         total = own
         with np.errstate(all="ignore"):  # scores that overflowed leave NaN, for the caller to see
-            if weight.sink is not None or not has_targets:
+            if problem.scoring or not has_targets:
                 total = np.logaddexp(own, weight.beta * peak + np.log(mass))
-            if weight.sink is not None:
-                total = np.logaddexp(total, weight.sink)
+            if problem.scoring:
+                total = np.logaddexp(total, problem.scoring.sink)
             own, log_scale = np.exp(own - total), weight.beta * peak - total
         return Recall.of(problem, own, others, log_scale, rival)
+    if problem.scoring and has_targets:
+        return _recall_on_a_head(weight, problem, own, sums)
     _, factor = kernel_sigma(weight, problem.is_unit)
     _refuse_nan(weight, own)
     _refuse_nan(weight, others)
@@ -113,7 +151,8 @@ def recall_at(
 def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Block:
     """For the odd query whose weights are out of float32's range, or that has a mask."""
     with np.errstate(all="ignore"):
-        found = weight(problem.queries.astype(float) @ problem.keys.read(start, stop).T)
+        dots = product(problem.queries, problem.keys.read(start, stop).T, 1)
+        found = weight(problem.scores(dots))
     if problem.mask:
         found = np.where(
             problem.mask.sees(np.arange(start, stop)[None]),

@@ -150,6 +150,12 @@ class Solution:
         """What each of (Q, d_k) queries recalls."""
         return product(self._solved.mapped(queries, self._threads), self._matrix, self._threads)
 
+    def ask(self, query: Array, key: Array) -> tuple[float, Array]:
+        """The weight that one query gives one key, and all that it recalls."""
+        mapped = self._solved.mapped(np.array([query, key], np.float64), self._threads)
+        white = np.einsum("ki,ij->kj", mapped, self._solved.root)
+        return float(white[0].dot(white[1])), np.einsum("i,ij->j", mapped[0], self._matrix)
+
     def weights(self, keys: Array, query: Array) -> Array:
         """The (M,) weights of one query, given the keys of the last update."""
         white = self._solved.white(query[None], self._threads)

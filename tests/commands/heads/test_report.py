@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from memtui.commands.heads.report import where_it_gives_out
+from memtui.commands.heads.head_report import where_it_gives_out
 
 
 @pytest.mark.parametrize(
