@@ -48,6 +48,10 @@ def describe(settings: Settings, *names: str, in_force: bool = True) -> str:
     return ", ".join(said)
 
 
+def source(settings: Settings) -> str:
+    return "random keys" if settings.recipe.keys is None else "your keys"
+
+
 def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]:
     """The names of the settings that tell these experiments apart."""
     return [

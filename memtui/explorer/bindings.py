@@ -9,9 +9,10 @@ from memtui.errors import InputError
 from memtui.experiments import wording
 from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer import sidebar
+from memtui.explorer.key_sets import Move
 from memtui.explorer.options import MAX_PINS, VIEW_NAMES
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import ROWS, State, as_curve
+from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import (
     Binding,
     ModelView,
@@ -33,6 +34,7 @@ def _choices(view: View, row: str) -> Sequence[str]:
 def changed(state: State, row: str, value: object) -> State:
     """A setting that is out of sight gives way, rather than block one that is in it."""
     view = view_of(state)
+    state = state if row == "source" else view.for_changing(state)
     if (choices := _choices(view, row)) and str(ROWS[row].parse(row, value)) not in choices:
         raise InputError(f"this view's {ROWS[row].label} is one of {', '.join(choices)}.")
     try:
@@ -41,6 +43,8 @@ def changed(state: State, row: str, value: object) -> State:
         unseen = {"age", "bias", "key_dim", "value_dim"} - set(view.rows(state))
         if state.settings.recipe.keys is not None:
             unseen.discard("key_dim")
+        elif view.uses_a_head:
+            unseen.add("key_dim")
         cleared = state.settings.but(**{name: DEFAULTS[name] for name in unseen})
         return state.but(settings=cleared).with_value(row, value)
 
@@ -50,14 +54,17 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
     assert step
     if reason := view.why_fixed(state, row):
         raise InputError(reason)
+    if row == "source":
+        return changed(state, row, step(None, direction, False))
+    state = view.for_changing(state)
     if choices := _choices(view, row):
         return changed(state, row, around(choices)(view.subject(state)[row], direction, big))
     value = wording.base_beta(state.settings) if row == "beta" else state.value(row)
     if row == "age" and (value is None or (value == 0 and direction < 0)):  # "all" comes before 0
         return state.with_value(row, 0 if direction > 0 else None)
     if row == "store":
-        following = next_store(state.settings.store, direction, big, *state.own_stores)
-        return changed(state, row, following)
+        also = *view.more_stores, *state.own_stores
+        return changed(state, row, next_store(state.settings.store, direction, big, *also))
     ceilings = {"memories": state.settings.recipe.most_memories, "age": state.settings.memories - 1}
     value = step(value, direction, big)
     value = min(value, ceilings[row]) if row in ceilings else value
@@ -71,6 +78,12 @@ def stepped(state: State, row: str, direction: int, big: bool = False) -> State:
     raise next(iter(refusals.values()))
 
 
+def moved(now: Snapshot, row: str, direction: int, big: bool = False) -> State:
+    view = view_of(now.state)
+    own = view.moved(now.at(view.for_changing(now.state)), row, direction, big)
+    return own or stepped(now.state, row, direction, big)
+
+
 def _fixed(row: str | None) -> Obstacle:
     return lambda now: view_of(now.state).why_fixed(now.state, row or now.state.picked)
 
@@ -81,7 +94,7 @@ def _stepping(
     """Keys that step a setting: without a row, the picked one."""
 
     def step(now: Snapshot, direction: int) -> State:
-        return stepped(now.state, row or now.state.picked, direction, big)
+        return moved(now, row or now.state.picked, direction, big)
 
     return Binding(keys, does, both_ways(step, first), unless=_fixed(row), **more)
 
@@ -104,13 +117,17 @@ def _fill(now: Snapshot) -> State:
     return filled
 
 
+def _next_source(now: Snapshot, direction: int) -> State:
+    return now.state.with_source(Move(direction))
+
+
 def _next_seed(now: Snapshot) -> State:
     return now.state.with_value("seed", (now.state.settings.sampling.seed + 1) % 2**64)
 
 
 def _pin(now: Snapshot) -> State:
     state = now.state
-    curve = as_curve(view_of(state).subject(state))
+    curve = view_of(state).pin(now)
     if curve in state.pins:
         return state.but(pins=tuple(pin for pin in state.pins if pin != curve), notice="Unpinned.")
     notice = "Pinned in view 1. Change a setting to compare; P clears the pins."
@@ -211,6 +228,14 @@ BINDINGS = [
     _stepping("memories", "m M", "{lower|raise} M"),
     _stepping("key_dim", "d D", "{lower|raise} d_k"),
     STORE,
+    Binding(
+        "o O",
+        "go to the {next|previous} source: random keys, your keys, or a head",
+        both_ways(_next_source, 1),
+        lambda state: "source" if view_of(state).rows(state) else "",
+        3,
+        refusal_of(lambda now: _next_source(now, 1)),
+    ),
     Binding(
         "c",
         "jump M to the capacity",

@@ -146,8 +146,9 @@ def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
         return [*lines, fit(last, room) + leave]
     status = pen.line((busy, DIM))
     if state.zoom and "memories" not in view_of(state).unused:
-        sizes = wording.describe(view_of(state).subject(state), "memories", "key_dim")
-        status += pen.line((f" {sizes} ", BOLD))
+        subject = view_of(state).subject(state)
+        sizes = wording.describe(subject, "memories", "key_dim")
+        status += pen.line((f" {wording.source(subject)}, {sizes} ", BOLD))
     return [fit(_hints(now, width - length(status)), width - length(status)) + status]
 
 
@@ -171,6 +172,9 @@ def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
     else:
         footer = _footer(now, width, busy)
         said = _caption(now, width, max(height - SMALLEST[1], 2))
-        lines = [_header(now, width), *_body(now, width, height - 2 - len(said))]
+        note = "" if now.state.page else view_of(now.state).note(now)
+        above = inset(now.pen.wrap(note, width - 2, DIM))[: 2 if height >= 22 else 1]
+        body = _body(now, width, height - 2 - len(said) - len(above))
+        lines = [_header(now, width), *above, *body]
         lines = lines[: height - len(said) - len(footer)] + said + footer
     return [fit(line, width) for line in lines]

@@ -72,11 +72,12 @@ def _read_page(now: Snapshot, key: str) -> State:
 
 
 def with_a_row_picked(state: State) -> State:
-    """If the view lacks the row that was, it is M or else the first."""
+    """If the view lacks the row that was, it is M or else its first own one."""
     rows = view_of(state).rows(state)
     if state.picked in rows or not rows:
         return state
-    return state.but(picked="memories" if "memories" in rows else rows[0])
+    settings = [row for row in rows if row != "source"]
+    return state.but(picked=next((r for r in rows if r in ("memories", "length")), settings[0]))
 
 
 def press(now: Snapshot, key: str) -> State:

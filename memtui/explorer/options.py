@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
-from memtui.commands.options import AtGivenSizes, FeedingAModel, of_keys, parse_limit
+from memtui.commands.options import AtGivenSizes, FeedingAModel, OnAnyKeys, of_keys, parse_limit
 from memtui.core.question import Question
 from memtui.errors import InputError, quoted
 from memtui.experiments.settings import OPTIONS
@@ -14,6 +14,8 @@ from memtui.options.parsing import Choice, Whole, byte_count
 
 # In the order of their number keys. Each has a module of its name in views/.
 VIEW_NAMES = ("recall", "ladder", "character", "age", "keys", "context", "heads", "bytes")
+
+SOURCES = ("random", "keys", "head")
 
 MAX_PINS, MOST_WORST = 4, 100
 BUDGETS = tuple(digit * 10**power for power in range(3, 12) for digit in (1, 3))[:-1]
@@ -56,12 +58,20 @@ class ExploreOptions(AtGivenSizes, FeedingAModel):
         "memtui --character R",
         "memtui --keys keys.npy",
         "memtui --model hf:distilbert/distilgpt2",
+        "memtui --model hf:distilbert/distilgpt2 --source head -s relu2",
     )
 
     store = OPTIONS["store"]
     layer = of_keys("N", "this MLP layer of a model; with --model alone, the picked head's layer")
     head = of_keys(
         "N", "one matrix of a tensor with leading axes; with --model alone, the picked head"
+    )
+    center = OnAnyKeys.options["center"].but(help="subtract the mean key, of your keys or a head's")
+    source = _own(
+        "NAME",
+        "where the memories come from: random, keys, or a head of the model",
+        Choice(SOURCES),
+        usually="keys with --keys, or else random",
     )
     view = _own("NAME", f"{', '.join(VIEW_NAMES[:-1])} or {VIEW_NAMES[-1]}", Choice(VIEW_NAMES))
     character = _own(
@@ -75,8 +85,8 @@ class ExploreOptions(AtGivenSizes, FeedingAModel):
     scene = _SCENE
     flip = switch_option("show the ladder as capacity against d_k", group="explorer")
     pin = _own("CURVE", "pin a curve, such as store=relu2,key_dim=32", is_repeated=True)
-    model = _own("SOURCE", "for views 7 and 8: hf:owner/name, a folder or a capture")
-    query = _own("N", "the Heads view's query, from 1, or worst", _parse_query, usually="typical")
+    model = _own("SOURCE", "for its heads and its cache: hf:owner/name, a folder or a capture")
+    query = _own("N", "the head's query, from 1, or worst", _parse_query, usually="typical")
     bytes = _own(
         "SIZE",
         "the Bytes view's budget, such as 40MB",

@@ -12,7 +12,7 @@ from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.explorer import exporting, keymap, pages, saving, scenes
-from memtui.explorer.bindings import stepped
+from memtui.explorer.bindings import moved, stepped
 from memtui.explorer.frame import frame
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
@@ -121,6 +121,10 @@ class Session:
 
     def play(self) -> None:
         """Move M on if the next frame is ready. Stop once every store on screen is long full."""
+        if view_of(self.state).uses_a_head:  # it has only a few lengths, and each is shown whole
+            if not self.is_busy and not view_of(self.state).refusal(self.now):
+                self._play_on_a_head()
+            return
         following, jobs = self._next_frame()
         if all(each.value is not None or each.done for each in map(self.now.outcome, jobs)):
             shown = view_of(following).shown(following)
@@ -128,6 +132,13 @@ class Session:
             end = min(_PLAY_PAST_CAPACITY * capacity, _PLAY_UP_TO)
             before, after = self.state.settings.memories, following.settings.memories
             self.state = following.but(playing=after > before and not before < end <= after)
+
+    def _play_on_a_head(self) -> None:
+        try:
+            following = moved(self.now, "memories", 1)
+            self.state = following.but(playing=following.length != self.state.length)
+        except InputError as error:
+            self.state = self.state.but(playing=False, notice=str(error))
 
     def frame(self, width: int, height: int) -> list[Line]:
         self._take_up_results()

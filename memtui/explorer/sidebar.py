@@ -1,7 +1,7 @@
 """Sections of the column on the left: the settings, what was measured, and the theory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import memtui_kernels
 from memtui.commands.capacity.report import measured_capacity
@@ -56,23 +56,40 @@ def capacity_jobs(settings: Settings) -> list[FindCapacity]:
     return [capacity_job(settings)] if theory.capacity(settings) is None else []
 
 
+def head_name(state: State) -> str:
+    layer, head, _ = state.cursor
+    return "the best head" if layer is None or head is None else f"head {layer}.{head}"
+
+
 def _own_value(state: State, row: str) -> str:
+    if row == "source":
+        return head_name(state) if state.on_head else wording.source(state.settings)
+    if row == "center":
+        return "on" if state.center else "off"
     return words.size_in_bytes(state.bytes) if row == "bytes" else as_typed(state.value(row))
 
 
 def settings_section(
-    now: Snapshot, settings: Settings, rows: Sequence[str], width: int, room: int
+    now: Snapshot,
+    settings: Settings,
+    rows: Sequence[str],
+    texts: Mapping[str, str],
+    width: int,
+    room: int,
 ) -> Section:
-    """Scrolled so that the picked row shows."""
+    """Scrolled so that the picked row shows, and the source. `texts` stand in for values."""
     state, pen = now.state, now.pen
+    held = rows[:1] if "source" in rows and room > 1 else []
+    rows, free = rows[len(held) :], room - len(held)
     place = rows.index(state.picked) if state.picked in rows else 0
-    first = max(0, min(place - max(room - 2, 0), len(rows) - room))
+    first = max(0, min(place - max(free - 2, 0), len(rows) - free))
     lines = []
-    for row in rows[first : first + room]:
+    for row in (*held, *rows[first : first + free]):
         value = _own_value(state, row) if row in OWN_ROWS else wording.setting(settings, row)
         mark, style = ("▸ ", f"bold {ACCENT}") if row == state.picked else ("  ", "")
-        lines.append(pen.apart((mark + ROWS[row].label, style), (value, style), width - 4))
-    more = ("▴" if first else "") + ("▾" if first + room < len(rows) else "")
+        label = mark + ROWS[row].label, style
+        lines.append(pen.apart(label, (texts.get(row, value), style), width - 4))
+    more = ("▴" if first else "") + ("▾" if first + free < len(rows) else "")
     return [("Settings", BOLD), *([(f" {more} more", DIM)] if more else [])], lines, room
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
 from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.jobs import Job
 from memtui.explorer.key_sets import AXES, KeySets, LoadKeys, Move
-from memtui.explorer.options import ExploreOptions
+from memtui.explorer.options import SOURCES, ExploreOptions
+from memtui.options import stepping
 from memtui.options.declaring import Option, as_typed
 from memtui.options.parsing import as_given
 from memtui.progress import Progress
@@ -26,7 +28,7 @@ _INPUTS = ("pairs", "text", "ids", "tokens")
 
 @dataclass(frozen=True)
 class Model:
-    """The one that the Heads and Bytes views are about."""
+    """The one whose heads and cache the views can be about."""
 
     source: str
     prompt: Prompt = field(default_factory=Prompt)
@@ -69,6 +71,13 @@ class Cursor(NamedTuple):
     query: int | Literal["worst"] | None = None  # counting from 1
 
 
+class HeadPin(NamedTuple):
+    swap: Swap
+    layer: int
+    head: int
+
+
+Pin = Settings | HeadPin
 PICTURE = "picture"  # the character that stands for a user's own
 
 
@@ -78,6 +87,9 @@ def _move(_: Any, direction: int, big: bool = False) -> Move:
 
 _DECLARED = ExploreOptions.options
 OWN_ROWS = {  # fields of the State
+    "source": _DECLARED["source"].but(label="source", step=_move),
+    "length": OPTIONS["memories"].but(help="the tokens of context; the nearest that there is"),
+    "center": _DECLARED["center"].but(label="centre", step=stepping.around((False, True))),
     "character": _DECLARED["character"].but(label="character", step=_move),
     "bytes": _DECLARED["bytes"].but(label="bytes"),
     "max_ratio": _DECLARED["max_ratio"],
@@ -94,7 +106,7 @@ class State:
     settings: Settings
     view: str = "recall"
     character: str = "A"
-    pins: tuple[Settings, ...] = ()
+    pins: tuple[Pin, ...] = ()
     flipped: bool = False  # the ladder shows capacity against d_k
     zoom: int = 0  # which pane fills the screen, counting from 1
     picked: str = "memories"
@@ -107,6 +119,10 @@ class State:
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
     cursor: Cursor = field(default_factory=Cursor)
+    on_head: bool = False  # the memories are the cursor's head's
+    length: int | None = None  # of its context; None for the user's own input
+    center: bool = False  # its keys
+    own_keys: KeySet | None = None  # a user's, which stay while another source is shown
     bytes: int = OWN_ROWS["bytes"].default
     max_ratio: float = OWN_ROWS["max_ratio"].default
     textbook: bool = False  # the Bytes view shows the stores, though there is a model
@@ -122,9 +138,42 @@ class State:
     def __post_init__(self) -> None:
         if str(store := self.settings.store) not in STORES and store not in self.own_stores:
             object.__setattr__(self, "own_stores", (*self.own_stores, store))
+        if self.settings.recipe.keys is not None:
+            object.__setattr__(self, "own_keys", self.settings.recipe.keys)
 
     def but(self, **changes: Any) -> "State":
         return replace(self, **changes)
+
+    @property
+    def source(self) -> str:
+        return "head" if self.on_head else "random" if self.settings.recipe.keys is None else "keys"
+
+    def with_source(self, source: str | Move) -> "State":
+        needs = {"keys": self.own_keys is None and "--keys", "head": not self.model and "--model"}
+        at_hand = [name for name in SOURCES if not needs.get(name)]
+        if isinstance(source, Move):
+            if len(at_hand) == 1:
+                raise InputError("there is no other source; start memtui with --keys or --model.")
+            source = stepping.around(at_hand)(self.source, 1 if source.by > 0 else -1, False)
+        if source not in at_hand:
+            raise InputError(f"that source needs memtui to be started with {needs[str(source)]}.")
+        if source == self.source:
+            return self
+        changes: dict[str, Any] = {"keys": None}
+        if source == "keys" and (keys := self.own_keys):
+            changes = {"keys": keys, "key_dim": keys.key_dim, "memories": len(keys), "age": None}
+            changes["key_family"] = DEFAULTS["key_family"]
+        if "head" in (source, self.source):  # there β multiplies q·k, and elsewhere a cosine
+            changes["beta"] = None
+        return self.but(settings=self.settings.but(**changes), on_head=source == "head")
+
+    def as_trained(self) -> "State":
+        """On the head. If it was not, nothing of the head is changed yet."""
+        if self.on_head:
+            return self
+        state = self.with_source("head").but(center=False, length=None)
+        usual = {name: MODEL.settings[name] for name in SETTINGS if MODEL.uses(name)}
+        return state.but(settings=state.settings.but(store=MODEL.store, **usual))
 
     def value(self, row: str) -> Any:
         if row in AXES:
@@ -136,6 +185,10 @@ class State:
             if self.key_sets is None:
                 raise InputError(f"a {row} is for your own keys; start with --keys SOURCE.")
             return self.but(wanted_set=self.key_sets.moved(self.wanted_set, row, value))
+        if row == "source":
+            return self.with_source(
+                value if isinstance(value, Move) else ROWS[row].parse(row, value)
+            )
         if row == "caption":
             return self.but(caption=value, request="scene")
         if row == "character" and isinstance(value, Move):
@@ -156,13 +209,16 @@ class State:
         return LoadKeys(self.key_sets, self.wanted_set)
 
     def with_keys(self, keys: KeySet) -> "State":
-        """Once the wanted set has loaded. The pins move to it too."""
+        """Once the wanted set has loaded. The pins of keys move to it too."""
         settings, notice = self.settings, self.notice
         is_all = settings.memories == settings.recipe.most_memories
         memories = len(keys) if is_all else min(settings.memories, len(keys))
         fixed = {"keys": keys, "key_dim": keys.key_dim}
         try:
-            pins = tuple(pin.but(**fixed) for pin in self.pins)
+            pins = tuple(
+                pin if isinstance(pin, HeadPin) or pin.recipe.keys is None else pin.but(**fixed)
+                for pin in self.pins
+            )
             settings = settings.but(**fixed, memories=memories)
         except InputError:
             plain = Settings.of(settings.store, **fixed, memories=memories)
@@ -193,12 +249,23 @@ def as_curve(settings: Settings) -> Settings:
     return plain.but(memories=(plain.recipe.age or 0) + 1, top1=False)
 
 
-def curve_text(settings: Settings) -> str:
-    """A curve as --pin takes it: "store=relu2,key_dim=32"."""
-    curve = as_curve(settings)
-    changed = (name for name in OPTIONS if name != "memories" and curve.uses(name))
-    return ",".join(
-        f"{name}={as_typed(curve[name])}"
-        for name in changed
-        if name == "store" or curve[name] != DEFAULTS[name]
-    )
+def source_of(pin: Pin) -> str:
+    return "head" if isinstance(pin, HeadPin) else "random" if pin.recipe.keys is None else "keys"
+
+
+def curve_text(pin: Pin, beside: str = "") -> str:
+    """A curve as --pin takes it: "store=relu2,key_dim=32". It is `beside` that source, if given."""
+    if isinstance(pin, HeadPin):
+        settings, uses = pin.swap.settings, pin.swap.uses
+        where = {"source": "head", "layer": pin.layer, "head": pin.head}
+        where |= {"center": True} if pin.swap.center else {}
+    else:
+        settings = as_curve(pin)
+        uses, where = (
+            settings.uses,
+            {} if beside in ("", source_of(pin)) else {"source": source_of(pin)},
+        )
+    used = (name for name in OPTIONS if name != "memories" and uses(name))
+    changed = {name: settings[name] for name in used if settings[name] != DEFAULTS[name]}
+    items = {"store": settings["store"]} | changed | where
+    return ",".join(f"{name}={as_typed(value)}" for name, value in items.items())

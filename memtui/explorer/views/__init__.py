@@ -25,10 +25,12 @@ from memtui.explorer.snapshot import (
     framed,
     waiting_pane,
 )
-from memtui.explorer.state import ROWS, State, curve_text
+from memtui.explorer.state import ROWS, Pin, State, as_curve, curve_text
+from memtui.stores.base import BaseStore
 
 Action = Callable[[Snapshot], State]
 Obstacle = Callable[[Snapshot], str]  # why something cannot be done now, or "" if it can
+_ROOM_FOR_TWO_PANES = 32
 _EITHER = re.compile(r"\{(.*?)\|(.*?)\}")
 
 
@@ -95,6 +97,8 @@ class View(ABC):
     unused: tuple[str, ...] = ()  # settings that have no effect here
     stores: Sequence[str] = ()  # those that it is held to, if it is
     formats: Sequence[str] = ()  # and the number formats
+    more_stores: Sequence[BaseStore] = ()  # that s steps through here, beside the ladder's
+    uses_a_head = False  # it can show the memories of one
     bindings: Sequence[Binding] = ()  # its own keys, which come before the shared ones
     play_waits_for: int | None = None  # how many of its jobs make a frame; with None, all
 
@@ -136,6 +140,33 @@ class View(ABC):
         """Every experiment on screen."""
         return [self.subject(state)]
 
+    def note(self, now: Snapshot) -> str:
+        """Under the header: what is shown in place of the source, or how to get a head's."""
+        state = now.state
+        head = state.model and f"{sidebar.head_name(state)} of {model_name(state)}"
+        if state.on_head:
+            return f"This view cannot use {head}, so it shows random keys."
+        if state.source == "keys" and self.subject(state).recipe.keys is None:
+            return "This view cannot use your keys, so it shows random ones."
+        if head and state.source == "random" and view_of(state.but(on_head=True)).uses_a_head:
+            return f"These keys are random. Press o for {head}."
+        return ""
+
+    def texts(self, now: Snapshot) -> dict[str, str]:
+        """What the settings panel shows in place of some values."""
+        return {}
+
+    def for_changing(self, state: State) -> State:
+        """The state in which a setting is changed from here."""
+        return state
+
+    def moved(self, now: Snapshot, row: str, direction: int, big: bool) -> State | None:
+        """A step of a setting whose steps depend on the results; or else None."""
+        return None
+
+    def pin(self, now: Snapshot) -> Pin:
+        return as_curve(self.subject(now.state))
+
     def heading(self, state: State) -> list[str]:
         """For the header, most needed first."""
         subject = self.subject(state)
@@ -149,7 +180,7 @@ class View(ABC):
         """The settings panel: this store's, and any that were changed for another on screen."""
         subject = self.subject(state)
         hidden = (*self.unused, "store" if len(self.stores) == 1 else "")
-        return [
+        return ["source"] + [
             name
             for name, option in OPTIONS.items()
             if option.step
@@ -160,7 +191,7 @@ class View(ABC):
     def why_fixed(self, state: State, row: str) -> str:
         """Why a setting cannot be changed here, or "" if it can."""
         if not (rows := self.rows(state)):
-            return "this view has no settings; ? lists its keys."
+            return "this view has no such setting; ? lists its keys."
         if row == "store" and len(self.stores) == 1:
             return f"this view is about {self.stores[0]}; press 1 to change the store."
         if row == "key_dim" and state.settings.recipe.keys is not None:
@@ -205,18 +236,28 @@ class View(ABC):
             room = len(rows)
         spellings = (f"f(x) = {about.formula}", about.formula)
         formula = [text for text in spellings if len(pen.spell(text)) <= width - 5][:1]
-        settings = sidebar.settings_section(now, subject, rows, width, room)
+        settings = sidebar.settings_section(now, subject, rows, self.texts(now), width, room)
         return framed(pen, [settings, *sections], width, formula)
 
     def column_over(self, now: Snapshot, table: Pane, width: int, height: int) -> list[Line]:
         """A sidebar of only the settings and a table."""
         rows = self.rows(now.state)
         below = table.rows or height - len(rows) - 3
+        subject, room = self.subject(now.state), height - below - 3
         sections = [
-            sidebar.settings_section(now, self.subject(now.state), rows, width, height - below - 3),
+            sidebar.settings_section(now, subject, rows, self.texts(now), width, room),
             ([(table.title, BOLD)], table.body(width - 4, below), below),
         ]
         return framed(now.pen, sections, width, table.caption)
+
+    def with_a_table(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        """A chart and a long table, which goes under the settings where rows are few."""
+        if height >= _ROOM_FOR_TWO_PANES:
+            return View.draw(self, now, width, height)
+        chart, table = self.panes(now)
+        left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 4)
+        column = self.column(now, left, height - rows) + table.draw(now.pen, left, rows)
+        return beside(now.pen, column, [chart], width)
 
 
 class CurvesView(View):
@@ -252,6 +293,18 @@ class ModelView(View):
     def heading(self, state: State) -> list[str]:
         return [printable(state.model.source).removeprefix("hf:") if state.model else "no model"]
 
+    def note(self, now: Snapshot) -> str:
+        state = now.state
+        if state.model is None or state.source == "random":
+            return ""
+        instead = f"only {sidebar.head_name(state)}" if state.on_head else "your keys"
+        return f"This view shows all of {model_name(state)}, and not {instead}."
+
+
+def model_name(state: State) -> str:
+    assert state.model
+    return printable(state.model.source.removeprefix("hf:").rstrip("/").rpartition("/")[2])
+
 
 def weights_job(settings: Settings) -> Weigh:
     plain = settings.but(trials=1, top1=False, value_dim=1, value_format=DEFAULTS["value_format"])
@@ -270,6 +323,13 @@ def weights_pane(now: Snapshot, settings: Settings) -> Pane:
 def view_named(name: str) -> View:
     """Each is imported when it is first needed, so the first frame waits for only one."""
     return getattr(importlib.import_module(f"{__name__}.{name}"), f"{name.title()}View")()
+
+
+@functools.cache
+def on_a_head(name: str) -> View:
+    """What stands in for that view when the memories are a head's."""
+    module = importlib.import_module(f"{__name__}.heads.{name}")
+    return getattr(module, f"Head{name.title()}View")()
 
 
 def view_of(state: State) -> View:

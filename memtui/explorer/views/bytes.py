@@ -174,8 +174,8 @@ class BytesView(View):
         return state.settings.but(keys=None)
 
     def rows(self, state: State) -> list[str]:
-        store, *rest = super().rows(state)
-        first = ["bytes", "max_ratio", store, *(row for row in rest if row in ROUNDING)]
+        source, store, *rest = super().rows(state)
+        first = [source, "bytes", "max_ratio", store, *(row for row in rest if row in ROUNDING)]
         return [*first, *(row for row in rest if row not in ROUNDING)]
 
     def jobs(self, state: State) -> list[Job]:

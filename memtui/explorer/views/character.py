@@ -66,8 +66,8 @@ class CharacterView(View):
         return [state.settings.but(store=store) for store in in_order(*names)]
 
     def rows(self, state: State) -> list[str]:
-        store, *rest = super().rows(state)
-        return [store, "character", *rest]
+        source, store, *rest = super().rows(state)
+        return [source, store, "character", *rest]
 
     def jobs(self, state: State) -> list[Job]:
         return [job for original in _originals(state) for job in self._jobs(state, original)]

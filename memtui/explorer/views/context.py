@@ -14,7 +14,7 @@ from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Stretch, stretches
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, table_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views import CurvesView
+from memtui.explorer.views import CurvesView, View, on_a_head
 from memtui.stores.attention import RULES
 
 _SIZES = [2**n for n in range(1, 24, 2)]
@@ -25,6 +25,9 @@ class ContextView(CurvesView):
     summary = "softmax under the four β rules, out to M = 2^23"
     stores = ("softmax",)
     play_waits_for = 1  # the ratio
+
+    def variant(self, state: State) -> View:
+        return on_a_head("context") if state.on_head else self
 
     def shown(self, state: State) -> list[Settings]:
         return [self.subject(state).but(beta_rule=rule) for rule in RULES]

@@ -77,7 +77,7 @@ def _next_worst(now: Snapshot, direction: int) -> State:
 
 def _next_set(now: Snapshot, direction: int) -> State:
     state = now.state
-    if state.key_sets is None or len(state.key_sets.sets) < 2:
+    if state.source != "keys" or state.key_sets is None or len(state.key_sets.sets) < 2:
         raise InputError("there is one set of keys; --keys MODEL has one for each layer.")
     return state.but(wanted_set=(state.wanted_set + direction) % len(state.key_sets.sets))
 
@@ -167,7 +167,9 @@ class KeysView(View):
         return [state.settings.but(store=each) for each in in_order(*LADDER, state.settings.store)]
 
     def rows(self, state: State) -> list[str]:
-        return [*(state.key_sets.axes() if state.key_sets else ()), *super().rows(state)]
+        source, *rest = super().rows(state)
+        axes = state.key_sets.axes() if state.key_sets and state.source == "keys" else ()
+        return [source, *axes, *rest]
 
     def jobs(self, state: State) -> list[Job]:
         return [*([_worst(state.settings)] if state.worst else []), *_analyses(state.settings)]

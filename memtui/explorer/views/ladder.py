@@ -16,12 +16,11 @@ from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Stretch, curve_jobs
-from memtui.explorer.snapshot import Pane, Snapshot, beside, chart_pane
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views import View
+from memtui.explorer.views import View, on_a_head
 from memtui.stores import LADDER, in_order
 
-_ROOM_FOR_TWO_PANES = 32
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
 _BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")
 
@@ -42,6 +41,9 @@ class LadderView(View):
     summary = "every store's capacity, and curves; f flips it to d_k"
     unused = ("age", "top1")
     play_waits_for = 0  # nothing here but the cursor depends on M
+
+    def variant(self, state: State) -> View:
+        return on_a_head("ladder") if state.on_head and not state.flipped else self
 
     def shown(self, state: State) -> list[Settings]:
         stores = in_order(*LADDER, *state.own_stores, state.settings.store)
@@ -115,9 +117,4 @@ class LadderView(View):
         return [chart_pane(now, self._chart(now, rungs, found)), table]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        if height >= _ROOM_FOR_TWO_PANES:
-            return super().draw(now, width, height)
-        chart, table = self.panes(now)
-        left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 3)
-        column = self.column(now, left, height - rows) + table.draw(now.pen, left, rows)
-        return beside(now.pen, column, [chart], width)
+        return self.with_a_table(now, width, height)

@@ -1,0 +1,185 @@
+"""What the views of a real head share: its settings, its figures and its keys."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from memtui.commands.heads import Head, head_report, swap_report
+from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
+from memtui.core import words
+from memtui.core.words import BOLD, DIM, Cell
+from memtui.explorer.jobs import Job
+from memtui.explorer.snapshot import Pane, Section, Snapshot
+from memtui.explorer.state import HeadPin, State
+from memtui.explorer.views import Binding, ModelView, model_name, refusal_of
+from memtui.explorer.views.heads import moves, panes
+from memtui.explorer.views.heads.focus import Focus, focus_of, needed
+from memtui.explorer.views.heads.jobs import Load
+from memtui.stores import STORES
+from memtui.stores.attention import MAX_BETA
+
+CAUTIONS = "It was trained for softmax: other stores are untrained, and feel a shift of its scores."
+ON_A_HEAD = {
+    "A store on a real head": (
+        "The head keeps its own queries, keys and values, and each query sees only the tokens"
+        " before it. Only the weights change: a σ is of the model's own score, lstsq is solved for"
+        " the keys that a query sees, and delta is written up to it at unit length. β takes the"
+        " place of the model's scale."
+    ),
+    "Two cautions": f"{swap_report.UNTRAINED} {swap_report.SHIFTED}",
+    "M": (
+        "The length of the context. A model is run on one probe of each length. A capture cannot be"
+        " run again, so its queries are grouped by how many tokens they see. The line for random"
+        " keys is not a measurement: it is the theory for unit keys of this head's size."
+    ),
+    "Error": (
+        "How far the head's output moves, over its length. Only a store whose weights are a softmax"
+        " has one."
+    ),
+}
+_BETA_STEPS = 4  # to a doubling
+_LEAST_BETA = 1e-6
+
+
+def _figures(focus: Focus, row: Head | None) -> dict[str, Cell]:
+    if row is None:
+        blank = "" if focus.now.refusal(focus.row_job) else "…"
+        return dict.fromkeys(("median", "fails", "error", "state"), blank)
+    return {
+        "median": (words.number(row.ratio_median), BOLD),
+        "fails": words.percent(row.failed_share),
+        "error": words.number(row.error, 2),
+        "state": words.size_in_bytes(row.state_bytes),
+    }
+
+
+class HeadView(ModelView):
+    """The memories are a head's, and the store is put in its place."""
+
+    summary = ""  # each stands in for a view that has one
+    explanation: tuple[str, Mapping[str, str]] = "A real head, under any store", ON_A_HEAD
+    more_stores = (STORES["window"], STORES["topk"])
+    uses_a_head = True
+    own_bindings: Sequence[Binding] = ()
+
+    def __init__(self) -> None:
+        fill = partial(moves.to_longest_recalled, swaps_of=self.swaps)
+        does = "jump M to the longest context that this head recalls in"
+        longest = Binding("c", does, [fill], unless=refusal_of(fill))
+        self.bindings = [*self.own_bindings, *moves.BY_RANK, longest]
+
+    def swaps(self, focus: Focus) -> Sequence[Swap]:
+        """Those that it follows over the lengths of context."""
+        return [focus.swap]
+
+    @abstractmethod
+    def head_jobs(self, focus: Focus) -> Sequence[Job]:
+        """They come after the picked head's figures."""
+
+    @abstractmethod
+    def head_panes(self, focus: Focus) -> list[Pane]: ...
+
+    def jobs(self, state: State) -> list[Job]:
+        return [Load(state.model)] if state.model else []
+
+    def later_jobs(self, now: Snapshot) -> list[Job]:
+        if (focus := focus_of(now)) is None:
+            return []
+        first = filter(None, [focus.check, focus.row_job])
+        return [
+            *dict.fromkeys([*first, *self.head_jobs(focus), *focus.curve_jobs(self.swaps(focus))])
+        ]
+
+    def panes(self, now: Snapshot) -> list[Pane]:
+        focus = focus_of(now)
+        return self.head_panes(focus) if focus else [panes.without_heads(now)]
+
+    def refusal(self, now: Snapshot) -> str:
+        focus = focus_of(now)
+        return focus.complaint or now.refusal(focus.row_job) if focus else super().refusal(now)
+
+    def data(self, now: Snapshot) -> list[dict[str, Any]]:
+        """The rows of `memtui heads` at each length, with the M that the screen gives it."""
+        if (focus := focus_of(now)) is None:
+            return []
+        swaps = self.swaps(focus)
+        inputs = [on for on in focus.inputs if on in focus.along or on is focus.input]
+        rows = ((on, row) for on in inputs for row in focus.rows(on, swaps).values())
+        return [row.as_dict() | {"length": round(on.tokens)} for on, row in rows]
+
+    def note(self, now: Snapshot) -> str:
+        if (focus := focus_of(now)) is None:
+            return ""
+        said = f"Head {head_report.name(focus.trained)} of {model_name(now.state)}."
+        return f"{said} {focus.complaint or CAUTIONS}"
+
+    def heading(self, state: State) -> list[str]:
+        return [self.subject(state).store.name]
+
+    def uses(self, state: State, name: str) -> bool:
+        if name in ("store", "memories", "seed", "threads"):
+            return True
+        return any(Swap.of(each).uses(name) for each in self.shown(state))
+
+    def rows(self, state: State) -> list[str]:
+        """This store's, and any that were changed for another on screen."""
+        subject = self.subject(state)
+        own = [
+            name
+            for name in SETTINGS
+            if subject.uses(name)
+            or (subject[name] != MODEL.settings[name] and self.uses(state, name))
+        ]
+        store = [] if len(self.stores) == 1 else ["store"]
+        return ["source", *store, "length", "key_dim", *own, "center"]
+
+    def why_fixed(self, state: State, row: str) -> str:
+        if row == "key_dim":
+            return "d_k is the model's own; o goes to random keys, where it can change."
+        return "" if row == "memories" else super().why_fixed(state, row)
+
+    def texts(self, now: Snapshot) -> dict[str, str]:
+        beta = now.state.settings["beta"]
+        texts = {"beta": "the model's" if beta is None else f"{beta:.4g}"}
+        if (focus := focus_of(now)) is None:
+            return texts | {"length": "…", "key_dim": "the model's"}
+        return texts | {
+            "source": f"head {head_report.name(focus.trained)}",
+            "length": f"{focus.input.tokens:,.0f} tokens",
+            "key_dim": f"the model's {focus.trained.key_dim:,}",
+            "beta": f"the model's {focus.trained.scale:.3g}" if beta is None else texts["beta"],
+        }
+
+    def moved(self, now: Snapshot, row: str, direction: int, big: bool) -> State | None:
+        if row in ("memories", "length"):
+            return moves.next_length(now, direction)
+        if row != "beta":
+            return None
+        scale = needed(now).trained.scale
+        steps = round(_BETA_STEPS * math.log2((now.state.settings["beta"] or scale) / scale))
+        steps += direction * (_BETA_STEPS if big else 1)
+        return now.state.with_value("beta", beta_at(scale, steps / _BETA_STEPS))
+
+    def pin(self, now: Snapshot) -> HeadPin:
+        focus = needed(now)
+        return HeadPin(focus.swap, *focus.place)
+
+    def try_next(self, now: Snapshot) -> str:
+        return "Press s for another store, b for another head, and o for random keys."
+
+    def results(self, now: Snapshot, width: int) -> list[Section]:
+        if (focus := focus_of(now)) is None:
+            return []
+        pen, row = now.pen, focus.row
+        lines = [pen.apart(name, cell, width - 4) for name, cell in _figures(focus, row).items()]
+        lines.append(pen.line(head_report.verdict(row) if row else ("measuring…", DIM)))
+        theory = pen.apart("random keys", words.number(row.theory) if row else "…", width - 4)
+        return [([("Measured", BOLD)], lines, len(lines)), ([("Theory", BOLD)], [theory], 1)]
+
+
+def beta_at(scale: float, doublings: float) -> float | None:
+    """None for the model's own."""
+    beta = float(f"{scale * 2**doublings:.3g}")
+    return min(max(beta, _LEAST_BETA), MAX_BETA) if doublings else None

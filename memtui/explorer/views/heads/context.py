@@ -1,0 +1,114 @@
+"""What β, and each rule that raises it with the context, does to a real head."""
+
+from typing import Any
+
+from memtui.commands.heads.head_report import MEDIAN
+from memtui.commands.heads.swaps import Swap
+from memtui.core import words
+from memtui.core.chart import Axis, Curves, Mark, Series, axis_around
+from memtui.core.report import Table
+from memtui.core.words import ACCENT, DIM, SERIES, TARGET, Cell
+from memtui.draw.pen import Line, side_by_side
+from memtui.experiments.settings import Settings
+from memtui.explorer import sidebar
+from memtui.explorer.jobs import Job
+from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, table_pane, waiting_pane
+from memtui.explorer.state import State
+from memtui.explorer.views.heads import panes
+from memtui.explorer.views.heads.base import HeadView, beta_at
+from memtui.explorer.views.heads.focus import Focus, focus_of
+from memtui.stores.attention import RULES
+
+_DOUBLINGS = (-2, -1, -0.5, 0, 0.5, 1, 2)  # of the model's scale
+_ROOM_FOR_ALL = 26  # rows
+
+
+class HeadContextView(HeadView):
+    stores = ("softmax",)
+
+    def shown(self, state: State) -> list[Settings]:
+        return [self.subject(state).but(beta_rule=rule) for rule in RULES]
+
+    def rows(self, state: State) -> list[str]:
+        """The reference length matters here whichever rule is picked."""
+        return super().rows(state.with_value("beta_rule", "su"))
+
+    def swaps(self, focus: Focus) -> list[Swap]:
+        state = focus.now.state
+        return [Swap.of(settings, state.center) for settings in self.shown(state)]
+
+    def _betas(self, focus: Focus) -> list[Swap]:
+        return [focus.swap.but(beta=beta_at(focus.trained.scale, each)) for each in _DOUBLINGS]
+
+    def head_jobs(self, focus: Focus) -> list[Job]:
+        return [focus.measuring(focus.input, of) for of in (self.swaps(focus), self._betas(focus))]
+
+    def details(self, now: Snapshot) -> dict[str, Any]:
+        rows = focus.rows(focus.input, self._betas(focus)) if (focus := focus_of(now)) else {}
+        return {"betas": [row.as_dict() for row in rows.values()]}
+
+    def _against_beta(self, focus: Focus) -> Pane:
+        betas, scale, title = self._betas(focus), focus.trained.scale, "Median ratio against β"
+        if not (rows := focus.rows(focus.input, betas)):
+            return waiting_pane(focus.now, title, focus.measuring(focus.input, betas))
+        points = [(row.beta or scale, row.ratio_median) for row in rows.values()]
+        here = [(row.beta or scale, row.ratio_median) for row in filter(None, [focus.row])]
+        along = [beta for beta, _ in (*points, *here)]
+        ticks = [(beta, f"{beta:.3g}") for beta in (scale, min(along), max(along), *along)]
+        chart = Curves(
+            title,
+            Axis("β", min(along) / 1.1, max(along) * 1.1, ticks),
+            axis_around(MEDIAN, [1, *(ratio for _, ratio in (*points, *here))], 1e-12, 1e12),
+            [Series(f"{focus.input.tokens:,.0f} tokens", points, (), (), "●", ACCENT, True)],
+            [Mark(point, "◉", TARGET, name="this β") for point in here],
+            level=1,
+            cursor=scale,
+            key=[[("◉", TARGET), (" this β", DIM)], [("┆ the model's", DIM)]],
+        )
+        return chart_pane(focus.now, chart)
+
+    def _table(self, focus: Focus, rules: list[Swap]) -> Pane:
+        rows, cells = focus.rows(focus.input, rules), []
+        for style, swap, (name, rule) in zip(SERIES, rules, RULES.items(), strict=False):
+            style += " bold reverse" if swap == focus.swap else ""
+            figures = ["…", "", "", ""]
+            if row := rows.get(swap):
+                beta = (row.beta or row.scale) * rule.factor(
+                    row.memories, swap.settings["ref_length"]
+                )
+                figures = [f"{beta:.3g}", words.number(row.ratio_median)]
+                figures += [words.percent(row.failed_share), words.number(row.error, 2)]
+            line: list[Cell] = [(f"{name[0]} {name}", style), *figures, (rule.formula, DIM)]
+            cells.append(line)
+        table = Table(["<rule", "last β", "median", "fails", "error", "<β(M)"], cells)
+        return table_pane(focus.now, f"The rules at {focus.input.tokens:,.0f} tokens", table)
+
+    def head_panes(self, focus: Focus) -> list[Pane]:
+        rules = self.swaps(focus)
+        series = [
+            Series(
+                name,
+                [(tokens, row.ratio_median) for tokens, row in focus.curve(swap, rules)],
+                marker=name[0],
+                style=style,
+                is_joined=True,
+                is_picked=swap == focus.swap,
+            )
+            for style, swap, name in zip(SERIES, rules, RULES, strict=False)
+        ]
+        key = [[("letters: the rules, measured", DIM)]]
+        chart = panes.against_tokens(focus, rules, "Median ratio against tokens", series, key=key)
+        return [chart, self._against_beta(focus), self._table(focus, rules)]
+
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        """Where rows are few, the two charts go side by side."""
+        if height >= _ROOM_FOR_ALL or focus_of(now) is None:
+            return super().draw(now, width, height)
+        pen, (lengths, betas, table) = now.pen, self.panes(now)
+        left, top = sidebar.width_for(width), height - len(RULES) - 3
+        half = (width - left) // 2
+        charts = side_by_side(
+            lengths.draw(pen, width - left - half, top), betas.draw(pen, half, top)
+        )
+        below = table.draw(pen, width - left, height - top)
+        return side_by_side(self.column(now, left, height), charts + below)

@@ -1,0 +1,78 @@
+"""Every store on one real head, against the context's length."""
+
+from memtui.commands.heads import head_report, swap_report
+from memtui.commands.heads.swaps import Swap
+from memtui.core import words
+from memtui.core.chart import theory_key
+from memtui.core.report import Table
+from memtui.core.words import ACCENT, DIM, GOOD, Cell
+from memtui.draw import terminal
+from memtui.draw.pen import Line
+from memtui.experiments.settings import Settings
+from memtui.explorer.jobs import Job
+from memtui.explorer.snapshot import Pane, Section, Snapshot
+from memtui.explorer.state import State
+from memtui.explorer.views.heads import panes
+from memtui.explorer.views.heads.base import HeadView
+from memtui.explorer.views.heads.focus import Focus, focus_of
+from memtui.stores import LADDER, in_order
+
+
+class HeadLadderView(HeadView):
+    def shown(self, state: State) -> list[Settings]:
+        stores = in_order(*LADDER, *state.own_stores, state.settings.store)
+        return [state.settings.but(store=store) for store in stores]
+
+    def swaps(self, focus: Focus) -> list[Swap]:
+        state = focus.now.state
+        return [Swap.of(settings, state.center) for settings in self.shown(state)]
+
+    def head_jobs(self, focus: Focus) -> list[Job]:
+        return [focus.measuring(focus.input, self.swaps(focus))]
+
+    def _table(self, focus: Focus, swaps: list[Swap]) -> Pane:
+        rows, cells = focus.rows(focus.input, swaps), []
+        for swap in swaps:
+            is_picked = swap == focus.swap
+            line: list[Cell] = [(swap.store.name, f"{ACCENT} bold reverse" if is_picked else "")]
+            if row := rows.get(swap) or (is_picked and focus.row):
+                median = words.number(row.ratio_median), GOOD if row.recalls else ""
+                line += [
+                    median,
+                    words.percent(row.failed_share),
+                    (words.number(row.theory, 2), DIM),
+                ]
+            cells.append(line if row else [*line, "…", "", ""])
+        table = Table(["<store", "median", "fails", "random"], cells)
+        return Pane(
+            f"At {focus.input.tokens:,.0f} tokens",
+            lambda width, _: terminal.table(focus.now.pen, table, width),
+            [("random: random keys' theory", DIM)],
+            len(swaps) + 1,
+            chart=swap_report.by_store(list(rows.values())) if rows else None,
+        )
+
+    def head_panes(self, focus: Focus) -> list[Pane]:
+        swaps, series = self.swaps(focus), []
+        for swap in swaps:
+            points = [(tokens, row.ratio_median) for tokens, row in focus.curve(swap, swaps)]
+            look = ("●", ACCENT) if swap == focus.swap else ("", DIM)
+            rung = swap_report.rung(swap.store.name, points)
+            series.append(
+                rung._replace(marker=look[0], style=look[1], is_picked=swap == focus.swap)
+            )
+        key: list[list[Cell]] = [[("●", ACCENT), (" lines: measured", DIM)]]
+        if theory := panes.theory(focus):
+            series.append(theory._replace(name="random"))
+            key.append(theory_key(f"random: {focus.swap.store.name}'s theory"))
+        title = f"Median ratio of head {head_report.name(focus.trained)} against tokens"
+        chart = panes.against_tokens(focus, swaps, title, series, names="on lines", key=key)
+        return [chart, self._table(focus, swaps)]
+
+    def results(self, now: Snapshot, width: int) -> list[Section]:
+        return []
+
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        if focus_of(now) is None:
+            return super().draw(now, width, height)
+        return self.with_a_table(now, width, height)

@@ -1,0 +1,35 @@
+"""A pinned head's curve, which can stand beside any source's."""
+
+from collections.abc import Iterator
+
+from memtui.commands.heads.swaps import described
+from memtui.core.chart import Series
+from memtui.core.words import SERIES
+from memtui.explorer.jobs import Job
+from memtui.explorer.snapshot import Snapshot
+from memtui.explorer.state import HeadPin
+from memtui.explorer.views.heads.focus import focus_of
+from memtui.explorer.views.heads.jobs import Load
+
+
+def _numbered(now: Snapshot) -> Iterator[tuple[int, HeadPin]]:
+    return ((n, pin) for n, pin in enumerate(now.state.pins, 1) if isinstance(pin, HeadPin))
+
+
+def jobs(now: Snapshot) -> list[Job]:
+    assert now.state.model
+    focus, found = focus_of(now), list[Job]([Load(now.state.model)])
+    for _, pin in _numbered(now) if focus else ():
+        assert focus
+        found += focus.curve_jobs([pin.swap], (pin.layer, pin.head))
+    return found
+
+
+def series(now: Snapshot) -> list[Series]:
+    focus, found = focus_of(now), []
+    for number, pin in _numbered(now):
+        rows = focus.curve(pin.swap, place=(pin.layer, pin.head)) if focus else []
+        name = f"head {pin.layer}.{pin.head}, {described(pin.swap.columns)}, median"
+        points = [(tokens, row.ratio_median) for tokens, row in rows]
+        found.append(Series(name, points, marker=str(number), style=SERIES[number], is_joined=True))
+    return found
