@@ -113,7 +113,7 @@ def _only_set(source: Any, picks: Mapping[str, Any]) -> Any:
         ]
         raise InputError(
             f"the source holds {1 + len(others):,} sets of keys; pick one with"
-            f" {' and '.join(differing) or '--head N'}, or use analyze."
+            f" {' and '.join(differing) or '--head N'}."
         )
     return first.load()
 

@@ -22,6 +22,8 @@ from memtui.sources.text import read_bytes, read_text
 EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
 _FLOATS_A_BLOCK = 2**16
 _ROUNDING = 2.0**-24  # a row this much smaller than most would vanish if added to one
+ASKED_THEMSELVES = "these keys of a capture are asked about themselves"
+UNMASKED = "these keys of a capture are asked without its targets, its mask or its scale"
 
 
 class EmptyKeys(InputError):

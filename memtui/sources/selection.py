@@ -14,6 +14,8 @@ from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
 from memtui.sources import checkpoints, packed, pairing
+from memtui.sources.captures.as_keys import CaptureAsKeys
+from memtui.sources.captures.file import is_capture
 from memtui.sources.checkpoints import TensorSet, choosing
 from memtui.sources.checkpoints.layers import FoundMlp
 from memtui.sources.files import read_file, read_parts
@@ -152,7 +154,7 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
         opened = opened or TensorSet({t.name: t for t in tensors or read_file(path, picks)})
         if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
-        return opened
+        return replace(opened, is_capture=is_capture(path))
 
 
 def _axis(key_axis: Any) -> int | None:
@@ -274,6 +276,9 @@ def select(
         raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
     if label_column is not None and not opened.is_table:
         raise InputError("--label-column picks from a table, and this is none; drop it.")
+    capture = CaptureAsKeys(os.fsdecode(source), opened.tensors) if opened.is_capture else None
+    if capture and tensor is None:
+        raise capture.refusal()
     if mlps := choosing.choose(opened, tensor, layer, stack, expert, transpose):
         notes = choosing.notes_on_layers(opened, mlps)
         chosen = [_of_mlp(mlp, notes) for mlp in mlps]
@@ -293,7 +298,11 @@ def select(
         raise InputError(
             "--head picks from a tensor with leading axes, and this has none; drop it."
         )
-    return _matrices(chosen, head)
+    matrices = _matrices(chosen, head)
+    if capture is None:
+        return matrices
+    note = capture.note(matrices[0].keys, matrices[0].head if len(matrices) == 1 else None)
+    return [replace(each, notes=(*each.notes, note)) for each in matrices]
 
 
 def select_queries(
@@ -309,7 +318,12 @@ def select_queries(
     picks = Picks(name or column, _axis(key_axis), keys.transpose, label_column, True)
     found = _beside_keys(_open(source, picks, "queries"), name, "--query-tensor")
     found = found if len(found.shape) < 3 else _oriented(found, picks)
-    has_heads = math.prod(found.shape[:-2]) > 1
+    heads, key_heads = (math.prod(each.shape[:-2]) for each in (found, keys.keys))
+    if (has_heads := heads > 1) and head is not None and heads != key_heads:
+        raise InputError(
+            f"the queries have {heads:,} heads and the keys {key_heads:,}, so --head cannot pair"
+            " them; give one head's queries alone, or measure a capture with 'memtui heads'."
+        )
     queries = _checked(Selection(found, keys.transpose, is_packed=keys.is_packed))
     if queries.width != keys.width:  # packed keys are often searched with queries of floats
         queries = replace(queries, is_packed=False)

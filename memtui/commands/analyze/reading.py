@@ -1,6 +1,7 @@
 """The matrices of keys that a question asks about, with their real queries, not yet read."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from memtui.options.parsing import OrNone, Whole, numbered, one_or_many
 from memtui.progress import Progress
 from memtui.sources import selection
 from memtui.sources.checkpoints.choosing import AbsentMlps
-from memtui.sources.keyset import KeySet, Queries, aimed
+from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED, KeySet, Queries, aimed
 from memtui.sources.selection import Selection
 
 Loaded = tuple[KeySet, Queries | None]
@@ -58,7 +59,10 @@ def matrices(
 
     def load(keys: Selection, asking: Selection | None, progress: Progress) -> Loaded:
         loaded = keys.load(progress)
-        return loaded, aimed(loaded, asking.load(), question.targets) if asking else None
+        if asking is None:
+            return loaded, None
+        notes = tuple(note.replace(ASKED_THEMSELVES, UNMASKED) for note in loaded.notes)
+        return replace(loaded, notes=notes), aimed(loaded, asking.load(), question.targets)
 
     if isinstance(held := question.source, KeySet):
         return {Whereabouts(held.name): Unread(lambda _: (held, None), held.key_dim)}

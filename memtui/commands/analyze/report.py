@@ -198,19 +198,16 @@ def _overview_chart(rows: Sequence[Analysis]) -> Bars:
 
 def _of_one(rows: Sequence[Analysis]) -> Report:
     """Every store, on one tensor."""
-    from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # the explorer need not wait
-
     geometry = rows[0].geometry
     has_sums = any(row.missed_share is None or row.ratio_values is not None for row in rows)
     facts = Table(["<", ""], tables.facts(geometry), "The keys")
     return [
-        [Note(f"Note: {WRONG_WAY_ROUND}.", WARNING)] if WRONG_WAY_ROUND in geometry.notes else [],
         [
             Note(_summary(rows), BOLD),
             Note(_search_hint(main_row(rows)), DIM),
             Note(_duplicates_note(rows), WARNING),
         ],
-        [tables.heading(rows[0], printable(geometry.tensor), WRONG_WAY_ROUND)],
+        [tables.heading(rows[0], printable(geometry.tensor))],
         [tables.of_stores(rows)] if has_sums else [],
         [Note(_TABLE_NOTE + _missing_note(rows), DIM), _unsure(rows)] if has_sums else [],
         [tables.of_gains(rows)],
@@ -299,7 +296,7 @@ def report(rows: Sequence[Analysis], most_missed: float | None, remarks: Sequenc
     else:
         for store in dict.fromkeys(row.store for row in rows):
             sections += _of_many([row for row in rows if row.store == store])
-    return [gates.warnings(remarks), *sections]
+    return [gates.warnings(remarks), tables.warnings(rows), *sections]
 
 
 PLOTS = {

@@ -8,6 +8,7 @@ from memtui.core import words
 from memtui.core.report import Note, Table
 from memtui.core.words import DIM, FLAG, Cell
 from memtui.errors import printable
+from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED
 
 
 def relative_error(row: Analysis) -> float:
@@ -40,9 +41,22 @@ def sampling(row: Analysis) -> str:
     return "exact over all pairs"
 
 
-def heading(row: Analysis, name: str, leaving_out: str = "") -> Note:
+def _grave_notes(row: Analysis) -> list[str]:
+    from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # the explorer need not wait
+
+    grave = (WRONG_WAY_ROUND, ASKED_THEMSELVES, UNMASKED)
+    return [note for note in row.geometry.notes if note.startswith(grave)]
+
+
+def warnings(rows: Sequence[Analysis]) -> list[Note]:
+    """The notes that change what the figures mean, and so come before them."""
+    notes = dict.fromkeys(note for row in rows for note in _grave_notes(row))
+    return [Note(f"Note: {printable(note)}.", words.WARNING) for note in notes]
+
+
+def heading(row: Analysis, name: str) -> Note:
     text = f"{name}: M = {row.memories:,} keys of d_k = {row.key_dim:,}, {sampling(row)}"
-    notes = [note for note in row.geometry.notes if note != leaving_out]
+    notes = [note for note in row.geometry.notes if note not in _grave_notes(row)]
     return Note("; ".join([text, *words.left_out(row.dropped_rows, notes)]) + ".", DIM)
 
 

@@ -109,7 +109,9 @@ def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey], advice: str)
         labels = (label or "" for row in own for label in (row.label, row.rival_label))
         is_wordy = any(row.query_label for row in own) or any(len(n) > _SHORT_LABEL for n in labels)
         first = widest.pop(whole.tensor, None)
-        heading = [tables.heading(first, printable(whole.tensor))] if first else []
+        heading = []
+        if first:
+            heading = [*tables.warnings([first]), tables.heading(first, printable(whole.tensor))]
         sections.append([Note(_opening(whole, len(own)), BOLD), *heading])
         sections.append([_spread_out(own) if is_wordy else table(own)])
     return sections

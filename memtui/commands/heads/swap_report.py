@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from statistics import geometric_mean
 from typing import Any
 
 from memtui.commands.heads import Head, head_report
 from memtui.commands.heads.head_report import MEDIAN, name
 from memtui.core import words
-from memtui.core.chart import Bars, Chart, Point, Series, look
+from memtui.core.chart import Bars, Chart, Point, Series
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
 from memtui.stores import LADDER, STORES
@@ -60,10 +61,8 @@ def survival(rows: Sequence[Head]) -> str:
     elif not did:
         said = f"{new:,} of {len(rows):,} heads recall; none did before"
     else:
-        count = "none" if not still else "all" if still == len(did) else f"{still:,}"
-        said = (
-            f"{count} of the {len(did):,} heads that recall still {'do' if still > 1 else 'does'}"
-        )
+        count = "all" if still == len(did) else f"{still:,} of the" if still else "none of the"
+        said = f"{count} {len(did):,} heads that recall still {'do' if still > 1 else 'does'}"
         if len(did) == 1:
             said = f"the one head that recalls {'still' if still else 'no longer'} does"
         said += f", and {new:,} more {'starts' if new == 1 else 'start'} to" if new else ""
@@ -108,6 +107,9 @@ def _table(rows: Sequence[Head]) -> Table:
             words.size_in_bytes(max(row.state_bytes for row in own)),
         ]
         cells.append(line)
+    if all(row.is_swapped for row in rows):
+        before = [(words.number(heads[place].ratio_median_model), DIM) for place in shown]
+        cells.insert(0, [("as trained", DIM), *before, "", "", ""])
     title = f"Median interference / signal of {'head' if is_one else 'the best heads'}"
     title += f" {shown[0]}" if is_one else ""
     header = ["<store", *(["median"] if is_one else shown), "fails", "error", "state"]
@@ -149,7 +151,7 @@ def rung(store: str, points: Sequence[Point]) -> Series:
     """One store's line against tokens. Where lines would tangle, the best known stores' stay."""
     rank = 0 if store not in LADDER else 1 if store in _BEST_KNOWN else 2
     finite = [point for point in points if 0 < point[1] < math.inf]
-    landmark = finite[-1] if finite else None
+    landmark = (finite[-1][0], geometric_mean(y for _, y in finite)) if finite else None
     return Series(store, points, is_joined=True, rank=rank, landmark=landmark)
 
 
@@ -176,13 +178,11 @@ def chart(rows: Sequence[Head]) -> Chart:
     if len(head_report.by_run(rows)) == 1:
         is_map = len(best) == 1 and len(rows) > 1
         return head_report.head_map(rows) if is_map else by_store(firsts)
-    series = [
-        Series(swap, [(r.tokens, r.ratio_median) for r in own], (), (), *look(index), True)
-        for index, (swap, own) in enumerate(best.items())
-    ]
+    series = [rung(swap, [(r.tokens, r.ratio_median) for r in own]) for swap, own in best.items()]
     title = f"Head {name(firsts[0])}: median interference / signal against tokens"
     sizes = sorted({row.tokens for row in rows})
-    return head_report.against_tokens(title, series, sizes, has_legend=True)
+    key = [[("Lines that would tangle are left to the table.", DIM)]] if len(series) > 1 else []
+    return head_report.against_tokens(title, series, sizes, names="on lines", key=key)
 
 
 def _length_table(rows: Sequence[Head]) -> Table:

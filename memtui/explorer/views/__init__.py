@@ -26,6 +26,8 @@ from memtui.explorer.snapshot import (
     waiting_pane,
 )
 from memtui.explorer.state import ROWS, Pin, State, as_curve, curve_text
+from memtui.options.shell import command_line
+from memtui.sources.keyset import ASKED_THEMSELVES
 from memtui.stores.base import BaseStore
 
 Action = Callable[[Snapshot], State]
@@ -148,6 +150,10 @@ class View(ABC):
             return f"This view cannot use {head}, so it shows random keys."
         if state.source == "keys" and self.subject(state).recipe.keys is None:
             return "This view cannot use your keys, so it shows random ones."
+        notes = keys.notes if (keys := state.settings.recipe.keys) else ()
+        if any(note.startswith(ASKED_THEMSELVES) for note in notes) and state.key_sets:
+            real = command_line("", {"model": state.key_sets.given["keys"], "source": "head"})
+            return f"{ASKED_THEMSELVES.capitalize()}. For the model's real queries: {real}"
         if head and state.source == "random" and view_of(state.but(on_head=True)).uses_a_head:
             return f"These keys are random. Press o for {head}."
         return ""

@@ -38,6 +38,11 @@ def _version_of(header: dict[str, Any]) -> str | None:
     return metadata.get(MARK) if isinstance(metadata, dict) else None
 
 
+def is_capture(path: Path) -> bool:
+    found = path.is_file() and binary.safetensors_header(path)
+    return bool(found and _version_of(found[0]))
+
+
 def _is_finite(array: Array) -> bool:
     flat = array.reshape(-1)
     with np.errstate(invalid="ignore"):

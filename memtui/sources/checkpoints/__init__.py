@@ -28,6 +28,7 @@ class TensorSet:
     is_model: bool = False
     config: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    is_capture: bool = False
 
     @property
     def is_table(self) -> bool:

@@ -20,7 +20,10 @@ from memtui.explorer.views.heads.jobs import Load
 from memtui.stores import STORES
 from memtui.stores.attention import MAX_BETA
 
-CAUTIONS = "It was trained for softmax: other stores are untrained, and feel a shift of its scores."
+CAUTIONS = (
+    "trained for softmax. Other stores are untrained swaps, and unlike softmax they change when the"
+    " keys are centred."
+)
 ON_A_HEAD = {
     "A store on a real head": (
         "The head keeps its own queries, keys and values, and each query sees only the tokens"
@@ -112,8 +115,10 @@ class HeadView(ModelView):
     def note(self, now: Snapshot) -> str:
         if (focus := focus_of(now)) is None:
             return ""
-        said = f"Head {head_report.name(focus.trained)} of {model_name(now.state)}."
-        return f"{said} {focus.complaint or CAUTIONS}"
+        said = f"Head {head_report.name(focus.trained)} of {model_name(now.state)}"
+        if focus.complaint or self.stores:  # a view that is held to softmax needs no caution
+            return f"{said}: {focus.complaint}" if focus.complaint else f"{said}."
+        return f"{said}, {CAUTIONS}"
 
     def heading(self, state: State) -> list[str]:
         return [self.subject(state).store.name]

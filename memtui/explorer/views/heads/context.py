@@ -1,5 +1,6 @@
 """What β, and each rule that raises it with the context, does to a real head."""
 
+from dataclasses import replace
 from typing import Any
 
 from memtui.commands.heads.head_report import MEDIAN
@@ -63,7 +64,7 @@ class HeadContextView(HeadView):
             [Mark(point, "◉", TARGET, name="this β") for point in here],
             level=1,
             cursor=scale,
-            key=[[("◉", TARGET), (" this β", DIM)], [("┆ the model's", DIM)]],
+            key=[[("◉", TARGET), (" this", DIM)], [("┆ model's", DIM)]],
         )
         return chart_pane(focus.now, chart)
 
@@ -81,7 +82,10 @@ class HeadContextView(HeadView):
             line: list[Cell] = [(f"{name[0]} {name}", style), *figures, (rule.formula, DIM)]
             cells.append(line)
         table = Table(["<rule", "last β", "median", "fails", "error", "<β(M)"], cells)
-        return table_pane(focus.now, f"The rules at {focus.input.tokens:,.0f} tokens", table)
+        pane = table_pane(focus.now, f"The rules at {focus.input.tokens:,.0f} tokens", table)
+        if (reference := focus.now.state.settings["ref_length"]) < focus.along[-1].tokens:
+            return pane
+        return replace(pane, caption=[(f"logn and yarn act past {reference:,}; lower it", DIM)])
 
     def head_panes(self, focus: Focus) -> list[Pane]:
         rules = self.swaps(focus)
@@ -96,7 +100,7 @@ class HeadContextView(HeadView):
             )
             for style, swap, name in zip(SERIES, rules, RULES, strict=False)
         ]
-        key = [[("letters: the rules, measured", DIM)]]
+        key = [[("letters: rules", DIM)]]
         chart = panes.against_tokens(focus, rules, "Median ratio against tokens", series, key=key)
         return [chart, self._against_beta(focus), self._table(focus, rules)]
 
@@ -107,6 +111,7 @@ class HeadContextView(HeadView):
         pen, (lengths, betas, table) = now.pen, self.panes(now)
         left, top = sidebar.width_for(width), height - len(RULES) - 3
         half = (width - left) // 2
+        lengths, betas = replace(lengths, title="Median by tokens"), replace(betas, title="By β")
         charts = side_by_side(
             lengths.draw(pen, width - left - half, top), betas.draw(pen, half, top)
         )

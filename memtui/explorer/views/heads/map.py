@@ -128,7 +128,7 @@ def _opening(focus: Focus, width: int, height: int) -> list[Line]:
         said = said if now.are_done(focus.map_job) else f"So far: {said}"
     lines = pen.wrap(said, width, BOLD)
     if focus.swap != MODEL:
-        lines += pen.wrap(f"{model_name(now.state)}. {CAUTIONS}", width, DIM)[:2]
+        lines += pen.wrap(f"{model_name(now.state)} was {CAUTIONS}", width, DIM)[:2]
     if height >= 22 and (focus.swap == MODEL or height >= 26):
         evidence = head_report.evidence((row or focus.trained).run, is_brief=True)
         lines += pen.wrap(evidence, width, DIM)[: 1 if height < 30 else 3]

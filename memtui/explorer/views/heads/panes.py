@@ -107,7 +107,7 @@ def _weights(
 ) -> list[Line]:
     lines = [_question(pen, capture, query, width)]
     if height >= 6:
-        lines += terminal.chart(pen, chart, width, (height + 1) // 2 if height >= 13 else 2)
+        lines += terminal.chart(pen, chart, width, max((height + 1) // 2, 6) if height >= 9 else 2)
     return lines + _strongest(pen, capture, query, width, max(height - len(lines), 1))
 
 

@@ -1,6 +1,7 @@
 """One store on a real head: one query's weights, and the median against the context's length."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from memtui.core.chart import Series
@@ -38,4 +39,5 @@ class HeadRecallView(HeadView):
             points = [(row.memories, row.ratio_median) for row in focus.now.rows(*jobs)]
             name = f"{wording.source(pin)}, {wording.describe(pin, 'store', 'key_dim')}"
             pinned.append(Series(name, points, (), (), str(number), SERIES[number], True))
-        return [panes.weights(focus), panes.curve(focus, sorted(pinned, key=lambda s: s.marker))]
+        curve = panes.curve(focus, sorted(pinned, key=lambda series: series.marker))
+        return [replace(panes.weights(focus), share=5 if pinned else 7), curve]

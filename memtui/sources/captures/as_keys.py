@@ -1,0 +1,40 @@
+"""A capture that is opened as a file of keys, which leaves out its queries and its mask."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from memtui.errors import InputError, quoted
+from memtui.options.shell import joined
+from memtui.sources.files.tensor import Tensor
+from memtui.sources.keyset import ASKED_THEMSELVES
+
+_OF_A_LAYER = re.compile(r"layers\.(\d+)\.\w+")
+
+
+class CaptureAsKeys(NamedTuple):
+    path: str
+    tensors: Mapping[str, Tensor]
+
+    def _command(self, *picks: str) -> str:
+        return joined(["memtui", "heads", self.path, *picks, "-s", "ladder"])
+
+    def refusal(self) -> InputError:
+        """Where no tensor was named."""
+        keys = next((name for name in self.tensors if name.endswith(".keys")), "NAME")
+        return InputError(
+            f"{quoted(self.path)} is a capture; '{self._command()}' measures it with its real"
+            f" queries, and --tensor {keys} asks a layer's keys about themselves."
+        )
+
+    def note(self, keys: Tensor, head: int | None) -> str:
+        """`head` counts the keys' heads, each of which several of the queries' may share."""
+        picks = []
+        if layer := _OF_A_LAYER.fullmatch(keys.name):
+            picks = ["--layer", layer[1]]
+            queries = self.tensors.get(f"layers.{layer[1]}.queries")
+            if head is not None and queries and len(queries.shape) == len(keys.shape) == 3:
+                group = max(queries.shape[0] // keys.shape[0], 1)
+                last = f":{(head + 1) * group - 1}" if group > 1 else ""
+                picks += ["--head", f"{head * group}{last}"]
+        return f"{ASKED_THEMSELVES}; for the model's real queries, run '{self._command(*picks)}'"
