@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from benchmarks import report
 from benchmarks.experiments import command
-from memtui.commands.heads.answer import measure_layer
+from memtui.commands.heads.measuring import measure_layer
 from memtui.sources.captures import Capture, Layer
 
 

@@ -154,6 +154,32 @@ def test_a_window_a_soft_cap_wide_values_and_a_custom_sigma():
         assert sums.rivals(kind).tolist() == weights.argmax(axis=1).tolist()
 
 
+def test_a_sink_is_seen_only_within_the_limit():
+    count, last = BLOCK + 9, np.array([5, 7, 8, BLOCK + 8])
+    keys, values = naive.unit_rows(0, count, 3), naive.unit_rows(1, count, 2)
+    sums = QueryPass(
+        [SIGMAS["outer"]], keys, values, keys[:4], np.full(4, -1), mask=(last, 2, 3), limit=7
+    )
+    sums.add(0, count)
+    counted = naive.seen(count, last, 2, 3) & naive.seen(count, last, 7)
+    assert_close(sums.vectors(0), (naive.capped_scores(keys, keys[:4]) * counted) @ values)
+
+
+def test_the_delta_rule_within_each_querys_span():
+    keys, queries, spans = (
+        naive.unit_rows(0, 9, 4),
+        naive.unit_rows(1, 3, 4),
+        [[0, 8], [2, 5], [6, 6]],
+    )
+    walk = BackwardPass(queries, 0.7, 0.9, spans=np.array(spans))
+    newer, older = walk.weights(keys[4:], 4), walk.weights(keys[:4], 0)
+    expected = np.zeros((3, 9))
+    for row, query, (first, last) in zip(expected, queries, spans, strict=True):
+        seen = slice(first, last + 1)
+        row[seen] = naive.weights("delta", keys[seen], query[None], lr=0.7, decay=0.9)
+    assert_close(np.hstack([older, newer]), expected, 1e-13)
+
+
 @pytest.mark.parametrize("width", [4, 5])
 def test_the_delta_rule(width):
     keys, queries = naive.unit_rows(0, 9, width), naive.unit_rows(1, LANES // 2 + 1, width)

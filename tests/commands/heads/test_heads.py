@@ -3,78 +3,36 @@ import os
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import memtui
-from memtui.commands.heads import answer as heads
+import naive_heads
+from memtui.commands.heads import measuring
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models import open_source
-from memtui.stores.attention import AttentionHead
+from memtui.stores.attention import SOFTMAX
+from naive_heads import LAYERS, random_tensors, saved
 
 needs_hub = pytest.mark.skipif(
     not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
 )
 
 
-def random_tensors(seed, length=150, sharpness=1.0, **extras):
-    rng = np.random.default_rng(seed)
-    positions = rng.permutation(length)[: length - 9]
-    shapes = {"queries": (4, len(positions), 10), "keys": (2, length, 10), "values": (2, length, 7)}
-    layer = {name: rng.standard_normal(shape).astype("f4") for name, shape in shapes.items()}
-    layer["queries"] *= sharpness
-    layer |= {name: np.asarray(value) for name, value in extras.items()}
-    targets = np.where(positions % 5, rng.integers(positions + 1), -1)
-    return {"positions": positions, "targets": targets} | {
-        f"layers.2.{n}": x for n, x in layer.items()
-    }
-
-
-def saved(tmp_path, tensors):
-    save_file(tensors, path := tmp_path / "run.safetensors", {"memtui_capture": "1"})
-    return path
-
-
-def naive_weights(tensors, head):
-    """The model's, as (queries, keys), from the definition of a capture."""
-    layer = {name.rpartition(".")[2]: x.astype(float) for name, x in tensors.items()}
-    scores = layer["queries"][head] @ layer["keys"][head // 2].T * layer.get("scale", 10**-0.5)
-    if "softcap" in layer:
-        scores = layer["softcap"] * np.tanh(scores / layer["softcap"])
-    age = layer["positions"][:, None] - np.arange(scores.shape[1])
-    scores[(age < 0) | (age >= layer.get("window", np.inf))] = -np.inf
-    sink = layer["sinks"][head] if "sinks" in layer else -np.inf
-    return np.exp(scores - np.logaddexp(np.logaddexp.reduce(scores, axis=1), sink)[:, None])
-
-
-LAYERS = {
-    "plain": {},
-    "scores far apart": {"sharpness": 30.0},
-    "window": {"window": 100, "scale": np.float32(0.7)},
-    "soft cap": {"softcap": np.float32(2), "sharpness": 4.0},
-    "sinks": {"sinks": np.array([0, 3, -2, 9], "f4")},
-}
+REFERENCE_IDS = [50256, *[1000 + 7919 * i % 9000 for i in range(200)] * 2]
 
 
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("head_to_a_thread", [False, True])
 def test_figures_match_the_reference(tmp_path, monkeypatch, kind, head_to_a_thread):
-    monkeypatch.setattr(heads, "_WORTH_A_THREAD", 0 if head_to_a_thread else 1e30)
+    monkeypatch.setattr(measuring, "_WORTH_A_THREAD", 0 if head_to_a_thread else 1e30)
     tensors = random_tensors(0, **LAYERS[kind])
     rows, asked = memtui.heads(saved(tmp_path, tensors)), tensors["targets"] >= 0
     assert [(row.layer, row.head, row.kv_head) for row in rows] == [
         (2, h, h // 2) for h in range(4)
     ]
     for row in rows:
-        weights, targets = naive_weights(tensors, row.head)[asked], tensors["targets"][asked]
-        values, own = tensors["layers.2.values"][row.kv_head], (np.arange(len(targets)), targets)
-        on_target, weights[own] = weights[own], 0
-        signal = on_target * np.linalg.norm(values[targets], axis=1)
-        noise = np.linalg.norm(weights @ values, axis=1)
-        with np.errstate(divide="ignore"):
-            median = np.median(noise / signal)
-        pooled = np.linalg.norm(noise) / np.linalg.norm(signal)
+        ratios, weight, pooled, _ = naive_heads.figures(tensors, row.head)
         assert (row.weight, row.ratio, row.ratio_median, row.failed_share) == pytest.approx(
-            (on_target.mean(), pooled, median, np.mean(noise >= signal)), rel=1e-4
+            (weight, pooled, np.median(ratios), np.mean(ratios >= 1)), rel=1e-4
         )
         assert (row.queries, row.run.copy_accuracy) == (asked.sum(), None)
 
@@ -83,8 +41,8 @@ def test_figures_match_the_reference(tmp_path, monkeypatch, kind, head_to_a_thre
 def test_weights_and_outputs_are_the_models(tmp_path, kind):
     tensors = random_tensors(1, **LAYERS[kind])
     capture = open_source(saved(tmp_path, tensors)).capture(Prompt())
-    layer, weights = capture.layer(2), naive_weights(tensors, 3)
-    store, problem = AttentionHead.of(layer, 3), capture.problem(layer, 3, np.arange(len(weights)))
+    layer, weights = capture.layer(2), naive_heads.weights(tensors, 3)
+    store, problem = SOFTMAX, capture.problem(layer, 3, np.arange(len(weights)))
     np.testing.assert_allclose(store.shares(problem.asking(slice(5, 6))), weights[5], atol=1e-9)
     np.testing.assert_allclose(
         store.recall(problem).outputs(), weights @ layer.values[1], atol=1e-4
@@ -116,8 +74,7 @@ def test_the_answer_opens_with_a_sentence(tmp_path, command):
 @needs_hub
 def test_distilgpt2_gives_the_reference_figures():
     """From float64 NumPy on Transformers' own queries, keys and values."""
-    tokens = [1000 + 7919 * i % 9000 for i in range(200)]
-    rows = memtui.heads("hf:distilbert/distilgpt2", ids=[50256, *tokens, *tokens])
+    rows = memtui.heads("hf:distilbert/distilgpt2", ids=REFERENCE_IDS)
     assert (len(rows), sum(row.recalls for row in rows), rows[0].queries) == (72, 5, 199)
     assert rows[0].run.copy_accuracy == pytest.approx(0.9849, abs=5e-5)
     for (layer, head), (*figures, failed) in {

@@ -3,6 +3,8 @@ import pytest
 
 from explorer.toy_model import planted
 from memtui.commands.heads import one_head
+from memtui.commands.heads.measuring import measure_layer
+from memtui.stores.attention import SOFTMAX
 
 LAYERS = {
     "plain": {},
@@ -34,9 +36,10 @@ def by_hand(layer, head, position, target):
 def test_a_query_and_a_study_match_the_definitions(settings, head):
     capture = planted(**settings)
     layer = capture.layer(1)
+    problem = capture.problem(layer, head)
     expected = [by_hand(layer, head, 41 + index, 2 + index) for index in range(39)]
     for index in (0, 17, 38):
-        query = one_head.one_query(capture, layer, head, index, None)
+        query = one_head.one_query(SOFTMAX, problem, index, None)
         weights, ratio, origins = expected[index]
         assert (query.position, query.target) == (41 + index, 2 + index)
         assert query.weights == pytest.approx(weights, rel=1e-4)
@@ -44,17 +47,22 @@ def test_a_query_and_a_study_match_the_definitions(settings, head):
         assert np.array([each[1:] for each in query.origins]) == pytest.approx(origins, rel=1e-4)
         assert (query.sink or 0) == pytest.approx(1 - weights.sum(), abs=1e-5)
 
-    study, ratios = one_head.detail_of(capture, layer, head, None), [each[1] for each in expected]
-    medians = np.median([each[2] for each in expected], axis=0)
-    assert np.array([each[1:] for each in study.origins]) == pytest.approx(medians, rel=1e-4)
-    assert study.worst_first[0] == np.argmax(ratios)
-    assert ratios[study.typical] == np.median(ratios)
+    ratios, medians = [e[1] for e in expected], np.median([e[2] for e in expected], axis=0)
+    usual = one_head.usual_origins(SOFTMAX, problem, None)
+    assert np.array([each[1:] for each in usual.origins]) == pytest.approx(medians, rel=1e-4)
+    found = one_head.ratios_of(SOFTMAX, problem, None)
+    assert found.worst_first[0] == np.argmax(ratios)
+    assert ratios[found.typical] == np.median(ratios)
     halves = [(51.5, 20, np.median(ratios[:20])), (71, 19, np.median(ratios[20:]))]
-    assert np.array(study.by_length) == pytest.approx(np.array(halves), rel=1e-4)
+    by_length = [
+        (tokens, group.queries, measure_layer(group, layer, [head])[0].ratio_median)
+        for tokens, group in capture.by_length()
+    ]
+    assert np.array(by_length) == pytest.approx(np.array(halves), rel=1e-4)
 
 
 def test_a_target_outside_the_window_has_no_signal():
     capture = planted(window=8)
-    query = one_head.one_query(capture, capture.layer(1), 2, 5, None)
+    query = one_head.one_query(SOFTMAX, capture.problem(capture.layer(1), 2), 5, None)
     assert query.ratio == np.inf
     assert [origin.ratio for origin in query.origins] == [0, 0, np.inf, np.inf]
