@@ -96,7 +96,8 @@ def press(now: Snapshot, key: str) -> State:
         after = before.but(
             typing="" if retry else None, page=None, playing=False, notice=str(error)
         )
-    if after.playing and view_of(after).why_fixed(after, "memories"):
+    leaves_the_source = after.view != before.view and view_of(after).for_changing(after) != after
+    if after.playing and (leaves_the_source or view_of(after).why_fixed(after, "memories")):
         after = after.but(playing=False)
     # The palette can prompt for a setting that has no row, such as the seed.
     return after if after.typing is not None else with_a_row_picked(after)

@@ -163,6 +163,8 @@ def _places(state: State) -> Iterator[tuple[State, str]]:
             yield recall.but(settings=settings), f"with {', '.join(door.values())}: "
     for name in VIEW_NAMES:
         yield state.but(view=name, zoom=0, textbook=True), f"in {name.title()}: "
+    if state.model:
+        yield recall.as_trained(), "on the head: "
 
 
 def _settings(state: State) -> list[Entry]:

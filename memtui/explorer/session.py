@@ -48,7 +48,7 @@ class Session:
             return [state.loading]
         if self._jobs[0] is not state:
             jobs = list(view.jobs(state))
-            if state.playing:  # this frame and the next come first
+            if state.playing and not view.uses_a_head:  # this frame and the next come first
                 jobs = [*jobs[: view.play_waits_for], *self._next_frame()[1], *jobs]
             self._jobs = state, list(dict.fromkeys(jobs))
         return [*self._jobs[1], *view.later_jobs(self.now)]

@@ -60,12 +60,13 @@ def is_refused(session, key):
     return bool(state.notice) and state.but(notice="") == session.state
 
 
-@pytest.fixture(params=[*SOURCES, "model"])
+@pytest.fixture(params=[*SOURCES, "model", "head"])
 def source(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if request.param == "model":
-        return {"model": saved(planted(), tmp_path / "toy.safetensors")}
-    return SOURCES[request.param]
+    if request.param in SOURCES:
+        return SOURCES[request.param]
+    model = {"model": saved(planted(), tmp_path / "toy.safetensors")}
+    return model | ({"source": "head"} if request.param == "head" else {})
 
 
 @pytest.mark.parametrize("view", VIEW_NAMES)
@@ -115,7 +116,7 @@ def test_the_palette_reaches_every_view_store_and_setting(view):
     for name in STORES:
         state = found(name)
         assert view_of(state).subject(state).store.name == name
-    for row in sorted(ROWS.keys() - {"caption", *AXES}):  # those need + and --keys
+    for row in sorted(ROWS.keys() - {"caption", "length", "center", *AXES}):  # they need more
         state = found(f"setting {row}")
         assert (state.picked, state.typing, state.page) == (row, "", None)
 

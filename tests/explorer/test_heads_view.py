@@ -124,7 +124,13 @@ def test_beside_keys_the_reopened_layer_and_head_are_the_open_views(file, tmp_pa
         ("--model FILE --head 4", "no head 4; choose from 0 to 3"),
         ("--model FILE --query 40", "no query 40; choose from 1 to 39"),
         ("--model FILE --pairs 9", "its input is fixed"),
-        ("--model FILE -s relu", "--store"),
+        ("--model FILE --similarity 0.5", "--similarity"),
+        ("--model FILE --source head -d 8", "--key-dim"),
+        ("--source head", "needs --model"),
+        ("--model FILE --source keys", "needs --keys"),
+        ("--model FILE --pin store=relu,source=head", "add which, as layer=3,head=10"),
+        ("--model FILE --pin lr=0.5,source=head,layer=0,head=0", "lr has no effect"),
+        ("--pin source=head,layer=0,head=0", "started with --model"),
         ("--pairs 9", "without --model"),
         ("--view heads --json", "add --model"),
     ],
@@ -146,10 +152,9 @@ def test_any_head_that_can_be_named_gives_a_frame(file):
         opened(model=file, head=2**16)
 
 
-def test_keys_for_settings_change_nothing_here(file):
-    session = on_model(file, "M s space enter p")
-    assert session.state.but(notice="") == on_model(file).state
-    assert "no settings" in screen(session)
+def test_the_map_has_its_own_keys_and_leaves_the_source_alone_until_asked(file):
+    assert "d_k is the model's" in screen(on_model(file, "D"))
+    assert on_model(file, "D j n 1", trials=2).state.source == "random"
     assert not on_model(file, "1 space 7", trials=2).state.playing
     assert "worst query" in screen(on_model(file, "?"))
 

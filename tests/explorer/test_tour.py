@@ -34,7 +34,9 @@ WITHOUT_A_MODEL = [
 WITH_A_MODEL = [
     ("Head 3.10 recalls", "Head 3.10 recalls", "b", "Head 3.2 recalls"),
     ("worst query", "lost the worst", "t", "clean typical"),
-    ("Head 4.9 recalls", "Head 4.9 recalls", "?", "memtui tour"),
+    ("Head 4.9 recalls", "Head 4.9 recalls", "s", "With delta, none of the 5"),
+    ("it still recalls", "median 0.297", "s", "store swiglu"),
+    ("on trained keys", "of head 3.10", "?", "memtui tour"),
 ]
 
 
@@ -42,7 +44,7 @@ def started(monkeypatch, has_models):
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: has_models or None)
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
     monkeypatch.setattr("memtui.explorer.views.ladder._POINTS_UP_TO", 64)
-    monkeypatch.setattr("memtui.explorer.views.heads_focus._PROBES", (16,))
+    monkeypatch.setattr("memtui.explorer.views.heads.focus._PROBES", (16,))
     return Session(open_tour({}, silent), Pen())
 
 

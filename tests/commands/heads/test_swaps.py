@@ -139,7 +139,7 @@ def test_the_answer_has_a_sentence_for_each_store_and_both_cautions(toy, command
     assert "No layer could take window 8+4" in said
     assert "a swap without training" in said and "a shift of all its scores" in said
     assert max(map(len, text.splitlines())) <= 80
-    run = command("heads -s relu2 --json", toy)
+    run = command("heads -s outer,delta --lr 0.5 --center --json", toy)
     assert "a swap without training" in command("heads -s relu2 --csv", toy).err
     assert [r.as_dict() for r in memtui.heads(**run.document["settings"])] == run.document["rows"]
     assert "without training" not in command("heads -s softmax", toy).out

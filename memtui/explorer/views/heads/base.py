@@ -91,9 +91,8 @@ class HeadView(ModelView):
         if (focus := focus_of(now)) is None:
             return []
         first = filter(None, [focus.check, focus.row_job])
-        return [
-            *dict.fromkeys([*first, *self.head_jobs(focus), *focus.curve_jobs(self.swaps(focus))])
-        ]
+        jobs = [*first, *self.head_jobs(focus), *focus.curve_jobs(self.swaps(focus))]
+        return [job for job in dict.fromkeys(jobs) if job != Load(focus.model)]
 
     def panes(self, now: Snapshot) -> list[Pane]:
         focus = focus_of(now)
@@ -141,6 +140,8 @@ class HeadView(ModelView):
         return ["source", *store, "length", "key_dim", *own, "center"]
 
     def why_fixed(self, state: State, row: str) -> str:
+        if state.model is None:
+            return super().why_fixed(state, row)
         if row == "key_dim":
             return "d_k is the model's own; o goes to random keys, where it can change."
         return "" if row == "memories" else super().why_fixed(state, row)

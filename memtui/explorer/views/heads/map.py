@@ -147,7 +147,7 @@ class HeadsView(HeadView):
 
     def for_changing(self, state: State) -> State:
         """The map is of the model as it is, until a setting here makes its heads the source."""
-        return state.as_trained()
+        return state.as_trained() if state.model else state
 
     def uses(self, state: State, name: str) -> bool:
         if state.on_head:
