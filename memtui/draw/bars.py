@@ -113,16 +113,17 @@ def _columns(chart: RecallBars, room: int) -> tuple[list[tuple[float, float]], i
     own = chart.target * slots // count
     if slots < count:  # the target hides nothing
         extremes.insert(own, (0, 0))
-    extremes[own] = 0, chart.own
+    extremes[own] = min(chart.own, 0), max(chart.own, 0)
     return extremes, own
 
 
 def _strip(pen: Pen, chart: RecallBars, width: int) -> list[Line]:
-    """Every bar, one row high."""
+    """Every bar's length, one row high."""
     first, last = f"{chart.numbers[0]} ", f" {chart.numbers[-1]:,}"
     extremes, own = _columns(chart, width - len(first + last))
-    levels, top = _ASCII_STRIP if pen.ascii else _STRIP, max(high for _, high in extremes) or 1
-    row = "".join(levels[min(int(8 * high / top), 7)] for _, high in extremes)
+    levels, sizes = _ASCII_STRIP if pen.ascii else _STRIP, [max(-lo, hi) for lo, hi in extremes]
+    top = max(sizes) or 1
+    row = "".join(levels[min(int(8 * size / top), 7)] for size in sizes)
     bars = (row[:own], ACCENT), (row[own], TARGET), (row[own + 1 :], ACCENT)
     return [
         pen.line((" " * (len(first) + own) + "▼", TARGET)),
@@ -136,13 +137,14 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     grid = Grid(pen, width, height, margin=5, ruled=False)
     extremes, own = _columns(chart, grid.width)
     spans = _spans(len(extremes), grid.width)
-    top, bottom = max(high for _, high in extremes) or 1.0, -min(chart.lows)
+    bottom = -min(low for low, _ in extremes)
+    top = max(*(high for _, high in extremes), 1e-9 * bottom) or 1.0
     per_unit, zero = _scale(grid.height - 1, top, bottom)  # the top row is for the target's mark
     _baseline(grid, zero, spans)
     for index, (span, ends) in enumerate(zip(spans, extremes, strict=True)):
         low, high = (end * per_unit if abs(end) > 1e-9 * top else 0 for end in ends)
         _bar(grid, span, zero, low, high, TARGET if index == own else ACCENT)
-    above = zero + round(chart.own * per_unit) + 1
+    above = zero + round(extremes[own][1] * per_unit) + 1
     _point_at(grid, spans[own], above, "target" if chart.own else "target: 0")
     # A tick gives the value at its own row, which need not be that of a bar.
     highest = min(round(top * per_unit), grid.height - 2 - zero)

@@ -7,7 +7,7 @@ import pytest
 
 import memtui
 from explorer.keyboard import opened, random_events, reopened, screen, send, settled
-from explorer.toy_model import ToyModel, planted, saved
+from explorer.toy_model import planted, saved
 from memtui.draw.pen import Pen, length, plain
 from memtui.errors import InputError
 from memtui.explorer.options import VIEW_NAMES
@@ -29,13 +29,6 @@ NASTY = [
 @pytest.fixture
 def file(tmp_path):
     return saved(planted(), tmp_path / "toy.safetensors")
-
-
-@pytest.fixture
-def model(monkeypatch):
-    toy = ToyModel()
-    monkeypatch.setattr("memtui.sources.models.open_source", lambda *_: toy)
-    return toy
 
 
 def on_model(source, keys="", /, **options):
@@ -99,7 +92,7 @@ def test_json_has_the_commands_rows_and_the_picked_query(command, file):
 
 
 @pytest.mark.parametrize("keys", ["", "j w", "b n 1", "1 r 7 h"])
-def test_the_printed_command_reopens_the_same_screen(model, keys):
+def test_the_printed_command_reopens_the_same_screen(toy_model, keys):
     session = on_model("hf:a/b", keys, pairs=20, seed=3, trials=2)
     again = reopened(session)
     again.finish()
@@ -159,25 +152,25 @@ def test_the_map_has_its_own_keys_and_leaves_the_source_alone_until_asked(file):
     assert "worst query" in screen(on_model(file, "?"))
 
 
-def test_a_model_is_probed_at_the_lengths_that_fit_its_context(model):
+def test_a_model_is_probed_at_the_lengths_that_fit_its_context(toy_model):
     curve = picked(on_model("toy"))["curve"]
     assert [point["tokens"] for point in curve] == [33, 65, 81, 101]
     for point in curve:
-        rows = memtui.heads(model, pairs=point["tokens"] // 2, layer=1, head=2)
+        rows = memtui.heads(toy_model, pairs=point["tokens"] // 2, layer=1, head=2)
         assert (point["ratio_median"], point["theory"]) == (rows[0].ratio_median, rows[0].theory)
 
 
-def test_a_probe_that_is_refused_says_why_and_leaves_the_rest(model):
+def test_a_probe_that_is_refused_says_why_and_leaves_the_rest(toy_model):
     def refuse(prompt):
         if prompt.pairs == 50:
             raise InputError("too long for memory.")
 
-    model.before_running = refuse
+    toy_model.before_running = refuse
     session = on_model("toy")
     assert "too long for memory." in screen(session) and len(picked(session)["curve"]) == 3
 
 
-def test_the_map_fills_layer_by_layer_before_any_probe_runs(model):
+def test_the_map_fills_layer_by_layer_before_any_probe_runs(toy_model):
     session, seen = opened(model="toy"), []
     session.on_change = lambda: seen.append((screen(session).splitlines()[1], session.jobs))
     session.worker.finish(session.jobs)
@@ -187,9 +180,9 @@ def test_the_map_fills_layer_by_layer_before_any_probe_runs(model):
     assert sum(job.is_apart for job in seen[-1][1]) == 4
 
 
-def test_other_views_work_while_the_model_runs_and_it_runs_once(model):
+def test_other_views_work_while_the_model_runs_and_it_runs_once(toy_model):
     started, release, runs = threading.Event(), threading.Event(), []
-    model.before_running = lambda prompt: (
+    toy_model.before_running = lambda prompt: (
         runs.append(prompt.pairs),
         started.set(),
         release.wait(60),

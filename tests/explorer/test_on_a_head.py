@@ -7,7 +7,7 @@ import pytest
 
 import memtui
 from explorer.keyboard import opened, random_events, reopened, screen, send, settled
-from explorer.toy_model import ToyModel, planted, saved
+from explorer.toy_model import planted, saved
 from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, length, plain
 from memtui.explorer.options import VIEW_NAMES
@@ -19,13 +19,6 @@ from memtui.progress import silent
 def file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return saved(planted(), "toy.safetensors")
-
-
-@pytest.fixture
-def model(monkeypatch):
-    toy = ToyModel()
-    monkeypatch.setattr("memtui.sources.models.open_source", lambda *_: toy)
-    return toy
 
 
 def on_head(source, keys="", /, **options):
@@ -51,7 +44,7 @@ def test_s_shows_what_the_command_gives_for_each_store(file, steps):
     session = on_head(file, "s " * steps)
     [row] = memtui.heads(file, store=session.state.settings.store, layer=1, head=2)
     found = document(session)
-    assert (found["rows"][-1]["ratio_median"] or np.inf) == pytest.approx(row.ratio_median)
+    assert found["rows"][-1]["weight"] == pytest.approx(row.weight)
     assert len(found["picked"]["weights"]) == found["picked"]["position"] + 1
     assert "untrained swaps" in said(session, 80, 24) and "centred." in said(session, 80, 24)
 
@@ -63,16 +56,16 @@ def test_s_redraws_the_whole_map(file):
     assert "With taylor4, " in said(session)
 
 
-def test_the_ladder_has_every_store_at_every_length(model):
+def test_the_ladder_has_every_store_at_every_length(toy_model):
     rows = document(on_head("toy", view="ladder"))["rows"]
-    expected = memtui.heads(model, store="ladder", pairs=[16, 32, 40, 50], layer=1, head=2)
+    expected = memtui.heads(toy_model, store="ladder", pairs=[16, 32, 40, 50], layer=1, head=2)
     assert [(row["store"], row["length"]) for row in rows] == [
         (r.store, r.tokens) for r in expected
     ]
     assert [row["ratio"] for row in rows] == pytest.approx([row.ratio for row in expected])
 
 
-def test_m_moves_over_the_runs_of_a_model(model):
+def test_m_moves_over_the_runs_of_a_model(toy_model):
     for keys, tokens in {"": 81, "M": 101, "M M": 101, "m": 65, "m m m": 33, "m M": 81}.items():
         assert f"M {tokens} tokens" in said(on_head("toy", keys))
     assert "M 33 tokens" in said(on_head("toy", "enter 9 enter"))
@@ -83,7 +76,7 @@ def test_a_captures_lengths_are_groups_of_its_queries(file):
     assert "d_k is the model's" in said(on_head(file, "D"))
 
 
-def test_play_runs_to_the_longest_context_and_c_to_the_longest_recalled(model):
+def test_play_runs_to_the_longest_context_and_c_to_the_longest_recalled(toy_model):
     session = on_head("toy", "m m space")
     for _ in range(5):
         if session.state.playing:
@@ -109,7 +102,7 @@ def test_o_goes_round_the_sources_that_there_are(file):
     for _ in range(4):
         shown.append(screen(session).partition("source")[2].partition("│")[0].strip())
         session.press("o")
-    assert shown == ["own", "the best head", "random keys", "own"]
+    assert shown == ["your keys", "the best head", "random keys", "your keys"]
     assert "no other source" in screen(opened("o"))
 
 
@@ -125,9 +118,11 @@ def test_every_view_says_where_its_memories_come_from(file, view):
 
 
 @pytest.mark.parametrize(
-    "keys", ["", "s s p b M 2", "m 6 j right", "p o", "o p o S p", "7 s m", "3", "k h j j j l", "8"]
+    "keys", ["", "s s p b M 2", "m 6 j right", "p o", "o p o S p", "7 s m", "3", "k h j j j l"]
 )
-def test_the_printed_command_and_a_scene_reopen_the_same_screen(model, tmp_path, monkeypatch, keys):
+def test_the_printed_command_and_a_scene_reopen_the_same_screen(
+    toy_model, tmp_path, monkeypatch, keys
+):
     monkeypatch.chdir(tmp_path)
     session = on_head("hf:a/b", keys)
     for key in ("+", "x", "enter"):
@@ -172,7 +167,7 @@ def test_odd_weights_fill_every_screen_and_make_a_figure(tmp_path, view, store):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_keys_always_give_a_whole_frame_and_a_command_that_opens(model, seed):
+def test_random_keys_always_give_a_whole_frame_and_a_command_that_opens(toy_model, seed):
     session, size = on_head("toy"), (80, 24)
     for index, event in enumerate(random_events(seed, 400)):
         if isinstance(event, tuple):

@@ -3,7 +3,10 @@
 import dataclasses
 
 import numpy as np
+import pytest
 
+import memtui.commands.cache.answer
+import memtui.commands.heads.answer  # noqa: F401 - or they would keep the stand-in for good
 from memtui.sources.captures import Capture, Layer
 from memtui.sources.captures.file import saving
 from memtui.sources.captures.source import CaptureSource
@@ -57,3 +60,11 @@ class ToyModel(CaptureSource):
         for number in capture.layers if visit else ():
             visit(capture, capture.layer(number))
         yield capture
+
+
+@pytest.fixture
+def toy_model(monkeypatch):
+    """What the explorer opens, whatever model is named."""
+    toy = ToyModel()
+    monkeypatch.setattr("memtui.sources.models.open_source", lambda *_: toy)
+    return toy

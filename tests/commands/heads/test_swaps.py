@@ -8,7 +8,7 @@ import memtui
 import naive
 import naive_heads
 from commands.heads.test_heads import REFERENCE_IDS, needs_hub
-from explorer import toy_model
+from explorer import toy_model as toys
 from memtui.commands.heads.swaps import Swap
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
@@ -123,7 +123,7 @@ def test_state_is_a_matrix_or_every_key_and_value_that_is_kept(tmp_path):
 
 @pytest.fixture
 def toy(tmp_path):
-    return toy_model.saved(toy_model.planted(), tmp_path / "toy.safetensors")
+    return toys.saved(toys.planted(), tmp_path / "toy.safetensors")
 
 
 def test_the_answer_has_a_sentence_for_each_store_and_both_cautions(toy, command):
@@ -146,7 +146,7 @@ def test_the_answer_has_a_sentence_for_each_store_and_both_cautions(toy, command
 
 
 def test_several_lengths_draw_the_ladder(monkeypatch, command):
-    monkeypatch.setattr("memtui.commands.heads.answer.open_source", lambda *_: toy_model.ToyModel())
+    monkeypatch.setattr("memtui.commands.heads.answer.open_source", lambda *_: toys.ToyModel())
     text = command("heads toy -s outer,relu3,softmax --pairs 10,20,40").out
     chart = text.partition("against tokens")[2].partition("by the tokens")[0]
     assert all(f" {store}" in chart for store in ("outer", "relu3", "softmax"))

@@ -96,8 +96,11 @@ class MeasureHead(OnCapture):
 
     def run(self, progress: Progress) -> Iterator[Any]:
         (layer, head), threads = self.place, self.threads
-        alone = replace(self.capture, layers=[layer])
-        question = _question(alone, self.swaps, head=head, threads=threads)
+        # The walk reads only this layer, or else all of them, and so refuses it.
+        alone = replace(self.capture, layers=[layer]) if layer in self.capture.layers else None
+        question = _question(
+            alone or self.capture, self.swaps, layer=layer, head=head, threads=threads
+        )
         yield dict(zip(question.swaps, question.answer(progress).rows, strict=True))
 
 

@@ -30,6 +30,8 @@ def series(now: Snapshot) -> list[Series]:
     for number, pin in _numbered(now):
         rows = focus.curve(pin.swap, place=(pin.layer, pin.head)) if focus else []
         name = f"head {pin.layer}.{pin.head}, {described(pin.swap.columns)}, median"
+        if focus and (why := now.refusal(*focus.curve_jobs([pin.swap], (pin.layer, pin.head)))):
+            name = why
         points = [(tokens, row.ratio_median) for tokens, row in rows]
         found.append(Series(name, points, marker=str(number), style=SERIES[number], is_joined=True))
     return found
