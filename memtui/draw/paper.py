@@ -87,13 +87,12 @@ def _series(ax: Axes, chart: Curves, series: Series, index: int) -> list[Any]:
         lines = ax.plot(*zip(*line, strict=True), dashes, color=colour, linewidth=1, label=said)
     if not series.points:
         return lines
-    has_markers = series.marker or series.errors or series.is_joined
     points = ax.errorbar(
         [x for x, _ in series.points],
         _on_log_axis(y for _, y in series.points),
         [error if error and error < math.inf else 0 for error in series.errors] or None,
         color=colour,
-        marker=_MARKERS[index % len(_MARKERS)] if has_markers else "",
+        marker=_MARKERS[index % len(_MARKERS)] if series.marker or series.errors else "",
         markersize=4.5,
         markerfacecolor="white",
         linestyle="none" if series.theory or len(series.points) == 1 else ":",

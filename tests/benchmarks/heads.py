@@ -1,26 +1,42 @@
 """A layer of 32 heads of dimension 64, in which every position is a query."""
 
+import statistics
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.numpy import save_file
 
+import naive
 from benchmarks import report
 from benchmarks.experiments import command
+from benchmarks.responsiveness import until
 from memtui.commands.heads.measuring import measure_layer
+from memtui.commands.heads.swaps import Swap
+from memtui.experiments.settings import Settings
 from memtui.sources.captures import Capture, Layer
+from memtui.stores import LADDER
+from terminal import Terminal
 
 
-def _tensors(tokens):
-    return np.random.default_rng(0).standard_normal((3, 32, tokens, 64), np.float32)
+def _swaps(stores):
+    return [Swap.of(Settings.of(store)) for store in stores]
+
+
+def _tensors(tokens, heads=32, key_dim=64):
+    return np.random.default_rng(0).standard_normal((3, heads, tokens, key_dim), np.float32)
+
+
+def _capture(tensors):
+    positions, layer = np.arange(tensors.shape[2]), Layer(0, *tensors, scale=0.125)
+    return Capture("random", len(positions), positions, positions // 2, [0], lambda _: layer), layer
 
 
 def _against_pytorch(tokens=4096):
-    tensors, positions = _tensors(tokens), np.arange(tokens)
-    layer = Layer(0, *tensors, scale=0.125)
-    capture = Capture("random", tokens, positions, positions // 2, [0], lambda _: layer)
+    capture, layer = _capture(tensors := _tensors(tokens))
     batch = torch.from_numpy(tensors)[:, None]
     ours, theirs = report.best_times(
         lambda: measure_layer(capture, layer),
@@ -34,30 +50,123 @@ def _against_pytorch(tokens=4096):
     )
 
 
-def _memory(tokens=32_768):
-    tensors, positions = _tensors(tokens), np.arange(tokens)
+def _ladder_in_pytorch(tensors, block):
+    """Each block's scores are shared, and so are the powers that the series have in common."""
+    queries, keys, values = torch.from_numpy(tensors)
+    attend, tokens = torch.nn.functional.scaled_dot_product_attention, keys.shape[1]
+    parts = torch.empty(7, *values.shape)
+    for head in range(len(keys)):
+        for stop in range(block, tokens + 1, block):
+            rows, seen = slice(stop - block, stop), values[head, :stop]
+            scores = (queries[head, rows] * 0.125) @ keys[head, :stop].T
+            scores[:, rows].tril_()
+            squares, positive = scores * scores, scores.relu()
+            parts[0, head, rows] = scores @ seen
+            parts[1, head, rows] = squares @ seen
+            parts[2, head, rows] = positive @ seen
+            parts[3, head, rows] = positive.mul_(scores) @ seen
+            parts[4, head, rows] = positive.mul_(scores) @ seen
+            parts[5, head, rows] = torch.mul(squares, scores, out=positive) @ seen
+            parts[6, head, rows] = scores.sigmoid_().mul_(squares) @ seen
+    outer, second, relu, relu2, relu3, third, swiglu = parts
+    taylor2 = values.cumsum(1) + outer
+    taylor3 = taylor2 + second / 2
+    softmax = attend(queries[None], keys[None], values[None], is_causal=True)[0]
+    return [outer, relu, relu2, swiglu, relu3, taylor2, taylor3, taylor3 + third / 6, softmax]
+
+
+def _ladder(tokens=4096):
+    stores = [store for store in LADDER if store not in ("lstsq", "delta")]
+    small = _tensors(256, 1)
+    scores, counted = small[0, 0] @ small[1, 0].T / 8, np.tri(256, dtype=bool)
+    for store, found in zip(stores, _ladder_in_pytorch(small, 128), strict=True):
+        weights = naive.masked_weights(store, scores.astype(float), counted, 1.0)
+        weights /= weights.sum(axis=1, keepdims=True) if store == "softmax" else 1
+        assert naive.relative_error(found[0].numpy(), weights @ small[2, 0]) < 1e-5
+    capture, layer = _capture(tensors := _tensors(tokens))
+    ours, *theirs = report.best_times(
+        lambda: measure_layer(capture, layer, swaps=_swaps(stores)),
+        *(partial(_ladder_in_pytorch, tensors, block) for block in (64, 128, 256)),
+        rounds=3,
+    )
+    report.target(
+        "all figures of nine σ at 4,096 tokens, against PyTorch's outputs of them",
+        f"{report.ms(ours)}, {min(theirs) / ours:.2f}×",
+        "1.5×",
+        min(theirs) / ours >= 1.5,
+    )
+
+
+def _growth():
+    """Of one head's time over tokens × (tokens + d_k) × d_k, from the smallest size."""
+    sizes = [(1024, 64), (4096, 64), (16_384, 64), (4096, 256), (1024, 256)]
+    for store in ("lstsq", "delta"):
+        heads = [_capture(_tensors(tokens, 1, key_dim)) for tokens, key_dim in sizes]
+        work = (partial(measure_layer, *head, swaps=_swaps([store])) for head in heads)
+        times = report.best_times(*work, rounds=3)
+        each = [time / (t * (t + d) * d) for time, (t, d) in zip(times, sizes, strict=True)]
+        report.target(
+            f"{store} at {', '.join(f'{t:,} × {d}' for t, d in sizes)}",
+            f"{', '.join(map(report.ms, times))}; at most {max(each[1:]) / each[0]:.2f} of the bound",
+            "1",
+            max(each[1:]) <= each[0],
+        )
+
+
+def _saved(folder, tensors, targets):
     named = {
         f"layers.{n}.{name}": tensor
         for n in (0, 1)
         for name, tensor in zip(("queries", "keys", "values"), tensors, strict=True)
     }
-    targets = np.where(positions % 16, -1, positions // 2)  # few, to keep this short
+    named |= {"positions": np.arange(len(targets)), "targets": targets}
+    save_file(named, path := Path(folder, "run.safetensors"), {"memtui_capture": "1"})
+    return str(path)
+
+
+def _next_store(tokens=1024):
+    """Through a pseudo-terminal, once round the stores. The first round may compile."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "long.safetensors")
-        save_file(
-            named | {"positions": positions, "targets": targets}, path, {"memtui_capture": "1"}
-        )
-        _, peak = command(f"heads {path} --json")
-    layer = tensors.nbytes / 1e6
+        path = _saved(folder, _tensors(tokens, 12), np.arange(tokens) // 2)
+        for _ in range(2):
+            with Terminal("--model", path, "--source", "head") as terminal:
+                terminal.wait_for("typical")
+                times = []
+                for _ in range(len(LADDER) + 1):
+                    terminal.settle(0.7)
+                    start, before = time.perf_counter(), len(terminal.output)
+                    terminal.send("s")
+                    times.append(until(terminal, rb"recalls|does not recall", before) - start)
     report.target(
-        f"peak memory at 32,768 tokens, beyond one layer's {layer:.0f} MB",
-        f"{peak - layer:.0f} MB",
-        "250 MB",
-        peak - layer <= 250,
+        "`s` to the new store's figures, on a head at 1,024 tokens: median, worst",
+        f"{report.ms(statistics.median(times))}, {report.ms(max(times))}",
+        "100 ms",
+        max(times) <= 0.1,
     )
+    print([round(t * 1e3) for t in times])
+
+
+def _memory(tokens=32_768):
+    tensors, positions = _tensors(tokens), np.arange(tokens)
+    with tempfile.TemporaryDirectory() as folder:
+        path = _saved(
+            folder, tensors, np.where(positions % 16, -1, positions // 2)
+        )  # few, for speed
+        for stores in ("softmax", "ladder,window,topk"):
+            _, peak = command(f"heads {path} -s {stores} --json")
+            layer = tensors.nbytes / 1e6
+            report.target(
+                f"peak memory at 32,768 tokens with {stores}, beyond one layer's {layer:.0f} MB",
+                f"{peak - layer:.0f} MB",
+                "250 MB",
+                peak - layer <= 250,
+            )
 
 
 def run():
     report.targets()
     _against_pytorch()
+    _ladder()
+    _growth()
+    _next_store()
     _memory()

@@ -25,14 +25,23 @@ OPTIONS = {"age": {"lr": 0.5}, "character": {"value_dim": 64}, "context": {"ref_
 OPTIONS["bytes"] = {"bytes": "10kB"}
 
 
-@pytest.mark.parametrize("view", VIEW_NAMES)
+ON_A_HEAD = [f"{view}-on-a-head" for view in ("recall", "ladder", "context", "heads")]
+
+
+def options_for(name, file):
+    view, _, source = name.partition("-")
+    if view not in ("heads", "plans") and not source:
+        return SMALL | OPTIONS.get(view, {}) | {"view": view}
+    options = {"model": saved(planted(), file), "view": view.replace("plans", "bytes")}
+    swap = {"ref_length": 16} if view == "context" else {"store": "relu3"}
+    return options | ({"source": "head", **swap} if source else {})
+
+
+@pytest.mark.parametrize("view", [*VIEW_NAMES, *ON_A_HEAD])
 def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
-    options = SMALL | OPTIONS.get(view, {}) | {"view": view}
-    if view == "heads":
-        monkeypatch.chdir(tmp_path)
-        options["model"] = saved(planted(), Path("toy.safetensors"))
-    session = opened(**options)
+    monkeypatch.chdir(tmp_path)
+    session = opened(**options_for(view, Path("toy.safetensors")))
     session.finish()
     for screen, (width, height, is_ascii) in SCREENS.items():
         session.pen = Pen(is_ascii)
@@ -43,20 +52,17 @@ def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
 
 
 def test_no_snapshot_outlives_its_view():
-    expected = {f"{view}-{screen}" for view in VIEW_NAMES for screen in SCREENS}
+    expected = {f"{view}-{screen}" for view in (*VIEW_NAMES, *ON_A_HEAD) for screen in SCREENS}
     assert {file.stem for file in FOLDER.glob("*.txt")} == expected
 
 
-@pytest.mark.parametrize("view", [*VIEW_NAMES, "plans"])
+@pytest.mark.parametrize("view", [*VIEW_NAMES, *ON_A_HEAD, "plans"])
 def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")
     from memtui.draw import paper
 
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
-    options = SMALL | OPTIONS.get(view, {}) | {"view": view.replace("plans", "bytes")}
-    if view in ("heads", "plans"):
-        options["model"] = saved(planted(), tmp_path / "toy.safetensors")
-    session = opened(**options)
+    session = opened(**options_for(view, tmp_path / "toy.safetensors"))
     session.finish()
     on_screen, draw = [], terminal.chart
     monkeypatch.setattr(

@@ -56,12 +56,10 @@ class HeadLadderView(HeadView):
         swaps, series = self.swaps(focus), []
         for swap in swaps:
             points = [(tokens, row.ratio_median) for tokens, row in focus.curve(swap, swaps)]
-            look = ("●", ACCENT) if swap == focus.swap else ("", DIM)
             rung = swap_report.rung(swap.store.name, points)
-            series.append(
-                rung._replace(marker=look[0], style=look[1], is_picked=swap == focus.swap)
-            )
-        key: list[list[Cell]] = [[("●", ACCENT), (" lines: measured", DIM)]]
+            picked = rung._replace(marker="●", style=ACCENT, is_picked=True)
+            series.append(picked if swap == focus.swap else rung)
+        key: list[list[Cell]] = [[("●", ACCENT), ("• measured", DIM)]]
         if theory := panes.theory(focus):
             series.append(theory._replace(name="random"))
             key.append(theory_key(f"random: {focus.swap.store.name}'s theory"))

@@ -90,6 +90,8 @@ def _origins(pen: Pen, query: Query, detail: UsualOrigins, width: int) -> list[L
 
 def _map_pane(focus: Focus) -> Pane:
     now, rows, title = focus.now, focus.map_rows, "Layers down, heads across"
+    if focus.input is not focus.own:
+        title = f"Every head at {focus.input.tokens:,.0f} tokens"
     if not rows:
         return waiting_pane(now, title, focus.map_job)
     chart = head_report.head_map(rows, focus.place)
