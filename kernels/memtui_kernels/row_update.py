@@ -69,31 +69,55 @@ class _NewRow(NamedTuple):
     report: Array  # for the part outside, and then its share
 
 
-def _add_row(_: int, white: Pointer, job: tuple[_Fit, _NewRow, Span]) -> None:
-    (root, matrix), new, span = job
-    key, value, report = new.coordinates, new.value, new.report
-    report[-1] = _share_outside(report, white, new.key, span.axes, span.units, span.is_scaled)
-    if not report[-1] <= new.most:
-        return
-    rank, width = root.shape[1], len(value)
+@routine
+def _update(white: Pointer, root: Array, matrix: Array, key: Pointer, value: Pointer) -> None:
+    (length, rank), width = root.shape, matrix.shape[1]
     error = white + rank
     for j in range(rank):
         white[j] = 0
     for j in range(width):
         error[j] = value[j]
-    for i in range(len(key)):
+    for i in range(length):
         add_scaled(white, key[i], address(root) + i * rank, rank)
         add_scaled(error, -key[i], address(matrix) + i * width, width)
     total = 1 + dot(white, white, rank)
     shrink = -1 / (total + np.sqrt(total))
-    for i in range(len(key)):
+    for i in range(length):
         row = address(root) + i * rank
         gain = dot(row, white, rank)
         add_scaled(row, gain * shrink, white, rank)
         add_scaled(address(matrix) + i * width, gain / total, error, width)
 
 
+def _add_row(_: int, white: Pointer, job: tuple[_Fit, _NewRow, Span]) -> None:
+    (root, matrix), new, span = job
+    new.report[-1] = _share_outside(
+        new.report, white, new.key, span.axes, span.units, span.is_scaled
+    )
+    if new.report[-1] <= new.most:
+        _update(white, root, matrix, address(new.coordinates), address(new.value))
+
+
+def _ask_between_rows(_: int, white: Pointer, job: tuple[Array, ...]) -> None:
+    root, matrix, keys, values, counts, pairs, weights, outputs = job
+    (length, rank), width, added = root.shape, matrix.shape[1], 0
+    for query in range(len(counts)):
+        while added < counts[query]:
+            key, value = address(keys) + added * length, address(values) + added * width
+            _update(white, root, matrix, key, value)
+            added += 1
+        for j in range(2 * rank):
+            white[j] = 0
+        for i in range(length):
+            asked, row = pairs[query, 0, i], address(root) + i * rank
+            add_scaled(white, asked, row, rank)
+            add_scaled(white + rank, pairs[query, 1, i], row, rank)
+            add_scaled(address(outputs) + query * width, asked, address(matrix) + i * width, width)
+        weights[query] = dot(white, white + rank, rank)
+
+
 _ADD_ROW = Kernel(_add_row, dtype=np.float64, groups=(_Fit, _NewRow, Span))
+_ASK_BETWEEN_ROWS = Kernel(_ask_between_rows, dtype=np.float64)
 
 
 def add_row(
@@ -108,3 +132,18 @@ def add_row(
     job = (solution, _NewRow(*row, key, most, report), span)
     _ADD_ROW.run(1, job, len(key) + 1 + len(row[1]), 1)
     return report.item(-1), report[:-1]
+
+
+def ask_between_rows(
+    solution: tuple[Array, Array], rows: tuple[Array, Array], counts: Array, pairs: Array
+) -> tuple[Array, Array]:
+    """Add rows that are inside the span, and ask query i once `counts[i]` of them are in.
+
+    `pairs` is (queries, 2, coordinates): each query, and a key. Returns the weight that each query
+    gives its key, and all that it recalls. The arrays' types are as for `add_row`.
+    """
+    length, width = solution[1].shape
+    weights, outputs = np.empty(len(counts)), np.zeros((len(counts), width))
+    job = (*solution, *rows, counts, pairs, weights, outputs)
+    _ASK_BETWEEN_ROWS.run(1, job, 2 * length + width, 1)
+    return weights, outputs

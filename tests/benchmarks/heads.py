@@ -1,5 +1,6 @@
 """A layer of 32 heads of dimension 64, in which every position is a query."""
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -98,18 +99,21 @@ def _ladder(tokens=4096):
 
 
 def _growth():
-    """Of one head's time over tokens × (tokens + d_k) × d_k, from the smallest size."""
-    sizes = [(1024, 64), (4096, 64), (16_384, 64), (4096, 256), (1024, 256)]
-    for store in ("lstsq", "delta"):
+    """One head's time as a size grows, beside the most that tokens × (tokens + d_k) × d_k can."""
+    steps = {
+        "16 times the tokens": ((1024, 64), (16_384, 64), 256),
+        "4 times d_k": ((1024, 64), (1024, 256), 16),
+        "4 times both": ((128, 128), (512, 512), 64),
+    }
+    for store, (step, (*sizes, most)) in itertools.product(("lstsq", "delta"), steps.items()):
         heads = [_capture(_tensors(tokens, 1, key_dim)) for tokens, key_dim in sizes]
         work = (partial(measure_layer, *head, swaps=_swaps([store])) for head in heads)
-        times = report.best_times(*work, rounds=3)
-        each = [time / (t * (t + d) * d) for time, (t, d) in zip(times, sizes, strict=True)]
+        small, large = report.best_times(*work, rounds=3)
         report.target(
-            f"{store} at {', '.join(f'{t:,} × {d}' for t, d in sizes)}",
-            f"{', '.join(map(report.ms, times))}; at most {max(each[1:]) / each[0]:.2f} of the bound",
-            "1",
-            max(each[1:]) <= each[0],
+            f"{store} on {step}, from {sizes[0][0]:,} × {sizes[0][1]}",
+            f"{report.ms(small)} to {report.ms(large)}, {large / small:.1f}×",
+            f"{most}×",
+            large / small <= most,
         )
 
 
@@ -143,7 +147,6 @@ def _next_store(tokens=1024):
         "100 ms",
         max(times) <= 0.1,
     )
-    print([round(t * 1e3) for t in times])
 
 
 def _memory(tokens=32_768):

@@ -211,6 +211,17 @@ def test_products(rows, depth, columns):
     assert_close(self_product(left.T), left @ left.T, 1e-14)
 
 
+def test_queries_between_the_rows_of_a_least_squares_solution():
+    keys, values = naive.unit_rows(0, 9, 3).astype(float), naive.unit_rows(1, 9, 2)
+    pairs, counts = naive.unit_rows(2, 8, 3).astype(float).reshape(4, 2, 3), np.array([0, 0, 1, 4])
+    root = np.linalg.cholesky(np.linalg.inv(keys[:5].T @ keys[:5]))
+    solution = root, np.linalg.pinv(keys[:5]) @ values[:5]
+    found = row_update.ask_between_rows(solution, (keys[5:], values[5:]), counts, pairs)
+    for weight, output, (query, key), count in zip(*found, pairs, 5 + counts, strict=True):
+        assert_close(weight, key @ np.linalg.inv(keys[:count].T @ keys[:count]) @ query, 1e-12)
+        assert_close(output, query @ np.linalg.pinv(keys[:count]) @ values[:count], 1e-12)
+
+
 def test_one_more_row_of_a_least_squares_solution():
     width = LANES // 2 + 3
     keys = naive.unit_rows(0, 3 * width, width).astype(float)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _PLAY_EVERY = 0.14  # seconds
 _RESULTS_EVERY = 0.06  # results are painted no oftener, so that a held key builds no backlog
+_FIRST_RESULT = 0.02  # after a key's own frame, which is still longer than a held key's pause
 _BUSY_EVERY = 0.5
 _HOLD_PICTURES = 0.25
 _PLAIN = Style()
@@ -101,6 +102,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         self.session, self.canvas = session, Canvas()
         self._field: InputField | None = None
         self._painted_at = 0.0
+        self._result_gap = _RESULTS_EVERY
         self._paint_call: asyncio.TimerHandle | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._player: Timer | None = None
@@ -163,6 +165,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         elif request == "export":
             self.session.export(exporting.to_svg(self.session.frame(*self.size)))
         await self._place_field()
+        self._result_gap = _FIRST_RESULT
         if self._expiry is None:
             self._expiry = self._event_loop.call_later(_HOLD_PICTURES, self._expire_pictures)
         self._paint_soon(0)
@@ -178,7 +181,8 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         self._paint_soon(0)
 
     def _results_changed(self) -> None:
-        self._event_loop.call_soon_threadsafe(self._paint_soon, _RESULTS_EVERY)
+        gap, self._result_gap = self._result_gap, _RESULTS_EVERY
+        self._event_loop.call_soon_threadsafe(self._paint_soon, gap)
 
     def _paint_soon(self, gap: float) -> None:
         """Paint `gap` after the last paint, behind any keys that are waiting, unless due sooner."""

@@ -12,11 +12,14 @@ from memtui.progress import Progress
 from memtui.stores.weighing import Block, by_solving
 from memtui.stores.weighing.by_solving import Solution
 
+_QUERIES_AT_ONCE = 1024
 
-def _solutions(
+
+def _growing(
     keys: Array, values: Array, spans: Array, solution: Solution, held: Array
-) -> Iterator[Solution]:
-    """One for each of the ascending spans, from one that holds some rows that they all have.
+) -> Iterator[tuple[Solution, Array, Array]]:
+    """For each run of the ascending spans that only grow: a solution to go on from, its rows in
+    their order, and how many of them each span has. `solution` holds rows that all the spans have.
 
     Taking a key out again is unstable. So where a window slides, each half of the spans goes on
     from a copy that holds what they all share, and a key is added only about log(window) times.
@@ -28,16 +31,13 @@ def _solutions(
         new = new[(new < held.min()) | (new > held.max())]
     rows = np.concatenate([held, new])
     if only_grows:
-        own_keys, own_values = keys[rows], values[rows]
-        for count in (spans[:, 1] + 1 - first).tolist():
-            solution.update(own_keys[:count], own_values[:count])
-            yield solution
+        yield solution, rows, spans[:, 1] + 1 - first
         return
     solution.update(keys[rows], values[rows])
     # The queries that a window has not yet left the start for need no halving.
     half = max(len(spans) // 2, int(np.count_nonzero(spans[:, 0] == first)))
-    yield from _solutions(keys, values, spans[:half], copy.deepcopy(solution), rows)
-    yield from _solutions(keys, values, spans[half:], solution, rows)
+    yield from _growing(keys, values, spans[:half], copy.deepcopy(solution), rows)
+    yield from _growing(keys, values, spans[half:], solution, rows)
 
 
 def recall(problem: Problem, threads: int | None, progress: Progress) -> Recall:
@@ -45,10 +45,15 @@ def recall(problem: Problem, threads: int | None, progress: Progress) -> Recall:
     keys, values = (rows.read(0, problem.memories) for rows in (problem.keys, problem.values))
     order, targets = np.argsort(problem.mask.last, kind="stable"), problem.targets
     own, outputs = np.empty(len(order)), np.empty((len(order), values.shape[1]))
-    solutions = _solutions(keys, values, problem.mask.spans[order], Solution(threads), order[:0])
-    for done, (query, solution) in enumerate(zip(order.tolist(), solutions, strict=True), 1):
-        own[query], outputs[query] = solution.ask(problem.queries[query], keys[targets[query]])
-        if done % 64 == 0:
+    pairs, done = np.stack([problem.queries, keys[targets]], axis=1)[order], 0
+    runs = _growing(keys, values, problem.mask.spans[order], Solution(threads), order[:0])
+    for solution, rows, counts in runs:
+        held = keys[rows], values[rows]
+        while len(counts):
+            found = solution.ask(*held, counts[:_QUERIES_AT_ONCE], pairs[done:])
+            asked = order[done : done + len(found[0])]
+            own[asked], outputs[asked] = found
+            counts, done = counts[len(asked) :], done + len(asked)
             progress(done / len(order))
     own[~problem.mask.sees(targets)] = 0
     return Recall.of(problem, own, outputs - own[:, None] * values[targets])

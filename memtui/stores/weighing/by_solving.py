@@ -18,7 +18,7 @@ from memtui.progress import Progress, part, parts
 from memtui.stores.weighing import Block
 from memtui.stores.weighing.by_blocks import running_totals
 from memtui_kernels.product import product
-from memtui_kernels.row_update import Span, add_row
+from memtui_kernels.row_update import Span, add_row, ask_between_rows
 
 _GRAIN = 2048
 _CANCELLED = 1e-4  # a difference this far below its terms may be mostly the solve's error
@@ -150,11 +150,21 @@ class Solution:
         """What each of (Q, d_k) queries recalls."""
         return product(self._solved.mapped(queries, self._threads), self._matrix, self._threads)
 
-    def ask(self, query: Array, key: Array) -> tuple[float, Array]:
-        """The weight that one query gives one key, and all that it recalls."""
-        mapped = self._solved.mapped(np.array([query, key], np.float64), self._threads)
-        white = np.einsum("ki,ij->kj", mapped, self._solved.root)
-        return float(white[0].dot(white[1])), np.einsum("i,ij->j", mapped[0], self._matrix)
+    def ask(self, keys: Array, values: Array, counts: Array, pairs: Array) -> tuple[Array, Array]:
+        """Query i asks the first `counts[i]` rows, which ascend. It answers as many as need only
+        plain updates, and at least one. `pairs` and the result are as for `ask_between_rows`."""
+        self.update(keys[: counts[0]], values[: counts[0]])
+        done, threads = self._count, self._threads
+        stop = min(counts[-1], 2 * self._solved_at - 1) if self._span is _WHOLE_SPACE else done
+        new = self._solved.mapped(keys[done:stop].astype(float), threads)
+        squares = self._key_squares + np.cumsum(np.append(0, row_dots(new, new)))
+        most = np.count_nonzero(squares[1:] * self._root_squares <= _UPDATABLE)
+        counts = counts[counts <= done + most] - done
+        self._count, self._key_squares = done + int(counts[-1]), float(squares[counts[-1]])
+        flat = pairs[: len(counts)].reshape(2 * len(counts), -1).astype(float)
+        asked = self._solved.mapped(flat, threads).reshape(len(counts), 2, new.shape[1])
+        rows = np.ascontiguousarray(new), values[done:]
+        return ask_between_rows((self._solved.root, self._matrix), rows, counts, asked)
 
     def weights(self, keys: Array, query: Array) -> Array:
         """The (M,) weights of one query, given the keys of the last update."""

@@ -79,6 +79,27 @@ def test_one_querys_weights_match_the_reference(tmp_path, store, given):
         assert naive.relative_error(found, expected[index]) < 1e-4
 
 
+@pytest.mark.parametrize("kind", ["repeats", "low rank", "one huge key", "zeros"])
+@pytest.mark.parametrize("extras", [{}, {"window": 30}], ids=["whole", "window"])
+def test_lstsq_follows_keys_of_any_rank_and_size(tmp_path, kind, extras):
+    tensors = random_tensors(0, **extras)
+    keys = tensors["layers.2.keys"]
+    if kind == "repeats":
+        keys[:, :60] = np.tile(keys[:, :4], (1, 15, 1))
+    elif kind == "low rank":
+        keys[:, :, 7:] = 0
+    elif kind == "one huge key":
+        keys[:, 0] *= 1e3
+    else:
+        keys[:, :20] = 0
+    capture = open_source(saved(tmp_path, tensors)).capture(Prompt())
+    problem, asked = capture.problem(capture.layer(2), 0), tensors["targets"] >= 0
+    values = tensors["layers.2.values"][0]
+    found = Settings.of("lstsq").store.recall(problem).outputs(values[problem.targets])
+    expected = naive_heads.weights(tensors, 0, "lstsq")[asked] @ values
+    assert naive.relative_error(found, expected) < 1e-6
+
+
 def test_a_users_sigma_may_span_hundreds_of_orders_of_magnitude(tmp_path):
     tensors = random_tensors(0, sharpness=60.0)
     path, own = saved(tmp_path, tensors), memtui.Store("exp", lambda s: math.exp(s))
