@@ -53,6 +53,10 @@ class Session:
             self._jobs = state, list(dict.fromkeys(jobs))
         return [*self._jobs[1], *view.later_jobs(self.now)]
 
+    def work(self) -> None:
+        """Set the compute threads on what is wanted now."""
+        self.worker.want([*self.jobs, *view_of(self.state).jobs_ahead(self.now)])
+
     def _next_frame(self) -> tuple[State, Sequence[Job]]:
         """Where play goes next, and the jobs that must have a result first."""
         view, following = view_of(self.state), stepped(self.state, "memories", 1)

@@ -1,6 +1,7 @@
 """A layer of 32 heads of dimension 64, in which every position is a query."""
 
 import itertools
+import re
 import statistics
 import tempfile
 import time
@@ -14,7 +15,6 @@ from safetensors.numpy import save_file
 import naive
 from benchmarks import report
 from benchmarks.experiments import command
-from benchmarks.responsiveness import until
 from memtui.commands.heads.measuring import measure_layer
 from memtui.commands.heads.swaps import Swap
 from memtui.experiments.settings import Settings
@@ -128,25 +128,34 @@ def _saved(folder, tensors, targets):
     return str(path)
 
 
+def _wait_for_figures(terminal, key, pause):
+    def store():
+        return re.search(r"store +(\w+)", terminal.text)[1]
+
+    terminal.settle(pause)
+    before, start = store(), time.perf_counter()
+    terminal.send(key)
+    terminal.wait_until(lambda: store() != before and not re.search("median +…", terminal.text))
+    return time.perf_counter() - start
+
+
 def _next_store(tokens=1024):
-    """Through a pseudo-terminal, once round the stores. The first round may compile."""
+    """Once round the stores, in an emulated terminal. The first round may compile."""
+    found = {}
     with tempfile.TemporaryDirectory() as folder:
         path = _saved(folder, _tensors(tokens, 12), np.arange(tokens) // 2)
-        for _ in range(2):
+        for key in "ssS":
             with Terminal("--model", path, "--source", "head") as terminal:
                 terminal.wait_for("typical")
-                times = []
-                for _ in range(len(LADDER) + 1):
-                    terminal.settle(0.7)
-                    start, before = time.perf_counter(), len(terminal.output)
-                    terminal.send("s")
-                    times.append(until(terminal, rb"recalls|does not recall", before) - start)
-    report.target(
-        "`s` to the new store's figures, on a head at 1,024 tokens: median, worst",
-        f"{report.ms(statistics.median(times))}, {report.ms(max(times))}",
-        "100 ms",
-        max(times) <= 0.1,
-    )
+                times = [_wait_for_figures(terminal, key, 0.7) for _ in range(len(LADDER) + 1)]
+            found[key] = times
+    for key, times in found.items():
+        report.target(
+            f"`{key}` to the new store's figures, on a head at 1,024 tokens: median, worst",
+            f"{report.ms(statistics.median(times))}, {report.ms(max(times))}",
+            "100 ms",
+            max(times) <= 0.1,
+        )
 
 
 def _memory(tokens=32_768):

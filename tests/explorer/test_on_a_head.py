@@ -12,6 +12,7 @@ from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, length, plain
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.session import Session
+from memtui.explorer.views import view_of
 from memtui.progress import silent
 
 
@@ -47,6 +48,16 @@ def test_s_shows_what_the_command_gives_for_each_store(file, steps):
     assert found["rows"][-1]["weight"] == pytest.approx(row.weight)
     assert len(found["picked"]["weights"]) == found["picked"]["position"] + 1
     assert "untrained swaps" in said(session, 80, 24) and "centred." in said(session, 80, 24)
+
+
+@pytest.mark.parametrize("key", "sS")
+def test_the_next_stores_figures_are_ready_before_its_key(file, key):
+    session = on_head(file, store="relu2")
+    session.worker.finish(view_of(session.state).jobs_ahead(session.now))
+    session.press(key)
+    assert "median …" not in said(session)
+    session.press(key)
+    assert "median …" in said(session)
 
 
 def test_s_redraws_the_whole_map(file):

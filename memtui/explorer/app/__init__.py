@@ -204,7 +204,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         if self._player:
             (self._player.resume if self.session.state.playing else self._player.pause)()
         # Computing holds the GIL now and then, so it starts once this frame is out.
-        self.call_after_refresh(lambda: self.session.worker.want(self.session.jobs))
+        self.call_after_refresh(self.session.work)
 
 
 def _exit_when_terminal_goes() -> None:

@@ -112,6 +112,10 @@ class View(ABC):
         """Those that depend on the results so far."""
         return []
 
+    def jobs_ahead(self, now: Snapshot) -> Sequence[Job]:
+        """What the likeliest next key needs. Nothing on screen waits for them."""
+        return []
+
     @abstractmethod
     def panes(self, now: Snapshot) -> list[Pane]:
         """From the top. A figure has the chart of each."""

@@ -1,5 +1,6 @@
 """What the views of a real head share: its settings, its figures and its keys."""
 
+import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ from memtui.commands.heads import Head, head_report, swap_report
 from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
 from memtui.core import words
 from memtui.core.words import BOLD, DIM, Cell
+from memtui.errors import InputError
+from memtui.experiments.settings import next_store
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Section, Snapshot
 from memtui.explorer.state import HeadPin, State
@@ -44,6 +47,7 @@ ON_A_HEAD = {
 }
 _BETA_STEPS = 4  # to a doubling
 _LEAST_BETA = 1e-6
+_SHORT = 4096  # tokens, up to which any store takes under a second
 
 
 def _figures(focus: Focus, row: Head | None) -> dict[str, Cell]:
@@ -93,6 +97,18 @@ class HeadView(ModelView):
         first = filter(None, [focus.check, focus.row_job])
         jobs = [*first, *self.head_jobs(focus), *focus.curve_jobs(self.swaps(focus))]
         return [job for job in dict.fromkeys(jobs) if job != Load(focus.model)]
+
+    def jobs_ahead(self, now: Snapshot) -> list[Job]:
+        """The figures of the stores on either side: a store's first use also loads its kernels."""
+        focus, jobs = focus_of(now), list[Job]()
+        if not (focus and focus.input.capture) or focus.input.tokens > _SHORT or self.stores:
+            return jobs
+        subject, also = self.subject(now.state), (*self.more_stores, *now.state.own_stores)
+        for store in (next_store(subject.store, way, False, *also) for way in (1, -1)):
+            with contextlib.suppress(InputError):
+                swap = Swap.of(subject.but(store=store), focus.swap.center)
+                jobs.append(focus.measuring(focus.input, [swap]))
+        return jobs
 
     def panes(self, now: Snapshot) -> list[Pane]:
         focus = focus_of(now)
