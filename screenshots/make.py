@@ -21,6 +21,7 @@ STILLS: dict[str, tuple[dict[str, Any], str]] = {  # options, then keys
     "keys": ({"keys": "hf:distilbert/distilgpt2", "layer": 0, "store": "relu2"}, "5"),
     "context": ({"memories": 2**17}, "6"),
     "heads": ({"model": "hf:distilbert/distilgpt2"}, ""),
+    "head-ladder": ({"model": "hf:distilbert/distilgpt2", "source": "head"}, "2"),
     "bytes": ({"max_ratio": 0.5, "store": "softmax", "bytes": "100kB"}, ""),
 }
 
@@ -33,7 +34,7 @@ async def frames(
     async with app.run_test(size=size) as pilot:
         for keys in steps:
             await pilot.press(*keys.split())
-            while app.session.is_busy:
+            while app.session.is_busy and not app.session.worker.crash:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(0.3)
             pictures.append(render(app.canvas.lines))

@@ -56,6 +56,8 @@ SHOWN = {
     "memtui --character R": "Recalling R from among 31",
     "memtui --keys keys.npy": r"M +100 .*exact over all pairs",
     "memtui --model hf:distilbert/distilgpt2": "5 of 72 heads recall",
+    "memtui --model hf:distilbert/distilgpt2 --source head -s relu2": r"head 3.10 .*median +0\.297",
+    "memtui heads hf:distilbert/distilgpt2 -s ladder,window,topk --top-k 8": "With topk 8, all 5",
     "memtui tour": r" 1/\d+ ",
     "memtui tour --scene 5": r" 5/\d+ ",
     "memtui recall -s relu2 -M 2048": r"ratio +0\.8\d+ ± 0\.00\d+ +0\.853",

@@ -14,6 +14,7 @@ from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.session import Session
 from memtui.explorer.views import view_of
 from memtui.progress import silent
+from memtui.sources.captures.prompts import Prompt
 
 
 @pytest.fixture
@@ -80,6 +81,13 @@ def test_m_moves_over_the_runs_of_a_model(toy_model):
     for keys, tokens in {"": 81, "M": 101, "M M": 101, "m": 65, "m m m": 33, "m M": 81}.items():
         assert f"M {tokens} tokens" in said(on_head("toy", keys))
     assert "M 33 tokens" in said(on_head("toy", "enter 9 enter"))
+
+
+def test_every_store_takes_a_run_that_is_mapped_from_disk(toy_model):
+    stores = ["ladder", "window", "topk"]
+    in_memory = memtui.heads(toy_model.capture(Prompt(50)), store=stores, layer=1)
+    mapped = memtui.heads(toy_model.capture_on_disk(Prompt(50)), store=stores, layer=1)
+    assert [row.as_dict() for row in mapped] == [row.as_dict() for row in in_memory]
 
 
 def test_a_captures_lengths_are_groups_of_its_queries(file):

@@ -152,7 +152,8 @@ def rung(store: str, points: Sequence[Point]) -> Series:
     rank = 0 if store not in LADDER else 1 if store in _BEST_KNOWN else 2
     finite = [point for point in points if 0 < point[1] < math.inf]
     landmark = (finite[-1][0], geometric_mean(y for _, y in finite)) if finite else None
-    return Series(store, points, marker="•", is_joined=True, rank=rank, landmark=landmark)
+    errors = [None] * len(points)  # measured, so a paper marks each
+    return Series(store, points, errors, is_joined=True, rank=rank, landmark=landmark)
 
 
 def by_store(rows: Sequence[Head]) -> Bars:

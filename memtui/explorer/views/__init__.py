@@ -32,7 +32,6 @@ from memtui.stores.base import BaseStore
 
 Action = Callable[[Snapshot], State]
 Obstacle = Callable[[Snapshot], str]  # why something cannot be done now, or "" if it can
-_ROOM_FOR_TWO_PANES = 32
 _EITHER = re.compile(r"\{(.*?)\|(.*?)\}")
 
 
@@ -260,10 +259,8 @@ class View(ABC):
         ]
         return framed(now.pen, sections, width, table.caption)
 
-    def with_a_table(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        """A chart and a long table, which goes under the settings where rows are few."""
-        if height >= _ROOM_FOR_TWO_PANES:
-            return View.draw(self, now, width, height)
+    def beside_a_table(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        """A chart at full height, with a long table under the settings."""
         chart, table = self.panes(now)
         left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 4)
         column = self.column(now, left, height - rows) + table.draw(now.pen, left, rows)

@@ -21,6 +21,7 @@ from memtui.explorer.state import State, as_curve
 from memtui.explorer.views import View, on_a_head
 from memtui.stores import LADDER, in_order
 
+_ROOM_FOR_TWO_PANES = 32
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
 _BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")
 
@@ -117,4 +118,6 @@ class LadderView(View):
         return [chart_pane(now, self._chart(now, rungs, found)), table]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        return self.with_a_table(now, width, height)
+        if height >= _ROOM_FOR_TWO_PANES:
+            return super().draw(now, width, height)
+        return self.beside_a_table(now, width, height)

@@ -88,7 +88,7 @@ class Capture:
         """One head's, for the queries that have a target, or else for the outputs of `asked`."""
         rows = np.flatnonzero(self.targets >= 0) if asked is None else asked
         keys, values = (
-            Stored(np.ascontiguousarray(tensor[layer.kv_head(head)], np.float32))
+            Stored(np.require(tensor[layer.kv_head(head)], np.float32, "CAW"))  # as kernels take it
             for tensor in (layer.keys, layer.values)
         )
         sink = -np.inf if layer.sink_scores is None else float(layer.sink_scores[head])

@@ -83,9 +83,9 @@ class HeadContextView(HeadView):
             cells.append(line)
         table = Table(["<rule", "last β", "median", "fails", "error", "<β(M)"], cells)
         pane = table_pane(focus.now, f"The rules at {focus.input.tokens:,.0f} tokens", table)
-        if (reference := focus.now.state.settings["ref_length"]) < focus.along[-1].tokens:
+        if focus.now.state.settings["ref_length"] < focus.along[-1].tokens:
             return pane
-        return replace(pane, caption=[(f"logn and yarn act past {reference:,}; lower it", DIM)])
+        return replace(pane, caption=[("logn and yarn act only past the ref length", DIM)])
 
     def head_panes(self, focus: Focus) -> list[Pane]:
         rules = self.swaps(focus)

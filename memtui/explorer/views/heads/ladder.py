@@ -5,7 +5,7 @@ from memtui.commands.heads.swaps import Swap
 from memtui.core import words
 from memtui.core.chart import theory_key
 from memtui.core.report import Table
-from memtui.core.words import ACCENT, DIM, GOOD, Cell
+from memtui.core.words import ACCENT, DIM, GOOD, SERIES, Cell
 from memtui.draw import terminal
 from memtui.draw.pen import Line
 from memtui.experiments.settings import Settings
@@ -59,11 +59,11 @@ class HeadLadderView(HeadView):
             rung = swap_report.rung(swap.store.name, points)
             picked = rung._replace(marker="●", style=ACCENT, is_picked=True)
             series.append(picked if swap == focus.swap else rung)
-        key: list[list[Cell]] = [[("●", ACCENT), ("• measured", DIM)]]
+        key: list[list[Cell]] = [[("●", ACCENT), (" measured", DIM)]]
         if theory := panes.theory(focus):
-            series.append(theory._replace(name="random"))
-            key.append(theory_key(f"random: {focus.swap.store.name}'s theory"))
-        title = f"Median ratio of head {head_report.name(focus.trained)} against tokens"
+            series.append(theory._replace(name="theory", style=SERIES[1]))
+            key.append(theory_key("random-key theory", SERIES[1]))
+        title = f"Median ratio of head {head_report.name(focus.trained)} by tokens"
         chart = panes.against_tokens(focus, swaps, title, series, names="on lines", key=key)
         return [chart, self._table(focus, swaps)]
 
@@ -73,4 +73,4 @@ class HeadLadderView(HeadView):
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         if focus_of(now) is None:
             return super().draw(now, width, height)
-        return self.with_a_table(now, width, height)
+        return self.beside_a_table(now, width, height)
