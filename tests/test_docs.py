@@ -77,8 +77,8 @@ SHOWN = {
     "memtui analyze hf:distilbert/distilgpt2 --layer 0": r"these 3,072 keys interfere at 0\.43",
     "memtui analyze keys.npy --worst 10": r"0 of 100 keys fail.*worst 10,",
     "memtui analyze keys.npy -s softmax --max-ratio 0.1": r"As softmax memories, these 100",
-    "memtui analyze keys.npy --query-file queries.npy --truncate 32,64 --key-format f16,sign": (
-        r"stored in 4 ways.* 6 +32 +sign .* 128 +64 +f16 "
+    "memtui analyze keys.npy --query-file queries.npy --key-format f16,sign": (
+        r"stored in 2 ways.* 10 +64 +sign .* 128 +64 +f16 "
     ),
     "memtui analyze keys.npy --baseline earlier.npy --max-change 0.1": r"changed by 0\.00",
     "memtui size --bytes 10kB,1MB,100MB -s outer,relu2,softmax": r"outer +1 MB +40 .*against bytes",

@@ -256,7 +256,7 @@ def _name_style(series: Series) -> str:
 def _draw_line(drawn: _LogLog, series: Series) -> list[Place]:
     if series.is_joined:
         # What is off the bottom runs along it, as an exact store would not show at all.
-        along = [(x, max(y, 10**drawn.y.low)) for x, y in series.points]
+        along = [(x, max(y, 10**drawn.y.low)) for x, y in series.points if y < math.inf]
         return drawn.line(along, _line_style(series))
     return drawn.line(series.theory, _line_style(series))
 

@@ -75,7 +75,8 @@ class Session:
             self.drop_old_pictures()
         for drawn in [each for each in self._figures if each.done()]:
             self._figures.remove(drawn)
-            notice = f"{self.state.notice.removesuffix(_DRAWING)} {drawn.result()}"
+            said, _, later = self.state.notice.rpartition(_DRAWING)
+            notice = f"{said} {drawn.result()} {later}"  # a later notice may end in a command
             self.state = self.state.but(notice=notice.strip())
 
     def finish_figures(self) -> None:

@@ -37,7 +37,7 @@ def said(session, width=100, height=30):
 
 def test_enter_takes_the_picked_head_and_its_query_into_recall(file):
     session = settled("b n n enter", model=file, query=5)
-    assert "source head 2.0" in said(session) and "Head 2.0 of toy.safetensors" in said(session)
+    assert "source head 2.0" in said(session) and "Head 2.0 of toy," in said(session)
     assert "query 7 of 39" in said(session) and "store softmax" in said(session)
 
 
@@ -91,7 +91,7 @@ def test_every_store_takes_a_run_that_is_mapped_from_disk(toy_model):
 
 
 def test_a_captures_lengths_are_groups_of_its_queries(file):
-    assert "M 71 tokens" in said(session := on_head(file, "m")) and "of 19" in said(session)
+    assert "M ~71 tokens" in said(session := on_head(file, "m")) and "of 19" in said(session)
     assert "d_k is the model's" in said(on_head(file, "D"))
 
 
@@ -122,6 +122,9 @@ def test_o_goes_round_the_sources_that_there_are(file):
         shown.append(screen(session).partition("source")[2].partition("│")[0].strip())
         session.press("o")
     assert shown == ["your keys", "the best head", "random keys", "your keys"]
+    assert "Press O for the best head" in said(
+        opened("O", model=file, keys="own.npy", view="recall")
+    )
     assert "no other source" in screen(opened("o"))
 
 
@@ -131,7 +134,7 @@ def test_every_view_says_where_its_memories_come_from(file, view):
     if view in ("character", "age", "keys"):
         assert "cannot use head 1.2 of toy.safetensors, so it shows random keys" in text
     else:
-        assert "toy.safetensors" in text and "random keys." not in text
+        assert "toy" in text and "random keys." not in text
     if view in ("recall", "ladder", "context"):
         assert "These keys are random" in said(opened(model=file, view=view), 80, 24)
 
@@ -158,9 +161,17 @@ def test_a_heads_pin_stands_beside_random_keys_and_theirs_beside_a_head(file):
     assert "1 random keys, " in said(on_head(file, "o p o"))
 
 
-def test_a_pin_of_a_head_that_is_not_there_says_so(file):
-    session = on_head(file, pin=["store=relu,layer=7,head=0"])
-    assert "no attention layer 7" in said(session)
+def test_a_pin_of_a_head_that_is_not_there_says_so(file, command):
+    assert "1 there is no head 7.0" in said(on_head(file, pin=["store=relu,layer=7,head=0"]))
+    for source in ("head", "random"):
+        words = f"--model {file} --source {source} --view recall --pin source=head,layer=0,head=9"
+        assert "no head 0.9" in command(words).complaint
+
+
+def test_a_capture_with_few_queries_has_one_length(tmp_path):
+    session = on_head(saved(planted(20), tmp_path / "few"), "m")
+    assert "M ~31 tokens" in said(session) and "too few queries" in said(session)
+    assert len(document(session)["rows"]) == 1
 
 
 @pytest.mark.parametrize("view", ["recall", "ladder", "context", "heads"])

@@ -10,8 +10,9 @@ import numpy as np
 
 from memtui.commands.analyze import analyze
 from memtui.core.number_formats import FORMATS, UNROUNDED
+from memtui.core.problem import Mask, Problem
 from memtui.core.rounding import round_rows
-from memtui.core.rows import Array
+from memtui.core.rows import Array, Stored
 from memtui.memory import Memory
 from memtui.stores import STORES
 from memtui.stores.custom import Store
@@ -126,13 +127,19 @@ def own_sigma(threads: int | None) -> Verdict:
 
 
 def one_more_row(threads: int | None) -> Verdict:
-    """Potter's update, which `lstsq` uses for a write that follows a recall."""
+    """Potter's update, which `lstsq` uses for a write that follows a recall, and on a head."""
     keys, values = unit_rows(0, 303, 37), unit_rows(1, 303, 21)
     memory = Memory("lstsq", threads=threads)
     for start, stop in ((0, 300), (300, 301), (301, 302), (302, 303)):
         memory.write(keys[start:stop], values[start:stop])
         recalled = memory.recall(keys[-5:])
-    return close((recalled, keys[-5:] @ np.linalg.pinv(keys) @ values))
+    last, own_keys, own_values = np.arange(298, 303), keys.astype("f4"), values.astype("f4")
+    causal = Problem(Stored(own_keys), Stored(own_values), 303, own_keys[last], last, Mask(last))
+    in_turn = [keys[at] @ np.linalg.pinv(keys[: at + 1]) @ values[: at + 1] for at in last]
+    return close(
+        (recalled, keys[-5:] @ np.linalg.pinv(keys) @ values),
+        (STORES["lstsq"].recall(causal, threads).outputs(values[last]), np.array(in_turn)),
+    )
 
 
 def own_keys(threads: int | None) -> Verdict:

@@ -62,11 +62,13 @@ class Head(Result):
     value_format: str = UNROUNDED
     rotate: bool | None = None
     center: bool = False
-    # Of the head itself: its output's length, which errors are pooled by, and how it attends.
+    # For the report: the length that errors are pooled by, how the head attends, and its setting.
     output_length: float = field(default=0.0, repr=False)
     scale: float = field(default=1.0, repr=False)
     model_window: int = field(default=0, repr=False)
     has_sink: bool = field(default=False, repr=False)
+    heads_in_layer: int = field(default=1, repr=False)
+    farthest_target: int = field(default=0, repr=False)  # tokens back from its query
     run: "Run" = field(repr=False)
 
     @property
@@ -119,7 +121,7 @@ class _WithStores(Question, kw_only=False):
 
 class HeadsQuestion(_WithStores, OnAModel, OnStores, BesideABaseline):
     """Run a model on tokens that repeat, and measure each attention head as a memory:
-    does it fetch the token that followed last time, and how cleanly? With -s, measure
+    does it fetch the token that followed last time, and how cleanly? With -s, put
     other stores on the same keys, to see which heads survive the swap.
     """
 

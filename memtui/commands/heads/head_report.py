@@ -62,7 +62,10 @@ def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
 
 
 def growth_table(rows: Sequence[Head]) -> Table:
-    return gates.growth_table("median ratio", growths(rows))
+    """Of those that recall or did, the ones that grew most."""
+    telling = [row for row in rows if row.recalls or (row.ratio_median_before or 1) < 1] or rows
+    ranked = sorted(growths(telling).items(), key=lambda named: -(named[1].factor or 0))
+    return gates.growth_table("median ratio", dict(ranked[:_MOST_SHOWN]))
 
 
 def best_first(rows: Sequence[Head]) -> list[Head]:
@@ -251,7 +254,7 @@ def _of_one_run(rows: Sequence[Head]) -> Report:
         [Note(summary(rows), BOLD), Note(evidence(rows[0].run), DIM)],
         [_table(best)],
         [Note(note, DIM)],
-        [growth_table(best)],
+        [growth_table(rows)],
         [head_map(rows)] if len(rows) > 1 else [],
     ]
 

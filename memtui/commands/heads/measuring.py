@@ -96,7 +96,9 @@ def measure_layer(
     progress: Progress = silent,
 ) -> list[Head]:
     every, run = range(len(layer.queries)), run_of(capture)
-    memories = int(capture.positions[capture.targets >= 0].max()) + 1
+    asked = capture.targets >= 0
+    memories = int(capture.positions[asked].max()) + 1
+    farthest = int((capture.positions[asked] - capture.targets[asked].astype(int)).max())
     memories, key_dim = min(memories, layer.window or memories), layer.keys.shape[2]
     with_outputs = any(swap.store.normalises and swap != MODEL for swap in swaps)
 
@@ -138,6 +140,8 @@ def measure_layer(
                 scale=layer.scale,
                 model_window=layer.window,
                 has_sink=layer.sink_scores is not None,
+                heads_in_layer=len(every),
+                farthest_target=farthest,
                 run=run,
                 **swap.columns,
             )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, head_report, swap_report
+from memtui.commands.heads import Head, head_report, swap_charts, swap_report
 from memtui.core.chart import Chart
 from memtui.core.report import Part, Report, Unwrapped
 from memtui.errors import printable
@@ -15,12 +15,12 @@ def _has_swaps(rows: Sequence[Head]) -> bool:
 
 def cautions(rows: Sequence[Head]) -> list[str]:
     """As an Answer's notes, which take no full stop."""
-    said = (swap_report.UNTRAINED, swap_report.SHIFTED) if _has_swaps(rows) else ()
+    said = swap_report.cautions(rows) if _has_swaps(rows) else ()
     return [sentence[0].lower() + sentence[1:-1] for sentence in said]
 
 
 def chart(rows: Sequence[Head]) -> Chart:
-    return (swap_report if _has_swaps(rows) else head_report).chart(rows)
+    return (swap_charts if _has_swaps(rows) else head_report).chart(rows)
 
 
 def wrote(saved: object) -> list[Part]:

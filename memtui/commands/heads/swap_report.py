@@ -1,44 +1,31 @@
 """Which heads survive which swap: a sentence for each, a table, and the ladder."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from statistics import geometric_mean
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from memtui.commands.heads import Head, head_report
-from memtui.commands.heads.head_report import MEDIAN, name
+from memtui.commands.heads.head_report import name
+from memtui.commands.heads.swap_charts import best_head, best_places, by_swap, chart, grouped
 from memtui.core import words
-from memtui.core.chart import Bars, Chart, Point, Series
+from memtui.core.limits import ROUNDING_ERROR
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
-from memtui.stores import LADDER, STORES
+from memtui.stores import STORES
 
 UNTRAINED = (
     "These keys were trained for softmax, so this is what a swap without training would do, not"
     " what that store could learn."
 )
 SHIFTED = (
-    "Softmax ignores a shift of all its scores and the other stores do not, so centring the keys"
-    " can help one and hurt another."
+    "A plain softmax ignores a shift of all its scores and other kinds of weights do not, so"
+    " centring the keys can help one store and hurt another."
 )
 SMALL_ERROR = 0.1
-_MOST_HEADS = 5  # in a table
-_BEST_KNOWN = ("softmax", "outer", "relu2", "relu3")
+_MOST_HEADS, _MOST_NAMED = 5, 10  # in a table's columns, and in one of its cells
 _ERRORS = (
     "Error is how far the output moves, over its length, on these queries alone and with each layer"
     " given its true input; 'memtui cache' measures a model's own loss."
 )
-
-
-def _grouped(rows: Iterable[Head], key: Callable[[Head], Hashable]) -> dict[Any, list[Head]]:
-    groups: dict[Any, list[Head]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
-
-
-def by_swap(rows: Iterable[Head]) -> dict[str, list[Head]]:
-    return _grouped(rows, lambda row: row.swap)
 
 
 def _level(ratio: float) -> str:
@@ -47,26 +34,50 @@ def _level(ratio: float) -> str:
     return f"at {words.number(ratio, 2)} {'of' if ratio < 1 else 'times'} the signal"
 
 
+def cautions(rows: Sequence[Head]) -> list[str]:
+    feels_a_shift = any(row.error is None or row.center for row in rows)
+    return [UNTRAINED, SHIFTED] if feels_a_shift else [UNTRAINED]
+
+
+def _untested(rows: Sequence[Head]) -> str:
+    """Where the input is too short to try a store that drops keys, the end of a sentence."""
+    row = max(rows, key=lambda row: row.memories)
+    kept = (row.window or 0) + (row.sinks or 0) or row.top_k
+    if kept and kept >= row.memories:
+        return ", but it drops no key that a head sees here"
+    if row.window and row.window > row.farthest_target:
+        return ", but every target of this input is inside it"
+    return ""
+
+
+def _survivors(still: int, did: int) -> str:
+    if did == 1:
+        return f"the one head that recalls {'still' if still else 'no longer'} does"
+    if still == did:
+        return f"{'both' if did == 2 else f'all {did:,}'} heads that recall still do"
+    count = f"{still:,}" if still else "neither" if did == 2 else "none"
+    return f"{count} of the {did:,} heads that recall still {'do' if still > 1 else 'does'}"
+
+
 def survival(rows: Sequence[Head]) -> str:
     """Of one swap, on one input."""
     if not rows[0].is_swapped:
         return f"As trained, {head_report.summary(rows)[0].lower()}{head_report.summary(rows)[1:]}"
-    did = [row for row in rows if row.recalled]
+    did = sum(row.recalled for row in rows)
     still, new = (sum(row.recalls for row in rows if row.recalled == was) for was in (True, False))
     if len(rows) == 1:
-        verbs = (
-            ("no longer recalls", "still recalls") if did else ("does not recall", "now recalls")
-        )
-        said = f"head {name(rows[0])} {verbs[rows[0].recalls]}, {_level(rows[0].ratio_median)}"
+        verbs = ("does not recall", "now recalls"), ("no longer recalls", "still recalls")
+        said = f"head {name(rows[0])} {verbs[did][rows[0].recalls]}, {_level(rows[0].ratio_median)}"
     elif not did:
-        said = f"{new:,} of {len(rows):,} heads recall; none did before"
+        said = f"{new or 'none'} of {len(rows):,} heads recall{'s' * (new < 2)}; none did before"
     else:
-        count = "all" if still == len(did) else f"{still:,} of the" if still else "none of the"
-        said = f"{count} {len(did):,} heads that recall still {'do' if still > 1 else 'does'}"
-        if len(did) == 1:
-            said = f"the one head that recalls {'still' if still else 'no longer'} does"
-        said += f", and {new:,} more {'starts' if new == 1 else 'start'} to" if new else ""
-    return f"With {rows[0].swap}, {said}."
+        more = f", and {new:,} more {'starts' if new == 1 else 'start'} to" if new else ""
+        said = _survivors(still, did) + more
+    return f"With {rows[0].swap}, {said}{_untested(rows) if still or new else ''}."
+
+
+def error_text(error: float | None) -> str:
+    return words.number(error and (error if error >= ROUNDING_ERROR else 0.0), 2)
 
 
 def pooled_error(rows: Sequence[Head]) -> float | None:
@@ -82,18 +93,8 @@ def _median(row: Head) -> Cell:
     return words.number(row.ratio_median), GOOD if row.recalls else ""
 
 
-def _best_places(rows: Sequence[Head]) -> list[str]:
-    """The model's own best heads, in its typical run."""
-
-    def typical(own: Sequence[Head]) -> float:
-        return sorted(row.ratio_median_model for row in own)[len(own) // 2]
-
-    heads = _grouped(rows, name)
-    return sorted(heads, key=lambda place: typical(heads[place]))
-
-
 def _table(rows: Sequence[Head]) -> Table:
-    places = _best_places(rows)
+    places = best_places(rows)
     recalling = len({name(row) for row in rows if row.recalled})
     shown, is_one = places[: min(max(recalling, 1), _MOST_HEADS)], len(places) == 1
     cells = []
@@ -103,7 +104,7 @@ def _table(rows: Sequence[Head]) -> Table:
             swap,
             *(_median(heads[place]) for place in shown),
             words.percent(own[0].failed_share) if is_one else "",
-            words.NONE if error is None else words.number(error, 2),
+            error_text(error),
             words.size_in_bytes(max(row.state_bytes for row in own)),
         ]
         cells.append(line)
@@ -116,78 +117,55 @@ def _table(rows: Sequence[Head]) -> Table:
     return Table(header, cells, title, spare=shown[:0:-1])
 
 
-def _by_layer(rows: Sequence[Head]) -> Report:
-    """Where the swaps that keep the softmax would do little harm."""
-    errors = {
-        swap: {n: pooled_error(of) or 0 for n, of in _grouped(own, lambda row: row.layer).items()}
-        for swap, own in by_swap(rows).items()
-        if own[0].is_swapped and own[0].error is not None
-    }
-    layers = sorted({row.layer for row in rows})
-    if not errors or len(set(map(name, rows))) < 2:
+def _who_recalls(rows: Sequence[Head]) -> list[Note]:
+    recalling = by_swap(row for row in head_report.best_first(rows) if row.recalls)
+    if not recalling or len(set(map(name, rows))) == 1:
         return []
-    said = []
-    for swap, own in errors.items():
-        fit, least = [n for n in layers if own[n] < SMALL_ERROR], min(layers, key=own.__getitem__)
-        which = f"Layer{'s' if len(fit) > 1 else ''} {words.listed(fit)}" if fit else "No layer"
-        which = "Every layer" if fit == layers and len(fit) > 1 else which
-        best = "" if fit else f"; layer {least} has the least, {words.number(own[least], 2)}"
-        said.append(f"{which} could take {swap} with an error under {SMALL_ERROR:g}{best}.")
+    notes, width = [Note("The heads that recall, best first", BOLD)], max(map(len, recalling)) + 2
+    for swap in filter(recalling.__contains__, by_swap(rows)):
+        names = [name(row) for row in recalling[swap]]
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        notes.append(Note("  ".join(names[:_MOST_NAMED]) + more, term=swap.ljust(width)))
+    return notes
+
+
+def _could_take(rows: Sequence[Head], errors: Mapping[int, float]) -> str:
+    fit, least = [n for n in errors if errors[n] < SMALL_ERROR], min(errors, key=errors.__getitem__)
+    takes = f"could take {rows[0].swap} with an error under {SMALL_ERROR:g}"
+    if not fit and len(errors) == 1:
+        return f"Layer {least} {takes.replace('could', 'could not', 1)}."
+    if not fit:
+        return f"No layer {takes}; layer {least} has the least, {error_text(errors[least])}."
+    which = f"Layer{'s' if len(fit) > 1 else ''} {words.listed(fit)}"
+    which = "Every layer measured" if len(fit) == len(errors) > 1 else which
+    return f"{which} {takes}{_untested(rows)}."
+
+
+def _by_layer(rows: Sequence[Head]) -> Report:
+    """Where the swaps that keep the softmax would do little harm. Only whole layers can say."""
+    swaps = {s: own for s, own in by_swap(rows).items() if own[0].error is not None}
+    layers = {
+        s: grouped(own, lambda row: row.layer) for s, own in swaps.items() if own[0].is_swapped
+    }
+    every = [heads for own in layers.values() for heads in own.values()]
+    if not every or any(len(heads) < heads[0].heads_in_layer for heads in every):
+        return []
+    errors = {s: {n: pooled_error(own[n]) or 0 for n in own} for s, own in layers.items()}
     cells: list[list[Cell]] = [
         [
             str(n),
-            *(
-                (words.number(own[n], 2), GOOD if own[n] < SMALL_ERROR else "")
-                for own in errors.values()
-            ),
+            *((error_text(of[n]), GOOD if of[n] < SMALL_ERROR else "") for of in errors.values()),
         ]
-        for n in layers
+        for n in sorted({row.layer for row in rows})
     ]
-    table = Table(["layer", *errors], cells, "Output error by layer")
-    return [[Note(sentence, BOLD) for sentence in said], [table]]
-
-
-def rung(store: str, points: Sequence[Point]) -> Series:
-    """One store's line against tokens. Where lines would tangle, the best known stores' stay."""
-    rank = 0 if store not in LADDER else 1 if store in _BEST_KNOWN else 2
-    finite = [point for point in points if 0 < point[1] < math.inf]
-    landmark = (finite[-1][0], geometric_mean(y for _, y in finite)) if finite else None
-    errors = [None] * len(points)  # measured, so a paper marks each
-    return Series(store, points, errors, is_joined=True, rank=rank, landmark=landmark)
-
-
-def by_store(rows: Sequence[Head]) -> Bars:
-    """Of one head, on one input."""
-    return Bars(
-        f"Head {name(rows[0])} under each store",
-        "store",
-        MEDIAN,
-        [row.swap for row in rows],
-        [row.ratio_median for row in rows],
-        is_log=True,
-    )
-
-
-def _best_head(rows: Sequence[Head]) -> Mapping[str, list[Head]]:
-    best = _best_places(rows)[0]
-    return by_swap(sorted((row for row in rows if name(row) == best), key=lambda row: row.tokens))
-
-
-def chart(rows: Sequence[Head]) -> Chart:
-    best = _best_head(rows)
-    firsts = [own[0] for own in best.values()]
-    if len(head_report.by_run(rows)) == 1:
-        is_map = len(best) == 1 and len(rows) > 1
-        return head_report.head_map(rows) if is_map else by_store(firsts)
-    series = [rung(swap, [(r.tokens, r.ratio_median) for r in own]) for swap, own in best.items()]
-    title = f"Head {name(firsts[0])}: median interference / signal against tokens"
-    sizes = sorted({row.tokens for row in rows})
-    key = [[("Lines that would tangle are left to the table.", DIM)]] if len(series) > 1 else []
-    return head_report.against_tokens(title, series, sizes, names="on lines", key=key)
+    return [
+        [Note(_could_take(swaps[swap], own), BOLD) for swap, own in errors.items()],
+        [Table(["layer", *errors], cells, "Output error by layer")] if len(cells) > 1 else [],
+    ]
 
 
 def _length_table(rows: Sequence[Head]) -> Table:
-    best = _best_head(rows)
+    best = best_head(rows)
     first = next(iter(best.values()))
     cells: list[list[Cell]] = [[swap, *map(_median, own)] for swap, own in best.items()]
     header = ["<store", *(f"{row.tokens:,}" for row in first)]
@@ -206,16 +184,18 @@ def _key(rows: Sequence[Head]) -> str:
 def sections(rows: Sequence[Head]) -> Report:
     runs = head_report.by_run(rows)
     longest, is_curve = runs[-1], len(runs) > 1
-    places = _best_places(rows)
+    places = best_places(rows)
     model_first = sorted(by_swap(longest).values(), key=lambda own: own[0].is_swapped)
     return [
+        [Note(f"At {longest[0].tokens:,} tokens, the longest input:")] if is_curve else [],
         [Note(survival(own), BOLD) for own in model_first],
         [Note(head_report.evidence(longest[0].run), DIM)],
         [_table(longest)],
+        _who_recalls(longest),
         *_by_layer(longest),
         [chart(rows)] if is_curve or (len(places) > 1 and len(by_swap(rows)) == 1) else [],
         [_length_table(rows)] if is_curve else [],
-        [head_report.growth_table([row for row in longest if name(row) in places[:_MOST_HEADS]])],
+        [head_report.growth_table(longest)],
         [Note(_key(longest), DIM)],
-        [Note(f"{UNTRAINED} {SHIFTED}")],
+        [Note(" ".join(cautions(rows)))],
     ]

@@ -158,7 +158,9 @@ class View(ABC):
             real = command_line("", {"model": state.key_sets.given["keys"], "source": "head"})
             return f"{ASKED_THEMSELVES.capitalize()}. For the model's real queries: {real}"
         if head and state.source == "random" and view_of(state.but(on_head=True)).uses_a_head:
-            return f"These keys are random. Press o for {head}."
+            return (
+                f"These keys are random. Press {'o' if state.own_keys is None else 'O'} for {head}."
+            )
         return ""
 
     def texts(self, now: Snapshot) -> dict[str, str]:
@@ -308,9 +310,13 @@ class ModelView(View):
         return f"This view shows all of {model_name(state)}, and not {instead}."
 
 
+def short_name(source: str) -> str:
+    return printable(source.removeprefix("hf:").rstrip("/").rpartition("/")[2])
+
+
 def model_name(state: State) -> str:
     assert state.model
-    return printable(state.model.source.removeprefix("hf:").rstrip("/").rpartition("/")[2])
+    return short_name(state.model.source)
 
 
 def weights_job(settings: Settings) -> Weigh:

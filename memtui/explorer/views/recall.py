@@ -23,12 +23,13 @@ def _pins(state: State) -> dict[int, Settings]:
     return {n: pin for n, pin in enumerate(state.pins, 1) if isinstance(pin, Settings)}
 
 
-def _head_pins(now: Snapshot) -> tuple[list[Job], list[Series]]:
+def _head_pins(now: Snapshot) -> tuple[list[Job], list[Series], str]:
+    """Their jobs, their curves, and what is wrong with any."""
     if len(_pins(now.state)) == len(now.state.pins):
-        return [], []
+        return [], [], ""
     from memtui.explorer.views.heads import pins  # the first frame does not wait for these views
 
-    return pins.jobs(now), pins.series(now)
+    return pins.jobs(now), pins.series(now), pins.complaint(now)
 
 
 def _axis(state: State) -> Axis:
@@ -52,6 +53,9 @@ class RecallView(CurvesView):
 
     def later_jobs(self, now: Snapshot) -> list[Job]:
         return _head_pins(now)[0]
+
+    def refusal(self, now: Snapshot) -> str:
+        return _head_pins(now)[2] or super().refusal(now)
 
     def panes(self, now: Snapshot) -> list[Pane]:
         settings, x = now.state.settings, _axis(now.state)

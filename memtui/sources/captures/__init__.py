@@ -87,8 +87,8 @@ class Capture:
     def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
         """One head's, for the queries that have a target, or else for the outputs of `asked`."""
         rows = np.flatnonzero(self.targets >= 0) if asked is None else asked
-        keys, values = (
-            Stored(np.require(tensor[layer.kv_head(head)], np.float32, "CAW"))  # as kernels take it
+        keys, values = (  # contiguous, aligned and writable, as the kernels are compiled for
+            Stored(np.require(tensor[layer.kv_head(head)], np.float32, ("C", "A", "W")))
             for tensor in (layer.keys, layer.values)
         )
         sink = -np.inf if layer.sink_scores is None else float(layer.sink_scores[head])

@@ -377,9 +377,9 @@ def test_distilgpt2_matches_an_independent_run():
 
 
 @needs_hub
-def test_a_quarter_of_smollm2s_heads_keep_its_copying():
-    [row] = memtui.cache("hf:HuggingFaceTB/SmolLM2-135M-Instruct", keep=0.25, pairs=300)
-    assert row.copy_accuracy > 0.75
+def test_a_quarter_of_gpt2s_heads_keep_its_copying():
+    quarter, none = memtui.cache("hf:openai-community/gpt2", keep=[0.25, 0], pairs=300)
+    assert quarter.copy_accuracy > 0.75 and none.copy_accuracy < 0.05
 
 
 @pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "lfm2", "deepseek_v3"])

@@ -9,6 +9,7 @@ import naive
 import naive_heads
 from commands.heads.test_heads import REFERENCE_IDS, needs_hub
 from explorer import toy_model as toys
+from memtui.commands.heads import report
 from memtui.commands.heads.swaps import Swap
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
@@ -149,21 +150,47 @@ def toy(tmp_path):
 
 def test_the_answer_has_a_sentence_for_each_store_and_both_cautions(toy, command):
     text = command("heads -s outer,softmax,topk,window --top-k 100 --window 8", toy).out
-    assert text.splitlines()[1:4] == [
-        "With outer, none of the 2 heads that recall still does.",
-        "With topk 100, all 2 heads that recall still do.",
-        "With window 8+4, none of the 2 heads that recall still does.",
-    ]
     said = " ".join(text.split())
     assert said.startswith("As trained, 2 of 12 heads recall")
-    assert "Every layer could take topk 100 with an error under 0.1." in said
-    assert "No layer could take window 8+4" in said
-    assert "a swap without training" in said and "a shift of all its scores" in said
+    for sentence in (
+        "With outer, neither of the 2 heads that recall still does.",
+        "With topk 100, both heads that recall still do, but it drops no key that a head sees",
+        "With window 8+4, neither of the 2 heads that recall still does.",
+        "best first softmax 1.2 2.0 topk 100 1.2 2.0 Every layer measured could take topk 100 ",
+        "No layer could take window 8+4",
+        "a swap without training",
+        "a shift of all its scores",
+    ):
+        assert sentence in said
     assert max(map(len, text.splitlines())) <= 80
     run = command("heads -s outer,delta --lr 0.5 --center --json", toy)
     assert "a swap without training" in command("heads -s relu2 --csv", toy).err
     assert [r.as_dict() for r in memtui.heads(**run.document["settings"])] == run.document["rows"]
     assert "without training" not in command("heads -s softmax", toy).out
+
+
+def test_no_verdict_goes_beyond_what_was_measured(toy, command):
+    def said(words):
+        return " ".join(command(f"heads {words}", toy).out.split())
+
+    assert "could take" not in said("-s window --window 70 --head 0:1")
+    assert "Layer 1 could not take" in said("-s window --window 8 --layer 1")
+    assert "every target of this input is inside it" in said("-s window --window 40")
+    assert "inside it" not in said("-s window --window 39")
+    assert "a shift" not in said("-s window")
+
+
+def test_a_chart_names_its_head_and_what_is_off_its_scale(toy):
+    chart = report.chart(memtui.heads(toy, store=["window", "topk", "relu"], window=8))
+    assert chart.labels == ["as trained", "window 8+4 (reaches ∞)", "topk 1 (reaches 0)", "relu"]
+    assert chart.y_label.endswith("head 1.2")
+
+
+def test_a_head_that_was_lost_leads_the_table_beside_a_baseline(toy, tmp_path, command):
+    (old := tmp_path / "old.json").write_text(command("heads --json", toy).out)
+    (capture := toys.planted()).layer(1).queries[2] *= -1
+    text = command("heads --baseline", old, toys.saved(capture, tmp_path / "new")).out
+    assert text.partition("growth\n")[2].startswith("head 1.2 ")
 
 
 def test_several_lengths_draw_the_ladder(monkeypatch, command):

@@ -16,16 +16,16 @@ from memtui.experiments.settings import next_store
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Section, Snapshot
 from memtui.explorer.state import HeadPin, State
-from memtui.explorer.views import Binding, ModelView, model_name, refusal_of
-from memtui.explorer.views.heads import moves, panes
+from memtui.explorer.views import Binding, ModelView, refusal_of
+from memtui.explorer.views.heads import moves, panes, pins
 from memtui.explorer.views.heads.focus import Focus, focus_of, needed
 from memtui.explorer.views.heads.jobs import Load
 from memtui.stores import STORES
 from memtui.stores.attention import MAX_BETA
 
 CAUTIONS = (
-    "trained for softmax. Other stores are untrained swaps, and unlike softmax they change when the"
-    " keys are centred."
+    "trained for softmax. Other stores are untrained swaps, and most of them change when the keys"
+    " are centred."
 )
 ON_A_HEAD = {
     "A store on a real head": (
@@ -37,7 +37,8 @@ ON_A_HEAD = {
     "Two cautions": f"{swap_report.UNTRAINED} {swap_report.SHIFTED}",
     "M": (
         "The length of the context. A model is run on one probe of each length. A capture cannot be"
-        " run again, so its queries are grouped by how many tokens they see. The line for random"
+        " run again, so its queries are grouped by how many tokens they see, and ~ marks a"
+        " group's median. The line for random"
         " keys is not a measurement: it is the theory for unit keys of this head's size."
     ),
     "Error": (
@@ -57,7 +58,7 @@ def _figures(focus: Focus, row: Head | None) -> dict[str, Cell]:
     return {
         "median": (words.number(row.ratio_median), BOLD),
         "fails": words.percent(row.failed_share),
-        "error": words.number(row.error, 2),
+        "error": swap_report.error_text(row.error),
         "state": words.size_in_bytes(row.state_bytes),
     }
 
@@ -116,7 +117,9 @@ class HeadView(ModelView):
 
     def refusal(self, now: Snapshot) -> str:
         focus = focus_of(now)
-        return focus.complaint or now.refusal(focus.row_job) if focus else super().refusal(now)
+        if focus is None:
+            return super().refusal(now)
+        return focus.complaint or pins.complaint(now) or now.refusal(focus.row_job)
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         """The rows of `memtui heads` at each length, with the M that the screen gives it."""
@@ -130,7 +133,7 @@ class HeadView(ModelView):
     def note(self, now: Snapshot) -> str:
         if (focus := focus_of(now)) is None:
             return ""
-        said = f"Head {head_report.name(focus.trained)} of {model_name(now.state)}"
+        said = f"Head {head_report.name(focus.trained)} of {focus.model_name}"
         if focus.complaint or self.stores:  # a view that is held to softmax needs no caution
             return f"{said}: {focus.complaint}" if focus.complaint else f"{said}."
         return f"{said}, {CAUTIONS}"
@@ -169,7 +172,7 @@ class HeadView(ModelView):
             return texts | {"length": "…", "key_dim": "the model's"}
         return texts | {
             "source": f"head {head_report.name(focus.trained)}",
-            "length": f"{focus.input.tokens:,.0f} tokens",
+            "length": focus.input.name,
             "key_dim": f"the model's {focus.trained.key_dim:,}",
             "beta": f"the model's {focus.trained.scale:.3g}" if beta is None else texts["beta"],
         }
@@ -197,7 +200,9 @@ class HeadView(ModelView):
         pen, row = now.pen, focus.row
         lines = [pen.apart(name, cell, width - 4) for name, cell in _figures(focus, row).items()]
         lines.append(pen.line(head_report.verdict(row) if row else ("measuring…", DIM)))
-        theory = pen.apart("random keys", words.number(row.theory) if row else "…", width - 4)
+        theory = pen.apart(
+            "random keys", words.number(focus.theory(focus.swap, row)) if row else "…", width - 4
+        )
         return [([("Measured", BOLD)], lines, len(lines)), ([("Theory", BOLD)], [theory], 1)]
 
 

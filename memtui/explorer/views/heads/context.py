@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from memtui.commands.heads.head_report import MEDIAN
+from memtui.commands.heads.swap_report import error_text
 from memtui.commands.heads.swaps import Swap
 from memtui.core import words
 from memtui.core.chart import Axis, Curves, Mark, Series, axis_around
@@ -60,7 +61,7 @@ class HeadContextView(HeadView):
             title,
             Axis("β", min(along) / 1.1, max(along) * 1.1, ticks),
             axis_around(MEDIAN, [1, *(ratio for _, ratio in (*points, *here))], 1e-12, 1e12),
-            [Series(f"{focus.input.tokens:,.0f} tokens", points, (), (), "●", ACCENT, True)],
+            [Series(focus.input.name, points, (), (), "●", ACCENT, True)],
             [Mark(point, "◉", TARGET, name="this β") for point in here],
             level=1,
             cursor=scale,
@@ -78,11 +79,11 @@ class HeadContextView(HeadView):
                     row.memories, swap.settings["ref_length"]
                 )
                 figures = [f"{beta:.3g}", words.number(row.ratio_median)]
-                figures += [words.percent(row.failed_share), words.number(row.error, 2)]
+                figures += [words.percent(row.failed_share), error_text(row.error)]
             line: list[Cell] = [(f"{name[0]} {name}", style), *figures, (rule.formula, DIM)]
             cells.append(line)
         table = Table(["<rule", "last β", "median", "fails", "error", "<β(M)"], cells)
-        pane = table_pane(focus.now, f"The rules at {focus.input.tokens:,.0f} tokens", table)
+        pane = table_pane(focus.now, f"The rules at {focus.input.name}", table)
         if focus.now.state.settings["ref_length"] < focus.along[-1].tokens:
             return pane
         return replace(pane, caption=[("logn and yarn act only past the ref length", DIM)])

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from memtui.commands.heads import Head, HeadsQuestion
 from memtui.commands.heads.one_head import QueryRatios
-from memtui.commands.heads.swaps import MODEL, Swap
+from memtui.commands.heads.swaps import MODEL, Swap, random_keys_ratio
 from memtui.errors import InputError
 from memtui.explorer.jobs import Ask, Job
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Model
-from memtui.explorer.views import view_of
+from memtui.explorer.views import short_name, view_of
 from memtui.explorer.views.heads.jobs import (
     AskHead,
     FindOrigins,
@@ -35,6 +35,11 @@ class Input(NamedTuple):
     tokens: float
     capture: Capture | None  # None until its probe has been run
     probe: Probe | None = None
+    is_median: bool = False  # of the tokens that its queries see
+
+    @property
+    def name(self) -> str:
+        return f"{'~' * self.is_median}{self.tokens:,.0f} tokens"
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,20 @@ class Focus:
     def place(self) -> Place:
         return self.trained.layer, self.trained.head
 
+    @property
+    def model_name(self) -> str:
+        """A capture keeps its model's."""
+        return short_name(self.trained.run.source)
+
+    def random_keys(self, swap: Swap, tokens: float) -> float | None:
+        """Their theory. Through a window, a longer context adds no memories."""
+        memories = round(min(tokens, self.trained.model_window or tokens))
+        return random_keys_ratio(swap.store, memories, self.trained.key_dim)
+
+    def theory(self, swap: Swap, row: Head) -> float | None:
+        """Beside a row of this input."""
+        return self.random_keys(swap, self.input.tokens) if self.input.is_median else row.theory
+
     @cached_property
     def swap(self) -> Swap:
         state = self.now.state
@@ -58,7 +77,8 @@ class Focus:
     @cached_property
     def inputs(self) -> list[Input]:
         """Shortest first. A model is run on doublings; a file cannot be run again."""
-        source, others = self.loaded.source, [Input(*group) for group in self.loaded.groups]
+        source = self.loaded.source
+        others = [Input(*group, is_median=True) for group in self.loaded.groups]
         if source.is_model:
             most = (source.context - 1) // 2 if source.context else _PROBES[-1]
             for pairs in {min(pairs, most) for pairs in _PROBES if most >= 2}:
@@ -186,7 +206,10 @@ def focus_of(now: Snapshot) -> Focus | None:
             return None
         row = loaded.ranked[0]
         check = Ask(HeadsQuestion(source=capture, layer=cursor.layer, head=cursor.head))
-    return Focus(now, model, loaded, Input(capture.length, capture), row, check)
+    own = Input(capture.length, capture)
+    if len(loaded.groups) == 1:  # which is the same queries, and no other length
+        own = Input(loaded.groups[0][0], capture, is_median=True)
+    return Focus(now, model, loaded, own, row, check)
 
 
 def needed(now: Snapshot) -> Focus:

@@ -1,6 +1,6 @@
 """Every store on one real head, against the context's length."""
 
-from memtui.commands.heads import head_report, swap_report
+from memtui.commands.heads import head_report, swap_charts
 from memtui.commands.heads.swaps import Swap
 from memtui.core import words
 from memtui.core.chart import theory_key
@@ -40,23 +40,23 @@ class HeadLadderView(HeadView):
                 line += [
                     median,
                     words.percent(row.failed_share),
-                    (words.number(row.theory, 2), DIM),
+                    (words.number(focus.theory(swap, row), 2), DIM),
                 ]
             cells.append(line if row else [*line, "…", "", ""])
         table = Table(["<store", "median", "fails", "random"], cells)
         return Pane(
-            f"At {focus.input.tokens:,.0f} tokens",
+            f"At {focus.input.name}",
             lambda width, _: terminal.table(focus.now.pen, table, width),
             [("random: random keys' theory", DIM)],
             len(swaps) + 1,
-            chart=swap_report.by_store(list(rows.values())) if rows else None,
+            chart=swap_charts.by_store(list(rows.values())) if rows else None,
         )
 
     def head_panes(self, focus: Focus) -> list[Pane]:
         swaps, series = self.swaps(focus), []
         for swap in swaps:
             points = [(tokens, row.ratio_median) for tokens, row in focus.curve(swap, swaps)]
-            rung = swap_report.rung(swap.store.name, points)
+            rung = swap_charts.rung(swap.store.name, points)
             picked = rung._replace(marker="●", style=ACCENT, is_picked=True)
             series.append(picked if swap == focus.swap else rung)
         key: list[list[Cell]] = [[("●", ACCENT), (" measured", DIM)]]

@@ -16,7 +16,7 @@ from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Snapshot, inset, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import ModelView, model_name
+from memtui.explorer.views import ModelView
 from memtui.explorer.views.heads import moves, panes
 from memtui.explorer.views.heads.base import CAUTIONS, ON_A_HEAD, HeadView
 from memtui.explorer.views.heads.focus import Focus, focus_of
@@ -91,7 +91,7 @@ def _origins(pen: Pen, query: Query, detail: UsualOrigins, width: int) -> list[L
 def _map_pane(focus: Focus) -> Pane:
     now, rows, title = focus.now, focus.map_rows, "Layers down, heads across"
     if focus.input is not focus.own:
-        title = f"Every head at {focus.input.tokens:,.0f} tokens"
+        title = f"Every head at {focus.input.name}"
     if not rows:
         return waiting_pane(now, title, focus.map_job)
     chart = head_report.head_map(rows, focus.place)
@@ -130,7 +130,7 @@ def _opening(focus: Focus, width: int, height: int) -> list[Line]:
         said = said if now.are_done(focus.map_job) else f"So far: {said}"
     lines = pen.wrap(said, width, BOLD)
     if focus.swap != MODEL:
-        lines += pen.wrap(f"{model_name(now.state)} was {CAUTIONS}", width, DIM)[:2]
+        lines += pen.wrap(f"{focus.model_name} was {CAUTIONS}", width, DIM)[:2]
     if height >= 22 and (focus.swap == MODEL or height >= 26):
         evidence = head_report.evidence((row or focus.trained).run, is_brief=True)
         lines += pen.wrap(evidence, width, DIM)[: 1 if height < 30 else 3]

@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 import memtui_kernels
 from memtui.commands.heads import head_report
 from memtui.commands.heads.one_head import Query
-from memtui.commands.heads.swaps import Swap, described, random_keys_ratio
+from memtui.commands.heads.swaps import Swap, described
 from memtui.core import words
 from memtui.core.chart import RANDOM_THEORY, Mark, RecallBars, Series, theory_key
 from memtui.core.words import ACCENT, BOLD, DIM, TARGET, WARNING, Cell
@@ -131,17 +131,11 @@ def weights(focus: Focus) -> Pane:
     return Pane(title, body, caption, chart=chart if is_current else None)
 
 
-def _random_keys(focus: Focus, tokens: float) -> float | None:
-    """Through a window, a longer context adds no memories."""
-    memories = round(min(tokens, focus.trained.model_window or tokens))
-    return random_keys_ratio(focus.swap.store, memories, focus.trained.key_dim)
-
-
 def theory(focus: Focus) -> Series | None:
     """The picked store's, if it has one."""
     low, high = max(focus.inputs[0].tokens / 1.1, 1), focus.inputs[-1].tokens * 1.1
     along = [low * (high / low) ** (n / _THEORY_POINTS) for n in range(_THEORY_POINTS + 1)]
-    line = [(x, y) for x in along if (y := _random_keys(focus, x)) is not None]
+    line = [(x, y) for x in along if (y := focus.random_keys(focus.swap, x)) is not None]
     return Series(RANDOM_THEORY, theory=line) if line else None
 
 
@@ -182,12 +176,13 @@ def curve(focus: Focus, pinned: Sequence[Series] = ()) -> Pane:
 def details(focus: Focus) -> dict[str, Any]:
     """For the exported JSON."""
     picked: dict[str, Any] = {"layer": focus.trained.layer, "head": focus.trained.head}
+    is_model = focus.loaded.source.is_model
     picked["curve"] = [
         {
             "tokens": tokens,
             "queries": row.queries,
             "ratio_median": row.ratio_median,
-            "theory": row.theory if focus.loaded.source.is_model else _random_keys(focus, tokens),
+            "theory": row.theory if is_model else focus.random_keys(focus.swap, tokens),
         }
         for tokens, row in focus.curve(focus.swap)
     ]

@@ -16,6 +16,18 @@ def _numbered(now: Snapshot) -> Iterator[tuple[int, HeadPin]]:
     return ((n, pin) for n, pin in enumerate(now.state.pins, 1) if isinstance(pin, HeadPin))
 
 
+def _is_absent(now: Snapshot, pin: HeadPin) -> bool:
+    focus = focus_of(now)
+    if not (focus and now.are_done(Load(focus.model))):
+        return False
+    return all((row.layer, row.head) != (pin.layer, pin.head) for row in focus.loaded.rows)
+
+
+def complaint(now: Snapshot) -> str:
+    absent = (pin for _, pin in _numbered(now) if _is_absent(now, pin))
+    return next((f"there is no head {p.layer}.{p.head}; drop that pin." for p in absent), "")
+
+
 def jobs(now: Snapshot) -> list[Job]:
     assert now.state.model
     focus, found = focus_of(now), list[Job]([Load(now.state.model)])
@@ -30,8 +42,7 @@ def series(now: Snapshot) -> list[Series]:
     for number, pin in _numbered(now):
         rows = focus.curve(pin.swap, place=(pin.layer, pin.head)) if focus else []
         name = f"head {pin.layer}.{pin.head}, {described(pin.swap.columns)}, median"
-        if focus and (why := now.refusal(*focus.curve_jobs([pin.swap], (pin.layer, pin.head)))):
-            name = why
+        name = f"there is no head {pin.layer}.{pin.head}" if _is_absent(now, pin) else name
         points = [(tokens, row.ratio_median) for tokens, row in rows]
         found.append(Series(name, points, marker=str(number), style=SERIES[number], is_joined=True))
     return found
