@@ -155,7 +155,8 @@ class Solution:
         plain updates, and at least one. `pairs` and the result are as for `ask_between_rows`."""
         self.update(keys[: counts[0]], values[: counts[0]])
         done, threads = self._count, self._threads
-        stop = min(counts[-1], 2 * self._solved_at - 1) if self._span is _WHOLE_SPACE else done
+        needs_testing = len(self._span.axes) > 0  # a key may lie outside the span so far
+        stop = done if needs_testing else min(counts[-1], 2 * self._solved_at - 1)
         new = self._solved.mapped(keys[done:stop].astype(float), threads)
         squares = self._key_squares + np.cumsum(np.append(0, row_dots(new, new)))
         most = np.count_nonzero(squares[1:] * self._root_squares <= _UPDATABLE)

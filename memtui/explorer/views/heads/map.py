@@ -90,8 +90,8 @@ def _origins(pen: Pen, query: Query, detail: UsualOrigins, width: int) -> list[L
 
 def _map_pane(focus: Focus) -> Pane:
     now, rows, title = focus.now, focus.map_rows, "Layers down, heads across"
-    if focus.input is not focus.own:
-        title = f"Every head at {focus.input.name}"
+    if focus.input is not focus.own or focus.swap != MODEL:
+        title = f"{described(focus.swap.columns)} at {focus.input.name}"
     if not rows:
         return waiting_pane(now, title, focus.map_job)
     chart = head_report.head_map(rows, focus.place)

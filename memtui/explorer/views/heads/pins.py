@@ -30,10 +30,10 @@ def complaint(now: Snapshot) -> str:
 
 def jobs(now: Snapshot) -> list[Job]:
     assert now.state.model
-    focus, found = focus_of(now), list[Job]([Load(now.state.model)])
-    for _, pin in _numbered(now) if focus else ():
-        assert focus
-        found += focus.curve_jobs([pin.swap], (pin.layer, pin.head))
+    found: list[Job] = [Load(now.state.model)]
+    if focus := focus_of(now):
+        for _, pin in _numbered(now):
+            found += focus.curve_jobs([pin.swap], (pin.layer, pin.head))
     return found
 
 
