@@ -87,10 +87,12 @@ def _series(ax: Axes, chart: Curves, series: Series, index: int) -> list[Any]:
         lines = ax.plot(*zip(*line, strict=True), dashes, color=colour, linewidth=1, label=said)
     if not series.points:
         return lines
+    has_errors = any(error is not None for error in series.errors)
+    errors = [error if error and error < math.inf else 0 for error in series.errors]
     points = ax.errorbar(
         [x for x, _ in series.points],
         _on_log_axis(y for _, y in series.points),
-        [error if error and error < math.inf else 0 for error in series.errors] or None,
+        errors if has_errors else None,
         color=colour,
         marker=_MARKERS[index % len(_MARKERS)] if series.marker or series.errors else "",
         markersize=4.5,

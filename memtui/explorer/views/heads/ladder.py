@@ -61,8 +61,10 @@ class HeadLadderView(HeadView):
             series.append(picked if swap == focus.swap else rung)
         key: list[list[Cell]] = [[("●", ACCENT), (" measured", DIM)]]
         if theory := panes.theory(focus):
-            series.append(theory._replace(name="theory", style=SERIES[1]))
-            key.append(theory_key("random-key theory", SERIES[1]))
+            series.append(
+                theory._replace(name="random keys", style=SERIES[1], note=focus.swap.store.name)
+            )
+            key.append(theory_key(f"{focus.swap.store.name}'s theory", SERIES[1]))
         title = f"Median ratio of head {head_report.name(focus.trained)} by tokens"
         chart = panes.against_tokens(focus, swaps, title, series, names="on lines", key=key)
         return [chart, self._table(focus, swaps)]
