@@ -84,7 +84,7 @@ def run(request: Request) -> int:
     def work(progress: Progress) -> tuple[Question, Answer[Any], list[Line]]:
         question = kind_of(request.command)(**request.options)
         question.refuse_unused()
-        answer = question.answer(progress)
+        answer = question.ask(progress)
         return question, answer, _for_people(answer, pen) if request.form == "text" else []
 
     question, answer, lines = with_progress(pen, work)

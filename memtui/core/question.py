@@ -108,7 +108,7 @@ class Question(_Declared):
             answer = work.answer(self, progress)
             yield lambda: answer
 
-    def answer(self, progress: Progress = silent) -> Answer[Any]:
+    def ask(self, progress: Progress = silent) -> Answer[Any]:
         [last] = deque(self.drafts(progress), maxlen=1)
         return last()
 
@@ -150,7 +150,7 @@ def library_function(
         if arguments or needs_an_argument:  # binding is a fortieth of a small measurement
             given = signature.bind(*arguments, **given).arguments
         progress = given.pop("progress", silent)
-        rows = kind(**given).answer(progress).rows
+        rows = kind(**given).ask(progress).rows
         progress(1.0)
         return Results(rows) if typing.get_origin(returns) else rows[0]
 

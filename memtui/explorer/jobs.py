@@ -126,7 +126,7 @@ class Weigh(Simulation):
 
 class FindCapacity(Simulation):
     def run(self, progress: Progress) -> Iterator[Any]:
-        yield self.question(CapacityQuestion).answer(progress)
+        yield self.question(CapacityQuestion).ask(progress)
 
     def first_cost(self) -> float:
         from memtui.commands.capacity.answer import expected_cost

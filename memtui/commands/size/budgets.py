@@ -67,7 +67,7 @@ def refined(crossing: Crossing, target: float, progress: Progress = silent) -> C
     for step in range(_HALVINGS):
         middle = round(math.sqrt(low * high))
         rising, passed = (
-            SizeQuestion(**each.chosen(), bytes=middle, max_ratio=target).answer().rows[0].memories
+            SizeQuestion(**each.chosen(), bytes=middle, max_ratio=target).ask().rows[0].memories
             for each in (crossing.rising, crossing.passed)
         )
         low, high = (low, middle) if rising > passed else (middle, high)

@@ -62,7 +62,7 @@ class Fill(Simulation):
         found, shares = {}, parts(progress, [1] * len(self.budgets))
         for budget, share in zip(self.budgets, shares, strict=True):
             question = self.question(SizeQuestion, bytes=budget, max_ratio=self.target)
-            [found[budget]] = question.answer(share).rows
+            [found[budget]] = question.ask(share).rows
             share(1.0)
         yield found
 

@@ -58,7 +58,7 @@ class Analyse(Simulation):
 
         keys = self.settings.recipe.keys or draw_of(self.settings, 0).key_set()
         question = self.question(AnalyzeQuestion, source=keys, store=self.store, worst=self.worst)
-        yield question.answer(progress)
+        yield question.ask(progress)
 
 
 def _analysis(settings: Settings, store: BaseStore | None, worst: int | None = None) -> Analyse:

@@ -45,7 +45,7 @@ def test_a_kernel_that_does_nothing_fails_its_check(monkeypatch, kernel, check):
 
     monkeypatch.setattr(f"memtui_kernels.{kernel}.run", idle)
     monkeypatch.setattr(selfcheck, "CHECKS", {check: selfcheck.CHECKS[f"{check} = NumPy"]})
-    assert [row.passed for row in CheckQuestion().answer().rows] == [False]
+    assert [row.passed for row in CheckQuestion().ask().rows] == [False]
 
 
 def test_check_says_which_extras_are_there(command, monkeypatch):

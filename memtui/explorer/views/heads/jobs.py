@@ -101,7 +101,7 @@ class MeasureHead(OnCapture):
         question = _question(
             alone or self.capture, self.swaps, layer=layer, head=head, threads=threads
         )
-        yield dict(zip(question.swaps, question.answer(progress).rows, strict=True))
+        yield dict(zip(question.swaps, question.ask(progress).rows, strict=True))
 
 
 @dataclass(frozen=True)
