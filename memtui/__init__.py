@@ -8,6 +8,7 @@ from memtui import extras
 __version__ = extras.VERSION
 __all__ = [
     "Analysis",
+    "AskRun",
     "CachePlan",
     "CacheRun",
     "Capacity",
@@ -15,11 +16,13 @@ __all__ = [
     "KeyGeometry",
     "Measurement",
     "Memory",
+    "Push",
     "Run",
     "Size",
     "Store",
     "WorstKey",
     "analyze",
+    "ask",
     "cache",
     "capacity",
     "heads",
@@ -31,6 +34,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from memtui.commands.analyze import Analysis, KeyGeometry, WorstKey, analyze
+    from memtui.commands.ask import AskRun, Push, ask
     from memtui.commands.cache import CachePlan, CacheRun, cache
     from memtui.commands.capacity import Capacity, capacity
     from memtui.commands.heads import Head, Run, heads

@@ -142,6 +142,8 @@ def _add_flag(group: Any, name: str, option: Option[Any], is_list: bool) -> argp
     text = ("* " if is_list else "") + option.description.replace("%", "%%")
     if option.is_required:
         return group.add_argument(name, metavar=option.metavar, help=text)
+    if option.follows:
+        return group.add_argument(name, nargs="?", metavar=option.metavar, help=text)
     flags = filter(None, [option.short_flag, flag(name)])
     if option.parse is switch:
         either = argparse.BooleanOptionalAction if option.default is None else "store_true"
@@ -200,6 +202,7 @@ def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[arg
 def build_parser(command: str, is_ascii: bool = False) -> argparse.ArgumentParser:
     kind = kind_of(command)
     first = [option.metavar for option in kind.options.values() if option.is_required]
+    first += [f"[{option.metavar}]" for option in kind.options.values() if option.follows]
     first = ["[COMMAND]"] if command == "explore" else first
     parser = _Parser(
         is_ascii,
@@ -230,7 +233,10 @@ def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _hint(word: str, command: str) -> str:
-    if takers := [name for name in SUMMARIES if word in map(flag, kind_of(name).options)]:
+    takers = [name for name in SUMMARIES if word in map(flag, kind_of(name).options)]
+    if command in takers:
+        return " Write its value alone, with no flag."
+    if takers:
         return f" It is for {', '.join(takers)}."
     options = kind_of(command).options
     if _GUESSES.get(word) in options:
@@ -240,7 +246,12 @@ def _hint(word: str, command: str) -> str:
 
 def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     command, rest = _split_command(arguments)
-    parsed, unknown = build_parser(command, is_ascii).parse_known_args(rest)
+    parser = build_parser(command, is_ascii)
+    following = next((name for name, each in kind_of(command).options.items() if each.follows), "")
+    read = parser.parse_known_intermixed_args if following else parser.parse_known_args
+    parsed, unknown = read(rest)
+    if following and unknown and not unknown[0].startswith("-"):
+        raise InputError(f"{quoted(unknown[0])} is a word too many; put the {following} in quotes.")
     if unknown and unknown[0] in SUMMARIES:
         raise InputError(f"the command comes first: memtui {unknown[0]} [options].")
     if unknown:

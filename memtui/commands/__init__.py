@@ -11,6 +11,7 @@ COMMANDS = {
     "size": "the d_k that M memories need, or the most that fit in some bytes",
     "analyze": "the same figures for your own keys or checkpoint",
     "heads": "which attention heads of a real model recall",
+    "ask": "give a real model a prompt, and see which memories answered",
     "cache": "how far a real model's KV cache can shrink",
     "check": "does this install give right answers?",
 }

@@ -85,6 +85,17 @@ class Bars(NamedTuple):
     key: Legend = ()
 
 
+class SignedBars(NamedTuple):
+    """A few series over the same numbered places, on one scale, each above and below its own 0."""
+
+    title: str
+    x_label: str
+    y_label: str
+    series: Mapping[str, Sequence[float]]  # by name: a value for each place, from 0
+    picked: tuple[str, int] | None = None
+    key: Legend = ()
+
+
 class RecallBars(NamedTuple):
     """One recall: the target's weight, and the extremes of the others' in equal bins."""
 
@@ -97,6 +108,8 @@ class RecallBars(NamedTuple):
     lows: Sequence[float]
     highs: Sequence[float]
     key: Legend = ()
+    target_name: str = "target"
+    labels: Sequence[str] = ()  # of the memories, for where there is room
 
 
 class Histogram(NamedTuple):
@@ -143,7 +156,7 @@ class Gallery(NamedTuple):
     key: Legend = ()
 
 
-Chart = Curves | Bars | RecallBars | Histogram | RatioMap | Gallery
+Chart = Curves | Bars | SignedBars | RecallBars | Histogram | RatioMap | Gallery
 
 
 def axis_around(

@@ -119,7 +119,7 @@ def _signature(kind: type[Question], returns: type) -> inspect.Signature:
         option = kind.options[name]
         default = parameter.empty if option.is_required else option.default
         found = parameter(name, parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        if option.is_required or name == "store":
+        if option.is_required or option.follows or name == "store":
             positional.append(found.replace(kind=parameter.POSITIONAL_OR_KEYWORD))
         else:
             named.append(found)

@@ -1,6 +1,7 @@
 """Numbers as people read them, and the styles that text is set in."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 from memtui.core.limits import ROUNDING_ERROR
@@ -111,6 +112,22 @@ def listed(numbers: Sequence[int]) -> str:
     """Ascending ones: "0 to 5", or "1, 3"."""
     is_run = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
     return f"{numbers[0]} to {numbers[-1]}" if is_run else ", ".join(map(str, numbers))
+
+
+def signed(value: float) -> str:
+    """A push, or a change of a margin."""
+    return f"{round(value, 2) or 0.0:+.2f}"
+
+
+def token(text: str, is_ascii: bool = False) -> str:
+    """Quoted, so that spaces show, with whatever a terminal might act on or mismeasure escaped."""
+    return "".join(
+        # A mark joins the quote before it, and a variation selector changes its neighbour's width.
+        ascii(glyph)[1:-1]
+        if unicodedata.category(glyph)[0] == "M" and (index == 1 or "\ufe00" <= glyph <= "\ufe0f")
+        else glyph
+        for index, glyph in enumerate(ascii(text) if is_ascii else repr(text))
+    )
 
 
 def left_out(dropped_rows: int, notes: Sequence[str]) -> list[str]:

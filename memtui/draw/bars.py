@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from rich.cells import cell_len
 
 from memtui.core import words
-from memtui.core.chart import BEFORE_SWATCH, Bars, Histogram, RecallBars
-from memtui.core.words import ACCENT, BOLD, DIM, TARGET
+from memtui.core.chart import BEFORE_SWATCH, Bars, Histogram, RecallBars, SignedBars
+from memtui.core.words import ACCENT, BOLD, DIM, SERIES, TARGET
 from memtui.draw.grid import Grid
 from memtui.draw.pen import Line, Pen
 
 _RISING, _HANGING = " ▁▂▃▄▅▆▇█", "  ▀▀▀▀███"  # by eighths of a cell; few glyphs hang
 
 _STRIP, _ASCII_STRIP = "▁▂▃▄▅▆▇█", "_.-=+*%#"
+_LONGEST_TICK = 14
 
 
 def _stack(grid: Grid, span: range, first: int, height: float, style: str) -> None:
@@ -87,6 +89,45 @@ def labelled(pen: Pen, chart: Bars, width: int, height: int) -> list[Line]:
     return grid.lines(x_ticks, {0: "0", rows: top_tick})
 
 
+def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[tuple[int, int]]]:
+    """Rows per unit, and each series' rows below and above its zero's: the most that fit."""
+    reaches = [(-min(0, *values), max(0, *values)) for values in series]
+    per_unit = rows / (max(map(sum, reaches)) or 1)
+    while True:
+        # Zero's own row takes the first half row, and less than a quarter more does not show.
+        sizes = [(int(low * per_unit + 0.25), int(high * per_unit + 0.4)) for low, high in reaches]
+        if sum(below + 1 + above for below, above in sizes) <= max(rows, len(series)):
+            return per_unit, sizes
+        per_unit *= 0.97
+
+
+def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
+    """A strip for each series. Places that share a column are added up."""
+    margin = max(map(len, chart.series))
+    grid = Grid(pen, width, height, margin, ruled=False)
+    places = max(map(len, chart.series.values()))
+    each = math.ceil(places / grid.width)
+    starts = range(0, places, each)
+    sums = {name: [sum(own[n : n + each]) for n in starts] for name, own in chart.series.items()}
+    spans = _spans(len(starts), grid.width)
+    per_unit, sizes = _strips(list(sums.values()), grid.height)
+    y_ticks, top = dict[int, str](), grid.height - 1
+    for (name, values), (below, above), colour in zip(sums.items(), sizes, SERIES, strict=False):
+        zero = top - above
+        _baseline(grid, zero, spans)
+        picked = chart.picked[1] // each if chart.picked and chart.picked[0] == name else None
+        for place, (span, value) in enumerate(zip(spans, values, strict=True)):
+            ends = min(value, 0) * per_unit, max(value, 0) * per_unit
+            _bar(grid, span, zero, *ends, TARGET if place == picked else colour)
+        # A tick gives the value at its own row, which need not be that of a bar.
+        y_ticks |= {zero + n: f"{n / per_unit:+.2g}" for n in (above, -below)} | {zero: name}
+        top = zero - below - 1
+    marked = [chart.picked[1] // each] if chart.picked else []
+    marked += [0, len(starts) - 1, *range(0, len(starts), 1 if len(spans[0]) > 1 else 5)]
+    x_ticks = {spans[n][len(spans[n]) // 2]: str(starts[n]) for n in marked}
+    return grid.lines(x_ticks, y_ticks)
+
+
 def _scale(rows: int, top: float, bottom: float) -> tuple[float, int]:
     """Rows per unit, and zero's row. Where 1 is a row or more, it is a whole number of them."""
 
@@ -131,6 +172,17 @@ def _strip(pen: Pen, chart: RecallBars, width: int) -> list[Line]:
     ]
 
 
+def _word_ticks(pen: Pen, chart: RecallBars, spans: Sequence[range]) -> dict[int, str]:
+    """The target's first, and then by weight, since those that would touch are left out."""
+    places = sorted(range(len(spans)), key=lambda n: (n != chart.target, -chart.highs[n]))
+    texts = {n: words.token(chart.labels[n], pen.ascii)[1:-1].strip() for n in places}
+    return {
+        spans[n][len(spans[n]) // 2]: pen.spell(text)
+        for n, text in texts.items()
+        if 0 < cell_len(text) == len(text) <= _LONGEST_TICK  # the grid counts characters
+    }
+
+
 def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     if height <= 2:
         return _strip(pen, chart, width)
@@ -145,13 +197,15 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
         low, high = (end * per_unit if abs(end) > 1e-9 * top else 0 for end in ends)
         _bar(grid, span, zero, low, high, TARGET if index == own else ACCENT)
     above = zero + round(extremes[own][1] * per_unit) + 1
-    _point_at(grid, spans[own], above, "target" if chart.own else "target: 0")
+    _point_at(grid, spans[own], above, chart.target_name + ("" if chart.own else ": 0"))
     # A tick gives the value at its own row, which need not be that of a bar.
     highest = min(round(top * per_unit), grid.height - 2 - zero)
     y_ticks = {zero + n: _tick(n / per_unit) for n in (highest, -zero)}
     if 1 <= per_unit <= highest:
         y_ticks[zero + int(per_unit)] = "1"
     x_ticks = {spans[0][0]: f"{chart.numbers[0]}", spans[-1][-1]: f"{chart.numbers[-1]:,}"}
+    if len(spans) == len(chart.labels):
+        x_ticks = _word_ticks(pen, chart, spans)
     return grid.lines(x_ticks, y_ticks | {zero: "0"})
 
 

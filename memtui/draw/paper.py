@@ -28,6 +28,7 @@ from memtui.core.chart import (
     RatioMap,
     RecallBars,
     Series,
+    SignedBars,
 )
 from memtui.core.words import Cell
 from memtui.errors import printable
@@ -38,7 +39,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#
 _INK, _STRONG, _FAINT = _COLOURS[0], _COLOURS[1], "0.55"
 _MARKERS, _DASHES = "os^DvPX<>*hp", ("-", "--", "-.")
 _INCHES = (6.0, 3.8)
-_MOST_TICKS = 8
+_MOST_TICKS, _MOST_WORDS = 8, 40
 _NO_GLYPHS = "the figure's font lacks some letters of your names; a .svg keeps them"
 # Text stays text in SVG, and PDF gets the TrueType fonts that publishers ask for.
 _FOR_FILES: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "memtui"}
@@ -176,6 +177,17 @@ def _bars(ax: Axes, chart: Bars) -> None:
     _finish(ax, chart.x_label, chart.y_label)
 
 
+def _signed_bars(ax: Axes, chart: SignedBars) -> None:
+    width, handles = 0.8 / len(chart.series), []
+    for index, (name, values) in enumerate(chart.series.items()):
+        places = np.arange(len(values)) - 0.4 + (index + 0.5) * width
+        colour = "w" if index % 2 else _COLOURS[index]  # filled or open, so that they read in grey
+        handles.append(ax.bar(places, values, width, color=colour, ec=_COLOURS[index], label=name))
+    ax.axhline(0, color="k", linewidth=0.6)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _finish(ax, chart.x_label, _text(chart.y_label), handles)
+
+
 def _weights(ax: Axes, chart: RecallBars) -> None:
     bins = len(chart.highs)
     width, heights = len(chart.numbers) / bins, np.subtract(chart.highs, chart.lows)
@@ -188,8 +200,11 @@ def _weights(ax: Axes, chart: RecallBars) -> None:
         others = ax.stairs(chart.highs, edges, baseline=chart.lows, fill=True, color=_FAINT, lw=0.5)
     others.set_label(label)
     place = [chart.numbers[chart.target]] * 2
-    target = ax.plot(place, [0, chart.own], "-v", color=_STRONG, markevery=[1], label="target")
+    target = ax.plot(place, [0, chart.own], "-v", color=_STRONG, markevery=[1])
+    target[0].set_label(chart.target_name)
     ax.axhline(0, color="k", linewidth=0.6)
+    if 0 < len(chart.labels) <= _MOST_WORDS:
+        ax.set_xticks(chart.numbers, list(map(_text, chart.labels)), rotation=90, fontsize=8)
     _finish(ax, chart.x_label, chart.y_label, [*target, others])
 
 
@@ -245,6 +260,8 @@ def draw(ax: Axes, chart: Chart) -> None:
             _dots(ax, chart)
         case Bars():
             _bars(ax, chart)
+        case SignedBars():
+            _signed_bars(ax, chart)
         case RecallBars():
             _weights(ax, chart)
         case Histogram():

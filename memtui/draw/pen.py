@@ -1,10 +1,11 @@
 """Lines of styled text. They are never parsed as markup, so a user's text stays text."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
@@ -12,6 +13,7 @@ from memtui.core.words import ACCENT, DIM, Cell
 from memtui.draw.spelling import is_linux_console, to_ascii, to_console
 
 Line = list[Segment]
+_AFTER_A_QUOTE = re.compile(r"""(?<=['"])(?<![^\s(]['"]) """)  # the space in a token: ' Paris'
 
 
 def length(line: Line) -> int:
@@ -57,10 +59,15 @@ class Pen:
         """A `term` starts the first line, and the others are indented as far."""
         first = self.line(term) if term else []
         rest = self.line(" " * length(first)) if term else []
-        rows = textwrap.wrap(
-            self.spell(text), max(width - length(first), 8), break_on_hyphens=False
-        )
+        held = _AFTER_A_QUOTE.sub("\0", self.spell(text))
+        rows = textwrap.wrap(held, max(width - length(first), 8), break_on_hyphens=False)
+        rows = [row.replace("\0", " ") for row in rows]
         return [(rest if n else first) + self.line((row, style)) for n, row in enumerate(rows)]
+
+    def cut(self, text: str, room: int) -> str:
+        """Spelled, and ending in dots if it is too long."""
+        text, dots = self.spell(text), self.spell("…")
+        return text if cell_len(text) <= room else set_cell_size(text, room - len(dots)) + dots
 
     def apart(self, left: Cell, right: Cell, width: int) -> Line:
         """One cell at each end of a line. If they do not fit, the left one gives way."""

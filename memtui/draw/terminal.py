@@ -6,13 +6,22 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
-from memtui.core.chart import Bars, Chart, Curves, Gallery, Histogram, RatioMap, RecallBars
+from memtui.core.chart import (
+    Bars,
+    Chart,
+    Curves,
+    Gallery,
+    Histogram,
+    RatioMap,
+    RecallBars,
+    SignedBars,
+)
 from memtui.core.report import Beside, Note, Part, Report, Table, Unwrapped
-from memtui.core.words import BOLD, DIM, SERIES
+from memtui.core.words import BOLD, DIM, SERIES, Cell
 from memtui.draw import bars, curves, maps
 from memtui.draw.pen import Line, Pen, fit, length
 
-_CURVES_ROWS, _BARS_ROWS = 18, 10  # in a report, where height is no object
+_ROWS = {Curves: 18, SignedBars: 13}  # in a report, where height is no object
 _LEFT_COLUMNS = 36
 _SHORTEST_TEXT, _LONGEST_TEXT = 6, 96  # the longest is of all such columns together
 
@@ -24,6 +33,8 @@ def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
             return curves.draw(pen, drawn, width, height)
         case Bars():
             return bars.labelled(pen, drawn, width, height)
+        case SignedBars():
+            return bars.signed(pen, drawn, width, height)
         case RecallBars():
             return bars.weights(pen, drawn, width, height)
         case Histogram():
@@ -42,9 +53,12 @@ def _without_middle(text: str, width: int) -> str:
 
 
 def _with_column(table: Table, heading: str, change: Callable[[str], str]) -> Table:
+    def changed(cell: Cell) -> Cell:
+        return change(cell) if isinstance(cell, str) else (change(cell[0]), cell[1])
+
     rows = [
         [
-            change(cell if isinstance(cell, str) else cell[0]) if above == heading else cell
+            changed(cell) if above == heading else cell
             for above, cell in zip(table.header, row, strict=True)
         ]
         for row in table.rows
@@ -103,7 +117,7 @@ def _titled(pen: Pen, drawn: Chart, width: int) -> list[Line]:
     if isinstance(drawn, RatioMap):
         lines = maps.ratio_map(pen, drawn, width, None)
     else:
-        lines = chart(pen, drawn, width, _CURVES_ROWS if isinstance(drawn, Curves) else _BARS_ROWS)
+        lines = chart(pen, drawn, width, _ROWS.get(type(drawn), 10))
     return [pen.line((drawn.title, BOLD)), *lines, *pen.flow(drawn.key, width)]
 
 

@@ -170,7 +170,7 @@ def _scene(now: Snapshot, direction: int) -> State:
 
 _NO_M = _fixed("memories")
 VIEW_KEYS = Binding(
-    " ".join(str(n + 1) for n in range(len(VIEW_NAMES))),
+    " ".join(str((n + 1) % 10) for n in range(len(VIEW_NAMES))),
     "change the view",
     [sets(view=name, zoom=0) for name in VIEW_NAMES],
 )

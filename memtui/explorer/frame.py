@@ -19,9 +19,11 @@ from memtui.explorer.views import view_of
 
 SMALLEST = (60, 18)
 _FIELD = 20  # columns to type in
+_SHORT_NAMES = {"character": "char", "context": "ctx"}
 _ARROWS = {"left/right": "←→", "up/down": "↑↓"}
 Hint = tuple[str, str]  # a key, and what it does
 _QUIT: Hint = (QUIT.first_keys[0], "quit")
+_SET = ("enter", "set"), ("esc", "cancel")
 
 
 @functools.lru_cache(maxsize=16)
@@ -70,7 +72,7 @@ def _header(now: Snapshot, width: int) -> Line:
         (whole, {}, " "),
         (whole, {}, ""),
         (short, {}, ""),
-        (short, {"character": "char"} if width >= 76 else dict.fromkeys(VIEW_NAMES, ""), ""),
+        (short, _SHORT_NAMES if width >= 78 else dict.fromkeys(VIEW_NAMES, ""), ""),
     ):
         if length(left + (right := _tabs(now, names, gap))) <= width:
             break
@@ -119,18 +121,20 @@ def _prompt(now: Snapshot) -> Line:
     return now.pen.line((label, f"bold {ACCENT}"))
 
 
-def field(now: Snapshot) -> tuple[int, int]:
+def field(now: Snapshot, width: int) -> tuple[int, int]:
     """Where on the last line the typed text starts, and its width."""
-    return length(_prompt(now)), _FIELD
+    start, is_long = length(_prompt(now)), now.state.picked == "prompt" and not now.state.page
+    return start, max(width - start - length(_hint(now, *_SET)), _FIELD) if is_long else _FIELD
 
 
 def _typing(now: Snapshot, width: int) -> list[Line]:
     state, pen = now.state, now.pen
-    typed = _prompt(now) + fit(pen.line(printable(state.typing or "")[-_FIELD:]), _FIELD)
+    _, room = field(now, width)
+    typed = _prompt(now) + fit(pen.line(printable(state.typing or "")[-room:]), room)
     if state.page == "palette":
         return [typed + _hint(now, ("up/down", "pick"), ("enter", "go"), ("esc", "close"))]
     about = inset(pen.wrap(ROWS[state.picked].help, width - 2, DIM))
-    keys = _hint(now, ("enter", "set"), ("esc", "cancel"))
+    keys = _hint(now, *_SET)
     beside = typed + about[0] + pen.line(" ") + keys
     return [beside] if len(about) == 1 and length(beside) <= width else [*about[:3], typed + keys]
 

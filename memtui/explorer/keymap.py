@@ -5,6 +5,7 @@ import re
 from memtui.errors import InputError
 from memtui.explorer import pages
 from memtui.explorer.bindings import EXPORT, PALETTE, QUIT, STORE, bindings_of, changed
+from memtui.explorer.inquiry import TYPED
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.views import view_of
@@ -30,6 +31,11 @@ def _act(now: Snapshot, key: str) -> State:
 
 def _takes_one_key(state: State) -> bool:
     return state.picked == "character" and not state.page
+
+
+def is_verbatim(state: State) -> bool:
+    """Whether what is being typed goes to a model, so that every character counts."""
+    return state.typing is not None and state.picked in TYPED and not state.page
 
 
 def edits(state: State, key: str) -> bool:

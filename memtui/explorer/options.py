@@ -4,7 +4,9 @@ import re
 from functools import partial
 from typing import Any
 
+from memtui.commands.ask import ASKING, Posed, parse_text
 from memtui.commands.options import AtGivenSizes, FeedingAModel, OnAnyKeys, of_keys, parse_limit
+from memtui.core.address import parse_address
 from memtui.core.question import Question
 from memtui.errors import InputError, quoted
 from memtui.experiments.settings import OPTIONS
@@ -13,7 +15,7 @@ from memtui.options.declaring import switch_option, value_option
 from memtui.options.parsing import Choice, Whole, byte_count
 
 # In the order of their number keys. Each has a module of its name in views/.
-VIEW_NAMES = ("recall", "ladder", "character", "age", "keys", "context", "heads", "bytes")
+VIEW_NAMES = ("recall", "ladder", "character", "age", "keys", "context", "heads", "bytes", "ask")
 
 SOURCES = ("random", "keys", "head")
 
@@ -46,7 +48,7 @@ _own = partial(value_option, group="explorer")
 _SCENE = _own("N", "start at this scene, from 1")
 
 
-class ExploreOptions(AtGivenSizes, FeedingAModel):
+class ExploreOptions(AtGivenSizes, FeedingAModel, Posed):
     """How much can a neural-network layer remember? With no command, memtui opens
     the explorer; with no terminal, it prints one frame of it. New here? Run
     'memtui tour'.
@@ -59,6 +61,7 @@ class ExploreOptions(AtGivenSizes, FeedingAModel):
         "memtui --keys keys.npy",
         "memtui --model hf:distilbert/distilgpt2",
         "memtui --model hf:distilbert/distilgpt2 --source head -s relu2",
+        'memtui --model hf:distilbert/distilgpt2 --prompt "Monday, Tuesday,"',
     )
 
     store = OPTIONS["store"]
@@ -85,8 +88,12 @@ class ExploreOptions(AtGivenSizes, FeedingAModel):
     scene = _SCENE
     flip = switch_option("show the ladder as capacity against d_k", group="explorer")
     pin = _own("CURVE", "pin a curve, such as store=relu2,key_dim=32", is_repeated=True)
-    model = _own("SOURCE", "for its heads and its cache: hf:owner/name, a folder or a capture")
+    model = _own("SOURCE", "for its heads, cache and answers: hf:owner/name, a folder or a capture")
     query = _own("N", "the head's query, from 1, or worst", _parse_query, usually="typical")
+    prompt = value_option(
+        "TEXT", "what to ask the model", parse_text, group=ASKING, usually="--text, or an example"
+    )
+    pick = value_option("NAME", "the picked memory: 9.6 or 11.n2926", parse_address, group=ASKING)
     bytes = _own(
         "SIZE",
         "the Bytes view's budget, such as 40MB",

@@ -7,6 +7,7 @@ from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
 from memtui.errors import InputError, quoted
 from memtui.experiments import grids
 from memtui.experiments.settings import DEFAULTS, OPTIONS
+from memtui.explorer.inquiry import Inquiry
 from memtui.explorer.key_sets import AXES, KEY_OPTIONS, KeySets, open_key_sets
 from memtui.explorer.keymap import with_a_row_picked
 from memtui.explorer.options import MAX_PINS, ExploreOptions
@@ -31,12 +32,14 @@ from memtui.sources.captures.prompts import Prompt
 from memtui.sources.keyset import KeySet
 from memtui.sources.pictures import read_picture
 
-_OF_A_MODEL = ("pairs", "text", "ids", "tokens", "device", "query")
+_OF_A_MODEL = ("pairs", "text", "ids", "tokens", "device", "query", *Inquiry._fields)
 _PLACE = ("layer", "head")
 _OF_A_HEAD = (*_PLACE, "center")
 _NUMBER = Whole(0, 2**16 - 1)  # the most that `heads` can be asked
 _OF_BYTES = ("bytes", "max_ratio", "textbook")
-_IMPLIED_VIEWS = dict.fromkeys(_OF_BYTES, "bytes") | {
+_IMPLIED_VIEWS = {
+    **dict.fromkeys(_OF_BYTES, "bytes"),
+    **dict.fromkeys(Inquiry._fields, "ask"),
     "model": "heads",
     "character": "character",
     "picture": "character",
@@ -140,6 +143,7 @@ def open_state(
         worst=asked.worst or 0,
         model=model,
         cursor=cursor,
+        inquiry=Inquiry(**{name: given[name] for name in Inquiry._fields if name in given}),
         bytes=asked.bytes,
         max_ratio=asked.max_ratio,
         textbook=asked.textbook,
@@ -181,6 +185,7 @@ def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
         has_cursor = state.on_head or not source
         of_model = state.model.options() | (state.cursor._asdict() if has_cursor else {})
         options |= {name: value for name, value in of_model.items() if value is not None}
+        options |= state.inquiry.options()
     shown = state.source if state.source != "keys" or source else "random"
     if shown != ("keys" if source else "random"):
         options["source"] = shown

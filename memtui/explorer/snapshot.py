@@ -10,7 +10,7 @@ from rich.segment import Segment
 import memtui_kernels
 from memtui.core.chart import Chart
 from memtui.core.report import Table
-from memtui.core.words import BOLD, DIM, WARNING, Cell
+from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
 from memtui.draw import terminal
 from memtui.draw.pen import Line, Pen, fit, length, side_by_side
 from memtui.explorer.jobs import Job
@@ -119,6 +119,17 @@ def table_pane(now: Snapshot, title: str, table: Table) -> Pane:
 
 def text_pane(now: Snapshot, title: str, text: str, style: str = "") -> Pane:
     return Pane(title, lambda width, _: now.pen.wrap(text, width, style))
+
+
+def inviting_pane(now: Snapshot, title: str, why: str, commands: Sequence[str], needs: str) -> Pane:
+    """What stands in for a view of a model, when there is none."""
+    pen = now.pen
+
+    def body(width: int, _: int) -> list[Line]:
+        examples = [pen.line((f"  {command}", ACCENT)) for command in commands]
+        return [[], *pen.wrap(why, width), [], *examples, [], *pen.wrap(needs, width, DIM)]
+
+    return Pane(title, body)
 
 
 def waiting_pane(now: Snapshot, title: str, job: Job, share: int = 6) -> Pane:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
 from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
+from memtui.explorer.inquiry import TYPED, Inquiry
 from memtui.explorer.jobs import Job
 from memtui.explorer.key_sets import AXES, KeySets, LoadKeys, Move
 from memtui.explorer.options import SOURCES, ExploreOptions
@@ -28,7 +29,7 @@ _INPUTS = ("pairs", "text", "ids", "tokens")
 
 @dataclass(frozen=True)
 class Model:
-    """The one whose heads and cache the views can be about."""
+    """The one whose heads, cache and answers the views can be about."""
 
     source: str
     prompt: Prompt = field(default_factory=Prompt)
@@ -98,7 +99,7 @@ OWN_ROWS |= {  # the place of a user's keys in their source
     axis: Option(None, axis, as_given, f"the {axis} whose keys to load", _move) for axis in AXES
 }
 _CAPTION: Option[str] = Option("", "caption", as_given, "what to look at in this scene")
-ROWS = OPTIONS | OWN_ROWS | {"caption": _CAPTION}  # all that can be typed
+ROWS = OPTIONS | OWN_ROWS | TYPED | {"caption": _CAPTION}  # all that can be typed
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class State:
     own_stores: tuple[BaseStore, ...] = ()  # a user's, which s steps through with the rest
     model: Model | None = None
     cursor: Cursor = field(default_factory=Cursor)
+    inquiry: Inquiry = field(default_factory=Inquiry)
     on_head: bool = False  # the memories are the cursor's head's
     length: int | None = None  # of its context; None for the user's own input
     center: bool = False  # its keys
@@ -189,6 +191,8 @@ class State:
             return self.with_source(
                 value if isinstance(value, Move) else ROWS[row].parse(row, value)
             )
+        if row in TYPED:
+            return self.but(inquiry=self.inquiry.with_typed(row, value))
         if row == "caption":
             return self.but(caption=value, request="scene")
         if row == "character" and isinstance(value, Move):

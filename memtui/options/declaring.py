@@ -31,6 +31,7 @@ class Option(Generic[Given]):
     all_means: tuple[Any, ...] = ()  # the list that the word "all" stands for
     split: Callable[[str, Any, Parser], list[Any]] = many  # reads it as a list
     is_required: bool = False  # then it has no flag, and comes first
+    follows: bool = False  # it has no flag either, and may follow those that are required
     is_repeated: bool = False  # its flag may be given several times
 
     def but(self, **changes: Any) -> "Option[Any]":

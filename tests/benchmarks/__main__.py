@@ -16,6 +16,7 @@ SUITES = (
     "analyze",
     "files",
     "heads",
+    "ask",
     "cache",
     "sigmas",
     "rounding",

@@ -22,6 +22,7 @@ from memtui.draw.pen import Line, length
 from memtui.explorer import exporting, keymap
 from memtui.explorer.frame import field
 from memtui.explorer.session import Session
+from memtui.explorer.views import view_of
 from memtui_kernels.whole_files import discard_unfinished
 
 if TYPE_CHECKING:
@@ -124,7 +125,8 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
         self.session.on_change = lambda: None
         self.session.worker.stop()
 
-    def on_resize(self) -> None:
+    async def on_resize(self) -> None:
+        await self._place_field()
         self._paint_soon(0)
 
     async def on_key(self, event: events.Key) -> None:
@@ -137,9 +139,11 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
 
     async def on_paste(self, event: events.Paste) -> None:
         """Pasted text fills a prompt, and is never taken for commands."""
-        text = " ".join(event.text.split())
+        state = self.session.state
+        if state.typing is None and not state.page and view_of(state).takes_a_paste:
+            await self._press("enter")
         if self._field and self.session.state.typing is not None:
-            self._field.write(text)
+            self._field.paste(event.text)
             self._typed(self._field.value)
 
     def _typed(self, text: str) -> None:
@@ -155,7 +159,8 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
             self._field = InputField(self.session.pen)
             await self.mount(self._field)
         if self._field:
-            self._field.show(text, *field(self.session.now))
+            is_verbatim = keymap.is_verbatim(self.session.state)
+            self._field.show(text, is_verbatim, *field(self.session.now, self.size.width))
 
     async def _press(self, key: str) -> None:
         self.session.press(key)

@@ -100,6 +100,7 @@ class View(ABC):
     formats: Sequence[str] = ()  # and the number formats
     more_stores: Sequence[BaseStore] = ()  # that s steps through here, beside the ladder's
     uses_a_head = False  # it can show the memories of one
+    takes_a_paste = False  # as if enter had been pressed first
     bindings: Sequence[Binding] = ()  # its own keys, which come before the shared ones
     play_waits_for: int | None = None  # how many of its jobs make a frame; with None, all
 

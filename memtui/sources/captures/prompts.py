@@ -59,25 +59,16 @@ class Prompt:
     def token_ids(self, vocabulary: Vocabulary) -> Array:
         if self.is_probe:
             return self._probe(vocabulary)
-        if self.text is not None:
-            ids = vocabulary.encode(_read(self.text))
-        else:
-            ids = _read_ids(self.ids) if isinstance(self.ids, str | os.PathLike) else self.ids or ()
-        ids = ids[: self.tokens]
-        if not ids:
-            raise InputError("the input has no tokens; give some text or ids.")
-        for place, token in enumerate(ids):
-            if not 0 <= token < vocabulary.size:
-                raise InputError(
-                    f"id {token}, at position {place:,}, is outside the model's vocabulary of 0 to"
-                    f" {vocabulary.size - 1}; use the model's own tokenizer."
-                )
-        if vocabulary.context and len(ids) > vocabulary.context:
-            raise InputError(
-                f"the input has {len(ids):,} tokens, and the model's context is"
-                f" {vocabulary.context:,}; keep the first with --tokens {vocabulary.context}."
-            )
-        return np.array(ids, np.int64)
+        ids = self.given_ids() if self.text is None else vocabulary.encode(self.given_text())
+        fix = f"keep the first with --tokens {vocabulary.context}"
+        return checked_ids(ids[: self.tokens], vocabulary, fix)
+
+    def given_text(self) -> str:
+        assert self.text is not None
+        return _read(self.text)
+
+    def given_ids(self) -> Sequence[int]:
+        return _read_ids(self.ids) if isinstance(self.ids, str | os.PathLike) else self.ids or ()
 
     def _probe(self, vocabulary: Vocabulary) -> Array:
         start, ordinary = vocabulary.start_and_ordinary()
@@ -97,6 +88,23 @@ class Prompt:
             ]
         drawn = drawn[:pairs]
         return np.concatenate([[start], drawn, drawn]).astype(np.int64)
+
+
+def checked_ids(ids: Sequence[int], vocabulary: Vocabulary, to_shorten: str) -> Array:
+    if not ids:
+        raise InputError("the input has no tokens; give some text or ids.")
+    for place, token in enumerate(ids):
+        if not 0 <= token < vocabulary.size:
+            raise InputError(
+                f"id {token}, at position {place:,}, is outside the model's vocabulary of 0 to"
+                f" {vocabulary.size - 1}; use the model's own tokenizer."
+            )
+    if vocabulary.context and len(ids) > vocabulary.context:
+        raise InputError(
+            f"the input has {len(ids):,} tokens, and the model's context is"
+            f" {vocabulary.context:,}; {to_shorten}."
+        )
+    return np.array(ids, np.int64)
 
 
 def targets_of(ids: Array) -> Array:

@@ -5,7 +5,8 @@ No array has tokens × tokens entries, the mask included.
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,7 @@ class Attention:
     sink_scores: Tensor | None = None
     # Hides more: (query positions (Q, 1), key positions (T,)) → seen, as (Q, T) or (heads, Q, T).
     sees: Callable[[Tensor, Tensor], Tensor] | None = None
+    module: Any = None  # the model's, which asked
 
     def output(self, tick: Callable[[], object] = lambda: None) -> Tensor:
         """(heads, T, d_v)"""
@@ -62,21 +64,28 @@ class Attention:
             output[:, start : start + step] = self._block(start, min(start + step, length))
         return output
 
+    def weighed(self, products: Tensor, seen: Tensor | None = None) -> Tensor:
+        """The weights for q·k, as (heads, Q, keys)."""
+        scores = products * self.scale
+        if self.softcap:
+            scores = self.softcap * torch.tanh(scores / self.softcap)
+        if seen is not None:
+            scores.masked_fill_(~seen, -torch.inf)
+        if self.sink_scores is not None:
+            sinks = self.sink_scores.float().view(-1, 1, 1).expand(-1, scores.shape[1], 1)
+            scores = torch.cat([scores, sinks], -1)
+        return scores.softmax(-1)[..., : products.shape[-1]]
+
     def _block(self, start: int, stop: int) -> Tensor:
         first = max(0, start - self.window + 1) if self.window else 0
         keys, values = self.keys[:, first:stop].float(), self.values[:, first:stop].float()
         grouped = self.queries[:, start:stop].float().reshape(len(keys), -1, keys.shape[-1])
-        scores = (grouped @ keys.mT * self.scale).view(-1, stop - start, stop - first)
-        if self.softcap:
-            scores = self.softcap * torch.tanh(scores / self.softcap)
         columns = torch.arange(first, stop, device=keys.device)
         rows = columns[start - first :, None]
         seen = is_seen(columns, rows, self.window)
-        scores.masked_fill_(~(seen & self.sees(rows, columns) if self.sees else seen), -torch.inf)
-        if self.sink_scores is not None:
-            sinks = self.sink_scores.float().view(-1, 1, 1).expand(-1, stop - start, 1)
-            scores = torch.cat([scores, sinks], -1)
-        weights = scores.softmax(-1)[..., : stop - first].reshape(len(keys), -1, stop - first)
+        seen = seen & self.sees(rows, columns) if self.sees else seen
+        weights = self.weighed((grouped @ keys.mT).view(-1, stop - start, stop - first), seen)
+        weights = weights.reshape(len(keys), -1, stop - first)
         return (weights @ values).view(len(self.queries), stop - start, -1)
 
 
@@ -106,21 +115,9 @@ class _OwnMask:
         return window
 
 
-@dataclass
-class Pass:
-    """One run through the model."""
-
-    meet: Callable[[Attention], Attention | None]  # may return what to compute instead
-    tick: Callable[[], object]
-    layers_met: int = 0
-
-
-current: ContextVar[Pass] = ContextVar("current")
-
-
-def _describe(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any) -> Attention:
-    number = getattr(module, "layer_idx", None)
-    number = current.get().layers_met if number is None else number
+def _describe(
+    number: int, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any
+) -> Attention:
     for name, value in options.items():
         if isinstance(value, Tensor) and name not in _HARMLESS_TENSORS:
             raise NotReproduced(
@@ -148,6 +145,7 @@ def _describe(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: 
         mask.window,
         float(options.get("softcap") or 0),
         options.get("s_aux"),
+        module=module,
     )
 
 
@@ -171,18 +169,47 @@ def _check(module: Any, asked: Attention, output: Tensor, mask: _OwnMask, option
         raise NotReproduced(f"has attention in layer {asked.number} that memtui cannot reproduce")
 
 
+@dataclass
+class Pass:
+    """One run through the model."""
+
+    meet: Callable[[Attention], Attention | None] = lambda _: None  # may return another to compute
+    tick: Callable[[], object] = lambda: None
+    layers_met: int = 0
+
+    def attend(
+        self, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any
+    ) -> Tensor:
+        """(1, T, heads, d_v)"""
+        number = getattr(module, "layer_idx", None)
+        number = self.layers_met if number is None else number
+        asked = _describe(number, module, q, k, v, mask, options)
+        output = asked.output(self.tick)
+        _check(module, asked, output, mask, options)
+        if (changed := self.meet(asked)) is not None:
+            output = changed.output(self.tick)
+        self.layers_met += 1
+        self.tick()
+        return output.transpose(0, 1)[None].contiguous()
+
+
+_current: ContextVar[Callable[..., Tensor]] = ContextVar("attend")
+
+
+@contextmanager
+def attending(attend: Callable[..., Tensor]) -> Iterator[None]:
+    """Meanwhile, every layer's attention is this function, which is called as `Pass.attend` is."""
+    token = _current.set(attend)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    run = current.get()
-    asked = _describe(module, query, key, value, attention_mask, options)
-    output = asked.output(run.tick)
-    _check(module, asked, output, attention_mask, options)
-    if (changed := run.meet(asked)) is not None:
-        output = changed.output(run.tick)
-    run.layers_met += 1
-    run.tick()
-    return output.transpose(0, 1)[None].contiguous(), None
+    return _current.get()(module, query, key, value, attention_mask, options), None
 
 
 AttentionInterface.register(NAME, _attend)

@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import math
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import transformers
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
@@ -29,6 +31,7 @@ _SMALL_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
     "merges.txt",
+    "chat_template.jinja",
     *_VOCABULARIES,
     INDEX,
 ]
@@ -66,6 +69,15 @@ def refusing(what: str, fix: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{what} ({reason(error)}); {fix}.") from None
+
+
+def _with_bytes(piece: str) -> str:
+    """A token with part of a character, whose bytes are spelled as SentencePiece's: <0xE6>."""
+    byte_of = {glyph: byte for byte, glyph in bytes_to_unicode().items()}
+    if not byte_of.keys() >= set(piece):
+        return piece
+    text = bytes(byte_of[glyph] for glyph in piece).decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda stray: f"<0x{ord(stray[0]) - 0xDC00:02X}>", text)
 
 
 class Folder:
@@ -140,25 +152,39 @@ class Folder:
         with refusing(f"cannot load the tokenizer of {quoted(self.name)}", "save it again"):
             return transformers.AutoTokenizer.from_pretrained(self.path, **SAFELY)
 
-    def encode(self, text: str) -> Sequence[int]:
+    def tokenizer(self) -> Any:
         if self._tokenizer is None:
             raise InputError(
                 f"{quoted(self.name)} has no tokenizer; save one in its folder, or give --ids."
             )
+        return self._tokenizer
+
+    def encode(self, text: str, as_it_is: bool = False) -> list[int]:
+        """Unless it is taken `as_it_is`, the tokenizer adds its special tokens."""
+        tokenizer = self.tokenizer()
         with refusing("cannot tokenize the text", "give --ids"):
-            return self._tokenizer(text)["input_ids"]
+            ids = tokenizer(text, add_special_tokens=not as_it_is)["input_ids"]
+        has_two_starts = not as_it_is and ids[:2] == [tokenizer.bos_token_id] * 2
+        return ids[1:] if has_two_starts and not text.startswith(2 * tokenizer.bos_token) else ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
+            return self.tokenizer().decode(ids, clean_up_tokenization_spaces=False)
+
+    def _label(self, token: int) -> str:
+        decode = functools.partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
+        alone = decode([token])
+        if "\N{REPLACEMENT CHARACTER}" in alone:
+            return _with_bytes(self._tokenizer.convert_ids_to_tokens(token))
+        # Alone, a token may lose its leading space; after itself it keeps it.
+        is_spaced = decode([token, token]) == f"{alone} {alone}"
+        return f" {alone}" if is_spaced else alone or f"<{token}>"
 
     def labels(self, ids: Array) -> list[str] | None:
         if self._tokenizer is None:
             return None
         with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
-            decode = functools.partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
-            names = {}
-            for token in set(ids.tolist()):
-                # Alone, a token may lose its leading space; after itself it keeps it.
-                alone = decode([token])
-                spaced = decode([token, token]) == f"{alone} {alone}"
-                names[token] = f" {alone}" if spaced else alone or f"<{token}>"
+            names = {token: self._label(token) for token in set(ids.tolist())}
         return [names[token] for token in ids.tolist()]
 
     def start_and_ordinary(self) -> tuple[int, Array]:

@@ -1,5 +1,6 @@
 """A loaded model: run it, see or change each layer's attention, and read its predictions."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -78,17 +79,19 @@ class Runner:
                     f"{quoted(folder.name)} has no weights that fit {quoted(min(lost))}; give a"
                     " whole causal language model, with its own config.json."
                 )
-            self._model = model.to(device).eval()
-            self._body = _body_of(model)
+            self.model = model.to(device).eval()
+            self.body = _body_of(model)
+        for name, parameter in model.named_parameters():  # `ask` needs the biases' terms
+            parameter.requires_grad_(name.endswith(".bias") and parameter.is_floating_point())
         self.layers = self._try_out()
 
     def _try_out(self) -> list[int]:
         """Checks that the model predicts as it did untouched. Returns its attention layers."""
         length = min(_TRIAL_TOKENS, self.folder.context or _TRIAL_TOKENS)
         ids = np.random.default_rng(0).integers(self.folder.size, size=length)
-        with self._running():
-            expected = self._model(self._batch(ids), use_cache=False).logits[0].float()
-            self._model.set_attn_implementation(attention.NAME)
+        with self.running():
+            expected = self.model(self.batch(ids), use_cache=False).logits[0].float()
+            self.model.set_attn_implementation(attention.NAME)
         self.layers = []
         met: list[int] = []
         predictions = self.run(ids, lambda asked: met.append(asked.number))
@@ -97,20 +100,20 @@ class Runner:
         if len(set(met)) < len(met):
             raise self.folder.refusal("attends more than once in a layer")
         logits = torch.cat([block for _, block in predictions.slices(np.arange(length))])
-        tolerance = 5e-3 if self._model.dtype == torch.float32 else 0.2
+        tolerance = 5e-3 if self.model.dtype == torch.float32 else 0.2
         if not (logits - expected).norm() <= tolerance * expected.norm():
             raise self.folder.refusal("predicts otherwise with the attention that memtui captures")
         return met
 
-    def _batch(self, ids: Array) -> Tensor:
+    def batch(self, ids: Array) -> Tensor:
         return torch.tensor(ids, device=self._device)[None]
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self, with_gradients: bool = False) -> Iterator[None]:
         threads = torch.get_num_threads()
         torch.set_num_threads(thread_count(self._threads or min(threads, thread_count())))
         try:
-            with quietly(), torch.inference_mode():
+            with quietly(), torch.inference_mode(not with_gradients):
                 yield
         except _Callers as carrier:
             raise carrier.__cause__ or carrier from None
@@ -135,34 +138,41 @@ class Runner:
         """`meet` sees each layer's attention once it is checked, and may return a changed one."""
         tick = _shielded(lambda: progress(run.layers_met / max(1, len(self.layers))))
         run = Pass(_shielded(meet), tick)
-        token = attention.current.set(run)
-        try:
-            with self._running():
-                states = self._body(input_ids=self._batch(ids), use_cache=False)
-        finally:
-            attention.current.reset(token)
+        with self.running(), attention.attending(run.attend):
+            states = self.body(input_ids=self.batch(ids), use_cache=False)
         return Predictions(self, ids, states)
 
     def logits(self, ids: Array, states: Any, positions: Array) -> Tensor:
         """Runs the model with its body's answer replayed, to keep any scale or cap on its head."""
-        with self._running():
+        with self.running():
             hidden = states.last_hidden_state[:, positions.tolist()]
-            self._body.forward = lambda *_, **__: type(states)(last_hidden_state=hidden)
+            self.body.forward = lambda *_, **__: type(states)(last_hidden_state=hidden)
             try:
-                return self._model(self._batch(ids[positions]), use_cache=False).logits[0].float()
+                return self.model(self.batch(ids[positions]), use_cache=False).logits[0].float()
             finally:
-                del self._body.forward
+                del self.body.forward
+
+    @functools.cached_property
+    def logit_scale(self) -> float:
+        """What the model multiplies its unembedding's output by. It is measured near 0, where a
+        soft cap changes nothing."""
+        ids, small = np.zeros(1, np.int64), 2.0**-12
+        states = self.run(ids).states
+        with self.model.get_output_embeddings().register_forward_hook(
+            lambda _, __, made: torch.full_like(made, small)
+        ):
+            return float(self.logits(ids, states, ids).max()) / small
 
 
 class Predictions:
     """One run's next-token logits, made on demand: whole, they can outweigh the model."""
 
     def __init__(self, runner: Runner, ids: Array, states: Any) -> None:
-        self._runner, self._ids, self._states = runner, ids, states
+        self._runner, self._ids, self.states = runner, ids, states
 
     def slices(self, positions: Array) -> Iterator[tuple[Array, Tensor]]:
         """Some of `positions` at a time, with their logits as (positions, vocabulary)."""
         step = max(1, _LOGITS_A_SLICE // self._runner.folder.size)
         for start in range(0, len(positions), step):
             some = positions[start : start + step]
-            yield some, self._runner.logits(self._ids, self._states, some)
+            yield some, self._runner.logits(self._ids, self.states, some)

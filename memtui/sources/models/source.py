@@ -18,6 +18,7 @@ from memtui.sources.captures.prompts import Prompt, targets_of
 from memtui.sources.captures.source import CaptureSource, Visit
 from memtui.sources.models.attention import Attention
 from memtui.sources.models.folder import Folder, quietly
+from memtui.sources.models.last_token import ReadPrompt
 from memtui.sources.models.runner import Predictions, Runner, find_device
 
 _ROWS_IN_FLOAT64 = 8
@@ -51,17 +52,18 @@ class ModelSource(CaptureSource):
     ) -> None:
         self._device, self._threads = find_device(device), threads
         with quietly():
-            self._folder = Folder(source, progress)
-        self.name, self.context = self._folder.name, self._folder.context
+            self.folder = Folder(source, progress)
+        self.name, self.context = self.folder.name, self.folder.context
         self._runner: Runner | None = None
         self._weight_bytes = 0
         self._latest: tuple[Prompt, Array] | None = None
         self._predicted: dict[bytes, Predictions] = {}
+        self._read: ReadPrompt | None = None
 
     def token_ids(self, prompt: Prompt) -> Array:
         # A pipe can be read only once, but a file may have been edited since.
         if self._latest is None or self._latest[0] is not prompt:
-            self._latest = prompt, prompt.token_ids(self._folder)
+            self._latest = prompt, prompt.token_ids(self.folder)
         return self._latest[1]
 
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
@@ -75,7 +77,7 @@ class ModelSource(CaptureSource):
 
     def _check_memory(self, length: int, keep: bool) -> None:
         """A low estimate, so that nothing that fits is refused."""
-        config = self._folder.text_config
+        config = self.folder.text_config
         width, heads = getattr(config, "hidden_size", 0), getattr(config, "num_attention_heads", 1)
         inner = getattr(config, "intermediate_size", None)
         working = 4 * width + 2 * (inner if isinstance(inner, int) else width)
@@ -92,12 +94,12 @@ class ModelSource(CaptureSource):
         if self._runner is None:
             progress(0.0)
             with quietly():
-                weights = self._folder.fetch_weights(progress)
+                weights = self.folder.fetch_weights(progress)
             if self._device.type == "cpu":
                 fix = "use a GPU with --device, or a smaller model"
                 check_memory(4 * weights, f"{quoted(self.name)} in float32", fix)
                 self._weight_bytes = 4 * weights
-            self._runner = Runner(self._folder, self._device, self._threads)
+            self._runner = Runner(self.folder, self._device, self._threads)
         return self._runner
 
     def predictions(self, ids: Array, progress: Progress = silent) -> Predictions:
@@ -106,8 +108,17 @@ class ModelSource(CaptureSource):
             self._predicted[key] = self.runner().run(ids, progress=progress)
         return self._predicted[key]
 
+    def read(self, ids: Array, progress: Progress = silent) -> ReadPrompt:
+        """The latest is kept, so that more questions about it cost a token each."""
+        if self._read is None or not np.array_equal(self._read.ids, ids):
+            self._read, loaded = None, 0.0 if self._runner else 0.5
+            runner = self.runner(part(progress, 0, loaded))
+            self._check_memory(len(ids), keep=False)
+            self._read = ReadPrompt(runner, ids, part(progress, loaded, 1))
+        return self._read
+
     def _notes(self, layers: list[int]) -> tuple[str, ...]:
-        count = getattr(self._folder.text_config, "num_hidden_layers", 0)
+        count = getattr(self.folder.text_config, "num_hidden_layers", 0)
         others = [str(number) for number in range(count) if number not in layers]
         if len(others) == 1:
             return (f"Layer {others[0]} is not softmax attention, and is left out.",)
@@ -129,10 +140,10 @@ class ModelSource(CaptureSource):
             tuple(runner.layers),
             kept.__getitem__,
             ids,
-            self._folder.labels(ids),
+            self.folder.labels(ids),
             len(ids) // 2 if prompt.is_probe else None,
             notes=self._notes(runner.layers),
-            model_type=self._folder.text_config.model_type,
+            model_type=self.folder.text_config.model_type,
         )
 
         def meet(asked: Attention) -> None:

@@ -137,7 +137,7 @@ def test_half_precision_is_kept_as_on_a_gpu(tiny_model, tmp_path, precision):
 
     source = open_source(tiny_model("gemma2"))
     exact = source.capture(PROBE).layer(0).keys
-    source.runner()._model.to(getattr(torch, precision))
+    source.runner().model.to(getattr(torch, precision))
     saved(source, tmp_path / "saved")
     keys = open_source(tmp_path / "saved").capture(Prompt()).layer(0).keys
     assert keys.dtype.name == precision

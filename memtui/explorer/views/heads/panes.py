@@ -1,13 +1,11 @@
 """Panes that several views of a head have: one query's weights, and curves against tokens."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from rich.cells import cell_len, set_cell_size
 
 import memtui_kernels
 from memtui.commands.heads import head_report
@@ -24,6 +22,7 @@ from memtui.explorer.snapshot import (
     Pane,
     Snapshot,
     chart_pane,
+    inviting_pane,
     loading_pane,
     waiting_pane,
 )
@@ -49,19 +48,9 @@ _NEEDS = (
 
 
 def _token(pen: Pen, capture: Capture, position: int, room: int = _WIDEST_TOKEN) -> str:
-    """Quoted, so that spaces show, with whatever a terminal might act on or mismeasure escaped."""
     if capture.labels is None:
         return f"#{position}" if capture.tokens is None else f"id {capture.tokens[position]}"
-    text = (ascii if pen.ascii else repr)(capture.labels[position])
-    text = "".join(
-        # A mark joins the quote before it, and a variation selector changes its neighbour's width.
-        ascii(glyph)[1:-1]
-        if unicodedata.category(glyph)[0] == "M" and (index == 1 or "\ufe00" <= glyph <= "\ufe0f")
-        else glyph
-        for index, glyph in enumerate(text)
-    )
-    dots = pen.spell("…")
-    return text if cell_len(text) <= room else set_cell_size(text, room - len(dots)) + dots
+    return pen.cut(words.token(capture.labels[position], pen.ascii), room)
 
 
 def _question(pen: Pen, capture: Capture, query: Query, width: int) -> Line:
@@ -193,14 +182,9 @@ def details(focus: Focus) -> dict[str, Any]:
 
 
 def without_heads(now: Snapshot) -> Pane:
-    pen, model, title = now.pen, now.state.model, "The heads of a real model"
-
-    def invitation(width: int, _: int) -> list[Line]:
-        examples = [pen.line((f"  {example}", ACCENT)) for example in _EXAMPLES]
-        return [[], *pen.wrap(_INVITATION, width), [], *examples, [], *pen.wrap(_NEEDS, width, DIM)]
-
+    model, title = now.state.model, "The heads of a real model"
     if model is None:
-        return Pane(title, invitation)
+        return inviting_pane(now, title, _INVITATION, _EXAMPLES, _NEEDS)
     if (loaded := now.value(Load(model))) is None:
         stage = "Opening"
     elif memtui_kernels.compiling.is_set():

@@ -1,0 +1,134 @@
+"""One question put to a loaded model, and its rows."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from memtui.commands.ask import AskQuestion, AskRun, Likely, Push
+from memtui.commands.ask.posing import Posing, check_silences, labels_of
+from memtui.core import words
+from memtui.core.address import HEAD, NEURON, Address
+from memtui.progress import Progress, parts
+from memtui.sources.captures.source import CaptureSource
+from memtui.sources.models import prompting
+from memtui.sources.models.pushes import Split
+from memtui.sources.models.source import ModelSource
+
+_LIKELIEST, _PROMOTED = 10, 3
+_ROWS_AT_ONCE = 64
+
+
+class Asking:
+    def __init__(self, question: AskQuestion, source: CaptureSource, progress: Progress) -> None:
+        assert isinstance(source, ModelSource)
+        self._folder, self._silences = source.folder, question.without or ()
+        self._posing = Posing(question, source.folder)
+        read = source.read(self._posing.ids, progress)
+        check_silences(self._silences, read.counts, source.name)
+        self._blocks = {
+            address: block.name
+            for address, block in read.anatomy.blocks.items()
+            if address in read.counts  # cross-attention is never run
+        }
+        step = read.traced(self._silences)
+        self._probabilities, self._likeliest = step.prediction(_LIKELIEST)
+        self._tokens = self._posing.tokens(self._likeliest)
+        self._split = Split(read, step, *self._tokens)
+        self._reads = functools.cache(self._split.reads)
+        self._run = self._summed_up()
+
+    def _notes(self) -> tuple[str, ...]:
+        notes = list(self._posing.notes)
+        for name in dict.fromkeys(self._blocks.values()):
+            own = [address for address, its_name in self._blocks.items() if its_name == name]
+            layers = f"layer{'s' * (len(own) > 1)} {words.listed([each.layer for each in own])}"
+            notes.append(
+                f"The {name} of {layers} cannot be split into neurons, so it counts as one part a"
+                f" layer, such as {own[0]}, in the neurons' sum"
+            )
+        return tuple(notes)
+
+    def _summed_up(self) -> AskRun:
+        folder, ids, split = self._folder, self._posing.ids, self._split
+        heads, neurons = np.zeros((2, 1 + max(first.layer for first in split.pushes)))
+        for first, pushes in split.pushes.items():
+            (heads if first.kind == HEAD else neurons)[first.layer] += pushes.sum()
+        named = [*self._likeliest, *self._tokens]
+        labels = dict(zip(named, labels_of(folder, named), strict=True))
+        probabilities = {token: float(self._probabilities[token]) for token in named}
+        answer, rival = self._tokens
+        return AskRun(
+            source=folder.name,
+            tokens=len(ids),
+            answer=labels[answer],
+            rival=labels[rival],
+            probability=probabilities[answer],
+            rival_probability=probabilities[rival],
+            margin=split.margin,
+            heads=float(heads.sum()),
+            neurons=float(neurons.sum()),
+            rest=split.rest,
+            likeliest=tuple(Likely(labels[n], probabilities[n], n) for n in self._likeliest),
+            without=tuple(map(str, self._silences)),
+            notes=self._notes(),
+            intact_margin=split.intact_margin,
+            labels=tuple(labels_of(folder, ids)),
+            ids=self._tokens,
+            spellings={n: prompting.spelling(folder, ids, n, labels[n]) for n in labels},
+            heads_by_layer=tuple(heads.tolist()),
+            neurons_by_layer=tuple(neurons.tolist()),
+            has_blocks=bool(self._blocks),
+        )
+
+    def _row(self, first: Address, place: int) -> Push:
+        push = float(self._split.pushes[first][place])
+        row = functools.partial(
+            Push, kind=first.kind, layer=first.layer, index=first.index + place, run=self._run
+        )
+        if first.kind == NEURON:
+            return row(push=push, activation=self._split.activation(first, place))
+        if first.kind != HEAD:
+            return row(push=push, block=self._blocks[first])
+        reads = self._reads(first.layer)
+        position, weights = int(reads.positions[place]), reads.weights[place]
+        return row(
+            push=push,
+            reads=self._run.labels[position],
+            reads_position=position,
+            weight=float(weights[position]),
+            weights=weights,
+        )
+
+    def rows(self, count: int | None) -> list[Push]:
+        """The largest pushes, or with None all of them."""
+        firsts, pushes = list(self._split.pushes), list(self._split.pushes.values())
+        starts = np.cumsum([0, *map(len, pushes)])
+        sizes = np.abs(np.concatenate(pushes))
+        count = min(count or len(sizes), len(sizes))
+        largest = np.sort(np.argpartition(-sizes, count - 1)[:count])
+        largest = largest[np.argsort(-sizes[largest], kind="stable")]
+        owners = np.searchsorted(starts, largest, side="right") - 1
+        return [
+            self._row(firsts[owner], int(index - starts[owner]))
+            for index, owner in zip(largest, owners, strict=True)
+        ]
+
+    def measured(self, rows: Sequence[Push], progress: Progress) -> list[Push]:
+        """With the margin without each, and what each neuron promotes."""
+        batches = [rows[n : n + _ROWS_AT_ONCE] for n in range(0, len(rows), _ROWS_AT_ONCE)]
+        found = []
+        for batch, share in zip(batches, parts(progress, list(map(len, batches))), strict=True):
+            margins = self._split.margins_without([row.address for row in batch], share)
+            neurons = [row.address for row in batch if row.activation]
+            tokens = self._split.promoted(neurons, _PROMOTED)
+            promotes = {
+                neuron: tuple(labels_of(self._folder, own))
+                for neuron, own in zip(neurons, tokens, strict=True)
+            }
+            found += [
+                replace(row, margin_without=margin, promotes=promotes.get(row.address))
+                for row, margin in zip(batch, margins, strict=True)
+            ]
+        return found

@@ -1,0 +1,171 @@
+"""Which memories answered, in sentences, a table and a chart."""
+
+from collections.abc import Sequence
+
+from memtui.commands.ask import AskRun, Push
+from memtui.core import words
+from memtui.core.address import HEAD
+from memtui.core.chart import RecallBars, SignedBars
+from memtui.core.report import Note, Report, Table
+from memtui.core.words import ACCENT, BAD, BOLD, DIM, FLAG, GOOD, WARNING, Cell, signed, token
+from memtui.errors import printable
+
+_PREDICTED = 5
+_LEAST_GAP = 0.1  # logits, under which no difference is worth a word
+
+_DID = "<what it did"
+
+PUSH = (
+    "A push is a memory's own term of the margin, by the direct path alone. 'without' is the"
+    " margin measured with that memory silenced at the last token"
+)
+
+
+def prediction(run: AskRun) -> str:
+    first, *others = (
+        f"{token(each.token)} ({words.percent(each.probability)})"
+        for each in run.likeliest[:_PREDICTED]
+    )
+    who = printable(run.source.rpartition("/")[2])
+    who = f"Without {', '.join(run.without)}, {who}" if run.without else who
+    return f"{who} predicts {first}, then {', '.join(others)}."
+
+
+def lead(run: AskRun) -> str:
+    answer = f"{token(run.answer)} ({words.percent(run.probability)})"
+    rival = f"{token(run.rival)} ({words.percent(run.rival_probability)})"
+    return f"{answer} {'trails' if run.margin < 0 else 'leads'} {rival} by {abs(run.margin):.2f}"
+
+
+def shares(run: AskRun) -> str:
+    intact = f" With nothing silenced it is {signed(run.intact_margin)}." if run.without else ""
+    neurons = "the other blocks" if run.has_blocks else "the MLPs' neurons"
+    return (
+        f"Of that margin of {signed(run.margin)}, the heads gave {signed(run.heads)}, {neurons}"
+        f" {signed(run.neurons)}, and the embedding and biases {signed(run.rest)}.{intact}"
+    )
+
+
+def named(row: Push) -> str:
+    return f"{row.kind} {row.name}"
+
+
+def strongest(rows: Sequence[Push]) -> str:
+    """For the answer, and against it."""
+    sentences = []
+    for sign, way in ((1, "for"), (-1, "against")):
+        if row := next((row for row in rows if sign * row.push > 0), None):
+            reading = f", reading {token(row.reads)}" if row.reads is not None else ""
+            sentences.append(
+                f"{named(row).capitalize()} pushed most {way} {token(row.run.answer)},"
+                f" {signed(row.push)}{reading}."
+            )
+    return " ".join(sentences)
+
+
+def differs(row: Push) -> bool:
+    """Whether silencing it moves the margin far from what its push alone would."""
+    if row.margin_without is None:
+        return False
+    loss = row.run.margin - row.margin_without
+    return abs(loss - row.push) > max(_LEAST_GAP, max(abs(loss), abs(row.push)) / 2)
+
+
+def silenced(row: Push) -> str:
+    """What its silence did to the margin, beside what its push alone would."""
+    assert row.margin_without is not None
+    change = row.margin_without - row.run.margin
+    said = f"Without {row.name} the margin moves {signed(change)}"
+    if not differs(row):
+        return f"{said}; its push alone would give {signed(-row.push)}."
+    is_made_up = -change * row.push < row.push**2
+    others = "makes up for it" if is_made_up else "relies on it"
+    return f"{said}, not {signed(-row.push)}: the rest {others}."
+
+
+def doing(row: Push, is_brief: bool = False) -> str:
+    if row.reads is not None:
+        where = "" if is_brief else f" at {row.reads_position:,}, weight"
+        return f"reads {token(row.reads)}{where} {row.weight:.2f}"
+    if row.activation is None:
+        return f"the whole {row.block}"
+    fires = f"fires {row.activation:.3g}"
+    if not row.promotes:
+        return fires
+    if is_brief:
+        return f"{fires} for {token(row.promotes[0])}"
+    return f"{fires}, promotes {' '.join(map(token, row.promotes))}"
+
+
+def push_cell(push: float) -> Cell:
+    return signed(push), GOOD if push > 0 else BAD
+
+
+def without_cell(row: Push) -> Cell:
+    if row.margin_without is None:
+        return ""
+    return (
+        (f"! {signed(row.margin_without)}", WARNING) if differs(row) else signed(row.margin_without)
+    )
+
+
+def _table(rows: Sequence[Push]) -> Table:
+    cells = [[named(row), push_cell(row.push), without_cell(row), doing(row)] for row in rows]
+    return Table(["<memory", "push", "without", _DID], cells, shortened=_DID)
+
+
+def by_layer(run: AskRun, picked: tuple[str, int] | None = None) -> SignedBars:
+    """`picked` is a kind of memory, and a layer."""
+    others = "others" if run.has_blocks else "neurons"
+    return SignedBars(
+        "Pushes by layer",
+        "layer",
+        f"push for {token(run.answer)} over {token(run.rival)}",
+        {"heads": run.heads_by_layer, others: run.neurons_by_layer},
+        picked and ("heads" if picked[0] == HEAD else others, picked[1]),
+        [[(f"up is for {token(run.answer)}", DIM)]],
+    )
+
+
+def weights_chart(row: Push) -> RecallBars:
+    assert row.reads_position is not None and row.weight is not None
+    others = row.weights.tolist()
+    others[row.reads_position] = 0.0
+    return RecallBars(
+        f"Weights of {named(row)}",
+        "token",
+        "weight",
+        range(len(others)),
+        row.reads_position,
+        row.weight,
+        [0.0] * len(others),
+        others,
+        target_name="reads",
+        labels=row.run.labels,
+    )
+
+
+def report(rows: Sequence[Push]) -> Report:
+    run, odd = rows[0].run, [row for row in rows if differs(row)]
+    measured = sum(row.margin_without is not None for row in rows)
+    only = f"; only the first {measured} were" if measured < len(rows) else ""
+    return [
+        [
+            Note(prediction(run), BOLD),
+            Note(f"{lead(run)} logits. {shares(run)}"),
+            Note(strongest(rows)),
+            *(Note(f"{note}.", ACCENT) for note in run.notes),
+        ],
+        [_table(rows)],
+        [
+            Note(f"{PUSH}{only}.", DIM),
+            *(
+                Note(f"The two differ widely. {silenced(row)}", term=(f"{FLAG[0]} ", FLAG[1]))
+                for row in odd[:1]
+            ),
+        ],
+        [by_layer(run)],
+    ]
+
+
+PLOTS = {Push: lambda rows: by_layer(rows[0].run)}

@@ -1,0 +1,65 @@
+"""What each layer of a model adds to the residual stream, found from its structure alone."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from memtui.core.address import BLOCK, Address
+from memtui.sources.checkpoints.layout import FAMILIES
+from memtui.sources.models.attention import NotReproduced
+
+_VALUE_MATRICES = {family.values.removeprefix("mlp.") for family in FAMILIES}
+
+
+class Block(NamedTuple):
+    """One that cannot be split into neurons, such as a mixture of experts."""
+
+    name: str
+    module: Any
+
+
+class Anatomy(NamedTuple):
+    first_layer: Any
+    attentions: dict[int, Any]  # by layer
+    values: dict[int, Any]  # by layer: the MLP's last matrix, whose input is its activations
+    blocks: dict[Address, Block]
+    norms: list[Any]
+
+
+def _is_norm(module: Any) -> bool:
+    return "Norm" in type(module).__name__ and next(module.children(), None) is None
+
+
+def _is_matrix(module: Any) -> bool:
+    return isinstance(module, torch.nn.Linear | Conv1D)
+
+
+def _values_in(name: str, part: Any) -> Any:
+    """Some families have an MLP's matrices loose in the layer."""
+    for own_name, module in [(name, part), *part.named_children()]:
+        if own_name in _VALUE_MATRICES and _is_matrix(module):
+            return module
+    return None
+
+
+def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
+    """`attending` are the modules that called the attention in a run."""
+    stacks = (each for each in body.modules() if isinstance(each, torch.nn.ModuleList))
+    layers = next((each for each in stacks if set(attending) <= set(each.modules())), None)
+    if layers is None:
+        raise NotReproduced("does not keep its layers in one list")
+    found = Anatomy(layers[0], {}, {}, {}, list(filter(_is_norm, body.modules())))
+    for number, layer in enumerate(layers):
+        for name, part in layer.named_children():
+            if _is_norm(part) or next(part.parameters(), None) is None:
+                continue
+            if not set(attending).isdisjoint(part.modules()):
+                found.attentions[number] = part
+            elif number not in found.values and (values := _values_in(name, part)) is not None:
+                found.values[number] = values
+            elif not _is_matrix(part):
+                index = sum(earlier.layer == number for earlier in found.blocks)
+                found.blocks[Address(BLOCK, number, index)] = Block(name, part)
+    return found

@@ -1,0 +1,68 @@
+"""A user's words as a model's tokens: a prompt, and the token that would follow it."""
+
+import re
+import unicodedata
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.sources.models.folder import Folder, refusing
+
+_TAIL = 8  # tokens of the prompt, which decide how the next word is split
+_BY_ID = re.compile(r"id:(\d{1,18})")
+_OPENING = re.compile(r"""(?:[\s(\[{“‘/_$#@-]|(?:^|[\s(\[{=])["'`])\Z""")
+_CLOSING = re.compile(r"[\s.,;:!?)\]}%'’”]")
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI")
+
+
+def prompt_ids(folder: Folder, text: str, is_chat: bool) -> list[int]:
+    tokenizer = folder.tokenizer()
+    if not is_chat:
+        ids = folder.encode(text)
+        # Some tokenizers close every text, and the model would predict what follows the end.
+        is_closed = ids[-1:] == [tokenizer.eos_token_id] and not text.endswith(tokenizer.eos_token)
+        return ids[:-1] if is_closed else ids
+    if not tokenizer.chat_template:
+        raise InputError(f"{quoted(folder.name)} has no chat template; drop --chat.")
+    with refusing(f"cannot apply the chat template of {quoted(folder.name)}", "drop --chat"):
+        turns = [{"role": "user", "content": text}]
+        chat = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+    return folder.encode(chat, as_it_is=True)
+
+
+def _takes_a_space(before: str, text: str) -> bool:
+    is_unspaced = unicodedata.name(before[-1:] or " ", "").startswith(_UNSPACED_SCRIPTS)
+    return not (is_unspaced or _OPENING.search(before) or _CLOSING.match(text))
+
+
+def following(folder: Folder, ids: Array, name: str, text: str) -> list[int]:
+    """The tokens of `text` as it would follow the prompt. `id:N` is that token."""
+    if by_id := _BY_ID.fullmatch(text):
+        if int(by_id[1]) >= folder.size:
+            raise InputError(f"the {name} {text} is no token; give an id under {folder.size:,}.")
+        return [int(by_id[1])]
+    tokenizer, before = folder.tokenizer(), folder.decode(ids[-_TAIL:].tolist())
+    is_spaced = ids[-1] not in tokenizer.all_special_ids and _takes_a_space(before, text)
+    added = " " * is_spaced + text
+    # It may merge with the prompt's last token, which is fixed. A line break keeps it apart.
+    for start in (before, "\n", ""):
+        alone, joined = (folder.encode(each, as_it_is=True) for each in (start, start + added))
+        if joined[: len(alone)] == alone:
+            break
+    tokens = joined[len(alone) :]
+    is_unknown = tokens[:1] == [tokenizer.unk_token_id] and tokenizer.unk_token not in text
+    if not tokens or is_unknown or tokens[0] >= folder.size:
+        raise InputError(
+            f"{quoted(folder.name)} has no token for {quoted(text)}; give another {name}."
+        )
+    return tokens
+
+
+def spelling(folder: Folder, ids: Array, token: int, label: str) -> str:
+    """What `following` reads as this token: its text if that will do, or else its id."""
+    for text in filter(None, (label.removeprefix(" "), label)):
+        try:
+            if following(folder, ids, "answer", text) == [token]:
+                return text
+        except InputError:
+            continue
+    return f"id:{token}"
