@@ -31,6 +31,11 @@ OTHER_WORK = (
     " this measures only the recall of what came next last time."
 )
 
+ONLY_REPEATS = (
+    "only tokens that repeat are measured; to see which memories answer a question, give it to"
+    " 'memtui ask'"
+)
+
 _GIVES_OUT = 0.5  # copy accuracy
 
 _CURVES = 3
@@ -113,15 +118,26 @@ def at_a_glance(row: Head) -> list[list[Cell]]:
     return figures
 
 
+def is_on_repeats(run: Run) -> bool:
+    """Of a user's input to a model. A capture that was written by hand has targets of its own."""
+    return run.pairs is None and run.copy_accuracy is not None
+
+
 def evidence(run: Run, is_brief: bool = False) -> str:
     said = f"{printable(run.source)} on {run.tokens:,} tokens"
     if run.pairs and not is_brief:
         said += f" ({run.pairs:,} random ones, twice)"
-    said += f": {words.plural(run.queries, 'query', 'queries')}"
+    queries = words.plural(run.queries, "query", "queries")
+    said += (
+        f": only its {words.plural(run.queries, 'repeat')}"
+        if is_on_repeats(run)
+        else f": {queries}"
+    )
     if run.copy_accuracy is not None:
         copied = words.percent(run.copy_accuracy)
         said += f", {copied} copied" if is_brief else f", of which the model copies {copied}"
-    return " ".join([f"{said}.", *map(printable, run.notes)])
+    ask = "View 9 takes a question." if is_brief else f"{ONLY_REPEATS.capitalize()}."
+    return " ".join([f"{said}.", *[ask] * is_on_repeats(run), *map(printable, run.notes)])
 
 
 def _table(rows: Sequence[Head]) -> Table:

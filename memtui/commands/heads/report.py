@@ -16,7 +16,8 @@ def _has_swaps(rows: Sequence[Head]) -> bool:
 def cautions(rows: Sequence[Head]) -> list[str]:
     """As an Answer's notes, which take no full stop."""
     said = swap_report.cautions(rows) if _has_swaps(rows) else ()
-    return [sentence[0].lower() + sentence[1:-1] for sentence in said]
+    repeats = [head_report.ONLY_REPEATS for row in rows[:1] if head_report.is_on_repeats(row.run)]
+    return [*repeats, *(sentence[0].lower() + sentence[1:-1] for sentence in said)]
 
 
 def chart(rows: Sequence[Head]) -> Chart:

@@ -71,7 +71,8 @@ class ModelSource(CaptureSource):
         if needs_targets and (targets_of(ids) < 0).all():
             raise InputError(
                 f"no token among the {len(ids):,} comes a second time with the same token after it,"
-                " so there is nothing to recall; give a longer text, or use the probe."
+                " so there is nothing to recall; give a longer text, or use the probe. To put a"
+                " question to the model, use 'memtui ask'."
             )
         self._check_memory(len(ids), keep=False)
 
