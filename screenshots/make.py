@@ -22,6 +22,7 @@ STILLS: dict[str, tuple[dict[str, Any], str]] = {  # options, then keys
     "context": ({"memories": 2**17}, "6"),
     "heads": ({"model": "hf:distilbert/distilgpt2"}, ""),
     "head-ladder": ({"model": "hf:distilbert/distilgpt2", "source": "head"}, "2"),
+    "ask": ({"model": "hf:distilbert/distilgpt2", "view": "ask"}, ""),
     "bytes": ({"max_ratio": 0.5, "store": "softmax", "bytes": "100kB"}, ""),
 }
 

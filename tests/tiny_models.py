@@ -86,6 +86,30 @@ def build(folder, family, tokenizer=False, **changes):
     return folder
 
 
+def with_bytes(folder, around="<s> $A"):
+    """A model with a byte-level tokenizer, a few whole words and a chat template."""
+    need_models()
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    words = [space + word for word in ("Paris", "Rome", "it", "is") for space in ("Ġ", "")]
+    merges = list(dict.fromkeys((word[:n], word[n]) for word in words for n in range(1, len(word))))
+    pieces = ["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    pieces += map("".join, merges)
+    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    specials = [("<s>", 1), ("</s>", 2)]
+    tokenizer.post_processor = processors.TemplateProcessing(around, special_tokens=specials)
+    template = "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
+    template += "{% if add_generation_prompt %}model:{{ '\\n' }}{% endif %}"
+    build(folder, "llama", vocab_size=len(pieces))
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template
+    ).save_pretrained(folder)
+    return folder
+
+
 def run_eagerly(folder, ids):
     """Transformers' own logits and attention weights, with nothing of memtui's in the way."""
     import torch

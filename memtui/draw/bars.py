@@ -103,7 +103,7 @@ def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[t
 
 def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
     """A strip for each series. Places that share a column are added up."""
-    margin = max(map(len, chart.series))
+    margin = max(5, *map(len, chart.series))
     grid = Grid(pen, width, height, margin, ruled=False)
     places = max(map(len, chart.series.values()))
     each = math.ceil(places / grid.width)
@@ -118,7 +118,7 @@ def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
         picked = chart.picked[1] // each if chart.picked and chart.picked[0] == name else None
         for place, (span, value) in enumerate(zip(spans, values, strict=True)):
             ends = min(value, 0) * per_unit, max(value, 0) * per_unit
-            _bar(grid, span, zero, *ends, TARGET if place == picked else colour)
+            _bar(grid, span, zero, *ends, BOLD if place == picked else colour)
         # A tick gives the value at its own row, which need not be that of a bar.
         y_ticks |= {zero + n: f"{n / per_unit:+.2g}" for n in (above, -below)} | {zero: name}
         top = zero - below - 1

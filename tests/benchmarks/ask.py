@@ -34,13 +34,13 @@ def _speed(name):
 
     @torch.inference_mode()
     def whole_pass(tokens=TOKENS):
-        return plain(torch.tensor(ids[:1, :tokens]), logits_to_keep=1).past_key_values
+        return plain(torch.tensor(ids[:1, :tokens]), logits_to_keep=1).cache
 
     cache = whole_pass(TOKENS - 1)
 
     @torch.inference_mode()
     def decoding_step():
-        plain(torch.tensor(ids[:1, -1:]), past_key_values=cache)
+        plain(torch.tensor(ids[:1, -1:]), cache=cache)
         cache.crop(-1)
 
     def one_more_silence():
@@ -59,7 +59,7 @@ def _speed(name):
         ours <= 3 * theirs,
     )
     one_more_silence()
-    ours, theirs = report.best_times(one_more_silence, decoding_step, seconds=5)
+    ours, theirs = report.best_times(one_more_silence, decoding_step, seconds=10, rounds=20)
     report.target(
         f"{short}: one more silence, with every push again",
         f"{report.ms(ours)}, {ours / theirs:.2f} decoding steps",

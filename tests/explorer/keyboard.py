@@ -10,7 +10,7 @@ from memtui.explorer.session import Session
 from memtui.options import shell
 
 KEYS = [
-    *"jkhlHLmMdDsScr12345678nzfapPe?0o",
+    *"jkhlHLmMdDsScr123456789nzfapPe?0o",
     "up",
     "down",
     "left",

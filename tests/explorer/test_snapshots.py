@@ -10,11 +10,14 @@ from xml.etree import ElementTree
 import pytest
 
 from explorer.keyboard import opened
+from explorer.toy_answer import toy_rows
 from explorer.toy_model import planted, saved
+from memtui.core.answer import Answer
 from memtui.core.chart import Curves
 from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.options import VIEW_NAMES
+from memtui.explorer.views.ask.answering import AskModel
 
 FOLDER = Path(__file__).parent / "snapshots"
 SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": (80, 24, True)}
@@ -28,8 +31,15 @@ OPTIONS["bytes"] = {"bytes": "10kB"}
 ON_A_HEAD = [f"{view}-on-a-head" for view in ("recall", "ladder", "context", "heads")]
 
 
+@pytest.fixture(autouse=True)
+def made_up_answer(monkeypatch):
+    monkeypatch.setattr(AskModel, "run", lambda *_: iter([Answer(toy_rows())]))
+
+
 def options_for(name, file):
     view, _, source = name.partition("-")
+    if view == "ask":
+        return {"model": "toy", "view": view}
     if view not in ("heads", "plans") and not source:
         return SMALL | OPTIONS.get(view, {}) | {"view": view}
     options = {"model": saved(planted(), file), "view": view.replace("plans", "bytes")}

@@ -76,7 +76,7 @@ class Asking:
             intact_margin=split.intact_margin,
             labels=tuple(labels_of(folder, ids)),
             ids=self._tokens,
-            spellings={n: prompting.spelling(folder, ids, n, labels[n]) for n in labels},
+            spellings=prompting.spellings(folder, ids, labels),
             heads_by_layer=tuple(heads.tolist()),
             neurons_by_layer=tuple(neurons.tolist()),
             has_blocks=bool(self._blocks),

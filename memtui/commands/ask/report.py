@@ -79,8 +79,8 @@ def silenced(row: Push) -> str:
     if not differs(row):
         return f"{said}; its push alone would give {signed(-row.push)}."
     is_made_up = -change * row.push < row.push**2
-    others = "makes up for it" if is_made_up else "relies on it"
-    return f"{said}, not {signed(-row.push)}: the rest {others}."
+    others = "make up for it" if is_made_up else "rely on it"
+    return f"{said}, not {signed(-row.push)}: others {others}."
 
 
 def doing(row: Push, is_brief: bool = False) -> str:

@@ -50,8 +50,9 @@ def quietly() -> Iterator[None]:
         from transformers.utils import logging as bars
 
         for logger in map(logging.getLogger, ("transformers", "huggingface_hub", "torch")):
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
+            if logger.level != logging.CRITICAL:  # setting it visits every logger there is
+                stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
         hook = bars.set_tqdm_hook(
             lambda make, given, named: make(*given, **named | {"disable": True})
         )

@@ -1,11 +1,13 @@
 """A user's words as a model's tokens: a prompt, and the token that would follow it."""
 
+import contextlib
 import re
 import unicodedata
+from collections.abc import Mapping
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.models.folder import Folder, refusing
+from memtui.sources.models.folder import Folder, quietly, refusing
 
 _TAIL = 8  # tokens of the prompt, which decide how the next word is split
 _BY_ID = re.compile(r"id:(\d{1,18})")
@@ -57,12 +59,15 @@ def following(folder: Folder, ids: Array, name: str, text: str) -> list[int]:
     return tokens
 
 
-def spelling(folder: Folder, ids: Array, token: int, label: str) -> str:
-    """What `following` reads as this token: its text if that will do, or else its id."""
+def _spelling(folder: Folder, ids: Array, token: int, label: str) -> str:
     for text in filter(None, (label.removeprefix(" "), label)):
-        try:
+        with contextlib.suppress(InputError):
             if following(folder, ids, "answer", text) == [token]:
                 return text
-        except InputError:
-            continue
     return f"id:{token}"
+
+
+def spellings(folder: Folder, ids: Array, labels: Mapping[int, str]) -> dict[int, str]:
+    """What `following` reads as each token: its text if that will do, or else its id."""
+    with quietly():  # once, for speed
+        return {token: _spelling(folder, ids, token, label) for token, label in labels.items()}

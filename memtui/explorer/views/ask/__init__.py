@@ -119,7 +119,10 @@ class AskView(ModelView):
         memories, picked, by_layer, likeliest = self.panes(now)
         room = height - len(opening) - len(verdict)
         upper = min(room * 9 // 19, len(found.listed) + 3)
-        left, half = min(max(width * 3 // 10, 23), 36), max(width // 2, min(42, width - 28))
+        left, half = (
+            min(max(width * 3 // 10, 23), 36),
+            max(width * 11 // 20 - 2, min(42, width - 28)),
+        )
         return [
             *opening,
             *side_by_side(

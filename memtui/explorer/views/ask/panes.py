@@ -157,11 +157,13 @@ def _about(pen: Pen, row: Push | None, width: int, _: int) -> list[Line]:
         )
     if row.activation is None:
         return pen.wrap(f"The whole {row.block}, which cannot be split into neurons.", width)
-    lines = pen.wrap(f"Its key matched, with an activation of {row.activation:.3g}.", width)
+    lines = pen.wrap(f"Its key matched: it fires at {row.activation:.3g}.", width)
     if row.promotes:
         tokens = [[(words.token(each, pen.ascii), BOLD)] for each in row.promotes]
-        lines += [[], *pen.wrap("The value that it adds promotes", width), *pen.flow(tokens, width)]
-    return lines
+        lines += [*pen.wrap("Its value then promotes most", width), *pen.flow(tokens, width)]
+    total = signed(row.run.neurons_by_layer[row.layer])
+    share = f"It gives {signed(row.push)} of the {total} from layer {row.layer}'s neurons."
+    return [*lines, [], *pen.wrap(share, width, DIM)]
 
 
 def picked(now: Snapshot, found: Answered) -> Pane:

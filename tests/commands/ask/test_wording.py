@@ -1,0 +1,78 @@
+"""What is said and drawn of an answer."""
+
+from dataclasses import replace
+
+import pytest
+
+import memtui
+from explorer.toy_answer import toy_rows
+from memtui.commands.ask import report
+from memtui.core.chart import SignedBars
+from memtui.draw import terminal
+from memtui.draw.pen import Pen, plain
+
+
+def test_the_sentences_give_the_figures():
+    said = " ".join(plain(terminal.report(Pen(), report.report(toy_rows()), 79)).split())
+    for sentence in [
+        "toy predicts ' Paris' (47%), then ' the' (27%),",
+        "' Paris' (47%) leads ' London' (0.050%) by 6.80 logits.",
+        "the heads gave +5.20, the MLPs' neurons +1.70, and the embedding and biases -0.10.",
+        "Head 23.4 pushed most for ' Paris', +2.70, reading ' France'.",
+        "Neuron 29.n864 pushed most against ' Paris', -1.70.",
+        "! The two differ widely. Without 29.0 the margin moves -0.03, not +1.40",
+    ]:
+        assert sentence in said
+
+
+@pytest.mark.parametrize(
+    ("push", "change", "ending"),
+    [
+        (2, -1.5, "its push alone would give -2.00."),
+        (0.05, 0.02, "its push alone would give -0.05."),
+        (2, -0.5, "not -2.00: others make up for it."),
+        (2, 0.5, "not -2.00: others make up for it."),
+        (-2, 0.5, "not +2.00: others make up for it."),
+        (1, -3, "not -1.00: others rely on it."),
+        (-1, 3, "not +1.00: others rely on it."),
+    ],
+)
+def test_a_silence_is_set_beside_the_push(push, change, ending):
+    row = replace(toy_rows()[0], push=push, margin_without=6.8 + change)
+    assert report.silenced(row).endswith(ending)
+    assert report.differs(row) == ending.startswith("not")
+
+
+def test_a_line_never_breaks_inside_a_token():
+    for width in range(12, 30):
+        lines = plain(Pen().wrap("the MLPs' neurons gave ' Paris' and ' Rome'", width)).split("\n")
+        assert sum(line.count("' Paris'") + line.count("' Rome'") for line in lines) == 2
+
+
+def drawn(series, width, height):
+    return plain(terminal.chart(Pen(True), SignedBars("", "", "", series), width, height))
+
+
+def test_signed_bars_share_one_scale():
+    assert drawn({"a": [2.5, 0, -1.5], "b": [0, 1.5, 0]}, 12, 7).split("\n") == [
+        "   +2+#",
+        "     |#",
+        '    a+"-.-,',
+        "   -1+    #",
+        "   +1+  #",
+        '    b+.-"-.',
+        "      0 1 2",
+    ]
+
+
+def test_layers_that_share_a_column_are_added_up():
+    assert drawn({"a": [1, 1, 3, -3] * 3}, 9, 4) == drawn({"a": [2, 0, 0, 0] * 3}, 9, 4)
+
+
+def test_the_figure_has_a_bar_for_each_layers_heads_and_neurons():
+    pytest.importorskip("matplotlib", reason="needs the plot extra")
+    from matplotlib.figure import Figure
+
+    rows = toy_rows()
+    heights = [bar.get_height() for bar in memtui.plot(rows, Figure().add_subplot()).patches]
+    assert heights == [*rows[0].run.heads_by_layer, *rows[0].run.neurons_by_layer]
