@@ -88,15 +88,15 @@ SHOWN = {
     "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp": "-ctk q5_0 -ctv q4_0",
     "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify": r"q8_0/f16.*%.*q4_0",
     "memtui cache hf:distilbert/distilgpt2 --keep 0.25,0.5": "72 KV heads whole, the model",
-    'memtui --model hf:distilbert/distilgpt2 --prompt "Monday, Tuesday,"': r"\[9 Ask\].*Wednesday",
+    'memtui --model hf:distilbert/distilgpt2 --prompt "Tokyo is in"': r"\[9 Ask\].*Tokyo is in → ",
     'memtui ask hf:distilbert/distilgpt2 "She lives in Spain and speaks fluent"': (
         "Head 5.2 pushed most for ' Spanish'"
     ),
     'memtui ask hf:distilbert/distilgpt2 "Tokyo is in" --answer Japan --rival China': (
         r"' Japan' \S+ leads ' China'"
     ),
-    'memtui ask hf:distilbert/distilgpt2 "Monday, Tuesday," --without 4.1,4.n934': (
-        "Without 4.1, 4.n934, distilgpt2 predicts"
+    'memtui ask hf:distilbert/distilgpt2 "Monday, Tuesday, Wednesday," --without 4.n934': (
+        "Without 4.n934, distilgpt2 predicts ' Friday'"
     ),
     "memtui check": r"All \d+ checks passed",
     **{f"memtui completion {shell}": "max-ratio" for shell in ("bash", "zsh", "fish")},

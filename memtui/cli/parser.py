@@ -234,11 +234,17 @@ def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
 
 def _hint(word: str, command: str) -> str:
     takers = [name for name in SUMMARIES if word in map(flag, kind_of(name).options)]
-    if command in takers:
+    options = kind_of(command).options
+    if any(
+        flag(name) == word for name, each in options.items() if each.follows or each.is_required
+    ):
         return " Write its value alone, with no flag."
+    if command in takers:
+        return " Put the options before --."
     if takers:
         return f" It is for {', '.join(takers)}."
-    options = kind_of(command).options
+    if not word.startswith("--") and any(each.follows for each in options.values()):
+        return " If it is text, put it last, after --."
     if _GUESSES.get(word) in options:
         return f" Did you mean {quoted(flag(_GUESSES[word]))}?"
     return suggestion(word, map(flag, [*options, *kind_of(command).forms]), 0.75)

@@ -30,7 +30,7 @@ def parse_address(name: str, value: Any) -> Address:
         raise InputError(f'{name} takes text, such as "9.6"; got {quoted(value)}.')
     if not (written := _WRITTEN.fullmatch(value.strip().lower())):
         raise InputError(
-            f"{name} cannot read {quoted(value)}; write a head as 9.6, and a neuron as 11.n2926."
+            f"{quoted(value)} is not a memory; write a head as 9.6, and a neuron as 11.n2926."
         )
     return Address(_KINDS[written[2]], int(written[1]), int(written[3]))
 

@@ -31,6 +31,7 @@ class Table(NamedTuple):
     title: str = ""
     spare: Sequence[str] = ()  # the headings of columns to drop, in turn, until it fits
     shortened: str = ""  # the heading of columns whose text loses its middle until it fits
+    keeps_starts: bool = False  # or its end
     bars: Sequence[tuple[float, str]] = ()  # each row's share of any width left over, and style
     bars_heading: str = ""
 

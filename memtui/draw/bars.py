@@ -94,16 +94,17 @@ def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[t
     reaches = [(-min(0, *values), max(0, *values)) for values in series]
     per_unit = rows / (max(map(sum, reaches)) or 1)
     while True:
-        # Zero's own row takes the first half row, and less than a quarter more does not show.
-        sizes = [(int(low * per_unit + 0.25), int(high * per_unit + 0.4)) for low, high in reaches]
+        # As `_bar` draws them: zero's own row takes half a row, and one eighth cannot hang.
+        eighths = [[round(8 * end * per_unit - 4) for end in ends] for ends in reaches]
+        sizes = [((low + 6) // 8, (high + 7) // 8) for low, high in eighths]
         if sum(below + 1 + above for below, above in sizes) <= max(rows, len(series)):
             return per_unit, sizes
         per_unit *= 0.97
 
 
 def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
-    """A strip for each series. Places that share a column are added up."""
-    margin = max(5, *map(len, chart.series))
+    """A strip for each series, marked with its extremes. Places in one column are added up."""
+    margin = max(6, *map(len, chart.series))
     grid = Grid(pen, width, height, margin, ruled=False)
     places = max(map(len, chart.series.values()))
     each = math.ceil(places / grid.width)
@@ -119,8 +120,9 @@ def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
         for place, (span, value) in enumerate(zip(spans, values, strict=True)):
             ends = min(value, 0) * per_unit, max(value, 0) * per_unit
             _bar(grid, span, zero, *ends, BOLD if place == picked else colour)
-        # A tick gives the value at its own row, which need not be that of a bar.
-        y_ticks |= {zero + n: f"{n / per_unit:+.2g}" for n in (above, -below)} | {zero: name}
+        y_ticks[zero + above] = words.signed(max(values))
+        y_ticks[zero - below] = words.signed(min(values))
+        y_ticks[zero] = name
         top = zero - below - 1
     marked = [chart.picked[1] // each] if chart.picked else []
     marked += [0, len(starts) - 1, *range(0, len(starts), 1 if len(spans[0]) > 1 else 5)]

@@ -77,7 +77,8 @@ def _fitted(pen: Pen, table: Table, width: int) -> Table:
         return table
 
     def shortened(room: int) -> Table:
-        return _with_column(table, table.shortened, lambda text: _without_middle(text, room))
+        shorten = pen.cut if table.keeps_starts else _without_middle
+        return _with_column(table, table.shortened, lambda text: shorten(text, room))
 
     columns = table.header.count(table.shortened)
     to_spare = -overflow(shortened(_SHORTEST_TEXT)) // columns

@@ -56,9 +56,11 @@ def _tabs(now: Snapshot, names: Mapping[str, str], gap: str = "") -> Line:
     cells: list[Cell] = []
     for number, name in enumerate(VIEW_NAMES, start=1):
         if name == now.state.view:
-            cells += ["" if gap else " ", (f"[{number} {name.title()}]", f"bold {ACCENT}")]
+            label = (names.get(name) or name).title()
+            cells += ["" if gap else " ", (f"[{number} {label}]", f"bold {ACCENT}")]
         else:
             cells += [f" {number}", (f" {names.get(name, name).title()}".rstrip() + gap, DIM)]
+    cells[0] = str(cells[0]).lstrip()  # the subject ends in a space
     return now.pen.line(*cells)
 
 
@@ -72,6 +74,7 @@ def _header(now: Snapshot, width: int) -> Line:
         (whole, {}, " "),
         (whole, {}, ""),
         (short, {}, ""),
+        (short, {"character": "char"}, ""),
         (short, _SHORT_NAMES if width >= 78 else dict.fromkeys(VIEW_NAMES, ""), ""),
     ):
         if length(left + (right := _tabs(now, names, gap))) <= width:

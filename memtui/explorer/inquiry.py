@@ -42,8 +42,10 @@ class Inquiry(NamedTuple):
         """Another prompt keeps the silences, so that they can be tried on it."""
         text = _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), typed)
         text = TYPED[name].parse(name, text)
-        if name != "prompt":
-            return self._replace(answer=text) if name == "answer" else self._replace(rival=text)
+        if name == "answer":
+            return self._replace(answer=text, rival=None if text == self.rival else self.rival)
+        if name == "rival":
+            return self._replace(rival=text, answer=None if text == self.answer else self.answer)
         if text == self.prompt:
             return self
         return Inquiry(text, chat=self.chat, without=self.without)

@@ -61,7 +61,7 @@ class ExploreOptions(AtGivenSizes, FeedingAModel, Posed):
         "memtui --keys keys.npy",
         "memtui --model hf:distilbert/distilgpt2",
         "memtui --model hf:distilbert/distilgpt2 --source head -s relu2",
-        'memtui --model hf:distilbert/distilgpt2 --prompt "Monday, Tuesday,"',
+        'memtui --model hf:distilbert/distilgpt2 --prompt "Tokyo is in"',
     )
 
     store = OPTIONS["store"]

@@ -61,7 +61,7 @@ _DOORS = (
 def _definitions(pen: Pen, title: str, items: dict[str, str], width: int) -> list[Line]:
     lines = [pen.line((title, BOLD))]
     for term, meaning in items.items():
-        lines += pen.wrap(meaning, width, term=(pen.spell(f" {term}").ljust(18), ACCENT))
+        lines += pen.wrap(meaning, width, term=(pen.spell(f" {term} ").ljust(18), ACCENT))
     return [*lines, []]
 
 

@@ -18,7 +18,7 @@ COMMANDS = [
     "recall --help",
     "recall -s softmax --beta β",
     *(
-        f"--view {view}" + " -M 8 --key-dim 8" * (view != "heads")
+        f"--view {view}" + " -M 8 --key-dim 8" * (view not in ("heads", "ask"))
         for view in VIEW_NAMES
         if view not in ("bytes", "context")
     ),

@@ -52,7 +52,7 @@ def test_silences_add_up_and_can_be_undone(model):
     first, session = memtui.ask(model, "it is")[0], after("space", model)
     assert run_of(session).margin == pytest.approx(first.margin_without, abs=1e-4)
     assert f"▸ {first.name}" in screen(session) and "silenced" in screen(session)
-    assert f"(was {signed(first.run.margin)})" in screen(session)
+    assert f"(intact {signed(first.run.margin)})" in screen(session)
     assert run_of(session).likeliest != first.run.likeliest
     second = next(iter(answered(session.now).rows.values()))
     both = run_of(after("space down space", model))
@@ -87,8 +87,8 @@ def test_the_answer_and_the_rival_are_picked_or_typed(model):
         assert run_of(after(keys, model)).ids == tuple(ids[place] for place in places)
     typed = after("a P a r i s enter r R o m e enter", model)
     assert (run_of(typed).answer, run_of(typed).rival) == (" Paris", " Rome")
-    assert "A ' Paris'" in screen(typed) and "R ' Rome'" in screen(typed)
-    same = after("a P a r i s enter r P a r i s enter", model)
+    assert "a ' Paris'" in screen(typed) and "r ' Rome'" in screen(typed)
+    same = after("a P a r i s enter r space P a r i s enter", model)
     assert "both the token ' Paris'" in screen(same) and "the earlier answer" in screen(same)
 
 
@@ -102,6 +102,11 @@ def test_another_prompt_keeps_the_model_and_the_silences(model):
     assert (run.labels, run.without, run.ids[0]) == (("<s>", "Rome"), without, run.likeliest[0].id)
     assert session.state.model.open(silent).runner() is runner
     assert "model:" in "".join(run_of(after("c", model)).labels)
+
+
+def test_the_key_for_a_chat_is_refused_with_no_template(tiny_model):
+    state = after("c", str(tiny_model(tokenizer=True)), prompt="w5").state
+    assert (state.inquiry.chat, state.notice) == (False, "this model has no chat template.")
 
 
 def test_the_models_text_is_the_first_prompt(model, tmp_path):

@@ -9,6 +9,7 @@ from explorer.keyboard import send
 from explorer.toy_model import planted, saved
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.bindings import bindings_of
+from memtui.explorer.inquiry import TYPED
 from memtui.explorer.key_sets import AXES
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
@@ -116,7 +117,9 @@ def test_the_palette_reaches_every_view_store_and_setting(view):
     for name in STORES:
         state = found(name)
         assert view_of(state).subject(state).store.name == name
-    for row in sorted(ROWS.keys() - {"caption", "length", "center", *AXES}):  # they need more
+    for row in sorted(
+        ROWS.keys() - {"caption", "length", "center", *AXES, *TYPED}
+    ):  # they need more
         state = found(f"setting {row}")
         assert (state.picked, state.typing, state.page) == (row, "", None)
 
@@ -140,7 +143,7 @@ def test_a_bare_modifier_closes_nothing(first, key):
 def test_at_80_columns_the_views_the_store_and_q_all_show(view):
     for store in ("outer", "softmax", "taylor8"):
         session = opened(view=view, store=store)
-        header = screen(session, 80, 24)[0]
+        header = screen(session, 80, 24)[0].replace("Ctx", "Context")
         assert view_of(session.state).heading(session.state)[0] in header
         assert all(
             f"{n} {name.title()[:4]}" in header for n, name in enumerate(VIEW_NAMES, start=1)

@@ -10,7 +10,6 @@ from explorer.keyboard import opened, random_events, reopened, screen, send, set
 from explorer.toy_model import planted, saved
 from memtui.draw.pen import Pen, length, plain
 from memtui.errors import InputError
-from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.session import Session
 
 NASTY = [
@@ -256,6 +255,8 @@ def test_random_keys_always_give_a_whole_frame(file):
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
 
 
-def test_eight_views_keep_their_names_at_80_columns():
+def test_nine_views_keep_their_names_at_80_columns():
     header = screen(opened(store="softmax")).splitlines()[0]
-    assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEW_NAMES, 1))
+    assert (
+        header == " softmax [1 Recall] 2 Ladder 3 Char 4 Age 5 Keys 6 Context 7 Heads 8 Bytes 9 Ask"
+    )

@@ -10,6 +10,7 @@ from explorer.keyboard import opened, random_events, reopened, screen, send, set
 from explorer.toy_model import planted, saved
 from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, length, plain
+from memtui.explorer.keymap import with_a_row_picked
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.session import Session
 from memtui.explorer.views import view_of
@@ -205,7 +206,7 @@ def test_random_keys_always_give_a_whole_frame_and_a_command_that_opens(toy_mode
             continue
         send(session, event)
         if index % 20 == 0 and not session.state.on_head:
-            session.state = session.state.with_source("head")
+            session.state = with_a_row_picked(session.state.with_source("head"))
         if session.state.on_head and session.state.view in ("recall", "context", "heads"):
             session.finish()
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]

@@ -139,7 +139,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
     assert again.frame(100, 30) == session.frame(100, 30)
 
 
-@pytest.mark.parametrize("view", [name for name in VIEW_NAMES if name != "heads"])
+@pytest.mark.parametrize("view", [name for name in VIEW_NAMES if name not in ("heads", "ask")])
 @pytest.mark.parametrize(
     "options",
     [

@@ -37,8 +37,8 @@ WITH_A_MODEL = [
     ("Head 4.9 recalls", "Head 4.9 recalls", "s", "With delta, none of the 5"),
     ("it still recalls", "median 0.297", "s", "store swiglu"),
     ("on trained keys", "of head 3.10", "s", "store"),
-    ("5.2 reads ' Spain'", "▸ 5.2 +1.62 +0.13 reads ' Spain'", "space", "(was +1.62)"),
-    ("one neuron gives the lead", "▸ 4.n934 +1.0", "?", "memtui tour"),
+    ("5.2 reads ' Spain'", "▸ head 5.2 +1.60 +0.12 reads ' Spain'", "space", "(intact +1.62)"),
+    ("one neuron gives the lead", "▸ 4.n934 +", "?", "memtui tour"),
 ]
 
 

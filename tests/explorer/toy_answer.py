@@ -30,6 +30,7 @@ def toy_rows():
         spellings={n: f"id:{n}" for n in range(10)},
         heads_by_layer=tuple(heads),
         neurons_by_layer=tuple(neurons),
+        has_chat_template=False,
         has_blocks=False,
     )
 
@@ -41,7 +42,9 @@ def toy_rows():
 
     def neuron(layer, index, push, without, activation, *promotes):
         figures = {"push": push, "margin_without": without, "activation": activation}
-        return Push(kind="neuron", layer=layer, index=index, run=run, promotes=promotes, **figures)
+        return Push(
+            kind="neuron", layer=layer, index=index, run=run, promotes=[*promotes], **figures
+        )
 
     return [
         head(23, 4, 2.7, 4.8, [0.04, 0.01, 0.0, 0.93, 0.02]),

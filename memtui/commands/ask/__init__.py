@@ -47,6 +47,7 @@ class AskRun(Result):
     spellings: dict[int, str] = field(repr=False, hash=False)  # as --answer takes those, by id
     heads_by_layer: Sequence[float] = field(repr=False)
     neurons_by_layer: Sequence[float] = field(repr=False)
+    has_chat_template: bool = field(repr=False)
     has_blocks: bool = field(repr=False)
 
 
@@ -63,7 +64,7 @@ class Push(Result):
     reads_position: int | None = None
     weight: float | None = None  # the head's attention on it
     activation: float | None = None
-    promotes: tuple[str, ...] | None = None
+    promotes: list[str] | None = field(default=None, hash=False)
     block: str = field(default="", repr=False)  # its name in the model
     weights: Any = field(default=None, repr=False, compare=False)  # a head's, on every token
     run: AskRun = field(repr=False)
@@ -80,7 +81,9 @@ class Push(Result):
 
 def parse_text(name: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise InputError(f"the {name} must be text; got {quoted(value)}.")
+        raise InputError(
+            f"the {name} must be text, in quotes; got the {type(value).__name__} {quoted(value)}."
+        )
     if not (value.strip() if name == "prompt" else value):
         raise InputError(f"the {name} is empty; give some text.")
     if any("\ud800" <= character <= "\udfff" for character in value):
@@ -127,7 +130,7 @@ class AskQuestion(_Prompted, Posed):
     examples = (
         'memtui ask hf:distilbert/distilgpt2 "She lives in Spain and speaks fluent"',
         'memtui ask hf:distilbert/distilgpt2 "Tokyo is in" --answer Japan --rival China',
-        'memtui ask hf:distilbert/distilgpt2 "Monday, Tuesday," --without 4.1,4.n934',
+        'memtui ask hf:distilbert/distilgpt2 "Monday, Tuesday, Wednesday," --without 4.n934',
     )
 
     text: Option[File] = of_input("FILE", "read the prompt from a file")

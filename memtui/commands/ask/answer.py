@@ -27,7 +27,7 @@ def _answer(rows: Sequence[Push]) -> Answer[Push]:
         rows,
         chart=partial(report.by_layer, run),
         report=partial(report.report, rows),
-        notes=run.notes,
+        notes=[report.lead(run), *run.notes],
         extras={"runs": [run.as_dict()]},
     )
 

@@ -40,7 +40,7 @@ class Asking:
         self._run = self._summed_up()
 
     def _notes(self) -> tuple[str, ...]:
-        notes = list(self._posing.notes)
+        notes = list(self._posing.notes(self._probabilities))
         for name in dict.fromkeys(self._blocks.values()):
             own = [address for address, its_name in self._blocks.items() if its_name == name]
             layers = f"layer{'s' * (len(own) > 1)} {words.listed([each.layer for each in own])}"
@@ -79,6 +79,7 @@ class Asking:
             spellings=prompting.spellings(folder, ids, labels),
             heads_by_layer=tuple(heads.tolist()),
             neurons_by_layer=tuple(neurons.tolist()),
+            has_chat_template=folder.has_chat_template,
             has_blocks=bool(self._blocks),
         )
 
@@ -124,7 +125,7 @@ class Asking:
             neurons = [row.address for row in batch if row.activation]
             tokens = self._split.promoted(neurons, _PROMOTED)
             promotes = {
-                neuron: tuple(labels_of(self._folder, own))
+                neuron: labels_of(self._folder, own)
                 for neuron, own in zip(neurons, tokens, strict=True)
             }
             found += [

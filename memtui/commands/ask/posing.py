@@ -1,6 +1,8 @@
 """The question in a model's own terms: the prompt's ids, the two tokens, and the silences."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,11 +15,6 @@ from memtui.sources.captures.prompts import Prompt, checked_ids
 from memtui.sources.models import prompting
 from memtui.sources.models.folder import Folder
 
-_SPACE_AT_THE_END = (
-    "The prompt ends in a space. Most tokenizers join that to the next word, so the model may"
-    " predict oddly; drop it"
-)
-
 
 def labels_of(folder: Folder, ids: Sequence[int] | Array) -> list[str]:
     return folder.labels(np.asarray(ids)) or [f"id:{token}" for token in ids]
@@ -27,21 +24,24 @@ class Posing:
     """It needs no weights, so bad input is refused before any are fetched."""
 
     def __init__(self, question: AskQuestion, folder: Folder) -> None:
-        self._folder, self.notes = folder, list[str]()
-        self.ids = checked_ids(self._prompt(question), folder, "shorten the prompt")
-        self._given = {
-            name: self._first_token(name, question.given[name])
+        self._question, self._folder = question, folder
+        self.ids = checked_ids(self._prompt(), folder, "shorten the prompt")
+        self._given: dict[str, list[int]] = {
+            name: prompting.following(folder, self.ids, name, question.given[name])
             for name in ("answer", "rival")
             if name in question.given
         }
-        if len(self._given) == 2 and len(set(self._given.values())) == 1:
-            [label] = labels_of(folder, [self._given["answer"]])
-            fix = "put it at the end of the prompt" if self.notes else "give another rival"
-            raise InputError(f"the answer and the rival are both the token {quoted(label)}; {fix}.")
-        if question.prompt and question.prompt.endswith(" ") and not question.chat:
-            self.notes.append(_SPACE_AT_THE_END)
+        answer, rival = (self._given.get(name) for name in ("answer", "rival"))
+        if answer and rival and answer[0] == rival[0]:
+            fix = "give another rival" if answer == rival else "put it at the end of the prompt"
+            label = quoted(self._label(answer[0]))
+            raise InputError(f"the answer and the rival are both the token {label}; {fix}.")
 
-    def _prompt(self, question: AskQuestion) -> Sequence[int]:
+    def _label(self, token: int) -> str:
+        return labels_of(self._folder, [token])[0]
+
+    def _prompt(self) -> Sequence[int]:
+        question = self._question
         file = Prompt(text=question.text, ids=question.ids)
         if question.ids is not None:
             return file.given_ids()
@@ -49,21 +49,45 @@ class Posing:
         text = question.prompt or file.given_text().rstrip()
         return prompting.prompt_ids(self._folder, text, question.chat)
 
-    def _first_token(self, name: str, text: str) -> int:
-        tokens = prompting.following(self._folder, self.ids, name, text)
-        if len(tokens) > 1:
-            [first] = labels_of(self._folder, tokens[:1])
-            self.notes.append(
-                f"The {name} {words.token(text)} is {len(tokens):,} tokens, and only the first,"
-                f" {words.token(first)}, is used"
-            )
-        return tokens[0]
-
     def tokens(self, likeliest: Sequence[int]) -> tuple[int, int]:
         """The answer and the rival."""
-        free = (token for token in likeliest if token not in self._given.values())
-        answer = self._given["answer"] if "answer" in self._given else next(free)
-        return answer, self._given["rival"] if "rival" in self._given else next(free)
+        given = {name: tokens[0] for name, tokens in self._given.items()}
+        free = (token for token in likeliest if token not in given.values())
+        answer = given["answer"] if "answer" in given else next(free)
+        return answer, given["rival"] if "rival" in given else next(free)
+
+    def notes(self, probabilities: Array) -> Iterator[str]:
+        """Wherever the question may not be the one that was meant."""
+        prompt = self._question.prompt or ""
+        # Some tokenizers do keep the space before a digit apart.
+        is_before_a_digit = self._label(int(probabilities.argmax())).isdigit()
+        if prompt.endswith(" ") and not self._question.chat and not is_before_a_digit:
+            yield (
+                "The prompt ends in a space. Most tokenizers join that to the next word, so the"
+                " model may predict oddly; drop it"
+            )
+        if os.path.isfile(prompt):  # noqa: PTH113 - Path's raises for too long a name
+            yield "The prompt is the name of a file; to ask what the file holds, use --text"
+        for name in self._given:
+            yield from self._notes_on(name, probabilities)
+
+    def _notes_on(self, name: str, probabilities: Array) -> Iterator[str]:
+        text, (token, *more) = self._question.given[name], self._given[name]
+        used = words.token(label := self._label(token))
+        if more:
+            fix = "; end the prompt with it to ask about the next" if label.isspace() else ""
+            yield (
+                f"The {name} {words.token(text)} is {1 + len(more):,} tokens, and only the first,"
+                f" {used}, is used{fix}"
+            )
+        with contextlib.suppress(InputError):
+            joined = prompting.following(self._folder, self.ids, name, text, False)[0]
+            if probabilities[joined] > probabilities[token]:
+                yield (
+                    f"The {name} is {used}, but {words.token(self._label(joined))}, with no space,"
+                    f" is likelier, at {words.percent(probabilities[joined])}; for that, give"
+                    f" id:{joined}"
+                )
 
 
 def check_silences(silences: Sequence[Address], counts: Mapping[Address, int], model: str) -> None:

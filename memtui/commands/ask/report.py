@@ -1,5 +1,6 @@
 """Which memories answered, in sentences, a table and a chart."""
 
+import math
 from collections.abc import Sequence
 
 from memtui.commands.ask import AskRun, Push
@@ -17,7 +18,8 @@ _DID = "<what it did"
 
 PUSH = (
     "A push is a memory's own term of the margin, by the direct path alone. 'without' is the"
-    " margin measured with that memory silenced at the last token"
+    " margin measured with that memory silenced at the last token, when later layers and norms"
+    " respond too"
 )
 
 
@@ -31,14 +33,20 @@ def prediction(run: AskRun) -> str:
     return f"{who} predicts {first}, then {', '.join(others)}."
 
 
+def verb(run: AskRun) -> str:
+    return "trails" if run.margin < 0 else "leads"
+
+
 def lead(run: AskRun) -> str:
     answer = f"{token(run.answer)} ({words.percent(run.probability)})"
     rival = f"{token(run.rival)} ({words.percent(run.rival_probability)})"
-    return f"{answer} {'trails' if run.margin < 0 else 'leads'} {rival} by {abs(run.margin):.2f}"
+    return f"{answer} {verb(run)} {rival} by {abs(run.margin):.2f} logits"
 
 
 def shares(run: AskRun) -> str:
-    intact = f" With nothing silenced it is {signed(run.intact_margin)}." if run.without else ""
+    intact = ""
+    if run.without:
+        intact = f" With nothing silenced, the margin is {signed(run.intact_margin)}."
     neurons = "the other blocks" if run.has_blocks else "the MLPs' neurons"
     return (
         f"Of that margin of {signed(run.margin)}, the heads gave {signed(run.heads)}, {neurons}"
@@ -78,23 +86,22 @@ def silenced(row: Push) -> str:
     said = f"Without {row.name} the margin moves {signed(change)}"
     if not differs(row):
         return f"{said}; its push alone would give {signed(-row.push)}."
-    is_made_up = -change * row.push < row.push**2
-    others = "make up for it" if is_made_up else "rely on it"
-    return f"{said}, not {signed(-row.push)}: others {others}."
+    share_lost = -change / row.push if row.push else math.inf  # 1 if only the direct path mattered
+    effect = "offsets" if share_lost < 1 else "amplifies"
+    return f"{said}, not {signed(-row.push)}: what follows {effect} it."
 
 
 def doing(row: Push, is_brief: bool = False) -> str:
     if row.reads is not None:
-        where = "" if is_brief else f" at {row.reads_position:,}, weight"
-        return f"reads {token(row.reads)}{where} {row.weight:.2f}"
+        where = "" if is_brief else f" at {row.reads_position:,}, weight {row.weight:.2f}"
+        return f"reads {token(row.reads)}{where}"
     if row.activation is None:
         return f"the whole {row.block}"
     fires = f"fires {row.activation:.3g}"
     if not row.promotes:
         return fires
-    if is_brief:
-        return f"{fires} for {token(row.promotes[0])}"
-    return f"{fires}, promotes {' '.join(map(token, row.promotes))}"
+    promotes = f"promotes {' '.join(map(token, row.promotes[: 1 if is_brief else None]))}"
+    return promotes if is_brief else f"{fires}, {promotes}"
 
 
 def push_cell(push: float) -> Cell:
@@ -111,16 +118,21 @@ def without_cell(row: Push) -> Cell:
 
 def _table(rows: Sequence[Push]) -> Table:
     cells = [[named(row), push_cell(row.push), without_cell(row), doing(row)] for row in rows]
-    return Table(["<memory", "push", "without", _DID], cells, shortened=_DID)
+    return Table(["<memory", "push", "without", _DID], cells, shortened=_DID, keeps_starts=True)
+
+
+def others_name(run: AskRun) -> str:
+    """For all that is not a head."""
+    return "others" if run.has_blocks else "neurons"
 
 
 def by_layer(run: AskRun, picked: tuple[str, int] | None = None) -> SignedBars:
     """`picked` is a kind of memory, and a layer."""
-    others = "others" if run.has_blocks else "neurons"
+    others = others_name(run)
     return SignedBars(
         "Pushes by layer",
         "layer",
-        f"push for {token(run.answer)} over {token(run.rival)}",
+        f"push for {token(run.answer)} over {token(run.rival)}, in logits",
         {"heads": run.heads_by_layer, others: run.neurons_by_layer},
         picked and ("heads" if picked[0] == HEAD else others, picked[1]),
         [[(f"up is for {token(run.answer)}", DIM)]],
@@ -140,7 +152,7 @@ def weights_chart(row: Push) -> RecallBars:
         row.weight,
         [0.0] * len(others),
         others,
-        target_name="reads",
+        target_name="gave most",
         labels=row.run.labels,
     )
 
@@ -148,11 +160,11 @@ def weights_chart(row: Push) -> RecallBars:
 def report(rows: Sequence[Push]) -> Report:
     run, odd = rows[0].run, [row for row in rows if differs(row)]
     measured = sum(row.margin_without is not None for row in rows)
-    only = f"; only the first {measured} were" if measured < len(rows) else ""
+    only = f". Only the first {measured} were silenced" if measured < len(rows) else ""
     return [
         [
             Note(prediction(run), BOLD),
-            Note(f"{lead(run)} logits. {shares(run)}"),
+            Note(f"{lead(run)}. {shares(run)}"),
             Note(strongest(rows)),
             *(Note(f"{note}.", ACCENT) for note in run.notes),
         ],

@@ -13,7 +13,7 @@ from memtui.sources.models.attention import NotReproduced
 _VALUE_MATRICES = {family.values.removeprefix("mlp.") for family in FAMILIES}
 
 
-class Block(NamedTuple):
+class WholeBlock(NamedTuple):
     """One that cannot be split into neurons, such as a mixture of experts."""
 
     name: str
@@ -24,7 +24,7 @@ class Anatomy(NamedTuple):
     first_layer: Any
     attentions: dict[int, Any]  # by layer
     values: dict[int, Any]  # by layer: the MLP's last matrix, whose input is its activations
-    blocks: dict[Address, Block]
+    blocks: dict[Address, WholeBlock]
     norms: list[Any]
 
 
@@ -61,5 +61,5 @@ def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
                 found.values[number] = values
             elif not _is_matrix(part):
                 index = sum(earlier.layer == number for earlier in found.blocks)
-                found.blocks[Address(BLOCK, number, index)] = Block(name, part)
+                found.blocks[Address(BLOCK, number, index)] = WholeBlock(name, part)
     return found

@@ -160,6 +160,10 @@ class Folder:
             )
         return self._tokenizer
 
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(getattr(self._tokenizer, "chat_template", None))
+
     def encode(self, text: str, as_it_is: bool = False) -> list[int]:
         """Unless it is taken `as_it_is`, the tokenizer adds its special tokens."""
         tokenizer = self.tokenizer()

@@ -23,7 +23,7 @@ def prompt_ids(folder: Folder, text: str, is_chat: bool) -> list[int]:
         # Some tokenizers close every text, and the model would predict what follows the end.
         is_closed = ids[-1:] == [tokenizer.eos_token_id] and not text.endswith(tokenizer.eos_token)
         return ids[:-1] if is_closed else ids
-    if not tokenizer.chat_template:
+    if not folder.has_chat_template:
         raise InputError(f"{quoted(folder.name)} has no chat template; drop --chat.")
     with refusing(f"cannot apply the chat template of {quoted(folder.name)}", "drop --chat"):
         turns = [{"role": "user", "content": text}]
@@ -36,15 +36,17 @@ def _takes_a_space(before: str, text: str) -> bool:
     return not (is_unspaced or _OPENING.search(before) or _CLOSING.match(text))
 
 
-def following(folder: Folder, ids: Array, name: str, text: str) -> list[int]:
+def following(
+    folder: Folder, ids: Array, name: str, text: str, may_add_a_space: bool = True
+) -> list[int]:
     """The tokens of `text` as it would follow the prompt. `id:N` is that token."""
     if by_id := _BY_ID.fullmatch(text):
         if int(by_id[1]) >= folder.size:
             raise InputError(f"the {name} {text} is no token; give an id under {folder.size:,}.")
         return [int(by_id[1])]
     tokenizer, before = folder.tokenizer(), folder.decode(ids[-_TAIL:].tolist())
-    is_spaced = ids[-1] not in tokenizer.all_special_ids and _takes_a_space(before, text)
-    added = " " * is_spaced + text
+    is_in_prose = may_add_a_space and ids[-1] not in tokenizer.all_special_ids
+    added = f" {text}" if is_in_prose and _takes_a_space(before, text) else text
     # It may merge with the prompt's last token, which is fixed. A line break keeps it apart.
     for start in (before, "\n", ""):
         alone, joined = (folder.encode(each, as_it_is=True) for each in (start, start + added))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 
 import pytest
@@ -70,9 +71,21 @@ def test_an_answer_of_several_tokens_says_which_was_used(command, model):
     assert said in command("ask --answer Parisian --csv", model, "it is").err
 
 
-def test_a_space_at_the_end_is_remarked_on(source):
+def test_a_prompt_that_may_be_a_slip_is_remarked_on(source, model, monkeypatch):
+    monkeypatch.chdir(model)
     assert "ends in a space" in asked(source, "it is ").notes[0]
+    assert "use --text" in asked(source, "config.json").notes[0]
     assert asked(source, "it is").notes == ()
+
+
+def test_a_likelier_token_with_no_space_is_pointed_out(source):
+    noted = []
+    for word in ("Paris", "Rome", "it", "is"):
+        spaced, [joined] = asked(source, "it is", answer=word), source.folder.encode(word, True)
+        is_likelier = asked(source, "it is", answer=f"id:{joined}").probability > spaced.probability
+        assert any(note.endswith(f"give id:{joined}") for note in spaced.notes) == is_likelier
+        noted.append(is_likelier)
+    assert set(noted) == {True, False}
 
 
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16"])
@@ -118,6 +131,7 @@ def test_odd_tokens_stay_text(command, model, flag):
     if flag == "--csv":
         rows = list(csv.DictReader(io.StringIO(run.out)))
         assert len(rows) == 104
+        assert {len(json.loads(row["promotes"])) for row in rows if row["promotes"]} == {3}
         assert not any(row[name].startswith("=") for row in rows for name in ("reads", "promotes"))
     else:
         assert r"'\n'" in run.out
@@ -133,6 +147,7 @@ def test_odd_tokens_stay_text(command, model, flag):
         ([" \n"], "the prompt is empty"),
         (["it\udcff"], "not UTF-8"),
         (["it", "is"], "put the prompt in quotes"),
+        (["-it"], "put it last, after --"),
         (["--prompt", "it"], "with no flag"),
         (["it " * 200], "context is 128; shorten the prompt"),
         (["it", "--text", "file"], "give only one"),

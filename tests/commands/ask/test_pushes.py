@@ -61,7 +61,7 @@ def test_every_figure_is_the_one_by_hand(uneven, family, without):
             assert row.weight == row.weights[row.reads_position]
         elif abs(row.activation) > 1e-3:
             assert row.activation == pytest.approx(hand.activations(row.layer)[row.index], 1e-2)
-            assert row.promotes == tuple(f"id:{token}" for token in np.argsort(-effect)[:3])
+            assert row.promotes == [f"id:{token}" for token in np.argsort(-effect)[:3]]
     assert (run.heads, run.neurons) == pytest.approx(tuple(sums.values()), **CLOSE)
     assert run.rest == pytest.approx(margin(hand.logits) - sum(sums.values()), **CLOSE)
     for row in [*rows[:20], *(row for row in rows if row.kind == "head")]:

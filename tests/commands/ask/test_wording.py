@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import memtui
@@ -30,11 +31,11 @@ def test_the_sentences_give_the_figures():
     [
         (2, -1.5, "its push alone would give -2.00."),
         (0.05, 0.02, "its push alone would give -0.05."),
-        (2, -0.5, "not -2.00: others make up for it."),
-        (2, 0.5, "not -2.00: others make up for it."),
-        (-2, 0.5, "not +2.00: others make up for it."),
-        (1, -3, "not -1.00: others rely on it."),
-        (-1, 3, "not +1.00: others rely on it."),
+        (2, -0.5, "not -2.00: what follows offsets it."),
+        (2, 0.5, "not -2.00: what follows offsets it."),
+        (-2, 0.5, "not +2.00: what follows offsets it."),
+        (1, -3, "not -1.00: what follows amplifies it."),
+        (-1, 3, "not +1.00: what follows amplifies it."),
     ],
 )
 def test_a_silence_is_set_beside_the_push(push, change, ending):
@@ -54,19 +55,28 @@ def drawn(series, width, height):
 
 
 def test_signed_bars_share_one_scale():
-    assert drawn({"a": [2.5, 0, -1.5], "b": [0, 1.5, 0]}, 12, 7).split("\n") == [
-        "   +2+#",
-        "     |#",
-        '    a+"-.-,',
-        "   -1+    #",
-        "   +1+  #",
-        '    b+.-"-.',
-        "      0 1 2",
+    assert drawn({"a": [2.5, 0, -1.5], "b": [0, 1.5, 0]}, 13, 7).split("\n") == [
+        " +2.50+#",
+        "      |#",
+        '     a+"-.-,',
+        " -1.50+    #",
+        " +1.50+  #",
+        '     b+.-"-.',
+        "       0   2",
     ]
 
 
+def test_no_strip_runs_into_another():
+    rng = np.random.default_rng(0)
+    for height in range(4, 14):
+        for above, below in rng.normal(size=(20, 2, 3)):
+            both = drawn({"a": [*above, 0, 0, 0], "b": [0, 0, 0, *below]}, 13, height).split("\n")
+            zeros = {line[5]: line[7:] for line in both if line[4:7] in (" a+", " b+")}
+            assert (zeros["a"][3:], zeros["b"][:3]) == ("...", "...")
+
+
 def test_layers_that_share_a_column_are_added_up():
-    assert drawn({"a": [1, 1, 3, -3] * 3}, 9, 4) == drawn({"a": [2, 0, 0, 0] * 3}, 9, 4)
+    assert drawn({"a": [1, 1, 3, -3] * 3}, 10, 4) == drawn({"a": [2, 0, 0, 0] * 3}, 10, 4)
 
 
 def test_the_figure_has_a_bar_for_each_layers_heads_and_neurons():

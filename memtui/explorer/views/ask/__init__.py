@@ -31,8 +31,8 @@ _EXPLANATION = {
         " to its real margin is refused."
     ),
     "Push, and without": (
-        f"{report.PUSH}. Later layers may make up for a memory, or rely on it, so the two can"
-        " differ widely; ! marks where they do."
+        f"{report.PUSH}. They may offset the loss of a memory, or amplify it, so the two can differ"
+        " widely; ! marks where they do."
     ),
     "A head": (
         "It reads the token that gave most of its push. That need not have the most weight: the"
@@ -118,7 +118,7 @@ class AskView(ModelView):
         verdict = inset(_verdict(now, found, width - 2))
         memories, picked, by_layer, likeliest = self.panes(now)
         room = height - len(opening) - len(verdict)
-        upper = min(room * 9 // 19, len(found.listed) + 3)
+        upper = min(max(room * 9 // 19, 7), len(found.listed) + 3)
         left, half = (
             min(max(width * 3 // 10, 23), 36),
             max(width * 11 // 20 - 2, min(42, width - 28)),

@@ -71,6 +71,14 @@ def _edit(now: Snapshot) -> State:
     return now.state.but(picked="prompt", typing=to_edit(text, now.pen))
 
 
+def _no_template(now: Snapshot) -> str:
+    if now.state.inquiry.chat:
+        return ""
+    if reason := _no_answer(now):
+        return reason
+    return "" if needed(now).run.has_chat_template else "this model has no chat template."
+
+
 def _chat(now: Snapshot) -> State:
     return _with(now, chat=not now.state.inquiry.chat, answer=None, rival=None, pick=None)
 
@@ -119,5 +127,7 @@ BINDINGS = (
     ),
     _typing("a", "answer", "type the answer", "", 5),
     _typing("r", "rival", "type the rival", "", 5),
-    Binding("c", "put the prompt in the chat template, or take it out", [_chat], unless=_no_model),
+    Binding(
+        "c", "put the prompt in the chat template, or take it out", [_chat], unless=_no_template
+    ),
 )

@@ -2,11 +2,12 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from functools import partial
 
 from memtui.commands.ask import AskRun, Likely, Push, report
 from memtui.core import words
-from memtui.core.address import Address
+from memtui.core.address import HEAD, Address
 from memtui.core.chart import RecallBars
 from memtui.core.words import ACCENT, BOLD, DIM, FLAG, GOOD, TARGET, WARNING, Cell, signed
 from memtui.draw import terminal
@@ -16,7 +17,7 @@ from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.views.ask.answering import Answered
 
 _NOTICED = 0.1  # a head's weight on a word
-_ROOMY = 44  # columns, for all that a memory did
+_ROOMY, _LEAST_SAID = 80, 14  # columns, of the table and of what a memory did
 _BYTES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _PICKED = f"bold {ACCENT}"
 
@@ -35,47 +36,51 @@ def _words(run: AskRun, row: Push | None) -> list[Cell]:
             style = f"underline {TARGET}"
         elif row and row.weights is not None and row.weights[own].sum() >= _NOTICED:
             style = f"underline {ACCENT}"
-        cells.append((printable(_BYTES.sub(whole, "".join(run.labels[n] for n in own))), style))
+        text = "".join(run.labels[n] for n in own).replace("\\", "\\\\")
+        cells.append((printable(_BYTES.sub(whole, text)), style))
     return cells
 
 
+def _filled(pieces: Iterable[Line], width: int) -> list[list[Line]]:
+    """As many on each row as fit."""
+    rows, used = list[list[Line]](), width
+    for piece in pieces:
+        if not rows or used + length(piece) > width:
+            rows.append([])
+            used = 0
+        rows[-1].append(piece)
+        used += length(piece)
+    return rows
+
+
 def prompt(pen: Pen, found: Answered, width: int, most: int) -> list[Line]:
-    """Its end, on at most so many lines, and then the model's own next token."""
-    run, dots = found.run, pen.line(("…", DIM))
-    following = printable(run.likeliest[0].token), f"reverse {GOOD}"
-    lines: list[Line] = [[]]
-    cells = [*_words(run, found.rows.get(found.picked))[-most * width :], following]
-    for cell in reversed(cells):
-        word = pen.line(cell)
-        if length(word + lines[0] + dots) > width:
-            if len(lines) == most:
-                lines[0] = dots + lines[0]
-                break
-            lines.insert(0, [])
-        lines[0] = word + lines[0]
-    # They were filled from the end, to find what fits. People read from the start.
-    forward: list[Line] = [[]]
-    for segment in itertools.chain(*lines):
-        if length([*forward[-1], segment]) > width:
-            forward.append([])
-        forward[-1].append(segment)
-    return forward[-most:]
+    """As much of its end as fits on `most` lines, and then the model's own next token."""
+    following = words.token(found.run.likeliest[0].token, pen.ascii)
+    cells = _words(found.run, found.rows.get(found.picked))[-most * width :]
+    pieces = [*map(pen.line, cells), pen.line((" → ", DIM), (following, f"reverse {GOOD}"))]
+    dots = pen.line(("…", DIM))
+    fitting = sum(map(len, _filled(reversed(pieces), width - length(dots))[:most]))
+    shown = pieces if fitting == len(pieces) else [dots, *pieces[-fitting:]]
+    return [list(itertools.chain(*row)) for row in _filled(shown, width)[-most:]]
 
 
 def margin(pen: Pen, found: Answered, width: int) -> Line:
+    """The longest wording that fits."""
     run, style = found.run, BOLD if found.is_current else DIM
-    verb, was = "trails" if run.margin < 0 else "leads", ""
-    if run.without:
-        was = f" (was {signed(run.intact_margin)})"
-    others = "others" if run.has_blocks else "neurons"
-    parts = f"heads {signed(run.heads)}, {others} {signed(run.neurons)}, rest {signed(run.rest)}"
+    verb, others = report.verb(run), report.others_name(run)
     lead = f"{words.token(run.answer)} {verb} {words.token(run.rival)} by {abs(run.margin):.2f}"
-    spellings: list[list[Cell]] = [
-        [(lead, style), f"{was}: {parts}"],
-        [(f"Margin {signed(run.margin)}", style), f"{was}: {parts}"],
-        [(f"Margin {signed(run.margin)}", style), f": {parts}"],
+    intact = f" (intact {signed(run.intact_margin)})" if run.without else ""
+    sums = f": heads {signed(run.heads)}, {others} {signed(run.neurons)}"
+    rest, brief = signed(run.rest), f"Margin {signed(run.margin)}"
+    lines = [
+        pen.line((start, style), end)
+        for start, end in (
+            (f"{lead} logits", f"{intact}{sums}, embedding and biases {rest}"),
+            (lead, f"{intact}{sums}, rest {rest}"),
+            (brief, f"{intact}{sums}, rest {rest}"),
+            (brief, f"{intact}{sums}"),
+        )
     ]
-    lines = [pen.line(*cells) for cells in spellings]
     return next((line for line in lines if length(line) <= width), lines[-1])
 
 
@@ -87,7 +92,7 @@ def _likeliest(pen: Pen, found: Answered, width: int, height: int) -> list[Line]
         run.ids[1]: Likely(run.rival, run.rival_probability, run.ids[1]),
     }
     others = [each for each in run.likeliest if each.id not in two][: max(height - 2, 0)]
-    roles = dict(zip(run.ids, [("A", GOOD), ("R", WARNING)], strict=True))
+    roles = dict(zip(run.ids, [("a", GOOD), ("r", WARNING)], strict=True))
     lines = []
     for each in sorted([*two.values(), *others], key=lambda each: -each.probability):
         role, style = roles.get(each.id, (" ", ""))
@@ -98,14 +103,15 @@ def _likeliest(pen: Pen, found: Answered, width: int, height: int) -> list[Line]
 
 
 def likeliest(now: Snapshot, found: Answered) -> Pane:
-    key: list[Cell] = [("A", GOOD), (" answer  ", DIM), ("R", WARNING), (" rival", DIM)]
+    key: list[Cell] = [("a", GOOD), (" answer  ", DIM), ("r", WARNING), (" rival", DIM)]
     return Pane("Next token", partial(_likeliest, now.pen, found), key)
 
 
-def _figures(found: Answered, address: Address) -> list[Cell]:
-    name = (f"▸ {address}", _PICKED) if address == found.picked else f"  {address}"
+def _figures(found: Answered, address: Address, is_roomy: bool) -> list[Cell]:
+    text = f"{address.kind} {address}" if is_roomy or address.kind == HEAD else str(address)
+    name = (f"▸ {text}", _PICKED) if address == found.picked else f"  {text}"
     if (row := found.rows.get(address)) is None:
-        return [name, (words.NONE, DIM), (words.NONE, DIM)]
+        return [name, (words.NONE, DIM), ("off", WARNING)]
     if not found.is_current:
         return [name, (signed(row.push), DIM), ("…", DIM)]
     return [name, report.push_cell(row.push), report.without_cell(row) or "…"]
@@ -114,15 +120,16 @@ def _figures(found: Answered, address: Address) -> list[Cell]:
 def _memories(pen: Pen, found: Answered, width: int, height: int) -> list[Line]:
     place, room = found.listed.index(found.picked), max(height - 1, 1)
     first = max(0, min(place - room // 2, len(found.listed) - room))
-    header, *lines = pen.table(
-        ["<  memory", "push", "without"], [_figures(found, each) for each in found.listed]
-    )
-    left = width - length(header) - 2
+    is_roomy, shown = width >= _ROOMY, slice(first, first + room)
+    figures = [_figures(found, address, is_roomy) for address in found.listed]
+    header, *lines = pen.table(["<  memory", "push", "without"], figures)
+    if (left := width - length(header) - 2) < _LEAST_SAID:
+        return [header, *lines[shown]]
     for line, address in zip(lines, found.listed, strict=True):
         row, style = found.rows.get(address), "" if found.is_current else DIM
-        said = report.doing(row, is_brief=left < _ROOMY) if row else "silenced"
+        said = report.doing(row, is_brief=not is_roomy) if row else "silenced"
         line += pen.line("  ", (pen.cut(said, left), style if row else WARNING))
-    return [header + pen.line(("  what it did", DIM)), *lines[first : first + room]]
+    return [header + pen.line(("  what it did", DIM)), *lines[shown]]
 
 
 def memories(now: Snapshot, found: Answered) -> Pane:
@@ -130,7 +137,9 @@ def memories(now: Snapshot, found: Answered) -> Pane:
     caption: list[Cell] = [(place, DIM)]
     if any(map(report.differs, found.rows.values())):
         caption += ["  ", FLAG, (" far from what its push implies", DIM)]
-    return Pane("The memories that pushed most", partial(_memories, now.pen, found), caption)
+    return Pane(
+        "Memories: the push, and the margin without it", partial(_memories, now.pen, found), caption
+    )
 
 
 def _weights(pen: Pen, row: Push, chart: RecallBars, width: int, height: int) -> list[Line]:
@@ -157,12 +166,12 @@ def _about(pen: Pen, row: Push | None, width: int, _: int) -> list[Line]:
         )
     if row.activation is None:
         return pen.wrap(f"The whole {row.block}, which cannot be split into neurons.", width)
-    lines = pen.wrap(f"Its key matched: it fires at {row.activation:.3g}.", width)
+    lines = pen.wrap(f"Its key fires at {row.activation:.3g}.", width)
     if row.promotes:
         tokens = [[(words.token(each, pen.ascii), BOLD)] for each in row.promotes]
         lines += [*pen.wrap("Its value then promotes most", width), *pen.flow(tokens, width)]
     total = signed(row.run.neurons_by_layer[row.layer])
-    share = f"It gives {signed(row.push)} of the {total} from layer {row.layer}'s neurons."
+    share = f"Layer {row.layer}'s neurons sum to {total}; this one gives {signed(row.push)}."
     return [*lines, [], *pen.wrap(share, width, DIM)]
 
 
