@@ -100,6 +100,7 @@ class Folder:
         self.size: int = self.text_config.vocab_size
         context = getattr(self.text_config, "max_position_embeddings", None)
         self.context: int | None = context if context and context > 0 else None
+        self._labels: dict[int, str] = {}
 
     def refusal(self, fault: str) -> InputError:
         return InputError(
@@ -189,8 +190,9 @@ class Folder:
         if self._tokenizer is None:
             return None
         with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
-            names = {token: self._label(token) for token in set(ids.tolist())}
-        return [names[token] for token in ids.tolist()]
+            for token in set(ids.tolist()).difference(self._labels):
+                self._labels[token] = self._label(token)
+        return [self._labels[token] for token in ids.tolist()]
 
     def start_and_ordinary(self) -> tuple[int, Array]:
         special, size = [], self.size

@@ -39,7 +39,7 @@ class Split:
         self._scale = runner.logit_scale
         self.margin = self._margin(step.scores[0])
         self.intact_margin = self._margin(read.intact.scores[0])
-        constants = [step.embedding, *(p for p in runner.model.parameters() if p.requires_grad)]
+        constants = [step.embedding, *runner.biases]
         with runner.running(with_gradients=True):
             gradients = torch.autograd.grad(
                 self._traced_margin(),

@@ -83,6 +83,7 @@ class Runner:
             self.body = _body_of(model)
         for name, parameter in model.named_parameters():  # `ask` needs the biases' terms
             parameter.requires_grad_(name.endswith(".bias") and parameter.is_floating_point())
+        self.biases = [each for each in model.parameters() if each.requires_grad]
         self.layers = self._try_out()
 
     def _try_out(self) -> list[int]:
