@@ -80,7 +80,9 @@ class Split:
         terms = np.concatenate([*self.pushes.values(), [self.rest]])
         logits = self._scale * float(self._step.scores[0, list(self._tokens)].abs().sum())
         rounding = max(_ROUNDING, torch.finfo(self._step.hidden.dtype).eps)
-        if not abs(terms.sum() - self.margin) <= rounding * (np.linalg.norm(terms) + logits):
+        # `np.linalg.norm` wakes BLAS's threads, whose spinning halves the next step's speed.
+        size = np.sqrt(np.square(terms).sum())
+        if not abs(terms.sum() - self.margin) <= rounding * (size + logits):
             raise self._refusal(f"they add up to {terms.sum():.4g}, and it is {self.margin:.4g}")
 
     def activation(self, first: Address, index: int) -> float:
