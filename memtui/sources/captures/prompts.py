@@ -1,6 +1,7 @@
 """What a model is run on: the probe, a text or token ids; and which positions have a target."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -137,7 +138,7 @@ def _read(path: FilePath) -> str:
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
-    return text.replace("\r\n", "\n")
+    return re.sub("\r\n?", "\n", text)
 
 
 def _read_ids(path: FilePath) -> list[int]:

@@ -44,7 +44,7 @@ def test_the_default_probe_fits_the_model(size, context, length):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_read_alike_however_they_were_saved(tmp_path, encoding, newline):
     (path := tmp_path / "input").write_text(" 7\t8\n9\n", encoding, newline=newline)
     assert Prompt(ids=path).token_ids(vocabulary()).tolist() == [7, 8, 9]
