@@ -13,6 +13,16 @@ from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
 
 
+def test_heads_says_that_it_measured_only_a_texts_repeats(command, tiny_model, tmp_path):
+    (text := tmp_path / "text").write_text("w5 w6 w7 w8 w5 w6 w7 w9")
+    model = tiny_model(tokenizer=True)
+    said = " ".join(command("heads", model, "--text", text).out.split())
+    assert "on 9 tokens: only its 2 repeats" in said
+    assert "give it to 'memtui ask'" in said
+    assert "'memtui ask'" in command("heads --csv", model, "--text", text).err
+    assert "repeats" not in command("heads --pairs 8", model).out
+
+
 def test_the_sentences_give_the_figures():
     said = " ".join(plain(terminal.report(Pen(), report.report(toy_rows()), 79)).split())
     for sentence in [
