@@ -95,8 +95,8 @@ SHOWN = {
     'memtui ask hf:distilbert/distilgpt2 "Tokyo is in" --answer Japan --rival China': (
         r"' Japan' \S+ leads ' China'"
     ),
-    'memtui ask hf:distilbert/distilgpt2 "Monday, Tuesday, Wednesday," --without 4.n934': (
-        "Without 4.n934, distilgpt2 predicts ' Friday'"
+    'memtui ask hf:distilbert/distilgpt2 "In Spain they speak" --without 5.2': (
+        "Without 5.2, distilgpt2 predicts ' in'"
     ),
     "memtui check": r"All \d+ checks passed",
     **{f"memtui completion {shell}": "max-ratio" for shell in ("bash", "zsh", "fish")},

@@ -130,7 +130,7 @@ class AskQuestion(_Prompted, Posed):
     examples = (
         'memtui ask hf:distilbert/distilgpt2 "She lives in Spain and speaks fluent"',
         'memtui ask hf:distilbert/distilgpt2 "Tokyo is in" --answer Japan --rival China',
-        'memtui ask hf:distilbert/distilgpt2 "Monday, Tuesday, Wednesday," --without 4.n934',
+        'memtui ask hf:distilbert/distilgpt2 "In Spain they speak" --without 5.2',
     )
 
     text: Option[File] = of_input("FILE", "read the prompt from a file")
