@@ -1,10 +1,9 @@
 """A user's words as a model's tokens: a prompt, and the token that would follow it."""
 
 import contextlib
-import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
@@ -38,14 +37,14 @@ def _takes_a_space(before: str, text: str) -> bool:
 
 
 def following(
-    folder: Folder, ids: Sequence[int] | Array, name: str, text: str, may_add_a_space: bool = True
+    folder: Folder, ids: Array, name: str, text: str, may_add_a_space: bool = True
 ) -> list[int]:
     """The tokens of `text` as it would follow the prompt. `id:N` is that token."""
     if by_id := _BY_ID.fullmatch(text):
         if int(by_id[1]) >= folder.size:
             raise InputError(f"the {name} {text} is no token; give an id under {folder.size:,}.")
         return [int(by_id[1])]
-    tokenizer, before = folder.tokenizer(), folder.decode(list(ids[-_TAIL:]))
+    tokenizer, before = folder.tokenizer(), folder.decode(ids[-_TAIL:].tolist())
     is_in_prose = may_add_a_space and ids[-1] not in tokenizer.all_special_ids
     added = f" {text}" if is_in_prose and _takes_a_space(before, text) else text
     # It may merge with the prompt's last token, which is fixed. A line break keeps it apart.
@@ -62,17 +61,15 @@ def following(
     return tokens
 
 
-@functools.lru_cache(64)  # a silence leaves most of the likeliest tokens as they were
-def _spelling(folder: Folder, tail: tuple[int, ...], token: int, label: str) -> str:
+def _spelling(folder: Folder, ids: Array, token: int, label: str) -> str:
     for text in filter(None, (label.removeprefix(" "), label)):
         with contextlib.suppress(InputError):
-            if following(folder, tail, "answer", text) == [token]:
+            if following(folder, ids, "answer", text) == [token]:
                 return text
     return f"id:{token}"
 
 
 def spellings(folder: Folder, ids: Array, labels: Mapping[int, str]) -> dict[int, str]:
     """What `following` reads as each token: its text if that will do, or else its id."""
-    tail = tuple(ids[-_TAIL:].tolist())
     with quietly():  # once, for speed
-        return {token: _spelling(folder, tail, token, label) for token, label in labels.items()}
+        return {token: _spelling(folder, ids, token, label) for token, label in labels.items()}
