@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from memtui.errors import InputError, printable, quoted
 from memtui.options import shell
-from memtui.sources.text import read_bytes, read_text, writing
+from memtui.sources.text import read_bytes, read_text, with_line_feeds, writing
 
 VERSION = 1
 HEADER = f"memtui scenes, version {VERSION}"
@@ -31,7 +31,7 @@ def fault(path: Path, line: int, message: object) -> InputError:
 def _scenes_in(text: str, path: Path) -> list[Written]:
     lines = [
         (number, line)
-        for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1)
+        for number, line in enumerate(with_line_feeds(text).split("\n"), start=1)
         if line.strip() and not line.startswith("#")
     ]
     number, first = lines[0] if lines else (1, "")

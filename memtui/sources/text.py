@@ -69,6 +69,11 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[1] + "\n" for line in re.finditer(r"(?!\Z)([^\r\n]*)(?:\r\n?|\n)?", text))
 
 
+def with_line_feeds(text: str) -> str:
+    """In place of Windows' line breaks, and of lone carriage returns."""
+    return re.sub(r"\r\n?", "\n", text)
+
+
 def read_text(path: FilePath, wanted: str = "UTF-8 text") -> str:
     """A small file that someone wrote by hand."""
     text = decoded(read_bytes(path), UNICODE)

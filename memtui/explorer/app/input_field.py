@@ -1,12 +1,11 @@
 """Textual's Input, laid over the footer's field."""
 
-import re
-
 from textual.binding import Binding
 from textual.widgets import Input
 
 from memtui.draw.pen import Pen
 from memtui.explorer.inquiry import to_edit, with_escapes
+from memtui.sources.text import with_line_feeds
 
 _LONGEST_TYPED = 200
 _EDITS = {binding.key: binding.action for binding in Binding.make_bindings(Input.BINDINGS)}
@@ -46,7 +45,7 @@ class InputField(Input, can_focus=False):
 
     def paste(self, text: str) -> None:
         if self._is_verbatim:  # a terminal sends a line break as a carriage return
-            self.write(to_edit(re.sub("\r\n?", "\n", text).rstrip("\n"), self._pen))
+            self.write(to_edit(with_line_feeds(text).rstrip("\n"), self._pen))
         else:
             self.write(" ".join(text.split()))
 

@@ -1,7 +1,6 @@
 """What a model is run on: the probe, a text or token ids; and which positions have a target."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +10,7 @@ import numpy as np
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import Whole
-from memtui.sources.text import FilePath, read_text
+from memtui.sources.text import FilePath, read_text, with_line_feeds
 
 DEFAULT_PAIRS = 200
 # Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
@@ -138,7 +137,7 @@ def _read(path: FilePath) -> str:
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
-    return re.sub("\r\n?", "\n", text)
+    return with_line_feeds(text)
 
 
 def _read_ids(path: FilePath) -> list[int]:
