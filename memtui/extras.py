@@ -1,5 +1,6 @@
 """The install: its version, and its optional parts."""
 
+import sys
 from importlib.util import find_spec
 
 from memtui.errors import InputError
@@ -13,6 +14,7 @@ _EXTRAS = {
     "plot": ("a figure", ("matplotlib",)),
     "models": ("running a model", ("torch", "transformers")),
 }
+_FOR_MODELS = (3, 11)  # the oldest Python
 
 
 def installed() -> dict[str, bool]:
@@ -24,6 +26,11 @@ def require(extra: str, *modules: str, purpose: str = "") -> None:
     """Refuses to go on without the extra, or those of its `modules` that are named."""
     usual, brought = _EXTRAS[extra]
     if missing := [name for name in modules or brought if find_spec(name) is None]:
+        if extra == "models" and sys.version_info < _FOR_MODELS:
+            raise InputError(
+                f"{purpose or usual} needs Python {'.'.join(map(str, _FOR_MODELS))} or later, as"
+                f' Transformers does; with one, in memtui\'s clone, run: pip install ".[{extra}]"'
+            )
         raise InputError(
             f"{purpose or usual} needs {' and '.join(missing)}; in memtui's clone, run:"
             f' pip install ".[{extra}]"'

@@ -24,15 +24,3 @@ def parts(progress: Progress, costs: Sequence[float]) -> list[Progress]:
 def attempts(progress: Progress, most: int) -> list[Progress]:
     """For a step that may have to be repeated. Each try takes most of the share that is left."""
     return parts(progress, [0.25**attempt for attempt in range(most)])
-
-
-def rising(progress: Progress) -> Progress:
-    """For work whose parts report out of turn: the share never falls."""
-    reached = 0.0
-
-    def report(share: float) -> None:
-        nonlocal reached
-        reached = max(reached, share)
-        progress(reached)
-
-    return report

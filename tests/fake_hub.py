@@ -37,6 +37,12 @@ class FakeHub:
         header.pop("__metadata__", None)
         return SimpleNamespace(tensors={key: SimpleNamespace(**x) for key, x in header.items()})
 
+    def hf_hub_url(self, _, name, revision):
+        return self.folder / name
+
+    def get_hf_file_metadata(self, url):
+        return SimpleNamespace(size=url.stat().st_size)
+
     def open(self, path, cache_type):
         hub, data = self, (self.folder / path.split("/", 2)[2]).read_bytes()
 
@@ -56,7 +62,10 @@ def fake_hub(monkeypatch, tmp_path_factory):
 
     def serve(folder):
         hub = FakeHub(folder, tmp_path_factory.mktemp("hub") / "c0ffee")
-        for name in ("list_repo_files", "snapshot_download", "parse_safetensors_file_metadata"):
+        for name in (
+            *("list_repo_files", "snapshot_download", "parse_safetensors_file_metadata"),
+            *("hf_hub_url", "get_hf_file_metadata"),
+        ):
             monkeypatch.setattr(client, name, getattr(hub, name))
         monkeypatch.setattr(client, "HfFileSystem", lambda: hub)
         return hub

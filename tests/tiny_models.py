@@ -74,7 +74,7 @@ def build(folder, family, tokenizer=False, **changes):
     import torch
     import transformers
 
-    from memtui.sources.models.folder import quietly
+    from memtui.sources.models.quiet import quietly
 
     with quietly():
         settings = _COMMON | FAMILIES.get(family, {}) | changes

@@ -180,7 +180,7 @@ class FeedingAModel(Seeded):
 class OnAModel(FeedingAModel, kw_only=False):
     source: Option[ModelOrCapture] = value_option(
         "SOURCE",
-        "hf:owner/name, a model's folder, or a capture file",
+        "hf:owner/name, a model's folder, a GGUF file or a capture",
         group="the model",
         is_required=True,
     )

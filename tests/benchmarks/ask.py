@@ -21,7 +21,7 @@ def _speed(name):
     import torch
     import transformers
 
-    from memtui.sources.models.folder import quietly
+    from memtui.sources.models.quiet import quietly
 
     source = open_source(name)
     source.runner()

@@ -54,11 +54,11 @@ class ToyModel(CaptureSource):
     def check(self, prompt, needs_targets=True):
         pass
 
-    def _run(self, prompt, visit, progress):
+    def _run(self, prompt, visit, progress, holds=()):
         self.before_running(prompt)
         capture = planted(prompt.pairs or 40)
         for number in capture.layers if visit else ():
-            visit(capture, capture.layer(number))
+            visit(capture, capture.layer(number), progress)
         yield capture
 
 

@@ -23,8 +23,8 @@ _ROWS_AT_ONCE = 64
 class Asking:
     def __init__(self, question: AskQuestion, source: CaptureSource, progress: Progress) -> None:
         assert isinstance(source, ModelSource)
-        self._folder, self._silences = source.folder, question.without or ()
-        self._posing = Posing(question, source.folder)
+        self._files, self._silences = source.files, question.without or ()
+        self._posing = Posing(question, source.files)
         read = source.read(self._posing.ids, progress)
         check_silences(self._silences, read.counts, source.name)
         self._blocks = {
@@ -51,16 +51,16 @@ class Asking:
         return tuple(notes)
 
     def _summed_up(self) -> AskRun:
-        folder, ids, split = self._folder, self._posing.ids, self._split
+        files, ids, split = self._files, self._posing.ids, self._split
         heads, neurons = np.zeros((2, 1 + max(first.layer for first in split.pushes)))
         for first, pushes in split.pushes.items():
             (heads if first.kind == HEAD else neurons)[first.layer] += pushes.sum()
         named = [*self._likeliest, *self._tokens]
-        labels = dict(zip(named, labels_of(folder, named), strict=True))
+        labels = dict(zip(named, labels_of(files, named), strict=True))
         probabilities = {token: float(self._probabilities[token]) for token in named}
         answer, rival = self._tokens
         return AskRun(
-            source=folder.name,
+            source=files.name,
             tokens=len(ids),
             answer=labels[answer],
             rival=labels[rival],
@@ -74,12 +74,12 @@ class Asking:
             without=tuple(map(str, self._silences)),
             notes=self._notes(),
             intact_margin=split.intact_margin,
-            labels=tuple(labels_of(folder, ids)),
+            labels=tuple(labels_of(files, ids)),
             ids=self._tokens,
-            spellings=prompting.spellings(folder, ids, labels),
+            spellings=prompting.spellings(files, ids, labels),
             heads_by_layer=tuple(heads.tolist()),
             neurons_by_layer=tuple(neurons.tolist()),
-            has_chat_template=folder.has_chat_template,
+            has_chat_template=files.has_chat_template,
             has_blocks=bool(self._blocks),
         )
 
@@ -125,7 +125,7 @@ class Asking:
             neurons = [row.address for row in batch if row.activation]
             tokens = self._split.promoted(neurons, _PROMOTED)
             promotes = {
-                neuron: labels_of(self._folder, own)
+                neuron: labels_of(self._files, own)
                 for neuron, own in zip(neurons, tokens, strict=True)
             }
             found += [

@@ -11,23 +11,24 @@ from memtui.core import words
 from memtui.core.address import Address
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
+from memtui.sources.captures.chats import read_chats
 from memtui.sources.captures.prompts import Prompt, checked_ids
 from memtui.sources.models import prompting
-from memtui.sources.models.folder import Folder
+from memtui.sources.models.files import ModelFiles
 
 
-def labels_of(folder: Folder, ids: Sequence[int] | Array) -> list[str]:
-    return folder.labels(np.asarray(ids)) or [f"id:{token}" for token in ids]
+def labels_of(files: ModelFiles, ids: Sequence[int] | Array) -> list[str]:
+    return files.labels(np.asarray(ids)) or [f"id:{token}" for token in ids]
 
 
 class Posing:
     """It needs no weights, so bad input is refused before any are fetched."""
 
-    def __init__(self, question: AskQuestion, folder: Folder) -> None:
-        self._question, self._folder = question, folder
-        self.ids = checked_ids(self._prompt(), folder, "shorten the prompt")
+    def __init__(self, question: AskQuestion, files: ModelFiles) -> None:
+        self._question, self._files = question, files
+        self.ids = checked_ids(self._prompt(), files, "shorten the prompt")
         self._given: dict[str, list[int]] = {
-            name: prompting.following(folder, self.ids, name, question.given[name])
+            name: prompting.following(files, self.ids, name, question.given[name])
             for name in ("answer", "rival")
             if name in question.given
         }
@@ -38,7 +39,7 @@ class Posing:
             raise InputError(f"the answer and the rival are both the token {label}; {fix}.")
 
     def _label(self, token: int) -> str:
-        return labels_of(self._folder, [token])[0]
+        return labels_of(self._files, [token])[0]
 
     def _prompt(self) -> Sequence[int]:
         question = self._question
@@ -47,7 +48,13 @@ class Posing:
             return file.given_ids()
         # An editor ends a file with a line break, which would be the prompt's last token.
         text = question.prompt or file.given_text().rstrip()
-        return prompting.prompt_ids(self._folder, text, question.chat)
+        if question.text is None or not (chats := read_chats(question.text, text)):
+            return prompting.prompt_ids(self._files, text, question.chat)
+        if len(chats) > 1:
+            raise InputError(
+                f"{quoted(question.text)} has {len(chats):,} conversations; give a file with one."
+            )
+        return self._files.encode_chat(chats[0], expects_an_answer=True)
 
     def tokens(self, likeliest: Sequence[int]) -> tuple[int, int]:
         """The answer and the rival."""
@@ -81,7 +88,7 @@ class Posing:
                 f" {used}, is used{fix}"
             )
         with contextlib.suppress(InputError):
-            joined = prompting.following(self._folder, self.ids, name, text, False)[0]
+            joined = prompting.following(self._files, self.ids, name, text, False)[0]
             if probabilities[joined] > probabilities[token]:
                 yield (
                     f"The {name} is {used}, but {words.token(self._label(joined))}, with no space,"

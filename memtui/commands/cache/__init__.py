@@ -5,22 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-from memtui.commands.cache.plans import (
-    ENGINES,
-    SINKS,
-    UNCOMPRESSED,
-    WINDOW,
-    Engine,
-    Plan,
-    engine_named,
-)
+from memtui.commands.cache.engines import ENGINES, Engine, engine_named
+from memtui.commands.cache.plans import SINKS, UNCOMPRESSED, WINDOW, Plan
+from memtui.commands.cache.sizes import LONGEST_CONTEXT
 from memtui.commands.options import File, Name, Names, Number, Numbers, OnAModel, of_input
 from memtui.core.answer import Result
 from memtui.core.number_formats import parse_format
 from memtui.core.question import library_function
 from memtui.errors import InputError
-from memtui.options.declaring import Option, switch_option, value_option
-from memtui.options.parsing import Choice, Real, Whole
+from memtui.options.declaring import Option, flag, switch_option, value_option
+from memtui.options.parsing import Choice, Real, Whole, byte_count
+from memtui.sources.cache_layout import CacheLayout
 
 DEFAULT_MAX_KL = 0.01
 DEFAULT_MAX_ERROR = 0.05  # where the model is not run
@@ -36,8 +31,8 @@ class CachePlan(Result):
     keep: float  # the share of KV heads that keep every token
     kept_heads: tuple[str, ...] | None  # as "layer.kv_head"; None if all do
     bytes_per_token: float
-    error: float  # of attention's output, relative; the root mean square over layers
-    worst_layer: int
+    error: float | None = None  # of attention's output, relative; the root mean square over layers
+    worst_layer: int | None = None
     kl: float | None = None  # measured, in nats
     kl_se: float | None = None  # from stretches of the text; None if it is too short
     agreement: float | None = None
@@ -45,7 +40,9 @@ class CachePlan(Result):
     recommended: bool = False
     flags: str | None  # the engine's
     environment: str | None  # NAME=value, if the engine needs that beside the flags
-    layer_errors: tuple[tuple[int, float], ...] = field(repr=False)  # (layer, error)
+    cache_bytes: int | None = None  # as the engine allocates it, for the context that was given
+    max_context: int | None = None  # that fits the bytes that were given
+    layer_errors: tuple[tuple[int, float], ...] = field(default=(), repr=False)  # (layer, error)
     run: "CacheRun | None" = field(repr=False)
 
 
@@ -54,28 +51,40 @@ class CacheRun(Result):
     """What a model's cache plans were judged on, and by."""
 
     source: str
-    input: str  # passage, text, ids, probe or capture
-    tokens: int
-    scored_tokens: int
+    input: str | None = None  # passage, text, chats, ids, probe or capture; None if nothing ran
+    tokens: int = 0
+    scored_tokens: int = 0
     engine: str | None
     kv_heads: int  # in all layers
     f16_bytes_per_token: float
-    copy_accuracy: float | None  # of the unchanged model, on the rows' probe
-    max_kl: float | None
-    max_error: float | None
+    copy_accuracy: float | None = None  # of the unchanged model, on the rows' probe
+    max_kl: float | None = None
+    max_error: float | None = None
     left_out: tuple[tuple[str, str], ...]  # ("keys/values", why)
     notes: tuple[str, ...]
+    conversations: int | None = None  # of a log, that were run
+    # For the wording.
+    context: int | None = field(default=None, repr=False)
+    room: int | None = field(default=None, repr=False)
+    length: int = field(default=0, repr=False)  # at which the bytes a token are
+    longest_input: int = field(default=0, repr=False)
+    model_context: int | None = field(default=None, repr=False)
+    is_quantised: bool = field(default=False, repr=False)  # its weights
 
 
 _of_plans = partial(value_option, group="the plans")
+_of_memory = partial(value_option, group="your memory")
 
 
 class CacheQuestion(OnAModel):
     """Measure what each way of shrinking a model's KV cache costs, recommend the
-    smallest within a budget, and run the model on it to make sure.
+    least harmful that fits your memory, or else the smallest within a budget,
+    and run the model on it to make sure.
     """
 
     examples = (
+        "memtui cache model.gguf --text chats.jsonl --context 32k --bytes 2GB",
+        "memtui cache hf:distilbert/distilgpt2 --sizes --context 1024",
         "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp",
         "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify",
         "memtui cache hf:distilbert/distilgpt2 --keep 0.25,0.5",
@@ -83,7 +92,10 @@ class CacheQuestion(OnAModel):
     lists = ("key_format", "value_format", "keep")
 
     engine: Option[Name] = _of_plans(
-        "NAME", "llama.cpp or vllm: its formats, layout and flags", Choice(tuple(ENGINES))
+        "NAME",
+        "llama.cpp or vllm: its formats, layout and flags",
+        Choice(tuple(ENGINES)),
+        usually="llama.cpp for GGUF",
     )
     key_format: Option[Names] = _of_plans(
         "LIST", "such as f16,q8_0,q4_0", parse_format, usually="a dozen pairs"
@@ -101,6 +113,15 @@ class CacheQuestion(OnAModel):
         "N", "the other heads keep the newest N", Whole(1, 10**9), default=WINDOW
     )
     sinks: Option[Number] = _of_plans("N", "and the first N", Whole(0, 10**9), default=SINKS)
+    context: Option[Number] = _of_memory(
+        "N", "the tokens that you serve", Whole(1, LONGEST_CONTEXT, "32768")
+    )
+    bytes: Option[Number] = _of_memory(
+        "SIZE", "the room for the cache; with --context, exit 1 if no plan fits", byte_count
+    )
+    sizes: Option[bool] = switch_option(
+        "only the bytes: fetch no weights, and run nothing", group="your memory"
+    )
     verify: Option[bool | None] = switch_option(
         "run the model on every plan, or on none", default=None, usually="as needed"
     )
@@ -110,7 +131,9 @@ class CacheQuestion(OnAModel):
     max_error: Option[Number] = value_option(
         "X", "or the most error", Real(0, 1000), usually=f"{DEFAULT_MAX_ERROR} without a KL"
     )
-    text: Option[File] = of_input("FILE", "your own text", usually="1,024 tokens of prose")
+    text: Option[File] = of_input(
+        "FILE", "your own text, or a log of chats", usually="1,024 tokens of prose"
+    )
     pairs: Option[Number] = of_input(
         "N", "the probe: this many random tokens, twice", usually="200 with --keep"
     )
@@ -120,14 +143,18 @@ class CacheQuestion(OnAModel):
         """Then a plan that does not fit is refused, not left out."""
         return bool(self.key_format or self.value_format or self.keep)
 
-    def _formats(self, engine: Engine) -> Iterable[tuple[str, str]]:
-        keys, values = self.key_format, self.value_format
-        if engine.has_one_format and not (keys and values):
-            return [(name, name) for name in keys or values or [UNCOMPRESSED]]
-        return product(keys or [UNCOMPRESSED], values or [UNCOMPRESSED])
+    @property
+    def must_fit(self) -> bool:
+        return bool(self.context and self.bytes)
 
-    def plans(self) -> list[Plan]:
-        """Checked as far as they can be before any model is opened."""
+    @property
+    def needs_a_run(self) -> list[str]:
+        """The flags that the bytes alone would not answer."""
+        given = [name for name in ("max_kl", "max_error", "keep", "save") if name in self.given]
+        return [flag(name) for name in (*given, *(["verify"] if self.verify else []))]
+
+    def check(self) -> None:
+        """As far as it can be before any model is opened."""
         if self.verify is False and self.max_kl is not None:
             raise InputError(
                 "a KL comes only from running the model; drop --no-verify or --max-kl."
@@ -135,12 +162,31 @@ class CacheQuestion(OnAModel):
         for name in ("window", "sinks"):
             if name in self.given and not self.keep:
                 raise InputError(f"--{name} has no effect without --keep; add that, or drop it.")
-        engine = engine_named(self.engine)
+        inputs = [flag(name) for name in ("text", "ids", "pairs", "tokens") if name in self.given]
+        if self.sizes and (unused := [*self.needs_a_run, *inputs]):
+            raise InputError(
+                f"--sizes runs nothing, so {unused[0]} has no effect; drop one of them."
+            )
+        self.plans(engine_named(self.engine))
+
+    def _formats(self, engine: Engine, layout: CacheLayout | None) -> Iterable[tuple[str, str]]:
+        keys, values = self.key_format, self.value_format
+        is_latent = bool(layout and engine.keeps_latent(layout))
+        if not self.names_plans:
+            return [pair for pair in engine.pairs(layout) if not is_latent or pair[0] == pair[1]]
+        if (engine.has_one_format or is_latent) and not (keys and values):
+            return [(name, name) for name in keys or values or [UNCOMPRESSED]]
+        if is_latent and len({*keys, *values}) > 1:
+            raise InputError(
+                "this model caches one latent vector for keys and values; give only --key-format."
+            )
+        return product(keys or [UNCOMPRESSED], values or [UNCOMPRESSED])
+
+    def plans(self, engine: Engine, layout: CacheLayout | None = None) -> list[Plan]:
         rotate = engine.rotates if self.rotate is None else self.rotate
-        formats = self._formats(engine) if self.names_plans else engine.pairs
         plans = [
             Plan(keys, values, rotate, keep, self.window, self.sinks)
-            for (keys, values), keep in product(formats, self.keep or [1.0])
+            for (keys, values), keep in product(self._formats(engine, layout), self.keep or [1.0])
         ]
         if objection := next(filter(None, map(engine.objection, plans)), None):
             raise InputError(f"{objection}.")

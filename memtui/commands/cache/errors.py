@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from memtui.commands.cache.plans import Engine, Plan, Shape
+from memtui.commands.cache.engines import Engine
+from memtui.commands.cache.plans import Plan
 from memtui.core.problem import Mask
 from memtui.core.rounding import round_rows
 from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
+from memtui.sources.cache_layout import Shape
 from memtui.sources.captures import Capture, Layer
 from memtui.stores.attention import SOFTMAX
 
@@ -58,6 +60,12 @@ class LayerErrors:
     true: Array
     moved: dict[Plan, Array]
 
+    @classmethod
+    def pooled(cls, contexts: Sequence["LayerErrors"]) -> "LayerErrors":
+        first = contexts[0]
+        moved = {plan: np.sum([each.moved[plan] for each in contexts], 0) for plan in first.moved}
+        return cls(first.shape, np.sum([each.true for each in contexts], 0), moved)
+
     def by_head(self, plan: Plan, is_cut: bool) -> Array:
         return self.moved[_uniform(plan, is_cut)]
 
@@ -87,7 +95,8 @@ def measure_errors(
     threads: int | None,
     progress: Progress,
 ) -> LayerErrors:
-    shape, asked, interleaved = Shape.of(layer), scored(capture), engine.interleaves(capture)
+    shape, asked = layer.shape, scored(capture)
+    interleaved = bool(engine.interleaves(capture.model_type))
     uniform = [_uniform(plan, cut) for plan in plans for cut in {False, plan.keep < 1}]
     errors = LayerErrors(
         shape, np.zeros(shape.kv_heads), {p: np.zeros(shape.kv_heads) for p in uniform}

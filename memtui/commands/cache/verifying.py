@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from memtui.commands.cache.engines import Engine
 from memtui.commands.cache.errors import rounded_keys, rounded_values
-from memtui.commands.cache.plans import Engine, Plan, Shape
+from memtui.commands.cache.plans import Plan
 from memtui.core.rows import Array
-from memtui.progress import Progress, parts
-from memtui.sources.captures import CachedLayer, Capture, Layer
+from memtui.progress import Progress, part, parts
+from memtui.sources.captures import CachedLayer, Layer
 from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:
@@ -38,54 +40,81 @@ def standard_error(values: Array) -> float | None:
     return float(np.std(means, ddof=1) / math.sqrt(count))
 
 
+@dataclass(frozen=True)
+class Holding:
+    """What a layer's cache gives back, under a plan."""
+
+    plan: Plan
+    engine: Engine
+    interleaved: bool
+    threads: int | None
+
+    def __call__(self, layer: Layer) -> CachedLayer:
+        plan, shape = self.plan, layer.shape
+        for_keys, for_values = self.engine.rotations(plan, shape)
+        return CachedLayer(
+            rounded_keys(layer.keys, plan.key_format, for_keys, self.interleaved, self.threads),
+            rounded_values(layer.values, plan.value_format, for_values, self.threads),
+            plan.cuts(shape),
+            *plan.reach(shape, layer.keys.shape[1]),
+        )
+
+
 class Verifier:
     """The KL is taken on `prompt`, and the copy accuracy on `probe`, which may be the same."""
 
     def __init__(
         self,
         source: ModelSource,
-        capture: Capture,
         prompt: Prompt,
         probe: Prompt | None,
-        engine: Engine,
-        threads: int | None,
+        holding: Callable[[Plan], Holding],
+        progress: Progress,
     ) -> None:
-        self._source, self._engine, self._threads = source, engine, threads
-        self._interleaved = engine.interleaves(capture)
-        self._ids = source.token_ids(prompt)
-        self._probe = None if probe is None else source.token_ids(probe)
-        self._is_one_input = probe is prompt
+        self._source, self._holding, self._progress = source, holding, progress
+        self._contexts = source.contexts(prompt).ids
+        self._probe = [] if probe is None else source.contexts(probe).ids
+        self.verdicts: dict[Plan, Verified] = {}
 
-    def _held(self, plan: Plan, layer: Layer) -> CachedLayer:
-        shape = Shape.of(layer)
-        for_keys, for_values = self._engine.rotations(plan, shape)
-        return CachedLayer(
-            rounded_keys(layer.keys, plan.key_format, for_keys, self._interleaved, self._threads),
-            rounded_values(layer.values, plan.value_format, for_values, self._threads),
-            plan.cuts(shape),
-            *plan.reach(shape, layer.keys.shape[1]),
-        )
+    def _copied(self, hold: Holding | None, progress: Progress) -> float | None:
+        from memtui.sources.models.predictions import copy_accuracy
 
-    def unchanged_copy_accuracy(self, progress: Progress) -> float | None:
-        from memtui.sources.models.source import copy_accuracy
-
-        if self._probe is None:
+        if not self._probe:
             return None
-        return copy_accuracy(self._source.predictions(self._probe, progress), self._probe)
+        [[predictions]] = self._source.predictions(self._probe, [hold], progress)
+        return copy_accuracy(predictions, self._probe[0])
 
-    def __call__(self, plan: Plan, progress: Progress) -> Verified:
-        from memtui.sources.models.source import compare, copy_accuracy, run_holding
+    def unchanged_copy_accuracy(self) -> float | None:
+        return self._copied(None, part(self._progress, 0, 0))
 
-        source, ids, probe = self._source, self._ids, self._probe
-        probes_apart = probe is not None and not self._is_one_input
-        first, second, third = parts(progress, [0.1, 1, probes_apart])
-        true = source.predictions(ids, first)
-        changed = run_holding(source.runner(), ids, lambda layer: self._held(plan, layer), second)
-        kls, agrees = compare(true, changed, np.arange(len(ids) // 2, len(ids)))
-        if probe is not None and probes_apart:
-            changed = run_holding(source.runner(), probe, lambda one: self._held(plan, one), third)
-        copied = None if probe is None else copy_accuracy(changed, probe)
-        return Verified(float(kls.mean()), standard_error(kls), float(agrees.mean()), copied)
+    def has_run(self, plan: Plan) -> bool:
+        return self._source.has_run(self._contexts[0], self._holding(plan))
+
+    def verify(self, plans: Sequence[Plan], is_the_last: bool = False) -> None:
+        """They go through the model together."""
+        from memtui.sources.models.predictions import compare
+
+        if not (plans := [plan for plan in plans if plan not in self.verdicts]):
+            return
+        # A search does not know its length, so each of its steps takes half of what is left.
+        progress, self._progress = parts(self._progress, [1, 0 if is_the_last else 1])
+        holds = list(map(self._holding, plans))
+        to_run = sum(not self.has_run(plan) for plan in plans) / len(plans)
+        running, comparing, copying = parts(progress, [to_run, 0.2, 0.2 if self._probe else 0])
+        runs = self._source.predictions(self._contexts, [None, *holds], running)
+        shares = parts(comparing, list(map(len, self._contexts)))
+        compared = [
+            compare(true, changed, np.arange(len(ids) // 2, len(ids)), share)
+            for ids, (true, *changed), share in zip(self._contexts, runs, shares, strict=True)
+        ]
+        kls, agrees = np.concatenate(compared, axis=-1)
+        for row, share in enumerate(parts(copying, [1] * len(plans))):
+            figures = float(kls[row].mean()), standard_error(kls[row]), float(agrees[row].mean())
+            self.verdicts[plans[row]] = Verified(*figures, self._copied(holds[row], share))
+
+    def kl(self, plan: Plan) -> float:
+        self.verify([plan])
+        return self.verdicts[plan].kl
 
 
 def smallest_within(

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from memtui.commands.cache import CachePlan, CacheQuestion, report
+from memtui.commands.cache import CachePlan, CacheQuestion, charts
+from memtui.commands.cache.engines import NO_ENGINE
 from memtui.commands.cache.plans import UNCOMPRESSED, Plan
 from memtui.core import words
 from memtui.core.number_formats import FORMATS, UNROUNDED
@@ -57,7 +58,7 @@ class CaptureCache(OnModel):
         return prompt.is_probe and prompt.pairs is None
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.commands.cache.answer import passage_for
+        from memtui.commands.cache.trial import passage_for
 
         opening, running = parts(progress, [1, 6])
         source, prompt = self.model.open(opening), self.model.prompt
@@ -102,7 +103,7 @@ def _rows(now: Snapshot) -> dict[Plan, CachePlan]:
 def _next_plan(now: Snapshot, direction: int) -> State:
     picked = _picked(now.state)
     usual = next((now.value(job) for job in _tries(now)[-1:]), None)
-    plans = usual.cases if usual else CacheQuestion(rotate=picked.rotate).plans()
+    plans = usual.cases if usual else CacheQuestion(rotate=picked.rotate).plans(NO_ENGINE)
     plan = plans[(plans.index(picked) + direction) % len(plans) if picked in plans else 0]
     formats = {row: getattr(plan, row) for row in _FORMAT_ROWS}
     try:
@@ -161,7 +162,7 @@ class PlansView(ModelView):
             said += " of the probe"
         elif reading.is_of_passage and reading.model.is_run:
             said += " of memtui's passage"
-        return chart_pane(now, report.error_chart(rows, place, [[(said, DIM)]]))
+        return chart_pane(now, charts.error_chart(rows, place, [[(said, DIM)]]))
 
     def _layers(self, now: Snapshot, whole: CachePlan | None) -> Pane:
         picked, tries = _picked(now.state), _tries(now)
@@ -173,7 +174,7 @@ class PlansView(ModelView):
         if (row := whole or now.row(tries[0])) is None:
             return waiting_pane(now, title, tries[0], share=5)
         layers = now.value(_reading(now.state)).layers
-        return chart_pane(now, report.layer_chart(row, layers, bool(whole)), share=5)
+        return chart_pane(now, charts.layer_chart(row, layers, bool(whole)), share=5)
 
     def panes(self, now: Snapshot) -> list[Pane]:
         pen, picked, rows = now.pen, _picked(now.state), _rows(now)
@@ -182,11 +183,11 @@ class PlansView(ModelView):
         def table(width: int, height: int) -> list[Line]:
             cells: list[list[Cell]] = []
             for index, row in enumerate(rows.values()):
-                name = row.key_format if row.key_format == row.value_format else report.name(row)
+                name = row.key_format if row.key_format == row.value_format else charts.name(row)
                 mark, style = ("▸", f"{GOOD} reverse") if index == place else (" ", "")
                 figures = words.number(row.error, 2), words.size_in_bytes(row.bytes_per_token)
                 cells.append(
-                    [(text, style) for text in (report.mark(index) + mark + name, *figures)]
+                    [(text, style) for text in (charts.mark(index) + mark + name, *figures)]
                 )
             first = max(0, place + 2 - height)
             return pen.table(["<keys/values", "error", "a token"], cells[first:], width)

@@ -13,6 +13,7 @@ import numpy as np
 from memtui.core.problem import NO_TARGETS, Mask, Problem, Scoring
 from memtui.core.rows import Array, Stored
 from memtui.errors import InputError
+from memtui.sources.cache_layout import CacheLayout, Shape
 
 _MOST_GROUPS, _LEAST_IN_A_GROUP = 8, 16
 
@@ -29,6 +30,11 @@ class Layer:
     window: int = 0  # a query sees this many keys, its own the newest; 0 for all
     softcap: float = 0.0  # above 0, a scaled score s becomes softcap · tanh(s / softcap)
     sink_scores: Array | None = None  # (heads,): one more score in the softmax, with no value
+
+    @property
+    def shape(self) -> Shape:
+        kv_heads, _, key_dim = self.keys.shape
+        return Shape(self.number, kv_heads, key_dim, self.values.shape[2], self.window)
 
     def kv_head(self, head: int) -> int:
         return head // (len(self.queries) // len(self.keys))
@@ -52,6 +58,9 @@ class CachedLayer(NamedTuple):
     sinks: int
 
 
+Hold = Callable[[Layer], CachedLayer]  # a way to hold a cache
+
+
 @dataclass(frozen=True, eq=False)
 class Capture:
     name: str  # of the model, or else of the file
@@ -66,11 +75,18 @@ class Capture:
     copy_accuracy: float | None = None
     notes: tuple[str, ...] = ()  # such as which layers are not attention
     model_type: str | None = None  # Transformers' name for the family
+    layout: CacheLayout | None = None  # as the model's configuration has it
+    is_chat: bool = False
+    others: tuple["Capture", ...] = ()  # a log's further conversations, if they were asked for
 
     @cached_property
     def queries(self) -> int:
         """Those that have a target."""
         return int(np.count_nonzero(self.targets >= 0))
+
+    def laid_out(self, shapes: Sequence[Shape]) -> CacheLayout:
+        """With the shapes that its layers were seen to have."""
+        return replace(self.layout or CacheLayout(self.model_type, ()), shapes=tuple(shapes))
 
     def by_length(self) -> list[tuple[float, "Capture"]]:
         """Its queries in groups that see about as many tokens, each with the median number."""

@@ -16,6 +16,7 @@ import numpy as np
 from memtui.core.limits import check_memory
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
+from memtui.sources.cache_layout import CacheLayout, FixedState, Shape
 from memtui.sources.captures import Capture, Layer
 from memtui.sources.files import binary_files as binary
 from memtui.sources.text import FilePath, reading, user_path, writing
@@ -64,7 +65,7 @@ class _File:
         if (found := binary.safetensors_header(path)) is None:
             raise InputError(
                 f"{self.shown} is not a capture file, or is cut off; give one that --save wrote, a"
-                " model's folder or hf:owner/name."
+                " model's folder, a GGUF file or hf:owner/name."
             )
         self.tensors, self.start = found
         if (version := _version_of(self.tensors)) is None:
@@ -172,13 +173,13 @@ class _File:
             "sink_scores": sinks,
         }
 
-    def _described(self, name: str, is_valid: Callable[[Any], bool], expected: str) -> Any:
+    def _described(self, name: str, is_valid: Callable[[Any], object], expected: str) -> Any:
         if name not in self.metadata:
             return None
         try:
             if is_valid(value := json.loads(self.metadata[name])):
                 return value
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError):
             pass
         raise self._fault(f"the metadata's {name} is not {expected}")
 
@@ -220,7 +221,18 @@ class _File:
             self._described("copy_accuracy", lambda x: 0 <= x <= 1, "a number from 0 to 1"),
             tuple(self._described("notes", _is_texts, "a list of strings in JSON") or ()),
             self.metadata.get("model_type"),
+            self._layout(),
         )
+
+    def _layout(self) -> CacheLayout | None:
+        written = self._described("layout", _layout_from, "as memtui wrote it")
+        return written and _layout_from(written)
+
+
+def _layout_from(written: Any) -> CacheLayout:
+    shapes = tuple(Shape(*map(int, shape)) for shape in written["shapes"])
+    own = {"shapes": shapes, "shared": tuple(written["shared"]), "latent": int(written["latent"])}
+    return CacheLayout(**written | own | {"state": FixedState(*map(int, written["state"]))})
 
 
 def _is_texts(value: object) -> bool:
@@ -239,6 +251,7 @@ def _metadata(capture: Capture) -> dict[str, str]:
         "pairs": capture.pairs,
         "copy_accuracy": capture.copy_accuracy,
         "notes": list(capture.notes) or None,
+        "layout": capture.layout and vars(capture.layout),
     }
     name = capture.name.encode(errors="replace").decode()  # a folder's name may not be UTF-8
     family = {"model_type": capture.model_type} if capture.model_type else {}

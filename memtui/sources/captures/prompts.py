@@ -3,21 +3,26 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from memtui.core import words
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import Whole
+from memtui.sources.captures.chats import Chat, is_json, read_chats
 from memtui.sources.text import FilePath, read_text, with_line_feeds
 
 DEFAULT_PAIRS = 200
+CHAT_TOKENS = 4096  # of a log, unless more or fewer are asked for
+FEWEST_TOKENS = 8  # to judge a cache by
 # Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
 # model barely knows its rare tokens: SmolLM2 copies 93% of 300 of these, and 65% of any.
 _COMMON = range(1000, 10_000)
 PAIRS = Whole(2, 10**7, "200")
 _NUMBERS = {"pairs": PAIRS, "tokens": Whole(1, 10**9, "512"), "seed": Whole(0, 2**63 - 1)}
+_NOT_A_LOG = 'The file is JSON with no "messages" or "conversations", so it is read as plain text.'
 
 
 class Vocabulary(Protocol):
@@ -26,6 +31,15 @@ class Vocabulary(Protocol):
 
     def start_and_ordinary(self) -> tuple[int, Array]: ...
     def encode(self, text: str) -> Sequence[int]: ...
+    def encode_chat(self, chat: Chat) -> Sequence[int]: ...
+
+
+class Contexts(NamedTuple):
+    """A prompt as token ids. Each conversation of a log is a context of its own."""
+
+    ids: list[Array]
+    is_chat: bool = False
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class Prompt:
     ids: FilePath | Sequence[int] | None = None
     tokens: int | None = None  # keeps only the first so many of `text` or `ids`
     seed: int = 0
+    takes_every_chat: bool = False  # of a log, and not only the first
 
     def __post_init__(self) -> None:
         for name, parser in _NUMBERS.items():
@@ -56,12 +71,40 @@ class Prompt:
     def is_probe(self) -> bool:
         return self.text is None and self.ids is None
 
-    def token_ids(self, vocabulary: Vocabulary) -> Array:
+    def contexts(self, vocabulary: Vocabulary) -> Contexts:
         if self.is_probe:
-            return self._probe(vocabulary)
-        ids = self.given_ids() if self.text is None else vocabulary.encode(self.given_text())
+            return Contexts([self._probe(vocabulary)])
+        notes: tuple[str, ...] = ()
+        if self.text is None:
+            ids = self.given_ids()
+        elif chats := read_chats(self.text, text := self.given_text()):
+            return self._of_a_log(chats, vocabulary)
+        else:
+            ids, notes = vocabulary.encode(text), (_NOT_A_LOG,) if is_json(text) else ()
         fix = f"keep the first with --tokens {vocabulary.context}"
-        return checked_ids(ids[: self.tokens], vocabulary, fix)
+        return Contexts([checked_ids(ids[: self.tokens], vocabulary, fix)], notes=notes)
+
+    def _of_a_log(self, chats: Sequence[Chat], vocabulary: Vocabulary) -> Contexts:
+        """From the top, until the tokens are used up."""
+        left, taken, notes, cut = self.tokens or CHAT_TOKENS, list[Array](), [], 0
+        for chat in chats if self.takes_every_chat else chats[:1]:
+            if taken and left < FEWEST_TOKENS:
+                break
+            ids = vocabulary.encode_chat(chat)
+            taken.append(checked_ids(ids[: min(left, vocabulary.context or left)], vocabulary, ""))
+            left, cut = left - len(taken[-1]), cut + (len(taken[-1]) < len(ids))
+        if len(taken) < len(chats):
+            first = "the first" if len(taken) == 1 else f"the first {len(taken):,}"
+            more = "; --tokens takes more" if self.takes_every_chat else ""
+            notes.append(f"Of the log's {len(chats):,} conversations, this is {first}{more}.")
+        if cut:
+            limit = "--tokens" if left == 0 else "the model's context"
+            notes.append(
+                f"{words.plural(cut, 'conversation is', 'conversations are')} cut short by {limit}."
+            )
+        if not all(chat.is_all_text for chat in chats[: len(taken)]):
+            notes.append("What is not text, such as a picture, is left out.")
+        return Contexts(taken, True, tuple(notes))
 
     def given_text(self) -> str:
         assert self.text is not None
@@ -141,11 +184,11 @@ def _read(path: FilePath) -> str:
 
 
 def _read_ids(path: FilePath) -> list[int]:
-    words = _read(path).split()
-    for word in words:
+    written = _read(path).split()
+    for word in written:
         if not (word.removeprefix("-").isdecimal() and len(word) < 20):
             raise InputError(
                 f"{quoted(word, 30)} in {quoted(path)} is not a token id; write whole numbers"
                 " between white space, or give prose with --text."
             )
-    return [int(word) for word in words]
+    return [int(word) for word in written]

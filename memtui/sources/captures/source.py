@@ -3,23 +3,23 @@
 import mmap
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.progress import Progress, parts, rising, silent
-from memtui.sources.captures import Capture, Layer
+from memtui.progress import Progress, parts, silent
+from memtui.sources.captures import Capture, Hold, Layer
 from memtui.sources.captures.file import saving
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.text import FilePath
 
 Found = TypeVar("Found")
-Visit = Callable[[Capture, Layer], object]
+Visit = Callable[[Capture, Layer, Progress], object]
 
 
 def _holding(layer: Layer, arrays: list[Array]) -> Layer:
@@ -31,13 +31,16 @@ class CaptureSource(ABC):
     name: str
     is_model: bool
     context: int | None = None  # the most tokens in one run
+    place: Any = None  # a model's `Place`
 
     @abstractmethod
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
         """Refuses bad input, without loading any weights."""
 
     @abstractmethod
-    def _run(self, prompt: Prompt, visit: Visit | None, progress: Progress) -> Iterator[Capture]:
+    def _run(
+        self, prompt: Prompt, visit: Visit | None, progress: Progress, holds: Sequence[Hold] = ()
+    ) -> Iterator[Capture]:
         """Shows `visit` each layer, and yields whenever it can pause. With none, it keeps them."""
 
     def capture(
@@ -83,22 +86,24 @@ class CaptureSource(ABC):
         progress: Progress = silent,
         save: FilePath | None = None,
         needs_targets: bool = True,
+        holds: Sequence[Hold] = (),
     ) -> Iterator[tuple[Capture, list[Found]]]:
-        """Measures each layer as it is made, and then drops it. Yields what is found so far."""
+        """Measures each context's layers as they are made, and drops them. Yields what is found.
+
+        A model is run on the caches that `holds` make in the same pass, and keeps its predictions.
+        """
         self.check(prompt, needs_targets)
         found: list[Found] = []
-        progress = rising(progress)  # a running model reports the layers too
 
         with nullcontext() if save is None else saving(save) as writer:
 
-            def visit(capture: Capture, layer: Layer) -> None:
+            def visit(capture: Capture, layer: Layer, share: Progress) -> None:
                 if writer:
                     writer.add(capture, layer)
-                share = parts(progress, [1] * len(capture.layers))[len(found)]
                 found.append(measure(capture, layer, share))
 
-            for capture in self._run(prompt, visit, progress):
-                if len(found) < len(capture.layers):
+            for capture in self._run(prompt, visit, progress, holds):
+                if len(found) < len(capture.layers) * (1 + len(capture.others)):
                     yield capture, list(found)
             if writer:
                 writer.finish(capture)
@@ -111,7 +116,7 @@ class FixedCapture(CaptureSource):
     is_model = False
 
     def __init__(self, capture: Capture, origin: object) -> None:
-        self._capture, self._origin, self.name = capture, quoted(origin), capture.name
+        self.first, self._origin, self.name = capture, quoted(origin), capture.name
 
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
         if prompt != Prompt():
@@ -119,16 +124,21 @@ class FixedCapture(CaptureSource):
                 f"{self._origin} is a capture, so its input is fixed; drop pairs, text, ids,"
                 " tokens and seed, or give the model."
             )
-        if needs_targets and (self._capture.targets < 0).all():
+        if needs_targets and (self.first.targets < 0).all():
             raise InputError(
                 f"no query in {self._origin} has a target; capture the probe, or a text that"
                 " repeats itself."
             )
 
-    def _run(self, prompt: Prompt, visit: Visit | None, progress: Progress) -> Iterator[Capture]:
-        capture = self._capture
-        for done, number in enumerate(capture.layers, 1):
-            if visit:
-                visit(capture, capture.layer(number))
-            progress(done / len(capture.layers))
-            yield capture
+    def _run(
+        self, prompt: Prompt, visit: Visit | None, progress: Progress, holds: Sequence[Hold] = ()
+    ) -> Iterator[Capture]:
+        first = self.first
+        captures = [first, *first.others]
+        shares = iter(parts(progress, [each.length for each in captures] * len(first.layers)))
+        for number in first.layers:
+            for capture, share in zip(captures, shares, strict=False):
+                if visit:
+                    visit(capture, capture.layer(number), share)
+                share(1.0)
+            yield first

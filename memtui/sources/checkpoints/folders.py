@@ -3,12 +3,14 @@
 import functools
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memtui.errors import InputError, quoted
+from memtui.progress import Progress, silent
 from memtui.sources.files import head_of, read_file
-from memtui.sources.files.binary_files import is_gguf, open_gguf
+from memtui.sources.files.gguf_files import GgufFile, is_gguf
 from memtui.sources.files.tensor import Tensor, damaged, listed, pickle_error
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -16,6 +18,10 @@ WEIGHTS = (".safetensors", ".gguf")
 AN_INDEX = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)(?:\.\w+)?\.(?:safetensors|gguf))")
 _PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
+
+
+def gguf_header(file: GgufFile) -> tuple[list[Tensor], dict[str, Any]]:
+    return file.tensors(), {"model_type": file.architecture}
 
 
 class LocalFolder:
@@ -34,10 +40,16 @@ class LocalFolder:
     def file(self, name: str) -> Path:
         return self.path / name
 
+    def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
+        """Makes sure that these files are on this machine."""
+
+    def gguf(self, name: str) -> GgufFile:
+        return GgufFile(self.path / name)
+
     def header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
         """A file's tensors, and what it says of its model."""
         path = self.file(name)
-        return open_gguf(path) if is_gguf(head_of(path)) else (read_file(path), {})
+        return gguf_header(self.gguf(name)) if is_gguf(head_of(path)) else (read_file(path), {})
 
     def json(self, name: str) -> dict[str, Any]:
         data = self.file(name).read_bytes()
@@ -98,6 +110,11 @@ def _only_one(folder: LocalFolder, copies: list[WeightFiles]) -> WeightFiles:
     return check_whole(folder, (whole or copies)[0])
 
 
+def find_gguf(folder: LocalFolder) -> WeightFiles:
+    names = [name for name in folder.names if name.endswith(".gguf")]
+    return _only_one(folder, [with_its_shards(name, names) for name in names])
+
+
 def find_weights(folder: LocalFolder) -> WeightFiles:
     names = folder.names
     # Transformers' own names come first. Where a publisher has both, it loads the single file.
@@ -113,8 +130,8 @@ def find_weights(folder: LocalFolder) -> WeightFiles:
         return _only_one(folder, [with_its_shards(name, names) for name in sets])
     if loose:
         return WeightFiles(loose[0], loose)  # parts of one model, unless they share a tensor
-    if sets := [name for name in names if name.endswith(".gguf")]:
-        return _only_one(folder, [with_its_shards(name, names) for name in sets])
+    if any(name.endswith(".gguf") for name in names):
+        return find_gguf(folder)
     if pickled := next(filter(_PICKLE.fullmatch, names), None):
         raise pickle_error(Path(folder.label, pickled))
     raise InputError(

@@ -9,7 +9,9 @@ import glob
 import logging
 import posixpath
 import re
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
@@ -18,12 +20,14 @@ from threading import Thread
 from typing import Any
 
 from memtui import extras
+from memtui.core import words
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
 from memtui.progress import Progress, silent
-from memtui.sources.checkpoints.folders import WEIGHTS, LocalFolder
+from memtui.sources.checkpoints.folders import WEIGHTS, LocalFolder, gguf_header
 from memtui.sources.files import read_file
-from memtui.sources.files.binary_files import dtype_name, open_gguf
+from memtui.sources.files.binary_files import dtype_name
+from memtui.sources.files.gguf_files import GgufFile
 from memtui.sources.files.tensor import Index, Tensor, pickle_error
 from memtui.sources.text import reason
 
@@ -123,8 +127,23 @@ class Repository(LocalFolder):
             progress(min(1.0, max((bar.n / bar.total for bar in bars if bar.total), default=0.0)))
         return result.result()
 
+    def _check_room(self, names: Sequence[str]) -> None:
+        hub, needed = self._client, 0
+        with self._asking():
+            for name in names:
+                url = hub.hf_hub_url(self.name, self._inside(name), revision=self._commit)
+                needed += hub.get_hf_file_metadata(url).size or 0
+        cache = next(path for path in (self.path, *self.path.parents) if path.exists())
+        if needed > (free := shutil.disk_usage(cache).free):
+            raise InputError(
+                f"{quoted(self.label)} needs {words.size_in_bytes(needed)} of disk, and the hub's"
+                f" cache has {words.size_in_bytes(free)} free; make room, or set HF_HOME to a"
+                " larger disk."
+            )
+
     def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
         if missing := [name for name in names if not (self.path / name).exists()]:
+            self._check_room(missing)
             self._download(self._commit, missing, progress)
         if failed := [name for name in missing if not (self.path / name).exists()]:
             raise InputError(
@@ -170,7 +189,7 @@ class Repository(LocalFolder):
             return lambda index, out: stored()[tensor].fill(index, out)
 
         if name.endswith(".gguf"):
-            tensors, config = self._gguf_header(name)
+            tensors, config = gguf_header(self.gguf(name))
             return [replace(t, fill=filler(t.name), fetch=fetch) for t in tensors], config
         if not name.endswith(".safetensors"):
             raise pickle_error(Path(self.label, name))
@@ -183,21 +202,22 @@ class Repository(LocalFolder):
             for tensor, info in sorted(header.tensors.items())
         ], {}
 
-    def _gguf_header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
-        """The package reads only whole files, so it gets one with a hole for the weights."""
+    def gguf(self, name: str) -> GgufFile:
+        """The package reads only whole files, so one not yet fetched has a hole for its weights."""
+        if (self.path / name).exists():
+            return super().gguf(name)
         files = self._client.HfFileSystem
         remote = f"{self.name}@{self._commit}/{self._inside(name)}"
-        with tempfile.TemporaryDirectory() as folder:
-            for length in GGUF_HEADER_SIZES:
-                with self._asking(), files().open(remote, cache_type="none") as file:
-                    start, size = file.read(length), file.size
-                with (path := Path(folder, name)).open("wb") as file:
-                    file.write(start)
-                    file.truncate(size)
-                try:
-                    return open_gguf(path, len(start))
-                except EOFError:
-                    continue
+        path = Path(tempfile.mkdtemp(), name)
+        weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
+        for length in GGUF_HEADER_SIZES:
+            with self._asking(), files().open(remote, cache_type="none") as file:
+                start, size = file.read(length), file.size
+            with path.open("wb") as file:
+                file.write(start)
+                file.truncate(size)
+            with contextlib.suppress(EOFError):
+                return GgufFile(path, len(start))
         raise InputError(
             f"cannot read the header of {quoted(name)} on the hub; download it and give the file."
         )

@@ -9,6 +9,7 @@ from memtui.core.words import plural
 from memtui.errors import InputError, quoted
 from memtui.sources.files import binary_files as binary
 from memtui.sources.files import vector_files
+from memtui.sources.files.gguf_files import GgufFile, is_gguf
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import Tensor, damaged, pickle_error
 from memtui.sources.files.text_files import read_text_file
@@ -70,8 +71,8 @@ def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
         return vector_files.read_vecs(path)
     if binary.is_safetensors(head):  # early, as its length can spell any other magic
         return binary.read_safetensors(path)
-    if binary.is_gguf(head):
-        return binary.open_gguf(path)[0]
+    if is_gguf(head):
+        return GgufFile(path).tensors()
     for start, fault in _REFUSED.items():
         if head.startswith(start):
             raise InputError(f"{quoted(path)} {fault}.")

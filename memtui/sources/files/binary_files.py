@@ -1,14 +1,10 @@
-"""Arrays, read in blocks: NumPy's, safetensors and GGUF.
-
-Nothing is ever unpickled. The `gguf` package dequantises.
-"""
+"""Arrays, read in blocks: NumPy's and safetensors. Nothing is ever unpickled."""
 
 import contextlib
 import functools
 import json
 import math
 import re
-import struct
 import tokenize
 import warnings
 import zipfile
@@ -22,9 +18,8 @@ import numpy as np
 from numpy.lib import format as npy
 from safetensors import SafetensorError, safe_open
 
-from memtui import extras
 from memtui.core.rows import Array
-from memtui.errors import InputError, printable, quoted
+from memtui.errors import InputError, quoted
 from memtui.sources.files.tensor import (
     Index,
     Tensor,
@@ -212,82 +207,3 @@ def read_safetensors(path: Path) -> list[Tensor]:
         numbers = _RawNumbers(path, open_stream, start + entry["data_offsets"][0], shape, dtype)
         tensors.append(Tensor(name, shape, dtype, numbers.fill))
     return tensors
-
-
-def is_gguf(head: bytes) -> bool:
-    return head.startswith(b"GGUF")
-
-
-def _gguf_reader(path: Path, known_bytes: int) -> Any:
-    import gguf
-
-    class SkimmingReader(gguf.GGUFReader):
-        """Steps over lists. Building a vocabulary, an array for each token, takes many seconds."""
-
-        def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-            if raw_type != gguf.GGUFValueType.ARRAY or self.byte_order != "I":
-                return super()._get_field_parts(orig_offs, raw_type)
-            data = self.data.data[:known_bytes]
-            kind, count = struct.unpack_from("=IQ", data, orig_offs)
-            end = orig_offs + 12
-            if kind == gguf.GGUFValueType.STRING:
-                for _ in range(count):
-                    end += 8 + struct.unpack_from("=Q", data, end)[0]
-            elif scalar := self.gguf_scalar_to_np.get(kind):
-                end += count * scalar().itemsize
-            else:
-                return super()._get_field_parts(orig_offs, raw_type)
-            return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
-
-    return SkimmingReader(path)
-
-
-def _fill_gguf(stored: Any, index: Index, out: Array) -> None:
-    from gguf.quants import dequantize
-
-    size = out[0].nbytes
-    for rows, given in zip(blocks_of(out, size), blocks_of(stored.data[index], size), strict=True):
-        try:
-            is_packed = given.dtype.name == "uint8"
-            rows[...] = dequantize(given, stored.tensor_type) if is_packed else given
-        except NotImplementedError:
-            raise InputError(
-                f"the gguf package cannot dequantise {stored.tensor_type.name}; give another"
-                " quantisation of the model."
-            ) from None
-
-
-def _gguf_tensor(stored: Any) -> Tensor:
-    kind, is_packed = stored.tensor_type.name, stored.data.dtype.name == "uint8"
-    return Tensor(
-        stored.name,
-        tuple(reversed(stored.shape.tolist())),
-        "float32" if is_packed else stored.data.dtype.name,
-        functools.partial(_fill_gguf, stored),
-        (f"dequantised from {kind}",) if is_packed and kind != "BF16" else (),
-        stored_as=kind.lower().replace("bf16", "bfloat16") if is_packed else None,
-    )
-
-
-def open_gguf(path: Path, known_bytes: int | None = None) -> tuple[list[Tensor], dict[str, Any]]:
-    """The tensors and a config. EOFError if the header may run on past the `known_bytes`."""
-    extras.require("formats", "gguf")
-    size = path.stat().st_size
-    known_bytes = known_bytes or size
-    try:
-        reader = _gguf_reader(path, known_bytes)
-        architecture = reader.get_field("general.architecture")
-        config = {"model_type": architecture and architecture.contents()}
-    except (ValueError, LookupError, OverflowError, struct.error) as error:
-        if known_bytes < size:
-            raise EOFError from None
-        if "GGMLQuantizationType" in str(error):
-            raise InputError(
-                f"{quoted(path)} has an unknown type of tensor; run: pip install -U gguf"
-            ) from None
-        raise damaged(f"cannot read {quoted(path)} as GGUF ({printable(error)[:80]})") from None
-    if known_bytes < min(size, reader.data_offset):
-        raise EOFError
-    if reader.byte_order != "I":
-        raise InputError(f"{quoted(path)} has another byte order; run gguf-convert-endian on it.")
-    return list(map(_gguf_tensor, reader.tensors)), config

@@ -5,11 +5,11 @@ No array has tokens × tokens entries, the mask included.
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from memtui.core.problem import is_seen
+from memtui.core.rows import Array
 
 NAME = "memtui"
 _SCORES_A_BLOCK = 2**23
@@ -94,6 +95,7 @@ class _OwnMask:
 
     def __init__(self, **recipe: Any) -> None:
         self._recipe = recipe | {
+            "batch_size": 1,
             "allow_is_causal_skip": False,
             "allow_is_bidirectional_skip": False,
         }
@@ -128,19 +130,14 @@ def _describe(
             f"has a mask in layer {number} that is neither causal nor a sliding window, such as"
             " chunks, a bias or a view ahead"
         )
-    if (
-        len(q) != 1
-        or q.shape[2] != k.shape[2]
-        or q.shape[1] % k.shape[1]
-        or k.shape[:3] != v.shape[:3]
-    ):
+    if len(q) % len(k) or k.shape[:2] != v.shape[:2]:
         raise NotReproduced(f"does not have one query, key and value a token in layer {number}")
     scale = options.get("scaling")
     return Attention(
         number,
-        q[0],
-        k[0],
-        v[0],
+        q,
+        k,
+        v,
         q.shape[-1] ** -0.5 if scale is None else float(scale),
         mask.window,
         float(options.get("softcap") or 0),
@@ -158,7 +155,7 @@ def _check(module: Any, asked: Attention, output: Tensor, mask: _OwnMask, option
         raise NotReproduced(f"has no eager attention to check layer {asked.number} against")
     last = asked.queries.shape[1] - 1
     rows = sorted({last * i // (_QUERIES_CHECKED - 1) for i in range(_QUERIES_CHECKED)})
-    seen = torch.cat([mask.rows(row, row + 1) for row in rows])
+    seen = torch.cat([mask.rows(row, row + 1)[:, : last + 1] for row in rows])
     bias = torch.where(seen, 0.0, torch.finfo(torch.float32).min)
     vectors = (each[None].float() for each in (asked.queries[:, rows], asked.keys, asked.values))
     expected = own(module, *vectors, bias[None, None], **options)[0][0].transpose(0, 1)
@@ -169,28 +166,42 @@ def _check(module: Any, asked: Attention, output: Tensor, mask: _OwnMask, option
         raise NotReproduced(f"has attention in layer {asked.number} that memtui cannot reproduce")
 
 
+class Run(NamedTuple):
+    """One input. A changed one's attention is not checked, as the unchanged one's is."""
+
+    ids: Array
+    see: Callable[[Attention], object] = lambda _: None  # each layer's, once it is checked
+    change: Callable[[Attention], Attention] | None = None  # gives another to compute
+
+
 @dataclass
 class Pass:
-    """One run through the model."""
+    """Runs that go through the model together, a row each. The shorter are padded at the end."""
 
-    meet: Callable[[Attention], Attention | None] = lambda _: None  # may return another to compute
+    runs: Sequence[Run]
     tick: Callable[[], object] = lambda: None
     layers_met: int = 0
 
     def attend(
         self, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any
     ) -> Tensor:
-        """(1, T, heads, d_v)"""
+        """(rows, T, heads, d_v)"""
         number = getattr(module, "layer_idx", None)
         number = self.layers_met if number is None else number
-        asked = _describe(number, module, q, k, v, mask, options)
-        output = asked.output(self.tick)
-        _check(module, asked, output, mask, options)
-        if (changed := self.meet(asked)) is not None:
-            output = changed.output(self.tick)
+        if (len(q), q.shape[2]) != (len(self.runs), k.shape[2]):
+            raise NotReproduced(f"does not have one query, key and value a token in layer {number}")
+        outputs = q.new_zeros(len(q), q.shape[2], q.shape[1], v.shape[3])
+        for row, run in enumerate(self.runs):
+            queries, keys, values = (each[row, :, : len(run.ids)] for each in (q, k, v))
+            asked = _describe(number, module, queries, keys, values, mask, options)
+            output = (run.change(asked) if run.change else asked).output(self.tick)
+            if not run.change:
+                _check(module, asked, output, mask, options)
+                run.see(asked)
+            outputs[row, : len(run.ids)] = output.transpose(0, 1)
         self.layers_met += 1
         self.tick()
-        return output.transpose(0, 1)[None].contiguous()
+        return outputs
 
 
 _current: ContextVar[Callable[..., Tensor]] = ContextVar("attend")

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.models.folder import Folder, quietly, refusing
+from memtui.sources.captures.chats import Chat
+from memtui.sources.models.files import ModelFiles
+from memtui.sources.models.quiet import quietly
 
 _TAIL = 8  # tokens of the prompt, which decide how the next word is split
 _BY_ID = re.compile(r"id:(\d{1,18})")
@@ -16,19 +18,17 @@ _CLOSING = re.compile(r"[\s.,;:!?)\]}%'’”]")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI")
 
 
-def prompt_ids(folder: Folder, text: str, is_chat: bool) -> list[int]:
-    tokenizer = folder.tokenizer()
+def prompt_ids(files: ModelFiles, text: str, is_chat: bool) -> list[int]:
+    tokenizer = files.tokenizer()
     if not is_chat:
-        ids = folder.encode(text)
+        ids = files.encode(text)
         # Some tokenizers close every text, and the model would predict what follows the end.
         is_closed = ids[-1:] == [tokenizer.eos_token_id] and not text.endswith(tokenizer.eos_token)
         return ids[:-1] if is_closed else ids
-    if not folder.has_chat_template:
-        raise InputError(f"{quoted(folder.name)} has no chat template; drop --chat.")
-    with refusing(f"cannot apply the chat template of {quoted(folder.name)}", "drop --chat"):
-        turns = [{"role": "user", "content": text}]
-        chat = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
-    return folder.encode(chat, as_it_is=True)
+    if not files.has_chat_template:
+        raise InputError(f"{quoted(files.name)} has no chat template; drop --chat.")
+    chat = Chat("the prompt", [{"role": "user", "content": text}])
+    return files.encode_chat(chat, expects_an_answer=True)
 
 
 def _takes_a_space(before: str, text: str) -> bool:
@@ -37,39 +37,39 @@ def _takes_a_space(before: str, text: str) -> bool:
 
 
 def following(
-    folder: Folder, ids: Array, name: str, text: str, may_add_a_space: bool = True
+    files: ModelFiles, ids: Array, name: str, text: str, may_add_a_space: bool = True
 ) -> list[int]:
     """The tokens of `text` as it would follow the prompt. `id:N` is that token."""
     if by_id := _BY_ID.fullmatch(text):
-        if int(by_id[1]) >= folder.size:
-            raise InputError(f"the {name} {text} is no token; give an id under {folder.size:,}.")
+        if int(by_id[1]) >= files.size:
+            raise InputError(f"the {name} {text} is no token; give an id under {files.size:,}.")
         return [int(by_id[1])]
-    tokenizer, before = folder.tokenizer(), folder.decode(ids[-_TAIL:].tolist())
+    tokenizer, before = files.tokenizer(), files.decode(ids[-_TAIL:].tolist())
     is_in_prose = may_add_a_space and ids[-1] not in tokenizer.all_special_ids
     added = f" {text}" if is_in_prose and _takes_a_space(before, text) else text
     # It may merge with the prompt's last token, which is fixed. A line break keeps it apart.
     for start in (before, "\n", ""):
-        alone, joined = (folder.encode(each, as_it_is=True) for each in (start, start + added))
+        alone, joined = (files.encode(each, as_it_is=True) for each in (start, start + added))
         if joined[: len(alone)] == alone:
             break
     tokens = joined[len(alone) :]
     is_unknown = tokens[:1] == [tokenizer.unk_token_id] and tokenizer.unk_token not in text
-    if not tokens or is_unknown or tokens[0] >= folder.size:
+    if not tokens or is_unknown or tokens[0] >= files.size:
         raise InputError(
-            f"{quoted(folder.name)} has no token for {quoted(text)}; give another {name}."
+            f"{quoted(files.name)} has no token for {quoted(text)}; give another {name}."
         )
     return tokens
 
 
-def _spelling(folder: Folder, ids: Array, token: int, label: str) -> str:
+def _spelling(files: ModelFiles, ids: Array, token: int, label: str) -> str:
     for text in filter(None, (label.removeprefix(" "), label)):
         with contextlib.suppress(InputError):
-            if following(folder, ids, "answer", text) == [token]:
+            if following(files, ids, "answer", text) == [token]:
                 return text
     return f"id:{token}"
 
 
-def spellings(folder: Folder, ids: Array, labels: Mapping[int, str]) -> dict[int, str]:
+def spellings(files: ModelFiles, ids: Array, labels: Mapping[int, str]) -> dict[int, str]:
     """What `following` reads as each token: its text if that will do, or else its id."""
     with quietly():  # once, for speed
-        return {token: _spelling(folder, ids, token, label) for token, label in labels.items()}
+        return {token: _spelling(files, ids, token, label) for token, label in labels.items()}

@@ -72,7 +72,7 @@ class Split:
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(
-            f"cannot split the margin of {quoted(self._read.runner.folder.name)} into heads and"
+            f"cannot split the margin of {quoted(self._read.runner.files.name)} into heads and"
             f" neurons: {cause}; give a model laid out as GPT-2, GPT-NeoX, Llama, Qwen or Gemma 2."
         )
 

@@ -1,7 +1,7 @@
 """A loaded model: run it, see or change each layer's attention, and read its predictions."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,16 +10,22 @@ import torch
 import transformers
 from torch import Tensor
 
+from memtui.core.limits import memory_bytes
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.progress import Progress, silent
+from memtui.progress import Progress, parts, silent
 from memtui.sources.models import attention
-from memtui.sources.models.attention import Attention, NotReproduced, Pass
-from memtui.sources.models.folder import SAFELY, Folder, quietly, refusing
+from memtui.sources.models.attention import NotReproduced, Pass, Run
+from memtui.sources.models.files import ModelFiles
+from memtui.sources.models.loading import load
+from memtui.sources.models.on_disk import OnDisk
+from memtui.sources.models.quiet import quietly
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
 _LOGITS_A_SLICE = 2**21
+_LOGITS_FROM_DISK = 2**25  # each slice reads the whole unembedding
+_TOKENS_A_BATCH, _MOST_PADDING = 4096, 96
 _TRIAL_TOKENS = 12
 
 
@@ -59,51 +65,40 @@ def _body_of(model: Any) -> Any:
     return next((body for body in bodies if body.get_output_embeddings() is None), model)
 
 
+def working_bytes(config: Any) -> int:
+    """Roughly what a layer's work on one token takes."""
+    width, inner = getattr(config, "hidden_size", 0), getattr(config, "intermediate_size", None)
+    return 4 * (4 * width + 2 * (inner if isinstance(inner, int) else width))
+
+
 class Runner:
-    def __init__(self, folder: Folder, device: torch.device, threads: int | None) -> None:
-        self.folder, self._device, self._threads = folder, device, threads
-        with refusing(f"cannot load {quoted(folder.name)}", "check its files, or try --device cpu"):
-            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                folder.path,
-                use_safetensors=True,
-                dtype=torch.float32 if device.type == "cpu" else "auto",
-                attn_implementation="eager",
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # to name them below
-                **SAFELY,
-            )
-            model, report = loaded
-            # Transformers would fill these with random numbers.
-            if lost := [*report["missing_keys"], *(m[0] for m in report["mismatched_keys"])]:
-                raise InputError(
-                    f"{quoted(folder.name)} has no weights that fit {quoted(min(lost))}; give a"
-                    " whole causal language model, with its own config.json."
-                )
-            self.model = model.to(device).eval()
-            self.body = _body_of(model)
-        for name, parameter in model.named_parameters():  # `ask` needs the biases' terms
+    def __init__(self, files: ModelFiles, device: torch.device, threads: int | None) -> None:
+        self.files, self._device, self._threads = files, device, threads
+        self.model = load(files, device)
+        self.body = _body_of(self.model)
+        self.is_on_disk = any(isinstance(each, OnDisk) for each in self.model.parameters())
+        for name, parameter in self.model.named_parameters():  # `ask` needs the biases' terms
             parameter.requires_grad_(name.endswith(".bias") and parameter.is_floating_point())
-        self.biases = [each for each in model.parameters() if each.requires_grad]
+        self.biases = [each for each in self.model.parameters() if each.requires_grad]
         self.layers = self._try_out()
 
     def _try_out(self) -> list[int]:
         """Checks that the model predicts as it did untouched. Returns its attention layers."""
-        length = min(_TRIAL_TOKENS, self.folder.context or _TRIAL_TOKENS)
-        ids = np.random.default_rng(0).integers(self.folder.size, size=length)
+        length = min(_TRIAL_TOKENS, self.files.context or _TRIAL_TOKENS)
+        ids = np.random.default_rng(0).integers(self.files.size, size=length)
         with self.running():
             expected = self.model(self.batch(ids), use_cache=False).logits[0].float()
             self.model.set_attn_implementation(attention.NAME)
         self.layers = []
         met: list[int] = []
-        predictions = self.run(ids, lambda asked: met.append(asked.number))
+        [predictions] = self.run([Run(ids, lambda asked: met.append(asked.number))])
         if not met:
-            raise self.folder.refusal("has no layer on Transformers' attention interface")
+            raise self.files.refusal("has no layer on Transformers' attention interface")
         if len(set(met)) < len(met):
-            raise self.folder.refusal("attends more than once in a layer")
+            raise self.files.refusal("attends more than once in a layer")
         logits = torch.cat([block for _, block in predictions.slices(np.arange(length))])
-        tolerance = 5e-3 if self.model.dtype == torch.float32 else 0.2
-        if not (logits - expected).norm() <= tolerance * expected.norm():
-            raise self.folder.refusal("predicts otherwise with the attention that memtui captures")
+        if not (logits - expected).norm() <= 5e-3 * expected.norm():
+            raise self.files.refusal("predicts otherwise with the attention that memtui captures")
         return met
 
     def batch(self, ids: Array) -> Tensor:
@@ -119,29 +114,58 @@ class Runner:
         except _Callers as carrier:
             raise carrier.__cause__ or carrier from None
         except NotReproduced as fault:
-            raise self.folder.refusal(str(fault)) from None
+            raise self.files.refusal(str(fault)) from None
         except Exception as error:  # a model's code may raise anything
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate" in str(error):
                 raise InputError(
-                    f"{quoted(self.folder.name)} ran out of memory on {self._device}; give fewer"
+                    f"{quoted(self.files.name)} ran out of memory on {self._device}; give fewer"
                     " tokens or pairs, or another --device."
                 ) from None
-            raise self.folder.refusal(f"cannot be run and captured ({reason(error)})") from None
+            raise self.files.refusal(f"cannot be run and captured ({reason(error)})") from None
         finally:
             torch.set_num_threads(threads)
 
-    def run(
-        self,
-        ids: Array,
-        meet: Callable[[Attention], Attention | None] = lambda _: None,
-        progress: Progress = silent,
-    ) -> "Predictions":
-        """`meet` sees each layer's attention once it is checked, and may return a changed one."""
-        tick = _shielded(lambda: progress(run.layers_met / max(1, len(self.layers))))
-        run = Pass(_shielded(meet), tick)
-        with self.running(), attention.attending(run.attend):
-            states = self.body(input_ids=self.batch(ids), use_cache=False)
-        return Predictions(self, ids, states)
+    def _batches(self, runs: Sequence[Run]) -> list[list[int]]:
+        """Weights on disk are read once for each batch, so runs of about one length share one."""
+        room = memory_bytes() / 8 / max(1, working_bytes(self.files.text_config))
+        most = min(_TOKENS_A_BATCH, room) if self.is_on_disk else 0
+        batches: list[list[int]] = []
+        longest = 0
+        for index in sorted(range(len(runs)), key=lambda index: -len(runs[index].ids)):
+            length = len(runs[index].ids)
+            if (
+                batches
+                and longest - length <= _MOST_PADDING
+                and longest * (len(batches[-1]) + 1) <= most
+            ):
+                batches[-1].append(index)
+            else:
+                batches.append([index])
+                longest = length
+        return batches
+
+    def _together(self, runs: Sequence[Run], progress: Progress) -> list["Predictions"]:
+        """The longest is first."""
+        tick = _shielded(lambda: progress(together.layers_met / max(1, len(self.layers))))
+        shielded = [
+            Run(run.ids, _shielded(run.see), run.change and _shielded(run.change)) for run in runs
+        ]
+        together = Pass(shielded, tick)
+        ids = np.stack([np.resize(run.ids, len(runs[0].ids)) for run in runs])
+        with self.running(), attention.attending(together.attend):
+            states = self.body(input_ids=self.batch(ids)[0], use_cache=False)
+        return [
+            Predictions(self, run.ids, type(states)(last_hidden_state=hidden[None]))
+            for run, hidden in zip(runs, states.last_hidden_state, strict=True)
+        ]
+
+    def run(self, runs: Sequence[Run], progress: Progress = silent) -> list["Predictions"]:
+        batches, made = self._batches(runs), dict[int, Predictions]()
+        costs = [len(batch) * len(runs[batch[0]].ids) for batch in batches]
+        for batch, share in zip(batches, parts(progress, costs), strict=True):
+            found = self._together([runs[index] for index in batch], share)
+            made.update(zip(batch, found, strict=True))
+        return [made[index] for index in range(len(runs))]
 
     def logits(self, ids: Array, states: Any, positions: Array) -> Tensor:
         """Runs the model with its body's answer replayed, to keep any scale or cap on its head."""
@@ -158,7 +182,7 @@ class Runner:
         """What the model multiplies its unembedding's output by. It is measured near 0, where a
         soft cap changes nothing."""
         ids, small = np.zeros(1, np.int64), 2.0**-12
-        states = self.run(ids).states
+        states = self.run([Run(ids)])[0].states
         with self.model.get_output_embeddings().register_forward_hook(
             lambda _, __, made: torch.full_like(made, small)
         ):
@@ -173,7 +197,8 @@ class Predictions:
 
     def slices(self, positions: Array) -> Iterator[tuple[Array, Tensor]]:
         """Some of `positions` at a time, with their logits as (positions, vocabulary)."""
-        step = max(1, _LOGITS_A_SLICE // self._runner.folder.size)
+        most = _LOGITS_FROM_DISK if self._runner.is_on_disk else _LOGITS_A_SLICE
+        step = max(1, most // self._runner.files.size)
         for start in range(0, len(positions), step):
             some = positions[start : start + step]
             yield some, self._runner.logits(self._ids, self.states, some)

@@ -59,7 +59,7 @@ def test_by_default_they_are_the_likeliest_and_the_likeliest_other(source):
 
 
 def test_every_token_has_a_spelling_that_gives_it_back(source):
-    for token in range(0, source.folder.size, 3):
+    for token in range(0, source.files.size, 3):
         spelling = asked(source, "it is", answer=f"id:{token}").spellings[token]
         assert asked(source, "it is", answer=spelling).ids[0] == token
     assert "Paris" in asked(source, "it is", answer=" Paris").spellings.values()
@@ -81,7 +81,7 @@ def test_a_prompt_that_may_be_a_slip_is_remarked_on(source, model, monkeypatch):
 def test_a_likelier_token_with_no_space_is_pointed_out(source):
     noted = []
     for word in ("Paris", "Rome", "it", "is"):
-        spaced, [joined] = asked(source, "it is", answer=word), source.folder.encode(word, True)
+        spaced, [joined] = asked(source, "it is", answer=word), source.files.encode(word, True)
         is_likelier = asked(source, "it is", answer=f"id:{joined}").probability > spaced.probability
         assert any(note.endswith(f"give id:{joined}") for note in spaced.notes) == is_likelier
         noted.append(is_likelier)

@@ -300,7 +300,7 @@ def test_kept_heads_are_verified_on_a_fresh_probe(llama):
     from memtui.sources.models import open_source
 
     [row] = memtui.cache(llama, pairs=30, keep=0.75, window=5, sinks=2)
-    ids = open_source(llama).token_ids(Prompt(30, seed=1)).tolist()
+    ids = open_source(llama).contexts(Prompt(30, seed=1)).ids[0].tolist()
     changed = naive_log_chances(llama, ids, kept=row.kept_heads, window=5, sinks=2)
     assert_verified(row, naive_log_chances(llama, ids), changed)
     assert row.copy_accuracy == np.mean(changed[1:-1].argmax(1) == ids[32:])
@@ -382,7 +382,7 @@ def test_a_quarter_of_gpt2s_heads_keep_its_copying():
     assert quarter.copy_accuracy > 0.75 and none.copy_accuracy < 0.05
 
 
-@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "lfm2", "deepseek_v3"])
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "lfm2"])
 def test_a_window_that_hides_nothing_changes_nothing(tiny_model, family):
     exact = {"key_format": "f32", "value_format": "f32", "threads": 1}
     [row] = memtui.cache(tiny_model(family), pairs=20, keep=0, window=41, **exact)

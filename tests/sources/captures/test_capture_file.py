@@ -179,6 +179,7 @@ try:
 except InputError as error:
     print(error)
 """
+    (tmp_path / "config.json").write_text("{}")
     printed = subprocess.check_output([sys.executable, "-c", script, write(), tmp_path], text=True)
     shape, complaint = printed.splitlines()
     assert shape == "(2, 6, 16)"

@@ -29,31 +29,31 @@ def test_targets_follow_the_rule():
 
 
 def test_the_probe_repeats_distinct_tokens():
-    ids = Prompt(pairs="5").token_ids(vocabulary())
+    ids = Prompt(pairs="5").contexts(vocabulary()).ids[0]
     assert (ids[0], len(set(ids))) == (0, 6)
     assert targets_of(ids).tolist() == [-1] * 6 + [2, 3, 4, 5, -1]
-    assert Prompt(pairs=9).token_ids(vocabulary())[:6].tolist() == ids[:6].tolist()
-    assert Prompt(pairs=5, seed=1).token_ids(vocabulary()).tolist() != ids.tolist()
+    assert Prompt(pairs=9).contexts(vocabulary()).ids[0][:6].tolist() == ids[:6].tolist()
+    assert Prompt(pairs=5, seed=1).contexts(vocabulary()).ids[0].tolist() != ids.tolist()
 
 
 @pytest.mark.parametrize(
     ("size", "context", "length"), [(999, None, 401), (999, 64, 63), (9, 64, 17)]
 )
 def test_the_default_probe_fits_the_model(size, context, length):
-    assert len(Prompt().token_ids(vocabulary(size, context))) == length
+    assert len(Prompt().contexts(vocabulary(size, context)).ids[0]) == length
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_read_alike_however_they_were_saved(tmp_path, encoding, newline):
     (path := tmp_path / "input").write_text(" 7\t8\n9\n", encoding, newline=newline)
-    assert Prompt(ids=path).token_ids(vocabulary()).tolist() == [7, 8, 9]
-    assert bytes(Prompt(text=str(path)).token_ids(vocabulary()).tolist()) == b" 7\t8\n9\n"
+    assert Prompt(ids=path).contexts(vocabulary()).ids[0].tolist() == [7, 8, 9]
+    assert bytes(Prompt(text=str(path)).contexts(vocabulary()).ids[0].tolist()) == b" 7\t8\n9\n"
 
 
 def test_tokens_keeps_the_first():
     prompt = Prompt(ids=np.array([4, 5, 6, 5000]), tokens=2)
-    assert prompt.token_ids(vocabulary(context=2)).tolist() == [4, 5]
+    assert prompt.contexts(vocabulary(context=2)).ids[0].tolist() == [4, 5]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_tokens_keeps_the_first():
 )
 def test_bad_prompts(options, complaint):
     with pytest.raises(InputError, match=complaint):
-        Prompt(**options).token_ids(vocabulary(context=8))
+        Prompt(**options).contexts(vocabulary(context=8)).ids[0]
 
 
 @pytest.mark.parametrize(
@@ -91,4 +91,4 @@ def test_bad_prompts(options, complaint):
 def test_bad_files(tmp_path, content, complaint):
     (path := tmp_path / "input").write_bytes(content)
     with pytest.raises(InputError, match=complaint):
-        Prompt(ids=path).token_ids(vocabulary())
+        Prompt(ids=path).contexts(vocabulary()).ids[0]

@@ -92,7 +92,7 @@ def saved(folder, case, settings, **saving):
     import torch
     import transformers
 
-    from memtui.sources.models.folder import quietly
+    from memtui.sources.models.quiet import quietly
 
     with quietly():
         torch.manual_seed(0)

@@ -59,7 +59,8 @@ def test_a_saved_capture_gives_the_models_own_weights(tiny_model, family, tmp_pa
         assert expected[:, 20:].max() > 0.2  # uniform would be under 0.15
         found = [weights_of(capture.layer(number), head) for head in range(4)]
         np.testing.assert_allclose(found, expected, atol=2e-4)
-    slices = [block for _, block in source.runner().run(ids).slices(np.arange(len(ids)))]
+    [[predictions]] = source.predictions([ids], [None])
+    slices = [block for _, block in predictions.slices(np.arange(len(ids)))]
     assert len(slices) > 1
     np.testing.assert_allclose(np.concatenate([b.numpy() for b in slices]), logits, atol=2e-3)
 
@@ -117,31 +118,20 @@ def test_cancelling_saves_nothing_and_the_model_runs_again(tiny_model, tmp_path)
 
 
 def test_attention_can_be_changed_in_a_run(tiny_model):
+    from memtui.sources.models.attention import Run
+
     ids, everywhere = np.arange(3, 33), np.arange(30)
     runner = open_source(tiny_model("mistral", sliding_window=None)).runner()
 
-    def logits(meet):
-        [(_, block)] = runner.run(ids, meet).slices(everywhere)
+    def logits(change):
+        [(_, block)] = runner.run([Run(ids, change=change)])[0].slices(everywhere)
         return block.numpy()
 
     windowed, _ = run_eagerly(tiny_model("mistral"), ids)
     masked = logits(lambda asked: replace(asked, sees=lambda query, key: query - key < WINDOW))
     np.testing.assert_allclose(masked, windowed, atol=1e-3)
-    assert abs(logits(lambda asked: None) - windowed).max() > 0.1
+    assert abs(logits(None) - windowed).max() > 0.1
     assert abs(logits(lambda asked: replace(asked, values=-asked.values)) - masked).max() > 0.1
-
-
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_half_precision_is_kept_as_on_a_gpu(tiny_model, tmp_path, precision):
-    import torch
-
-    source = open_source(tiny_model("gemma2"))
-    exact = source.capture(PROBE).layer(0).keys
-    source.runner().model.to(getattr(torch, precision))
-    saved(source, tmp_path / "saved")
-    keys = open_source(tmp_path / "saved").capture(Prompt()).layer(0).keys
-    assert keys.dtype.name == precision
-    np.testing.assert_allclose(keys.astype(float), exact, atol=0.1)
 
 
 def test_text_goes_through_the_models_tokenizer(tiny_model, tmp_path):

@@ -1,0 +1,77 @@
+"""The plans' errors against their bytes, and one plan's by layer."""
+
+import string
+from collections.abc import Sequence
+
+from memtui.commands.cache import CachePlan
+from memtui.core import words
+from memtui.core.chart import Axis, Bars, Curves, Legend, Mark, Series, axis_around
+from memtui.core.words import ACCENT, BOLD, DIM, GOOD
+
+_ERROR = "relative error of attention's output"
+
+
+def name(row: CachePlan) -> str:
+    formats = f"{row.key_format}/{row.value_format}"
+    return f"{formats}, keep {row.keep:g}" if row.keep < 1 else formats
+
+
+def mark(index: int) -> str:
+    """What stands for a row in the chart."""
+    return string.ascii_letters[index] if index < len(string.ascii_letters) else "+"
+
+
+def _point(row: CachePlan) -> tuple[float, float]:
+    return row.bytes_per_token, row.error or 0.0
+
+
+def _frontier(rows: Sequence[CachePlan]) -> list[CachePlan]:
+    """The plans that no other beats in both bytes and error, smallest first."""
+    found: list[CachePlan] = []
+    for row in sorted(rows, key=_point):
+        if not found or _point(row)[1] < _point(found[-1])[1]:
+            found.append(row)
+    return found
+
+
+def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legend = ()) -> Curves:
+    """Each row by its `mark`. The one at `picked`, or else the recommended one, stands out."""
+    low, high = (pick(row.bytes_per_token for row in rows) for pick in (min, max))
+    sizes = sorted({low * (high / low) ** (step / 3) for step in range(4)})
+    x = Axis("bytes a token", low / 1.08, high * 1.08, [(s, words.size_in_bytes(s)) for s in sizes])
+    # A 16-bit cache's error is far below the rest, and would squeeze them into a corner.
+    y = axis_around(_ERROR, [_point(row)[1] for row in rows], 10**-2.5, 10)
+    marks: list[Mark] = []
+    for index, row in enumerate(rows):
+        named = f"{name(row)}, recommended" if row.recommended else name(row)
+        own = Mark(_point(row), mark(index), f"{BOLD} {ACCENT}", "", named)
+        if row.recommended if picked is None else index == picked:
+            marks.insert(0, own._replace(style=f"{GOOD} reverse", text=name(row)))
+        else:
+            marks.append(own)
+    line = [_point(row) for row in _frontier(rows)]
+    best = Series("none is better in both", line, is_joined=True)
+    return Curves("Error against bytes a token", x, y, [best], marks, key=key)
+
+
+def layer_chart(row: CachePlan, layers: Sequence[int], is_whole: bool) -> Bars:
+    """The layers that are not measured yet have no bar."""
+    assert row.run
+    errors, share = dict(row.layer_errors), row.bytes_per_token / row.run.f16_bytes_per_token
+    size = f"{words.size_in_bytes(row.bytes_per_token)}, {share:.0%} of f16"
+    return Bars(
+        f"Error by layer under {name(row)}",
+        "layer",
+        _ERROR,
+        [str(number) for number in layers],
+        [errors.get(number, 0.0) for number in layers],
+        marks_tallest=True,
+        key=[[(f"{size}; layer {row.worst_layer} is worst", DIM)]] if is_whole else [],
+    )
+
+
+def chart(rows: Sequence[CachePlan]) -> Curves | Bars:
+    if rows[0].error is not None:
+        return error_chart(rows)
+    sizes = [row.bytes_per_token / 1000 for row in rows]
+    return Bars("Bytes by plan", "plan", "kB a token", list(map(name, rows)), sizes)

@@ -1,0 +1,231 @@
+"""One run for every plan's error, and the model's verdict on those that might be recommended."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from memtui.commands.cache import (
+    DEFAULT_MAX_ERROR,
+    DEFAULT_MAX_KL,
+    CachePlan,
+    CacheQuestion,
+    CacheRun,
+)
+from memtui.commands.cache.engines import Engine
+from memtui.commands.cache.errors import LayerErrors, measure_errors, scored, with_heads_chosen
+from memtui.commands.cache.offer import Offer
+from memtui.commands.cache.plans import Plan
+from memtui.commands.cache.verifying import Holding, Verifier, smallest_within
+from memtui.errors import InputError, quoted
+from memtui.progress import Progress, parts
+from memtui.sources.cache_layout import CacheLayout
+from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.prompts import FEWEST_TOKENS, Prompt
+from memtui.sources.captures.source import CaptureSource
+from memtui.sources.models.place import CannotRun
+
+if TYPE_CHECKING:
+    from memtui.sources.models.source import ModelSource
+
+PASSAGE = Path(__file__).with_name("passage.txt")
+_PASSAGE_TOKENS = 1024
+_NEARLY_AS_GOOD = 1.3  # of two plans whose errors are this close, either may have the lower KL
+_USUAL_SEARCH = 1.5  # runs
+# Captures of these from before they had a layout do not say that a latent vector is cached.
+_LATENT = (
+    *("deepseek_v2", "deepseek_v3", "deepseek_v32", "glm4_moe_lite", "longcat_flash"),
+    *("kimi_linear", "youtu"),
+)
+Outcome = tuple[dict[Plan, CachePlan], CacheRun, Plan | None]  # the last is recommended
+
+
+def passage_for(source: CaptureSource, tokens: Any = None) -> Prompt:
+    if tokens is None:
+        tokens = min(_PASSAGE_TOKENS, source.context or _PASSAGE_TOKENS)
+    return Prompt(text=PASSAGE, tokens=tokens)
+
+
+def _prompt(question: CacheQuestion, source: CaptureSource) -> Prompt:
+    inputs = question.pairs, question.text, question.ids
+    if question.keep or any(each is not None for each in inputs):
+        return Prompt(*inputs, question.tokens, question.seed, question.text is not None)
+    if source.is_model or question.tokens is not None:
+        return passage_for(source, question.tokens)
+    return Prompt(seed=question.seed)
+
+
+class Trial:
+    def __init__(self, question: CacheQuestion, source: CaptureSource, engine: Engine) -> None:
+        self._question, self._source, self._engine = question, source, engine
+        if not source.is_model and (question.verify or question.max_kl is not None):
+            raise InputError(
+                f"{quoted(question.source)} is a capture, and a KL comes only from running the"
+                " model; give the model, or use --max-error without --verify and --max-kl."
+            )
+        self._prompt = _prompt(question, source)
+        self._model = cast("ModelSource", source) if source.is_model else None
+        self._verifies = source.is_model and question.verify is not False
+
+    def _check(self, model_type: str | None, layout: CacheLayout | None) -> None:
+        """Refuses a model whose cache in this engine cannot be simulated."""
+        name, engine = quoted(self._source.name), self._engine
+        if engine.keeps_latent(layout) if layout else engine.name and model_type in _LATENT:
+            cause = f"{name} caches a latent vector, whose rounding memtui cannot simulate"
+            fix = "give the model with --sizes for its bytes"
+        elif engine.interleaves(model_type) is not None:
+            return
+        elif model_type is None:
+            cause = (
+                f"the capture of {name} has no model_type in its metadata, which llama.cpp's"
+                " channel order depends on"
+            )
+            fix = "save it again, or drop --engine"
+        else:
+            cause = (
+                f"memtui does not know llama.cpp's channel order for {quoted(model_type)} models,"
+                " and the errors depend on it"
+            )
+            fix = "drop --engine"
+        raise CannotRun(cause, fix) if layout else InputError(f"{cause}; {fix}.")
+
+    def _measure(self, capture: Capture, layer: Layer, progress: Progress) -> LayerErrors:
+        self._check(capture.model_type, capture.layout)
+        if capture.length < FEWEST_TOKENS and not capture.is_chat:
+            raise InputError(
+                f"the input is too short to judge a cache by; give at least {FEWEST_TOKENS}"
+                " tokens, and better a thousand."
+            )
+        question, engine = self._question, self._engine
+        plans = Offer(question, engine, capture.laid_out([layer.shape])).plans
+        return measure_errors(capture, layer, plans, engine, question.threads, progress)
+
+    def _holding(self, plan: Plan, model_type: str | None) -> Holding:
+        interleaved = bool(self._engine.interleaves(model_type))
+        return Holding(plan, self._engine, interleaved, self._question.threads)
+
+    def _foreseen(self, model: "ModelSource") -> list[Holding]:
+        """The plans that will be verified, as far as that is known before the errors are."""
+        question, model_type, layout = self._question, model.files.text_config.model_type, None
+        with suppress(InputError):
+            layout = model.files.place.layout()
+        self._check(model_type, layout)
+        if question.save is not None and len(model.contexts(self._prompt).ids) > 1:
+            raise InputError("a capture holds one conversation; drop --save, or give a log of one.")
+        if not (layout and self._verifies) or question.keep:
+            return []
+        offer = Offer(question, self._engine, layout)
+        if question.verify or len(offer.plans) == 1:
+            return [self._holding(plan, model_type) for plan in offer.plans]
+        largest = offer.largest_that_fits() if question.must_fit else None
+        return [self._holding(largest, model_type)] if largest else []
+
+    def drafts(self, progress: Progress) -> Iterator[Callable[[], Outcome]]:
+        """Of the layers so far. The model gives its verdicts once they are all there."""
+        question, holds = self._question, self._foreseen(self._model) if self._model else []
+        is_foreseen = holds and (question.verify or not question.must_fit)
+        later = 0.2 * len(holds) if is_foreseen else _USUAL_SEARCH if self._verifies else 0
+        running, verifying = parts(progress, [1.3 + len(holds), later])
+        walk = self._source.walk(self._prompt, self._measure, running, question.save, False, holds)
+        for capture, layers in walk:
+            yield partial(self._outcome, capture, layers, verifying)
+
+    def _verifier(self, capture: Capture, progress: Progress) -> Verifier | None:
+        prompt = self._prompt
+        if not (self._model and self._verifies):
+            return None
+        probe = prompt if prompt.is_probe else None
+        if (
+            self._question.keep
+        ):  # heads that were chosen on a probe must prove themselves on another
+            probe = Prompt(capture.pairs, seed=prompt.seed ^ 1)
+        judged_on = probe if probe and prompt.is_probe else prompt
+        holding = partial(self._holding, model_type=capture.model_type)
+        return Verifier(self._model, judged_on, probe, holding, progress)
+
+    def _input(self, capture: Capture) -> str:
+        if capture.pairs or capture.is_chat:
+            return "probe" if capture.pairs else "chats"
+        if not self._source.is_model:
+            return "capture"
+        return "passage" if self._prompt.text == PASSAGE else "text" if self._prompt.text else "ids"
+
+    def _run(self, offer: Offer, capture: Capture, verifier: Verifier | None) -> CacheRun:
+        question, contexts = self._question, [capture, *capture.others]
+        max_kl, max_error = question.max_kl, question.max_error
+        if max_kl is None and max_error is None and not question.must_fit:
+            max_kl, max_error = (DEFAULT_MAX_KL, None) if verifier else (None, DEFAULT_MAX_ERROR)
+        place, notes = self._source.place, capture.notes
+        if not capture.layout and capture.model_type in _LATENT:
+            notes += (
+                "These figures are for whole keys and values, but engines cache a latent vector.",
+            )
+        return offer.run(
+            max(each.length for each in contexts),
+            notes,
+            source=capture.name,
+            input=self._input(capture),
+            tokens=sum(each.length for each in contexts),
+            scored_tokens=sum(len(scored(each)) for each in contexts),
+            conversations=len(contexts) if capture.is_chat else None,
+            longest_input=max(each.length for each in contexts),
+            is_quantised=bool(place and place.is_quantised),
+            copy_accuracy=verifier.unchanged_copy_accuracy() if verifier else None,
+            max_kl=max_kl,
+            max_error=max_error,
+        )
+
+    def _recommended(
+        self, offer: Offer, rows: Mapping[Plan, CachePlan], run: CacheRun, verifier: Verifier | None
+    ) -> Plan | None:
+        question, max_kl = self._question, run.max_kl or math.inf
+        errors = {plan: row.error or 0.0 for plan, row in rows.items()}
+        allowed = [p for p in rows if errors[p] <= (run.max_error or math.inf) and offer.fits(p)]
+        if verifier and (question.verify or question.keep):
+            verifier.verify(list(rows), is_the_last=True)
+            allowed = [plan for plan in allowed if verifier.kl(plan) <= max_kl]
+        if question.must_fit and allowed:
+            best = min(allowed, key=errors.__getitem__)
+            if not verifier:
+                return best
+            most = _NEARLY_AS_GOOD * errors[best]
+            rivals = [plan for plan in allowed if errors[plan] <= most or verifier.has_run(plan)]
+            verifier.verify(rivals, is_the_last=True)
+            best = min(rivals, key=verifier.kl)
+            return best if verifier.kl(best) <= max_kl else None
+        allowed.sort(key=lambda plan: (rows[plan].bytes_per_token, errors[plan]))
+        if verifier and run.max_kl is not None and not (question.verify or question.keep):
+            return smallest_within(max_kl, allowed, errors, verifier.kl)
+        if verifier:
+            verifier.verify(allowed[:1], is_the_last=True)
+        return next(iter(allowed), None)
+
+    def _outcome(
+        self, capture: Capture, found: Sequence[LayerErrors], progress: Progress
+    ) -> Outcome:
+        by_number = defaultdict(list)
+        for errors in found:
+            by_number[errors.shape.number].append(errors)
+        layers = [LayerErrors.pooled(each) for each in by_number.values()]
+        layout = capture.laid_out([layer.shape for layer in layers])
+        offer, verifier = (
+            Offer(self._question, self._engine, layout),
+            self._verifier(capture, progress),
+        )
+        run, rows = self._run(offer, capture, verifier), {}
+        for plan in (with_heads_chosen(plan, layers) for plan in offer.plans):
+            errors_of = {layer.shape.number: layer.error(plan) for layer in layers}
+            rows[plan] = replace(
+                offer.row(plan, run),
+                error=math.hypot(*errors_of.values()) / math.sqrt(len(errors_of)),
+                worst_layer=max(errors_of, key=errors_of.__getitem__),
+                layer_errors=tuple(errors_of.items()),
+            )
+        best = self._recommended(offer, rows, run, verifier)
+        for plan, verdict in verifier.verdicts.items() if verifier else ():
+            rows[plan] = replace(rows[plan], **verdict._asdict())
+        return rows, run, best

@@ -1,0 +1,36 @@
+"""What a model keeps of the tokens that it has read. Its cache's bytes depend on nothing else."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Shape(NamedTuple):
+    """One attention layer's keys and values."""
+
+    number: int
+    kv_heads: int
+    key_dim: int
+    value_dim: int
+    window: int  # 0 if it sees every token
+
+
+class FixedState(NamedTuple):
+    """What all of a hybrid's recurrent layers hold, whatever the context."""
+
+    channels: int = 0  # of their convolutions
+    kernel: int = 0  # the tokens that a convolution spans
+    recurrent: int = 0  # numbers
+
+
+_NO_STATE = FixedState()
+
+
+@dataclass(frozen=True)
+class CacheLayout:
+    family: str | None  # Transformers' model_type, or a GGUF file's architecture
+    shapes: tuple[Shape, ...]  # as attention is given them
+    shared: tuple[int, ...] = ()  # layers among those that read an earlier layer's cache
+    latent: int = 0  # the width of the one vector a token that keys and values are made from
+    state: FixedState = _NO_STATE
+    context: int | None = None  # the longest that the model was trained for
+    is_bfloat16: bool = False

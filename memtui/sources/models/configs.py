@@ -1,0 +1,49 @@
+"""A config.json, as Transformers reads it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from memtui.errors import InputError, quoted
+from memtui.sources.models.quiet import SAFELY, refusing
+
+
+def model_class(config: Any) -> Any:
+    """None if Transformers has none that predicts text. A model that sees pictures does too."""
+    for classes in (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    ):
+        if type(config) in classes:
+            return classes[type(config)]
+    return None
+
+
+def is_known(config: Any) -> bool:
+    return config.model_type in transformers.CONFIG_MAPPING
+
+
+def _other_kind(config: Any) -> str | None:
+    if config.is_encoder_decoder:
+        return "is an encoder-decoder"
+    is_masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if is_masked and not getattr(config, "is_decoder", False):
+        return "is an encoder, whose tokens see ahead"
+    return None if model_class(config) else "is not a causal language model"
+
+
+def read_config(name: str, path: Path) -> Any:
+    """That of a family which Transformers does not know has only what the file says."""
+    with refusing(f"cannot read the config.json of {quoted(name)}", "save it again"):
+        written = json.loads(path.read_bytes())
+        if written.get("model_type") not in transformers.CONFIG_MAPPING:
+            return transformers.PreTrainedConfig(**written | written.pop("text_config", {}))
+        config = transformers.AutoConfig.from_pretrained(path.parent, **SAFELY)
+        if fault := _other_kind(config):
+            raise InputError(
+                f"{quoted(name)} {fault}; give a causal language model with softmax attention, or"
+                " write a capture yourself (docs/captures.md)."
+            )
+        return config

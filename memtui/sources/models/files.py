@@ -1,0 +1,145 @@
+"""A model's files, in either format: its configuration, its vocabulary and its weights."""
+
+import functools
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from memtui.core.rows import Array
+from memtui.errors import InputError, quoted
+from memtui.progress import Progress
+from memtui.sources.captures.chats import Chat
+from memtui.sources.models.on_disk import OnDisk
+from memtui.sources.models.place import CannotRun, Place
+from memtui.sources.models.quiet import refusing
+
+
+def _with_bytes(piece: str) -> str:
+    """A token with part of a character, whose bytes are spelled as SentencePiece's: <0xE6>."""
+    byte_of = {glyph: byte for byte, glyph in bytes_to_unicode().items()}
+    if not byte_of.keys() >= set(piece):
+        return piece
+    text = bytes(byte_of[glyph] for glyph in piece).decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda stray: f"<0x{ord(stray[0]) - 0xDC00:02X}>", text)
+
+
+def refusal(name: str, fault: str) -> CannotRun:
+    return CannotRun(
+        f"{quoted(name)} {fault}",
+        "give a causal language model with softmax attention, or write a capture yourself"
+        " (docs/captures.md)",
+    )
+
+
+class ModelFiles(ABC):
+    """Nothing is fetched or read of the weights until `fetch_weights`."""
+
+    def __init__(self, place: Place, config: Any) -> None:
+        self.place, self.name, self.config = place, place.name, config
+        self.text_config = config.get_text_config()
+        self.size: int = self.text_config.vocab_size
+        context = getattr(self.text_config, "max_position_embeddings", None)
+        self.context: int | None = context if context and context > 0 else None
+        self._labels: dict[int, str] = {}
+
+    def refusal(self, fault: str) -> CannotRun:
+        return refusal(self.name, fault)
+
+    @property
+    @abstractmethod
+    def weight_files(self) -> list[str]: ...
+
+    @property
+    def is_fetched(self) -> bool:
+        return all((self.place.folder.path / name).exists() for name in self.weight_files)
+
+    def fetch_weights(self, progress: Progress) -> None:
+        self.place.folder.fetch(self.weight_files, progress)
+
+    @abstractmethod
+    def weights(self) -> dict[str, OnDisk]:
+        """By the names that Transformers loads."""
+
+    def finish(self, model: Any) -> None:  # noqa: B027 - most have nothing to do
+        """Applies what a configuration has no place for."""
+
+    @abstractmethod
+    def _load_tokenizer(self) -> Any:
+        """None if there is none."""
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        with refusing(f"cannot load the tokenizer of {quoted(self.name)}", "save it again"):
+            return self._load_tokenizer()
+
+    def tokenizer(self) -> Any:
+        if self._tokenizer is None:
+            raise InputError(
+                f"{quoted(self.name)} has no tokenizer; give --ids, or a model with one."
+            )
+        return self._tokenizer
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(getattr(self._tokenizer, "chat_template", None))
+
+    def encode(self, text: str, as_it_is: bool = False) -> list[int]:
+        """Unless it is taken `as_it_is`, the tokenizer adds its special tokens."""
+        tokenizer = self.tokenizer()
+        with refusing("cannot tokenize the text", "give --ids"):
+            ids = tokenizer(text, add_special_tokens=not as_it_is)["input_ids"]
+        has_two_starts = not as_it_is and ids[:2] == [tokenizer.bos_token_id] * 2
+        return ids[1:] if has_two_starts and not text.startswith(2 * tokenizer.bos_token) else ids
+
+    def encode_chat(self, chat: Chat, expects_an_answer: bool = False) -> list[int]:
+        """Through the template, with one start token if the tokenizer or the template has any."""
+        tokenizer = self.tokenizer()
+        if not self.has_chat_template:
+            raise InputError(
+                f"{quoted(self.name)} has no chat template for {chat.where}; give plain text, or"
+                " the model that is tuned for chat."
+            )
+        what = f"the chat template of {quoted(self.name)} refuses {chat.where}"
+        with refusing(what, "mend it, or leave it out"):
+            text = tokenizer.apply_chat_template(
+                chat.turns, chat.tools, add_generation_prompt=expects_an_answer, tokenize=False
+            )
+        ids, start = self.encode(text, as_it_is=True), [tokenizer.bos_token_id]
+        return start + ids if self.encode("")[:1] == start and ids[:1] != start else ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
+            return self.tokenizer().decode(ids, clean_up_tokenization_spaces=False)
+
+    def _label(self, token: int) -> str:
+        decode = functools.partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
+        alone = decode([token])
+        if "\N{REPLACEMENT CHARACTER}" in alone:
+            return _with_bytes(self._tokenizer.convert_ids_to_tokens(token))
+        # Alone, a token may lose its leading space; after itself it keeps it.
+        is_spaced = decode([token, token]) == f"{alone} {alone}"
+        return f" {alone}" if is_spaced else alone or f"<{token}>"
+
+    def labels(self, ids: Array) -> list[str] | None:
+        if self._tokenizer is None:
+            return None
+        with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):
+            for token in set(ids.tolist()).difference(self._labels):
+                self._labels[token] = self._label(token)
+        return [self._labels[token] for token in ids.tolist()]
+
+    def start_and_ordinary(self) -> tuple[int, Array]:
+        special, size = [], self.size
+        for role in ("bos", "eos", "pad"):
+            for owner in (self._tokenizer, self.text_config):
+                if (token := getattr(owner, f"{role}_token_id", None)) is not None:
+                    special += token if isinstance(token, list) else [token]
+        if self._tokenizer is not None:
+            special += [*self._tokenizer.all_special_ids, *self._tokenizer.added_tokens_decoder]
+            size = min(size, len(self._tokenizer))  # embeddings are often padded beyond it
+        start = next((token for token in special if 0 <= token < self.size), 0)
+        return start, np.setdiff1d(np.arange(size), [start, *special])

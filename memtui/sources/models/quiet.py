@@ -1,0 +1,46 @@
+"""Calling Transformers without its warnings, bars and tracebacks."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from memtui.errors import InputError
+from memtui.sources.text import reason
+
+SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keeps the libraries' warnings and bars off the terminal.
+
+    Puts everything back afterwards, for a program that uses Transformers itself.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        from transformers.utils import logging as bars
+
+        for logger in map(logging.getLogger, ("transformers", "huggingface_hub", "torch")):
+            if logger.level != logging.CRITICAL:  # setting it visits every logger there is
+                stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
+        hook = bars.set_tqdm_hook(
+            lambda make, given, named: make(*given, **named | {"disable": True})
+        )
+        stack.callback(bars.set_tqdm_hook, hook)
+        yield
+
+
+@contextmanager
+def refusing(what: str, fix: str) -> Iterator[None]:
+    """The libraries raise errors of every type on a bad file."""
+    try:
+        with quietly():
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{what} ({reason(error)}); {fix}.") from None
