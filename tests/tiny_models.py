@@ -6,6 +6,7 @@ def test_something(tiny_model):
 
 import warnings
 
+import numpy as np
 import pytest
 
 VOCABULARY, CONTEXT, WINDOW = 96, 128, 7
@@ -48,6 +49,28 @@ FAMILIES = {
         "v_head_dim": 6,
     },
 }
+_SIX_LAYERS = {"num_hidden_layers": 6, "layer_types": ["sliding_attention", "full_attention"] * 3}
+_SHARING = _GROUPED | _SIX_LAYERS | {"sliding_window": WINDOW, "num_kv_shared_layers": 2}
+_SHARING |= {"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 4}
+_DELTA = _GROUPED | {"layer_types": ["linear_attention", "full_attention"]}
+_DELTA |= {"linear_num_key_heads": 2, "linear_key_head_dim": 4}
+_DELTA |= {"linear_num_value_heads": 4, "linear_value_head_dim": 6}
+_EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8}
+# These are for what they cache, and how their weights are stored.
+MORE_FAMILIES = {
+    "mixtral": _GROUPED | {"num_local_experts": 3},
+    "gemma3n_text": _SHARING | {"laurel_rank": 4, "activation_sparsity_pattern": [0.0] * 6},
+    "gemma4_text": _SHARING | {"global_head_dim": 16, "initializer_range": 0.1},
+    "minicpm3": FAMILIES["deepseek_v3"],
+    "youtu": FAMILIES["deepseek_v3"],
+    "kimi_linear": FAMILIES["deepseek_v3"]
+    | {"layer_types": _DELTA["layer_types"], "linear_num_heads": 2, "linear_head_dim": 6}
+    | {"first_k_dense_replace": 2},
+    "qwen3_next": _DELTA | _EXPERTS | {"shared_expert_intermediate_size": 8},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"], "num_local_experts": 2}
+    | {"intermediate_size": 8, "mamba_n_heads": 4, "mamba_d_state": 6},
+    "falcon_h1": _GROUPED | {"mamba_d_ssm": 16, "mamba_n_heads": 4, "mamba_d_state": 6},
+}
 
 
 def need_models():
@@ -77,7 +100,7 @@ def build(folder, family, tokenizer=False, **changes):
     from memtui.sources.models.quiet import quietly
 
     with quietly():
-        settings = _COMMON | FAMILIES.get(family, {}) | changes
+        settings = _COMMON | (FAMILIES | MORE_FAMILIES).get(family, {}) | changes
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(family, **settings)
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -110,6 +133,37 @@ def with_bytes(folder, around="<s> $A"):
     return folder
 
 
+def seeing_model(folder, family, ids):
+    """Saves a model that takes pictures too. Returns its own logits for a text."""
+    import torch
+    import transformers
+
+    from memtui.sources.models.quiet import quietly
+
+    text = {"gemma4": MORE_FAMILIES["gemma4_text"], "qwen3_5": _DELTA}.get(family, _GROUPED)
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "depth": 1}
+    vision |= {"num_attention_heads": 2, "num_heads": 2, "out_hidden_size": 32}
+    with quietly(), torch.no_grad():
+        torch.manual_seed(0)
+        parts = {"text_config": _COMMON | text, "vision_config": vision}
+        config = transformers.AutoConfig.for_model(family, **parts)
+        model = transformers.AutoModelForImageTextToText.from_config(config).eval()
+        model.save_pretrained(folder)
+        return model(input_ids=torch.tensor(ids)[None], use_cache=False).logits[0].numpy()
+
+
+def logits_of(source, ids):
+    [[predictions]] = source.predictions([ids], [None])
+    return np.concatenate([block.numpy() for _, block in predictions.slices(np.arange(len(ids)))])
+
+
+@pytest.fixture(params=["in memory", "on disk"])
+def weights_place(request, monkeypatch):
+    need_models()
+    if request.param == "on disk":
+        monkeypatch.setattr("memtui.sources.models.loading.MOST_HELD", 0)
+
+
 def run_eagerly(folder, ids):
     """Transformers' own logits and attention weights, with nothing of memtui's in the way."""
     import torch
@@ -121,7 +175,7 @@ def run_eagerly(folder, ids):
             folder, attn_implementation="eager"
         )
         output = model(torch.tensor(ids)[None], output_attentions=True, use_cache=False)
-    return output.logits[0].numpy(), [each[0].numpy() for each in output.attentions]
+    return output.logits[0].numpy(), [a[0].numpy() for a in output.attentions if a is not None]
 
 
 @pytest.fixture(scope="session")

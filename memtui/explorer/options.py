@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from memtui.commands.ask import ASKING, Posed, parse_text
+from memtui.commands.cache import CacheQuestion
 from memtui.commands.options import AtGivenSizes, FeedingAModel, OnAnyKeys, of_keys, parse_limit
 from memtui.core.address import parse_address
 from memtui.core.question import Question
@@ -88,7 +89,9 @@ class ExploreOptions(AtGivenSizes, FeedingAModel, Posed):
     scene = _SCENE
     flip = switch_option("show the ladder as capacity against d_k", group="explorer")
     pin = _own("CURVE", "pin a curve, such as store=relu2,key_dim=32", is_repeated=True)
-    model = _own("SOURCE", "for its heads, cache and answers: hf:owner/name, a folder or a capture")
+    model = _own(
+        "SOURCE", "for its heads, cache and answers: hf:owner/name, a folder, GGUF or a capture"
+    )
     query = _own("N", "the head's query, from 1, or worst", _parse_query, usually="typical")
     prompt = value_option(
         "TEXT", "what to ask the model", parse_text, group=ASKING, usually="--text, or an example"
@@ -109,6 +112,12 @@ class ExploreOptions(AtGivenSizes, FeedingAModel, Posed):
         default=0.1,
         label="max ratio",
         step=stepping.along(_RATIOS),
+    )
+    engine = CacheQuestion.options["engine"].but(
+        help="whose cache the Bytes view shows: llama.cpp or vllm", group="explorer"
+    )
+    context = CacheQuestion.options["context"].but(
+        help="the tokens that the Bytes view sizes a model's cache for", group="explorer"
     )
     textbook = switch_option(
         "show the stores in the Bytes view, not the model's cache", group="explorer"

@@ -164,6 +164,7 @@ def _places(state: State) -> Iterator[tuple[State, str]]:
     for name in VIEW_NAMES:
         yield state.but(view=name, zoom=0, textbook=True), f"in {name.title()}: "
     if state.model:
+        yield state.but(view="bytes", zoom=0, textbook=False), "in Bytes: "
         yield recall.as_trained(), "on the head: "
 
 

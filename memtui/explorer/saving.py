@@ -32,13 +32,14 @@ from memtui.sources.captures.prompts import Prompt
 from memtui.sources.keyset import KeySet
 from memtui.sources.pictures import read_picture
 
-_OF_A_MODEL = ("pairs", "text", "ids", "tokens", "device", "query", *Inquiry._fields)
+_OF_A_CACHE = ("engine", "context")
+_OF_A_MODEL = ("pairs", "text", "ids", "tokens", "device", "query", *_OF_A_CACHE, *Inquiry._fields)
 _PLACE = ("layer", "head")
 _OF_A_HEAD = (*_PLACE, "center")
 _NUMBER = Whole(0, 2**16 - 1)  # the most that `heads` can be asked
 _OF_BYTES = ("bytes", "max_ratio", "textbook")
 _IMPLIED_VIEWS = {
-    **dict.fromkeys(_OF_BYTES, "bytes"),
+    **dict.fromkeys((*_OF_BYTES, *_OF_A_CACHE), "bytes"),
     **dict.fromkeys(Inquiry._fields, "ask"),
     "model": "heads",
     "character": "character",
@@ -147,6 +148,8 @@ def open_state(
         bytes=asked.bytes,
         max_ratio=asked.max_ratio,
         textbook=asked.textbook,
+        engine=asked.engine,
+        context=asked.context,
         flipped=asked.flip,
         own_keys=own_keys,
         on_head=source == "head",
@@ -190,7 +193,9 @@ def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
     if shown != ("keys" if source else "random"):
         options["source"] = shown
     values = {name: settings[name] for name in OPTIONS if view.uses(state, name)}
-    values |= {name: state.value(name) for name in _OF_BYTES if name in view.rows(state)}
+    values |= {
+        name: state.value(name) for name in (*_OF_BYTES, *_OF_A_CACHE) if name in view.rows(state)
+    }
     if state.on_head and view.uses_a_head:
         values["memories"], defaults["memories"] = state.length, None
     for name, value in values.items():

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from memtui.commands.cache.engines import ENGINES
 from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
 from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
@@ -13,7 +14,7 @@ from memtui.explorer.key_sets import AXES, KeySets, LoadKeys, Move
 from memtui.explorer.options import SOURCES, ExploreOptions
 from memtui.options import stepping
 from memtui.options.declaring import Option, as_typed
-from memtui.options.parsing import as_given
+from memtui.options.parsing import OrNone, as_given
 from memtui.progress import Progress
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.keyset import KeySet
@@ -52,6 +53,11 @@ class Model:
         """Whether it has been opened, and is a model and not a capture."""
         return any(source.is_model for source in self._opened)
 
+    @property
+    def is_gguf(self) -> bool:
+        """Once it has been opened."""
+        return any(source.place and source.place.gguf_names for source in self._opened)
+
     def options(self) -> dict[str, Any]:
         inputs = {name: getattr(self.prompt, name) for name in _INPUTS}
         return {"model": self.source, **inputs, "device": self.device}
@@ -86,6 +92,16 @@ def _move(_: Any, direction: int, big: bool = False) -> Move:
     return Move(direction * (4 if big else 1))
 
 
+def _next_context(tokens: int | None, direction: int, big: bool) -> int | None:
+    return stepping.along(_CONTEXTS, 2)(tokens or 0, direction, big) or None
+
+
+def _or_none(name: str, step: stepping.Step) -> Option[Any]:
+    option = _DECLARED[name]
+    return option.but(label=name, parse=OrNone(option.parse, "any"), step=step)
+
+
+_CONTEXTS = (0, *(2**power for power in range(10, 21)))
 _DECLARED = ExploreOptions.options
 OWN_ROWS = {  # fields of the State
     "source": _DECLARED["source"].but(label="source", step=_move),
@@ -94,6 +110,8 @@ OWN_ROWS = {  # fields of the State
     "character": _DECLARED["character"].but(label="character", step=_move),
     "bytes": _DECLARED["bytes"].but(label="bytes"),
     "max_ratio": _DECLARED["max_ratio"],
+    "engine": _or_none("engine", stepping.around((None, *ENGINES))),
+    "context": _or_none("context", _next_context),
 }
 OWN_ROWS |= {  # the place of a user's keys in their source
     axis: Option(None, axis, as_given, f"the {axis} whose keys to load", _move) for axis in AXES
@@ -128,6 +146,9 @@ class State:
     bytes: int = OWN_ROWS["bytes"].default
     max_ratio: float = OWN_ROWS["max_ratio"].default
     textbook: bool = False  # the Bytes view shows the stores, though there is a model
+    engine: str | None = None  # whose cache that view shows
+    context: int | None = None
+    verifying: tuple[Job, ...] = ()  # the KLs that have been asked for there
     picture: OwnPicture | None = None
     key_sets: KeySets | None = None
     loaded_set: int = 0  # of the key_sets: the one that the settings hold

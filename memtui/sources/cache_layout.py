@@ -34,3 +34,9 @@ class CacheLayout:
     state: FixedState = _NO_STATE
     context: int | None = None  # the longest that the model was trained for
     is_bfloat16: bool = False
+
+    @property
+    def numbers_a_token(self) -> int:
+        """While no window is full."""
+        own = (shape for shape in self.shapes if shape.number not in self.shared)
+        return sum(self.latent or s.kv_heads * (s.key_dim + s.value_dim) for s in own)

@@ -118,7 +118,7 @@ def test_the_palette_reaches_every_view_store_and_setting(view):
         state = found(name)
         assert view_of(state).subject(state).store.name == name
     for row in sorted(
-        ROWS.keys() - {"caption", "length", "center", *AXES, *TYPED}
+        ROWS.keys() - {"caption", "length", "center", "engine", "context", *AXES, *TYPED}
     ):  # they need more
         state = found(f"setting {row}")
         assert (state.picked, state.typing, state.page) == (row, "", None)

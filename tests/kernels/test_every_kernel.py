@@ -5,6 +5,7 @@ Sizes are given in strips and blocks, so that each loop has a whole part and a r
 
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 from scipy.linalg import hadamard
@@ -20,6 +21,7 @@ from memtui_kernels.product import BLOCK, product, self_product
 from memtui_kernels.recall import RunningSums
 from memtui_kernels.rounding import KINDS, Rounding, round_matrix
 from memtui_kernels.sigma import Compiled, Sigma
+from memtui_kernels.unpack import BLOCKS, unpack
 
 SIGMAS = {
     "outer": Sigma("linear"),
@@ -304,3 +306,11 @@ def test_rounding(kind):
     np.testing.assert_array_equal(
         round_matrix(rows, Rounding(kind)), naive_formats.rounded(rows, kind)
     )
+
+
+@pytest.mark.parametrize("kind", BLOCKS)
+def test_unpacking(kind):
+    packed = np.random.default_rng(0).integers(256, size=(3, 2 * BLOCKS[kind][1]), dtype=np.uint8)
+    with np.errstate(invalid="ignore"):  # some scales are infinite
+        expected = gguf.dequantize(packed, gguf.GGMLQuantizationType[kind])
+    np.testing.assert_array_equal(unpack(packed, kind), expected)

@@ -61,8 +61,7 @@ def _layout(found: CaptureSource | Place) -> CacheLayout:
     if isinstance(found, FixedCapture):
         return found.first.laid_out([found.first.layer(n).shape for n in found.first.layers])
     place = found if isinstance(found, Place) else found.place
-    assert place
-    return place.layout()
+    return place.checked_layout()
 
 
 def _nothing_fits(question: CacheQuestion, place: Place) -> bool:

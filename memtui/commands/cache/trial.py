@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from memtui.commands.cache import (
     DEFAULT_MAX_ERROR,
@@ -44,18 +44,13 @@ _LATENT = (
 Outcome = tuple[dict[Plan, CachePlan], CacheRun, Plan | None]  # the last is recommended
 
 
-def passage_for(source: CaptureSource, tokens: Any = None) -> Prompt:
-    if tokens is None:
-        tokens = min(_PASSAGE_TOKENS, source.context or _PASSAGE_TOKENS)
-    return Prompt(text=PASSAGE, tokens=tokens)
-
-
-def _prompt(question: CacheQuestion, source: CaptureSource) -> Prompt:
+def prompt_for(question: CacheQuestion, source: CaptureSource) -> Prompt:
     inputs = question.pairs, question.text, question.ids
     if question.keep or any(each is not None for each in inputs):
         return Prompt(*inputs, question.tokens, question.seed, question.text is not None)
     if source.is_model or question.tokens is not None:
-        return passage_for(source, question.tokens)
+        usual = min(_PASSAGE_TOKENS, source.context or _PASSAGE_TOKENS)
+        return Prompt(text=PASSAGE, tokens=usual if question.tokens is None else question.tokens)
     return Prompt(seed=question.seed)
 
 
@@ -67,7 +62,7 @@ class Trial:
                 f"{quoted(question.source)} is a capture, and a KL comes only from running the"
                 " model; give the model, or use --max-error without --verify and --max-kl."
             )
-        self._prompt = _prompt(question, source)
+        self._prompt = prompt_for(question, source)
         self._model = cast("ModelSource", source) if source.is_model else None
         self._verifies = source.is_model and question.verify is not False
 
@@ -112,7 +107,7 @@ class Trial:
         """The plans that will be verified, as far as that is known before the errors are."""
         question, model_type, layout = self._question, model.files.text_config.model_type, None
         with suppress(InputError):
-            layout = model.files.place.layout()
+            layout = model.place.layout()
         self._check(model_type, layout)
         if question.save is not None and len(model.contexts(self._prompt).ids) > 1:
             raise InputError("a capture holds one conversation; drop --save, or give a log of one.")

@@ -20,13 +20,12 @@ from memtui.explorer.options import BUDGETS
 from memtui.explorer.snapshot import Pane, Snapshot, beside, chart_pane, text_pane
 from memtui.explorer.state import OWN_ROWS, State
 from memtui.explorer.views import Binding, View, both_ways, refusal_of, sets
-from memtui.explorer.views.plans import PlansView
+from memtui.explorer.views.plans import plans_view
 from memtui.progress import Progress, parts
 from memtui.sources.recipe import ROUNDING
 from memtui.stores import in_order
 
 _USUAL = dict(zip(("outer", "lstsq", "relu2", "softmax", "delta"), SERIES[1:], strict=True))
-_PLANS = PlansView()
 _EXPLANATION = {
     "The question": (
         "Each store gets the same bytes, and the d_k that lets it hold the most drawn memories"
@@ -165,7 +164,7 @@ class BytesView(View):
     )
 
     def variant(self, state: State) -> View:
-        return _PLANS if state.model and not state.textbook else self
+        return plans_view(state) if state.model and not state.textbook else self
 
     def shown(self, state: State) -> list[Settings]:
         return list(_shown(state.settings))

@@ -11,6 +11,7 @@ from memtui.sources.checkpoints.layout import FAMILIES
 from memtui.sources.models.attention import NotReproduced
 
 _VALUE_MATRICES = {family.values.removeprefix("mlp.") for family in FAMILIES}
+_OF_A_LAYERS_EMBEDDING = "per_layer_projection"  # Gemma 4 adds one to the stream in every layer
 
 
 class WholeBlock(NamedTuple):
@@ -59,7 +60,7 @@ def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
                 found.attentions[number] = part
             elif number not in found.values and (values := _values_in(name, part)) is not None:
                 found.values[number] = values
-            elif not _is_matrix(part):
+            elif not _is_matrix(part) or name == _OF_A_LAYERS_EMBEDDING:
                 index = sum(earlier.layer == number for earlier in found.blocks)
                 found.blocks[Address(BLOCK, number, index)] = WholeBlock(name, part)
     return found

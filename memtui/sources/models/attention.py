@@ -100,6 +100,12 @@ class _OwnMask:
             "allow_is_bidirectional_skip": False,
         }
 
+    def __getitem__(self, axes: tuple[slice, ...]) -> "_OwnMask":
+        """Gemma 4 cuts out the rows whose logits are wanted, which here are all of them."""
+        if any(axis not in (slice(None), slice(0, None)) for axis in axes):
+            raise NotReproduced("cuts its mask")
+        return self
+
     def rows(self, start: int, stop: int) -> Tensor:
         mask: Any = sdpa_mask(**self._recipe | {"q_length": stop - start, "q_offset": start})
         return mask[0, 0]

@@ -1,13 +1,17 @@
 """A config.json, as Transformers reads it."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
 from memtui.errors import InputError, quoted
-from memtui.sources.models.quiet import SAFELY, refusing
+from memtui.sources.models.quiet import SAFELY, quietly, refusing
+
+_PARTS = ("keys", "values")
 
 
 def model_class(config: Any) -> Any:
@@ -19,6 +23,23 @@ def model_class(config: Any) -> Any:
         if type(config) in classes:
             return classes[type(config)]
     return None
+
+
+def numbers_a_token(config: Any) -> int | None:
+    """In Transformers' own cache, from a run with no weights. Not every family can run so."""
+    try:
+        with quietly(), torch.device("meta"), torch.no_grad():
+            config = copy.deepcopy(config.get_text_config())
+            has_experts = any("expert" in name for name in config.to_dict())
+            experts = {"experts_implementation": "batched_mm"} if has_experts else {}
+            model = transformers.AutoModel.from_config(config, **experts)
+            cache = model(input_ids=torch.zeros(1, 1, dtype=torch.long), use_cache=True)
+        held = (
+            getattr(each, part, None) for each in cache.past_key_values.layers for part in _PARTS
+        )
+        return sum(each.numel() for each in held if each is not None)
+    except Exception:  # a model's code may raise anything
+        return None
 
 
 def is_known(config: Any) -> bool:

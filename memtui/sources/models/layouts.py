@@ -29,7 +29,7 @@ _USUAL_WINDOWS = {"gemma2": 4096, "llama4": 8192}
 _BY_INTERVAL = ("qwen3next", "qwen35", "qwen35moe")
 
 
-def _unknown(name: str, what: str) -> InputError:
+def uncounted(name: str, what: str) -> InputError:
     return InputError(
         f"memtui cannot count the cache of {quoted(name)}, which has {what}; read its size in your"
         " engine's log."
@@ -70,6 +70,8 @@ def _shape(number: int, config: Any, window: int) -> Shape:
     kv_heads = _first(config, "num_key_value_heads", "num_kv_heads") or heads
     if _first(config, "multi_query") and not _first(config, "new_decoder_architecture"):
         kv_heads = 1
+    if window and config.model_type == "mimo_v2_flash":
+        kv_heads *= 2
     key_dim = _first(config, "head_dim", "kv_channels") or config.hidden_size // heads
     return Shape(number, kv_heads, key_dim, _first(config, "v_head_dim") or key_dim, window)
 
@@ -84,16 +86,16 @@ def _kinds(config: Any) -> list[str]:
 def _of_config(name: str, config: Any) -> CacheLayout:
     kinds, settings = _kinds(config), [key for key, value in config.to_dict().items() if value]
     if strange := set(kinds).difference(_WINDOWS, _RECURRENT, _WITHOUT_MEMORY):
-        raise _unknown(name, f"{quoted(min(strange))} layers")
+        raise uncounted(name, f"{quoted(min(strange))} layers")
     recurrent = sum(kind in _RECURRENT for kind in kinds)
     one = _state_of_a_layer(config) if recurrent else FixedState()
     if one is None:
-        raise _unknown(name, "recurrent layers of a new kind")
+        raise uncounted(name, "recurrent layers of a new kind")
     for key in settings:
         if _UNCOUNTED.search(key) or (
             _OF_A_STATE.search(key) and not _first(config, "layer_types")
         ):
-            raise _unknown(name, quoted(key))
+            raise uncounted(name, quoted(key))
     shapes = []
     for number, kind in enumerate(kinds):
         if kind in _WINDOWS:
@@ -154,14 +156,14 @@ def _gguf_state(file: GgufFile, kv_heads: list[int]) -> FixedState:
 def _of_gguf(name: str, file: GgufFile) -> CacheLayout:
     for key in file.fields:
         if _UNCOUNTED.search(own := key.removeprefix(f"{file.architecture}.")) and own != key:
-            raise _unknown(name, quoted(own))
+            raise uncounted(name, quoted(own))
     heads, layers = by_layer(file, "attention.head_count"), layers_of(file)
     kv_heads = by_layer(file, "attention.head_count_kv", heads)
     if file.architecture in _BY_INTERVAL:
         every = file.setting("full_attention_interval", 4)
         kv_heads = [0 if (number + 1) % every else each for number, each in enumerate(kv_heads)]
     if file.setting("ssm.conv_kernel") and all(kv_heads) and file.architecture != "falcon-h1":
-        raise _unknown(name, "recurrent layers of a new kind")
+        raise uncounted(name, "recurrent layers of a new kind")
     shapes = []
     for number, window in enumerate(windows_of(file)):
         if kv_heads[number]:
@@ -193,7 +195,7 @@ def layout_of(name: str, described: Any) -> CacheLayout:
     except (AttributeError, TypeError, LookupError, ArithmeticError):
         is_sound = False
     if not is_sound:
-        raise _unknown(name, "none of the usual settings for its layers and heads")
+        raise uncounted(name, "none of the usual settings for its layers and heads")
     if not layout.shapes:
         raise InputError(f"{quoted(name)} has no attention, and so no KV cache; give one that has.")
     return layout

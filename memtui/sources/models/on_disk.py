@@ -5,6 +5,7 @@ this is below autograd, a gradient keeps no copy either.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import torch
@@ -40,7 +41,8 @@ class OnDisk(Tensor):  # type: ignore[misc]  # mypy skips PyTorch
     def __torch_dispatch__(cls, operation: Any, _: Any, given: Any = (), named: Any = None) -> Any:
         named = named or {}
         # A view of a parameter must not be one of inference mode's tensors.
-        with torch.inference_mode(torch.is_inference_mode_enabled() and not operation.is_view):
+        is_view = operation.is_view and torch.is_inference_mode_enabled()
+        with torch.inference_mode(False) if is_view else nullcontext():
             if own := _OPERATIONS.get(operation):
                 made = own(*given, **named)
             else:  # such as `linear`, into `t` and `mm`

@@ -12,7 +12,7 @@ from memtui.sources.checkpoints import folders
 from memtui.sources.checkpoints.folders import INDEX, LocalFolder
 from memtui.sources.checkpoints.hub import PREFIX, Repository
 from memtui.sources.files.gguf_files import GgufFile
-from memtui.sources.models.layouts import layout_of
+from memtui.sources.models.layouts import layout_of, uncounted
 from memtui.sources.text import reading
 
 CONFIG, ADAPTER = "config.json", "adapter_config.json"
@@ -125,6 +125,16 @@ class Place:
         if (path := self.folder.path / self.gguf_names[0]).exists():
             return str(path), True
         return f"{PREFIX}{self.folder.label}/{self.gguf_names[0]}", True
+
+    def checked_layout(self) -> CacheLayout:
+        """For when no run will show the layers' real shapes."""
+        layout = self.layout()
+        if not self.gguf_names:
+            from memtui.sources.models.configs import numbers_a_token
+
+            if numbers_a_token(self.config) not in (None, layout.numbers_a_token):
+                raise uncounted(self.name, "other keys and values than its settings suggest")
+        return layout
 
     def layout(self) -> CacheLayout:
         return layout_of(self.name, self.gguf if self.gguf_names else self.config.get_text_config())

@@ -102,9 +102,9 @@ class ModelSource(CaptureSource):
         """A low estimate, so that nothing that fits is refused. `kept` tokens keep every layer."""
         config = self.files.text_config
         with suppress(InputError):  # then nothing is known, and it is tried
-            shapes = self.files.place.layout().shapes
-            numbers = sum(s.kv_heads * (s.key_dim + s.value_dim) for s in shapes)
-            kept *= 4 * (numbers + len(shapes) * getattr(config, "hidden_size", 0))
+            layout = self.place.layout()
+            queries = len(layout.shapes) * getattr(config, "hidden_size", 0)
+            kept *= 4 * (layout.numbers_a_token + queries)
         working = length * working_bytes(config) if self._device.type == "cpu" else 0
         what = f"{quoted(self.name)} on {length:,} tokens"
         check_memory(working + kept, what, "give fewer tokens or pairs")
@@ -165,7 +165,7 @@ class ModelSource(CaptureSource):
     def _described(self, prompt: Prompt, ids: Array, kept: dict[int, Layer]) -> Capture:
         contexts, layers, layout = self.contexts(prompt), self.runner().layers, None
         with suppress(InputError):  # then the layers' own shapes are all that is known
-            layout = self.files.place.layout()
+            layout = self.place.layout()
         return Capture(
             self.name,
             len(ids),

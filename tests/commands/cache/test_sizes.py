@@ -1,0 +1,229 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gguf_models
+import memtui
+from gguf_models import needs_llama_cpp, random_file
+from memtui.commands.cache.trial import PASSAGE
+from memtui.errors import InputError
+from tiny_models import FAMILIES, MORE_FAMILIES, WINDOW, need_models
+
+EXACT = {"key_format": "f32", "value_format": "f32"}
+SMOLLM2 = {"model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576}
+SMOLLM2 |= {"num_attention_heads": 9, "num_key_value_heads": 3, "max_position_embeddings": 8192}
+IDS = np.random.default_rng(0).integers(3, 96, 64).tolist()
+
+
+@pytest.fixture
+def described(tmp_path):
+    """A folder with only a config.json."""
+
+    def folder(**changes):
+        need_models()
+        (tmp_path / "config.json").write_text(json.dumps(SMOLLM2 | changes))
+        return tmp_path
+
+    return folder
+
+
+@pytest.fixture
+def file(tmp_path):
+    return random_file(tmp_path / "my model.gguf", "llama")
+
+
+def numbers_in_its_cache(folder, length):
+    import torch
+    import transformers
+
+    from memtui.sources.models.quiet import quietly
+
+    with quietly(), torch.no_grad():
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        cache = model(torch.tensor([IDS[:length]]), use_cache=True).past_key_values
+    count = 0
+    for layer in cache.layers:
+        for name in ("keys", "values", "conv_states", "recurrent_states"):
+            held = getattr(layer, name, None)
+            for tensor in held.values() if isinstance(held, dict) else [held]:
+                count += 0 if tensor is None else tensor.numel()
+        if getattr(layer, "is_sliding", False) and length >= WINDOW:
+            # Between steps, it has dropped the oldest token that the last step saw.
+            count += (layer.keys.numel() + layer.values.numel()) // (WINDOW - 1)
+    return count
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES])
+def test_the_bytes_are_those_of_transformers_own_cache(tiny_model, tmp_path, family):
+    folder = tiny_model(family)
+    for length in (5, 64):
+        [row] = memtui.cache(folder, sizes=True, context=length, **EXACT)
+        assert row.cache_bytes == 4 * numbers_in_its_cache(folder, length)
+    [run] = memtui.cache(folder, ids=IDS, verify=False, context=64, **EXACT)
+    memtui.heads(folder, pairs=20, save=tmp_path / "capture")
+    [captured] = memtui.cache(tmp_path / "capture", context=64, **EXACT)
+    assert run.cache_bytes == captured.cache_bytes == row.cache_bytes == 64 * row.bytes_per_token
+
+
+@needs_llama_cpp
+@pytest.mark.parametrize("architecture", gguf_models.RUN | gguf_models.ONLY_SIZED)
+def test_the_bytes_are_those_that_llama_cpp_allocates(tmp_path, architecture):
+    model, text = random_file(tmp_path / "model.gguf", architecture), tmp_path / "text"
+    text.write_text(PASSAGE.read_text())
+    [row] = memtui.cache(model, sizes=True, context=1100, key_format="q8_0", value_format="q8_0")
+    sizes = gguf_models.reported_mib(gguf_models.perplexity(model, text, f"{row.flags} -b 1100 -v"))
+    caches = set(sizes)  # it also reports them for a trial fit
+    assert row.cache_bytes / 2**20 == pytest.approx(sum(caches), abs=0.005 * len(caches))
+
+
+def test_smollm2_needs_what_llama_cpp_b9222_reported(described):
+    plan = {"engine": "llama.cpp", "key_format": "q5_0", "value_format": "q4_0"}
+    [row] = memtui.cache(described(), sizes=True, context=2048, **plan)
+    assert round(row.cache_bytes / 2**20, 2) == 14.06
+    assert row.flags == "-fa on -ctk q5_0 -ctv q4_0 -c 2048 -np 1"
+    assert (row.error, row.kl, row.run.input, row.run.tokens) == (None, None, None, 0)
+
+
+@pytest.mark.parametrize(
+    ("family", "engine", "tokens"),
+    [
+        ("mistral", None, 1000),
+        ("mistral", "vllm", 1008),
+        ("mistral", "llama.cpp", 5120),
+        ("phi3", "llama.cpp", 5120),
+        ("starcoder2", "llama.cpp", 5120),
+        ("gemma2", "llama.cpp", (1536 + 5120) // 2),
+    ],
+)
+def test_a_window_counts_only_where_the_engine_uses_it(described, family, engine, tokens):
+    folder = described(model_type=family, sliding_window=1000, head_dim=64)
+    [row] = memtui.cache(folder, sizes=True, context=5000, engine=engine, key_format="f16")
+    assert row.cache_bytes == 23_040 * tokens
+    assert any("whole context" in note for note in row.run.notes) == (tokens == 5120)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma4", "qwen35"])
+def test_max_context_is_the_longest_that_fits(tmp_path, architecture):
+    model = random_file(tmp_path / "model.gguf", architecture)
+    for row in memtui.cache(model, sizes=True, bytes="3MB"):
+        plan = {"key_format": row.key_format, "value_format": row.value_format}
+        at, over = (
+            memtui.cache(model, sizes=True, context=row.max_context + more, **plan)[0].cache_bytes
+            for more in (0, 1)
+        )
+        assert at <= 3e6 < over
+
+
+def test_a_cache_that_stops_growing_fits_the_models_own_context(described):
+    folder = described(model_type="mistral", sliding_window=10)
+    assert {row.max_context for row in memtui.cache(folder, sizes=True, bytes="1GB")} == {8192}
+
+
+def test_sizes_of_a_gguf_file_need_no_pytorch(file):
+    script = (
+        "import sys; sys.modules['torch'] = sys.modules['transformers'] = None;"
+        "from memtui.cli import main; main()"
+    )
+    words = ["cache", file, "--sizes", "--context", "2k", "--bytes", "1.2MB"]
+    lines = subprocess.check_output([sys.executable, "-c", script, *words], text=True).splitlines()
+    assert lines[0].startswith("Use q8_0 keys and values: 1.11 MB for 2,000 tokens")
+    flags = "-fa on -ctk q8_0 -ctv q8_0 -c 2000 -np 1"
+    assert shlex.split(lines[-1]) == ["llama-server", "-m", str(file), *flags.split()]
+
+
+def test_the_least_harmful_plan_that_fits_is_recommended(file, weights_place):
+    need_models()
+    asked = {"context": 2048, "bytes": "800kB", "tokens": 200}
+    every, few = (memtui.cache(file, verify=verify, **asked) for verify in (True, None))
+    fitting = [row for row in every if row.cache_bytes <= 800_000]
+    assert 2 < len(fitting) < len(every)
+    [best] = [row for row in few if row.recommended]
+    assert best.cache_bytes <= 800_000
+    assert best.kl == pytest.approx(min(row.kl for row in fitting), rel=0.02)
+    assert sum(row.kl is not None for row in few) < len(fitting)
+    assert not any(row.recommended for row in memtui.cache(file, max_kl=best.kl / 2, **asked))
+
+
+def test_where_nothing_fits_nothing_is_run(described, command):
+    run = command("cache --engine llama.cpp --context 32k --bytes 100MB", described())
+    assert run.status == 1
+    assert " ".join(run.out.split()).startswith(
+        "No plan tried holds 32,000 tokens in 100 MB. The smallest, q4_0/q4_0, needs 207 MB, and"
+        " fits 15,360 tokens in that room."
+    )
+    assert "trained for only 8,192 tokens" in " ".join(run.out.split())
+
+
+def test_what_cannot_be_simulated_has_its_bytes_and_says_so(tiny_model, tmp_path, command):
+    for source, cause in (
+        (tiny_model("deepseek_v3"), "caches a latent vector"),
+        (random_file(tmp_path / "model.gguf", "lfm2"), "an architecture, lfm2,"),
+        (tiny_model("opt"), "channel order for 'opt'"),
+    ):
+        document = command("cache --engine llama.cpp --context 1k --json", source).document
+        assert all(row["cache_bytes"] and row["error"] is None for row in document["rows"])
+        assert cause in document["runs"][0]["notes"][0]
+        assert cause in command("cache --engine llama.cpp --max-kl 0.1", source).complaint
+
+
+def test_a_family_that_transformers_does_not_know_has_bytes_too(described):
+    latent = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128}
+    folder = described(
+        model_type="novel", auto_map={"AutoModel": "own.M"}, v_head_dim=128, **latent
+    )
+    [row] = memtui.cache(folder, key_format="f16")
+    assert row.bytes_per_token == 30 * 576 * 2
+    assert "needs its own code" in row.run.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model_type": "deepseek_v32"}, "'indexed_attention' layers"),
+        ({"model_type": "novel", "mamba_d_state": 16}, "'mamba_d_state'"),
+        ({"model_type": "novel", "num_attention_heads": None}, "none of the usual settings"),
+    ],
+)
+def test_a_cache_of_an_unknown_kind_is_not_guessed_at(described, command, changes, cause):
+    assert cause in command("cache --sizes", described(**changes)).complaint
+
+
+def test_a_count_that_transformers_cache_contradicts_is_refused(described, monkeypatch):
+    from memtui.sources.cache_layout import Shape
+
+    folder = described()
+    monkeypatch.setattr(
+        "memtui.sources.models.layouts._shape", lambda n, *_: Shape(n, 9, 64, 64, 0)
+    )
+    with pytest.raises(InputError, match="other keys and values than its settings suggest"):
+        memtui.cache(folder, sizes=True)
+
+
+@pytest.mark.parametrize(("kind", "own"), [("bfloat16", "bf16"), ("float16", "f16")])
+def test_vllms_auto_is_the_models_own_type(described, kind, own):
+    first, *_ = memtui.cache(described(dtype=kind), sizes=True, engine="vllm", context=100)
+    assert (first.key_format, first.flags) == (own, "--kv-cache-dtype auto --max-model-len 100")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--sizes --verify", "--verify has no effect"),
+        ("--sizes --text chats.jsonl", "--text has no effect"),
+        ("--context 0", "from 1 to"),
+        ("--bytes plenty", "such as 64kB"),
+        ("--sizes --key-format fp8_e4m3", "llama.cpp has no fp8_e4m3"),
+    ],
+)
+def test_bad_questions_get_one_line(file, command, options, words):
+    assert words in command(f"cache {options}", file).complaint
+
+
+def test_sizes_have_a_figure_and_csv(file, command, tmp_path):
+    run = command("cache --sizes --context 1k --csv --figure", tmp_path / "sizes.svg", file)
+    assert run.out.splitlines()[1].endswith(",1048576,")
+    assert "q4_0/q4_0" in (tmp_path / "sizes.svg").read_text()
