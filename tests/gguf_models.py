@@ -229,8 +229,7 @@ def _random(rng, name, shape):
         return -np.exp(numbers) / 4
     if len(shape) > 1 or name.endswith(".bias"):
         return numbers / np.float32(shape[-1] ** 0.5)
-    # Gemma 4 does not scale its scores down, so its own queries' gains are small.
-    return np.exp(numbers / (1 if "rope" in name else 8)) / (2 if "q_norm" in name else 1)
+    return np.exp(numbers / (1 if "rope" in name else 8))
 
 
 def random_file(path, architecture, **changes):
@@ -251,17 +250,18 @@ def random_file(path, architecture, **changes):
     for name, shape in shapes.items():
         if shape:
             ending = "" if name.endswith((".bias", "ssm_a")) else ".weight"
-            writer.add_tensor(name + ending, _random(rng, name, shape))
+            # Gemma 4 does not divide its scores by √d_k, and has smaller gains instead.
+            divisor = shape[0] ** 0.5 if architecture == "gemma4" and "q_norm" in name else 1
+            writer.add_tensor(name + ending, _random(rng, name, shape) / np.float32(divisor))
     finish(writer)
     return path
 
 
-def perplexity(model, text, flags, environment=None):
+def perplexity(model, text, flags, chunks=1):
     """What llama-perplexity prints. It keeps its predictions beside the text, in `base`."""
     files = ["-m", model, "-f", text, "--kl-divergence-base", text.with_name("base")]
     return subprocess.check_output(
-        ["llama-perplexity", *files, "--chunks", "1", "--no-warmup", *flags.split()],
-        env=environment,
+        ["llama-perplexity", *files, "--chunks", str(chunks), "--no-warmup", *flags.split()],
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",

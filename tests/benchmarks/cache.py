@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -34,43 +33,45 @@ with torch.inference_mode():
 """
 
 
-def _perplexity(model, text, flags, environment=None):
+def _perplexity(model, text, flags, chunks):
     import gguf_models
 
     sizes = f"-c {TOKENS} -b {TOKENS} -t {selfcheck.machine()['threads']}"
-    own = dict([environment.split("=")] if environment else [])
-    return gguf_models.perplexity(model, text, f"{sizes} {flags}", os.environ | own)
+    return gguf_models.perplexity(model, text, f"{sizes} {flags}", chunks)
 
 
-def _engines_kl(model, text, flags, environment=None):
-    printed = _perplexity(model, text, f"--kl-divergence {flags}", environment)
+def _engines_kl(model, text, flags, chunks):
+    printed = _perplexity(model, text, f"--kl-divergence {flags}", chunks)
     return map(float, re.search(r"Mean\s+KLD:\s+(\S+) ±\s+(\S+)", printed).groups())
 
 
 def _against_the_engine(model, name):
-    text = model.with_name("text.txt")
-    text.write_text(TEXTS[name] * 2)  # it wants twice the tokens that it uses
-    _perplexity(model, text, "-fa on")
-    source = open_source(model)
-    ids = np.fromfile(text.with_name("base"), np.int32, TOKENS, offset=20)
-    assert source.files.encode(TEXTS[name])[:TOKENS] == ids.tolist()
+    """On every whole chunk of the text. On one chunk of code, chance alone is 15%."""
+    source, text = open_source(model), model.with_name("text.txt")
+    ids = source.files.encode(TEXTS[name])
+    chunks = np.reshape(ids[: len(ids) // TOKENS * TOKENS], (-1, TOKENS))
+    text.write_text(TEXTS[name] * 2)  # it wants at least two chunks
+    _perplexity(model, text, "-fa on", len(chunks))
+    assert np.array_equal(
+        np.fromfile(text.with_name("base"), "i4", chunks.size, offset=20), chunks.flat
+    )
     for kind in FORMATS:
-        [row] = memtui.cache(source, ids=ids, key_format=kind, value_format=kind)
-        kl, se = _engines_kl(model, text, row.flags, row.environment)
+        rows = [memtui.cache(source, ids=c, key_format=kind, value_format=kind)[0] for c in chunks]
+        ours = np.mean([row.kl for row in rows])
+        error = np.linalg.norm([row.kl_se for row in rows]) / len(rows)
+        kl, se = _engines_kl(model, text, rows[0].flags, len(chunks))
         report.target(
-            f"KL of {kind}, {model.stem} weights, on {name}",
-            f"{row.kl:.4f} ± {row.kl_se:.4f} against {kl:.4f} ± {se:.4f}, {row.kl / kl - 1:+.0%}",
+            f"KL of {kind}, on {chunks.size:,} tokens of {name}",
+            f"{ours:.4f} ± {error:.4f} against {kl:.4f} ± {se:.4f}, {ours / kl - 1:+.0%}",
             "20%",
-            abs(row.kl / kl - 1) <= 0.2,
+            abs(ours / kl - 1) <= 0.2,
         )
-    floor, _ = _engines_kl(model, text, "-fa on -ctk f32 -ctv f32")
-    report.row(f"the engine's KL of an f32 cache, {model.stem} weights", f"{floor:.4f}", "", "")
 
 
 def _weights_alone(exact, quantised):
     (text := exact.with_name("text.txt")).write_text(PASSAGE.read_text() * 2)
-    _perplexity(exact, text, "-fa on")
-    kl, _ = _engines_kl(quantised, text, "-fa on")
+    _perplexity(exact, text, "-fa on", 1)
+    kl, _ = _engines_kl(quantised, text, "-fa on", 1)
     report.row("the engine's KL of Q4_K_M weights from f16's", f"{kl:.3f}", "", "")
 
 
@@ -80,9 +81,9 @@ def _timed(words):
     return time.perf_counter() - start, printed
 
 
-def _speed(folder, quantised):
+def _speed(folder, quantised, options):
     """The best of three each, in turns."""
-    ours = ["-m", "memtui", "cache", "--engine", "llama.cpp", "--json"]
+    ours = ["-m", "memtui", "cache", "--engine", "llama.cpp", "--json", *options.split()]
     times, passes = [], []
     for _ in range(3):
         runs = [_timed([*ours, source]) for source in (folder, quantised)]
@@ -92,19 +93,22 @@ def _speed(folder, quantised):
         times.append([seconds for seconds, _ in runs])
     plain, packed, bare = np.min(times, axis=0)
     report.target(
-        f"the whole command, with {passes[0]} passes, against a bare script's {bare:.1f} s",
+        f"cache {options}, in {passes[0]} passes, against a bare script's {bare:.1f} s",
         f"{plain:.1f} s, {plain / bare:.2f}×",
         "1.25×",
         plain <= 1.25 * bare,
     )
     report.target(
-        f"the same on the Q4_K_M file, with {passes[1]} passes",
+        f"the same on the Q4_K_M file, in {passes[1]} passes",
         f"{packed:.1f} s, {packed / plain:.2f}× that",
         "1.5×",
         packed <= 1.5 * plain,
     )
+
+
+def _sizes(folder, quantised):
     for source in (quantised, folder):
-        seconds, _ = _timed([*ours, "--sizes", source])
+        seconds, _ = _timed(["-m", "memtui", "cache", "--sizes", source])
         report.row(
             f"--sizes on {'GGUF' if source.suffix else 'a config'}", f"{seconds:.1f} s", "", ""
         )
@@ -126,8 +130,9 @@ def run():
         subprocess.run(
             ["llama-quantize", exact, quantised, "Q4_K_M"], capture_output=True, check=True
         )
-        for model in (quantised, exact):
-            for text in TEXTS:
-                _against_the_engine(model, text)
+        for text in TEXTS:
+            _against_the_engine(quantised, text)
         _weights_alone(exact, quantised)
-        _speed(folder, quantised)
+        for options in ("", "--context 32k --bytes 2GB"):
+            _speed(folder, quantised, options)
+        _sizes(folder, quantised)

@@ -25,7 +25,7 @@ _INPUTS = {
 _FEW_TOKENS = 256
 _QUANTISED = (
     "The KL is from this file's own predictions, so the loss from its quantised weights comes on"
-    " top. For scale, Q4_K_M costs SmolLM2-135M 0.03."
+    " top. For scale, Q4_K_M weights cost SmolLM2-135M 0.05."
 )
 
 

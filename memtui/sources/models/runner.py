@@ -23,7 +23,7 @@ from memtui.sources.models.quiet import quietly
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
-_LOGITS_A_SLICE = 2**21
+_LOGITS_A_SLICE = 6 * 2**20
 _LOGITS_FROM_DISK = 2**25  # each slice reads the whole unembedding
 _TOKENS_A_BATCH, _MOST_PADDING = 4096, 96
 _TRIAL_TOKENS = 12
