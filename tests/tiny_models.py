@@ -109,7 +109,7 @@ def build(folder, family, tokenizer=False, **changes):
     return folder
 
 
-def with_bytes(folder, around="<s> $A"):
+def with_bytes(folder, around="<s> $A", **changes):
     """A model with a byte-level tokenizer, a few whole words and a chat template."""
     need_models()
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
@@ -126,7 +126,7 @@ def with_bytes(folder, around="<s> $A"):
     tokenizer.post_processor = processors.TemplateProcessing(around, special_tokens=specials)
     template = "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
     template += "{% if add_generation_prompt %}model:{{ '\\n' }}{% endif %}"
-    build(folder, "llama", vocab_size=len(pieces))
+    build(folder, "llama", vocab_size=len(pieces), **changes)
     PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template
     ).save_pretrained(folder)

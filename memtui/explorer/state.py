@@ -24,6 +24,7 @@ from memtui.stores.base import BaseStore
 
 if TYPE_CHECKING:
     from memtui.sources.captures.source import CaptureSource
+    from memtui.sources.models.place import Place
 
 _INPUTS = ("pairs", "text", "ids", "tokens")
 
@@ -37,15 +38,26 @@ class Model:
     device: str | None = None
     threads: int | None = None
     _opened: list["CaptureSource"] = field(default_factory=list, compare=False, repr=False)
+    _places: list["Place | None"] = field(default_factory=list, compare=False, repr=False)
+
+    def find(self, progress: Progress) -> "Place | None":
+        """None for a capture. It needs no weights, and is known even if the model cannot be run."""
+        from memtui.sources import models  # and with it every file format
+        from memtui.sources.models.place import Place
+
+        if not self._places:
+            found = models.find_source(self.source, progress)
+            self._places.append(found if isinstance(found, Place) else None)
+        return self._places[0]
 
     def open(self, progress: Progress) -> "CaptureSource":
         """Once, so that every view shares the weights."""
-        from memtui.sources import models  # and with it every file format
+        from memtui.sources import models
 
         if not self._opened:
-            self._opened.append(
-                models.open_source(self.source, self.device, self.threads, progress)
-            )
+            source = next(filter(None, self._places), self.source)
+            self._opened.append(models.open_source(source, self.device, self.threads, progress))
+            self._places[:] = [self._opened[0].place]
         return self._opened[0]
 
     @property
@@ -55,8 +67,8 @@ class Model:
 
     @property
     def is_gguf(self) -> bool:
-        """Once it has been opened."""
-        return any(source.place and source.place.gguf_names for source in self._opened)
+        """Once it has been found."""
+        return any(place and place.gguf_names for place in self._places)
 
     def options(self) -> dict[str, Any]:
         inputs = {name: getattr(self.prompt, name) for name in _INPUTS}

@@ -66,5 +66,6 @@ class ToyModel(CaptureSource):
 def toy_model(monkeypatch):
     """What the explorer opens, whatever model is named."""
     toy = ToyModel()
-    monkeypatch.setattr("memtui.sources.models.open_source", lambda *_: toy)
+    for name in ("find_source", "open_source"):
+        monkeypatch.setattr(f"memtui.sources.models.{name}", lambda *_: toy)
     return toy

@@ -51,7 +51,7 @@ def _bytes_alone(
     question: CacheQuestion, name: str, place: Place | None, layout: CacheLayout, why: str = ""
 ) -> Answer[CachePlan]:
     offer = Offer(question, engine_for(question, place), layout)
-    notes = (f"Only the bytes are given, since {why}.",) if why else ()
+    notes = (report.only_bytes(why),) if why else ()
     run = offer.run(layout.context or _USUAL_CONTEXT, notes, source=name)
     best = offer.largest_that_fits() if question.must_fit else None
     return _answer(question, place, {plan: offer.row(plan, run) for plan in offer.plans}, run, best)
@@ -61,7 +61,7 @@ def _layout(found: CaptureSource | Place) -> CacheLayout:
     if isinstance(found, FixedCapture):
         return found.first.laid_out([found.first.layer(n).shape for n in found.first.layers])
     place = found if isinstance(found, Place) else found.place
-    return place.checked_layout()
+    return place.checked_layout
 
 
 def _nothing_fits(question: CacheQuestion, place: Place) -> bool:

@@ -1,7 +1,7 @@
 """The plans' errors against their bytes, and one plan's by layer."""
 
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from memtui.commands.cache import CachePlan
 from memtui.core import words
@@ -70,8 +70,10 @@ def layer_chart(row: CachePlan, layers: Sequence[int], is_whole: bool) -> Bars:
     )
 
 
-def chart(rows: Sequence[CachePlan]) -> Curves | Bars:
-    if rows[0].error is not None:
-        return error_chart(rows)
+def size_chart(rows: Sequence[CachePlan], labels: Iterable[str]) -> Bars:
     sizes = [row.bytes_per_token / 1000 for row in rows]
-    return Bars("Bytes by plan", "plan", "kB a token", list(map(name, rows)), sizes)
+    return Bars("kB a token, by plan", "plan", "kB a token", list(labels), sizes)
+
+
+def chart(rows: Sequence[CachePlan]) -> Curves | Bars:
+    return size_chart(rows, map(name, rows)) if rows[0].error is None else error_chart(rows)

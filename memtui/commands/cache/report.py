@@ -35,6 +35,10 @@ def kl_text(row: CachePlan) -> str:
     return words.with_error(row.kl, row.kl_se) if row.kl >= 1e-4 else words.number(row.kl, 2)
 
 
+def only_bytes(why: str) -> str:
+    return f"Only the bytes are given, since {why}."
+
+
 def _budget(run: CacheRun) -> str:
     limits = (("a KL", run.max_kl), ("an error", run.max_error))
     return " and ".join(f"{what} of {limit:g}" for what, limit in limits if limit is not None)

@@ -11,8 +11,6 @@ import transformers
 from memtui.errors import InputError, quoted
 from memtui.sources.models.quiet import SAFELY, quietly, refusing
 
-_PARTS = ("keys", "values")
-
 
 def model_class(config: Any) -> Any:
     """None if Transformers has none that predicts text. A model that sees pictures does too."""
@@ -33,10 +31,9 @@ def numbers_a_token(config: Any) -> int | None:
             has_experts = any("expert" in name for name in config.to_dict())
             experts = {"experts_implementation": "batched_mm"} if has_experts else {}
             model = transformers.AutoModel.from_config(config, **experts)
-            cache = model(input_ids=torch.zeros(1, 1, dtype=torch.long), use_cache=True)
-        held = (
-            getattr(each, part, None) for each in cache.past_key_values.layers for part in _PARTS
-        )
+            output = model(input_ids=torch.zeros(1, 1, dtype=torch.long), use_cache=True)
+            layers = output.past_key_values.layers
+        held = (getattr(layer, part, None) for layer in layers for part in ("keys", "values"))
         return sum(each.numel() for each in held if each is not None)
     except Exception:  # a model's code may raise anything
         return None

@@ -126,6 +126,7 @@ class Place:
             return str(path), True
         return f"{PREFIX}{self.folder.label}/{self.gguf_names[0]}", True
 
+    @functools.cached_property
     def checked_layout(self) -> CacheLayout:
         """For when no run will show the layers' real shapes."""
         layout = self.layout()

@@ -135,6 +135,12 @@ def test_sizes_of_a_gguf_file_need_no_pytorch(file):
     assert shlex.split(lines[-1]) == ["llama-server", "-m", str(file), *flags.split()]
 
 
+def test_sizes_of_a_config_leave_stderr_alone(described):
+    script = "import sys, memtui; memtui.cache(sys.argv[1], sizes=True)"
+    run = subprocess.run([sys.executable, "-c", script, described()], capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
+
+
 def test_the_least_harmful_plan_that_fits_is_recommended(file, weights_place):
     need_models()
     asked = {"context": 2048, "bytes": "800kB", "tokens": 200}

@@ -27,8 +27,10 @@ from memtui.explorer.snapshot import (
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import Binding, ModelView, both_ways, sets
 from memtui.explorer.views.plans.jobs import (
+    capture_of,
     engine_of,
     kl_job,
+    laying_out,
     picked_plan,
     reading,
     rows_of,
@@ -59,7 +61,7 @@ _EXPLANATION = {
 
 def _next_plan(now: Snapshot, direction: int) -> State:
     picked, engine = picked_plan(now.state), engine_of(now.state)
-    usual = next((now.value(job) for job in tries(now)[-1:]), None)
+    usual = next(filter(None, map(now.value, [*tries(now)[-1:], *sizings(now)[-1:]])), None)
     plans = usual.cases if usual else CacheQuestion(rotate=picked.rotate).plans(engine)
     plan = plans[(plans.index(picked) + direction) % len(plans) if picked in plans else 0]
     formats = {row: getattr(plan, row) for row in _FORMAT_ROWS}
@@ -82,11 +84,16 @@ def _verify(now: Snapshot) -> State:
 
 
 def _cannot_verify(now: Snapshot) -> str:
-    if now.value(job := reading(now.state)) is None:
-        return "the model has not been run yet."
-    return (
-        "" if job.model.is_run else "a KL comes only from running the model, and this is a capture."
-    )
+    if capture_of(now) is None:
+        return "the model has not been run."
+    if not reading(now.state).model.is_run:
+        return "a KL comes only from running the model, and this is a capture."
+    return ""
+
+
+def _why_not_run(now: Snapshot) -> str:
+    found = now.value(reading(now.state))
+    return report.only_bytes(found) if isinstance(found, str) else ""
 
 
 class PlansView(ModelView):
@@ -125,12 +132,14 @@ class PlansView(ModelView):
         return None
 
     def jobs(self, state: State) -> list[Job]:
-        return [reading(state)]
+        return [laying_out(state), reading(state)]
 
     def later_jobs(self, now: Snapshot) -> list[Job]:
         return [*sizings(now), *tries(now), *now.state.verifying]
 
     def refusal(self, now: Snapshot) -> str:
+        if _why_not_run(now):
+            return now.refusal(laying_out(now.state), *sizings(now))
         return now.refusal(reading(now.state), *tries(now))
 
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
@@ -145,14 +154,16 @@ class PlansView(ModelView):
 
     def _errors(self, now: Snapshot, rows: Sequence[CachePlan], place: int) -> Pane:
         job, asked, title = reading(now.state), tries(now), "Error against bytes a token"
+        sizes = charts.size_chart(rows, map(charts.mark, range(len(rows))))
+        if _why_not_run(now):
+            return chart_pane(now, sizes) if rows else Pane(title, lambda *_: [])
         if not asked:
-            return loading_pane(
-                now, title, job, f"Loading and running {printable(job.model.source)}"
-            )
-        if not (now.are_done(asked[-1]) and rows and (run := rows[0].run)):
+            doing = f"Loading and running {printable(job.model.source)}"
+            return loading_pane(now, title, job, doing)
+        if not (now.are_done(*asked) and now.value(asked[-1]) and (run := rows[0].run)):
             return waiting_pane(now, title, asked[-1])
         if run.input is None:
-            return chart_pane(now, charts.chart(rows))
+            return chart_pane(now, sizes)
         said, prompt = f"on the last {run.scored_tokens:,} tokens", job.model.prompt
         if run.input == "probe":
             said += " of the probe"
@@ -162,19 +173,21 @@ class PlansView(ModelView):
             said += " of memtui's passage"
         return chart_pane(now, charts.error_chart(rows, place, [[(said, DIM)]]))
 
-    def _layers(self, now: Snapshot, whole: CachePlan | None) -> Pane:
+    def _layers(self, now: Snapshot) -> Pane:
         picked, asked = picked_plan(now.state), tries(now)
         title = f"Error by layer under {picked.key_format}/{picked.value_format}"
-        if not asked:
+        if not (asked or _why_not_run(now)):
             return Pane(title, lambda *_: [], share=5)
         if refusal := self.refusal(now):
             return replace(text_pane(now, title, refusal, WARNING), share=5)
-        if (row := whole or now.row(asked[0])) is None:
+        if (capture := capture_of(now)) is None:
+            return replace(text_pane(now, title, _why_not_run(now)), share=5)
+        if (answer := now.value(asked[0])) is None:
             return waiting_pane(now, title, asked[0], share=5)
-        if row.error is None and row.run:
-            return replace(text_pane(now, title, " ".join(row.run.notes)), share=5)
-        layers = now.value(reading(now.state)).layers
-        return chart_pane(now, charts.layer_chart(row, layers, bool(whole)), share=5)
+        if (row := answer.by_case[picked]).error is None:
+            return replace(text_pane(now, title, " ".join(answer.notes)), share=5)
+        chart = charts.layer_chart(row, capture.layers, now.are_done(asked[0]))
+        return chart_pane(now, chart, share=5)
 
     def _table(self, now: Snapshot, rows: Sequence[CachePlan], place: int) -> Pane:
         context = now.state.context
@@ -216,13 +229,11 @@ class PlansView(ModelView):
 
     def panes(self, now: Snapshot) -> list[Pane]:
         picked, by_plan = picked_plan(now.state), rows_of(now)
-        rows, place = (
-            list(by_plan.values()),
-            list(by_plan).index(picked) if picked in by_plan else -1,
-        )
+        rows = list(by_plan.values())
+        place = list(by_plan).index(picked) if picked in by_plan else -1
         return [
             self._errors(now, rows, place),
-            self._layers(now, by_plan.get(picked)),
+            self._layers(now),
             self._table(now, rows, place),
             self._verdict(now, by_plan.get(picked)),
         ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from memtui.commands.cache import CachePlan, CacheQuestion
 from memtui.commands.cache.engines import Engine, engine_named
@@ -13,6 +13,9 @@ from memtui.explorer.jobs import Ask
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Model, OnModel, State
 from memtui.progress import Progress, parts
+
+if TYPE_CHECKING:
+    from memtui.sources.captures import Capture
 
 _OF_A_CONTEXT = ("bytes_per_token", "cache_bytes", "flags")
 _OF_A_RUN = ("kl", "kl_se", "agreement", "copy_accuracy")
@@ -27,14 +30,28 @@ def _question(model: Model, progress: Progress, **more: Any) -> CacheQuestion:
     )
 
 
+class LayOut(OnModel):
+    """The model's Place, which gives its bytes long before a large model has run."""
+
+    def run(self, progress: Progress) -> Iterator[Any]:
+        place = self.model.find(progress)
+        yield place if place and place.checked_layout else None
+
+
 class CaptureCache(OnModel):
+    """The Capture or, where the bytes are all that can be known, the reason as text."""
+
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.commands.cache.trial import prompt_for
+        from memtui.sources.models.place import CannotRun
 
         opening, running = parts(progress, [1, 19])
-        question = _question(self.model, opening)
-        prompt = prompt_for(question, question.source)
-        yield question.source.capture(prompt, running, needs_targets=False)
+        try:
+            question = _question(self.model, opening)
+            prompt = prompt_for(question, question.source)
+            yield question.source.capture(prompt, running, needs_targets=False)
+        except CannotRun as fault:
+            yield fault.cause
 
 
 def _of_plan(plan: Plan, engine: Engine) -> dict[str, Any]:
@@ -75,28 +92,42 @@ def reading(state: State) -> CaptureCache:
     return CaptureCache(state.model)
 
 
+def laying_out(state: State) -> LayOut:
+    assert state.model
+    return LayOut(state.model)
+
+
+def capture_of(now: Snapshot) -> "Capture | None":
+    found = now.value(reading(now.state))
+    return None if isinstance(found, str) else found
+
+
 def kl_job(state: State, plan: Plan) -> MeasureKl:
     assert state.model
     return MeasureKl(state.model, plan, engine_of(state))
 
 
-def tries(now: Snapshot) -> list[Ask]:
+def _asks(now: Snapshot, source: Any, **more: Any) -> list[Ask]:
     """The picked plan goes first and alone, unless the usual ones already answer for it."""
-    job, picked = reading(now.state), picked_plan(now.state)
-    if (capture := now.value(job)) is None:
+    if source is None:
         return []
-    options = _of_plan(picked, engine_of(now.state))
-    ask = partial(CacheQuestion, source=capture, threads=job.model.threads, **options)
+    picked, threads = picked_plan(now.state), reading(now.state).model.threads
+    options = _of_plan(picked, engine_of(now.state)) | more
+    ask = partial(CacheQuestion, source=source, threads=threads, **options)
     usual = Ask(ask(key_format=None, value_format=None))
     if (outcome := now.outcome(usual)).done and outcome.value and picked in outcome.value.cases:
         return [usual]
     return [Ask(ask()), usual]
 
 
+def tries(now: Snapshot) -> list[Ask]:
+    return _asks(now, capture_of(now))
+
+
 def sizings(now: Snapshot) -> list[Ask]:
-    """Apart from the errors, so that another context is shown at once."""
-    context = now.state.context
-    return [Ask(job.question.but(sizes=True, context=context)) for job in tries(now) if context]
+    """Apart from the errors, so that they and another context are shown at once."""
+    source = now.value(laying_out(now.state)) or capture_of(now)
+    return _asks(now, source, sizes=True, context=now.state.context)
 
 
 def _by_plan(now: Snapshot, jobs: list[Ask]) -> dict[Plan, CachePlan]:
@@ -105,14 +136,15 @@ def _by_plan(now: Snapshot, jobs: list[Ask]) -> dict[Plan, CachePlan]:
 
 
 def rows_of(now: Snapshot) -> dict[Plan, CachePlan]:
-    """Only those of every layer, largest first. None of them is recommended."""
+    """Largest first, and none recommended. An error is given only once it is of every layer."""
     rows, sized = _by_plan(now, tries(now)), _by_plan(now, sizings(now))
     for plan, row in rows.items():
         changes: dict[str, Any] = {"recommended": False}
         if now.state.context and plan not in sized:
             changes["flags"] = None  # until they have the context
+        at_context = now.state.context and sized.get(plan)
         verified = now.state.verifying and now.value(kl_job(now.state, plan))
-        for other, names in ((sized.get(plan), _OF_A_CONTEXT), (verified, _OF_A_RUN)):
+        for other, names in ((at_context, _OF_A_CONTEXT), (verified, _OF_A_RUN)):
             changes |= {name: getattr(other, name) for name in names if other}
         rows[plan] = replace(row, **changes)
-    return dict(sorted(rows.items(), key=lambda item: -item[1].bytes_per_token))
+    return dict(sorted((sized | rows).items(), key=lambda item: -item[1].bytes_per_token))
