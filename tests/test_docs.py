@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import memtui
+from gguf_models import converted
 from memtui.cli.parser import SUMMARIES, kind_of
 from memtui.core import words
 from memtui.experiments import theory
@@ -22,6 +23,7 @@ from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
 from memtui.stores import LADDER
 from terminal import environment
+from tiny_models import need_models, with_bytes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -85,6 +87,10 @@ SHOWN = {
     "memtui heads hf:distilbert/distilgpt2": "5 of 72 heads recall; the best, 3.10",
     "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400": r"25 +51 .*100 +201 .*400 +801 ",
     "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors": "of 12 .*Wrote run",
+    "memtui cache model.gguf --text chats.jsonl --context 32k --bytes 2GB": (
+        r"2\sconversations.*llama-server -m \S*model.gguf .* -c 32000 -np 1"
+    ),
+    "memtui cache hf:distilbert/distilgpt2 --sizes --context 1024": "1,024 tokens take 18.9 MB",
     "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp": "-ctk q5_0 -ctv q4_0",
     "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify": r"q8_0/f16.*%.*q4_0",
     "memtui cache hf:distilbert/distilgpt2 --keep 0.25,0.5": "72 KV heads whole, the model",
@@ -109,6 +115,10 @@ def test_the_examples_in_help_show_what_they_are_there_for(command, line, tmp_pa
     np.save("keys.npy", np.random.default_rng(0).standard_normal((100, 64)))
     for name in ("queries.npy", "earlier.npy"):
         np.save(name, np.load("keys.npy") + 0.1)
+    if "model.gguf" in line:
+        need_models()
+        converted(with_bytes(tmp_path / "folder"), tmp_path / "model.gguf")
+        Path("chats.jsonl").write_text(re.search(r"```json\n(.*?)```", TEXTS["cache.md"], re.S)[1])
     assert line in EXAMPLES
     assert re.search(SHOWN.get(line, r"\d"), run_example(command, line), re.S)
 
