@@ -94,9 +94,9 @@ class Prompt:
             taken.append(checked_ids(ids[: min(left, vocabulary.context or left)], vocabulary, ""))
             left, cut = left - len(taken[-1]), cut + (len(taken[-1]) < len(ids))
         if len(taken) < len(chats):
-            first = "the first" if len(taken) == 1 else f"the first {len(taken):,}"
+            first = f"these are the first {len(taken):,}" if taken[1:] else "this is the first"
             more = "; --tokens takes more" if self.takes_every_chat else ""
-            notes.append(f"Of the log's {len(chats):,} conversations, this is {first}{more}.")
+            notes.append(f"Of the log's {len(chats):,} conversations, {first}{more}.")
         if cut:
             limit = "--tokens" if left == 0 else "the model's context"
             notes.append(

@@ -11,16 +11,15 @@ from memtui.progress import Progress
 from memtui.sources.models.configs import model_class
 from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.gguf_configs import Unusual, settings_of
+from memtui.sources.models.gguf_tokenizer import load_tokenizer
 from memtui.sources.models.gguf_weights import Weights, on_disk
 from memtui.sources.models.on_disk import OnDisk
 from memtui.sources.models.place import CannotRun, Place
-from memtui.sources.models.quiet import SAFELY, refusing
+from memtui.sources.models.quiet import refusing
 
 # Each divides RoPE's frequencies. Of Phi's two, llama.cpp takes this one for a long context.
 _DIVISORS = ("rope_freqs.weight", "rope_factors_long.weight")
 _FOR_A_SHORT_CONTEXT = "rope_factors_short.weight"
-# llama.cpp starts a text with their start token, unless the file says not to.
-_STARTED = ("llama", "gemma4", "llama3", "llama-v3", "llama-bpe", "tekken")
 
 
 class GgufModel(ModelFiles):
@@ -80,14 +79,5 @@ class GgufModel(ModelFiles):
 
     def _load_tokenizer(self) -> Any:
         file = self.place.gguf
-        kind, splitter = file.field("tokenizer.ggml.model"), file.field("tokenizer.ggml.pre")
-        if kind in (None, "none", "no_vocab"):
-            return None
-        tokenizer = transformers.TokenizersBackend.from_pretrained(
-            file.path.parent, gguf_file=file.path.name, **SAFELY
-        )
-        is_started = file.field(
-            "tokenizer.ggml.add_bos_token", kind in _STARTED or splitter in _STARTED
-        )
-        tokenizer.add_bos_token = is_started or kind == "gemma4"
-        return tokenizer
+        has_none = file.field("tokenizer.ggml.model") in (None, "none", "no_vocab")
+        return None if has_none else load_tokenizer(file.path)

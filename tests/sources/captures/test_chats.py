@@ -138,7 +138,7 @@ def test_a_part_of_a_log_is_called_so(model, log):
     [row] = memtui.cache(model, text=log, tokens=150, key_format="bf16")
     assert (row.run.tokens, row.run.conversations) == (150, 5)
     assert row.run.notes == (
-        "Of the log's 18 conversations, this is the first 5; --tokens takes more.",
+        "Of the log's 18 conversations, these are the first 5; --tokens takes more.",
         "1 conversation is cut short by --tokens.",
     )
     alone = open_source(model).capture(Prompt(text=log), needs_targets=False)
