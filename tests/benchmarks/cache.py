@@ -82,10 +82,10 @@ def _timed(words):
 
 
 def _speed(folder, quantised, options):
-    """The best of three each, in turns."""
+    """The best of five each, in turns."""
     ours = ["-m", "memtui", "cache", "--engine", "llama.cpp", "--json", *options.split()]
     times, passes = [], []
-    for _ in range(3):
+    for _ in range(5):
         runs = [_timed([*ours, source]) for source in (folder, quantised)]
         rows = [json.loads(printed)["rows"] for _, printed in runs]
         passes = [1 + sum(row["kl"] is not None for row in each) for each in rows]
@@ -93,7 +93,7 @@ def _speed(folder, quantised, options):
         times.append([seconds for seconds, _ in runs])
     plain, packed, bare = np.min(times, axis=0)
     report.target(
-        f"cache {options}, in {passes[0]} passes, against a bare script's {bare:.1f} s",
+        f"{options or 'no options'}, in {passes[0]} passes, against a bare script's {bare:.1f} s",
         f"{plain:.1f} s, {plain / bare:.2f}×",
         "1.25×",
         plain <= 1.25 * bare,
