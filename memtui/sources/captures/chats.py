@@ -13,6 +13,7 @@ from memtui.sources.text import FilePath
 _LISTS = ("messages", "conversations", "conversation")
 _OF_A_LOG = re.compile(r'"(messages|conversations?)"\s*:\s*\[|\[\s*\{[^{}]*"(role|from)"\s*:')
 _IS_JSON = re.compile(r'\s*(\[\s*)*\{\s*"')
+_REMARK = re.compile(r"^(```|//|#).*", re.M)
 _GAP = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder()
 _ROLES = {"human": "user", "developer": "system", "observation": "tool", "function": "tool"}
@@ -32,8 +33,8 @@ class _Broken(Exception):
     """The message ends a sentence that starts with the record's place."""
 
 
-def is_json(text: str) -> bool:
-    return bool(_IS_JSON.match(text))
+def resembles_a_log(text: str) -> bool:
+    return bool(_IS_JSON.match(text) or _OF_A_LOG.search(text))
 
 
 def _is_turns(value: Any) -> bool:
@@ -61,7 +62,8 @@ def _call(call: Any) -> Any:
 def _turn(message: Any) -> dict[str, Any]:
     if not isinstance(message, dict) or not (given := message.get("role", message.get("from"))):
         raise _Broken("has a message with no role")
-    if (role := _ROLES.get(str(given).lower(), str(given).lower())) not in _KNOWN_ROLES:
+    role = str(given).strip().lower()
+    if (role := _ROLES.get(role, role)) not in _KNOWN_ROLES:
         raise _Broken(f"has the role {quoted(given)}, not system, user, assistant or tool")
     # A table saved as JSON has every field in every message, most of them null.
     turn = {name: value for name, value in message.items() if value is not None}
@@ -118,7 +120,8 @@ def _line_of(error: json.JSONDecodeError) -> int:
 
 def read_chats(path: FilePath, text: str) -> list[Chat] | None:
     """None if the text is not a log. Every record is checked, though few may be used."""
-    if not (is_json(text) and _OF_A_LOG.search(text)):
+    text = _REMARK.sub("", text)
+    if not (_IS_JSON.match(text) and _OF_A_LOG.search(text)):
         return None
     chats: list[Chat] = []
     line, counted = 1, 0

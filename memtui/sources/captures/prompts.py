@@ -11,7 +11,7 @@ from memtui.core import words
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import Whole
-from memtui.sources.captures.chats import Chat, is_json, read_chats
+from memtui.sources.captures.chats import Chat, read_chats, resembles_a_log
 from memtui.sources.text import FilePath, read_text, with_line_feeds
 
 DEFAULT_PAIRS = 200
@@ -22,7 +22,9 @@ FEWEST_TOKENS = 8  # to judge a cache by
 _COMMON = range(1000, 10_000)
 PAIRS = Whole(2, 10**7, "200")
 _NUMBERS = {"pairs": PAIRS, "tokens": Whole(1, 10**9, "512"), "seed": Whole(0, 2**63 - 1)}
-_NOT_A_LOG = 'The file is JSON with no "messages" or "conversations", so it is read as plain text.'
+_NOT_A_LOG = (
+    'The file is read as plain text: a log has only JSON, with "messages" or "conversations".'
+)
 
 
 class Vocabulary(Protocol):
@@ -80,7 +82,7 @@ class Prompt:
         elif chats := read_chats(self.text, text := self.given_text()):
             return self._of_a_log(chats, vocabulary)
         else:
-            ids, notes = vocabulary.encode(text), (_NOT_A_LOG,) if is_json(text) else ()
+            ids, notes = vocabulary.encode(text), (_NOT_A_LOG,) if resembles_a_log(text) else ()
         fix = f"keep the first with --tokens {vocabulary.context}"
         return Contexts([checked_ids(ids[: self.tokens], vocabulary, fix)], notes=notes)
 

@@ -46,6 +46,9 @@ def lines(records, **options):
         lines({"messages": [turn | {"tool_calls": None} for turn in each]} for each in TURNS),
         json.dumps(SHAREGPT),
         lines(SHAREGPT),
+        f"// exported\n# by hand\n{lines(RECORDS)}",
+        f"```json\n{json.dumps(RECORDS, indent=1)}\n```",
+        lines(RECORDS).replace('"user"', '" User "'),
     ],
 )
 def test_a_log_is_the_same_however_it_is_saved(text):
@@ -148,8 +151,11 @@ def test_a_part_of_a_log_is_called_so(model, log):
     )
 
 
-def test_other_json_is_read_as_text_and_says_so(model, log):
-    log.write_text(lines([{"prompt": "it is", "completion": "Paris"}]))
+@pytest.mark.parametrize(
+    "text", [lines([{"prompt": "it is", "completion": "Paris"}]), f"INFO {lines(RECORDS[1:])}"]
+)
+def test_other_json_is_read_as_text_and_says_so(model, log, text):
+    log.write_text(text)
     [row] = memtui.cache(model, text=log, key_format="bf16")
     assert "read as plain text" in row.run.notes[0]
 
