@@ -7,6 +7,7 @@ import pytest
 
 import memtui.commands.cache.answer
 import memtui.commands.heads.answer  # noqa: F401 - or they would keep the stand-in for good
+from memtui.sources import models
 from memtui.sources.captures import Capture, Layer
 from memtui.sources.captures.file import saving
 from memtui.sources.captures.source import CaptureSource
@@ -65,7 +66,9 @@ class ToyModel(CaptureSource):
 @pytest.fixture
 def toy_model(monkeypatch):
     """What the explorer opens, whatever model is named."""
-    toy = ToyModel()
-    for name in ("find_source", "open_source"):
-        monkeypatch.setattr(f"memtui.sources.models.{name}", lambda *_: toy)
+    toy, find = ToyModel(), models.find_source
+    monkeypatch.setattr(models, "open_source", lambda *_: toy)
+    monkeypatch.setattr(
+        models, "find_source", lambda given, *_: toy if isinstance(given, str) else find(given)
+    )
     return toy

@@ -20,7 +20,7 @@ from memtui.commands.cache.engines import Engine
 from memtui.commands.cache.errors import LayerErrors, measure_errors, scored, with_heads_chosen
 from memtui.commands.cache.offer import Offer
 from memtui.commands.cache.plans import Plan
-from memtui.commands.cache.verifying import Holding, Verifier, smallest_within
+from memtui.commands.cache.verifying import HeldCache, Verifier, smallest_within
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import CacheLayout
@@ -99,11 +99,11 @@ class Trial:
         plans = Offer(question, engine, capture.laid_out([layer.shape])).plans
         return measure_errors(capture, layer, plans, engine, question.threads, progress)
 
-    def _holding(self, plan: Plan, model_type: str | None) -> Holding:
+    def _holding(self, plan: Plan, model_type: str | None) -> HeldCache:
         interleaved = bool(self._engine.interleaves(model_type))
-        return Holding(plan, self._engine, interleaved, self._question.threads)
+        return HeldCache(plan, self._engine, interleaved, self._question.threads)
 
-    def _foreseen(self, model: "ModelSource") -> list[Holding]:
+    def _foreseen(self, model: "ModelSource") -> list[HeldCache]:
         """The plans that will be verified, as far as that is known before the errors are."""
         question, model_type, layout = self._question, model.files.text_config.model_type, None
         with suppress(InputError):

@@ -41,7 +41,7 @@ def standard_error(values: Array) -> float | None:
 
 
 @dataclass(frozen=True)
-class Holding:
+class HeldCache:
     """What a layer's cache gives back, under a plan."""
 
     plan: Plan
@@ -68,7 +68,7 @@ class Verifier:
         source: ModelSource,
         prompt: Prompt,
         probe: Prompt | None,
-        holding: Callable[[Plan], Holding],
+        holding: Callable[[Plan], HeldCache],
         progress: Progress,
     ) -> None:
         self._source, self._holding, self._progress = source, holding, progress
@@ -76,7 +76,7 @@ class Verifier:
         self._probe = [] if probe is None else source.contexts(probe).ids
         self.verdicts: dict[Plan, Verified] = {}
 
-    def _copied(self, hold: Holding | None, progress: Progress) -> float | None:
+    def _copied(self, hold: HeldCache | None, progress: Progress) -> float | None:
         from memtui.sources.models.predictions import copy_accuracy
 
         if not self._probe:

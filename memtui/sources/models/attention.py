@@ -172,7 +172,7 @@ def _check(module: Any, asked: Attention, output: Tensor, mask: _OwnMask, option
         raise NotReproduced(f"has attention in layer {asked.number} that memtui cannot reproduce")
 
 
-class Run(NamedTuple):
+class ModelRun(NamedTuple):
     """One input. A changed one's attention is not checked, as the unchanged one's is."""
 
     ids: Array
@@ -184,7 +184,7 @@ class Run(NamedTuple):
 class Pass:
     """Runs that go through the model together, a row each. The shorter are padded at the end."""
 
-    runs: Sequence[Run]
+    runs: Sequence[ModelRun]
     tick: Callable[[], object] = lambda: None
     layers_met: int = 0
 

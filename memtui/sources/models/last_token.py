@@ -15,7 +15,7 @@ from memtui.core.rows import Array
 from memtui.progress import Progress
 from memtui.sources.models import attention, held_norm
 from memtui.sources.models.anatomy import anatomy_of
-from memtui.sources.models.attention import Attention, Pass, Run
+from memtui.sources.models.attention import Attention, ModelRun, Pass
 from memtui.sources.models.runner import Runner
 
 _SILENCES_A_BATCH = 16
@@ -131,7 +131,7 @@ class ReadPrompt:
             queries = asked.queries[:, -1:].clone()
             self._kept[asked.module] = replace(asked, queries=queries, keys=keys, values=values)
 
-        [predictions] = runner.run([Run(ids, keep)], progress)
+        [predictions] = runner.run([ModelRun(ids, keep)], progress)
         [(_, expected)] = predictions.slices(np.array([len(ids) - 1]))
         with runner.running():
             self.anatomy = anatomy_of(runner.body, list(self._kept))
@@ -154,7 +154,7 @@ class ReadPrompt:
             weights, output = _last_token(kept, q, k, v)
             output = output[:, None].to(q.dtype)
             if not self.is_cached:
-                whole = Pass([Run(self.ids)]).attend(module, q, k, v, mask, options)
+                whole = Pass([ModelRun(self.ids)]).attend(module, q, k, v, mask, options)
                 output = torch.cat([whole[:, :-1], output], 1)
         if step.is_traced:
             step.reads[kept.number] = Reading(weights[:, 0], kept.values[:, :-1], v[0, :, -1:])

@@ -15,7 +15,7 @@ from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts, silent
 from memtui.sources.models import attention
-from memtui.sources.models.attention import NotReproduced, Pass, Run
+from memtui.sources.models.attention import ModelRun, NotReproduced, Pass
 from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.loading import load
 from memtui.sources.models.on_disk import OnDisk
@@ -91,7 +91,7 @@ class Runner:
             self.model.set_attn_implementation(attention.NAME)
         self.layers = []
         met: list[int] = []
-        [predictions] = self.run([Run(ids, lambda asked: met.append(asked.number))])
+        [predictions] = self.run([ModelRun(ids, lambda asked: met.append(asked.number))])
         if not met:
             raise self.files.refusal("has no layer on Transformers' attention interface")
         if len(set(met)) < len(met):
@@ -125,7 +125,7 @@ class Runner:
         finally:
             torch.set_num_threads(threads)
 
-    def _batches(self, runs: Sequence[Run]) -> list[list[int]]:
+    def _batches(self, runs: Sequence[ModelRun]) -> list[list[int]]:
         """Weights on disk are read once for each batch, so runs of about one length share one."""
         room = memory_bytes() / 8 / max(1, working_bytes(self.files.text_config))
         most = min(_TOKENS_A_BATCH, room) if self.is_on_disk else 0
@@ -144,11 +144,12 @@ class Runner:
                 longest = length
         return batches
 
-    def _together(self, runs: Sequence[Run], progress: Progress) -> list["Predictions"]:
+    def _together(self, runs: Sequence[ModelRun], progress: Progress) -> list["Predictions"]:
         """The longest is first."""
         tick = _shielded(lambda: progress(together.layers_met / max(1, len(self.layers))))
         shielded = [
-            Run(run.ids, _shielded(run.see), run.change and _shielded(run.change)) for run in runs
+            ModelRun(run.ids, _shielded(run.see), run.change and _shielded(run.change))
+            for run in runs
         ]
         together = Pass(shielded, tick)
         ids = np.stack([np.resize(run.ids, len(runs[0].ids)) for run in runs])
@@ -159,7 +160,7 @@ class Runner:
             for run, hidden in zip(runs, states.last_hidden_state, strict=True)
         ]
 
-    def run(self, runs: Sequence[Run], progress: Progress = silent) -> list["Predictions"]:
+    def run(self, runs: Sequence[ModelRun], progress: Progress = silent) -> list["Predictions"]:
         batches, made = self._batches(runs), dict[int, Predictions]()
         costs = [len(batch) * len(runs[batch[0]].ids) for batch in batches]
         for batch, share in zip(batches, parts(progress, costs), strict=True):
@@ -182,7 +183,7 @@ class Runner:
         """What the model multiplies its unembedding's output by. It is measured near 0, where a
         soft cap changes nothing."""
         ids, small = np.zeros(1, np.int64), 2.0**-12
-        states = self.run([Run(ids)])[0].states
+        states = self.run([ModelRun(ids)])[0].states
         with self.model.get_output_embeddings().register_forward_hook(
             lambda _, __, made: torch.full_like(made, small)
         ):

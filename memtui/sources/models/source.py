@@ -17,7 +17,7 @@ from memtui.progress import Progress, part, parts, silent
 from memtui.sources.captures import Capture, Hold, Layer
 from memtui.sources.captures.prompts import Contexts, Prompt, targets_of
 from memtui.sources.captures.source import CaptureSource, Visit
-from memtui.sources.models.attention import Attention, Run
+from memtui.sources.models.attention import Attention, ModelRun
 from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.folder import Folder
 from memtui.sources.models.last_token import ReadPrompt
@@ -133,7 +133,7 @@ class ModelSource(CaptureSource):
         """For each context, on each cache; None is the true one. They are kept until a capture."""
         wanted = {(ids.tobytes(), hold): ids for ids in contexts for hold in holds}
         runs = {
-            key: Run(ids, change=key[1] and partial(_holding, key[1]))
+            key: ModelRun(ids, change=key[1] and partial(_holding, key[1]))
             for key, ids in wanted.items()
             if key not in self._predicted
         }
@@ -205,8 +205,8 @@ class ModelSource(CaptureSource):
         for ids in contexts:
             kept: dict[int, Layer] = {}
             captures.append(self._described(prompt, ids, kept))
-            runs.append(Run(ids, partial(see, captures[-1], kept)))
-            runs += [Run(ids, change=partial(_holding, hold)) for hold in holds]
+            runs.append(ModelRun(ids, partial(see, captures[-1], kept)))
+            runs += [ModelRun(ids, change=partial(_holding, hold)) for hold in holds]
         keys = [(ids.tobytes(), hold) for ids in contexts for hold in (None, *holds)]
         made = runner.run(runs, part(report, 0, 0.97))
         self._predicted = dict(zip(keys, made, strict=True))

@@ -75,14 +75,14 @@ def test_pushes_are_the_same_from_disk(tiny_model, family, request):
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "lfm2", "qwen3_next"])
 def test_runs_of_unlike_lengths_share_one_reading_of_the_weights(tiny_model, family, on_disk):
-    from memtui.sources.models.attention import Run
+    from memtui.sources.models.attention import ModelRun
 
     runner, batches = open_source(tiny_model(family)).runner(), []
     runner.body.register_forward_pre_hook(
         lambda _, __, given: batches.append(given["input_ids"].shape), with_kwargs=True
     )
     inputs = [IDS[:25], IDS, IDS[5:]]
-    made = runner.run([Run(ids) for ids in inputs])
+    made = runner.run([ModelRun(ids) for ids in inputs])
     assert batches == [(3, 40)]
     for ids, predictions in zip(inputs, made, strict=True):
         [(_, logits)] = predictions.slices(np.arange(len(ids)))

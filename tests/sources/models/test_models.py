@@ -118,13 +118,13 @@ def test_cancelling_saves_nothing_and_the_model_runs_again(tiny_model, tmp_path)
 
 
 def test_attention_can_be_changed_in_a_run(tiny_model):
-    from memtui.sources.models.attention import Run
+    from memtui.sources.models.attention import ModelRun
 
     ids, everywhere = np.arange(3, 33), np.arange(30)
     runner = open_source(tiny_model("mistral", sliding_window=None)).runner()
 
     def logits(change):
-        [(_, block)] = runner.run([Run(ids, change=change)])[0].slices(everywhere)
+        [(_, block)] = runner.run([ModelRun(ids, change=change)])[0].slices(everywhere)
         return block.numpy()
 
     windowed, _ = run_eagerly(tiny_model("mistral"), ids)
