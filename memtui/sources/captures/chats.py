@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from memtui.errors import InputError, quoted
@@ -69,7 +70,9 @@ def _turn(message: Any) -> dict[str, Any]:
     turn = {name: value for name, value in message.items() if value is not None}
     if isinstance(calls := turn.pop("tool_calls", None), list) and calls:
         turn = {"content": ""} | turn | {"tool_calls": list(map(_call, calls))}
-    return turn | {"role": role, "content": _text_of(turn.get("content", turn.get("value")))}
+    if (content := turn.get("content", turn.get("value"))) is None:
+        raise _Broken('has a message with no "content"')
+    return turn | {"role": role, "content": _text_of(content)}
 
 
 def _chat(where: str, record: dict[str, Any], messages: list[Any]) -> Chat:
@@ -92,6 +95,16 @@ def _chats_in(where: str, value: Any) -> Iterator[Chat]:
         record = [each for each in record.values() if not _is_turns(each)]
     for inner in record if isinstance(record, list) else ():
         yield from _chats_in(where, inner)
+
+
+def _replies_in(value: Any) -> Iterator[Any]:
+    """Where a response is logged beside its request, as OpenAI's API shapes it."""
+    match value:
+        case {"choices": [{"message": reply}, *_]}:
+            yield reply
+        case dict():
+            for inner in value.values():
+                yield from _replies_in(inner)
 
 
 def _values(text: str, start: int, stop: int) -> Iterator[tuple[int, Any]]:
@@ -130,6 +143,8 @@ def read_chats(path: FilePath, text: str) -> list[Chat] | None:
             line, counted = line + text.count("\n", counted, start), start
             if not (own := list(_chats_in(f"line {line} of {quoted(path)}", value))):
                 raise _Broken('has no "messages" or "conversations"')
+            if len(own) == 1 and own[0].turns[-1]["role"] != "assistant":
+                own[0].turns.extend(map(_turn, islice(_replies_in(value), 1)))
             chats += own
     except json.JSONDecodeError as error:
         raise InputError(

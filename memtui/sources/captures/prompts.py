@@ -106,6 +106,9 @@ class Prompt:
             )
         if not all(chat.is_all_text for chat in chats[: len(taken)]):
             notes.append("What is not text, such as a picture, is left out.")
+        roles = {turn["role"] for chat in chats[: len(taken)] for turn in chat.turns}
+        if self.takes_every_chat and "assistant" not in roles:
+            notes.append("None has a reply, so this says little about the model's own turns.")
         return Contexts(taken, True, tuple(notes))
 
     def given_text(self) -> str:

@@ -42,6 +42,10 @@ def lines(records, **options):
         json.dumps(TURNS),
         lines({"custom_id": "a", "body": record} for record in RECORDS),
         lines(IN_PARTS),
+        lines(
+            {"request": {"messages": asked}, "response": {"choices": [{"message": reply}]}}
+            for *asked, reply in TURNS
+        ),
         lines([{"system": "it is", "messages": TURNS[0][1:]}, RECORDS[1]]),
         lines({"messages": [turn | {"tool_calls": None} for turn in each]} for each in TURNS),
         json.dumps(SHAREGPT),
@@ -80,6 +84,7 @@ def test_a_tools_arguments_are_parsed_for_the_template():
         ('{"messages": []}', 'has no "messages"'),
         ("null", 'has no "messages"'),
         ('{"messages": [{"content": "hello"}]}', "has a message with no role"),
+        ('{"messages": [{"role": "user", "parts": []}]}', 'has a message with no "content"'),
         ('{"messages": [{"role": "usr", "content": ""}]}', "has the role 'usr'"),
         ('{"messages": [{"role": "user", "content": 7}]}', "has a message whose content is not"),
     ],
@@ -158,6 +163,12 @@ def test_other_json_is_read_as_text_and_says_so(model, log, text):
     log.write_text(text)
     [row] = memtui.cache(model, text=log, key_format="bf16")
     assert "read as plain text" in row.run.notes[0]
+
+
+def test_a_log_of_only_prompts_says_so(model, log):
+    log.write_text(lines({"messages": turns[:-1]} for turns in TURNS))
+    [row] = memtui.cache(model, text=log, key_format="bf16")
+    assert row.run.notes[0].startswith("None has a reply")
 
 
 def test_ask_answers_one_conversation(model, log, command):
