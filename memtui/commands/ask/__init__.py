@@ -114,7 +114,7 @@ class Posed(Question):
 
 class _Prompted(Question, kw_only=False):
     source: Option[ModelOrCapture] = OnAModel.options["source"].but(
-        help="hf:owner/name, or a model's folder"
+        help="hf:owner/name, a model's folder or a GGUF file"
     )
     prompt: Option[Name] = value_option(
         "PROMPT", "the text to go on from, in quotes", parse_text, group="the model", follows=True

@@ -172,7 +172,10 @@ class LlamaCpp(Engine):
     def caveat(self, plan: Plan) -> str:
         if plan.key_format == plan.value_format and plan.key_format in (*_WIDE, "q8_0", "q4_0"):
             return ""
-        return "On CUDA this pair is slow unless llama.cpp is built with GGML_CUDA_FA_QUANTS=all."
+        return (
+            "On CUDA this pair is slow unless llama.cpp is built with GGML_CUDA_FA_QUANTS=all or,"
+            " in older versions, GGML_CUDA_FA_ALL_QUANTS=ON."
+        )
 
 
 class Vllm(Engine):

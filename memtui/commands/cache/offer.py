@@ -7,6 +7,7 @@ from memtui.commands.cache import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.engines import Engine
 from memtui.commands.cache.plans import Plan
 from memtui.commands.cache.sizes import Sizes
+from memtui.core import words
 from memtui.core.number_formats import FORMATS
 from memtui.errors import InputError
 from memtui.sources.cache_layout import CacheLayout
@@ -34,10 +35,22 @@ class Offer:
                     raise InputError(f"{objection}.")
                 self.left_out.setdefault(plan, objection.partition(";")[0])
         self.plans = [plan for plan in plans if plan not in self.left_out]
+        if not (question.context or question.keep or any(map(self.fits, self.plans))):
+            raise InputError(
+                f"{words.size_in_bytes(question.bytes)} holds no cache of this model; give more,"
+                " with its unit, as in --bytes 2GB."
+            )
 
     def fits(self, plan: Plan) -> bool:
-        context, room = self._question.context, self._question.bytes
-        return not (context and room) or self.sizes.allocated(plan, context) <= room
+        context, room = self._question.context or 1, self._question.bytes
+        return not room or self.sizes.allocated(plan, context) <= room
+
+    def served(self, plan: Plan) -> int | None:
+        """The context that was given or else, up to the model's own, the longest that fits."""
+        if self._question.context or not self._question.bytes:
+            return self._question.context
+        longest = self.sizes.longest(plan, self._question.bytes)
+        return min(longest, self.sizes.layout.context or longest)
 
     def largest_that_fits(self) -> Plan | None:
         """Of two the same size, the one with more for its keys, whose errors count for more."""
@@ -69,6 +82,7 @@ class Offer:
     def row(self, plan: Plan, run: CacheRun) -> CachePlan:
         engine, sizes, context = self._engine, self.sizes, run.context
         kept = None if plan.kept is None else tuple(f"{n}.{head}" for n, head in sorted(plan.kept))
+        served = self.served(plan)
         can_rotate = any(map(engine.can_rotate, sizes.shapes))
         return CachePlan(
             key_format=plan.key_format,
@@ -77,7 +91,7 @@ class Offer:
             keep=plan.keep,
             kept_heads=kept,
             bytes_per_token=sizes.per_token(plan, run.length),
-            flags=engine.flags(plan, sizes.layout, context),
+            flags=None if served == 0 else engine.flags(plan, sizes.layout, served),
             # Where the engine would not rotate anyway, there is nothing to switch off.
             environment=engine.environment(plan) if can_rotate else None,
             cache_bytes=sizes.allocated(plan, context) if context else None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from memtui.commands.cache import DEFAULT_MAX_KL, CachePlan, CacheRun
 from memtui.commands.cache.charts import chart, error_chart, mark, name
-from memtui.commands.cache.engines import engine_named
+from memtui.commands.cache.engines import LlamaCpp, engine_named
 from memtui.commands.cache.plans import Plan
 from memtui.commands.heads.report import wrote
 from memtui.core import words
@@ -22,10 +22,10 @@ _INPUTS = {
     "capture": "a capture",
 }
 
-_FEW_TOKENS = 256
+_FEW_TOKENS, _TOO_FEW_TOKENS = 256, 64
 _QUANTISED = (
     "The KL is from this file's own predictions, so the loss from its quantised weights comes on"
-    " top. For scale, Q4_K_M weights cost SmolLM2-135M 0.05."
+    " top. For scale, Q4_K_M weights cost SmolLM2-135M a KL of 0.05."
 )
 
 
@@ -49,20 +49,22 @@ def _room(run: CacheRun) -> str:
 
 
 def _fitting(rows: Sequence[CachePlan], run: CacheRun) -> list[CachePlan]:
-    return [row for row in rows if (row.cache_bytes or 0) <= (run.room or math.inf)]
+    room = run.room or math.inf
+    return [row for row in rows if (row.cache_bytes or 0) <= room and row.max_context != 0]
 
 
 def _size(row: CachePlan, run: CacheRun) -> str:
-    share = f"{row.bytes_per_token / run.f16_bytes_per_token:.0%} of f16"
+    share = row.bytes_per_token / run.f16_bytes_per_token
+    of_f16 = "" if share == 1 else f", {share:.0%} of f16"
     if row.cache_bytes is None:
-        return f"{words.size_in_bytes(row.bytes_per_token)} a token, {share}"
-    return f"{words.size_in_bytes(row.cache_bytes)} for {run.length:,} tokens, {share}"
+        return f"{words.size_in_bytes(row.bytes_per_token)} a token{of_f16}"
+    return f"{words.size_in_bytes(row.cache_bytes)} for {run.length:,} tokens{of_f16}"
 
 
 def failure(rows: Sequence[CachePlan], run: CacheRun) -> str:
     if not _fitting(rows, run):
         return f"no plan tried holds {run.length:,} tokens in {_room(run)}"
-    that_fits = f" that fits {_room(run)}" if run.context and run.room else ""
+    that_fits = f" that fits {_room(run)}" if run.room else ""
     return f"no plan tried{that_fits} stays within {_budget(run)}"
 
 
@@ -70,9 +72,10 @@ def _without_a_plan(rows: Sequence[CachePlan], run: CacheRun) -> str:
     said = f"N{failure(rows, run)[1:]}."
     if not (fitting := _fitting(rows, run)):
         smallest = rows[-1]
+        needed = words.size_in_bytes(smallest.cache_bytes or 0)
         return (
             f"{said} The smallest, {name(smallest)}, needs"
-            f" {words.size_in_bytes(smallest.cache_bytes or 0)}, and fits"
+            f" {'just over that' if needed == _room(run) else needed}, and fits"
             f" {smallest.max_context:,} tokens in that room."
         )
     nearest = min(fitting, key=lambda row: (math.inf if row.kl is None else row.kl, row.error))
@@ -103,6 +106,8 @@ def _harm(best: CachePlan, run: CacheRun) -> str:
         f"The model then picks the same next token {best.agreement:.1%} of the time, at a KL of"
         f" {kl_text(best)}."
     )
+    if run.scored_tokens < _TOO_FEW_TOKENS:
+        return f"{said} That is from only {run.scored_tokens:,} tokens, too few to choose by."
     if run.max_kl is None and best.kl > DEFAULT_MAX_KL:
         return f"{said} That is over the usual budget of {DEFAULT_MAX_KL}."
     if run.max_kl is not None and best.kl + 2 * (best.kl_se or 0) > run.max_kl:
@@ -125,6 +130,15 @@ def _summary(rows: Sequence[CachePlan], run: CacheRun) -> str:
     if best.max_context is not None:
         said += f" {_room(run)} holds up to {best.max_context:,} tokens that way."
     return said
+
+
+def _beyond_training(rows: Sequence[CachePlan], run: CacheRun) -> str:
+    named = [row for row in rows if row.recommended] or ([] if run.input else rows)
+    longest = max([run.context or 0, *(row.max_context or 0 for row in named)])
+    if not run.model_context or longest <= run.model_context:
+        return ""
+    capped = ", and llama-server uses no more" if run.engine == LlamaCpp.name else ""
+    return f"The model was trained for only {run.model_context:,} tokens{capped}."
 
 
 def _copying(rows: Sequence[CachePlan], run: CacheRun) -> str:
@@ -160,22 +174,19 @@ def _input(run: CacheRun) -> str:
     return said
 
 
-def _evidence(run: CacheRun) -> str:
+def _evidence(rows: Sequence[CachePlan], run: CacheRun) -> str:
     said = [_input(run), *map(printable, run.notes)]
-    return " ".join([*said, _QUANTISED] if run.is_quantised else said)
+    has_a_kl = any(row.kl is not None for row in rows)
+    return " ".join([*said, _QUANTISED] if run.is_quantised and has_a_kl else said)
 
 
-def _memory(rows: Sequence[CachePlan], run: CacheRun) -> str:
+def _memory(run: CacheRun) -> str:
     if run.input and not (run.context or run.room):
         return ""
-    said = (
+    return (
         "The bytes are the cache's alone, for one conversation at a time. Not counted: the"
         f" weights, {engine_named(run.engine).not_counted}."
     )
-    longest = run.context or max(row.max_context or 0 for row in rows)
-    if run.model_context and longest > run.model_context:
-        said += f" The model was trained for only {run.model_context:,} tokens."
-    return said
 
 
 def _left_out(run: CacheRun) -> str:
@@ -228,7 +239,8 @@ def _table_note(rows: Sequence[CachePlan], run: CacheRun) -> str:
     if any(row.rotate for row in rows):
         said.append("Rounded vectors are rotated first.")
     if any(row.recommended for row in rows):
-        best = "least harmful that fits" if run.context and run.room else "smallest found"
+        best = "least harmful that fits" if run.context else "one with most usable context"
+        best = best if run.room else "smallest found"
         said.append(f"▸ is the {best}{_budget(run) and ' within '}{_budget(run)}.")
     if 0 < sum(row.kl is not None for row in rows) < len(rows):
         said.append("Rows with no KL were not run; --verify runs them all.")
@@ -260,15 +272,15 @@ def report(
     rows: Sequence[CachePlan], run: CacheRun, program: Sequence[str], saved: object
 ) -> Report:
     best, heads = next((row for row in rows if row.recommended), None), _kept_heads(rows)
-    opening = f"{_copying(rows, run)} {_summary(rows, run)}".strip()
+    opening = f"{_copying(rows, run)} {_summary(rows, run)} {_beyond_training(rows, run)}".strip()
     has_a_chart = run.input and len({row.bytes_per_token for row in rows}) > 2
     return [
-        [Note(opening, BOLD), Note(_evidence(run), DIM)],
+        [Note(opening, BOLD), Note(_evidence(rows, run), DIM)],
         [_table(rows, run)],
         [Note(_table_note(rows, run), DIM)],
         [error_chart(rows)] if has_a_chart else [],
         [Note(_worst_layers(best or rows[-1]))] if run.input else [],
-        [Note(memory)] if (memory := _memory(rows, run)) else [],
+        [Note(memory)] if (memory := _memory(run)) else [],
         wrote(saved),
         *heads,
         _command(best, run, program) if best and not heads else [],

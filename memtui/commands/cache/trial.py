@@ -192,7 +192,10 @@ class Trial:
             verifier.verify(rivals, is_the_last=True)
             best = min(rivals, key=verifier.kl)
             return best if verifier.kl(best) <= max_kl else None
-        allowed.sort(key=lambda plan: (rows[plan].bytes_per_token, errors[plan]))
+        if question.bytes:  # a smaller cache is no gain once the model's whole context fits
+            allowed.sort(key=lambda plan: (-(offer.served(plan) or 0), errors[plan]))
+        else:
+            allowed.sort(key=lambda plan: (rows[plan].bytes_per_token, errors[plan]))
         if verifier and run.max_kl is not None and not (question.verify or question.keep):
             return smallest_within(max_kl, allowed, errors, verifier.kl)
         if verifier:

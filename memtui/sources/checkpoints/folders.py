@@ -17,7 +17,7 @@ SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 WEIGHTS = (".safetensors", ".gguf")
 AN_INDEX = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)(?:\.\w+)?\.(?:safetensors|gguf))")
-_PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
+PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
 
 
 def gguf_header(file: GgufFile) -> tuple[list[Tensor], dict[str, Any]]:
@@ -132,7 +132,7 @@ def find_weights(folder: LocalFolder) -> WeightFiles:
         return WeightFiles(loose[0], loose)  # parts of one model, unless they share a tensor
     if any(name.endswith(".gguf") for name in names):
         return find_gguf(folder)
-    if pickled := next(filter(_PICKLE.fullmatch, names), None):
+    if pickled := next(filter(PICKLE.fullmatch, names), None):
         raise pickle_error(Path(folder.label, pickled))
     raise InputError(
         f"{quoted(folder.label)} has no .safetensors files, nor GGUF; give a model's folder, or one"

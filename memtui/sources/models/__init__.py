@@ -10,7 +10,7 @@ from memtui.sources.captures.file import read_capture
 from memtui.sources.captures.source import CaptureSource, FixedCapture
 from memtui.sources.files import head_of
 from memtui.sources.files.gguf_files import is_gguf
-from memtui.sources.models.place import Place
+from memtui.sources.models.place import CONFIG, Place
 from memtui.sources.text import FilePath, reading, user_path
 
 Source = FilePath | Capture | CaptureSource | Place
@@ -29,9 +29,13 @@ def find_source(source: Source, progress: Progress = silent) -> CaptureSource | 
     if given.startswith("hf:"):
         return Place(given, progress)
     path = user_path(given)
-    if os.path.isfile(path):  # noqa: PTH113 - and this for too long a name
+    if path.name == CONFIG and os.path.isfile(path):  # noqa: PTH113 - and this for too long a name
+        path = path.parent
+    elif os.path.isfile(path):  # noqa: PTH113
         with reading(path):
             if not is_gguf(head_of(path)):
+                if path.suffix == ".gguf":
+                    raise InputError(f"{quoted(path)} is not GGUF; download it again.")
                 return FixedCapture(read_capture(path), path)
     elif not os.path.isdir(path):  # noqa: PTH112
         raise InputError(

@@ -12,7 +12,7 @@ import transformers
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.sources.checkpoints import read_folder
-from memtui.sources.checkpoints.folders import INDEX, find_weights
+from memtui.sources.checkpoints.folders import INDEX, PICKLE, WEIGHTS, find_weights
 from memtui.sources.files.binary_files import dtype_name, safetensors_header
 from memtui.sources.models.configs import is_known, model_class
 from memtui.sources.models.files import ModelFiles, refusal
@@ -66,6 +66,8 @@ class Folder(ModelFiles):
         if (place.folder.path / ADAPTER).exists():
             raise place.adapter_refusal()
         _check_family(place)
+        if not any(name.endswith(WEIGHTS) or PICKLE.fullmatch(name) for name in place.folder.names):
+            raise CannotRun(f"{quoted(place.name)} has no weights", f"put them beside its {CONFIG}")
         super().__init__(place, place.config)
 
     @functools.cached_property

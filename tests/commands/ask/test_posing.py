@@ -182,5 +182,6 @@ def test_what_cannot_be_asked_says_why(command, tiny_model, tmp_path):
 
 
 def test_a_bad_prompt_is_refused_without_the_weights(command, model, tmp_path):
-    shutil.copytree(model, tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
+    shutil.copytree(model, tmp_path / "copy")
+    (tmp_path / "copy" / "model.safetensors").write_bytes(b"")
     assert "shorten the prompt" in command("ask", tmp_path / "copy", "it " * 200).complaint

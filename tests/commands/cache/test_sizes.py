@@ -154,6 +154,35 @@ def test_the_least_harmful_plan_that_fits_is_recommended(file, weights_place):
     assert not any(row.recommended for row in memtui.cache(file, max_kl=best.kl / 2, **asked))
 
 
+def test_with_only_bytes_the_flags_keep_to_them(file, command):
+    need_models()
+    whole = {"bytes": "2.5MB", "tokens": 200, "max_kl": 100}  # the model's 4,096 tokens, as q8_0
+    [best] = [row for row in memtui.cache(file, **whole) if row.recommended]
+    assert best.flags == "-fa on -ctk q8_0 -ctv q8_0 -c 4096 -np 1"
+    [best] = [row for row in memtui.cache(file, **whole | {"bytes": "600kB"}) if row.recommended]
+    assert best.flags == "-fa on -ctk q4_0 -ctv q4_0 -c 2048 -np 1"
+
+
+def test_the_first_sentences_say_what_the_answer_lacks(file, command):
+    need_models()
+    said = " ".join(command("cache --tokens 40 --context 5k --bytes 1GB", file).out.split())
+    opening = said.partition("my model.gguf")[0]
+    assert "from only 20 tokens, too few to choose by" in opening
+    assert "trained for only 4,096 tokens, and llama-server uses no more" in opening
+
+
+def test_a_config_without_weights_has_its_bytes(described):
+    for source in (described(), described() / "config.json"):
+        [row] = memtui.cache(source, key_format="f16")
+        assert (row.bytes_per_token, row.error) == (23_040, None)
+        assert "has no weights" in row.run.notes[0]
+
+
+def test_a_failed_download_is_called_so(file, command):
+    file.write_text("<html>Not found</html>")
+    assert "is not GGUF; download it again" in command("cache", file).complaint
+
+
 def test_where_nothing_fits_nothing_is_run(described, command):
     run = command("cache --engine llama.cpp --context 32k --bytes 100MB", described())
     assert run.status == 1
@@ -162,6 +191,8 @@ def test_where_nothing_fits_nothing_is_run(described, command):
         " fits 15,360 tokens in that room."
     )
     assert "trained for only 8,192 tokens" in " ".join(run.out.split())
+    run = command("cache --engine llama.cpp --context 32k --bytes 207MB", described())
+    assert "needs just over that" in " ".join(run.out.split())
 
 
 def test_what_cannot_be_simulated_has_its_bytes_and_says_so(tiny_model, tmp_path, command):
@@ -221,6 +252,7 @@ def test_vllms_auto_is_the_models_own_type(described, kind, own):
         ("--sizes --verify", "--verify has no effect"),
         ("--sizes --text chats.jsonl", "--text has no effect"),
         ("--context 0", "from 1 to"),
+        ("--sizes --bytes 2", "as in --bytes 2GB"),
         ("--bytes plenty", "such as 64kB"),
         ("--sizes --key-format fp8_e4m3", "llama.cpp has no fp8_e4m3"),
     ],

@@ -145,7 +145,7 @@ def test_text_goes_through_the_models_tokenizer(tiny_model, tmp_path):
 
 
 def test_bad_prompts_are_refused_without_the_weights(own_copy, monkeypatch):
-    (own_copy / "model.safetensors").unlink()
+    (own_copy / "model.safetensors").write_bytes(b"")
     source = open_source(own_copy)
     source.check(Prompt(ids=[3, 4, 5]), needs_targets=False)
     with pytest.raises(InputError, match="nothing to recall"):
