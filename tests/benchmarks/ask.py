@@ -27,7 +27,7 @@ def _speed(name):
     source.runner()
     with quietly():
         plain = transformers.AutoModelForCausalLM.from_pretrained(
-            source.folder.path, dtype=torch.float32
+            source.place.folder.path, dtype=torch.float32
         )
     ids = np.random.default_rng(0).integers(1000, 10_000, (2, TOKENS))
     prompts, neurons = itertools.cycle(ids.tolist()), itertools.count()
