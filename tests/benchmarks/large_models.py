@@ -1,4 +1,4 @@
-"""Models with random weights, left on disk. It needs Linux, 17 GB of disk and 15 minutes."""
+"""Models with random weights, left on disk. It needs Linux, 17 GB of disk and half an hour."""
 
 import json
 import re
