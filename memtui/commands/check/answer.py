@@ -61,6 +61,7 @@ CHECKS: dict[str, Callable[[int | None], Verdict]] = {
     "orthogonal keys = NumPy": references.orthogonal_keys,
     "number formats = NumPy": references.rounding,
     "rotated rounding = NumPy": references.rotated_rounding,
+    "GGUF weights = NumPy": references.packed_weights,
     "same bits on any threads": _repeatable,
     **{f"{n} ratio = theory": functools.partial(_theory, n) for n in LADDER if STORES[n].adds_up},
 }

@@ -21,6 +21,7 @@ from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import QueryPass
 from memtui_kernels.rounding import Rounding
 from memtui_kernels.sigma import Sigma
+from memtui_kernels.unpack import unpack
 
 _TOLERANCE = 1e-4
 
@@ -250,3 +251,19 @@ def rotated_rounding(threads: int | None) -> Verdict:
     wanted = _ROUNDED["q4_0"](rows @ turn) @ turn
     drawn = draw(Stream(_BLOCK, 0, 0, 0, rounding=Rounding("q4_0", _BLOCK)), 0, 70, threads)
     return close((round_rows(rows, "q4_0", _BLOCK, threads), wanted), (drawn, wanted))
+
+
+def packed_weights(threads: int | None) -> Verdict:
+    """A Q4_K block is two factors, eight groups' scales and minima of 6 bits, and 256 levels."""
+    rng, factors = np.random.default_rng(4), np.array([0.5, 0.25], "<f2")
+    groups, levels = rng.integers(64, size=(2, 8)), rng.integers(16, size=(8, 32))
+    early, late = np.hsplit(groups, 2)
+    fields = [
+        factors.view(np.uint8),
+        early + 64 * (late // 16),
+        late[0] % 16 + 16 * (late[1] % 16),
+        levels[0::2] + 16 * levels[1::2],
+    ]
+    block = np.concatenate([field.ravel() for field in fields]).astype(np.uint8)
+    scales, minima = factors[:, None, None] * groups[..., None]
+    return close((unpack(block, "Q4_K", threads), (scales * levels - minima).ravel()))
