@@ -1,5 +1,6 @@
 """The plans that an engine has for one model, as rows with only their bytes."""
 
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -35,7 +36,8 @@ class Offer:
                     raise InputError(f"{objection}.")
                 self.left_out.setdefault(plan, objection.partition(";")[0])
         self.plans = [plan for plan in plans if plan not in self.left_out]
-        if not (question.context or question.keep or any(map(self.fits, self.plans))):
+        whole = (replace(plan, keep=1.0) for plan in self.plans)  # one token is in every window
+        if not (question.context or any(map(self.fits, whole))):
             raise InputError(
                 f"{words.size_in_bytes(question.bytes)} holds no cache of this model; give more,"
                 " with its unit, as in --bytes 2GB."

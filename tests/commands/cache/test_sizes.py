@@ -171,6 +171,11 @@ def test_the_first_sentences_say_what_the_answer_lacks(file, command):
     assert "trained for only 4,096 tokens, and llama-server uses no more" in opening
 
 
+def test_bytes_that_hold_nothing_are_refused_with_keep_too(tiny_model, command):
+    run = command("cache --keep 0.5 --pairs 20 --bytes 2", tiny_model())
+    assert "2 B holds no cache" in run.complaint
+
+
 def test_a_config_without_weights_has_its_bytes(described):
     for source in (described(), described() / "config.json"):
         [row] = memtui.cache(source, key_format="f16")
