@@ -22,7 +22,7 @@ _USUAL_CONTEXT = 4096  # for a model that names none
 
 
 def engine_for(question: CacheQuestion, place: Place | None) -> Engine:
-    return engine_named(question.engine or ("llama.cpp" if place and place.gguf_names else None))
+    return engine_named(question.engine, bool(place and place.gguf_names))
 
 
 def _answer(

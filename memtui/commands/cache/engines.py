@@ -32,6 +32,7 @@ class Engine:
     rotates = False  # by default
     has_one_format = False  # for keys and values alike
     not_counted = "the model's working memory"
+    beyond_training = ""  # ends the sentence that gives the model's own context
 
     def pairs(self, layout: CacheLayout | None = None) -> Pairs:
         """Those that are tried by default."""
@@ -106,6 +107,7 @@ class LlamaCpp(Engine):
     formats = (*_WIDE, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0")
     rotates = True
     not_counted = "llama.cpp's compute buffers, and the prompts that llama-server saves in RAM"
+    beyond_training = ", and llama-server uses no more"
 
     # By Transformers' model_type. The converter reorders the first kind's rotary pairs.
     _REORDERED = (
@@ -219,5 +221,7 @@ NO_ENGINE = Engine()
 ENGINES = {"llama.cpp": LlamaCpp(), "vllm": Vllm()}
 
 
-def engine_named(name: str | None) -> Engine:
-    return NO_ENGINE if name is None else ENGINES[name]
+def engine_named(name: str | None, is_gguf: bool = False) -> Engine:
+    if name is None:
+        return ENGINES["llama.cpp"] if is_gguf else NO_ENGINE
+    return ENGINES[name]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from memtui.commands.cache import DEFAULT_MAX_KL, CachePlan, CacheRun
 from memtui.commands.cache.charts import chart, error_chart, mark, name
-from memtui.commands.cache.engines import LlamaCpp, engine_named
+from memtui.commands.cache.engines import engine_named
 from memtui.commands.cache.plans import Plan
 from memtui.commands.heads.report import wrote
 from memtui.core import words
@@ -137,7 +137,7 @@ def _beyond_training(rows: Sequence[CachePlan], run: CacheRun) -> str:
     longest = max([run.context or 0, *(row.max_context or 0 for row in named)])
     if not run.model_context or longest <= run.model_context:
         return ""
-    capped = ", and llama-server uses no more" if run.engine == LlamaCpp.name else ""
+    capped = engine_named(run.engine).beyond_training
     return f"The model was trained for only {run.model_context:,} tokens{capped}."
 
 

@@ -73,7 +73,7 @@ class MeasureKl(OnModel):
 
 def engine_of(state: State) -> Engine:
     assert state.model
-    return engine_named(state.engine or ("llama.cpp" if state.model.is_gguf else None))
+    return engine_named(state.engine, state.model.is_gguf)
 
 
 def picked_plan(state: State) -> Plan:
