@@ -18,6 +18,7 @@ from memtui_kernels.whole_files import discard_unfinished
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 70, 130, 141
 # The modules that run what is no Question. Every other command is answered in `output`.
+YOUNG_OBJECTS = 50_000  # between two collections; imports make many objects and no garbage
 _RUNNERS = {"explore": "explore", "tour": "explore", "completion": "completion"}
 
 
@@ -25,6 +26,17 @@ def _end_by(number: int, _frame: object) -> None:
     discard_unfinished()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
+
+
+def _keep_spinning_short() -> None:
+    """Idle threads spin for milliseconds, and on a busy machine take the working ones' turns.
+
+    Each runtime reads its setting as it loads.
+    """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2²⁰ cycles
+    if "OMP_WAIT_POLICY" not in os.environ:  # these would override it
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's: enough for back-to-back loops
+        os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM's and Intel's, in milliseconds
 
 
 def _set_up_process(request: Request) -> None:
@@ -44,6 +56,7 @@ def _set_up_process(request: Request) -> None:
     if threads < (os.cpu_count() or 1) or "OMP_NUM_THREADS" in os.environ:
         # BLAS, PyTorch and pyarrow read the first as they load, and tokenizers the second.
         os.environ.update(OMP_NUM_THREADS=str(threads), RAYON_NUM_THREADS=str(threads))
+    _keep_spinning_short()
     if sys.platform == "darwin" or (sys.version_info >= (3, 14) and hasattr(os, "fork")):
         import multiprocessing
 
@@ -95,7 +108,7 @@ def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = Non
 
 
 def main() -> NoReturn:
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    gc.set_threshold(YOUNG_OBJECTS)
     status = run(sys.argv[1:], _set_up_process)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):

@@ -23,6 +23,7 @@ SUITES = (
     "rounding",
     "responsiveness",
     "first_run",
+    "busy",
     "earlier",
 )
 

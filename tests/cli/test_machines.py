@@ -59,6 +59,11 @@ def test_two_first_runs_at_once_and_then_a_damaged_cache(tmp_path):
     assert_right(start(RECALL, MEMTUI_CACHE_DIR=tmp_path))
 
 
+def test_the_very_first_recall_compiles_no_kernel_for_its_chart(tmp_path):
+    output_of(start([*MEMTUI, "recall"], MEMTUI_CACHE_DIR=tmp_path))
+    assert {file.name.split(".")[1] for file in tmp_path.iterdir()} == {"draw", "recall"}
+
+
 def test_an_edit_to_a_callee_in_another_file_is_not_served_stale(tmp_path):
     copy = shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "memtui_kernels")
     text = "from memtui_kernels.draw import *; print(draw(Stream(2, 0, 0, 0), 0, 1)[0, 0])"
@@ -209,6 +214,31 @@ sys.modules["memtui.cli.output"] = types.SimpleNamespace(run=report)
 memtui.cli.main()
 """
     assert output_of(start([sys.executable, "-c", text, "size", *flag], **variables)) == "1 1 1\n"
+
+
+WAITING = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME", "OPENBLAS_THREAD_TIMEOUT")
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, "None 1000 0 20"),
+        ({"OMP_WAIT_POLICY": "active"}, "active None None 20"),
+        ({"GOMP_SPINCOUNT": 7, "KMP_BLOCKTIME": 8, "OPENBLAS_THREAD_TIMEOUT": 9}, "None 7 8 9"),
+    ],
+)
+def test_idle_threads_soon_sleep_unless_the_user_says_otherwise(own, expected):
+    text = f"""
+import memtui.cli, os, sys, types
+def report(_):
+    assert not {{"numpy", "numba", "torch"}} & set(sys.modules), "too late for their runtimes"
+    print(*map(os.environ.get, {WAITING}))
+    return 0
+sys.modules["memtui.cli.output"] = types.SimpleNamespace(run=report)
+memtui.cli.main()
+"""
+    process = start([sys.executable, "-c", text, "recall"], **dict.fromkeys(WAITING) | own)
+    assert output_of(process).strip() == expected
 
 
 # The libraries come first, as they choose by `sys.platform`, which cannot be simulated.
