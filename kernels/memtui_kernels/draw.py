@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from memtui_kernels import effort
 from memtui_kernels.cpu import DOUBLES, FLOATS, LANES, WHOLE, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
     address,
@@ -33,6 +34,7 @@ from memtui_kernels.runtime import Kernel, inline, on_demand
 from memtui_kernels.runtime.numba_internals import call_at
 
 _GROUP = 8  # coordinates from one Philox call
+_DOUBLES_IN_CACHE = 2**15
 _EXACT = Rounding()
 
 
@@ -154,16 +156,18 @@ def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> A
     return out
 
 
-def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int]) -> None:
-    rows, size = job
+def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int, int, int]) -> None:
+    """Rows `start` to `stop` of one basis, whose earlier rows are done."""
+    rows, size, start, stop = job
     width = rows.shape[1]
-    end = min((task + 1) * size, len(rows))
+    first, end = task * size + start, min(task * size + stop, len(rows))
     for done in range(task * size, end):
         unit = address(rows) + done * width
-        scale = 1 / math.sqrt(dot(unit, unit, width))
-        for i in range(0, width, DOUBLE_LANES):
-            store(unit + i, load(unit + i) * scale)
-        for later in range(done + 1, end):
+        if done >= first:
+            scale = 1 / math.sqrt(dot(unit, unit, width))
+            for i in range(0, width, DOUBLE_LANES):
+                store(unit + i, load(unit + i) * scale)
+        for later in range(max(done + 1, first), end):
             row = address(rows) + later * width
             add_scaled(row, -dot(row, unit, width), unit, width)
 
@@ -179,5 +183,9 @@ def orthonormal_bases(rows: Array, threads: int | None = None) -> Array:
     count, width = rows.shape
     padded = np.zeros((count, -(-width // DOUBLE_LANES) * DOUBLE_LANES))
     padded[:, :width] = rows
-    _ORTHONORMALISE.run(-(-count // width), (padded, width), 0, threads)
+    size, step = min(count, width), max(_DOUBLES_IN_CACHE // width, 8)
+    for start in range(0, size, step):
+        stop, bases = min(start + step, size), -(-(count - start) // width)
+        _ORTHONORMALISE.run(bases, (padded, width, start, stop), 0, threads)
+        effort.spent(2 * width * bases * (stop**2 - start**2))
     return padded[:, :width].astype(np.float32)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memtui_kernels import effort
 from memtui_kernels.cpu import CACHE_LINE, LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
     address,
@@ -20,12 +21,15 @@ from memtui_kernels.cpu.simd import (
     zeros_for,
 )
 from memtui_kernels.runtime import Kernel, inline, routine, scratch
+from memtui_kernels.runtime.threads import allowed
 
 BLOCK = 64  # memories handled at a time, so that their keys, values and scores stay in cache
 _TILE_ROWS = 6
+_STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 DOUBLE_LANES = LANES // 2  # of float64
 _ROWS = 36  # of the left matrix, for each task
 _DEPTH = 256  # terms summed at a time, so that a panel's share stays in the first-level cache
+_WORK_A_CALL = 4e9  # operations for each thread, between two reports of `effort`
 SET, ADD = np.False_, np.True_  # Numba would compile a routine once for each of False and True
 
 
@@ -165,10 +169,26 @@ def multiply(
             _tile(target, add, matrix, row, panels + panel * matrix.columns * lanes)
 
 
+@routine
+def score(
+    out: Pointer, keys: Matrix, queries: Pointer, count: Scalar, upcoming: tuple[Pointer, Scalar]
+) -> None:
+    """`multiply`, a stretch of the width at a time, so that a panel stays in the nearest cache."""
+    ahead, size = upcoming
+    share = size // max(count * ((keys.columns + _STRETCH - 1) // _STRETCH), 1)
+    for lane in range(0, count * LANES, LANES):
+        for column in range(0, keys.columns, _STRETCH):
+            depth = min(_STRETCH, keys.columns - column)
+            part = Matrix(keys.at + column * keys.across, keys.rows, depth, keys.down, keys.across)
+            panel = queries + (lane * keys.columns + column * LANES)
+            multiply(out + lane * keys.rows, column > 0, part, panel, np.int64(1), (ahead, share))
+            ahead = ahead + share
+
+
 def _multiply_rows(task: int, packed: Pointer, job: tuple[Array, ...]) -> None:
-    left, down, across, right, depths, lower_only, out = job
+    left, down, across, right, depths, lower_only, out, top = job
     panels, depth, lanes = right.shape
-    first = task * _ROWS
+    first = top + task * _ROWS
     rows = min(_ROWS, len(out) - first)
     if lower_only:
         panels = (first + rows + lanes - 1) // lanes
@@ -211,7 +231,12 @@ def _product(left: Array, right: Array, lower_only: bool, threads: int | None) -
     out = np.empty((rows, right.shape[1]))
     job = (flat, *((1, rows) if transposed else (depth, 1)), panels, _depths(panels))
     room = _ROWS * (_DEPTH + len(panels) * panels.shape[2])
-    _PRODUCT.run(-(-rows // _ROWS), (*job, lower_only, out), room, threads)
+    each_row = 2 * depth * right.shape[1]
+    step = _ROWS * allowed(threads) * max(int(_WORK_A_CALL / (_ROWS * each_row or 1)), 2)
+    for top in range(0, rows, step):
+        count = min(step, rows - top)
+        _PRODUCT.run(-(-count // _ROWS), (*job, lower_only, out, top), room, threads)
+        effort.spent(count * (depth * (2 * top + count) if lower_only else each_row))
     return out
 
 

@@ -18,7 +18,7 @@ from memtui.core.limits import check_rank
 from memtui.core.problem import Problem
 from memtui.core.rows import Array, Rows, Stored, pieces
 from memtui.core.subspace import Blocks, coordinates, inverse
-from memtui.progress import Progress, silent
+from memtui_kernels import effort
 from memtui_kernels.product import product, self_product
 
 _SOLVABLE = 1e10  # the squared condition number: a solve loses that factor of precision
@@ -79,15 +79,12 @@ class Whitening(NamedTuple):
     def white(self, rows: Array, threads: int | None) -> Array:
         return product(self.mapped(rows, threads), self.root, threads)
 
-    def outer(
-        self, keys: Blocks, values: Rows, threads: int | None, progress: Progress = silent
-    ) -> Array:
+    def outer(self, keys: Blocks, values: Rows, threads: int | None) -> Array:
         """(KT)ᵀV, which takes a white query to what it recalls."""
         total = np.zeros((len(self.root), values.width))
         for start, stop in pieces(keys.count, keys.rows.width):
             mapped = self.mapped(keys.rows.read(start, stop), threads)
             total += product(mapped.T, values.read(start, stop), threads)
-            progress(stop / keys.count)
         return product(self.root.T, total, threads)
 
 
@@ -103,7 +100,9 @@ def _is_mild(scales: Array) -> bool:
 def _cholesky_root(gram: Array, squares: Array | float, threads: int | None) -> Array | None:
     """None unless it is sound."""
     with _one_blas_thread, contextlib.suppress(np.linalg.LinAlgError):  # of dependent keys
-        root = _invert_lower(np.linalg.cholesky(gram), threads).T
+        factor = np.linalg.cholesky(gram)
+        effort.spent(len(gram) ** 3 / 3)
+        root = _invert_lower(factor, threads).T
         return root if _is_sound(root, squares) else None
     return None
 
@@ -204,7 +203,7 @@ def _solve_wide(keys: Blocks, gram: Array, is_unit: bool, threads: int | None) -
     return found if is_sound else _in_basis(found, keys, found.root, threads)[0]
 
 
-def gram_of(keys: Blocks, threads: int | None, progress: Progress = silent) -> Array:
+def gram_of(keys: Blocks, threads: int | None) -> Array:
     rows, count = keys.rows, keys.count
     check_rank(count, rows.width)
     if count < rows.width:
@@ -212,7 +211,6 @@ def gram_of(keys: Blocks, threads: int | None, progress: Progress = silent) -> A
     gram = np.zeros((rows.width, rows.width))
     for start, stop in pieces(count, rows.width):
         gram += self_product(rows.read(start, stop), threads)
-        progress(stop / count)
     return gram
 
 
@@ -230,11 +228,19 @@ def known(keys: Rows, count: int) -> Whitening | None:
     return kept if kept_count == count else None
 
 
-def of(problem: Problem, count: int, threads: int | None, progress: Progress = silent) -> Whitening:
+def of(problem: Problem, count: int, threads: int | None) -> Whitening:
     """For the first `count` keys. It is kept as long as they are: an analysis asks thrice."""
     if kept := known(problem.keys, count):
         return kept
     keys = Blocks(problem.keys, count)
-    found = solve(keys, gram_of(keys, threads, progress), threads, problem.is_unit)
+    found = solve(keys, gram_of(keys, threads), threads, problem.is_unit)
     _solved[problem.keys] = count, found
     return found
+
+
+def operations(problem: Problem, count: int) -> int:
+    """What `of` takes, if the keys are independent."""
+    if known(problem.keys, count):
+        return 0
+    rank, longer = sorted([count, problem.key_dim])
+    return rank**2 * (rank + longer * (5 if count < problem.key_dim else 1))

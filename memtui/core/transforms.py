@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.core.problem import Problem
 from memtui.core.rows import Array, Mapped, Stored, pieces
-from memtui.progress import Progress, silent
+from memtui.progress import Progress, metered
 
 _KEYS_TO_TELL = 8
 
@@ -54,12 +54,22 @@ def centred(problem: Problem) -> Problem:
     return _changed(problem, lambda rows: rows - mean)
 
 
-def whitened(problem: Problem, threads: int | None = None, progress: Progress = silent) -> Problem:
+def whitened(problem: Problem, threads: int | None = None) -> Problem:
     """In a basis where KᵀK is the identity."""
     from memtui.core import least_squares
 
-    solved = least_squares.of(problem, problem.memories, threads, progress)
+    solved = least_squares.of(problem, problem.memories, threads)
     return _changed(problem, lambda rows: solved.white(rows, threads))
+
+
+def white_units(problem: Problem, threads: int | None, progress: Progress) -> Problem:
+    """Whitened, and then at unit length, which is when the keys are multiplied out."""
+    from memtui.core import least_squares
+
+    count, width = problem.memories, problem.key_dim
+    applying = 2 * (count + len(problem.queries)) * width * min(count, width)
+    with metered(progress, least_squares.operations(problem, count) + applying):
+        return unit_length(whitened(problem, threads))
 
 
 def without(problem: Problem, dropped: Array) -> Problem:

@@ -20,7 +20,7 @@ from memtui.experiments import theory
 from memtui.experiments.grids import cost
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
-from memtui.progress import Progress, part, parts, silent
+from memtui.progress import Progress, metered, part, parts, silent
 from memtui.sources.drawn import Draw
 from memtui.stores.weighing import by_query, by_score
 
@@ -176,12 +176,24 @@ def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
     return problem, np.ones(len(problem.targets))
 
 
+def _orthogonalising(settings: Settings) -> list[int]:
+    """The operations of Gram-Schmidt, to make a trial's queries and then all of its keys."""
+    count, width = settings.memories, settings.key_dim
+    each = 2 * width * min(count, width) if settings.recipe.is_orthogonal else 0
+    return [each * min(count, settings.sampling.queries * width), each * count]
+
+
 def _trial(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
     if shared[-1].in_use("age") is not None:
         yield from _trial_by_age(shared, trial, progress)
         return
-    problem, stands_for = _problem(shared[-1], trial)
-    for point, (recall, correct) in zip(shared, _ask(shared, problem, progress), strict=True):
+    to_pose, to_ask = _orthogonalising(shared[-1])
+    posing, asking = parts(progress, [to_pose, to_ask or 1])
+    with metered(posing, to_pose):
+        problem, stands_for = _problem(shared[-1], trial)
+    with metered(asking, to_ask) as report:
+        answers = list(_ask(shared, problem, report))
+    for point, (recall, correct) in zip(shared, answers, strict=True):
         held = slice(point.memories)  # the first queries are after the first memories
         hits = None if correct is None else correct[held]
         yield summary.of(recall.only(held), stands_for[held], hits)

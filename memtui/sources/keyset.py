@@ -16,6 +16,7 @@ from memtui.core.transforms import to_unit
 from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted
 from memtui.options.parsing import OrNone, Whole
+from memtui.progress import Progress, silent
 from memtui.sources import pairing
 from memtui.sources.text import read_bytes, read_text
 
@@ -235,7 +236,11 @@ class Changes:
     whiten: bool = False
 
     def apply(
-        self, keys: KeySet, queries: Queries | None = None, threads: int | None = None
+        self,
+        keys: KeySet,
+        queries: Queries | None = None,
+        threads: int | None = None,
+        progress: Progress = silent,
     ) -> tuple[KeySet, Queries | None]:
         problem = queries.problem(keys) if queries else keys.problem(np.arange(1))
         said = []
@@ -247,7 +252,7 @@ class Changes:
             problem = transforms.unit_length(transforms.centred(problem))
             said.append("centred")
         if self.whiten and _zero_rows(problem) < len(keys):
-            problem = transforms.unit_length(transforms.whitened(problem, threads))
+            problem = transforms.white_units(problem, threads, progress)
             said.append("whitened")
         if not said:
             return keys, queries

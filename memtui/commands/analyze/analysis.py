@@ -90,13 +90,17 @@ def _points(
 
 
 def _variants(
-    question: AnalyzeQuestion, changes: Collection[str], bare: Problem, repeats: Array
+    question: AnalyzeQuestion,
+    changes: Collection[str],
+    bare: Problem,
+    repeats: Array,
+    whitening: Progress,
 ) -> Iterator[tuple[str, Problem]]:
     """The problem with its keys changed, one at a time, as each holds a copy of them."""
     if "center" in changes:
         yield "centered", transforms.unit_length(transforms.centred(bare))
     if "whiten" in changes:
-        white = transforms.unit_length(transforms.whitened(bare, question.threads))
+        white = transforms.white_units(bare, question.threads, whitening)
         for name in question.key_format:
             rotation_for(name, white.key_dim, "the whitened keys' rank", question.rotate)
         yield "whitened", white
@@ -172,10 +176,13 @@ class _Analyser:
         described, repeats = geometry.describe(keys, own.targets, as_given.survey, rank, notes)
 
         droppable = np.zeros_like(repeats) if real else repeats  # a real query may be after any
-        steps = iter([*parts(changing, [1] * len(changes)), part(changing, 1, 1)])
+        costs = ["center" in changes, "whiten" in changes, 2 * ("whiten" in changes)]
+        centred, whitening, white = parts(changing, costs)
+        steps = {"centered": centred, "whitened": white, "distinct": part(changing, 1, 1)}
+        bare = problem.but(values=None)
         variants = {
-            name: formats.recalls(changed, next(steps))
-            for name, changed in _variants(question, changes, problem.but(values=None), droppable)
+            name: formats.recalls(changed, steps[name])
+            for name, changed in _variants(question, changes, bare, droppable, whitening)
         }
 
         rounding = ValueRounding.of(settings)
@@ -244,7 +251,9 @@ def analyse(
     widths = {cut: cut or keys.key_dim for cut in sorted(cuts, key=lambda cut: -(cut or 2**32))}
     analyser = _Analyser(question, max(widths.values()), len(cuts))
     for cut, share in zip(widths, parts(progress, [*widths.values()]), strict=True):
-        analyser.add(*Changes(cut, *outright).apply(keys, real, question.threads), cut, share)
+        changes = Changes(cut, *outright)
+        changing, rest = parts(share, [changes.whiten, 2])
+        analyser.add(*changes.apply(keys, real, question.threads, changing), cut, rest)
 
     def as_asked(row: Analysis | WorstKey) -> tuple[int, int]:
         return cuts.index(row.truncate), question.key_format.index(row.key_format)

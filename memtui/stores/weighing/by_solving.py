@@ -14,7 +14,7 @@ from memtui.core.problem import Problem
 from memtui.core.recall import Recall
 from memtui.core.rows import Array, Rows, Stored, pieces, row_dots
 from memtui.core.subspace import Blocks, inverse
-from memtui.progress import Progress, part, parts
+from memtui.progress import Progress, metered, part, silent
 from memtui.stores.weighing import Block
 from memtui.stores.weighing.by_blocks import running_totals
 from memtui_kernels.product import product
@@ -39,10 +39,10 @@ def _weights_of(
         yield Block(start, product(mapped, queries.T, threads).T)
 
 
-def _streamed_solutions(
-    problem: Problem, values: Rows, counts: Sequence[int], threads: int | None, progress: Progress
-) -> Iterator[tuple[Blocks, Whitening, Array]]:
-    """T and (KT)ᵀV at each count, from one pass that sums KᵀK and KᵀV side by side."""
+def _streamed_recalls(
+    problem: Problem, values: Rows, counts: Sequence[int], threads: int | None
+) -> Iterator[Recall]:
+    """At each count, from one pass that sums KᵀK and KᵀV side by side."""
     width = problem.key_dim
 
     def add(total: Array, start: int, stop: int) -> None:
@@ -50,14 +50,15 @@ def _streamed_solutions(
         total += product(block.T, np.hstack([block, values.read(start, stop)]), threads)
 
     empty = np.zeros((width, width + values.width))
-    totals = running_totals(empty, add, counts, _GRAIN, _GRAIN, progress)
+    totals = running_totals(empty, add, counts, _GRAIN, _GRAIN, silent)
     for count, total in zip(counts, totals, strict=True):
         keys = Blocks(problem.keys, count)
         solved = least_squares.solve(keys, total[:, :width], threads, problem.is_unit)
         if solved.basis is None:
-            yield keys, solved, product(solved.root.T, total[:, width:], threads)
+            outer = product(solved.root.T, total[:, width:], threads)
         else:
-            yield keys, solved, solved.outer(keys, values, threads)
+            outer = solved.outer(keys, values, threads)
+        yield _recall(problem, keys, solved, outer, threads)
 
 
 def _is_precise(solved: Whitening) -> bool:
@@ -88,6 +89,28 @@ def _recall(
     return Recall.of(problem, own, np.maximum(others, 0))
 
 
+def _recall_of_first(problem: Problem, count: int, threads: int | None) -> Recall:
+    keys, solved = Blocks(problem.keys, count), least_squares.of(problem, count, threads)
+    outer = solved.outer(keys, problem.values, threads) if problem.values else None
+    batches = (slice(*span) for span in pieces(len(problem.queries), problem.key_dim))
+    return Recall.joined(
+        [_recall(problem.asking(batch), keys, solved, outer, threads) for batch in batches]
+    )
+
+
+def _operations(problem: Problem, counts: Sequence[int], streamed: Sequence[int]) -> int:
+    width, asked = problem.key_dim, len(problem.queries)
+    value_dim = problem.values.width if problem.values else 0
+    total = 2 * max(streamed, default=0) * width * (width + value_dim)
+    for count in counts:
+        total += 2 * min(count, width) * (width * value_dim + asked * (width + value_dim))
+        if count in streamed:
+            total += width**3
+        else:
+            total += least_squares.operations(problem, count) + 2 * count * width * value_dim
+    return total
+
+
 def recall_at(
     problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
@@ -96,25 +119,19 @@ def recall_at(
     values = problem.values
     streams = values is not None and values.is_streamed
     large = [count for count in counts if streams and count >= problem.key_dim]
-    *shares, last = parts(progress, [*counts[: len(counts) - len(large)], max(large, default=0)])
-    for count, share in zip(counts, shares, strict=False):
-        keys = Blocks(problem.keys, count)
-        solved = least_squares.of(problem, count, threads, part(share, 0, 0.4))
-        outer = solved.outer(keys, values, threads, part(share, 0.4, 0.7)) if values else None
-        batches = []
-        for start, stop in pieces(len(problem.queries), problem.key_dim):
-            batch = problem.asking(slice(start, stop))
-            batches.append(_recall(batch, keys, solved, outer, threads))
-            share(0.7 + 0.3 * stop / len(problem.queries))
-        yield Recall.joined(batches)
-    if values and large:
-        for keys, solved, outer in _streamed_solutions(problem, values, large, threads, last):
-            yield _recall(problem, keys, solved, outer, threads)
+    with metered(progress, _operations(problem, counts, large)):
+        small = counts[: len(counts) - len(large)]
+        found = [_recall_of_first(problem, count, threads) for count in small]
+        if values and large:
+            found += _streamed_recalls(problem, values, large, threads)
+    progress(1.0)
+    yield from found
 
 
 def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
     keys = Blocks(problem.keys, problem.memories)
-    solved = least_squares.of(problem, keys.count, threads, part(progress, 0, 0.7))
+    with metered(part(progress, 0, 0.7), least_squares.operations(problem, keys.count)):
+        solved = least_squares.of(problem, keys.count, threads)
     for block in _weights_of(solved.white(problem.queries, threads), keys, solved, threads):
         yield block
         progress(0.7 + 0.3 * (block.start + block.weights.shape[1]) / keys.count)
