@@ -17,14 +17,13 @@ from memtui_kernels.panels import (
     tally,
     track_best,
 )
-from memtui_kernels.product import ADD, BLOCK, Matrix, multiply, transposed
+from memtui_kernels.product import ADD, BLOCK, Matrix, multiply, score, transposed
 from memtui_kernels.runtime import Kernel, routine
 from memtui_kernels.sigma import EXP, NO_SCORE, weigh
 
 GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it can be transposed
 TILE = GROUP * BLOCK
 _PANELS = GROUP // LANES
-_STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 _WIDEST_IN_PLACE = 128  # wider values are staggered
 
 
@@ -123,21 +122,6 @@ def _copy(out: Pointer, scores: Pointer, count: int) -> None:
 
 
 @routine
-def _score(scores: Pointer, keys: Matrix, queries: Pointer, upcoming: tuple[Pointer, int]) -> None:
-    """A stretch of the width at a time, so that a panel of queries stays in the nearest cache."""
-    ahead, size = upcoming
-    share = size // (_PANELS * ((keys.columns + _STRETCH - 1) // _STRETCH))
-    for lane in range(0, GROUP, LANES):
-        out = scores + lane * keys.rows
-        for column in range(0, keys.columns, _STRETCH):
-            depth = min(_STRETCH, keys.columns - column)
-            part = Matrix(keys.at + column, keys.rows, depth, keys.down, keys.across)
-            panel = queries + (lane * keys.columns + column * LANES)
-            multiply(out, column > 0, part, panel, np.int64(1), (ahead, share))
-            ahead = ahead + share
-
-
-@routine
 def _look(
     bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, ...]
 ) -> tuple[bool, bool]:
@@ -199,7 +183,7 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
                 kept = tile + (lane * asked - base * LANES)  # as `own_rows` count from `base`
                 _gather(scores + lane * LANES, kept, own_rows, np.int64(LANES), count)
         else:
-            _score(scores, key_block, own_queries, upcoming)
+            score(scores, key_block, own_queries, panels, upcoming)
         if start >= keeps_from:
             _copy(tile, scores, count)
         if softcap:

@@ -13,10 +13,10 @@ from memtui_kernels.panels import clear, follow_peak, highest, leave_out, merge,
 from memtui_kernels.product import (
     ADD,
     BLOCK,
-    SET,
     Matrix,
     from_panels,
     multiply,
+    score,
     to_panels,
     transposed,
 )
@@ -113,7 +113,7 @@ def _sum_span(task: int, scores: Pointer, job: _RecallJob) -> None:
     for offset in range(task * span, end, BLOCK):
         count = min(BLOCK, end - offset)
         block = _block(keys, drawn, origin, offset, count)
-        multiply(scores, SET, block, address(queries), panels, _upcoming(values, offset))
+        score(scores, block, address(queries), panels, _upcoming(values, offset))
         has_targets = origin + offset <= last_target
         for slot in range(0, slots, LANES):
             running = (sums + slot * width, width, sums + (slots * width + slot), slots)

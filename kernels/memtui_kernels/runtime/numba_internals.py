@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult, DefaultPassBuilder
@@ -35,8 +36,11 @@ class _KernelCode(JITCodeLibrary):
         if numba.version_info.short < (0, 63):  # LLVM's older pass manager
             super()._optimize_final_module()
             return
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        tuning = binding.create_pipeline_tuning_options(speed_level=3)
+        # A strip is several registers already, so unrolled loops spill, and are slow to compile.
+        tuning.loop_unrolling = tuning.slp_vectorization = False
+        builder = binding.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _RoutineCode(_KernelCode):

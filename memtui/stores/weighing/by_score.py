@@ -150,8 +150,9 @@ def recall_at(
 
 def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Block:
     """For the odd query whose weights are out of float32's range, or that has a mask."""
+    queries, keys = problem.queries, problem.keys.read(start, stop)
     with np.errstate(all="ignore"):
-        dots = product(problem.queries, problem.keys.read(start, stop).T, 1)
+        dots = row_dots(queries, keys)[None] if len(queries) == 1 else product(queries, keys.T, 1)
         found = weight(problem.scores(dots))
     if problem.mask:
         found = np.where(
@@ -170,9 +171,11 @@ def weights(
 ) -> Iterator[Block]:
     [query] = problem.queries  # many queries' weights are only ever summed, in the kernels
     sigma, factor = kernel_sigma(weight, problem.is_unit)
+    # A chart of so few drawn keys takes NumPy a millisecond, and the kernel a second to compile.
+    are_few = problem.keys.is_streamed and problem.memories * problem.key_dim <= FLOATS_IN_HAND
     for start, stop in pieces(problem.memories, problem.key_dim):
         block = None
-        if problem.mask is None:
+        if problem.mask is None and not are_few:
             piece, peak = narrow.weights(sigma, problem.keys.read(start, stop), query, threads)
             if problem.is_unit or np.abs(piece).max() > _FAINT:
                 block = Block(

@@ -45,7 +45,6 @@ class DictStore(dict):
         "numba.core.codegen:JITCodeLibrary._finalize_final_module",
         "numba.core.codegen:JITCodeLibrary._optimize_final_module",
         "numba.core.codegen:JITCodeLibrary._optimize_functions",
-        "numba.core.codegen:JITCPUCodegen._module_pass_manager",
         "numba.core.codegen:JITCPUCodegen.magic_tuple",
         "numba.core.codegen:JITCodeLibrary.get_pointer_to_function",
         "numba.core.compiler:CompileResult._rebuild",
