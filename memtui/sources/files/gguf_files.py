@@ -90,8 +90,9 @@ class GgufFile:
             if known_bytes < self.size:
                 raise EOFError from None
             if "GGMLQuantizationType" in str(error):
+                upgrade = extras.upgrade_line("gguf")
                 raise InputError(
-                    f"{quoted(path)} has an unknown type of tensor; run: pip install -U gguf"
+                    f"{quoted(path)} has an unknown type of tensor; run: {upgrade}"
                 ) from None
             raise damaged(f"cannot read {quoted(path)} as GGUF ({printable(error)[:80]})") from None
         if known_bytes < min(self.size, self._reader.data_offset):

@@ -94,10 +94,12 @@ class Tensor:
     def check_width(self, transpose: bool, least: int) -> None:
         width = self.shape[-2 if transpose else -1]
         if not least <= width <= MAX_DIM:
+            fix = "drop --transpose" if transpose else "try --transpose"
+            if width < least and not transpose:  # turned round, they would be too few keys
+                fix = f"give {least} or more numbers a row"
             raise InputError(
                 f"{quoted(self.name)} ({describe_shape(self.shape)}) gives vectors of length"
-                f" {width:,}, outside {least} to {MAX_DIM:,}; {'drop' if transpose else 'try'}"
-                " --transpose."
+                f" {width:,}, outside {least} to {MAX_DIM:,}; {fix}."
             )
 
     def with_keys_along(self, axis: int) -> "Tensor":

@@ -11,6 +11,7 @@ import transformers
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
+from memtui.extras import upgrade_line
 from memtui.sources.checkpoints import read_folder
 from memtui.sources.checkpoints.folders import INDEX, PICKLE, WEIGHTS, find_weights
 from memtui.sources.files.binary_files import dtype_name, safetensors_header
@@ -29,7 +30,7 @@ def _check_family(place: Place) -> None:
         raise CannotRun(
             f"Transformers {transformers.__version__} does not know the model type"
             f" {quoted(config.model_type)} of {quoted(name)}",
-            "run: pip install -U transformers",
+            f"run: {upgrade_line('transformers')}",
         )
     text_model = transformers.MODEL_MAPPING.get(type(config.get_text_config()), model_class(config))
     if not hasattr(sys.modules[text_model.__module__], "eager_attention_forward"):

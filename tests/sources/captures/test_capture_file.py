@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from memtui.errors import InputError
+from memtui.extras import install_line
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models import open_source
 from tiny_models import need_models
@@ -183,7 +184,7 @@ except InputError as error:
     printed = subprocess.check_output([sys.executable, "-c", script, write(), tmp_path], text=True)
     shape, complaint = printed.splitlines()
     assert shape == "(2, 6, 16)"
-    assert complaint.endswith('pip install ".[models]"')
+    assert (install_line("models") if sys.version_info >= (3, 11) else "Python 3.11") in complaint
 
 
 def test_the_manuals_lines_write_a_capture(tmp_path, monkeypatch, command):

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import save, save_file
 
 import memtui
+from memtui.extras import install_line
 from memtui.sources.files import binary_files
 from memtui.sources.selection import select
 from terminal import MEMTUI
@@ -173,6 +174,7 @@ BAD_FILES = {
     "zeros.npy": (npy(0 * KEYS), "0 non-zero rows"),
     "thin.npy": (npy(KEYS[:, :1]), "length 1"),
     "wide.npy": (npy(np.ones((2, 20_000), np.float16)), "try --transpose"),
+    "narrow.npy": (npy(np.ones((5, 1), np.float16)), "give 2 or more numbers a row"),
     "int8.npz": (zipped("fc.weight.npy", npy(KEYS.astype(np.int8))), "quantised"),
     "fp8.safetensors": (save({"a": KEYS.astype(ml_dtypes.float8_e4m3fn)}), "quantised"),
     "complex.npy": (npy(KEYS * 1j), "not real numbers"),
@@ -210,7 +212,7 @@ def test_the_size_limit_is_checked_before_anything_is_read(tmp_path, command):
         ("analyze a.npz --tensor keys -s outer --beta 2", "not used by outer"),
         ("recall --keys a.npz --tensor keys -M 12", "at most 11"),
         ("recall --keys a.npz --tensor keys -d 9", "fix d_k at 5"),
-        ("analyze hf:a/b", 'pip install ".[hub]"'),
+        ("analyze hf:a/b", install_line("hub")),
     ],
 )
 def test_a_bad_choice_gets_one_line(tmp_path, monkeypatch, command, words, message):
