@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from memtui.core.words import BOLD, DIM, SERIES, Cell
 
@@ -11,6 +11,7 @@ Point = tuple[float, float]
 Legend = Sequence[Sequence[Cell]]  # what a terminal's symbols mean, an item for each
 
 RATIO = "interference / signal"
+FAILS_ABOVE = "recall fails above"
 RANDOM_THEORY = "theory for random keys"
 THEORY_SWATCH = "⠒⠒"
 BEFORE_SWATCH = "░"
@@ -18,13 +19,12 @@ _LETTERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the b
 
 
 class Axis(NamedTuple):
-    """Logarithmic. Without ticks, it is marked at powers of ten."""
+    """Logarithmic. Without ticks, it is marked at round values."""
 
     label: str
     low: float
     high: float
     ticks: Sequence[tuple[float, str]] = ()  # most needed first: those that touch are left out
-    is_tight: bool = False  # an upright one, which may hold no power of ten to mark
 
 
 class Series(NamedTuple):
@@ -61,8 +61,9 @@ class Curves(NamedTuple):
     series: Sequence[Series]
     marks: Sequence[Mark] = ()  # most needed first
     level: float | None = None  # a line across
-    cursor: float | None = None  # and one upright
-    names: Literal["on lines", "at ends"] | None = None  # where the series' are written
+    level_name: str = FAILS_ABOVE
+    cursor: tuple[float, str] | None = None  # an upright line, and its name
+    has_names: bool = False  # the series' are written on their lines
     has_legend: bool = False  # for the series whose markers are letters or digits
     key: Legend = ()
 
@@ -162,23 +163,28 @@ Chart = Curves | Bars | SignedBars | RecallBars | Histogram | RatioMap | Gallery
 def axis_around(
     label: str, values: Iterable[float], lowest: float = 1e-30, highest: float = 1e30
 ) -> Axis:
-    """The half decades that hold these values, within limits."""
+    """These values to the next tenth of a decade, so that it seldom moves, and within limits."""
     logs = [math.log10(value) for value in values if 0 < value < math.inf] or [0.0]
     floor, ceiling = math.log10(lowest), math.log10(highest)
-    low = min(max(math.floor(2 * min(logs)) / 2, floor), ceiling - 1)
-    high = max(min(math.ceil(2 * max(logs)) / 2, ceiling), low + 1)
+    low = min(max(math.floor(10 * min(logs)) / 10, floor), ceiling - 0.5)
+    high = max(min(math.ceil(10 * max(logs)) / 10, ceiling), low + 0.5)
     return Axis(label, 10**low, 10**high)
 
 
 def tight_axis(label: str, values: Iterable[float], margin: float = 1.1) -> Axis:
     """For values that differ by little."""
     shown = [value for value in values if 0 < value < math.inf] or [1.0]
-    return Axis(label, min(shown) / margin, max(shown) * margin, is_tight=True)
+    return Axis(label, min(shown) / margin, max(shown) * margin)
 
 
 def look(index: int) -> tuple[str, str]:
     """A marker, which alone tells series apart, and a colour. No colour is given twice."""
     return _LETTERS[index % len(_LETTERS)], SERIES[index] if index < len(SERIES) else "default"
+
+
+def measured_key(name: str = "all measured") -> list[Cell]:
+    """For a chart whose lines join measurements."""
+    return ["● ", *theory_key(name)]
 
 
 def theory_key(name: str = "theory", style: str = DIM) -> list[Cell]:

@@ -17,7 +17,13 @@ SERIES = ("cyan", "magenta", "green", "bright_blue", "yellow", "red")
 
 
 NONE = "–"
+PINNED = "○"  # a point of a pinned curve
 FLAG: Cell = ("!", WARNING)
+
+
+def faint(colour: str) -> str:
+    """For a line beside the picked one."""
+    return f"{DIM} {colour}"
 
 
 def _scientific(value: float, digits: int) -> str:
@@ -59,10 +65,6 @@ def short_count(value: float | None) -> str:
         if value >= 0.9995 * size:
             return f"{value / size:.3g}{suffix}"
     return f"{value:.3g}"
-
-
-def power_of_ten(exponent: float) -> str:
-    return f"{10.0**exponent:g}" if exponent >= -3 else f"1e{exponent:.0f}"
 
 
 def with_error(value: float, error: float | None) -> str:
@@ -112,6 +114,11 @@ def listed(numbers: Sequence[int]) -> str:
     """Ascending ones: "0 to 5", or "1, 3"."""
     is_run = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
     return f"{numbers[0]} to {numbers[-1]}" if is_run else ", ".join(map(str, numbers))
+
+
+def joined(names: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def signed(value: float) -> str:

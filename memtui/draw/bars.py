@@ -1,5 +1,6 @@
 """Bars, one recall's weights and a histogram, in a terminal."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -13,14 +14,17 @@ from memtui.draw.grid import Grid
 from memtui.draw.pen import Line, Pen
 
 _RISING, _HANGING = " ▁▂▃▄▅▆▇█", "  ▀▀▀▀███"  # by eighths of a cell; few glyphs hang
-
+_ASCII_RISING, _ASCII_HANGING = " ...#####", "  ''#####"
 _STRIP, _ASCII_STRIP = "▁▂▃▄▅▆▇█", "_.-=+*%#"
 _LONGEST_TICK = 14
+_ROOM_FOR_MARKS = 7  # rows
 
 
 def _stack(grid: Grid, span: range, first: int, height: float, style: str) -> None:
     """From the edge of row `first`, upwards or downwards, to an eighth of a row."""
     sign, glyphs = (1, _RISING) if height > 0 else (-1, _HANGING)
+    if grid.pen.ascii:
+        glyphs = _ASCII_RISING if height > 0 else _ASCII_HANGING
     whole, eighths = divmod(round(abs(height) * 8), 8)
     for step, glyph in enumerate("█" * whole + glyphs[eighths].strip()):
         grid.write(span.start, first + sign * step, glyph * len(span), style)
@@ -28,7 +32,7 @@ def _stack(grid: Grid, span: range, first: int, height: float, style: str) -> No
 
 def _bar(grid: Grid, span: range, zero: int, low: float, high: float, style: str) -> None:
     """From `low` to `high`, in rows. Zero is the middle of its row, where its tick is."""
-    neither, up, down, both = '-",#' if grid.pen.ascii else "─▀▄█"
+    neither, up, down, both = "-+++" if grid.pen.ascii else "─▀▄█"
     rises, hangs = high >= 0.25, low <= -0.25
     foot = both if rises and hangs else up if rises else down if hangs else neither
     if low == high == 0:
@@ -36,6 +40,10 @@ def _bar(grid: Grid, span: range, zero: int, low: float, high: float, style: str
     grid.write(span.start, zero, foot * len(span), style)
     _stack(grid, span, zero + 1, max(high - 0.5, 0), style)
     _stack(grid, span, zero - 1, min(low + 0.5, 0), style)
+    if grid.pen.ascii:  # it has no half cells, so a dot shows which way a short bar points
+        for row, glyph, points in ((zero + 1, ".", rises), (zero - 1, "'", hangs)):
+            if points and grid.is_blank(span.start, row, len(span)):
+                grid.write(span.start, row, glyph * len(span), style)
 
 
 def _baseline(grid: Grid, zero: int, spans: Sequence[range]) -> None:
@@ -43,12 +51,23 @@ def _baseline(grid: Grid, zero: int, spans: Sequence[range]) -> None:
 
 
 def _point_at(grid: Grid, span: range, row: int, text: str) -> None:
+    """From the lowest row, of this one and those above it, that has room."""
     middle = span[len(span) // 2]
-    grid.write(middle, row, "▼", TARGET)
-    for start in (middle + 2, middle - 1 - len(text)):
-        if grid.is_blank(start, row, len(text)):
-            grid.write(start, row, text, TARGET)
+    choices = (middle, f"▼ {text}"), (middle - 1 - len(text), f"{text} ▼")
+    for above, (start, mark) in itertools.product(range(row, grid.height), choices):
+        if grid.is_blank(start, above, len(mark)):
+            grid.write(start, above, mark, TARGET)
             return
+    _point_across(grid, span, row, text)
+
+
+def _point_across(grid: Grid, span: range, row: int, text: str) -> None:
+    """Where there is no row above the bar. It may cover others, as the target must be found."""
+    size = len(grid.pen.spell(f" ← {text}"))
+    if span.stop + size <= grid.width:
+        grid.write(span.stop, row, f" ← {text}", TARGET)
+    else:
+        grid.write(span.start - size, row, f"{text} → ", TARGET)
 
 
 def _shares(items: int, parts: int) -> list[slice]:
@@ -60,7 +79,7 @@ def _shares(items: int, parts: int) -> list[slice]:
 
 def _spans(count: int, width: int, widest: int = 8, least: int = 1) -> list[range]:
     """The columns of `count` bars of one width, with gaps where there is room for them."""
-    pitch = min(max(width // count, least), widest)
+    pitch = min(max(width // count, least), max(widest, width // 8))
     return [range(i * pitch, i * pitch + max(pitch - 1, least)) for i in range(count)]
 
 
@@ -104,7 +123,7 @@ def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[t
 
 def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
     """A strip for each series, marked with its extremes. Places in one column are added up."""
-    margin = max(6, *map(len, chart.series))
+    margin = max(6, *(len(name) + 2 for name in chart.series))
     grid = Grid(pen, width, height, margin, ruled=False)
     places = max(map(len, chart.series.values()))
     each = math.ceil(places / grid.width)
@@ -122,7 +141,7 @@ def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
             _bar(grid, span, zero, *ends, BOLD if place == picked else colour)
         y_ticks[zero + above] = words.signed(max(values))
         y_ticks[zero - below] = words.signed(min(values))
-        y_ticks[zero] = name
+        y_ticks[zero] = f"{name} 0"
         top = zero - below - 1
     marked = [chart.picked[1] // each] if chart.picked else []
     marked += [0, len(starts) - 1, *range(0, len(starts), 1 if len(spans[0]) > 1 else 5)]
@@ -168,8 +187,10 @@ def _strip(pen: Pen, chart: RecallBars, width: int) -> list[Line]:
     top = max(sizes) or 1
     row = "".join(levels[min(int(8 * size / top), 7)] for size in sizes)
     bars = (row[:own], ACCENT), (row[own], TARGET), (row[own + 1 :], ACCENT)
+    place, name = len(first) + own, chart.target_name
+    mark = " " * place + f"▼ {name}" if place <= len(name) else f"{name} ▼".rjust(place + 1)
     return [
-        pen.line((" " * (len(first) + own) + "▼", TARGET)),
+        pen.line((mark, TARGET)),
         pen.line((first, DIM), *bars, (last, DIM)),
     ]
 
@@ -188,27 +209,33 @@ def _word_ticks(pen: Pen, chart: RecallBars, spans: Sequence[range]) -> dict[int
 def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     if height <= 2:
         return _strip(pen, chart, width)
-    grid = Grid(pen, width, height, margin=5, ruled=False)
+    is_low = height < _ROOM_FOR_MARKS and not chart.labels  # so every row goes to the bars
+    grid = Grid(pen, width, height + is_low, margin=5, ruled=False)
+    rows = grid.height if is_low else grid.height - 1  # the top one is for the target's mark
     extremes, own = _columns(chart, grid.width)
     spans = _spans(len(extremes), grid.width)
     bottom = -min(low for low, _ in extremes)
     top = max(*(high for _, high in extremes), 1e-9 * bottom) or 1.0
-    per_unit, zero = _scale(grid.height - 1, top, bottom)  # the top row is for the target's mark
+    per_unit, zero = _scale(rows, top, bottom)
     _baseline(grid, zero, spans)
     for index, (span, ends) in enumerate(zip(spans, extremes, strict=True)):
         low, high = (end * per_unit if abs(end) > 1e-9 * top else 0 for end in ends)
         _bar(grid, span, zero, low, high, TARGET if index == own else ACCENT)
     above = zero + round(extremes[own][1] * per_unit) + 1
-    _point_at(grid, spans[own], above, chart.target_name + ("" if chart.own else ": 0"))
+    name = chart.target_name + ("" if chart.own else ": 0")
+    if above < grid.height:
+        _point_at(grid, spans[own], above, name)
+    else:
+        _point_across(grid, spans[own], grid.height - 1, name)
     # A tick gives the value at its own row, which need not be that of a bar.
-    highest = min(round(top * per_unit), grid.height - 2 - zero)
+    highest = min(round(top * per_unit), rows - 1 - zero)
     y_ticks = {zero + n: _tick(n / per_unit) for n in (highest, -zero)}
     if 1 <= per_unit <= highest:
         y_ticks[zero + int(per_unit)] = "1"
     x_ticks = {spans[0][0]: f"{chart.numbers[0]}", spans[-1][-1]: f"{chart.numbers[-1]:,}"}
     if len(spans) == len(chart.labels):
         x_ticks = _word_ticks(pen, chart, spans)
-    return grid.lines(x_ticks, y_ticks | {zero: "0"})
+    return grid.lines(x_ticks, y_ticks | {zero: "0"})[:height]
 
 
 def histogram(pen: Pen, chart: Histogram, width: int, height: int) -> list[Line]:

@@ -1,70 +1,51 @@
 """A grid of characters with axes. The only importer of plotext, which draws the lines on it.
 
-plotext is pinned to 5.3.2: in 6.1 a NaN in a line aborts the process. Its log axes misplace
-points once limits are set, and a point far outside them takes seconds, so it is handed only
-finite coordinates that lie on the grid.
+Its figures take time with their area, and their log axes misplace points, so only the routines
+under them are used: those that join dots, and group them into glyphs. They are private, so plotext
+is pinned to 5.3.2. They are handed only finite coordinates that lie on the grid.
 """
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from memtui.core.words import DIM
 from memtui.draw.pen import Line, Pen
 
 Place = tuple[int, int]  # column and row, from the bottom left corner
-_MARKERS = "●◉△▽•◘▲▼"
+Cells = tuple[tuple[int, int, str], ...]  # column, row and glyph
+_MARKERS = "●◉○△▽•◘▲▼"
 _UPPER_DOTS, _LOWER_DOTS = 0b00011011, 0b11100100
 
 
-def _new_figure(width: int, height: int) -> Any:
-    """All that we use of plotext's insides. Its public figure is global state, and gives text."""
-    from plotext._figure import _figure_class  # 30 ms, which a report with no chart never spends
-
-    figure = _figure_class()
-    figure._limit_size(False, False)  # to that of the terminal
-    figure.plot_size(width, height)
-    return figure
-
-
-def _glyphs(figure: Any) -> list[list[str]]:
-    """Row by row from the bottom."""
-    matrix = figure.monitor.matrix
-    matrix.set_canvas = lambda: None  # skip building the ANSI text, most of the time it takes
-    figure.monitor.build_plot()
-    return matrix.marker
-
-
 @functools.lru_cache(maxsize=256)
-def _cells(
-    points: tuple[tuple[float, float], ...], width: int, height: int
-) -> tuple[tuple[int, int, str], ...]:
+def _cells(points: tuple[tuple[float, float], ...]) -> Cells:
     """Cached line by line: a key press seldom changes more than one."""
-    columns, rows = zip(*points, strict=True)
-    # plotext's time goes with the area, so it gets only the part that the line crosses.
-    right, top = min(int(max(columns)) + 2, width), min(int(max(rows)) + 2, height)
-    left, bottom = min(int(min(columns)), right - 2), min(int(min(rows)), top - 2)
-    figure = _new_figure(right - left, top - bottom)
-    figure.frame(False)
-    figure.xticks([])
-    figure.yticks([])
-    # plotext puts the limits at the centres of the outermost dots.
-    figure.xlim(left - 0.25, right - 0.75)
-    figure.ylim(bottom - 0.375, top - 0.625)
-    figure.plot(list(columns), list(rows), marker="braille")
-    return tuple(
-        (left + column, bottom + row, glyph)
-        for row, glyphs in enumerate(_glyphs(figure))
-        for column, glyph in enumerate(glyphs)
-        if glyph != " "
-    )
+    from plotext import _utility as plotext  # 30 ms, which a report with no chart never spends
+
+    # A cell has 2 × 4 dots, and whole coordinates are in its middle.
+    across = [math.floor(round(2 * column + 1, 8)) for column, _ in points]
+    up = [math.floor(round(4 * row + 2, 8)) for _, row in points]
+    across, up, _ = plotext.get_lines(across, up, points)
+    columns, rows, dots = plotext.hd_group(across, up, [2] * len(up), [4] * len(up))
+    return tuple(zip(columns, rows, map(plotext.get_hd_marker, dots), strict=True))
 
 
-def _without_braille(glyph: str) -> str:
-    """It keeps to its half of the cell, and so to its side of a level line."""
-    dots = ord(glyph) - 0x2800
-    return "." if not dots & _UPPER_DOTS else ":" if dots & _LOWER_DOTS else "'"
+def _without_braille(cells: Cells) -> Cells:
+    """Each keeps to its half of the cell, and so to its side of a level line.
+
+    A steep stretch is steps and slashes, since its dots would not be seen as a line.
+    """
+    places, spelled = {(column, row) for column, row, _ in cells}, []
+    for column, row, glyph in cells:
+        dots = ord(glyph) - 0x2800
+        plain = "." if not dots & _UPPER_DOTS else ":" if dots & _LOWER_DOTS else "'"
+        if sum((column + step, row) in places for step in range(-3, 4)) <= 3:
+            above = (step for step in (1, -1, 0) if (column + step, row + 1) in places)
+            plain = {1: "/", -1: "\\", 0: "|", None: "_"}[next(above, None)]
+        spelled.append((column, row, plain))
+    return tuple(spelled)
 
 
 class Grid:
@@ -78,19 +59,21 @@ class Grid:
 
     def line(self, points: Sequence[tuple[float, float]], style: str) -> list[Place]:
         """Join points, in fractions of a cell. Returns the cells that were drawn on."""
-        cells = _cells(tuple(points), self.width, self.height)
-        is_coarse = self.pen.ascii or self.pen.console
+        cells = _cells(tuple(points))
+        if self.pen.ascii or self.pen.console:
+            cells = _without_braille(cells)
         for column, row, glyph in cells:
             under, its_style = self._grid[row][column]
-            self._grid[row][column] = (
-                _without_braille(glyph) if is_coarse else glyph,
-                f"reverse {its_style}" if under == "█" else style,
-            )
+            self._grid[row][column] = glyph, f"reverse {its_style}" if under == "█" else style
         return [(column, row) for column, row, _ in cells]
 
+    def holds_only(self, glyph: str, column: int, row: int, length: int) -> bool:
+        if not (0 <= row < self.height and 0 <= column <= self.width - length):
+            return False
+        return {each for each, _ in self._grid[row][column : column + length]} == {glyph}
+
     def is_blank(self, column: int, row: int, length: int = 1) -> bool:
-        fits = 0 <= row < self.height and 0 <= column <= self.width - length
-        return fits and all(glyph == " " for glyph, _ in self._grid[row][column : column + length])
+        return self.holds_only(" ", column, row, length)
 
     def touches_text(self, column: int, row: int) -> bool:
         beside = (column - 1, column + 1)
@@ -130,7 +113,8 @@ class Grid:
         rule, labels = ["─"] * self.width, [" "] * (self._margin + 1 + self.width)
         for column, text in x_ticks.items():
             start = max(0, min(self._margin + 1 + column - len(text) // 2, len(labels) - len(text)))
-            if set(labels[max(start - 1, 0) : start + len(text) + 1]) == {" "}:
+            gap = 2 if " " in text else 1  # or "1 kB 10 kB" would read as one
+            if set(labels[max(start - gap, 0) : start + len(text) + gap]) == {" "}:
                 labels[start : start + len(text)], rule[column] = text, "┬"
         if self._ruled:
             lines.append(self.pen.line((" " * self._margin + "└" + "".join(rule), DIM)))

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from memtui.core.chart import Framed, Gallery, RatioMap
+from memtui.core.chart import Framed, Gallery, Legend, RatioMap
 from memtui.core.words import BOLD, DIM, TARGET, Cell
 from memtui.draw.pen import Line, Pen, fit, length, side_by_side
 
 _Place = tuple[int, int]  # layer, head
 _TALL = 12  # layers; more are packed side by side, where there is room
-_BETWEEN = 3
+_BETWEEN, _WIDEST = 2, 7  # columns: between blocks, and for a head
 _INKS, _ASCII_INKS = " ░▒▓█", " .:+#"
 CAPTION_ROWS = 2  # above and below a picture
 
@@ -38,11 +38,9 @@ def _shade(ratio: float) -> _Shade:
     return next((shade for shade in _SHADES if ratio < shade.under), _BEYOND)
 
 
-def _legend(pen: Pen, width: int) -> list[Line]:
+def legend(pen: Pen) -> Legend:
     items: list[list[Cell]] = [[shade.cell(pen), (f" <{shade.under:g}", DIM)] for shade in _SHADES]
-    items += [[_BEYOND.cell(pen), (" more", DIM)]]
-    titled = pen.flow([[("median", DIM)], *items], width)
-    return min(titled, pen.flow(items, width), key=len)
+    return [*items, [_BEYOND.cell(pen), (f" ≥{_SHADES[-1].under:g}", DIM)]]
 
 
 class _Sheet(NamedTuple):
@@ -51,6 +49,7 @@ class _Sheet(NamedTuple):
     gutter: int  # for the layers' numbers
     pitch: int  # columns for each head; above 1, the first is a gap that can hold a bracket
     picked: _Place | None
+    depth: int = 1  # rows for each layer
 
     def numbers(self, heads: Sequence[int]) -> Line:
         """Every head's number if they fit, or else the picked one's and evenly spaced ones."""
@@ -69,10 +68,10 @@ class _Sheet(NamedTuple):
                 ]
         return self._joined([(" " * self.gutter, ""), *cells])
 
-    def row(self, layer: int, heads: Sequence[int]) -> Line:
+    def row(self, layer: int, heads: Sequence[int], has_number: bool = True) -> Line:
         own = self.picked[1] if self.picked and self.picked[0] == layer else None
-        number = (f"{layer} " if self.pitch == 1 else str(layer)).rjust(self.gutter)
-        cells: list[Cell] = [(number, DIM if own is None else TARGET)]
+        number = (f"{layer} " if self.pitch == 1 else str(layer)) if has_number else ""
+        cells: list[Cell] = [(number.rjust(self.gutter), DIM if own is None else TARGET)]
         size, gap = max(self.pitch - 1, 1), (" ", DIM)
         for head in heads:
             ratio = self.ratios.get((layer, head))
@@ -89,7 +88,11 @@ class _Sheet(NamedTuple):
         return self.pen.line(*(("".join(cell[0] for cell in run), style) for style, run in runs))
 
     def block(self, layers: Sequence[int], heads: Sequence[int]) -> list[Line]:
-        return [self.numbers(heads), *(self.row(layer, heads) for layer in layers)]
+        lines = [self.numbers(heads)]
+        for layer in layers:
+            lower = self.row(layer, heads, has_number=False)
+            lines += [self.row(layer, heads), *[lower] * (self.depth - 1)]
+        return lines
 
 
 def _around(items: Sequence[int], picked: int | None, room: int) -> Sequence[int]:
@@ -118,37 +121,63 @@ def _scrolled(
     return lines[:height]
 
 
-def _packed(sheet: _Sheet, layers: Sequence[int], heads: Sequence[int], width: int) -> list[Line]:
-    each = length(sheet.numbers(heads)) + _BETWEEN
-    columns = max(1, min((width + _BETWEEN) // each, -(-len(layers) // _TALL)))
-    tall = -(-len(layers) // columns)
-    blocks = [sheet.block(layers[i : i + tall], heads) for i in range(0, len(layers), tall)]
+def _packed(sheet: _Sheet, layers: Sequence[int], heads: Sequence[int], blocks: int) -> list[Line]:
+    each, tall = length(sheet.numbers(heads)) + _BETWEEN, -(-len(layers) // blocks)
+    drawn = [sheet.block(layers[i : i + tall], heads) for i in range(0, len(layers), tall)]
     return [
         [segment for part in parts[:-1] for segment in fit(part, each)] + parts[-1]
-        for parts in itertools.zip_longest(*blocks, fillvalue=Line())
+        for parts in itertools.zip_longest(*drawn, fillvalue=Line())
     ]
 
 
-def _laid_out(pen: Pen, chart: RatioMap, width: int, height: int | None) -> list[Line]:
-    layers, heads = (sorted(set(numbers)) for numbers in zip(*chart.ratios, strict=True))
-    digits = len(str(layers[-1]))
-    pitch = max(1, min((width - digits - 1) // len(heads), 3))
-    sheet = _Sheet(pen, chart.ratios, digits + 1 if pitch == 1 else digits, pitch, chart.picked)
-    across = max((width - sheet.gutter - 1) // pitch, 1)
-    if height is not None:
-        return _scrolled(sheet, layers, heads, across, width, height)
-    bands = [heads[first : first + across] for first in range(0, len(heads), across)]
-    return [line for band in bands for line in [Line(), *_packed(sheet, layers, band, width)]][1:]
+def _places(chart: RatioMap) -> tuple[list[int], list[int]]:
+    return sorted({layer for layer, _ in chart.ratios}), sorted({head for _, head in chart.ratios})
 
 
-def ratio_map(pen: Pen, chart: RatioMap, width: int, height: int | None) -> list[Line]:
-    """Layers down and heads across. With a `height`, the part around the picked one that fits."""
-    if height is None:
-        return _laid_out(pen, chart, width, None) + _legend(pen, width)
-    legend = _legend(pen, width) if height > 6 else []
-    lines = _laid_out(pen, chart, width, height - len(legend))
-    gap = [Line()] if len(lines) + len(legend) < height else []
-    return lines + gap + legend
+def _gutter(layers: Sequence[int], pitch: int) -> int:
+    return len(str(layers[-1])) + (pitch == 1)
+
+
+def _blocks(layers: Sequence[int], height: int) -> int:
+    return -(-len(layers) // max(height - 1, 1))
+
+
+def whole_size(chart: RatioMap, height: int, pitch: int) -> tuple[int, int]:
+    """The columns and rows that show every head within this height, at `pitch` columns a head."""
+    layers, heads = _places(chart)
+    blocks, each = _blocks(layers, height), _gutter(layers, pitch) + pitch * len(heads) + 1
+    return blocks * (each + _BETWEEN) - _BETWEEN, 1 + -(-len(layers) // blocks)
+
+
+def ratio_map(pen: Pen, chart: RatioMap, width: int, height: int) -> list[Line]:
+    """Layers down, in blocks side by side if need be; or else the part around the picked head."""
+    layers, heads = _places(chart)
+    fitting = (n for n in range(_WIDEST, 0, -1) if whole_size(chart, height, n)[0] <= width)
+    if pitch := next(fitting, None):
+        depth = max(min((pitch - 1) // 2, height // 2 // len(layers)), 1)  # up to a square
+        sheet = _Sheet(pen, chart.ratios, _gutter(layers, pitch), pitch, chart.picked, depth)
+        return _packed(sheet, layers, heads, _blocks(layers, height))
+    sheet, across = _narrowed(pen, chart, width)
+    return _scrolled(sheet, layers, heads, across, width, height)
+
+
+def _narrowed(pen: Pen, chart: RatioMap, width: int) -> tuple[_Sheet, int]:
+    """A sheet for this width, and how many heads go across it."""
+    layers, heads = _places(chart)
+    pitch = max(1, min((width - len(str(layers[-1])) - 1) // len(heads), 3))
+    sheet = _Sheet(pen, chart.ratios, _gutter(layers, pitch), pitch, chart.picked)
+    return sheet, max((width - sheet.gutter - 1) // pitch, 1)
+
+
+def printed_map(pen: Pen, chart: RatioMap, width: int) -> list[Line]:
+    """All of it and its legend, on as many rows as that takes."""
+    (layers, heads), (sheet, across) = _places(chart), _narrowed(pen, chart, width)
+    lines: list[Line] = []
+    for band in (heads[first : first + across] for first in range(0, len(heads), across)):
+        room = (width + _BETWEEN) // (length(sheet.numbers(band)) + _BETWEEN)
+        blocks = max(1, min(room, _blocks(layers, _TALL + 1)))
+        lines += [Line(), *_packed(sheet, layers, band, blocks)]
+    return lines[1:] + pen.flow([[("median", DIM)], *legend(pen)], width)
 
 
 def _enlargement(chart: Gallery, width: int, height: int) -> int:
@@ -179,7 +208,9 @@ def gallery(pen: Pen, chart: Gallery, width: int, height: int) -> list[Line]:
 
     def column(picture: Framed) -> list[Line]:
         drawn = [shaded(row) for row in picture.pixels or () for _ in range(scale)] or [""] * rows
-        cells = [picture.name, *((row, picture.style) for row in drawn), picture.caption]
+        said, style = (picture.caption, "") if isinstance(picture.caption, str) else picture.caption
+        caption = said if len(said) < each else said.partition(" ")[0], style
+        cells = [picture.name, *((row, picture.style) for row in drawn), caption]
         return [pen.centred(cell, each) for cell in cells]
 
     lines = side_by_side(*map(column, chart.pictures))

@@ -64,6 +64,13 @@ class Pen:
         rows = [row.replace("\0", " ") for row in rows]
         return [(rest if n else first) + self.line((row, style)) for n, row in enumerate(rows)]
 
+    def first(self, lines: Sequence[Line], most: int, width: int, more: str = "…") -> list[Line]:
+        """The first lines, ending in `more` if some are left out."""
+        shown, end = list(lines[:most]), self.line((more, DIM))
+        if shown and len(lines) > most:
+            shown[-1] = fit(shown[-1], min(length(shown[-1]), width - length(end))) + end
+        return shown
+
     def cut(self, text: str, room: int) -> str:
         """Spelled, and ending in dots if it is too long."""
         text, dots = self.spell(text), self.spell("…")

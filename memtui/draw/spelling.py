@@ -42,7 +42,7 @@ _SAME_WIDTH = {
     "~": "≈",
     ".": "·░⠒",
     ">": "▸",
-    "v": "▼▾▽",
+    "v": "▼▾▽↓",
     "^": "▴△",
     "#": "█▇▆▅━",
     "=": "▄▃▂",
@@ -51,6 +51,7 @@ _SAME_WIDTH = {
     "'": "▔",
     "o": "●",
     "@": "◉",
+    "*": "○•",
 }
 _TABLE = str.maketrans({fancy: plain for plain, group in _SAME_WIDTH.items() for fancy in group})
 

@@ -113,13 +113,15 @@ def _in_colours(whole: Curves) -> list[Curves]:
 
 
 def _titled(pen: Pen, drawn: Chart, width: int) -> list[Line]:
-    if isinstance(drawn, Curves) and drawn.has_legend:  # it shares its lines with the key
-        drawn = drawn._replace(has_legend=False, key=[*curves.legend(drawn), *drawn.key])
-    if isinstance(drawn, RatioMap):
-        lines = maps.ratio_map(pen, drawn, width, None)
+    key, rows = drawn.key, _ROWS.get(type(drawn), 10)
+    if isinstance(drawn, Curves):  # its legend shares its lines with the key
+        lines = curves.plot(pen, drawn, width, rows)
+        key = [*curves.legend(drawn), *key] if drawn.has_legend else key
+    elif isinstance(drawn, RatioMap):
+        lines = maps.printed_map(pen, drawn, width)
     else:
-        lines = chart(pen, drawn, width, _ROWS.get(type(drawn), 10))
-    return [pen.line((drawn.title, BOLD)), *lines, *pen.flow(drawn.key, width)]
+        lines = chart(pen, drawn, width, rows)
+    return [pen.line((drawn.title, BOLD)), *lines, *pen.flow(key, width)]
 
 
 def _part(pen: Pen, part: Part, width: int) -> list[Line]:

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shlex
 import subprocess
 import sys
@@ -100,7 +101,7 @@ def test_text_fits_the_screen_and_has_an_ascii_form(command, words):
     )
     assert "nan" not in fancy.out.lower().split()
     assert plain.out.isascii()
-    assert "\\" not in plain.out  # nothing of ours needs escaping
+    assert not re.search(r"\\[xuU]", plain.out)  # nothing of ours needs escaping
 
 
 def test_figures_that_overflow_are_null(command):
@@ -195,7 +196,7 @@ def test_check_fails_on_a_kernel_that_drops_a_memory(command, monkeypatch):
         *start, spans = job
         run_kernel(tasks, (*start, spans._replace(memories=spans.memories - 1)), *rest)
 
-    monkeypatch.setattr(recall._RECALL, "run", drop_the_last)
+    monkeypatch.setitem(vars(recall._RECALL), "run", drop_the_last)  # which leaves no copy behind
     broken = command("check")
     assert broken.status == 1
     assert "FAILED  softmax kernels" in broken.out

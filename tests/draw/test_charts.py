@@ -22,10 +22,13 @@ def weight_chart(pen, profile, width, height):
     return bars.weights(pen, weights_chart(profile), width, height)
 
 
+def axes(x, y):
+    """They run between these powers of ten."""
+    return (Axis("", 10.0**low, 10.0**high) for low, high in (x, y))
+
+
 def drawn(width, height, x, y, series=(), marks=(), level=None):
-    """The axes run between these powers of ten."""
-    x, y = (Axis("", 10.0**low, 10.0**high) for low, high in (x, y))
-    return curves.draw(Pen(), Curves("", x, y, series, marks, level), width, height)
+    return curves.draw(Pen(), Curves("", *axes(x, y), series, marks, level), width, height)
 
 
 def rows_by_label(lines):
@@ -110,43 +113,86 @@ def test_0_keeps_its_label_when_the_target_is_dwarfed():
     assert "1" not in labels
 
 
+def value_of(label):
+    return float(label.replace("k", "e3").replace("M", "e6").replace("G", "e9"))
+
+
 @pytest.mark.parametrize("seed", range(60))
-def test_a_point_is_on_its_side_of_the_level_and_ticks_are_true(seed):
+def test_every_point_and_tick_is_on_its_true_row(seed):
     draw = random.Random(seed)
     y, height = (-draw.randint(1, 24) / 2, draw.randint(1, 12) / 2), draw.randint(5, 40)
     values = [0.69, 0.94, 1, 1.06, 1.4, *(10 ** draw.uniform(*y) for _ in range(25))]
     points = [(100.0**n, value) for n, value in enumerate(values)]
     marks = [Mark(point, "●") for point in points[1::2]]
-    lines = drawn(66, height, (0, 59), y, [Series("", points[::2], marker="●")], marks, level=1)
+    chart = Curves("", *axes((0, 59), y), [Series("", points[::2], marker="●")], marks, 1, "")
+    lines = curves.draw(Pen(), chart, 66, height)
     _, labels = rows_by_label(lines)
     placed = sorted((j, i) for i, j, glyph in cells(lines) if glyph == "●")
-    scale, _ = curves._on_rows(curves._Scale(*y), height - 2)
-    level, a_row = labels["1"], (scale.high - scale.low) / (height - 3)
-    for value, (_, row) in zip(values, placed, strict=True):
-        side = 0 if abs(value - 1) <= 0.05 else 1 if value > 1 else -1
-        assert (row < level) - (row > level) == side or (not side and a_row < 0.05)
-        for label in (label for label, at in labels.items() if label and at == row):
-            tick = float(label.replace("k", "e3").replace("M", "e6").replace("G", "e9"))
-            assert abs(math.log10(value / tick)) <= a_row / 2 + 1e-9
+    rows = [(value, row) for value, (_, row) in zip(values, placed, strict=True)]
+    rows += [(value_of(label), row) for label, row in labels.items() if label]
+    # Some number of rows a decade must put each of them within half a row of where it is.
+    ranges = [
+        sorted((labels["1"] - row + half) / math.log10(value) for half in (-0.501, 0.501))
+        for value, row in rows
+        if value != 1
+    ]
+    assert max(low for low, _ in ranges) <= min(high for _, high in ranges)
+    assert rows[2] == (1, labels["1"])
 
 
-def test_a_flat_line_near_the_level_does_not_replace_it():
-    flat = Series("", theory=[(1, 0.8), (100, 0.8)])
+def test_a_flat_line_near_the_level_stays_on_its_side_of_it():
+    flat = Series("", theory=[(1, 0.4), (100, 0.4)])
     rows, labels = rows_by_label(drawn(40, 9, (0, 2), (-2, 1), [flat], level=1))
-    assert set(rows[labels["1"]]) == {"╌"}
+    assert rows[labels["1"]].strip("╌") == " recall fails above "
     assert len(rows[labels["1"] + 1].strip()) > 30
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_letters_never_touch_and_never_move(seed):
+def test_letters_never_move_and_a_hidden_one_says_where_it_is(seed):
     draw = random.Random(seed)
-    columns = {letter: draw.randrange(21) for letter in string.ascii_lowercase}
+    columns = {letter: draw.randrange(21) for letter in string.ascii_lowercase[:12]}
     marks = [Mark((10.0**column, 10), letter) for letter, column in columns.items()]
-    rows, labels = rows_by_label(drawn(27, 7, (0, 20), (0, 2), marks=marks))
-    row = rows[labels["10"]]
-    assert not re.search("[a-z]{2}", row)
-    assert {j for j, glyph in enumerate(row) if glyph != " "} == set(columns.values())
-    assert all(columns[glyph] == j for j, glyph in enumerate(row) if glyph.isalpha())
+    rows, labels = rows_by_label(drawn(26, 23, (0, 20), (0, 2), marks=marks))
+    shown = {glyph: j for j, glyph in enumerate(rows[labels["10"]]) if glyph != " "}
+    under = dict(re.findall(r"\((\w) is under (\w)\)", "".join(rows)))
+    assert shown | {hidden: shown[over] for hidden, over in under.items()} == columns
+
+
+def slope(name, start, end, **more):
+    return Series(name, theory=[(1, start), (1000, end)], **more)
+
+
+def named(series, width=46, height=14, pen=None):
+    chart = Curves("", *axes((0, 3), (-3, 1)), series, has_names=True)
+    return plain(curves.draw(pen or Pen(), chart, width, height))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_line_that_is_drawn_is_named(seed):
+    draw = random.Random(seed)
+    names = ["alpha", "bravo", "charlie", "a rather long name", "echo"][: draw.randint(2, 5)]
+    series = [slope(name, *(10 ** draw.uniform(-3, 1) for _ in "ab")) for name in names]
+    frame = named(series, draw.randint(46, 90), draw.randint(9, 24), Pen(seed % 2 == 0))
+    assert [name for name in names if name not in frame] == []
+
+
+def test_lines_that_coincide_share_a_name():
+    frame = named([slope("one", 0.01, 1), slope("two", 0.01, 1), slope("far", 1, 0.01)])
+    assert "two ≈ one" in frame and "far ≈" not in frame
+
+
+def test_a_line_leaves_the_top_where_its_ratio_is_infinite():
+    points = [(1, 0.01), (10, 0.01), (11, math.inf), (900, math.inf), (1000, 0.01)]
+    lines = drawn(36, 11, (0, 3), (-3, 1), [Series("", points, is_joined=True)])
+    assert {glyph for _, j, glyph in cells(lines) if 12 <= j <= 28} == {" "}
+
+
+def test_a_steep_line_in_ascii_is_slashes():
+    rising, falling = (
+        named([slope("", *ends)], 20, 14, Pen(True)) for ends in ((1e-3, 10), (10, 1e-3))
+    )
+    assert rising.count("/") >= 9 and "\\" not in rising
+    assert falling.count("\\") >= 9 and "/" not in falling
 
 
 def test_no_colour_is_given_twice():
@@ -163,9 +209,10 @@ def test_the_ladder_names_the_picked_store_and_no_names_touch():
         if name == "delta":  # without a theory it has no line until it is measured
             continue
         session.state = session.state.with_value("store", name).but(flipped=flipped)
-        frame = plain(session.frame(width, height)).splitlines()[2:-4]
+        frame = plain(session.frame(width, height)).splitlines()[3:]
+        frame = itertools.takewhile(lambda line: "└" not in line, frame)
         inside = " ".join(re.split("[┤│]", line)[-2] for line in frame if line[-1] == "│")
-        words = re.findall("[a-z0-9]+", inside)
+        words = re.findall("[a-z][a-z0-9]+", re.sub("(recall )?fails( above)?|d_k", "", inside))
         assert name in words
         assert len(words) == len(set(words)) >= 3
         assert set(words) <= set(names)
@@ -179,13 +226,16 @@ def test_outers_formula_shows_its_decay():
 
 def test_points_land_on_their_ticks_and_outliers_at_the_edge():
     series = Series("", [(1, 0.01), (10, 1), (100, 1e9), (1000, 0)], marker="o")
-    rows, labels = rows_by_label(drawn(37, 11, (0, 3), (-2, 2), [series]))
+    rows, labels = rows_by_label(drawn(66, 11, (0, 3), (-2, 2), [series]))
+    note = "(△ and ▽ are off the scale)"
+    assert note in "".join(rows)
+    rows = [row.replace(note, " " * len(note)) for row in rows]
     marks = {
         (i, j): mark for i, row in enumerate(rows) for j, mark in enumerate(row) if mark != " "
     }
     assert marks == {
         (labels["0.01"], 0): "o",
-        (labels["1"], 10): "o",
-        (0, 20): "△",
-        (len(rows) - 1, 30): "▽",
+        (labels["1"], 20): "o",
+        (0, 40): "△",
+        (len(rows) - 1, 60): "▽",
     }

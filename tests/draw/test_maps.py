@@ -5,7 +5,7 @@ import re
 import pytest
 
 from memtui.core.chart import RatioMap
-from memtui.draw.maps import ratio_map
+from memtui.draw.maps import printed_map, ratio_map
 from memtui.draw.pen import Pen, length, plain
 
 
@@ -19,9 +19,10 @@ def chart_of(medians, picked=None):
 
 def head_map(pen, medians, width, height=None, picked=None):
     """Without the legend."""
-    lines = ratio_map(pen, chart_of(medians, picked), width, height)
+    chart = chart_of(medians, picked)
+    lines = ratio_map(pen, chart, width, height) if height else printed_map(pen, chart, width)
     assert height is None or len(lines) <= height
-    return [line for line in lines if not re.search("<|more|^$", plain([line]))]
+    return [line for line in lines if not re.search("median|<|≥|>=|^$", plain([line]))]
 
 
 def test_each_decade_of_the_median_has_a_glyph_that_the_legend_names():
@@ -30,13 +31,13 @@ def test_each_decade_of_the_median_has_a_glyph_that_the_legend_names():
     assert plain(head_map(Pen(), rows, 14)) == "  0 1 2 3 4 5\n0 █ ▓ ▒ ░ · ·"
     assert plain(head_map(Pen(True), rows, 14)) == "  0 1 2 3 4 5\n0 # * + : . ."
     assert (
-        plain(ratio_map(Pen(True), chart_of(rows), 80, None)[-1:])
-        == "median  # <0.01  * <0.1  + <1  : <10  . more"
+        plain(printed_map(Pen(True), chart_of(rows), 80)[-1:])
+        == "median  # <0.01  * <0.1  + <1  : <10  . >=10"
     )
 
 
 def test_the_picked_head_is_bracketed_and_keeps_its_shade():
-    lines = head_map(Pen(True), model(2, 3, {(1, 2): 0.5}), 40, 10, (1, 2))
+    lines = head_map(Pen(True), model(2, 3, {(1, 2): 0.5}), 12, 10, (1, 2))
     assert plain(lines).splitlines() == ["  0  1  2", "0 .. .. ..", "1 .. ..[++]"]
 
 
@@ -59,6 +60,14 @@ def test_without_a_height_every_head_is_shown_once(layers, heads, width):
     size = plain(lines).count("#")
     assert size in (1, 2) and plain(lines).count(".") == size * (layers * heads - 1)
     assert max(map(length, lines)) <= width
+
+
+def test_a_few_layers_get_taller_cells_in_a_large_pane():
+    rows = model(6, 12, {(3, 10): 0})
+    assert [plain(head_map(Pen(), rows, *size)).count("█") for size in ((37, 9), (86, 45))] == [
+        1,
+        18,
+    ]
 
 
 def test_many_narrow_layers_are_packed_side_by_side():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import memtui
+from memtui.extras import install_line
 
 Figure = pytest.importorskip("matplotlib.figure", reason="needs the plot extra").Figure
 
@@ -83,7 +84,7 @@ def test_a_figure_that_cannot_be_made_is_refused_before_the_work(command, monkey
     with pytest.raises(ValueError, match="all of one kind"):
         memtui.plot([])
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert 'pip install ".[plot]"' in command("recall -M 2^32 --figure out.svg").complaint
+    assert install_line("plot") in command("recall -M 2^32 --figure out.svg").complaint
 
 
 def test_a_store_that_ignores_age_is_a_line_with_no_points_that_were_never_measured():

@@ -145,14 +145,17 @@ def _search_hint(row: Analysis) -> str:
 
 def cosine_chart(geometry: KeyGeometry) -> Histogram:
     """On a log scale, because the few pairs in the tail are the ones that interfere."""
-    counts, reach = geometry.cosine_histogram, min(1.0, 6 / math.sqrt(geometry.key_dim))
+    counts = geometry.cosine_histogram
+    deviations = math.sqrt(2 * math.log(max(sum(counts), 2))) + 0.5  # past the last random pair
+    reach = min(1.0, deviations / math.sqrt(geometry.key_dim))
     occupied = [index for index, count in enumerate(counts) if count]
     low, high = (2 * edge / len(counts) - 1 for edge in (occupied[0], occupied[-1] + 1))
+    is_sampled = geometry.queries < geometry.memories
     return Histogram(
-        "Pairs of keys by cosine",
+        "Pairs of keys by cosine" + ("" if is_sampled else ", counted both ways"),
         "cosine between two keys",
         "pairs",
-        f"{geometry.tensor}, sampled" if geometry.queries < geometry.memories else geometry.tensor,
+        f"{geometry.tensor}, sampled" if is_sampled else geometry.tensor,
         counts,
         min(low, -reach),
         max(high, reach),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from memtui.commands.analyze import Analysis
 from memtui.core import words
-from memtui.core.chart import RATIO, Axis, Curves, Mark, Series, look, tight_axis
+from memtui.core.chart import FAILS_ABOVE, RATIO, Axis, Curves, Mark, Series, look, tight_axis
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
 
@@ -143,8 +143,8 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
         series,
         [Mark(point(row), "◉", GOOD, "recommended") for row in shown if row.recommended],
         level,
+        "--max-missed" if searches else FAILS_ABOVE,
         has_legend=True,
-        key=[[("╌╌", DIM), (" --max-missed", DIM)]] if most else [],
     )
 
 

@@ -83,9 +83,9 @@ def silenced(row: Push) -> str:
     """What its silence did to the margin, beside what its push alone would."""
     assert row.margin_without is not None
     change = row.margin_without - row.run.margin
-    said = f"Without {row.name} the margin moves {signed(change)}"
+    said = f"Without {row.name} the margin moves by {signed(change)}"
     if not differs(row):
-        return f"{said}; its push alone would give {signed(-row.push)}."
+        return f"{said}, to {signed(row.margin_without)}; its push implies {signed(-row.push)}."
     share_lost = -change / row.push if row.push else math.inf  # 1 if only the direct path mattered
     effect = "offsets" if share_lost < 1 else "amplifies"
     return f"{said}, not {signed(-row.push)}: what follows {effect} it."
@@ -152,7 +152,7 @@ def weights_chart(row: Push) -> RecallBars:
         row.weight,
         [0.0] * len(others),
         others,
-        target_name="gave most",
+        target_name="most push",
         labels=row.run.labels,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from memtui.commands.cache import CachePlan
 from memtui.core import words
-from memtui.core.chart import Axis, Bars, Curves, Legend, Mark, Series, axis_around
+from memtui.core.chart import Axis, Bars, Curves, Legend, Mark, Series, axis_around, theory_key
 from memtui.core.words import ACCENT, BOLD, DIM, GOOD
 
 _ERROR = "relative error of attention's output"
@@ -37,7 +37,7 @@ def _frontier(rows: Sequence[CachePlan]) -> list[CachePlan]:
 def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legend = ()) -> Curves:
     """Each row by its `mark`. The one at `picked`, or else the recommended one, stands out."""
     low, high = (pick(row.bytes_per_token for row in rows) for pick in (min, max))
-    sizes = sorted({low * (high / low) ** (step / 3) for step in range(4)})
+    sizes = sorted({float(f"{low * (high / low) ** (step / 3):.2g}") for step in range(4)})
     x = Axis("bytes a token", low / 1.08, high * 1.08, [(s, words.size_in_bytes(s)) for s in sizes])
     # A 16-bit cache's error is far below the rest, and would squeeze them into a corner.
     y = axis_around(_ERROR, [_point(row)[1] for row in rows], 10**-2.5, 10)
@@ -49,9 +49,11 @@ def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legen
             marks.insert(0, own._replace(style=f"{GOOD} reverse", text=name(row)))
         else:
             marks.append(own)
-    line = [_point(row) for row in _frontier(rows)]
+    line = [_point(row) for row in _frontier(rows) if _point(row)[1] >= y.low]
     best = Series("none is better in both", line, is_joined=True)
-    return Curves("Error against bytes a token", x, y, [best], marks, key=key)
+    letters = [(f"{mark(0)}-{mark(len(rows) - 1)}", f"{BOLD} {ACCENT}"), (" plans", DIM)]
+    key = [letters, theory_key("best for the bytes"), *key]
+    return Curves("Attention's error against bytes a token", x, y, [best], marks, key=key)
 
 
 def layer_chart(row: CachePlan, layers: Sequence[int], is_whole: bool) -> Bars:

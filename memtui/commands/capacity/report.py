@@ -15,30 +15,38 @@ from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 
 _KEY_DIMS = [round(2 ** (n / 2)) for n in range(2, 29)]
+_LONG = 1e5  # a count that a narrow table shortens
 _CAPACITY = "capacity, in memories"
 
 
-def measured_capacity(row: Capacity | str) -> Cell:
+def measured_capacity(row: Capacity | str, is_narrow: bool = False) -> Cell:
     """A capacity with its marks, or a word on why there is none."""
     if isinstance(row, str):
         return row, DIM
     if row.capacity is None:
         return row.method, DIM
     marks = ("!" if row.undersampled else "") + ("~" if row.method == "extrapolated" else "")
+    if is_narrow and row.capacity >= _LONG:
+        return marks + words.short_count(row.capacity)
     return marks + words.rounded_count(row.capacity, row.capacity_se)
 
 
-def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], has_errors: bool = True) -> Table:
+def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], is_narrow: bool = False) -> Table:
     """Each row is (name, settings, what was found). Spare width goes to bars on a log scale."""
     cells, bars = [], []
     for name, settings, row in rows:
         size, error = (row.capacity, row.capacity_se) if isinstance(row, Capacity) else (None, None)
+        predicted = theory.capacity(settings)
+        is_short = is_narrow and (predicted or 0) >= _LONG
         cells.append(
             [
                 name,
-                measured_capacity(row),
-                (f"{max(error / size, 0.001):.1%}" if size and error and has_errors else "", DIM),
-                words.count(theory.capacity(settings)),
+                measured_capacity(row, is_narrow),
+                (
+                    f"{max(error / size, 0.001):.1%}" if size and error and not is_narrow else "",
+                    DIM,
+                ),
+                words.short_count(predicted) if is_short else words.count(predicted),
                 words.count(theory.rule_of_thumb(settings)),
             ]
         )
@@ -46,7 +54,7 @@ def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], has_errors: boo
         bars.append((math.log(size or 1), DIM if colour == "default" else colour))
     longest = max(size for size, _ in bars)
     return Table(
-        ["<store", " measured", "±", "theory", "rule of thumb"],
+        ["<store", "measured" if is_narrow else " measured", "±", "theory", "rule of thumb"],
         cells,
         bars=[(size / longest, style) for size, style in bars] if longest > 0 else (),
         bars_heading="log scale",
@@ -120,8 +128,7 @@ def against_key_dim(curves: Sequence[Curve], **more: Any) -> Curves:
         series.append(found.series(points, "capacity", theory=_theory(curve, x)))
     sizes = [1, 100, *(y for each in series for _, y in (*each.theory, *each.points))]
     y = axis_around(_CAPACITY, sizes, 1, 1e12)
-    names: Any = "on lines" if len(curves) > 1 else None
-    return Curves("Capacity against d_k", x, y, series, names=names, **more)
+    return Curves("Capacity against d_k", x, y, series, has_names=len(curves) > 1, **more)
 
 
 def by_store(curves: Sequence[Curve]) -> Bars:

@@ -86,5 +86,5 @@ def chart(rows: Sequence[Head]) -> Chart:
     title = f"Head {name(firsts[0])}: median interference / signal against tokens"
     sizes = sorted({row.tokens for row in rows})
     key = [[("Lines that would tangle are left to the table.", DIM)]] if len(series) > 1 else []
-    curves = head_report.against_tokens(title, series, sizes, names="on lines", key=key)
+    curves = head_report.against_tokens(title, series, sizes, has_names=True, key=key)
     return curves._replace(y=curves.y._replace(label=_whose(firsts[0])))

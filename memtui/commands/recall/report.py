@@ -59,9 +59,13 @@ def ratio_with_verdict(ratio: float) -> Cell:
     return f"{words.number(ratio, 2)} {word}", style
 
 
+def is_just_full(settings: Settings, result: Measurement) -> bool:
+    return abs(result.ratio - 1) < 0.03 and not settings.store.has_uneven_signals
+
+
 def long_verdict(settings: Settings, result: Measurement) -> tuple[str, str]:
     word, style = words.verdict(result.ratio)
-    if abs(result.ratio - 1) < 0.03 and not settings.store.has_uneven_signals:
+    if is_just_full(settings, result):
         return "full: noise = signal", WARNING
     if word == "lost":
         return "interference wins", style

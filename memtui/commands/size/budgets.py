@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from memtui.commands.size import Size, SizeQuestion
 from memtui.core import words
-from memtui.core.chart import THEORY_SWATCH, Axis, Curves, Mark, Series, axis_around
+from memtui.core.chart import THEORY_SWATCH, Axis, Curves, Mark, Point, Series, axis_around
 from memtui.core.report import Table
 from memtui.core.words import DIM, Cell
 from memtui.experiments.settings import Settings
@@ -106,33 +106,43 @@ def _place(crossing: Crossing) -> str:
 def left_out(points: Iterable[Settings]) -> list[str]:
     names = dict.fromkeys(point.store.name for point in points if point.store.bytes_to_write(2))
     return [
-        f"{name}'s bytes leave out the d_k² numbers that it needs to keep writing" for name in names
+        f"{name}'s bytes are for reading; adding memories takes d_k² more numbers" for name in names
     ]
 
 
-def sentences(curves: Sequence[Holding], found: Sequence[Crossing], budget: int) -> list[str]:
-    said = [
+def sentences(found: Sequence[Crossing]) -> list[str]:
+    return [
         f"{each.rising.store.name} passes {each.passed.store.name} {_place(each)}."
         for each in found
     ]
-    here = {curve.name: curve.sizes[budget] for curve in curves if budget in curve.sizes}
+
+
+def verdict(sizes: Mapping[str, Size | None], budget: int) -> str:
+    """Which store holds the most in these bytes. One that has no row yet is None."""
+    here, within = {name: size for name, size in sizes.items() if size}, words.size_in_bytes(budget)
     if not here:
-        return said
+        return f"what each store holds in {within} is being worked out"
     best = max(here.values(), key=lambda size: size.memories)
     first = [name for name, size in here.items() if lead(best, size) == 0 and not size.at_limit]
     first = first or [best.store]
-    verdict = f"{' and '.join(first)} {'holds' if len(first) == 1 else 'hold'} the most"
+    said = f"{words.joined(first)} {'holds' if len(first) == 1 else 'hold'} the most in {within}"
     if best.memories <= 1:
-        verdict = "no store holds more than one memory"
-    if len(here) < len(curves) or any(size.at_limit for size in here.values()):
-        verdict += " of those known"
-    return [f"In {words.size_in_bytes(budget)}, {verdict}.", *said]
+        said = f"no store holds more than one memory in {within}"
+    if len(here) < len(sizes) or any(size.at_limit for size in here.values()):
+        return f"{said}, of those known"
+    how = {"theory": "in theory", "measured": "as measured"}.get(best.method, "by extrapolation")
+    return said if best.memories <= 1 else f"{said}: {best.memories:,} memories, {how}"
+
+
+def _point(budget: float, memories: float) -> Point:
+    """Every store holds more in more bytes. What differs is how many for each."""
+    return budget, memories / (budget / 1e6)
 
 
 def _series(curve: Holding, letter: str) -> Series:
     """Theory is a line, and a measurement a letter: a small one if it is extrapolated."""
     held = {budget: size for budget, size in curve.sizes.items() if size.memories}
-    points = [(budget, size.memories) for budget, size in held.items()]
+    points = [_point(budget, size.memories) for budget, size in held.items()]
     series = Series(curve.name, style=curve.style, is_picked=curve.is_picked)
     if all(size.method == "theory" for size in held.values()):
         return series._replace(theory=points)
@@ -146,7 +156,7 @@ def _series(curve: Holding, letter: str) -> Series:
 
 def _mark(crossing: Crossing) -> Mark:
     text = _roughly(crossing.bytes) if crossing.is_theory else f"~{_roughly(crossing.bytes)}"
-    return Mark((crossing.bytes, max(crossing.memories, 1)), CROSSING, "bold reverse", text)
+    return Mark(_point(crossing.bytes, max(crossing.memories, 1)), CROSSING, "bold reverse", text)
 
 
 def chart(
@@ -166,15 +176,19 @@ def chart(
         "A-Z measured": any(size.method == "measured" for size in every),
         "a-z extrapolated": any(size.method == "extrapolated" for size in every),
         f"{AT_LIMIT} or more": any(size.at_limit for size in every),
+        f"{CROSSING} one passes another": bool(found),
     }
+    series = [_series(curve, letters[curve.name]) for curve in curves]
     return Curves(
         title,
         Axis("bytes", *span, ticks),
-        axis_around("memories held", [1, 10, *(size.memories for size in every)]),
-        [_series(curve, letters[curve.name]) for curve in curves],
+        axis_around(
+            "memories per MB", [y for each in series for _, y in each.theory or each.points]
+        ),
+        series,
         [_mark(crossing) for crossing in found],
-        cursor=budget,
-        names="at ends",
+        cursor=(budget, words.size_in_bytes(budget)) if budget else None,
+        has_names=True,
         key=[[(symbol, DIM)] for symbol, is_used in symbols.items() if is_used],
     )
 

@@ -200,7 +200,7 @@ def _chart(curves: Sequence[Curve]) -> Chart:
             budgets.Holding(each.name, {row.bytes: row for row in each.rows}, each.style, False)
             for each in curves
         ]
-        return budgets.chart("Memories held against bytes", held, [], (spent[0], spent[-1]))
+        return budgets.chart("Memories per MB, against bytes", held, [], (spent[0], spent[-1]))
     if all(len(curve.rows) == 1 for curve in curves):
         names = [f"{curve.name} ({curve.rows[0].method})" for curve in curves]
         column, label = ("memories", "memories") if spent else ("state_bytes", "bytes")

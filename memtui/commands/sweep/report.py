@@ -47,7 +47,7 @@ def point_of(row: Measurement, x: float, column: str = "ratio") -> Point:
 
 
 def memory_axis(several: Sequence[Settings]) -> Axis:
-    """From 1 to past every capacity and every M, in whole decades so that it seldom moves."""
+    """From 2 to past every capacity and every M, in half decades so that it seldom moves."""
     ends = []
     for settings in several:
         capacity = theory.rough_capacity(settings)
@@ -56,13 +56,21 @@ def memory_axis(several: Sequence[Settings]) -> Axis:
             min(max(wanted, 4 * settings.key_dim), settings.recipe.most_memories),
             settings.memories,
         ]
-    return Axis(_MEMORIES, 1, 10 ** max(1, math.ceil(math.log10(max(ends)))))
+    return Axis(_MEMORIES, 2, 10 ** max(1, math.ceil(2 * math.log10(max(ends))) / 2))
+
+
+def at_memories(memories: int) -> tuple[float, str]:
+    """A chart's cursor."""
+    return memories, f"M = {memories:,}"
 
 
 def _y_axis(series: Sequence[Series], x: Axis, lowest: float, highest: float) -> Axis:
-    ratios = [0.1, 3.0]
+    ratios = [0.5, 2.0]
     for each in series:
-        ratios += [y for m, y in each.theory if x.low <= m <= x.high] or [y for _, y in each.points]
+        line = [y for m, y in each.theory if x.low <= m <= x.high]
+        # A point far under its theory is a few unlucky trials, and must not squeeze the rest.
+        least = min(line, default=0) / 4
+        ratios += line + [y for m, y in each.points if y >= least and m <= 1.001 * x.high]
     return axis_around(RATIO, ratios, lowest, highest)
 
 
@@ -93,7 +101,7 @@ def ratio_chart(
 def _by_age(curve: Curve, oldest: int) -> Series:
     """Against age + 1, so that age 0 has a place. A store that ignores age is flat."""
     if (row := curve.rows[0]).age is None:
-        name = f"{curve.name} {words.number(row.ratio)}"
+        name = f"{curve.name}, at {words.number(row.ratio)}"
         flat = [point_of(row, (oldest + 1) ** (n / 8)) for n in range(9)]
         return Series(name, flat, style=curve.style, is_joined=True)
     curve = curve._replace(rows=sorted(curve.rows, key=lambda row: row.age))
@@ -107,8 +115,8 @@ def age_chart(curves: Sequence[Curve], oldest: int, highest: float = 100, **more
     ticks = [(age + 1, words.short_count(age)) for age in ages if age <= oldest]
     x = Axis("age, in later writes", 1, oldest + 1, ticks)
     y = _y_axis(series, x, 1e-3, highest)
-    title = "Interference / signal against age (0 is newest)"
-    return Curves(title, x, y, series, level=1, names="on lines", **more)
+    title = "Interference / signal by age, 0 the newest"
+    return Curves(title, x, y, series, level=1, has_names=True, **more)
 
 
 def _along(rows: Collection[Measurement]) -> str:
@@ -130,7 +138,7 @@ def _chart(curves: Sequence[Curve], rows: Collection[Measurement]) -> Curves:
         curves,
         x,
         highest=10 if len(curves) > 4 else 1e6,
-        names="on lines" if len(curves) > 1 else None,
+        has_names=len(curves) > 1,
         has_legend=True,
         key=[theory_key()] if any(row.theory is not None for row in rows) else [],
     )

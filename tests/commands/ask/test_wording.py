@@ -31,7 +31,7 @@ def test_the_sentences_give_the_figures():
         "the heads gave +5.20, the MLPs' neurons +1.70, and the embedding and biases -0.10.",
         "Head 23.4 pushed most for ' Paris', +2.70, reading ' France'.",
         "Neuron 29.n864 pushed most against ' Paris', -1.70.",
-        "! The two differ widely. Without 29.0 the margin moves -0.03, not +1.40",
+        "! The two differ widely. Without 29.0 the margin moves by -0.03, not +1.40",
     ]:
         assert sentence in said
 
@@ -39,8 +39,8 @@ def test_the_sentences_give_the_figures():
 @pytest.mark.parametrize(
     ("push", "change", "ending"),
     [
-        (2, -1.5, "its push alone would give -2.00."),
-        (0.05, 0.02, "its push alone would give -0.05."),
+        (2, -1.5, "its push implies -2.00."),
+        (0.05, 0.02, "its push implies -0.05."),
         (2, -0.5, "not -2.00: what follows offsets it."),
         (2, 0.5, "not -2.00: what follows offsets it."),
         (-2, 0.5, "not +2.00: what follows offsets it."),
@@ -68,10 +68,10 @@ def test_signed_bars_share_one_scale():
     assert drawn({"a": [2.5, 0, -1.5], "b": [0, 1.5, 0]}, 13, 7).split("\n") == [
         " +2.50+#",
         "      |#",
-        '     a+"-.-,',
+        "   a 0++-.-+",
         " -1.50+    #",
         " +1.50+  #",
-        '     b+.-"-.',
+        "   b 0+.-+-.",
         "       0   2",
     ]
 
@@ -81,7 +81,7 @@ def test_no_strip_runs_into_another():
     for height in range(4, 14):
         for above, below in rng.normal(size=(20, 2, 3)):
             both = drawn({"a": [*above, 0, 0, 0], "b": [0, 0, 0, *below]}, 13, height).split("\n")
-            zeros = {line[5]: line[7:] for line in both if line[4:7] in (" a+", " b+")}
+            zeros = {line[3]: line[7:] for line in both if line[3:7] in ("a 0+", "b 0+")}
             assert (zeros["a"][3:], zeros["b"][:3]) == ("...", "...")
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import re
 import subprocess
 import sys
 
@@ -184,7 +185,7 @@ def test_the_report_opens_with_the_answer_and_ends_with_the_flags(saved, command
     assert lines[0].startswith("Use ")
     assert lines[-1].startswith(ending)
     assert all(len(line) < 80 and line.isprintable() and line.isascii() for line in lines[:-1])
-    assert "\\" not in out.replace("\\x1b[31m", "")
+    assert not re.search(r"\\[xuU]", out.replace("\\x1b[31m", ""))
     assert ("vLLM was not run" in " ".join(lines)) == ("vllm" in options)
 
 

@@ -134,6 +134,6 @@ def test_a_list_of_budgets_gives_each_ones_row_and_draws_those_stores(command):
 
 def test_what_the_bytes_leave_out_is_said(command):
     said = " ".join(command("size -s lstsq,outer --bytes 1MB").out.split())
-    assert "matrix + 61 MB" in said and "lstsq's bytes leave out the d_k²" in said
-    assert "leave out" in command("size -s lstsq --bytes 1MB --csv").err
-    assert "leave out" not in command("size -s outer --bytes 1MB").out
+    assert "matrix + 61 MB" in said and "lstsq's bytes are for reading" in said
+    assert "for reading" in command("size -s lstsq --bytes 1MB --csv").err
+    assert "for reading" not in command("size -s outer --bytes 1MB").out
