@@ -52,6 +52,14 @@ def source(settings: Settings) -> str:
     return "random keys" if settings.recipe.keys is None else "your keys"
 
 
+def held(settings: Settings) -> str:
+    """As in "32 memories in a 64 × 64 matrix"."""
+    what = words.plural(settings.memories, "memory", "memories")
+    what = what if settings.recipe.keys is None else f"{settings.memories:,} of your keys"
+    matrix = f"{settings.key_dim:,} × {settings['value_dim']:,} matrix"
+    return f"{what} in {settings.store.about.holder.replace('matrix', matrix)}"
+
+
 def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]:
     """The names of the settings that tell these experiments apart."""
     return [

@@ -148,12 +148,13 @@ def _flip(now: Snapshot) -> State:
 
 def _empty(now: Snapshot) -> str:
     is_empty = isinstance(view_of(now.state), ModelView) and now.state.model is None
-    return "this view is empty; start memtui with --model SOURCE." if is_empty else ""
+    return "this view is empty; press g to open a model." if is_empty else ""
 
 
 def _no_seed(now: Snapshot) -> str:
-    is_run_once = isinstance(view_of(now.state), ModelView)
-    return "a model is run on one seed, which --seed sets." if is_run_once else _fixed("seed")(now)
+    if isinstance(view_of(now.state), ModelView):
+        return "a model keeps the one seed that it was opened with; --seed sets it."
+    return _fixed("seed")(now)
 
 
 def _nothing_to_leave(now: Snapshot) -> str:
@@ -237,6 +238,13 @@ BINDINGS = [
         refusal_of(lambda now: _next_source(now, 1)),
     ),
     Binding(
+        "g",
+        "open a model, a capture or a file of keys",
+        [sets(page="open", typing="", scroll=0, playing=False)],
+        "open",
+        4,
+    ),
+    Binding(
         "c",
         "jump M to the capacity",
         [_fill],
@@ -249,7 +257,7 @@ BINDINGS = [
         "play M upward, or pause",
         [lambda now: now.state.but(playing=not now.state.playing)],
         lambda state: "pause" if state.playing else "play",
-        4,
+        5,
         _NO_M,
     ),
     Binding("r", "draw again, with the next seed", [_next_seed], unless=_no_seed),
@@ -290,7 +298,7 @@ BINDINGS = [
         [lambda now: now.state.but(picked="caption", typing=now.state.caption, playing=False)],
     ),
     EXPORT,
-    Binding("e", "explain this store or view", [sets(page="explain", scroll=0)], "explain", 6),
+    Binding("e", "explain this store or view", [sets(page="explain", scroll=0)], "explain", 4),
     PALETTE,
     Binding("?", "show the help", [sets(page="help", scroll=0)], "help", -2),
     QUIT,

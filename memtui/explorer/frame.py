@@ -1,7 +1,7 @@
-"""The whole screen, as lines: a header, the view or an open page, and a footer."""
+"""The whole screen, as lines: a header, the view and its sentence or else a page, and a footer."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -10,19 +10,21 @@ from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
 from memtui.draw.pen import Line, fit, length
 from memtui.errors import printable
 from memtui.experiments import wording
-from memtui.explorer import keymap, pages
+from memtui.explorer import keymap, opening, pages
 from memtui.explorer.bindings import QUIT, bindings_of
 from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.snapshot import Snapshot, inset
+from memtui.explorer.snapshot import ROOMY, Snapshot, inset
 from memtui.explorer.state import ROWS
-from memtui.explorer.views import view_of
+from memtui.explorer.views import Saying, view_of
 
 SMALLEST = (60, 18)
 _FIELD = 20  # columns to type in
-_SHORT_NAMES = {"character": "char", "context": "ctx"}
+_WIDE = 170  # columns that hold any view's sentence
+_ROWS_TO_SPEAK = 20
 _ARROWS = {"left/right": "←→", "up/down": "↑↓"}
 Hint = tuple[str, str]  # a key, and what it does
 _QUIT: Hint = (QUIT.first_keys[0], "quit")
+_PROMPTS = {"palette": " find: ", "open": " open: "}
 _SET = ("enter", "set"), ("esc", "cancel")
 
 
@@ -30,6 +32,10 @@ _SET = ("enter", "set"), ("esc", "cancel")
 def _wrapped(text: str, width: int) -> list[str]:
     """By cells, as a caption may be in any script."""
     return [row.plain.rstrip() for row in Text(text).wrap(Console(), width, overflow="fold")]
+
+
+def _has_caption(now: Snapshot) -> bool:
+    return bool(now.state.deck and now.state.deck.scenes[now.state.scene].caption)
 
 
 def _caption(now: Snapshot, width: int, most: int) -> list[Line]:
@@ -45,47 +51,53 @@ def _caption(now: Snapshot, width: int, most: int) -> list[Line]:
     rows = _wrapped(f" {number}  {pen.spell(printable(text))}", width - 2)
     badge = f" {number} "
     first = pen.line(" ", (badge, f"bold reverse {ACCENT}"), rows[0][len(badge) :])
-    shown = [first, *(pen.line(" ", row) for row in rows[1:most])]
-    if len(rows) > most:
-        more = pen.line(("… enlarge for more", DIM))
-        shown[-1] = fit(shown[-1], width - length(more)) + more
-    return shown
+    lines = [first, *(pen.line(" ", row) for row in rows[1:])]
+    return pen.first(lines, most, width, "… enlarge for more")
 
 
-def _tabs(now: Snapshot, names: Mapping[str, str], gap: str = "") -> Line:
+def _tabs(now: Snapshot, has_names: bool, gap: str) -> Line:
     cells: list[Cell] = []
     for number, name in enumerate(VIEW_NAMES, start=1):
         if name == now.state.view:
-            label = (names.get(name) or name).title()
-            cells += ["" if gap else " ", (f"[{number} {label}]", f"bold {ACCENT}")]
+            cells += ["" if gap else " ", (f"[{number} {name.title()}]", f"bold {ACCENT}")]
         else:
-            cells += [f" {number}", (f" {names.get(name, name).title()}".rstrip() + gap, DIM)]
-    cells[0] = str(cells[0]).lstrip()  # the subject ends in a space
+            cells += [f" {number}", (f" {name.title()}{gap}" if has_names else gap, DIM)]
     return now.pen.line(*cells)
 
 
 def _header(now: Snapshot, width: int) -> Line:
-    """The subject always shows. Our own name gives way first, and the views' names last."""
-    pen, (subject, *extras) = now.pen, view_of(now.state).heading(now.state)
-    badge, brief = f"bold reverse {ACCENT}", subject.rstrip("/").rpartition("/")[2]
-    whole = pen.line((" memtui ", badge), (f" {subject} ", BOLD))
-    short = pen.line((f" {brief} ", badge))
-    for left, names, gap in (
-        (whole, {}, " "),
-        (whole, {}, ""),
-        (short, {}, ""),
-        (short, {"character": "char"}, ""),
-        (short, _SHORT_NAMES if width >= 78 else dict.fromkeys(VIEW_NAMES, ""), ""),
-    ):
-        if length(left + (right := _tabs(now, names, gap))) <= width:
+    """The views by name and, where there is room, what they are about."""
+    pen = now.pen
+    choices = [_tabs(now, True, " "), _tabs(now, True, ""), _tabs(now, False, " ")]
+    tabs = next(each for each in choices if length(each) <= width)
+    left, badge = Line(), pen.line((" memtui ", f"bold reverse {ACCENT}"))
+    for more in (badge, *(pen.line(f" {each} ") for each in view_of(now.state).heading(now.state))):
+        if length(left + more + tabs) > width:
             break
-    else:
-        dots = pen.line(("… ", badge))
-        left = fit(left, width - length(right + dots)) + dots
-    for more in (pen.line(f" {extra} ") for extra in extras):
-        if length(left + more + right) <= width:
-            left += more
-    return fit(left, width - length(right)) + right
+        left += more
+    return fit(left, width - length(tabs)) + tabs if left else tabs
+
+
+def next_key(now: Snapshot, saying: Saying) -> Hint:
+    """The first of those offered that works now."""
+    bindings = {key: each for each in reversed(bindings_of(now.state)) for key in each.first_keys}
+    offered = (hint for hint in saying.then.items() if not bindings[hint[0]].unless(now))
+    return next(offered, ("?", "for every key"))
+
+
+def _sentence(now: Snapshot, width: int) -> list[Line]:
+    """Always on as many rows, so that the panes under it stay put. A scene names its own key."""
+    pen, saying = now.pen, view_of(now.state).say(now)
+    rows, tip = 1 if width >= _WIDE else 2, Line()
+    if not now.state.deck:
+        key, does = next_key(now, saying)
+        tip = pen.line((" Press ", ACCENT), (key, f"bold {ACCENT}"), (f" {does}.", ACCENT))
+    lines = inset(pen.wrap(saying.sentence, width - 2, BOLD))
+    if length(lines[-1] + tip) < width and len(lines) >= rows:
+        lines[-1] += tip
+    elif tip:
+        lines.append(tip)
+    return lines + [Line()] * (0 if now.state.deck else rows - len(lines))
 
 
 def _ranked_hints(now: Snapshot) -> Iterator[tuple[int, Hint]]:
@@ -119,14 +131,16 @@ def _hints(now: Snapshot, width: int) -> Line:
 
 
 def _prompt(now: Snapshot) -> Line:
-    is_palette = now.state.page == "palette"
-    label = " find: " if is_palette else f" {ROWS[now.state.picked].label} = "
+    label = _PROMPTS.get(now.state.page or "") or f" {ROWS[now.state.picked].label} = "
     return now.pen.line((label, f"bold {ACCENT}"))
 
 
 def field(now: Snapshot, width: int) -> tuple[int, int]:
     """Where on the last line the typed text starts, and its width."""
-    start, is_long = length(_prompt(now)), now.state.picked == "prompt" and not now.state.page
+    start, page = length(_prompt(now)), now.state.page
+    if page == "open":
+        return start, width - start - 1
+    is_long = now.state.picked == "prompt" and not page
     return start, max(width - start - length(_hint(now, *_SET)), _FIELD) if is_long else _FIELD
 
 
@@ -134,6 +148,8 @@ def _typing(now: Snapshot, width: int) -> list[Line]:
     state, pen = now.state, now.pen
     _, room = field(now, width)
     typed = _prompt(now) + fit(pen.line(printable(state.typing or "")[-room:]), room)
+    if state.page == "open":
+        return [typed]
     if state.page == "palette":
         return [typed + _hint(now, ("up/down", "pick"), ("enter", "go"), ("esc", "close"))]
     about = inset(pen.wrap(ROWS[state.picked].help, width - 2, DIM))
@@ -145,7 +161,7 @@ def _typing(now: Snapshot, width: int) -> list[Line]:
 def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     state, pen = now.state, now.pen
     if state.typing is not None:
-        return inset(pen.wrap(state.notice, width - 2, WARNING)[:4]) + _typing(now, width)
+        return inset(pen.wrap(state.notice, width - 2, WARNING)[:6]) + _typing(now, width)
     if state.notice:
         leave = _hint(now, _QUIT)
         room = width - length(leave)
@@ -161,6 +177,8 @@ def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
 
 def _body(now: Snapshot, width: int, height: int) -> list[Line]:
     state, view = now.state, view_of(now.state)
+    if state.page == "open":
+        return opening.pane(now).draw(now.pen, width, height)
     if state.page:
         return pages.pane(now, width, height).draw(now.pen, width, height)
     if state.zoom:  # there may be fewer panes than there were, as while something loads
@@ -180,7 +198,11 @@ def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
         footer = _footer(now, width, busy)
         said = _caption(now, width, max(height - SMALLEST[1], 2))
         note = "" if now.state.page else view_of(now.state).note(now)
-        above = inset(now.pen.wrap(note, width - 2, DIM))[: 2 if height >= 22 else 1]
+        # Where rows are few, the panes come first, and a scene's caption speaks for the view.
+        is_silent = now.state.page or height < (ROOMY if _has_caption(now) else _ROWS_TO_SPEAK)
+        spare = height >= 22
+        above = [] if is_silent else now.pen.first(_sentence(now, width), 2 + spare, width)
+        above += now.pen.first(inset(now.pen.wrap(note, width - 2, DIM)), 1 + spare, width)
         body = _body(now, width, height - 2 - len(said) - len(above))
         lines = [_header(now, width), *above, *body]
         lines = lines[: height - len(said) - len(footer)] + said + footer

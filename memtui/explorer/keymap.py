@@ -3,7 +3,7 @@
 import re
 
 from memtui.errors import InputError
-from memtui.explorer import pages
+from memtui.explorer import opening, pages
 from memtui.explorer.bindings import EXPORT, PALETTE, QUIT, STORE, bindings_of, changed
 from memtui.explorer.inquiry import TYPED
 from memtui.explorer.snapshot import Snapshot
@@ -12,6 +12,8 @@ from memtui.explorer.views import view_of
 
 _PROMPT_KEYS = ("enter", "escape", "up", "down", "pageup", "pagedown", "tab")  # the others edit
 _SCROLL = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -10, "pagedown": 10, "space": 10}
+_SIZES = ("memories", "length", "bytes")
+_CLICKER = {"pagedown": "]", "pageup": "["}  # what a presenter's sends
 _MODIFIER = re.compile(r"(^|\+)((left|right|iso_level\d)_\w+|\w+_lock)$")
 
 
@@ -21,6 +23,7 @@ def is_modifier(key: str) -> bool:
 
 
 def _act(now: Snapshot, key: str) -> State:
+    key = _CLICKER.get(key, key) if now.state.deck else key
     for binding in bindings_of(now.state):
         if action := binding.by_key().get(key):
             if (reason := binding.unless(now)) and key != "escape":
@@ -47,7 +50,9 @@ def _type(now: Snapshot, key: str) -> State:
     state, text = now.state, now.state.typing or ""
     key = " " if key == "space" else key
     if key == "escape":
-        return state.but(typing=None, page=None)
+        return state.but(typing=None, page=None, opening=None)
+    if state.page == "open":
+        return opening.press(now, key) if key not in _SCROLL else opening.move(now, _SCROLL[key])
     if state.page == "palette" and key in _PROMPT_KEYS:
         return pages.choose(now) if key == "enter" else pages.move(now, _SCROLL.get(key, 1))
     if key == "enter" and not text.strip():
@@ -78,12 +83,17 @@ def _read_page(now: Snapshot, key: str) -> State:
 
 
 def with_a_row_picked(state: State) -> State:
-    """If the view lacks the row that was, it is M or else its first own one."""
+    """If the view lacks the row that was, it is its size or else its first."""
     rows = view_of(state).rows(state)
     if state.picked in rows or not rows:
         return state
-    settings = [row for row in rows if row != "source"]
-    return state.but(picked=next((r for r in rows if r in ("memories", "length")), settings[0]))
+    return state.but(picked=next((row for row in rows if row in _SIZES), rows[0]))
+
+
+def _still_folded(state: State) -> State:
+    """A row that led in the last view does not unfold this one's settings."""
+    is_leading = state.picked in view_of(state).leading
+    return state if is_leading or state.typing is not None else state.but(picked="memories")
 
 
 def press(now: Snapshot, key: str) -> State:
@@ -105,5 +115,7 @@ def press(now: Snapshot, key: str) -> State:
     leaves_the_source = after.view != before.view and view_of(after).for_changing(after) != after
     if after.playing and (leaves_the_source or view_of(after).why_fixed(after, "memories")):
         after = after.but(playing=False)
+    if after.view != before.view and before.picked in view_of(before).leading:
+        after = _still_folded(after)
     # The palette can prompt for a setting that has no row, such as the seed.
     return after if after.typing is not None else with_a_row_picked(after)

@@ -1,4 +1,4 @@
-"""Scenes, and the text file that holds them. docs/scenes.md describes the format."""
+"""Scenes, and the text file that holds them. docs/explorer.md describes the format."""
 
 import os
 import re

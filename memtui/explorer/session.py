@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.explorer import exporting, keymap, pages, saving, scenes
+from memtui.explorer import exporting, keymap, opening, pages, saving, scenes
 from memtui.explorer.bindings import moved, stepped
 from memtui.explorer.frame import frame
 from memtui.explorer.jobs import Job
@@ -44,6 +45,8 @@ class Session:
     @property
     def jobs(self) -> list[Job]:
         state, view = self.state, view_of(self.state)
+        if state.page == "open":
+            return opening.jobs(state)
         if state.loading and not self.now.refusal(state.loading):
             return [state.loading]
         if self._jobs[0] is not state:
@@ -69,7 +72,11 @@ class Session:
             self._take_up_results()
 
     def _take_up_results(self) -> None:
-        """Those that change the state: keys that have loaded, and figures that were drawn."""
+        """Those that change the state: what has been opened or loaded, and figures drawn."""
+        if self.state.opening and self.now.are_done(self.state.opening):
+            before, self.state = self.state, keymap.with_a_row_picked(opening.taken_up(self.now))
+            self.worker.forget(partial(opening.is_outdated, before, self.state))
+            self.drop_old_pictures()
         if self.state.loading and (keys := self.now.value(self.state.loading)):
             self.state = self.state.with_keys(keys)
             self.drop_old_pictures()
@@ -102,8 +109,8 @@ class Session:
 
     def type(self, text: str) -> None:
         """The prompt now holds this text."""
-        scroll = self.state.scroll if text == self.state.typing else 0
-        self.state = self.state.but(typing=text, scroll=scroll)
+        if text != self.state.typing:
+            self.state = self.state.but(typing=text, scroll=0, opening=None)
 
     def _save_scene(self) -> None:
         state, deck = self.state.but(request=""), self.state.deck
@@ -153,9 +160,9 @@ class Session:
         if not self.is_busy or self.state.playing:
             busy = ""
         elif memtui_kernels.compiling.is_set():
-            busy = "compiling "
+            busy = " compiling "
         else:
-            busy = f"{min(self.share_done, 0.99):4.0%} "
+            busy = f" {min(self.share_done, 0.99):.0%} done "
         return frame(self.now, width, height, busy)
 
     def command(self) -> str:

@@ -1,26 +1,29 @@
-"""Sections of the column on the left: the settings, what was measured, and the theory."""
+"""The column on the left: the settings, any tables, what was measured, and the theory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import memtui_kernels
 from memtui.commands.capacity.report import measured_capacity
 from memtui.commands.recall.report import long_verdict, top1
 from memtui.core import words
-from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
+from memtui.core.words import BOLD, DIM, WARNING, Cell
 from memtui.draw.pen import Line
 from memtui.errors import InputError
-from memtui.experiments import theory, wording
+from memtui.experiments import theory
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import FindCapacity, Measure, Simulation
-from memtui.explorer.snapshot import Section, Snapshot
-from memtui.explorer.state import OWN_ROWS, ROWS, State, as_curve
-from memtui.options.declaring import as_typed
+from memtui.explorer.settings_list import SettingsList
+from memtui.explorer.snapshot import Pane, Section, Snapshot, framed
+from memtui.explorer.state import as_curve
+
+_FEWEST_TABLE_ROWS = 2
 
 
 def width_for(screen_width: int) -> int:
-    return 28 if screen_width < 130 else 38
+    return 28 if screen_width < 76 else 30 if screen_width < 130 else 40
 
 
 def capacity_job(settings: Settings) -> FindCapacity:
@@ -54,43 +57,6 @@ def result_job(settings: Settings) -> Measure:
 def capacity_jobs(settings: Settings) -> list[FindCapacity]:
     """Where there is no theory, the capacity has to be measured too."""
     return [capacity_job(settings)] if theory.capacity(settings) is None else []
-
-
-def head_name(state: State) -> str:
-    layer, head, _ = state.cursor
-    return "the best head" if layer is None or head is None else f"head {layer}.{head}"
-
-
-def _own_value(state: State, row: str) -> str:
-    if row == "source":
-        return head_name(state) if state.on_head else wording.source(state.settings)
-    if row == "center":
-        return "on" if state.center else "off"
-    return words.size_in_bytes(state.bytes) if row == "bytes" else as_typed(state.value(row))
-
-
-def settings_section(
-    now: Snapshot,
-    settings: Settings,
-    rows: Sequence[str],
-    texts: Mapping[str, str],
-    width: int,
-    room: int,
-) -> Section:
-    """Scrolled so that the picked row shows, and the source. `texts` stand in for values."""
-    state, pen = now.state, now.pen
-    held = rows[:1] if "source" in rows and room > 1 else []
-    rows, free = rows[len(held) :], room - len(held)
-    place = rows.index(state.picked) if state.picked in rows else 0
-    first = max(0, min(place - max(free - 2, 0), len(rows) - free))
-    lines = []
-    for row in (*held, *rows[first : first + free]):
-        value = _own_value(state, row) if row in OWN_ROWS else wording.setting(settings, row)
-        mark, style = ("▸ ", f"bold {ACCENT}") if row == state.picked else ("  ", "")
-        label = mark + ROWS[row].label, style
-        lines.append(pen.apart(label, (texts.get(row, value), style), width - 4))
-    more = ("▴" if first else "") + ("▾" if first + free < len(rows) else "")
-    return [("Settings", BOLD), *([(f" {more} more", DIM)] if more else [])], lines, room
 
 
 def _status(now: Snapshot, job: Simulation, result: Measurement | None, width: int) -> Line:
@@ -143,8 +109,46 @@ def _predicted(now: Snapshot, settings: Settings, width: int) -> list[Line]:
 
 
 def result_sections(now: Snapshot, settings: Settings, width: int) -> list[Section]:
+    is_pooled = settings.store.forgets and settings.in_use("age") is None
     parts = {
-        "Measured": _measured(now, settings, width - 4),
+        "Measured, over all ages" if is_pooled else "Measured": _measured(now, settings, width - 4),
         "Theory": _predicted(now, settings, width - 4),
     }
     return [([(title, BOLD)], lines, len(lines)) for title, lines in parts.items()]
+
+
+def column(
+    settings: SettingsList,
+    tables: Sequence[Pane],
+    results: Sequence[Section],
+    about: Sequence[Section],
+    formula: str,
+    width: int,
+    height: int,
+) -> list[Line]:
+    """The settings, then as much of the tables and the results as fits, and the first of `about`
+    that does. The settings unfold if there is still room for them all."""
+    pen, least = settings.now.pen, min(settings.least_rows, height - 2)
+    spare, sections = height - 2 - least, list[Section]()
+    spellings = (f"f(x) = {formula}", formula) if formula else ()
+    caption: Sequence[Cell] = [text for text in spellings if len(pen.spell(text)) <= width - 5][:1]
+    for table in tables:
+        if (rows := min(table.rows or spare, spare - 1)) >= _FEWEST_TABLE_ROWS:
+            sections.append((table.heading(rows), table.lines(width - 4, rows), rows))
+            spare, caption = spare - 1 - rows, table.caption or caption
+    for section in results:
+        if section[2] >= spare:
+            break
+        sections.append(section)
+        spare -= 1 + section[2]
+    room = min(settings.most_rows(width), least + spare)
+    sections.insert(0, settings.section(width, room))
+    spare -= room - least
+    if fitting := [each for each in about if each[2] < spare]:
+        sections.append(fitting[0])
+        spare -= 1 + fitting[0][2]
+    whole = replace(settings, is_whole=True)
+    if 0 < (more := whole.most_rows(width) - room) <= spare:
+        sections[0], spare = whole.section(width, room + more), spare - more
+    title, lines, rows = sections.pop()
+    return framed(pen, [*sections, (title, lines, rows + spare)], width, caption)

@@ -8,7 +8,8 @@ from typing import Any
 from rich.segment import Segment
 
 import memtui_kernels
-from memtui.core.chart import Chart
+from memtui import extras
+from memtui.core.chart import Chart, Legend
 from memtui.core.report import Table
 from memtui.core.words import ACCENT, BOLD, DIM, WARNING, Cell
 from memtui.draw import terminal
@@ -17,6 +18,9 @@ from memtui.explorer.jobs import Job
 from memtui.explorer.state import State
 from memtui.explorer.worker import Outcome
 
+ROOMY = 30  # rows, from which a view has its lesser panes beside the main one
+_ROOM_FOR_A_KEY = 7
+ZOOMS = "… z zooms"
 UPDATING: Cell = ("updating…", WARNING)
 Section = tuple[Sequence[Cell], Sequence[Line], int]  # of a box: a title, lines, and its rows
 
@@ -95,39 +99,68 @@ class Pane:
     rows: int | None = None  # inside the frame; with None it takes a share of what is left
     share: int = 6
     chart: Chart | None = None  # what a figure has of it
+    key: Legend = ()
+    picked: int | None = None  # of a table's rows, the one that scrolling keeps in sight
 
-    def fitted(self, width: int, least: int, most: int, more: str) -> "Pane":
-        """With the rows that its text takes at this width. If it is cut, its caption is `more`."""
-        rows = max(len(self.body(width - 4, most)), least)
-        return replace(self, rows=min(rows, most), caption=[(more, DIM)] if rows > most else [])
+    def lines(self, width: int, height: int) -> Sequence[Line]:
+        lines = self.body(width, height)
+        if self.picked is None or len(lines) <= height:
+            return lines
+        header, *rows = lines
+        first = max(0, min(self.picked - (height - 1) // 2, len(rows) - height + 1))
+        return [header, *rows[first:]]
+
+    def heading(self, height: int) -> list[Cell]:
+        """A table that is cut says how much of it shows."""
+        if self.picked is None or not self.rows or height >= self.rows:
+            return [(self.title, BOLD)]
+        return [(self.title.partition(",")[0], BOLD), (f" ({height - 1} of {self.rows - 1})", DIM)]
+
+    def fitted(self, width: int, least: int, most: int) -> "Pane":
+        """With the rows that its text takes at this width, within limits."""
+        return replace(self, rows=min(max(len(self.body(width - 4, most)), least), most))
 
     def draw(self, pen: Pen, width: int, height: int) -> list[Line]:
-        body = self.body(width - 4, height - 2)
-        return framed(pen, [([(self.title, BOLD)], body, height - 2)], width, self.caption)
+        """The key goes on the lower edge, and any of it that does not fit there just above."""
+        key, caption = list(self.key), list(self.caption)
+        while key and length(pen.line(*caption, "  " if caption else "", *key[0])) <= width - 5:
+            caption += ["  ", *key.pop(0)] if caption else key.pop(0)
+        rest = pen.flow(key, width - 4) if height > _ROOM_FOR_A_KEY else []
+        rows = height - 2 - len(rest)
+        body = [*self.lines(width - 4, rows)[:rows], *rest] if rest else self.lines(width - 4, rows)
+        return framed(pen, [(self.heading(rows), body, height - 2)], width, caption)
 
 
 def chart_pane(now: Snapshot, chart: Chart, share: int = 6) -> Pane:
-    caption = [cell for item in chart.key for cell in ("  ", *item)][1:]
-    return Pane(chart.title, partial(terminal.chart, now.pen, chart), caption, None, share, chart)
+    body = partial(terminal.chart, now.pen, chart)
+    return Pane(chart.title, body, share=share, chart=chart, key=chart.key)
 
 
-def table_pane(now: Snapshot, title: str, table: Table) -> Pane:
-    return Pane(
-        title, lambda width, _: terminal.table(now.pen, table, width), rows=len(table.rows) + 1
-    )
+def table_pane(now: Snapshot, title: str, table: Table, **more: Any) -> Pane:
+    def body(width: int, _: int) -> list[Line]:
+        return terminal.table(now.pen, table, width)
+
+    return Pane(title, body, rows=len(table.rows) + 1, picked=0, **more)
 
 
 def text_pane(now: Snapshot, title: str, text: str, style: str = "") -> Pane:
-    return Pane(title, lambda width, _: now.pen.wrap(text, width, style))
+    def body(width: int, height: int) -> list[Line]:
+        return now.pen.first(now.pen.wrap(text, width, style), height, width, ZOOMS)
+
+    return Pane(title, body)
 
 
-def inviting_pane(now: Snapshot, title: str, why: str, commands: Sequence[str], needs: str) -> Pane:
+def inviting_pane(now: Snapshot, title: str, why: str, command: str) -> Pane:
     """What stands in for a view of a model, when there is none."""
     pen = now.pen
 
     def body(width: int, _: int) -> list[Line]:
-        examples = [pen.line((f"  {command}", ACCENT)) for command in commands]
-        return [[], *pen.wrap(why, width), [], *examples, [], *pen.wrap(needs, width, DIM)]
+        opening = "Press g to open one from a folder, a GGUF file or the hub. Or start with it:"
+        lines = [[], *pen.wrap(why, width), [], *pen.wrap(opening, width), []]
+        lines += pen.wrap(command, width, ACCENT, "  ")
+        if lacking := extras.lacking("models"):
+            lines += [[], *pen.wrap(lacking[0].upper() + lacking[1:], width, WARNING)]
+        return lines
 
     return Pane(title, body)
 
@@ -157,7 +190,8 @@ def loading_pane(now: Snapshot, title: str, job: Job, doing: str) -> Pane:
     def body(width: int, _: int) -> list[Line]:
         if outcome.refusal:
             return [[], *pen.wrap(outcome.refusal, width, WARNING)]
-        meter = pen.meter(outcome.share, min(width - 5, 50)) + pen.line(f" {outcome.share:.0%}")
+        share = min(outcome.share, 0.99)
+        meter = pen.meter(share, min(width - 5, 50)) + pen.line(f" {share:.0%}")
         said = pen.wrap(f"{doing}…", width, BOLD)
         return [[], *said, [], meter, [], *pen.wrap(meanwhile, width, DIM)]
 

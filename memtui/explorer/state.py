@@ -143,7 +143,7 @@ class State:
     picked: str = "memories"
     playing: bool = False
     typing: str | None = None
-    page: str | None = None  # "help", "explain" or "palette", over the view
+    page: str | None = None  # "help", "explain", "palette" or "open", over the view
     scroll: int = 0
     notice: str = ""
     request: str = ""  # "quit", "export" or "scene", which reach beyond the state
@@ -169,6 +169,7 @@ class State:
     deck: "Deck | None" = None
     scene: int = 0
     caption: str = ""  # of a new scene, until it has been saved
+    opening: Job | None = None  # what was typed on the open page, until it has been read
 
     def __post_init__(self) -> None:
         if str(store := self.settings.store) not in STORES and store not in self.own_stores:
@@ -183,15 +184,20 @@ class State:
     def source(self) -> str:
         return "head" if self.on_head else "random" if self.settings.recipe.keys is None else "keys"
 
+    @property
+    def head_name(self) -> str:
+        layer, head, _ = self.cursor
+        return "the best head" if layer is None or head is None else f"head {layer}.{head}"
+
     def with_source(self, source: str | Move) -> "State":
         needs = {"keys": self.own_keys is None and "--keys", "head": not self.model and "--model"}
         at_hand = [name for name in SOURCES if not needs.get(name)]
         if isinstance(source, Move):
             if len(at_hand) == 1:
-                raise InputError("there is no other source; start memtui with --keys or --model.")
+                raise InputError("there is no other source; g opens your keys or a model.")
             source = stepping.around(at_hand)(self.source, 1 if source.by > 0 else -1, False)
         if source not in at_hand:
-            raise InputError(f"that source needs memtui to be started with {needs[str(source)]}.")
+            raise InputError(f"that source needs {needs[str(source)]}, or g in the explorer.")
         if source == self.source:
             return self
         changes: dict[str, Any] = {"keys": None}
@@ -218,7 +224,7 @@ class State:
     def with_value(self, row: str, value: Any) -> "State":
         if row in AXES:
             if self.key_sets is None:
-                raise InputError(f"a {row} is for your own keys; start with --keys SOURCE.")
+                raise InputError(f"a {row} is for your own keys; press g to open them.")
             return self.but(wanted_set=self.key_sets.moved(self.wanted_set, row, value))
         if row == "source":
             return self.with_source(
@@ -245,11 +251,11 @@ class State:
             return None
         return LoadKeys(self.key_sets, self.wanted_set)
 
-    def with_keys(self, keys: KeySet) -> "State":
+    def with_keys(self, keys: KeySet, memories: int | None = None) -> "State":
         """Once the wanted set has loaded. The pins of keys move to it too."""
         settings, notice = self.settings, self.notice
         is_all = settings.memories == settings.recipe.most_memories
-        memories = len(keys) if is_all else min(settings.memories, len(keys))
+        memories = memories or (len(keys) if is_all else min(settings.memories, len(keys)))
         fixed = {"keys": keys, "key_dim": keys.key_dim}
         try:
             pins = tuple(

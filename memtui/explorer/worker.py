@@ -77,6 +77,13 @@ class Worker:
         self._work(is_apart=True)
         self._work(is_apart=False)
 
+    def forget(self, is_outdated: Callable[[Job], bool]) -> None:
+        """These jobs and their results, which may hold a whole model in memory."""
+        with self._lock:
+            self._wanted = [job for job in self._wanted if not is_outdated(job)]
+            for job in list(filter(is_outdated, self.outcomes)):
+                del self.outcomes[job]
+
     def stop(self) -> None:
         self._stopped, self._wanted = True, ()
         for wake in self._wakes:

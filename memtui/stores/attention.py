@@ -147,6 +147,7 @@ class Softmax(Sharpness, Scored):
 def _taylor(terms: int) -> Taylor:
     about = About(
         "linear attention",
+        "linear attention",
         f"Vᵀ Σ (βKx)^p/p!, p<{terms}",
         f"The first {terms} terms of softmax's exponential, so {_ORDINALS[terms - 2]} order. A "
         "polynomial is a dot product of features, so the store is a matrix of fixed size. Its "
@@ -168,10 +169,11 @@ STORES = (
         "softmax",
         about=About(
             "self-attention",
+            "attention",
             "Vᵀ softmax(βKx)",
             "An exponential outgrows every power. The target gets e^β and a stray key about 1, so "
-            "capacity is near e^2β, which with the usual β = √d_k is exponential in the width. The "
-            "price is that every key and value is kept, and read for every query.",
+            "capacity grows as e^2β. For unit keys β is usually √d_k, so width counts for much. "
+            "The price is that every key and value is kept, and read for every query.",
             (
                 Tip("Press c and look at M.", "capacity"),
                 Tip("Raise β to sharpen the weights.", "beta"),

@@ -33,6 +33,7 @@ class Tip(NamedTuple):
 
 class About(NamedTuple):
     layer: str  # what it is in a network, in two or three words
+    holder: str  # the same, to follow "32 memories in"
     formula: str
     why: str  # why it holds what it does
     try_next: tuple[Tip, ...]

@@ -16,6 +16,7 @@ from memtui.stores.weighing import Weight
 
 _ABOUT = About(
     "your own σ",
+    "your own store",
     "Vᵀ σ(Kx)",
     "Each memory is weighed by your function of its score. It holds about σ(1)² / E[σ(s)²]"
     " memories, where s is the cosine between random keys, about ±1/√d_k. So what counts is how"

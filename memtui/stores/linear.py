@@ -211,6 +211,7 @@ STORES = (
         "outer",
         about=About(
             "linear",
+            "a matrix",
             "Vᵀ Kx",
             "One matrix, W = VᵀK, sums every value times its key. The target gets weight 1, and "
             "each other memory the overlap of two random directions, about ±1/√d_k. M of those add "
@@ -231,6 +232,7 @@ STORES = (
         "lstsq",
         about=About(
             "best linear",
+            "a fitted matrix",
             "Vᵀ K(KᵀK)⁺x",
             "The matrix with the least squared error, which is what training a linear layer finds."
             " It can meet d_k equations exactly, so up to M = d_k nothing interferes. After that"
@@ -255,6 +257,7 @@ DELTA = Delta(
     "delta",
     about=About(
         "gradient steps",
+        "a self-correcting matrix",
         "Wx, W += η(v − Wk)kᵀ",
         "A gradient step on a linear layer is a write. It first erases what the matrix returns"
         " for this key, so the newest memory is perfect and each later write wears it down. The"

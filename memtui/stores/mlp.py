@@ -62,9 +62,9 @@ class Swiglu(Scored):
         return 2 * key_dim**2 / 3
 
 
-def _relu(power: int, layer: str, why: str, try_next: tuple[Tip, ...]) -> Relu:
+def _relu(power: int, layer: str, holder: str, why: str, try_next: tuple[Tip, ...]) -> Relu:
     rule = f"2 d_k{_POWERS[power]}" + (f"/{_double_factorial(power):,}" if power > 1 else "")
-    about = About(layer, f"Vᵀ ReLU(Kx − b){_POWERS[power]}", why, try_next, rule)
+    about = About(layer, holder, f"Vᵀ ReLU(Kx − b){_POWERS[power]}", why, try_next, rule)
     return Relu(f"relu{power}" if power > 1 else "relu", power, about=about, on_ladder=power <= 3)
 
 
@@ -72,6 +72,7 @@ def _higher_relu(power: int) -> Relu:
     return _relu(
         power,
         f"MLP, power {power}",
+        "a sharp MLP",
         f"A stray key's score is about 1/√d_k, and the power {power} all but erases it, while the"
         f" target's score of 1 is untouched. Capacity grows as d_k{_POWERS[power]}. The"
         " interference now comes from the few keys that happen to lie nearest.",
@@ -89,6 +90,7 @@ STORES = (
     _relu(
         1,
         "MLP",
+        "an MLP",
         "An MLP has a hidden neuron for each memory: its input weights are the key and its output "
         "weights the value. The ReLU silences the half of the stray keys that point away from the "
         "query, which halves the noise and doubles the capacity.",
@@ -97,6 +99,7 @@ STORES = (
     _relu(
         2,
         "GLU MLP",
+        "a gated MLP",
         "A gated MLP multiplies two scores. Squaring leaves the target's 1 alone but shrinks a "
         "stray 1/√d_k to 1/d_k, so capacity grows with the square of d_k.",
         (
@@ -110,6 +113,7 @@ STORES = (
         "swiglu",
         about=About(
             "SwiGLU MLP",
+            "Llama's MLP",
             "Vᵀ (Kx)² sigmoid(Kx)",
             "The MLP of Llama and its kin, with the gate and the input sharing their keys. Near 0"
             " the weight is s²/2, so it behaves as relu2 does: the gain comes from the product of"

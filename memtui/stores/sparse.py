@@ -138,6 +138,7 @@ STORES = (
         "window",
         about=About(
             "sliding window",
+            "a sliding window",
             "softmax, newest + sinks",
             "Softmax over the newest memories and the first few, which long-context models keep as"
             " attention sinks. Its bytes stay fixed however much is written. What it keeps is as"
@@ -151,6 +152,7 @@ STORES = (
         "topk",
         about=About(
             "sparse attention",
+            "a search",
             "softmax, k best scores",
             "Softmax over only the k best scores; with k = 1 it is nearest-neighbour search. The"
             " crowd of faint strays that fills softmax is cut away, so a query fails only when"

@@ -1,5 +1,6 @@
 """The explorer's session and frames, with no terminal between."""
 
+import gc
 import random
 import re
 import statistics
@@ -10,6 +11,7 @@ from pathlib import Path
 from benchmarks import report
 from explorer.keyboard import send
 from explorer.toy_model import planted, saved
+from memtui.cli import YOUNG_OBJECTS
 from memtui.draw.pen import Pen
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state
@@ -27,8 +29,14 @@ def _session(folder, **options):
 def repaints():
     """Thread time from a key to its frame, with every result on screen.
 
-    The first at each size, usually the worst, finds none of its marks cached.
+    The first at each size, usually the worst, finds none of its marks cached. A process's very
+    first frame also imports plotext and the views, and counts as start-up.
     """
+    gc.set_threshold(YOUNG_OBJECTS)
+    with tempfile.TemporaryDirectory() as folder:
+        first = _session(folder, **_SMALL)
+        first.finish()
+        first.frame(60, 18)
     for view in [*VIEW_NAMES, "plans", "palette"]:
         with tempfile.TemporaryDirectory() as folder:
             session = _session(

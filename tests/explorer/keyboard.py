@@ -66,3 +66,8 @@ def reopened(session):
 
 def screen(session, width=80, height=24):
     return plain(session.frame(width, height))
+
+
+def said(session, width=100, height=30):
+    """The screen as one line, so that it does not matter where a sentence wraps."""
+    return " ".join(screen(session, width, height).split())

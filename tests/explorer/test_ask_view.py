@@ -38,7 +38,7 @@ def run_of(session):
 def test_with_no_model_it_says_how_to_get_one():
     assert "memtui --model hf:" in screen(opened("9"))
     for key in ("enter", "space", "down", "right", "a", "c", "i"):
-        assert "--model SOURCE" in opened(f"9 {key}").state.notice
+        assert "press g" in opened(f"9 {key}").state.notice
 
 
 def test_a_capture_cannot_be_asked(command, tmp_path):

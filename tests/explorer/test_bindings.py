@@ -44,7 +44,8 @@ def words_of(session):
 
 
 def keys_in_footer(session):
-    hints = re.findall(r"(\S+) [a-z][a-z ]*?(?:  |$)", screen(session)[-1])
+    footer = re.sub(r"\d+% done", "", screen(session)[-1])
+    hints = re.findall(r"(\S+) [a-z][a-z ]*?(?:  |$)", footer)
     return {key.replace("esc", "escape") for hint in hints for key in hint.split("/")}
 
 
@@ -140,14 +141,12 @@ def test_a_bare_modifier_closes_nothing(first, key):
 
 
 @pytest.mark.parametrize("view", VIEW_NAMES)
-def test_at_80_columns_the_views_the_store_and_q_all_show(view):
+def test_the_views_the_store_and_q_all_show(view):
     for store in ("outer", "softmax", "taylor8"):
         session = opened(view=view, store=store)
-        header = screen(session, 80, 24)[0].replace("Ctx", "Context")
-        assert view_of(session.state).heading(session.state)[0] in header
-        assert all(
-            f"{n} {name.title()[:4]}" in header for n, name in enumerate(VIEW_NAMES, start=1)
-        )
+        header = screen(session, 80, 24)[0]
+        assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEW_NAMES, start=1))
+        assert view_of(session.state).heading(session.state)[0] in screen(session, 110, 24)[0]
     for key in ("z", "P", "?", "e", "space"):
         assert "q quit" in screen(after(session, key), 60, 18)[-1]
 

@@ -54,7 +54,7 @@ def test_a_figure_at_its_limit_is_never_said_to_be_behind():
 def test_every_curve_is_named_in_the_chart_at_80_by_24():
     session = settled(**QUICK, store="relu4")
     for session.pen in (Pen(), Pen(ascii=True)):
-        chart = "\n".join(line[28:] for line in screen(session).splitlines()[2:16])
+        chart = "\n".join(line[28:] for line in screen(session).splitlines()[3:-2])
         for name in ("outer", "lstsq", "relu2", "relu4", "softmax", "delta (D)"):
             assert name in chart, chart
 
@@ -100,12 +100,12 @@ def test_a_models_plans_are_those_of_cache(file):
     )
     layers = [(each["layer"], each["error"]) for each in found["picked"]["layers"]]
     assert dict(layers) == pytest.approx(dict(expected["fp8_e4m3"].layer_errors))
-    assert "under fp8_e4m3/fp8_e4m3" in screen(session)
+    assert "under fp8_e4m3/fp8_e4m3" in screen(session, 100, 36)
 
 
 def test_a_changed_format_adds_its_plan_and_reopens(file):
     session = settled("l j h", model=file, view="bytes")
-    assert "under bf16/sign" in screen(session)
+    assert "under bf16/sign" in screen(session, 100, 36)
     again = reopened(session)
     again.finish()
     assert data(again) == data(session)
@@ -114,9 +114,10 @@ def test_a_changed_format_adds_its_plan_and_reopens(file):
 def test_f_flips_between_the_model_and_the_stores(file):
     session = opened(model=file, view="bytes")
     session.press("f")
-    assert "held against bytes" in screen(session)
+    assert "Memories per MB" in screen(session)
     assert "--textbook" in session.command()
     session.press("f")
+    session.finish()
     assert "bytes a token" in screen(session)
 
 
@@ -125,7 +126,7 @@ def test_the_heads_and_bytes_views_open_the_model_once(monkeypatch):
     monkeypatch.setattr(
         "memtui.sources.models.open_source", lambda *_: opens.append(1) or ToyModel()
     )
-    assert "Error by layer" in screen(settled("8 7 8", model="toy"))
+    assert "Error by layer" in screen(settled("8 7 8", model="toy"), 100, 36)
     assert opens == [1]
 
 
@@ -146,7 +147,7 @@ def test_the_age_view_steps_through_its_stores_and_names_all_four():
         session.press("s")
         session.finish()
         seen.append(session.state.settings["store"])
-        chart = "\n".join(line[28:] for line in screen(session).splitlines()[9:-2])
+        chart = "\n".join(line[28:] for line in screen(session).splitlines()[4:-2])
         assert all(name in chart for name in ("outer", "delta", "window", "topk")), chart
     assert seen == ["window", "topk", "delta"]
     rows = [row for row in data(session)["rows"] if row["store"] == "window"]

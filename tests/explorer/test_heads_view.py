@@ -122,7 +122,7 @@ def test_beside_keys_the_reopened_layer_and_head_are_the_open_views(file, tmp_pa
         ("--model FILE --source keys", "needs --keys"),
         ("--model FILE --pin store=relu,source=head", "add which, as layer=3,head=10"),
         ("--model FILE --pin lr=0.5,source=head,layer=0,head=0", "lr has no effect"),
-        ("--pin source=head,layer=0,head=0", "started with --model"),
+        ("--pin source=head,layer=0,head=0", "needs --model"),
         ("--pairs 9", "without --model"),
         ("--view heads --json", "add --model"),
     ],
@@ -166,7 +166,8 @@ def test_a_probe_that_is_refused_says_why_and_leaves_the_rest(toy_model):
 
     toy_model.before_running = refuse
     session = on_model("toy")
-    assert "too long for memory." in screen(session) and len(picked(session)["curve"]) == 3
+    assert "too long for memory." in screen(session, 100, 36)
+    assert len(picked(session)["curve"]) == 3
 
 
 def test_the_map_fills_layer_by_layer_before_any_probe_runs(toy_model):
@@ -206,7 +207,7 @@ def test_other_views_work_while_the_model_runs_and_it_runs_once(toy_model):
     finally:
         release.set()
         session.worker.stop()
-    assert "2 of 12 heads recall" in screen(session) and runs == [None, 16, 32, 50]
+    assert "2 of 12 heads can recall" in screen(session) and runs == [None, 16, 32, 50]
 
 
 @pytest.mark.parametrize(
@@ -253,10 +254,3 @@ def test_random_keys_always_give_a_whole_frame(file):
         if index % 4 == 0:
             session.finish()
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
-
-
-def test_nine_views_keep_their_names_at_80_columns():
-    header = screen(opened(store="softmax")).splitlines()[0]
-    assert (
-        header == " softmax [1 Recall] 2 Ladder 3 Char 4 Age 5 Keys 6 Context 7 Heads 8 Bytes 9 Ask"
-    )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import memtui
-from explorer.keyboard import opened, random_events, reopened, screen, send, settled
+from explorer.keyboard import opened, random_events, reopened, said, screen, send, settled
 from explorer.toy_model import planted, saved
 from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, length, plain
@@ -32,13 +32,9 @@ def document(session):
     return json.loads(session.data()[".json"])
 
 
-def said(session, width=100, height=30):
-    return " ".join(screen(session, width, height).split())
-
-
 def test_enter_takes_the_picked_head_and_its_query_into_recall(file):
     session = settled("b n n enter", model=file, query=5)
-    assert "source head 2.0" in said(session) and "Head 2.0 of toy," in said(session)
+    assert "source head 2.0" in said(session) and "head 2.0 of toy recalls" in said(session)
     assert "query 7 of 39" in said(session) and "store softmax" in said(session)
 
 
@@ -49,7 +45,7 @@ def test_s_shows_what_the_command_gives_for_each_store(file, steps):
     found = document(session)
     assert found["rows"][-1]["weight"] == pytest.approx(row.weight)
     assert len(found["picked"]["weights"]) == found["picked"]["position"] + 1
-    assert "untrained swaps" in said(session, 80, 24) and "centred." in said(session, 80, 24)
+    assert ("trained for softmax, so" in said(session, 80, 24)) == (row.store != "softmax")
 
 
 @pytest.mark.parametrize("key", "sS")
@@ -66,7 +62,7 @@ def test_s_redraws_the_whole_map(file):
     session = settled("S", model=file)
     rows = memtui.heads(file, store="taylor4")
     assert document(session)["rows"] == [row.as_dict() for row in rows]
-    assert "With taylor4, " in said(session)
+    assert "with taylor4, " in said(session)
 
 
 def test_the_ladder_has_every_store_at_every_length(toy_model):
@@ -120,7 +116,7 @@ def test_o_goes_round_the_sources_that_there_are(file):
     np.save("own.npy", np.random.default_rng(0).normal(size=(9, 4)))
     session, shown = opened(model=file, keys="own.npy", view="recall"), []
     for _ in range(4):
-        shown.append(screen(session).partition("source")[2].partition("│")[0].strip())
+        shown.append(screen(session, 200, 60).partition(" source ")[2].partition("│")[0].strip())
         session.press("o")
     assert shown == ["your keys", "the best head", "random keys", "your keys"]
     assert "Press O for the best head" in said(
@@ -133,7 +129,7 @@ def test_o_goes_round_the_sources_that_there_are(file):
 def test_every_view_says_where_its_memories_come_from(file, view):
     text = said(opened(model=file, source="head", view=view, layer=1, head=2), 80, 24)
     if view in ("character", "age", "keys"):
-        assert "cannot use head 1.2 of toy.safetensors, so it shows random keys" in text
+        assert "cannot use head 1.2, so it shows random keys" in text
     else:
         assert "toy" in text and "random keys." not in text
     if view in ("recall", "ladder", "context"):
@@ -158,12 +154,15 @@ def test_the_printed_command_and_a_scene_reopen_the_same_screen(
 
 
 def test_a_heads_pin_stands_beside_random_keys_and_theirs_beside_a_head(file):
-    assert "1 head 1.2, softmax" in said(on_head(file, "p o"))
-    assert "1 random keys, " in said(on_head(file, "o p o"))
+    for keys, name in (("p o", "head 1.2, softmax"), ("o p o", "random keys, softmax")):
+        assert name in (shown := said(on_head(file, keys)))
+        assert "○ measured" in shown
 
 
 def test_a_pin_of_a_head_that_is_not_there_says_so(file, command):
-    assert "1 there is no head 7.0" in said(on_head(file, pin=["store=relu,layer=7,head=0"]))
+    for keys in ("", "o"):
+        session = on_head(file, keys, pin=["store=relu,layer=7,head=0"])
+        assert "there is no head 7.0" in said(session)
     for source in ("head", "random"):
         words = f"--model {file} --source {source} --view recall --pin source=head,layer=0,head=9"
         assert "no head 0.9" in command(words).complaint

@@ -48,13 +48,13 @@ def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
     assert "[5 Keys]" in shown(session)
     session.press("n")
     assert "Loading layer 0 expert 1" in plain(session.frame(80, 24))
-    frame = shown(session, "k k k enter 4 enter")
+    frame = shown(session, "j enter 4 enter")
     assert session.command() == "memtui --keys model --layer 4 --expert 1 --view keys"
     expected = memtui.analyze(model, layer=4, expert=1)
     assert [row.ratio for row in session.now.rows(session.jobs[0])] == [
         row.ratio for row in expected
     ]
-    assert shown(reopened(session), "k k k") == frame
+    assert shown(reopened(session), "j") == frame
     assert "no layer '9'; pick from 0, 1, 2, 3, 4, 5" in shown(session, "enter 9 enter")
     shown(session, "escape h 1")
     assert (session.state.settings.memories, session.state.settings.recipe.keys.layer) == (23, 3)
@@ -111,7 +111,7 @@ def test_a_drawing_is_recalled(more):
         recalled.picture, np.kron([[1, 0, 1], [0, 1, 0], [1, 0, 1]], np.ones((4, 4))), atol=0.05
     )
     assert shown(reopened(session)) == shown(session)
-    assert "Recalling 9" in shown(session, "k h")
+    assert "Recalling 9" in shown(session, "j j h")
     assert "Recalling x.txt" in shown(session, "l")
 
 
@@ -151,7 +151,7 @@ def test_a_bad_image_gets_one_line(command, monkeypatch):
     assert "one shade" in command("--picture red.png").complaint
     assert "damaged" in command("--picture cut.png").complaint
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: None)
-    assert '".[plot]"' in command("--picture red.png").complaint
+    assert "[plot]" in command("--picture red.png").complaint
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_a_bad_image_gets_one_line(command, monkeypatch):
         ("--view keys", "cosine"),
         ("--worst 1", "worst first"),
         ("--view context", "yarn"),
-        ("--view bytes", "memories held"),
+        ("--view bytes", "memories per MB"),
     ],
 )
 def test_a_views_figure_is_written_without_a_terminal(command, monkeypatch, words, label):
@@ -187,5 +187,5 @@ def test_export_adds_a_figure_or_says_why_not(command, monkeypatch):
     assert "no data without a model" in command("--view heads --figure a.pdf").complaint
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: None)
     session.export("<svg/>")
-    assert '".[plot]"' in session.state.notice
+    assert "[plot]" in session.state.notice
     assert len(list(Path().glob("*.csv"))) == 2

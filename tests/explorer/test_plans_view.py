@@ -5,7 +5,7 @@ import json
 import pytest
 
 import memtui
-from explorer.keyboard import opened, reopened, screen, send, settled
+from explorer.keyboard import opened, reopened, said, screen, send, settled
 from explorer.toy_model import planted, saved
 from gguf_models import converted, random_file
 from memtui.explorer.views.plans.jobs import reading
@@ -24,7 +24,7 @@ def pressed(session, keys):
     for key in keys.split():
         send(session, key)
         session.finish()
-    return screen(session)
+    return said(session)
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_a_gguf_file_has_the_rows_of_cache_at_the_context(served):
 
 def test_the_flags_follow_the_plan_the_context_and_the_engine(served):
     session = settled(**served)
-    assert "-fa on -ctk f16 -ctv f16  " in screen(session)
+    assert "-fa on -ctk f16 -ctv f16 n/N" in said(session)
     assert "-fa on -ctk q8_0 -ctv q8_0 -c 2048 -np 1" in pressed(session, "n M M")
     assert "--kv-cache-dtype auto --max-model-len 2048" in pressed(session, "j j l")
     again = reopened(session)
@@ -56,9 +56,9 @@ def test_the_flags_follow_the_plan_the_context_and_the_engine(served):
 
 def test_v_measures_the_kl_that_cache_does_and_keeps_it(served):
     session = settled("n n", **served)
-    assert "q8_0/q5_1: v measures its KL" in screen(session)
-    assert "q8_0/q5_1: KL " in pressed(session, "v")
-    assert "q8_0/q5_0: v measures its KL" in pressed(session, "n M")
+    assert "q8_0 keys and q5_1 values" in said(session) and "Press v to measure" in said(session)
+    assert "at a KL of " in pressed(session, "v")
+    assert "Press v to measure" in pressed(session, "n M")
     [expected] = memtui.cache(served["model"], key_format="q8_0", value_format="q5_1")
     measured = {
         plan: row["kl"] for plan, row in by_plan(data(session)["rows"]).items() if row["kl"]
@@ -77,7 +77,7 @@ def test_the_bytes_and_flags_come_before_the_run(served):
 
 def test_a_capture_says_why_it_has_no_kl(tmp_path):
     session = settled(model=saved(planted(), tmp_path / "toy.safetensors"), view="bytes")
-    assert "measures its KL" not in screen(session)
+    assert "Press v" not in screen(session)
     assert "only from running the model" in pressed(session, "v")
 
 

@@ -175,6 +175,6 @@ def test_any_caption_fits_any_screen(view):
 
 
 def test_the_manuals_example_opens():
-    page = (Path(__file__).parents[2] / "docs/scenes.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/explorer.md").read_text("utf-8")
     Path("lecture.txt").write_text(page.split("```text\n")[1].split("```")[0])
     assert "2/2 Squaring" in pressed(opened(scenes="lecture.txt"), "]")

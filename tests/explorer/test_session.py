@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from memtui.explorer.views import view_named
 from memtui.stores import STORES
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
+ESCAPE = re.compile(r"\\[xu][0-9a-f]{2}")  # of a symbol that has no ASCII spelling
 
 
 def finished_frame(session, width=80, height=24):
@@ -38,11 +40,14 @@ def finished_frame(session, width=80, height=24):
         ("r r", {"seed": 2}),
         ("enter 2 k x backspace enter", {"memories": 2000}),
         ("enter 9 escape", {"memories": 32}),
-        ("S S j j right", {"beta": 9.51}),
-        ("4 j j j j l l", {"age": 1}),
-        ("4 j j j j l h", {"age": None}),
+        ("S S j j j right", {"beta": 9.51}),
+        ("4 j j j j j l l", {"age": 1}),
+        ("4 j j j j j l h", {"age": None}),
         ("j L", {"key_dim": 128}),
-        ("S j j j j enter 8 enter s enter 4 enter", {"store": "outer", "memories": 4, "age": None}),
+        (
+            "S j j j j j enter 8 enter s enter 4 enter",
+            {"store": "outer", "memories": 4, "age": None},
+        ),
         ("? M M", {"memories": 38}),
     ],
 )
@@ -87,15 +92,13 @@ def test_c_uses_the_measured_capacity_where_there_is_no_theory():
 
 def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
     frame = finished_frame(opened("2"))
-    assert all(
-        figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", " 1,272,264 ", " 1,272,000 ")
-    )
+    assert all(figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", "1.27M   1.27M"))
 
 
 def test_characters_dissolve_in_turn_in_ascii():
     def intact(memories):
         frame = finished_frame(opened("a h", Pen(ascii=True), memories=memories))
-        return frame.count("##      ##"), frame.count("lost")
+        return frame.count("##      ##"), frame.count(" lost  ")
 
     counts = [intact(memories) for memories in (2, 400, 20_000)]
     assert [lost for _, lost in counts] == [0, 2, 3]
@@ -107,7 +110,7 @@ def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
     session = opened(store="relu2", keys=keys)
     order = draw_of(session.state.settings, 0).order_of_keys()
     keys[order[2500]] = keys[order[8]]
-    top_row = finished_frame(opened(store="relu2", keys=keys)).splitlines()[3]
+    top_row = finished_frame(opened(store="relu2", keys=keys)).splitlines()[4]
     assert top_row.count("▄") == 2
 
 
@@ -122,13 +125,13 @@ def test_every_store_is_explained(store):
     "keys",
     [
         "",
-        "s s s c p S j j l p D",
+        "s s s c p S j j j l p D",
         "2 f",
         "a 7",
-        "4 j j j j l l",
+        "4 j j j j j l l",
         "6 j j l j l r",
         "5 D",
-        "S j j j j l p 1 s",
+        "S j j j j j l p 1 s",
     ],
 )
 def test_the_printed_command_reopens_the_same_screen(command, keys):
@@ -172,7 +175,7 @@ def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatc
                 lines = session.frame(width, height)
                 assert [length(line) for line in lines] == [width] * height
                 assert plain(lines).splitlines()[-2].endswith("+" if pen.ascii else "╯")
-                assert not pen.ascii or (plain(lines).isascii() and "\\" not in plain(lines))
+                assert not pen.ascii or (plain(lines).isascii() and not ESCAPE.search(plain(lines)))
             session.press("z")
 
 

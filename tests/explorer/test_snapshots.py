@@ -1,15 +1,12 @@
-"""Whole frames, as text. After a change that is meant, rewrite them and read the diff:
+"""Every view's whole frames, and its figure."""
 
-MEMTUI_UPDATE_SNAPSHOTS=1 pytest tests/explorer/test_snapshots.py
-"""
-
-import os
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from explorer.keyboard import opened
+from explorer.recorded import FOLDER, assert_as_recorded
 from explorer.toy_answer import toy_rows
 from explorer.toy_model import planted, saved
 from memtui.core.answer import Answer
@@ -19,8 +16,7 @@ from memtui.draw.pen import Pen, plain
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.views.ask.answering import AskModel
 
-FOLDER = Path(__file__).parent / "snapshots"
-SCREENS = {"80x24": (80, 24, False), "140x45": (140, 45, False), "80x24-ascii": (80, 24, True)}
+SCREENS = {"80x24": (80, 24, False), "200x60": (200, 60, False), "80x24-ascii": (80, 24, True)}
 # An exact recall's figure is rounding noise, which differs between CPUs. So M is above d_k,
 # where lstsq is not exact, and delta's rate is below 1, where its newest memory is not.
 SMALL = {"memories": 24, "key_dim": 16, "value_dim": 16, "trials": 4, "queries": 16}
@@ -29,6 +25,7 @@ OPTIONS["bytes"] = {"bytes": "10kB"}
 
 
 ON_A_HEAD = [f"{view}-on-a-head" for view in ("recall", "ladder", "context", "heads")]
+VIEWS = [*VIEW_NAMES, *ON_A_HEAD, "plans"]
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +44,7 @@ def options_for(name, file):
     return options | ({"source": "head", **swap} if source else {})
 
 
-@pytest.mark.parametrize("view", [*VIEW_NAMES, *ON_A_HEAD])
+@pytest.mark.parametrize("view", VIEWS)
 def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
     monkeypatch.chdir(tmp_path)
@@ -55,18 +52,15 @@ def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     session.finish()
     for screen, (width, height, is_ascii) in SCREENS.items():
         session.pen = Pen(is_ascii)
-        frame, file = plain(session.frame(width, height)) + "\n", FOLDER / f"{view}-{screen}.txt"
-        if os.environ.get("MEMTUI_UPDATE_SNAPSHOTS") == "1":
-            file.write_text(frame, "utf-8")
-        assert frame == file.read_text("utf-8"), f"{file.name}; MEMTUI_UPDATE_SNAPSHOTS=1 rewrites"
+        assert_as_recorded(plain(session.frame(width, height)), f"{view}-{screen}")
 
 
 def test_no_snapshot_outlives_its_view():
-    expected = {f"{view}-{screen}" for view in (*VIEW_NAMES, *ON_A_HEAD) for screen in SCREENS}
+    expected = {f"{view}-{screen}" for view in VIEWS for screen in SCREENS}
     assert {file.stem for file in FOLDER.glob("*.txt")} == expected
 
 
-@pytest.mark.parametrize("view", [*VIEW_NAMES, *ON_A_HEAD, "plans"])
+@pytest.mark.parametrize("view", VIEWS)
 def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")
     from memtui.draw import paper

@@ -1,10 +1,12 @@
 """What each caption of the tour claims is on the screen, and the keys that it names work."""
 
 import os
+import re
 
 import pytest
 
 from explorer.keyboard import send
+from explorer.recorded import assert_as_recorded
 from memtui.cli.scenes import open_tour
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.frame import _caption
@@ -21,20 +23,20 @@ COMMON = [
     ("1,272,264", "capacity 1,272,264", "space", "M 2,435"),
     ("whole ladder", "softmax", "f", "Capacity against d_k"),
     ("lost in the matrix, clean in softmax", "1.7 lost", "space", "among 214"),
-    ("256,867", "capacity 256,867", "down down down down left", "▸ similarity 0.8"),
-    ("to the right of random", "mean cosine 0.3", "w", "its rival is"),
-    ("yarn", "yarn", "M", "The rules at M = 2,"),
-    ("better than outer", "outer 3.03", "s", "store window"),
-    ("lstsq holds the most", "In 1 MB, lstsq holds the most", "right", "In 3 MB"),
+    ("256,867", "capacity 256,867", "down " * 5 + "left", "▸ similarity 0.8"),
+    ("to the right of random", "key family correlated", "w", "its rival is"),
+    ("yarn", "yarn", "n", "β rule su"),
+    ("better than outer", "outer, at 3.03", "s", "store window"),
+    ("lstsq holds the most", "lstsq 3,945", "right", "In 3 MB"),
 ]
 WITHOUT_A_MODEL = [
     ("simulated", "store softmax", "r", "correlated"),
-    ('pip install ".[models]"', "The heads of a real model", "?", "memtui tour"),
+    ("run the install line above", "The heads of a real model", "?", "memtui tour"),
 ]
 WITH_A_MODEL = [
     ("Head 3.10 recalls", "Head 3.10 recalls", "b", "Head 3.2 recalls"),
     ("worst query", "lost the worst", "t", "clean typical"),
-    ("Head 4.9 recalls", "Head 4.9 recalls", "s", "With delta, none of the 5"),
+    ("Head 4.9 recalls", "Head 4.9 recalls", "s", "delta at 401 tokens"),
     ("it still recalls", "median 0.297", "s", "store swiglu"),
     ("on trained keys", "of head 3.10", "s", "store"),
     ("5.2 reads ' Spain'", "▸ head 5.2 +1.60 +0.12 reads ' Spain'", "space", "(intact +1.62)"),
@@ -44,15 +46,15 @@ WITH_A_MODEL = [
 
 def started(monkeypatch, has_models):
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: has_models or None)
-    monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2, 8, 32])
-    monkeypatch.setattr("memtui.explorer.views.ladder._POINTS_UP_TO", 64)
-    monkeypatch.setattr("memtui.explorer.views.heads.focus._PROBES", (16,))
+    monkeypatch.setattr("memtui.extras.install_line", lambda _: "pip install ...")
+    monkeypatch.setattr("memtui.extras._FOR_MODELS", (3, 0))
+    monkeypatch.setattr("memtui.explorer.views.heads.focus._PROBES", (16, 64))
     return Session(open_tour({}, silent), Pen())
 
 
 def screen(session):
     """Without the caption, which would bear itself out."""
-    if session.state.view != "ladder" and not session.state.page:
+    if not session.state.page:
         session.finish()
     if session.state.playing:
         session.play()
@@ -60,10 +62,23 @@ def screen(session):
     return " ".join(plain([*lines[: 23 - rows], lines[-1]]).split())
 
 
+def without_figures(frame):
+    """Their last digits differ between CPUs, and all of an exact recall's are rounding noise."""
+    return [
+        re.sub(r"\d", "0", line) for line in frame.splitlines() if not re.search(r"e-1\d", line)
+    ]
+
+
 def check(session, number, claim, before, keys, after):
+    is_simulated = len(COMMON) <= number < len(session.state.deck.scenes) == len(COMMON) + 2
     session.state = session.state.at_scene(number)
     assert claim in session.state.deck.scenes[number].caption
     assert before in screen(session)
+    session.finish()
+    name = f"{number + 1:02}" + ("-without-a-model" if is_simulated else "")
+    for width, height in ((80, 24), (200, 60)):
+        frame = plain(session.frame(width, height))
+        assert_as_recorded(frame, f"tour/{name}-{width}x{height}", without_figures)
     for key in keys.split():
         send(session, key)
     assert after in screen(session)

@@ -204,6 +204,8 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
             raise self.session.worker.crash
         self.canvas.show(self.session.frame(*self.size))
         self._painted_at = self._event_loop.time()
+        if self._field and self.session.state.typing is None:  # as once something has opened
+            self._field.show(None, False, 0, 1)
         if self.session.is_busy:  # compiling reports nothing, and should still be seen
             self._paint_soon(_BUSY_EVERY)
         if self._player:

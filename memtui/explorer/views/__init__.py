@@ -15,23 +15,28 @@ from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Measure, Weigh
+from memtui.explorer.settings_list import SettingsList
 from memtui.explorer.snapshot import (
+    ROOMY,
     UPDATING,
     Pane,
     Section,
     Snapshot,
     beside,
     chart_pane,
-    framed,
     waiting_pane,
 )
-from memtui.explorer.state import ROWS, Pin, State, as_curve, curve_text
+from memtui.explorer.state import OWN_ROWS, ROWS, Pin, State, as_curve, curve_text
 from memtui.options.shell import command_line
 from memtui.sources.keyset import ASKED_THEMSELVES
 from memtui.stores.base import BaseStore
 
 Action = Callable[[Snapshot], State]
 Obstacle = Callable[[Snapshot], str]  # why something cannot be done now, or "" if it can
+_PREMISE = (
+    "A recall is the target plus noise (interference) from the other memories. At ratio 1 it fails."
+)
+_RATIO = "The noise from the other memories, over the signal. At 1, recall fails."
 _EITHER = re.compile(r"\{(.*?)\|(.*?)\}")
 
 
@@ -90,11 +95,28 @@ def refusal_of(attempt: Callable[[Snapshot], object]) -> Obstacle:
     return obstacle
 
 
+class Saying(NamedTuple):
+    """What a view shows now and what that means; and keys, of which the first that works is named.
+
+    Saying("32 memories fit.", {"c": "to fill it up"})
+    """
+
+    sentence: str
+    then: Mapping[str, str]
+
+
+def to_play(state: State) -> dict[str, str]:
+    return {"space": "to pause" if state.playing else "to add memories"}
+
+
 class View(ABC):
-    """A new one needs only `summary`, `jobs` and `panes`."""
+    """A new one needs only `summary`, `jobs`, `say` and `panes`."""
 
     summary: str  # for the help page
     explanation: tuple[str, Mapping[str, str]] | None = None  # or else `e` explains the store
+    leading: tuple[str, ...] = ("store", "memories", "key_dim")  # the rows that are always in sight
+    defaults: Mapping[str, Any] | Settings = DEFAULTS
+    has_a_store = True  # for the sidebar to describe
     unused: tuple[str, ...] = ()  # settings that have no effect here
     stores: Sequence[str] = ()  # those that it is held to, if it is
     formats: Sequence[str] = ()  # and the number formats
@@ -115,6 +137,9 @@ class View(ABC):
     def jobs_ahead(self, now: Snapshot) -> Sequence[Job]:
         """What the likeliest next key needs. Nothing on screen waits for them."""
         return []
+
+    @abstractmethod
+    def say(self, now: Snapshot) -> Saying: ...
 
     @abstractmethod
     def panes(self, now: Snapshot) -> list[Pane]:
@@ -147,11 +172,11 @@ class View(ABC):
         return [self.subject(state)]
 
     def note(self, now: Snapshot) -> str:
-        """Under the header: what is shown in place of the source, or how to get a head's."""
+        """Under the sentence: what is shown in place of the source, or how to get a head's."""
         state = now.state
-        head = state.model and f"{sidebar.head_name(state)} of {model_name(state)}"
+        head = state.model and f"{state.head_name} of {model_name(state)}"
         if state.on_head:
-            return f"This view cannot use {head}, so it shows random keys."
+            return f"This view cannot use {state.head_name}, so it shows random keys."
         if state.source == "keys" and self.subject(state).recipe.keys is None:
             return "This view cannot use your keys, so it shows random ones."
         notes = keys.notes if (keys := state.settings.recipe.keys) else ()
@@ -189,7 +214,10 @@ class View(ABC):
         return name not in self.unused and any(each.uses(name) for each in self.shown(state))
 
     def rows(self, state: State) -> list[str]:
-        """The settings panel: this store's, and any that were changed for another on screen."""
+        return sorted(self.settable(state), key=lambda row: row not in self.leading)
+
+    def settable(self, state: State) -> list[str]:
+        """This store's settings, and any that were changed for another on screen."""
         subject = self.subject(state)
         hidden = (*self.unused, "store" if len(self.stores) == 1 else "")
         return ["source"] + [
@@ -228,46 +256,61 @@ class View(ABC):
         return " ".join(tip.text for tip in tips if not any(map(obstacle, tip.needs.split())))
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        column = self.column(now, sidebar.width_for(width), height)
-        return beside(now.pen, column, self.panes(now), width)
+        return self.with_sidebar(now, self.panes(now), width, height)
 
     def results(self, now: Snapshot, width: int) -> list[Section]:
         """What the sidebar has under the settings."""
         return []
 
-    def column(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        """The sidebar: the settings, the results and, if there is room, how the store works."""
-        pen, subject, rows = now.pen, self.subject(now.state), self.rows(now.state)
-        sections, about = self.results(now, width), subject.store.about
-        room = height - 2 - sum(size + 1 for _, _, size in sections)
+    def changed(self, state: State) -> list[str]:
+        """The settings that count here and differ from their defaults."""
+        subject, rows = self.subject(state), self.rows(state)
+
+        def differs(row: str) -> bool:
+            if row in OWN_ROWS:
+                return state.value(row) not in (ROWS[row].default, "random")
+            return subject[row] != self.defaults[row]
+
+        unlisted = [name for name in ("queries", "seed") if self.uses(state, name)]
+        return list(filter(differs, [*rows, *unlisted]))
+
+    def _about(self, now: Snapshot, width: int) -> list[Section]:
+        """How the store works, or as much of that as there may be room for."""
+        pen, about = now.pen, self.subject(now.state).store.about
         why = pen.wrap(about.why, width - 4)
-        if room > len(rows) + len(why):
-            tip = [Line(), *pen.wrap(self.try_next(now), width - 4, DIM)]
-            why += tip if room > len(rows) + len(why) + len(tip) else []
-            sections.append(([(f"Why: {about.layer}", BOLD)], why, room - len(rows) - 1))
-            room = len(rows)
-        spellings = (f"f(x) = {about.formula}", about.formula)
-        formula = [text for text in spellings if len(pen.spell(text)) <= width - 5][:1]
-        settings = sidebar.settings_section(now, subject, rows, self.texts(now), width, room)
-        return framed(pen, [settings, *sections], width, formula)
+        tip = [Line(), *pen.wrap(self.try_next(now), width - 4, DIM)]
+        texts = [(f"Why: {about.layer}", why + tip), (f"Why: {about.layer}", why)]
+        texts += [("The ratio", pen.wrap(text, width - 4, DIM)) for text in (_PREMISE, _RATIO)]
+        return [([(title, BOLD)], lines, len(lines)) for title, lines in texts]
 
-    def column_over(self, now: Snapshot, table: Pane, width: int, height: int) -> list[Line]:
-        """A sidebar of only the settings and a table."""
-        rows = self.rows(now.state)
-        below = table.rows or height - len(rows) - 3
-        subject, room = self.subject(now.state), height - below - 3
-        sections = [
-            sidebar.settings_section(now, subject, rows, self.texts(now), width, room),
-            ([(table.title, BOLD)], table.body(width - 4, below), below),
-        ]
-        return framed(now.pen, sections, width, table.caption)
+    def column(
+        self, now: Snapshot, width: int, height: int, tables: Sequence[Pane] = ()
+    ) -> list[Line]:
+        state, subject, rows = now.state, self.subject(now.state), self.rows(now.state)
+        leading = [row for row in rows if row in self.leading]
+        settings = SettingsList(now, subject, rows, leading, self.changed(state), self.texts(now))
+        about = self._about(now, width) if self.has_a_store else []
+        formula = subject.store.about.formula if self.has_a_store else ""
+        results = self.results(now, width)
+        return sidebar.column(settings, tables, results, about, formula, width, height)
 
-    def beside_a_table(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        """A chart at full height, with a long table under the settings."""
+    def with_sidebar(
+        self,
+        now: Snapshot,
+        panes: Sequence[Pane],
+        width: int,
+        height: int,
+        tables: Sequence[Pane] = (),
+    ) -> list[Line]:
+        column = self.column(now, sidebar.width_for(width), height, tables)
+        return beside(now.pen, column, panes, width)
+
+    def over_a_table(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        """For a chart and a table. Where rows are few, the table goes into the sidebar."""
         chart, table = self.panes(now)
-        left, rows = 36 if width < 110 else 48, min((table.rows or 0) + 2, height - 4)
-        column = self.column(now, left, height - rows) + table.draw(now.pen, left, rows)
-        return beside(now.pen, column, [chart], width)
+        if height >= ROOMY + (table.rows or 0):
+            return self.with_sidebar(now, [chart, table], width, height)
+        return self.with_sidebar(now, [chart], width, height, [table])
 
 
 class CurvesView(View):
@@ -307,12 +350,21 @@ class ModelView(View):
         state = now.state
         if state.model is None or state.source == "random":
             return ""
-        instead = f"only {sidebar.head_name(state)}" if state.on_head else "your keys"
+        instead = f"only {state.head_name}" if state.on_head else "your keys"
         return f"This view shows all of {model_name(state)}, and not {instead}."
+
+    def until_it_runs(self, now: Snapshot, job: Job) -> Saying:
+        """What to say of a model that has given no result."""
+        if now.refusal(job):
+            return Saying(f"{model_name(now.state)} cannot be used here.", {"g": "to open another"})
+        meanwhile = {"o": "for random keys meanwhile"} if now.state.on_head else {}
+        said = f"{model_name(now.state)} is being loaded and run."
+        return Saying(said, meanwhile or {"1": "to explore meanwhile"})
 
 
 def short_name(source: str) -> str:
-    return printable(source.removeprefix("hf:").rstrip("/").rpartition("/")[2])
+    name = printable(source.removeprefix("hf:").rstrip("/").rpartition("/")[2])
+    return name if len(name) <= 40 else f"{name[:22]}…{name[-12:]}"
 
 
 def model_name(state: State) -> str:
@@ -328,9 +380,9 @@ def weights_job(settings: Settings) -> Weigh:
 def weights_pane(now: Snapshot, settings: Settings) -> Pane:
     chart, is_current = now.picture_of(job := weights_job(settings), "weights")
     if chart is None:
-        return waiting_pane(now, "Weight of each memory, relative to the target", job, share=5)
-    pane = chart_pane(now, chart, share=5)
-    return pane if is_current else replace(pane, caption=[UPDATING], chart=None)
+        return waiting_pane(now, "Weight of each memory, relative to the target", job, share=7)
+    pane = chart_pane(now, chart, share=7)
+    return pane if is_current else replace(pane, caption=[UPDATING], key=(), chart=None)
 
 
 @functools.cache

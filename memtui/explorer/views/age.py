@@ -6,13 +6,17 @@ from typing import Any
 
 from memtui.commands.sweep import SweepQuestion
 from memtui.commands.sweep.report import age_chart
-from memtui.core.words import ACCENT, DIM, SERIES
+from memtui.core import words
+from memtui.core.chart import measured_key
+from memtui.core.words import ACCENT, SERIES, faint
+from memtui.draw.pen import Line
+from memtui.experiments import wording
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer.jobs import Ask, Job, Measure
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, waiting_pane
+from memtui.explorer.snapshot import ROOMY, Pane, Snapshot, chart_pane, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import CurvesView, weights_job, weights_pane
+from memtui.explorer.views import CurvesView, Saying, to_play, weights_job, weights_pane
 from memtui.progress import Progress
 from memtui.stores import STORES
 from memtui.stores.attention import SOFTMAX
@@ -51,9 +55,9 @@ class AgeView(CurvesView):
     def shown(self, state: State) -> list[Settings]:
         return [state.settings.but(store=store) for store in _STYLES]
 
-    def rows(self, state: State) -> list[str]:
+    def settable(self, state: State) -> list[str]:
         """The other curves' settings follow the subject's own."""
-        rows = super().rows(state)
+        rows = super().settable(state)
         place = rows.index("similarity")
         return [*rows[:place], *(row for row in _ALWAYS if row not in rows), *rows[place:]]
 
@@ -64,22 +68,43 @@ class AgeView(CurvesView):
     def pane_jobs(self, state: State) -> list[Job]:
         return [weights_job(self.subject(state)), *self._curves(state)]
 
+    def say(self, now: Snapshot) -> Saying:
+        subject, jobs = self.subject(now.state), self._curves(now.state)
+        [job] = (job for job in jobs if job.settings["store"] == subject["store"])
+        rows, said = sorted(now.rows(job), key=lambda row: row.age or 0), "measuring"
+        lost = next((row for row in rows if row.ratio >= 1), None)
+        if rows and rows[0].age is None:
+            said = f"age does not matter, and {words.percent(rows[0].failed_share)} of recalls fail"
+        elif lost and lost.age:
+            said = f"the newest are recalled, but by age {lost.age:,} recall fails"
+        elif lost:
+            said = "recall fails even for the newest"
+        elif rows and now.are_done(job):
+            said = f"on average, recall works at every age up to {rows[-1].age:,}"
+        is_seen = (lost or not subject.store.forgets) and not now.state.playing
+        then = {"s": "for the next store"} if is_seen else to_play(now.state)
+        return Saying(f"{wording.held(subject)}: {said}.", then)
+
     def panes(self, now: Snapshot) -> list[Pane]:
         subject, jobs = self.subject(now.state), self._curves(now.state)
         picked, age = subject["store"], subject.in_use("age")
         curves = [
-            Curve(
-                name, now.rows(job), "●" if name == picked else "", style, is_picked=name == picked
-            )
+            Curve(name, now.rows(job), "●", style, is_picked=True)
+            if name == picked
+            else Curve(name, now.rows(job), "", faint(style))
             for job, (name, style) in zip(jobs, _STYLES.items(), strict=True)
         ]
         chart = age_chart(
             curves,
             oldest=max(job.oldest for job in jobs if isinstance(job, Ages)),
             highest=30,
-            cursor=None if age is None else age + 1,
-            key=[[("●", _STYLES[picked]), (f" {picked}; all four are measured", DIM)]],
+            cursor=None if age is None else (age + 1, f"age {age:,}"),
+            key=[measured_key()],
         )
         if not chart.series:
-            return [weights_pane(now, subject), waiting_pane(now, chart.title, jobs[0], share=7)]
-        return [weights_pane(now, subject), chart_pane(now, chart, share=7)]
+            return [weights_pane(now, subject), waiting_pane(now, chart.title, jobs[0], share=13)]
+        return [weights_pane(now, subject), chart_pane(now, chart, share=13)]
+
+    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
+        panes = self.panes(now)
+        return self.with_sidebar(now, panes if height >= ROOMY else panes[1:], width, height)

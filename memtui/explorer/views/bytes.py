@@ -17,9 +17,9 @@ from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Simulation
 from memtui.explorer.options import BUDGETS
-from memtui.explorer.snapshot import Pane, Snapshot, beside, chart_pane, text_pane
+from memtui.explorer.snapshot import ROOMY, Pane, Snapshot, chart_pane, text_pane
 from memtui.explorer.state import OWN_ROWS, State
-from memtui.explorer.views import Binding, View, both_ways, refusal_of, sets
+from memtui.explorer.views import Binding, Saying, View, both_ways, refusal_of, sets
 from memtui.explorer.views.plans import plans_view
 from memtui.progress import Progress, parts
 from memtui.sources.recipe import ROUNDING
@@ -140,12 +140,13 @@ def _to_next_crossing(now: Snapshot) -> State:
 
 
 def _no_model(now: Snapshot) -> str:
-    advice = "start memtui with --model SOURCE to see a real model's cache here."
+    advice = "press g to open a model, and see its cache here."
     return "" if now.state.model else advice
 
 
 class BytesView(View):
-    summary = "what each store holds in the same bytes; with --model, its cache"
+    summary = "what each store holds in the same bytes; or a model's cache"
+    leading = ("store", "bytes", "max_ratio")
     unused = ("memories", "key_dim", "age", "top1", "key_family", "mean_cosine")
     explanation = "Bytes: every store on one budget", _EXPLANATION
     bindings = (
@@ -172,10 +173,12 @@ class BytesView(View):
     def subject(self, state: State) -> Settings:
         return state.settings.but(keys=None)
 
-    def rows(self, state: State) -> list[str]:
-        source, store, *rest = super().rows(state)
-        first = [source, "bytes", "max_ratio", store, *(row for row in rest if row in ROUNDING)]
-        return [*first, *(row for row in rest if row not in ROUNDING)]
+    def settable(self, state: State) -> list[str]:
+        return [
+            "bytes",
+            "max_ratio",
+            *sorted(super().settable(state), key=lambda row: row not in ROUNDING),
+        ]
 
     def jobs(self, state: State) -> list[Job]:
         return []
@@ -204,6 +207,13 @@ class BytesView(View):
         ]
         return {"crossings": found}
 
+    def say(self, now: Snapshot) -> Saying:
+        state = now.state
+        here = {each.store.name: own.get(state.bytes) for each, own in _sizes(now).items()}
+        within = f"With noise under {state.max_ratio:g} of the signal"
+        then = {"c": "for where one passes another", "M": "for more bytes"}
+        return Saying(f"{within}, {budgets.verdict(here, state.bytes)}.", then)
+
     def panes(self, now: Snapshot) -> list[Pane]:
         state, pen, sizes = now.state, now.pen, _sizes(now)
         found, lines, refusals = _placed(now, sizes), [], []
@@ -215,7 +225,7 @@ class BytesView(View):
                 refusals.append(f"{name}: {last.refusal}")
             elif last.done and state.bytes not in own:
                 refusals.append(f"{name} is too large to measure there.")
-        said = budgets.sentences(lines, found, state.bytes)
+        said = budgets.sentences(found)
         if not found and now.are_done(*self.later_jobs(now)):
             said.append("No crossing was found.")
         said += [f"{caveat}." for caveat in budgets.left_out(sizes)]
@@ -225,22 +235,24 @@ class BytesView(View):
         top = max(10**6, state.bytes, *(at for own in sizes.values() for at in own))
         span = BUDGETS[0], BUDGETS[-1] if any(has_theory) else top
         held = "Random memories" if state.settings.recipe.keys else "Memories"
-        title = f"{held} held against bytes, ratio ≤ {state.max_ratio:g}"
+        title = f"{held} per MB, against bytes"
         return [
             chart_pane(now, budgets.chart(title, lines, found, span, state.bytes)),
             Pane(
-                f"In {words.size_in_bytes(state.bytes)}",
+                f"In {words.size_in_bytes(state.bytes)}, at best d_k",
                 lambda width, _: terminal.table(
                     pen, budgets.table(lines, state.bytes, width < 34), width
                 ),
                 [] if all(has_theory) else [(f"{budgets.MEASURED} measured", DIM)],
                 len(lines) + 1,
+                picked=[line.is_picked for line in lines].index(True),
             ),
             text_pane(now, f"{budgets.CROSSING} Crossings", " ".join([*said, *refusals])),
         ]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         chart, table, said = self.panes(now)
-        left = sidebar.width_for(width)
-        said = said.fitted(width - left, 2, height // 4, "z shows the rest")
-        return beside(now.pen, self.column_over(now, table, left, height), [chart, said], width)
+        if height < ROOMY:
+            return self.with_sidebar(now, [chart], width, height, [table, said])
+        said = said.fitted(width - sidebar.width_for(width), 2, height // 4)
+        return self.with_sidebar(now, [chart, said], width, height, [table])

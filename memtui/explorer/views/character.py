@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memtui.commands.recall.report import ratio_with_verdict
-from memtui.commands.sweep.report import memory_axis, ratio_chart
+from memtui.commands.sweep.report import at_memories, memory_axis, ratio_chart
 from memtui.core import words
 from memtui.core.chart import Framed, Gallery
 from memtui.core.words import BOLD, DIM, SERIES, Cell
@@ -19,14 +19,13 @@ from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Simulation
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, beside, text_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import View
+from memtui.explorer.views import Saying, View
 from memtui.progress import Progress
 from memtui.sources.pictures import GLYPHS, HEIGHT, Picture
 from memtui.stores import in_order
 
 _USUAL = ("outer", "relu", "relu2", "softmax")
 _GIVES_WAY = "relu"  # to a chosen store that is not among them
-_CAPTION = "Each picture is a real recall: the original, plus interference. Space plays M upward."
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,8 @@ class CharacterView(View):
         names = _USUAL if chosen in _USUAL else {*_USUAL, chosen} - {_GIVES_WAY}
         return [state.settings.but(store=store) for store in in_order(*names)]
 
-    def rows(self, state: State) -> list[str]:
-        source, store, *rest = super().rows(state)
-        return [source, store, "character", *rest]
+    def settable(self, state: State) -> list[str]:
+        return ["character", *super().settable(state)]
 
     def jobs(self, state: State) -> list[Job]:
         return [job for original in _originals(state) for job in self._jobs(state, original)]
@@ -96,6 +94,20 @@ class CharacterView(View):
             if (recalled := now.value(job))
         ]
 
+    def say(self, now: Snapshot) -> Saying:
+        jobs = self._jobs(now.state, _originals(now.state)[0])
+        found = [recalled for recalled in map(now.value, jobs) if recalled]
+        lost = [recalled.store for recalled in found if recalled.ratio >= 1]
+        said = "Each picture is a real recall, the original plus noise from the other memories"
+        if len(found) == len(jobs) and len(lost) in (0, len(jobs)):
+            said += ": it is lost in all four" if lost else ": all four still hold it"
+        elif lost:
+            said += f": it is lost in {words.joined(lost)}"
+        then = {"space": "to pause" if now.state.playing else "to add memories"}
+        return Saying(
+            f"{said}.", {"4": "for forgetting"} if len(lost) > 2 and not now.state.playing else then
+        )
+
     def _gallery(self, now: Snapshot, original: str | Picture) -> Gallery:
         settings, is_own = now.state.settings, not isinstance(original, str)
         pixels = GLYPHS[original] if isinstance(original, str) else original
@@ -118,7 +130,7 @@ class CharacterView(View):
         pen, shown, title = now.pen, self.shown(now.state), "Theory: how full each store is"
         capacities = [theory.capacity(settings) for settings in shown]
         if not any(capacities):
-            said = f"{_CAPTION} No theory applies here; view 2 measures the capacities."
+            said = "No theory applies here; view 2 measures the capacities."
             return text_pane(now, title, said, DIM)
         memories = now.state.settings.memories
         fills = [capacity and memories / capacity for capacity in capacities]
@@ -131,18 +143,20 @@ class CharacterView(View):
             ]
             for curve, capacity, fill in zip(curves, capacities, fills, strict=True)
         ]
-        chart = ratio_chart(curves, memory_axis(shown), lowest=0.01, cursor=memories)
+        cursor, x = at_memories(memories), memory_axis(shown)
+        chart = ratio_chart(curves, x, "ratio", 0.01, 10, cursor=cursor, has_names=True)
 
         def body(width: int, height: int) -> list[Line]:
             table = pen.table(["<store", "capacity", "full"], cells, width)
             for line, curve, fill in zip(table[1:], curves, fills, strict=True):
                 if fill is not None:
                     line += pen.line("  ") + pen.meter(fill, width - length(line) - 2, curve.style)
+            if len(table) > height:  # every store matters more than the header
+                return table[1:]
             if (room := height - len(table)) >= 9:
                 drawn = terminal.chart(pen, chart, width, room - 2)
                 return [*table, [], pen.line((chart.title, DIM)), *drawn]
-            caption = pen.wrap(_CAPTION, width, DIM)
-            return [*table, [], *caption] if len(caption) < room else table + caption
+            return table
 
         return Pane(title, body, chart=chart)
 
@@ -156,7 +170,7 @@ class CharacterView(View):
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         gallery, fullness = self.panes(now)
-        room, left = (width - 4, height - 11), sidebar.width_for(width)
+        room, left = (width - 4, max(height - 11, 0)), sidebar.width_for(width)
         top = maps.gallery_height(self._gallery(now, _fitting(now.state, *room)), *room) + 2
         below = beside(now.pen, self.column(now, left, height - top), [fullness], width)
         return gallery.draw(now.pen, width, top) + below

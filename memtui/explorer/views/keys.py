@@ -10,16 +10,18 @@ from memtui.core import words
 from memtui.core.words import BOLD, DIM
 from memtui.draw import terminal
 from memtui.draw.json_csv import as_dicts
-from memtui.draw.pen import Line, Pen, fit
+from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Simulation
+from memtui.explorer.key_sets import AXES
 from memtui.explorer.options import MOST_WORST
 from memtui.explorer.snapshot import (
+    ROOMY,
+    ZOOMS,
     Pane,
     Snapshot,
-    beside,
     chart_pane,
     inset,
     loading_pane,
@@ -30,9 +32,11 @@ from memtui.explorer.snapshot import (
 from memtui.explorer.state import State
 from memtui.explorer.views import (
     Binding,
+    Saying,
     View,
     both_ways,
     refusal_of,
+    short_name,
 )
 from memtui.progress import Progress
 from memtui.sources.keyset import KeySet
@@ -40,7 +44,7 @@ from memtui.stores import LADDER, TYPICAL, in_order
 from memtui.stores.base import BaseStore
 from memtui.stores.linear import OUTER
 
-_ROOM_FOR_ALL, _ROOM_FOR_LABELS = 32, 110  # rows, and columns
+_ROOM_FOR_LABELS = 110  # columns
 _STORE_ROWS = len(LADDER)  # a heading, and all but delta
 _MOST_NOTES = 4  # lines, unless the pane is zoomed
 _DRAWN_KEYS = 2048
@@ -78,7 +82,9 @@ def _next_worst(now: Snapshot, direction: int) -> State:
 def _next_set(now: Snapshot, direction: int) -> State:
     state = now.state
     if state.source != "keys" or state.key_sets is None or len(state.key_sets.sets) < 2:
-        raise InputError("there is one set of keys; --keys MODEL has one for each layer.")
+        raise InputError(
+            "there is one set of keys; a model, which g opens, has one for each layer."
+        )
     return state.but(wanted_set=(state.wanted_set + direction) % len(state.key_sets.sets))
 
 
@@ -116,18 +122,18 @@ def _stores_pane(now: Snapshot, title: str, rows: Sequence[Any]) -> Pane:
         return Pane(title, lambda *_: [], rows=_STORE_ROWS)
     store, geometry = now.state.settings.store, rows[0].geometry
     if store.forgets:
-        note = f"no forgetting here: see {store.name} in view 4"
-    elif now.state.settings.recipe.keys is None:
-        note = "load your own with --keys SOURCE"
+        note = "forgetting is in view 4"
     elif geometry.queries < geometry.memories:
         note = "estimated from a sample"
     else:
         note = "exact over all pairs"
 
     def body(width: int, _: int) -> list[Line]:
-        return terminal.table(now.pen, tables.of_stores(rows, width < 70, store.name), width)
+        table = tables.of_stores(rows, width < 70, store.name)
+        return terminal.table(now.pen, table._replace(spare=("median", "random")), width)
 
-    return Pane(title, body, [(note, DIM)], len(rows) + 1)
+    picked = next((n for n, row in enumerate(rows) if row.store == store.name), 0)
+    return Pane(title, body, [(note, DIM)], len(rows) + 1, picked=picked)
 
 
 def _facts(pen: Pen, geometry: KeyGeometry, width: int, height: int) -> list[Line]:
@@ -143,7 +149,8 @@ def _notes(keys: KeySet | None) -> str:
 
 
 class KeysView(View):
-    summary = "how the keys lie: yours, with --keys SOURCE"
+    summary = "how alike the keys are, and which of them fail"
+    leading = (*View.leading, *AXES)
     unused = ("similarity", "value_dim", "top1", "trials", "queries", "lr", "decay", "age")
     bindings = (
         Binding(
@@ -166,10 +173,9 @@ class KeysView(View):
     def shown(self, state: State) -> list[Settings]:
         return [state.settings.but(store=each) for each in in_order(*LADDER, state.settings.store)]
 
-    def rows(self, state: State) -> list[str]:
-        source, *rest = super().rows(state)
+    def settable(self, state: State) -> list[str]:
         axes = state.key_sets.axes() if state.key_sets and state.source == "keys" else ()
-        return [source, *axes, *rest]
+        return [*super().settable(state), *axes]
 
     def jobs(self, state: State) -> list[Job]:
         return [*([_worst(state.settings)] if state.worst else []), *_analyses(state.settings)]
@@ -177,6 +183,29 @@ class KeysView(View):
     def data(self, now: Snapshot) -> list[dict[str, Any]]:
         jobs = self.jobs(now.state)
         return as_dicts(now.rows(*(jobs[:1] if now.state.worst else jobs)))
+
+    def say(self, now: Snapshot) -> Saying:
+        state, own = now.state, now.state.settings.recipe.keys
+        then = {"w": "for the next worst" if state.worst else "for the worst of them"}
+        then = then if own or state.worst else {"g": "to open your own keys"}
+        if state.loading:
+            return Saying("The next set of keys is being read.", then)
+        rows = now.rows(*_analyses(state.settings))
+        store = TYPICAL if state.settings.store.forgets else state.settings.store
+        if (row := next((row for row in rows if row.store == store.name), None)) is None:
+            return Saying("Keys that are alike interfere; every pair is being compared.", then)
+        whose = f"keys of {short_name(own.name)}" if own else f"{state.settings['key_family']} keys"
+        cosine, lost = round(row.geometry.mean_cosine, 2) + 0, tables.lost_share(row)
+        fail = f"{words.percent(lost)} fail" if lost else "none fails"
+        sample = "by a sample, " if row.sampled else ""
+        holder = store.about.holder
+        if state.settings.store.forgets:
+            holder += f" (view 4 has {state.settings.store.name})"
+        return Saying(
+            f"Keys that are alike interfere. {row.memories:,} {whose} have a mean cosine of"
+            f" {cosine:.2f}; {sample}stored in {holder}, {fail}.",
+            then,
+        )
 
     def panes(self, now: Snapshot) -> list[Pane]:
         if loading := now.state.loading:
@@ -207,16 +236,12 @@ class KeysView(View):
             return super().draw(now, width, height)
         pen, own, left = now.pen, now.state.settings.recipe.keys, sidebar.width_for(width)
         first, stores, facts, *notes = self.panes(now)
-        notes = [each.fitted(width - left, 1, _MOST_NOTES, "z zooms to the rest") for each in notes]
+        notes = [each.fitted(width - left, 1, _MOST_NOTES) for each in notes]
         if now.state.worst and own and own.labels is not None and width < _ROOM_FOR_LABELS:
             return stacked(pen, [first, *notes], width, height)
-        right, said = [first, stores, *notes], []
-        if height < _ROOM_FOR_ALL:  # the notes lose their box, and go across the foot
-            right = [first] if now.state.worst else [first, stores]
-            said = pen.wrap(_notes(own), width - 2, DIM)
-            if len(said) > 2:
-                said = [said[0], fit(said[1], width - 20) + pen.line((" … z shows it all", DIM))]
-        height -= len(said)
-        top = min(len(self.rows(now.state)) + 2, height // 3)
-        column = self.column(now, left, top) + facts.draw(pen, left, height - top)
-        return beside(pen, column, right, width) + inset(said)
+        if height >= ROOMY + _STORE_ROWS:
+            facts = facts.fitted(left, 1, height)
+            return self.with_sidebar(now, [first, stores, *notes], width, height, [facts])
+        said = pen.first(pen.wrap(_notes(own), width - 2, DIM), 2, width - 2, ZOOMS)  # with no box
+        lesser = [replace(stores, title="In each store"), facts]
+        return self.with_sidebar(now, [first], width, height - len(said), lesser) + inset(said)

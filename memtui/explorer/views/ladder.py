@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from memtui.commands.capacity import Capacity, report
-from memtui.commands.sweep.report import memory_axis, ratio_chart
+from memtui.commands.sweep.report import at_memories, memory_axis, ratio_chart
+from memtui.core import words
 from memtui.core.chart import Curves, Point, theory_key
 from memtui.core.words import ACCENT, DIM, Cell
 from memtui.draw import terminal
@@ -18,10 +19,9 @@ from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Stretch, curve_jobs
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views import View, on_a_head
+from memtui.explorer.views import Saying, View, on_a_head
 from memtui.stores import LADDER, in_order
 
-_ROOM_FOR_TWO_PANES = 32
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
 _BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")
 
@@ -36,6 +36,10 @@ def _thinned(chart: Curves, landmarks: Sequence[Point]) -> Curves:
         if each.theory or each.points
     ]
     return chart._replace(series=series)
+
+
+def _capacity(row: Capacity | None) -> float:
+    return (row and row.capacity) or 0
 
 
 class LadderView(View):
@@ -89,10 +93,33 @@ class LadderView(View):
             for rung, curve in zip(rungs, found, strict=True)
         ]
         x = memory_axis([*rungs, settings])
-        chart = ratio_chart(
-            curves, x, lowest=0.01, highest=10, cursor=settings.memories, names="on lines", key=key
-        )
+        cursor = at_memories(settings.memories)
+        chart = ratio_chart(curves, x, "ratio", 0.03, 3, cursor=cursor, has_names=True, key=key)
         return _thinned(chart, [(capacity, 1) for capacity in capacities])
+
+    def say(self, now: Snapshot) -> Saying:
+        state = now.state
+        found = {
+            rung.store.name: now.row(sidebar.capacity_job(rung)) for rung in self._rungs(state)
+        }
+        held = {
+            name: words.rounded_count(row.capacity, row.capacity_se)
+            for name, row in sorted(found.items(), key=lambda each: _capacity(each[1]))
+            if _capacity(row)
+        }
+        what = (
+            "Wider keys hold more"
+            if state.flipped
+            else "Each store is full where its line reaches 1"
+        )
+        then = {"3": "to see the noise as a picture"} if state.flipped else {"f": "to vary d_k"}
+        picked = state.settings.store.name
+        if picked not in held:
+            return Saying(f"{what}; {picked}'s capacity is not known yet.", then)
+        other = next((name for name in reversed(held) if name != picked), None)
+        beside = f", and {other} {held[other]}" if other else ""
+        said = f"at d_k = {state.settings.key_dim:,}, {picked} holds about {held[picked]} memories"
+        return Saying(f"{what}: {said}{beside}.", then)
 
     def panes(self, now: Snapshot) -> list[Pane]:
         rungs, found = self._rungs(now.state), []
@@ -109,15 +136,14 @@ class LadderView(View):
         measured = [curve for curve in found if curve.rows]
         marks = report.capacity_marks([curve.rows[0] for curve in measured])
         table = Pane(
-            "Capacity: the M where ratio = 1",
-            lambda width, _: terminal.table(now.pen, report.table(rows, width >= 42), width),
+            "Capacity, in memories",
+            lambda width, _: terminal.table(now.pen, report.table(rows, width < 42), width),
             [(marks, DIM)] if marks else [],
             len(rungs) + 1,
             chart=report.by_store(measured) if measured else None,
+            picked=[curve.is_picked for curve in found].index(True),
         )
         return [chart_pane(now, self._chart(now, rungs, found)), table]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        if height >= _ROOM_FOR_TWO_PANES:
-            return super().draw(now, width, height)
-        return self.beside_a_table(now, width, height)
+        return self.over_a_table(now, width, height)

@@ -42,7 +42,7 @@ def test_the_figures_on_screen_are_the_librarys():
     screen = screen_after("s s s D right L", finished)
     expected = memtui.measure("relu2", memories=76, key_dim=96)
     assert words.with_error(expected.ratio, expected.ratio_se) in screen
-    assert "▼ target" in screen
+    assert "← target" in screen
 
 
 def test_a_stale_figure_is_never_shown_and_keys_do_not_wait():
@@ -78,11 +78,11 @@ def paste(text):
     ],
 )
 def test_typing_has_a_cursor_editing_and_paste(steps, value):
-    assert f"▸ M {value:>20} │" in screen_after(*steps)
+    assert f"▸ M     {value} memories" in screen_after(*steps)
 
 
 def test_play_stops_once_the_store_is_long_full():
-    assert " 609 │" in screen_after(
+    assert " 609 memories" in screen_after(
         "space", lambda app: not app.session.state.playing, memories=300
     )
 
@@ -111,4 +111,4 @@ def test_export_to_a_folder_that_cannot_be_written_says_so(tmp_path, monkeypatch
     monkeypatch.chdir(gone)
     gone.rmdir()  # which stops root as well
     assert "cannot write" in screen_after("x")
-    assert "lstsq │" in screen_after("x s")
+    assert "store lstsq" in screen_after("x s")

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 
+import numpy as np
 import pytest
 
 from terminal import MEMTUI, RIGHT, Terminal
@@ -22,6 +23,19 @@ def test_keys_work_and_quitting_prints_the_way_back():
         assert terminal.wait_for_exit() == 0
         assert terminal.is_restored
         assert terminal.output.endswith(b"memtui --store relu2 --memories 2000\r\n")
+
+
+def test_a_file_is_opened_from_inside_with_its_path_completed(tmp_path):
+    np.save(tmp_path / "embeddings.npy", np.eye(7))
+    with Terminal(size=(80, 24), cwd=tmp_path) as terminal:
+        terminal.wait_for(READY)
+        terminal.send("g./emb\t")
+        terminal.wait_for("open: ./embeddings.npy")
+        terminal.send("\r")
+        terminal.wait_for("7 keys of embeddings.npy")
+        terminal.send("q")
+        assert terminal.wait_for_exit() == 0
+        assert b"--keys ./embeddings.npy" in terminal.output
 
 
 @pytest.mark.parametrize(
@@ -135,8 +149,8 @@ def test_every_view_keeps_to_what_the_terminal_has(arguments, variables, forbidd
         "1": "target",
         "2": "65.4",
         "3": "clean",
-        "4": "outer 0.",
-        "5": "effective rank",
+        "4": "outer, at 0.",
+        "5": "Pairs of keys",
         "6": "yarn",
         "e": "Try next",
         "?": "pick a setting",

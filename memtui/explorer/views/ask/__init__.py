@@ -4,24 +4,21 @@ from dataclasses import replace
 from typing import Any
 
 from memtui.commands.ask import report
+from memtui.core import words
 from memtui.core.words import DIM, WARNING
 from memtui.draw.pen import Line, side_by_side
 from memtui.errors import printable
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, inset, inviting_pane, loading_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import ModelView
+from memtui.explorer.views import ModelView, Saying, model_name
 from memtui.explorer.views.ask import moves, panes
 from memtui.explorer.views.ask.answering import Answered, answered, job_of
 
 _TITLE = "Which memories answer a prompt"
 _INVITATION = (
-    "Attention heads and MLP neurons are both key-value memories. To type a prompt, see which of"
-    " them gave the next token, and silence them, start memtui with a model:"
-)
-_EXAMPLES = (
-    "memtui --model hf:distilbert/distilgpt2 --view ask",
-    'memtui --model FOLDER --prompt "The capital of France is"',
+    "Here you type a prompt, see which heads and neurons gave the next token, and silence them. It"
+    " takes a model."
 )
 _EXPLANATION = {
     "The margin": (
@@ -51,7 +48,9 @@ _EXPLANATION = {
 
 def _without_an_answer(now: Snapshot) -> Pane:
     if (model := now.state.model) is None:
-        return inviting_pane(now, _TITLE, _INVITATION, _EXAMPLES, "It needs the models extra.")
+        return inviting_pane(
+            now, _TITLE, _INVITATION, "memtui --model hf:distilbert/distilgpt2 --view ask"
+        )
     doing = f"{'Asking' if model.is_run else 'Opening'} {printable(model.source)}"
     return loading_pane(now, _TITLE, job_of(now.state), doing)
 
@@ -89,6 +88,27 @@ class AskView(ModelView):
         notes = found.run.notes if found and found.is_current else ()
         return " ".join(f"{note}." for note in notes) or super().note(now)
 
+    def say(self, now: Snapshot) -> Saying:
+        if now.state.model is None:
+            said = "Heads and neurons are memories that together answer a prompt; no model is open."
+            return Saying(said, {"g": "to open one"})
+        if (found := answered(now)) is None:
+            return self.until_it_runs(now, job_of(now.state))
+        first, row, without = (
+            found.run.likeliest[0],
+            found.rows.get(found.picked),
+            found.run.without,
+        )
+        who = model_name(now.state)
+        who = f"With {len(without)} silenced, {who}" if without else who
+        said = f"{who} predicts {words.token(first.token)} ({words.percent(first.probability)})"
+        if row is None:
+            return Saying(f"{said}.", {"u": "to undo the last silence"})
+        way = "for" if row.push > 0 else "against"
+        answer = "it" if first.id == found.run.ids[0] else words.token(found.run.answer)
+        pushed = f"{report.named(row)} pushes {way} {answer} by {abs(row.push):.2f} logits"
+        return Saying(f"{said}; {pushed}.", {"space": f"to silence that {row.kind}"})
+
     def try_next(self, now: Snapshot) -> str:
         return _EXPLANATION["Try next"]
 
@@ -107,7 +127,7 @@ class AskView(ModelView):
         if found.is_current:
             return shown
         stale = ("the earlier answer", WARNING) if self.refusal(now) else UPDATING
-        return [replace(pane, caption=[stale], chart=None) for pane in shown]
+        return [replace(pane, caption=[stale], key=(), chart=None) for pane in shown]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         pen, found = now.pen, answered(now)

@@ -84,7 +84,7 @@ def _chat(now: Snapshot) -> State:
 
 
 def _no_model(now: Snapshot) -> str:
-    return "" if now.state.model else "there is no model to ask; start memtui with --model SOURCE."
+    return "" if now.state.model else "there is no model to ask; press g to open one."
 
 
 def _no_answer(now: Snapshot) -> str:
@@ -102,7 +102,7 @@ BINDINGS = (
         "up down, k j", "pick the memory {above|below}", both_ways(_pick), "pick", 1, _no_answer
     ),
     Binding(
-        "space", "silence the picked memory, or bring it back", [_silence], "silence", 1, _no_answer
+        "space", "silence the picked memory, or bring it back", [_silence], "silence", 0, _no_answer
     ),
     Binding("u", "undo the last silence", [_undo], "undo", 2, _nothing_silenced),
     Binding(

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from memtui.commands.ask import AskRun, Likely, Push, report
@@ -78,7 +79,7 @@ def margin(pen: Pen, found: Answered, width: int) -> Line:
             (f"{lead} logits", f"{intact}{sums}, embedding and biases {rest}"),
             (lead, f"{intact}{sums}, rest {rest}"),
             (brief, f"{intact}{sums}, rest {rest}"),
-            (brief, f"{intact}{sums}"),
+            (brief, intact),
         )
     ]
     return next((line for line in lines if length(line) <= width), lines[-1])
@@ -184,4 +185,5 @@ def picked(now: Snapshot, found: Answered) -> Pane:
 
 
 def by_layer(now: Snapshot, found: Answered) -> Pane:
-    return chart_pane(now, report.by_layer(found.run, (found.picked.kind, found.picked.layer)))
+    pane = chart_pane(now, report.by_layer(found.run, (found.picked.kind, found.picked.layer)))
+    return replace(pane, title=f"{pane.title}; {found.picked}'s is bright")

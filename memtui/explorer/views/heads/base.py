@@ -16,17 +16,14 @@ from memtui.experiments.settings import next_store
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Section, Snapshot
 from memtui.explorer.state import HeadPin, State
-from memtui.explorer.views import Binding, ModelView, refusal_of
+from memtui.explorer.views import Binding, ModelView, Saying, refusal_of
 from memtui.explorer.views.heads import moves, panes, pins
 from memtui.explorer.views.heads.focus import Focus, focus_of, needed
 from memtui.explorer.views.heads.jobs import Load
 from memtui.stores import STORES
 from memtui.stores.attention import MAX_BETA
 
-CAUTIONS = (
-    "trained for softmax. Other stores are untrained swaps, and most of them change when the keys"
-    " are centred."
-)
+CAUTION = "These keys were trained for softmax, so other stores start at a disadvantage."
 ON_A_HEAD = {
     "A store on a real head": (
         "The head keeps its own queries, keys and values, and each query sees only the tokens"
@@ -41,7 +38,7 @@ ON_A_HEAD = {
         " group's median. The line for random"
         " keys is not a measurement: it is the theory for unit keys of this head's size."
     ),
-    "Error": (
+    "Output error": (
         "How far the head's output moves, over its length. Only a store whose weights are a softmax"
         " has one."
     ),
@@ -54,11 +51,11 @@ _SHORT = 4096  # tokens, up to which any store takes under a second
 def _figures(focus: Focus, row: Head | None) -> dict[str, Cell]:
     if row is None:
         blank = "" if focus.now.refusal(focus.row_job) else "…"
-        return dict.fromkeys(("median", "fails", "error", "state"), blank)
+        return dict.fromkeys(("median", "fails", "output error", "state"), blank)
     return {
         "median": (words.number(row.ratio_median), BOLD),
         "fails": words.percent(row.failed_share),
-        "error": swap_report.error_text(row.error),
+        "output error": swap_report.error_text(row.error),
         "state": words.size_in_bytes(row.state_bytes),
     }
 
@@ -69,6 +66,8 @@ class HeadView(ModelView):
     summary = ""  # each stands in for a view that has one
     explanation: tuple[str, Mapping[str, str]] = "A real head, under any store", ON_A_HEAD
     more_stores = (STORES["window"], STORES["topk"])
+    leading: tuple[str, ...] = ("store", "length", "key_dim")
+    defaults = MODEL.settings
     uses_a_head = True
     own_bindings: Sequence[Binding] = ()
 
@@ -133,10 +132,18 @@ class HeadView(ModelView):
     def note(self, now: Snapshot) -> str:
         if (focus := focus_of(now)) is None:
             return ""
-        said = f"Head {head_report.name(focus.trained)} of {focus.model_name}"
-        if focus.complaint or self.stores:  # a view that is held to softmax needs no caution
-            return f"{said}: {focus.complaint}" if focus.complaint else f"{said}."
-        return f"{said}, {CAUTIONS}"
+        is_swapped = any(swap.store != MODEL.store for swap in self.swaps(focus))
+        caution = CAUTION if is_swapped and not self.stores else ""
+        return focus.complaint or pins.complaint(now) or caution
+
+    def say(self, now: Snapshot) -> Saying:
+        if focus := focus_of(now):
+            return self.say_of(focus)
+        assert now.state.model
+        return self.until_it_runs(now, Load(now.state.model))
+
+    @abstractmethod
+    def say_of(self, focus: Focus) -> Saying: ...
 
     def heading(self, state: State) -> list[str]:
         return [self.subject(state).store.name]
@@ -146,7 +153,7 @@ class HeadView(ModelView):
             return True
         return any(Swap.of(each).uses(name) for each in self.shown(state))
 
-    def rows(self, state: State) -> list[str]:
+    def settable(self, state: State) -> list[str]:
         """This store's, and any that were changed for another on screen."""
         subject = self.subject(state)
         own = [
@@ -169,11 +176,11 @@ class HeadView(ModelView):
         beta = now.state.settings["beta"]
         texts = {"beta": "the model's" if beta is None else f"{beta:.4g}"}
         if (focus := focus_of(now)) is None:
-            return texts | {"length": "…", "key_dim": "the model's"}
+            return texts | {"length": "…", "key_dim": "…"}
         return texts | {
             "source": f"head {head_report.name(focus.trained)}",
             "length": focus.input.name,
-            "key_dim": f"the model's {focus.trained.key_dim:,}",
+            "key_dim": f"{focus.trained.key_dim:,}",
             "beta": f"the model's {focus.trained.scale:.3g}" if beta is None else texts["beta"],
         }
 
@@ -204,6 +211,18 @@ class HeadView(ModelView):
             "random keys", words.number(focus.theory(focus.swap, row)) if row else "…", width - 4
         )
         return [([("Measured", BOLD)], lines, len(lines)), ([("Theory", BOLD)], [theory], 1)]
+
+
+def outcome(focus: Focus) -> str:
+    """As in "head 3.10 of gpt2 recalls at 401 tokens, with noise at 0.006 of the signal"."""
+    head, where = f"head {head_report.name(focus.trained)} of {focus.model_name}", focus.input.name
+    if (row := focus.row) is None:
+        return f"{head} is being measured at {where}"
+    said = f"{head} {'recalls' if row.recalls else 'does not recall'} at {where}"
+    if row.ratio_median == math.inf:
+        return f"{said}, with no signal at all"
+    ratio = words.number(row.ratio_median, 2)
+    return f"{said}, with noise at {ratio} {'of' if row.recalls else 'times'} the signal"
 
 
 def beta_at(scale: float, doublings: float) -> float | None:

@@ -7,33 +7,36 @@ from memtui.commands.heads.head_report import MEDIAN
 from memtui.commands.heads.swap_report import error_text
 from memtui.commands.heads.swaps import Swap
 from memtui.core import words
-from memtui.core.chart import Axis, Curves, Mark, Series, axis_around
+from memtui.core.chart import Axis, Curves, Mark, Series, axis_around, measured_key
 from memtui.core.report import Table
-from memtui.core.words import ACCENT, DIM, SERIES, TARGET, Cell
-from memtui.draw.pen import Line, side_by_side
+from memtui.core.words import ACCENT, DIM, SERIES, TARGET, Cell, faint
+from memtui.draw.pen import Line
 from memtui.experiments.settings import Settings
-from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, table_pane, waiting_pane
 from memtui.explorer.state import State
+from memtui.explorer.views import Saying
+from memtui.explorer.views.context import NEXT_RULE
 from memtui.explorer.views.heads import panes
-from memtui.explorer.views.heads.base import HeadView, beta_at
+from memtui.explorer.views.heads.base import HeadView, beta_at, outcome
 from memtui.explorer.views.heads.focus import Focus, focus_of
 from memtui.stores.attention import RULES
 
 _DOUBLINGS = (-2, -1, -0.5, 0, 0.5, 1, 2)  # of the model's scale
-_ROOM_FOR_ALL = 26  # rows
+_ROOM_FOR_ALL = 36  # rows
 
 
 class HeadContextView(HeadView):
     stores = ("softmax",)
+    leading = ("length", "key_dim", "beta", "beta_rule")
+    own_bindings = (NEXT_RULE,)
 
     def shown(self, state: State) -> list[Settings]:
         return [self.subject(state).but(beta_rule=rule) for rule in RULES]
 
-    def rows(self, state: State) -> list[str]:
+    def settable(self, state: State) -> list[str]:
         """The reference length matters here whichever rule is picked."""
-        return super().rows(state.with_value("beta_rule", "su"))
+        return super().settable(state.with_value("beta_rule", "su"))
 
     def swaps(self, focus: Focus) -> list[Swap]:
         state = focus.now.state
@@ -48,6 +51,11 @@ class HeadContextView(HeadView):
     def details(self, now: Snapshot) -> dict[str, Any]:
         rows = focus.rows(focus.input, self._betas(focus)) if (focus := focus_of(now)) else {}
         return {"betas": [row.as_dict() for row in rows.values()]}
+
+    def say_of(self, focus: Focus) -> Saying:
+        rule = focus.swap.settings["beta_rule"]
+        how = "At a fixed sharpness β" if rule == "fixed" else f"With β rising by the {rule} rule"
+        return Saying(f"{how}, {outcome(focus)}.", {"n": "for the next rule"})
 
     def _against_beta(self, focus: Focus) -> Pane:
         betas, scale, title = self._betas(focus), focus.trained.scale, "Median ratio against β"
@@ -64,8 +72,8 @@ class HeadContextView(HeadView):
             [Series(focus.input.name, points, (), (), "●", ACCENT, True)],
             [Mark(point, "◉", TARGET, name="this β") for point in here],
             level=1,
-            cursor=scale,
-            key=[[("◉", TARGET), (" this", DIM)], [("┆ model's", DIM)]],
+            cursor=(scale, "the model's"),
+            key=[[("●", ACCENT), (" measured", DIM)], [("◉", TARGET), (" this β", DIM)]],
         )
         return chart_pane(focus.now, chart)
 
@@ -80,13 +88,13 @@ class HeadContextView(HeadView):
                 )
                 figures = [f"{beta:.3g}", words.number(row.ratio_median)]
                 figures += [words.percent(row.failed_share), error_text(row.error)]
-            line: list[Cell] = [(f"{name[0]} {name}", style), *figures, (rule.formula, DIM)]
+            line: list[Cell] = [(name, style), *figures, (rule.formula, DIM)]
             cells.append(line)
         table = Table(["<rule", "last β", "median", "fails", "error", "<β(M)"], cells)
-        pane = table_pane(focus.now, f"The rules at {focus.input.name}", table)
-        if focus.now.state.settings["ref_length"] < focus.along[-1].tokens:
+        pane = table_pane(focus.now, f"Rules at {focus.input.name}", table)
+        if (length := focus.now.state.settings["ref_length"]) < focus.along[-1].tokens:
             return pane
-        return replace(pane, caption=[("logn and yarn act only past the ref length", DIM)])
+        return replace(pane, caption=[(f"rules raise β past {length:,}", DIM)])
 
     def head_panes(self, focus: Focus) -> list[Pane]:
         rules = self.swaps(focus)
@@ -94,27 +102,21 @@ class HeadContextView(HeadView):
             Series(
                 name,
                 [(tokens, row.ratio_median) for tokens, row in focus.curve(swap, rules)],
-                marker=name[0],
-                style=style,
+                marker="●" if swap == focus.swap else "",
+                errors=[None] * len(focus.curve(swap, rules)),  # measured, so a paper marks each
+                style=style if swap == focus.swap else faint(style),
                 is_joined=True,
                 is_picked=swap == focus.swap,
             )
             for style, swap, name in zip(SERIES, rules, RULES, strict=False)
         ]
-        key = [[("letters: rules", DIM)]]
-        chart = panes.against_tokens(focus, rules, "Median ratio against tokens", series, key=key)
+        title, key = "Median ratio against tokens", [measured_key()]
+        chart = panes.against_tokens(focus, rules, title, series, has_names=True, key=key)
         return [chart, self._against_beta(focus), self._table(focus, rules)]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        """Where rows are few, the two charts go side by side."""
         if height >= _ROOM_FOR_ALL or focus_of(now) is None:
             return super().draw(now, width, height)
-        pen, (lengths, betas, table) = now.pen, self.panes(now)
-        left, top = sidebar.width_for(width), height - len(RULES) - 3
-        half = (width - left) // 2
-        lengths, betas = replace(lengths, title="Median by tokens"), replace(betas, title="By β")
-        charts = side_by_side(
-            lengths.draw(pen, width - left - half, top), betas.draw(pen, half, top)
-        )
-        below = table.draw(pen, width - left, height - top)
-        return side_by_side(self.column(now, left, height), charts + below)
+        lengths, betas, table = self.panes(now)
+        is_about_beta = now.state.picked == "beta"
+        return self.with_sidebar(now, [betas if is_about_beta else lengths], width, height, [table])

@@ -9,19 +9,20 @@ from memtui.commands.heads.one_head import NEAR, Query, UsualOrigins
 from memtui.commands.heads.swaps import MODEL, described
 from memtui.core import words
 from memtui.core.words import BOLD, DIM, TARGET, WARNING, Cell
-from memtui.draw import terminal
+from memtui.draw import maps, terminal
 from memtui.draw.json_csv import as_dicts
-from memtui.draw.pen import Line, Pen, fit, side_by_side
+from memtui.draw.pen import Line, Pen, fit
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Job
-from memtui.explorer.snapshot import Pane, Snapshot, inset, waiting_pane
+from memtui.explorer.snapshot import ROOMY, Pane, Snapshot, beside, inset, stacked, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import ModelView
+from memtui.explorer.views import ModelView, Saying
 from memtui.explorer.views.heads import moves, panes
-from memtui.explorer.views.heads.base import CAUTIONS, ON_A_HEAD, HeadView
+from memtui.explorer.views.heads.base import CAUTION, ON_A_HEAD, HeadView
 from memtui.explorer.views.heads.focus import Focus, focus_of
 from memtui.explorer.views.heads.jobs import FindOrigins
 
+_NARROWEST, _FEWEST_ROWS = 30, 5  # for a pane beside the map, or under it
 _EXPLANATION = {
     "The question": (
         "A query is a token that has come once before, and its target is the token that followed"
@@ -53,7 +54,7 @@ def _best_heads(pen: Pen, rows: Sequence[Head], picked: tuple[int, int], width: 
         median, fails = words.number(row.ratio_median), words.percent(row.failed_share)
         weight = "" if row.error is None else f"{row.weight:.2f}"  # or it is no share
         cells.append([(text, style) for text in (name, median, weight, fails)])
-    return pen.table(["  best", "median", "weight", "fails"], cells, width)
+    return pen.table(["  head", "median", "weight", "fails"], cells, width)
 
 
 def _brief(value: float) -> str:
@@ -89,7 +90,7 @@ def _origins(pen: Pen, query: Query, detail: UsualOrigins, width: int) -> list[L
 
 
 def _map_pane(focus: Focus) -> Pane:
-    now, rows, title = focus.now, focus.map_rows, "Layers down, heads across"
+    now, rows, title = focus.now, focus.map_rows, "Ratio: layers down, heads across"
     if focus.input is not focus.own or focus.swap != MODEL:
         title = f"{described(focus.swap.columns)} at {focus.input.name}"
     if not rows:
@@ -103,9 +104,9 @@ def _map_pane(focus: Focus) -> Pane:
             lines += [[], *_best_heads(now.pen, best, focus.place, width)]
         return lines
 
-    outcome, recalling = now.outcome(focus.map_job), "a median under 1 recalls"
-    caption = (recalling, DIM) if outcome.done else (f"measuring… {outcome.share:.0%}", WARNING)
-    return Pane(title, body, [caption], chart=chart)
+    if not (outcome := now.outcome(focus.map_job)).done:
+        title = f"Measuring… {outcome.share:.0%}"
+    return Pane(title, body, chart=chart, key=maps.legend(now.pen))
 
 
 def _origins_pane(focus: Focus) -> Pane:
@@ -118,29 +119,34 @@ def _origins_pane(focus: Focus) -> Pane:
     return replace(
         pane,
         body=lambda width, _: _origins(now.pen, query, usual, width),
-        caption=[(f"median of {share} {usual.sampled:,}", DIM)],
+        caption=[(f"median: {share} {usual.sampled:,} queries", DIM)],
     )
 
 
 def _opening(focus: Focus, width: int, height: int) -> list[Line]:
-    now, pen, row, rows = focus.now, focus.now.pen, focus.row, focus.map_rows
-    said = f"Measuring every head with {described(focus.swap.columns)}…"
-    if rows:
-        said = (head_report.summary if focus.swap == MODEL else swap_report.survival)(rows)
-        said = said if now.are_done(focus.map_job) else f"So far: {said}"
-    lines = pen.wrap(said, width, BOLD)
-    if focus.swap != MODEL:
-        lines += pen.wrap(f"{focus.model_name} was {CAUTIONS}", width, DIM)[:2]
-    if height >= 22 and (focus.swap == MODEL or height >= 26):
+    """What the figures rest on, if there is room, and those of the picked head."""
+    now, pen, row, lines = focus.now, focus.now.pen, focus.row, []
+    if height >= 22 or head_report.is_on_repeats(focus.trained.run):
         evidence = head_report.evidence((row or focus.trained).run, is_brief=True)
-        lines += pen.wrap(evidence, width, DIM)[: 1 if height < 30 else 3]
+        lines = pen.wrap(evidence, width, DIM)[: 1 if height < ROOMY else 3]
     if complaint := focus.complaint or now.refusal(focus.row_job):
         return lines + pen.wrap(complaint, width, WARNING)[:2]
     return lines + (pen.flow(head_report.at_a_glance(row), width)[:1] if row else [[]])
 
 
+def _map_size(focus: Focus, width: int, height: int) -> tuple[int, int]:
+    """For its pane: enough for every head, with room left beside it if that can be."""
+    chart = head_report.head_map(focus.loaded.rows)
+    usual = width // 2 + 1 if width < 110 else width * 9 // 20
+    for pitch in (2, 1):
+        columns, rows = maps.whole_size(chart, height - 2, pitch)
+        if columns + 4 <= max(width - _NARROWEST, usual):
+            return max(columns + 4, usual), rows + 2
+    return width, min(rows + 2, height) if columns + 4 <= width else height
+
+
 class HeadsView(HeadView):
-    summary = "a real model's attention heads, with --model SOURCE"
+    summary = "a real model's attention heads, and which of them recall"
     explanation = "Heads: attention as a memory", _EXPLANATION
     own_bindings = (*moves.OVER_THE_MAP, *moves.OVER_QUERIES)
 
@@ -168,7 +174,33 @@ class HeadsView(HeadView):
         return ModelView.heading(self, state)
 
     def note(self, now: Snapshot) -> str:
+        focus, model = focus_of(now), now.state.model
+        if now.state.on_head and focus and focus.swap.store != MODEL.store:
+            return CAUTION
+        if model and model.prompt.seed:  # this view has no list of settings to show it in
+            return f"The seed is {model.prompt.seed}."
         return "" if now.state.on_head else ModelView.note(self, now)
+
+    def say(self, now: Snapshot) -> Saying:
+        if now.state.model is None:
+            said = (
+                "Attention is a memory, and some of a real model's heads recall; none is open yet."
+            )
+            return Saying(said, {"g": "to open a model"})
+        return super().say(now)
+
+    def say_of(self, focus: Focus) -> Saying:
+        then, rows = {"enter": "to study the pick"}, focus.map_rows
+        if not rows:
+            return Saying(f"Measuring every head with {described(focus.swap.columns)}…", then)
+        where = f"In {focus.model_name}" if focus.now.are_done(focus.map_job) else "So far"
+        if focus.swap != MODEL:
+            said = swap_report.survival(rows)
+            return Saying(f"{where}, {said[0].lower()}{said[1:]}", then)
+        count, best = sum(row.recalls for row in rows), head_report.best_first(rows)[0]
+        said = f"{count or 'none'} of {words.plural(len(rows), 'head')} can recall what followed"
+        said += f" a repeated token; the {'best' if count else 'nearest'} is"
+        return Saying(f"{where}, {said} layer {best.layer}, head {best.head}.", then)
 
     def head_jobs(self, focus: Focus) -> list[Job]:
         return [*focus.query_jobs, focus.map_job, focus.up_close(FindOrigins)]
@@ -189,11 +221,13 @@ class HeadsView(HeadView):
         opening = inset(_opening(focus, width - 2, height))
         chart, weights, origins, curve = self.head_panes(focus)
         room = height - len(opening)
-        left = 30 if width < 72 else 36 if width < 110 else 46
-        left = max(left, min(focus.loaded.rows[-1].head + 9, width // 2))
-        table = 8 if focus.trained.has_sink else 7
-        lower = max(7, room * 9 // 19 if room < 24 else room * 2 // 5)
-        return opening + side_by_side(
-            chart.draw(pen, left, room - table) + origins.draw(pen, left, table),
-            weights.draw(pen, width - left, room - lower) + curve.draw(pen, width - left, lower),
-        )
+        left, rows = _map_size(focus, width, room)
+        if left == width:
+            is_roomy = room - rows >= _FEWEST_ROWS
+            below = weights.draw(pen, width, room - rows) if is_roomy else []
+            return opening + chart.draw(pen, width, room - len(below)) + below
+        origins = replace(origins, rows=6 if focus.trained.has_sink else 5)
+        lefts, rights = [chart], [weights, curve] if height >= ROOMY else [weights]
+        if room - rows >= 9 or room >= 15:
+            (lefts if room - rows >= 9 else rights).append(origins)
+        return opening + beside(pen, stacked(pen, lefts, left, room), rights, width)

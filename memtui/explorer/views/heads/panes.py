@@ -33,17 +33,9 @@ from memtui.sources.captures import Capture
 _THEORY_POINTS = 12
 _WIDEST_TOKEN = 18
 _INVITATION = (
-    "Attention is a memory: each head stores the earlier tokens, and some heads recall what came"
-    " next last time. To see which of a real model's do, and how cleanly, start memtui with one:"
-)
-_EXAMPLES = (
-    "memtui --model hf:distilbert/distilgpt2",
-    "memtui --model FOLDER --text FILE",
-    "memtui --model CAPTURE",
-)
-_NEEDS = (
-    "Running a model needs the models extra. A capture, which 'memtui heads SOURCE --save FILE'"
-    " writes, needs nothing."
+    "Each head stores the earlier tokens, and some heads recall what came next last time. This view"
+    " maps which do, and how cleanly. It takes a model, or a capture that 'memtui heads SOURCE"
+    " --save FILE' wrote."
 )
 
 
@@ -75,7 +67,7 @@ def _strongest(pen: Pen, capture: Capture, query: Query, width: int, count: int)
     ranked = [int(i) for i in np.argsort(-sizes, kind="stable")[:count] if sizes[i] > 0]
     if query.target not in ranked:
         ranked = [*ranked[: count - 1], query.target]
-    room = max(min(_WIDEST_TOKEN, width - 28), 6)
+    room = max(min(_WIDEST_TOKEN, width - 18), 6)
     rows: list[list[Cell]] = []
     for position in ranked:
         mark, style = ("▸ ", TARGET) if position == query.target else ("", "")
@@ -85,8 +77,7 @@ def _strongest(pen: Pen, capture: Capture, query: Query, width: int, count: int)
     lines = pen.table(["", "<", ""], rows)[1:]
     cells, top = max(width - length(lines[0]) - 1, 0), float(sizes.max()) or 1
     for line, position in zip(lines, ranked, strict=True):
-        whole, eighths = divmod(round(float(sizes[position]) / top * 8 * cells), 8)
-        bar = "█" * whole + ("" if pen.ascii else " ▏▎▍▌▋▊▉"[eighths].strip())
+        bar = "━" * round(float(sizes[position]) / top * cells)
         line += pen.line(" ", (bar, TARGET if position == query.target else ACCENT))
     return lines
 
@@ -151,14 +142,18 @@ def curve(focus: Focus, pinned: Sequence[Series] = ()) -> Pane:
     kind = "probes" if focus.loaded.source.is_model else "its queries"
     name = f"head {head_report.name(focus.trained)}, {described(focus.swap.columns)}, {kind}"
     points = [(tokens, row.ratio_median) for tokens, row in focus.curve(focus.swap)]
-    series = [*pinned, Series(name, points, marker="●", style=ACCENT)]
+    name = described(focus.swap.columns) if pinned else name
+    series = [*pinned, Series(name, points, marker="●", style=ACCENT, is_picked=bool(pinned))]
     here = [(focus.input.tokens, row.ratio_median) for row in filter(None, [focus.row])]
     marks = [Mark(point, "◉", TARGET, name="this input") for point in here]
-    key: list[list[Cell]] = [[("●", ACCENT), (f" {kind}", DIM)], [("◉", TARGET), (" this", DIM)]]
+    key: list[list[Cell]] = [
+        [("●", ACCENT), (" measured", DIM)],
+        [("◉", TARGET), (" this M", DIM)],
+    ]
     if line := theory(focus):
         series.insert(0, line)
         key.append(theory_key("random-key theory"))
-    more = {"marks": marks, "key": key, "has_legend": bool(pinned)}
+    more = {"marks": marks, "key": key, "has_names": bool(pinned)}
     return against_tokens(focus, [focus.swap], "Median ratio against tokens", series, **more)
 
 
@@ -184,7 +179,7 @@ def details(focus: Focus) -> dict[str, Any]:
 def without_heads(now: Snapshot) -> Pane:
     model, title = now.state.model, "The heads of a real model"
     if model is None:
-        return inviting_pane(now, title, _INVITATION, _EXAMPLES, _NEEDS)
+        return inviting_pane(now, title, _INVITATION, "memtui --model hf:distilbert/distilgpt2")
     if (loaded := now.value(Load(model))) is None:
         stage = "Opening"
     elif memtui_kernels.compiling.is_set():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memtui.commands.heads.swaps import described
 from memtui.core.chart import Series
-from memtui.core.words import SERIES
+from memtui.core.words import PINNED, SERIES
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import HeadPin
@@ -42,7 +42,6 @@ def series(now: Snapshot) -> list[Series]:
     for number, pin in _numbered(now):
         rows = focus.curve(pin.swap, place=(pin.layer, pin.head)) if focus else []
         name = f"head {pin.layer}.{pin.head}, {described(pin.swap.columns)}, median"
-        name = f"there is no head {pin.layer}.{pin.head}" if _is_absent(now, pin) else name
         points = [(tokens, row.ratio_median) for tokens, row in rows]
-        found.append(Series(name, points, marker=str(number), style=SERIES[number], is_joined=True))
+        found.append(Series(name, points, marker=PINNED, style=SERIES[number], is_joined=True))
     return found

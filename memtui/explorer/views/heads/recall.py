@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from memtui.commands.heads.swaps import MODEL, described
 from memtui.core.chart import Series
-from memtui.core.words import SERIES
+from memtui.core.words import PINNED, SERIES
 from memtui.experiments import wording
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Job, Stretch, stretches
 from memtui.explorer.snapshot import Pane, Snapshot
+from memtui.explorer.views import Saying
 from memtui.explorer.views.heads import moves, panes, pins
-from memtui.explorer.views.heads.base import HeadView
+from memtui.explorer.views.heads.base import HeadView, outcome
 from memtui.explorer.views.heads.focus import Focus, focus_of
 
 
@@ -33,11 +35,14 @@ class HeadRecallView(HeadView):
     def details(self, now: Snapshot) -> dict[str, Any]:
         return panes.details(focus) if (focus := focus_of(now)) else {}
 
+    def say_of(self, focus: Focus) -> Saying:
+        how = "As trained" if focus.swap == MODEL else f"With {described(focus.swap.columns)}"
+        return Saying(f"{how}, {outcome(focus)}.", {"s": "for the next store"})
+
     def head_panes(self, focus: Focus) -> list[Pane]:
         pinned = pins.series(focus.now)
         for number, pin, jobs in _other_pins(focus):
             points = [(row.memories, row.ratio_median) for row in focus.now.rows(*jobs)]
             name = f"{wording.source(pin)}, {wording.describe(pin, 'store', 'key_dim')}"
-            pinned.append(Series(name, points, (), (), str(number), SERIES[number], True))
-        curve = panes.curve(focus, sorted(pinned, key=lambda series: series.marker))
-        return [replace(panes.weights(focus), share=5 if pinned else 7), curve]
+            pinned.append(Series(name, points, (), (), PINNED, SERIES[number], True))
+        return [replace(panes.weights(focus), share=4), panes.curve(focus, pinned)]

@@ -16,16 +16,18 @@ from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import (
+    ROOMY,
     Pane,
     Snapshot,
     beside,
     chart_pane,
+    inset,
     loading_pane,
     text_pane,
     waiting_pane,
 )
 from memtui.explorer.state import ROWS, State
-from memtui.explorer.views import Binding, ModelView, both_ways, sets
+from memtui.explorer.views import Binding, ModelView, Saying, both_ways, sets
 from memtui.explorer.views.plans.jobs import (
     capture_of,
     engine_of,
@@ -98,6 +100,8 @@ def _why_not_run(now: Snapshot) -> str:
 
 class PlansView(ModelView):
     explanation = "Bytes: a real model's KV cache", _EXPLANATION
+    leading = (*ROUNDING, "engine", "context")
+    has_a_store = False
     bindings = (
         Binding("n N", "go to the next {smaller|larger} plan", both_ways(_next_plan, 1), "plan", 0),
         Binding("v", "measure the picked plan's KL", [_verify], "KL", 0, _cannot_verify),
@@ -119,6 +123,9 @@ class PlansView(ModelView):
 
     def rows(self, state: State) -> list[str]:
         return [*self._rounding, "engine", "context"]
+
+    def changed(self, state: State) -> list[str]:
+        return []  # every row leads
 
     def texts(self, now: Snapshot) -> dict[str, str]:
         context = now.state.context
@@ -153,7 +160,7 @@ class PlansView(ModelView):
         return {"picked": formats | {"layers": errors}}
 
     def _errors(self, now: Snapshot, rows: Sequence[CachePlan], place: int) -> Pane:
-        job, asked, title = reading(now.state), tries(now), "Error against bytes a token"
+        job, asked, title = reading(now.state), tries(now), "Attention's error against bytes"
         sizes = charts.size_chart(rows, map(charts.mark, range(len(rows))))
         if _why_not_run(now):
             return chart_pane(now, sizes) if rows else Pane(title, lambda *_: [])
@@ -173,26 +180,34 @@ class PlansView(ModelView):
             said += " of memtui's passage"
         return chart_pane(now, charts.error_chart(rows, place, [[(said, DIM)]]))
 
-    def _layers(self, now: Snapshot) -> Pane:
-        picked, asked = picked_plan(now.state), tries(now)
-        title = f"Error by layer under {picked.key_format}/{picked.value_format}"
-        if not (asked or _why_not_run(now)):
-            return Pane(title, lambda *_: [], share=5)
+    def _trouble(self, now: Snapshot) -> tuple[str, str] | None:
+        """Why there are no errors, and the style to say it in."""
+        if not ((asked := tries(now)) or _why_not_run(now)):
+            return None
         if refusal := self.refusal(now):
-            return replace(text_pane(now, title, refusal, WARNING), share=5)
-        if (capture := capture_of(now)) is None:
-            return replace(text_pane(now, title, _why_not_run(now)), share=5)
+            return refusal, WARNING
+        if capture_of(now) is None:
+            return _why_not_run(now), ""
+        answer = now.value(asked[0])
+        is_unmeasured = answer and answer.by_case[picked_plan(now.state)].error is None
+        return (" ".join(answer.notes), "") if is_unmeasured else None
+
+    def _layers(self, now: Snapshot) -> Pane:
+        picked, asked, capture = picked_plan(now.state), tries(now), capture_of(now)
+        title = f"Error by layer under {picked.key_format}/{picked.value_format}"
+        if trouble := self._trouble(now):
+            return replace(text_pane(now, title, *trouble), share=4)
+        if not (asked and capture):
+            return Pane(title, lambda *_: [], share=4)
         if (answer := now.value(asked[0])) is None:
-            return waiting_pane(now, title, asked[0], share=5)
-        if (row := answer.by_case[picked]).error is None:
-            return replace(text_pane(now, title, " ".join(answer.notes)), share=5)
-        chart = charts.layer_chart(row, capture.layers, now.are_done(asked[0]))
-        return chart_pane(now, chart, share=5)
+            return waiting_pane(now, title, asked[0], share=4)
+        chart = charts.layer_chart(answer.by_case[picked], capture.layers, now.are_done(asked[0]))
+        return chart_pane(now, chart, share=4)
 
     def _table(self, now: Snapshot, rows: Sequence[CachePlan], place: int) -> Pane:
         context = now.state.context
 
-        def body(width: int, height: int) -> list[Line]:
+        def body(width: int, _: int) -> list[Line]:
             cells: list[list[Cell]] = []
             for index, row in enumerate(rows):
                 name = row.key_format if row.key_format == row.value_format else charts.name(row)
@@ -205,44 +220,55 @@ class PlansView(ModelView):
                 )
                 cells.append([(text, style) for text in texts])
             header = ["<keys/values", "error", "cache" if context else "a token"]
-            return now.pen.table(header, cells[max(0, place + 2 - height) :], width)
+            return now.pen.table(header, cells, width)
 
-        return Pane("Plans", body)
+        return Pane("Plans", body, rows=len(rows) + 1, picked=place)
 
-    def _verdict(self, now: Snapshot, row: CachePlan | None) -> Pane:
-        """The picked plan's KL, and its flags."""
-        plan, engine = picked_plan(now.state), engine_of(now.state)
-        outcome = now.outcome(job := kl_job(now.state, plan))
-        title = f"{plan.key_format}/{plan.value_format}"
-        if row and row.agreement is not None:
-            title += f": KL {report.kl_text(row)}, and the same next token {row.agreement:.1%}"
-        elif job in now.state.verifying and not outcome.refusal:
-            title += f": measuring its KL… {outcome.share:.0%}"
-        elif row and row.error is not None and not _cannot_verify(now):
-            title += ": v measures its KL"
-        said: Cell = ("Pick an engine, for its own plans and flags.", DIM)
-        if outcome.refusal:
-            said = outcome.refusal, WARNING
-        elif engine.name:
-            said = (row and row.flags) or "", BOLD
-        return replace(text_pane(now, title, *said), rows=1)
+    def say(self, now: Snapshot) -> Saying:
+        plan, state = picked_plan(now.state), now.state
+        if (row := rows_of(now).get(plan)) is None:
+            return self.until_it_runs(now, reading(state))
+        size = f"{words.size_in_bytes(row.bytes_per_token)} a token"
+        if row.cache_bytes and state.context:
+            size = f"{words.size_in_bytes(row.cache_bytes)} at {state.context:,} tokens"
+        said = (
+            f"With {plan.key_format} keys and {plan.value_format} values, the KV cache takes {size}"
+        )
+        then = {"n": "for a smaller plan"}
+        outcome = now.outcome(job := kl_job(state, plan))
+        if row.agreement is not None:
+            said += (
+                f", at a KL of {report.kl_text(row)} and the same next token {row.agreement:.1%}"
+            )
+            said += " of the time"
+        elif job in state.verifying and not outcome.refusal:
+            said += f"; measuring its KL… {outcome.share:.0%}"
+        elif row.error is not None:
+            said += f", with an error of {words.number(row.error, 2)} in attention"
+            then = {"v": "to measure the model's KL"} | then
+        return Saying(f"{said}.", then)
+
+    def _flags(self, now: Snapshot, row: CachePlan | None) -> tuple[str, str]:
+        if refusal := now.refusal(kl_job(now.state, picked_plan(now.state))):
+            return refusal, WARNING
+        if engine_of(now.state).name:
+            return (row and row.flags) or "", BOLD
+        return "Pick an engine, for its own plans and flags.", DIM
 
     def panes(self, now: Snapshot) -> list[Pane]:
         picked, by_plan = picked_plan(now.state), rows_of(now)
         rows = list(by_plan.values())
         place = list(by_plan).index(picked) if picked in by_plan else -1
-        return [
-            self._errors(now, rows, place),
-            self._layers(now),
-            self._table(now, rows, place),
-            self._verdict(now, by_plan.get(picked)),
-        ]
+        return [self._errors(now, rows, place), self._layers(now), self._table(now, rows, place)]
 
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        *plots, table, verdict = self.panes(now)
+        errors, layers, table = self.panes(now)
+        text, style = self._flags(now, rows_of(now).get(picked_plan(now.state)))
+        below = inset(now.pen.wrap(text, width - 2, style)[:2] or [[]])
+        # Where it has no chart, the lower pane says why.
+        plots = [errors, layers] if height >= ROOMY or self._trouble(now) else [errors]
         left = max(sidebar.width_for(width), 32 if width >= 76 else 0)
-        below = verdict.draw(now.pen, width, 2 + max(1, len(verdict.body(width - 4, 2)[:2])))
-        column = self.column_over(now, table, left, height - len(below))
+        column = self.column(now, left, height - len(below), [table])
         return beside(now.pen, column, plots, width) + below
 
 
