@@ -57,7 +57,7 @@ SHOWN = {
     "memtui -s relu2 -M 2048": r"M +2,048 .*ratio +0\.853",
     "memtui --character R": "Recalling R from among 31",
     "memtui --keys keys.npy": r"M +100 .*exact over all pairs",
-    "memtui --model hf:distilbert/distilgpt2": "5 of 72 heads recall",
+    "memtui --model hf:distilbert/distilgpt2": "5 of 72 heads can recall",
     "memtui --model hf:distilbert/distilgpt2 --source head -s relu2": r"head 3.10 .*median +0\.297",
     "memtui heads hf:distilbert/distilgpt2 -s ladder,window,topk --top-k 8": "With topk 8, all 5",
     "memtui tour": r" 1/\d+ ",
@@ -68,7 +68,7 @@ SHOWN = {
     "memtui sweep -s outer,relu,relu2 -M 16:4096": r"outer +4,096 .* 8\.00\n.*relu2 +4,096",
     "memtui sweep -s relu2 -d 16,32,64 --csv": r"^store,memories,key_dim.*,4,16,.*,4,32,.*,4,64,",
     "memtui sweep -s softmax --beta-rule fixed,su,logn,yarn -M 1024:2^15": r"su +32,768 +12 ",
-    "memtui sweep -s delta,outer -M 600 --age 0:256": r"against age.*delta +600 +256 ",
+    "memtui sweep -s delta,outer -M 600 --age 0:256": r"by age.*delta +600 +256 ",
     "memtui capacity": r"outer +6\d\S* .* 65 .*softmax .* 1,272,264 .*delta",
     "memtui capacity -s outer,relu2 -d 16:128": r"against d_k.*outer, d_k 128 .* 129 ",
     "memtui capacity -s mlp --similarity 0.9 --json": r'"relu2".*"method": "measured"',
@@ -163,8 +163,13 @@ def test_the_table_of_stores_has_the_theorys_capacities(store):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", TEXTS[page])
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", TEXTS[page]):
+        path = PAGES[page].parent / (target or page)
+        assert path.exists(), target
+        titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M) if anchor else [""]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+        ]
 
 
 def test_the_architectures_store_works_as_written():
