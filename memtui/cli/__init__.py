@@ -17,8 +17,8 @@ from memtui.experiments.settings import OPTIONS
 from memtui_kernels.whole_files import discard_unfinished
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 70, 130, 141
-# The modules that run what is no Question. Every other command is answered in `output`.
 YOUNG_OBJECTS = 50_000  # between two collections; imports make many objects and no garbage
+# The modules that run what is no Question. Every other command is answered in `output`.
 _RUNNERS = {"explore": "explore", "tour": "explore", "completion": "completion"}
 
 

@@ -71,6 +71,10 @@ class Pen:
             shown[-1] = fit(shown[-1], min(length(shown[-1]), width - length(end))) + end
         return shown
 
+    def brief(self, text: str, width: int, most: int, style: str = "") -> list[Line]:
+        """Wrapped to at most `most` lines, and ending in dots if it needs more."""
+        return self.first(self.wrap(text, width, style), most, width)
+
     def cut(self, text: str, room: int) -> str:
         """Spelled, and ending in dots if it is too long."""
         text, dots = self.spell(text), self.spell("…")

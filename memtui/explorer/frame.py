@@ -20,7 +20,7 @@ from memtui.explorer.views import Saying, view_of
 SMALLEST = (60, 18)
 _FIELD = 20  # columns to type in
 _WIDE = 170  # columns that hold any view's sentence
-_ROWS_TO_SPEAK = 20
+_ROWS_TO_SPEAK, _ROWS_TO_SAY_MORE = 20, 22
 _ARROWS = {"left/right": "←→", "up/down": "↑↓"}
 Hint = tuple[str, str]  # a key, and what it does
 _QUIT: Hint = (QUIT.first_keys[0], "quit")
@@ -152,20 +152,20 @@ def _typing(now: Snapshot, width: int) -> list[Line]:
         return [typed]
     if state.page == "palette":
         return [typed + _hint(now, ("up/down", "pick"), ("enter", "go"), ("esc", "close"))]
-    about = inset(pen.wrap(ROWS[state.picked].help, width - 2, DIM))
+    about = inset(pen.brief(ROWS[state.picked].help, width - 2, 3, DIM))
     keys = _hint(now, *_SET)
     beside = typed + about[0] + pen.line(" ") + keys
-    return [beside] if len(about) == 1 and length(beside) <= width else [*about[:3], typed + keys]
+    return [beside] if len(about) == 1 and length(beside) <= width else [*about, typed + keys]
 
 
 def _footer(now: Snapshot, width: int, busy: str) -> list[Line]:
     state, pen = now.state, now.pen
     if state.typing is not None:
-        return inset(pen.wrap(state.notice, width - 2, WARNING)[:6]) + _typing(now, width)
+        return inset(pen.brief(state.notice, width - 2, 6, WARNING)) + _typing(now, width)
     if state.notice:
         leave = _hint(now, _QUIT)
         room = width - length(leave)
-        *lines, last = inset(pen.wrap(state.notice, room - 1, WARNING)[:5] or [[]])
+        *lines, last = inset(pen.brief(state.notice, room - 1, 5, WARNING) or [[]])
         return [*lines, fit(last, room) + leave]
     status = pen.line((busy, DIM))
     if state.zoom and "memories" not in view_of(state).unused:
@@ -200,9 +200,9 @@ def frame(now: Snapshot, width: int, height: int, busy: str = "") -> list[Line]:
         note = "" if now.state.page else view_of(now.state).note(now)
         # Where rows are few, the panes come first, and a scene's caption speaks for the view.
         is_silent = now.state.page or height < (ROOMY if _has_caption(now) else _ROWS_TO_SPEAK)
-        spare = height >= 22
-        above = [] if is_silent else now.pen.first(_sentence(now, width), 2 + spare, width)
-        above += now.pen.first(inset(now.pen.wrap(note, width - 2, DIM)), 1 + spare, width)
+        to_say, to_note = (3, 2) if height >= _ROWS_TO_SAY_MORE else (2, 1)
+        above = [] if is_silent else now.pen.first(_sentence(now, width), to_say, width)
+        above += inset(now.pen.brief(note, width - 2, to_note, DIM))
         body = _body(now, width, height - 2 - len(said) - len(above))
         lines = [_header(now, width), *above, *body]
         lines = lines[: height - len(said) - len(footer)] + said + footer

@@ -41,9 +41,9 @@ def _axis(state: State) -> Axis:
     )
 
 
-def _reach(state: State) -> float:
+def _reach(x: Axis) -> float:
     """Curves are measured to a whole decade, for the JSON, though the chart may end sooner."""
-    return 10 ** math.ceil(round(math.log10(_axis(state).high), 6))
+    return 10 ** math.ceil(round(math.log10(x.high), 6))
 
 
 def _outcome(settings: Settings, row: Measurement) -> str:
@@ -82,7 +82,8 @@ class RecallView(CurvesView):
 
     def pane_jobs(self, state: State) -> list[Job]:
         curves = (as_curve(state.settings), *_pins(state).values())
-        points = (job for curve in curves for job in curve_jobs(curve, _reach(state)))
+        reach = _reach(_axis(state))
+        points = (job for curve in curves for job in curve_jobs(curve, reach))
         return [weights_job(state.settings), *points]
 
     def later_jobs(self, now: Snapshot) -> list[Job]:
@@ -113,7 +114,7 @@ class RecallView(CurvesView):
         settings, x = now.state.settings, _axis(now.state)
 
         def curve(name: str, of: Settings, marker: str, style: str) -> Curve:
-            return Curve(name, now.rows(*curve_jobs(of, _reach(now.state))), marker, style, of)
+            return Curve(name, now.rows(*curve_jobs(of, _reach(x))), marker, style, of)
 
         curves = []
         for number, pin in _pins(now.state).items():

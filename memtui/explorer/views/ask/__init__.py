@@ -59,12 +59,12 @@ def _verdict(now: Snapshot, found: Answered, width: int) -> list[Line]:
     """On the picked memory, unless there is a refusal to give."""
     pen, row = now.pen, found.rows.get(found.picked)
     if refusal := now.refusal(job_of(now.state)):
-        return pen.wrap(refusal, width, WARNING)[:3]
+        return pen.brief(refusal, width, 3, WARNING)
     if row and found.is_current and row.margin_without is not None:
-        return pen.wrap(report.silenced(row), width)[:2]
+        return pen.brief(report.silenced(row), width, 2)
     if without := now.state.inquiry.without:
         said = f"Silenced: {', '.join(map(str, without))}. Press u to undo the last."
-        return pen.wrap(said, width, DIM)[:1]
+        return pen.brief(said, width, 1, DIM)
     return [[]]
 
 
@@ -86,7 +86,7 @@ class AskView(ModelView):
     def note(self, now: Snapshot) -> str:
         found = answered(now)
         notes = found.run.notes if found and found.is_current else ()
-        return " ".join(f"{note}." for note in notes) or super().note(now)
+        return " ".join([*(f"{note}." for note in notes), super().note(now)]).strip()
 
     def say(self, now: Snapshot) -> Saying:
         if now.state.model is None:

@@ -128,9 +128,9 @@ def _opening(focus: Focus, width: int, height: int) -> list[Line]:
     now, pen, row, lines = focus.now, focus.now.pen, focus.row, []
     if height >= 22 or head_report.is_on_repeats(focus.trained.run):
         evidence = head_report.evidence((row or focus.trained).run, is_brief=True)
-        lines = pen.wrap(evidence, width, DIM)[: 1 if height < ROOMY else 3]
+        lines = pen.brief(evidence, width, 1 if height < ROOMY else 3, DIM)
     if complaint := focus.complaint or now.refusal(focus.row_job):
-        return lines + pen.wrap(complaint, width, WARNING)[:2]
+        return lines + pen.brief(complaint, width, 2, WARNING)
     return lines + (pen.flow(head_report.at_a_glance(row), width)[:1] if row else [[]])
 
 
@@ -175,11 +175,13 @@ class HeadsView(HeadView):
 
     def note(self, now: Snapshot) -> str:
         focus, model = focus_of(now), now.state.model
-        if now.state.on_head and focus and focus.swap.store != MODEL.store:
-            return CAUTION
+        if now.state.on_head:
+            note = CAUTION if focus and focus.swap.store != MODEL.store else ""
+        else:
+            note = ModelView.note(self, now)
         if model and model.prompt.seed:  # this view has no list of settings to show it in
-            return f"The seed is {model.prompt.seed}."
-        return "" if now.state.on_head else ModelView.note(self, now)
+            return f"The seed is {model.prompt.seed}. {note}".strip()
+        return note
 
     def say(self, now: Snapshot) -> Saying:
         if now.state.model is None:

@@ -264,7 +264,7 @@ class PlansView(ModelView):
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         errors, layers, table = self.panes(now)
         text, style = self._flags(now, rows_of(now).get(picked_plan(now.state)))
-        below = inset(now.pen.wrap(text, width - 2, style)[:2] or [[]])
+        below = inset(now.pen.brief(text, width - 2, 2, style) or [[]])
         # Where it has no chart, the lower pane says why.
         plots = [errors, layers] if height >= ROOMY or self._trouble(now) else [errors]
         left = max(sidebar.width_for(width), 32 if width >= 76 else 0)
