@@ -155,7 +155,7 @@ class CharacterView(View):
                 return table[1:]
             if (room := height - len(table)) >= 9:
                 drawn = terminal.chart(pen, chart, width, room - 2)
-                return [*table, [], pen.line((chart.title, DIM)), *drawn]
+                return [*table, [], pen.line((f"{chart.title}, in theory", DIM)), *drawn]
             return table
 
         return Pane(title, body, chart=chart)
