@@ -9,20 +9,12 @@ from memtui.errors import InputError
 from memtui.experiments import wording
 from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer import sidebar
+from memtui.explorer.actions import Binding, Obstacle, both_ways, refusal_of, sets
 from memtui.explorer.key_sets import Move
 from memtui.explorer.options import MAX_PINS, VIEW_NAMES
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import ROWS, State
-from memtui.explorer.views import (
-    Binding,
-    ModelView,
-    Obstacle,
-    View,
-    both_ways,
-    refusal_of,
-    sets,
-    view_of,
-)
+from memtui.explorer.views import ModelView, View, view_of
 from memtui.options.stepping import around
 
 

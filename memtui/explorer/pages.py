@@ -13,17 +13,12 @@ from memtui.errors import InputError
 from memtui.experiments import theory, wording
 from memtui.experiments.settings import OPTIONS
 from memtui.explorer import sidebar
+from memtui.explorer.actions import Action, sets
 from memtui.explorer.bindings import PALETTE, VIEW_KEYS, changed, usable
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS, State
-from memtui.explorer.views import (
-    Action,
-    ModelView,
-    sets,
-    view_named,
-    view_of,
-)
+from memtui.explorer.views import ModelView, view_named, view_of
 from memtui.stores import PARAMETERS, STORES
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.base import BaseStore

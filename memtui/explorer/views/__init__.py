@@ -2,97 +2,29 @@
 
 import functools
 import importlib
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memtui.core.words import BOLD, DIM
 from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line
-from memtui.errors import InputError, printable
+from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer import sidebar
-from memtui.explorer.jobs import Job, Measure, Weigh
+from memtui.explorer.actions import Binding, refusal_of
+from memtui.explorer.jobs import Job, Measure
 from memtui.explorer.settings_list import SettingsList
-from memtui.explorer.snapshot import (
-    ROOMY,
-    UPDATING,
-    Pane,
-    Section,
-    Snapshot,
-    beside,
-    chart_pane,
-    waiting_pane,
-)
+from memtui.explorer.snapshot import ROOMY, Pane, Section, Snapshot, beside
 from memtui.explorer.state import OWN_ROWS, ROWS, Pin, State, as_curve, curve_text
 from memtui.options.shell import command_line
 from memtui.sources.keyset import ASKED_THEMSELVES
 from memtui.stores.base import BaseStore
 
-Action = Callable[[Snapshot], State]
-Obstacle = Callable[[Snapshot], str]  # why something cannot be done now, or "" if it can
 _PREMISE = (
     "A recall is the target plus noise (interference) from the other memories. At ratio 1 it fails."
 )
 _RATIO = "The noise from the other memories, over the signal. At 1, recall fails."
-_EITHER = re.compile(r"\{(.*?)\|(.*?)\}")
-
-
-class Binding(NamedTuple):
-    """A row of the table that feeds the keys, the footer, the help and the palette.
-
-    One action, or two opposite ones: Binding("m M", "{lower|raise} M", [lower, raise_]).
-    """
-
-    keys: str  # one for each action; other sets may follow, after ", "
-    does: str
-    actions: Sequence[Action]
-    hint: str | Callable[[State], str] = ""  # a word or two for the footer
-    rank: int = 5  # the footer has room for the lowest
-    unless: Obstacle = lambda _: ""
-    also: str = ""  # more keys, which the help does not list
-
-    @property
-    def help(self) -> str:
-        return _EITHER.sub(r"\1 or \2", self.does)
-
-    @property
-    def first_keys(self) -> list[str]:
-        return self.keys.split(", ")[0].split()
-
-    def name(self, index: int) -> str:
-        """What one of its actions does."""
-        return _EITHER.sub(lambda either: either[index + 1], self.does)
-
-    def by_key(self) -> dict[str, Action]:
-        sets = filter(None, [*self.keys.split(", "), *self.also.split(", ")])
-        return {
-            key: act for keys in sets for key, act in zip(keys.split(), self.actions, strict=True)
-        }
-
-
-def sets(**changes: object) -> Action:
-    return lambda now: now.state.but(**changes)
-
-
-def both_ways(move: Callable[[Snapshot, int], State], first: int = -1) -> list[Action]:
-    """A move by `first`, and its opposite."""
-    return [lambda now: move(now, first), lambda now: move(now, -first)]
-
-
-def refusal_of(attempt: Callable[[Snapshot], object]) -> Obstacle:
-    """For what is quick enough to find out by trying."""
-
-    def obstacle(now: Snapshot) -> str:
-        try:
-            attempt(now)
-        except InputError as error:
-            return str(error)
-        return ""
-
-    return obstacle
 
 
 class Saying(NamedTuple):
@@ -370,19 +302,6 @@ def short_name(source: str) -> str:
 def model_name(state: State) -> str:
     assert state.model
     return short_name(state.model.source)
-
-
-def weights_job(settings: Settings) -> Weigh:
-    plain = settings.but(trials=1, top1=False, value_dim=1, value_format=DEFAULTS["value_format"])
-    return Weigh(plain.without_unused())
-
-
-def weights_pane(now: Snapshot, settings: Settings) -> Pane:
-    chart, is_current = now.picture_of(job := weights_job(settings), "weights")
-    if chart is None:
-        return waiting_pane(now, "Weight of each memory, relative to the target", job, share=7)
-    pane = chart_pane(now, chart, share=7)
-    return pane if is_current else replace(pane, caption=[UPDATING], key=(), chart=None)
 
 
 @functools.cache

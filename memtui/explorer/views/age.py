@@ -16,7 +16,8 @@ from memtui.experiments.wording import Curve
 from memtui.explorer.jobs import Ask, Job, Measure
 from memtui.explorer.snapshot import ROOMY, Pane, Snapshot, chart_pane, waiting_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import CurvesView, Saying, to_play, weights_job, weights_pane
+from memtui.explorer.views import CurvesView, Saying, to_play
+from memtui.explorer.views.weights import weights_job, weights_pane
 from memtui.progress import Progress
 from memtui.stores import STORES
 from memtui.stores.attention import SOFTMAX

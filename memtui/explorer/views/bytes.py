@@ -15,11 +15,12 @@ from memtui.errors import InputError
 from memtui.experiments import theory
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
+from memtui.explorer.actions import Binding, both_ways, refusal_of, sets
 from memtui.explorer.jobs import Job, Simulation
 from memtui.explorer.options import BUDGETS
 from memtui.explorer.snapshot import ROOMY, Pane, Snapshot, chart_pane, text_pane
 from memtui.explorer.state import OWN_ROWS, State
-from memtui.explorer.views import Binding, Saying, View, both_ways, refusal_of, sets
+from memtui.explorer.views import Saying, View
 from memtui.explorer.views.plans import plans_view
 from memtui.progress import Progress, parts
 from memtui.sources.recipe import ROUNDING

@@ -12,10 +12,11 @@ from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer import sidebar
+from memtui.explorer.actions import Binding, both_ways
 from memtui.explorer.jobs import Job, Stretch, stretches
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane, table_pane
 from memtui.explorer.state import State, as_curve
-from memtui.explorer.views import Binding, CurvesView, Saying, View, both_ways, on_a_head
+from memtui.explorer.views import CurvesView, Saying, View, on_a_head
 from memtui.options.stepping import around
 from memtui.stores.attention import RULES
 

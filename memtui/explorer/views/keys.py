@@ -14,6 +14,7 @@ from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
+from memtui.explorer.actions import Binding, both_ways, refusal_of
 from memtui.explorer.jobs import Job, Simulation
 from memtui.explorer.key_sets import AXES
 from memtui.explorer.options import MOST_WORST
@@ -30,14 +31,7 @@ from memtui.explorer.snapshot import (
     waiting_pane,
 )
 from memtui.explorer.state import State
-from memtui.explorer.views import (
-    Binding,
-    Saying,
-    View,
-    both_ways,
-    refusal_of,
-    short_name,
-)
+from memtui.explorer.views import Saying, View, short_name
 from memtui.progress import Progress
 from memtui.sources.keyset import KeySet
 from memtui.stores import LADDER, TYPICAL, in_order

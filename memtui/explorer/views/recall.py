@@ -15,7 +15,8 @@ from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, curve_jobs
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.state import State, as_curve, source_of
-from memtui.explorer.views import CurvesView, Saying, View, on_a_head, weights_job, weights_pane
+from memtui.explorer.views import CurvesView, Saying, View, on_a_head
+from memtui.explorer.views.weights import weights_job, weights_pane
 
 _LONGEST_PROBE = 10**4  # tokens, in whole decades
 

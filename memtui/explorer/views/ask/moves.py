@@ -3,10 +3,10 @@
 from typing import Any
 
 from memtui.errors import InputError
+from memtui.explorer.actions import Action, Binding, both_ways, refusal_of, sets
 from memtui.explorer.inquiry import to_edit
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
-from memtui.explorer.views import Action, Binding, both_ways, refusal_of, sets
 from memtui.explorer.views.ask.answering import Answered, needed, prompt_text
 
 

@@ -13,10 +13,11 @@ from memtui.core import words
 from memtui.core.words import BOLD, DIM, Cell
 from memtui.errors import InputError
 from memtui.experiments.settings import next_store
+from memtui.explorer.actions import Binding, refusal_of
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import Pane, Section, Snapshot
 from memtui.explorer.state import HeadPin, State
-from memtui.explorer.views import Binding, ModelView, Saying, refusal_of
+from memtui.explorer.views import ModelView, Saying
 from memtui.explorer.views.heads import moves, panes, pins
 from memtui.explorer.views.heads.focus import Focus, focus_of, needed
 from memtui.explorer.views.heads.jobs import Load

@@ -6,9 +6,9 @@ from typing import Literal, TypeVar
 
 from memtui.commands.heads.swaps import Swap
 from memtui.errors import InputError
+from memtui.explorer.actions import Binding, both_ways, refusal_of
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Cursor, State
-from memtui.explorer.views import Binding, both_ways, refusal_of
 from memtui.explorer.views.heads.focus import Focus, Input, needed
 
 _Item = TypeVar("_Item")

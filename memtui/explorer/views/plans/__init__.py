@@ -14,6 +14,7 @@ from memtui.draw.pen import Line
 from memtui.errors import InputError, printable
 from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.explorer import sidebar
+from memtui.explorer.actions import Binding, both_ways, sets
 from memtui.explorer.jobs import Job
 from memtui.explorer.snapshot import (
     ROOMY,
@@ -27,7 +28,7 @@ from memtui.explorer.snapshot import (
     waiting_pane,
 )
 from memtui.explorer.state import ROWS, State
-from memtui.explorer.views import Binding, ModelView, Saying, both_ways, sets
+from memtui.explorer.views import ModelView, Saying
 from memtui.explorer.views.plans.jobs import (
     capture_of,
     engine_of,
