@@ -24,3 +24,16 @@ def rounded(rows, name):
         return np.copysign(mean.astype(np.float16).astype(np.float32), rows)
     limit = float(ml_dtypes.finfo(FLOATS[name]).max) if name.startswith("fp8") else np.inf
     return rows.clip(-limit, limit).astype(FLOATS[name]).astype(np.float32)
+
+
+def rounded_in_cache(vectors, name, rotation=0, order=slice(None)):
+    """After an engine's channel order and its rotation of blocks, which are then undone."""
+    if name == "f16":
+        return vectors.astype("f2").astype(float)
+    hadamard = np.ones((1, 1))
+    while len(hadamard) < rotation:
+        hadamard = np.kron([[1, 1], [1, -1]], hadamard) / np.sqrt(2)
+    turn = np.eye(vectors.shape[-1])[:, order]
+    turn = turn @ np.kron(np.eye(len(turn) // len(hadamard)), hadamard)
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    return gguf.dequantize(gguf.quantize((vectors @ turn).astype("f4"), kind), kind) @ turn.T

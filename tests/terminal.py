@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import select
 import signal
 import struct
@@ -15,6 +16,8 @@ import pyte
 
 MEMTUI = [sys.executable, "-m", "memtui"]
 RIGHT, LEFT = "\x1b[C", "\x1b[D"
+# Of a character that cannot be shown. A backslash alone is part of a line in an ASCII chart.
+ESCAPE = re.compile(r"\\([xuU][0-9a-f]{2}|[nrt])")
 _KITTY_KEYBOARD = (b"\x1b[>25u", b"\x1b[>1u", b"\x1b[<u")  # pyte would print these
 
 

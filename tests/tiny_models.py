@@ -4,11 +4,15 @@ def test_something(tiny_model):
     folder = tiny_model("llama")
 """
 
+import os
 import warnings
 
 import numpy as np
 import pytest
 
+needs_hub = pytest.mark.skipif(
+    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads a model; set MEMTUI_TEST_HUB=1"
+)
 VOCABULARY, CONTEXT, WINDOW = 96, 128, 7
 _COMMON = {
     "vocab_size": VOCABULARY,

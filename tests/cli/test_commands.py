@@ -1,6 +1,5 @@
 import csv
 import io
-import re
 import shlex
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import memtui
 from memtui.cli.parser import SUMMARIES
 from memtui.options.declaring import flag
 from memtui_kernels import recall
-from terminal import MEMTUI, environment
+from terminal import ESCAPE, MEMTUI, environment
 
 MEASUREMENT = "store memories key_dim ratio ratio_se ratio_median theory"
 PROMISED = {
@@ -101,7 +100,7 @@ def test_text_fits_the_screen_and_has_an_ascii_form(command, words):
     )
     assert "nan" not in fancy.out.lower().split()
     assert plain.out.isascii()
-    assert not re.search(r"\\[xuU]", plain.out)  # nothing of ours needs escaping
+    assert not ESCAPE.search(plain.out)  # nothing of ours needs escaping
 
 
 def test_figures_that_overflow_are_null(command):

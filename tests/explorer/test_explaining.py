@@ -111,3 +111,11 @@ def test_a_clicker_steps_through_the_scenes():
     for key in ("pagedown", "pagedown", "pageup"):
         send(session, key)
     assert session.state.scene == 1
+
+
+def test_a_notice_that_is_cut_ends_in_dots():
+    session = opened()
+    session.state = session.state.but(notice="far too long " * 60)
+    assert screen(session).split()[-3:] == ["too…", "q", "quit"]
+    session.state = session.state.but(notice="short enough " * 20)
+    assert screen(session).split()[-3:] == ["enough", "q", "quit"]

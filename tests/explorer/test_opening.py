@@ -88,6 +88,12 @@ def test_a_heads_map_names_a_seed_that_was_drawn_again():
     assert "seed" not in screen(opening("run.safetensors"))
 
 
+def test_the_seed_does_not_hide_whose_keys_are_shown():
+    session = opening("data/keys one.npy", model="run.safetensors", seed=1)
+    send(session, "7")
+    assert "The seed is 1. This view shows all of run.safetensors, and not your" in screen(session)
+
+
 def test_a_long_name_leaves_room_for_the_result():
     np.save(name := "long" * 40 + ".npy", KEYS)
     assert "Press w" in screen(opening(name))

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -11,9 +10,9 @@ from memtui.experiments.trials import draw_of
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.views import view_named
 from memtui.stores import STORES
+from terminal import ESCAPE
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}
-ESCAPE = re.compile(r"\\[xu][0-9a-f]{2}")  # of a symbol that has no ASCII spelling
 
 
 def finished_frame(session, width=80, height=24):

@@ -1,6 +1,5 @@
 """What each caption of the tour claims is on the screen, and the keys that it names work."""
 
-import os
 import re
 
 import pytest
@@ -12,6 +11,7 @@ from memtui.draw.pen import Pen, plain
 from memtui.explorer.frame import _caption
 from memtui.explorer.session import Session
 from memtui.progress import silent
+from tiny_models import needs_hub
 
 # For each scene: words of its caption, what is on screen, keys to press, and what is there then.
 COMMON = [
@@ -89,9 +89,7 @@ def test_a_scene_shows_what_it_says(monkeypatch, number):
     check(started(monkeypatch, False), number, *(COMMON + WITHOUT_A_MODEL)[number])
 
 
-@pytest.mark.skipif(
-    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
-)
+@needs_hub
 def test_the_real_heads_are_as_it_says(monkeypatch):
     session = started(monkeypatch, True)
     for number, step in enumerate(WITH_A_MODEL, start=len(COMMON)):

@@ -1,5 +1,4 @@
 import math
-import os
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ import memtui
 import naive
 from memtui.sources.selection import select
 from memtui.stores.weighing import by_query
+from tiny_models import needs_hub
 
 
 @pytest.fixture
@@ -127,9 +127,7 @@ def test_a_users_names_stay_text(command, tmp_path, keys):
     assert "\x1b" not in command("--keys", path).out
 
 
-@pytest.mark.skipif(
-    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
-)
+@needs_hub
 def test_distilgpt2_gives_the_reference_figures():
     outer, relu2, softmax = memtui.analyze(
         "hf:distilbert/distilgpt2", "outer,relu2,softmax", layer=0

@@ -1,7 +1,5 @@
 """The figures, against a twin by hand and against published ones."""
 
-import os
-
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -11,13 +9,11 @@ import naive_pushes
 import tiny_models
 from memtui.errors import InputError
 from memtui.sources.models import open_source
+from tiny_models import needs_hub
 
 IDS = np.random.default_rng(0).integers(3, tiny_models.VOCABULARY, 20).tolist()  # past the window
 TOKENS = {"answer": "id:7", "rival": "id:11"}
 CLOSE = {"abs": 2e-4}  # float32, through two layers, on logits of about 5
-on_the_hub = pytest.mark.skipif(
-    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads gpt2; set MEMTUI_TEST_HUB=1"
-)
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +146,7 @@ def test_all_rows_measure_only_the_first_ten(tiny_model):
     assert [row.margin_without is None for row in rows] == [False] * 10 + [True] * 94
 
 
-@on_the_hub
+@needs_hub
 def test_gpt2_has_its_published_name_movers():
     """Wang et al., "Interpretability in the Wild" (2022): three, and two negative ones."""
     prompt = "<|endoftext|>When Mary and John went to the store, John gave a drink to"

@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -11,11 +10,7 @@ from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models import open_source
 from memtui.stores.attention import SOFTMAX
 from naive_heads import LAYERS, random_tensors, saved
-
-needs_hub = pytest.mark.skipif(
-    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
-)
-
+from tiny_models import needs_hub
 
 REFERENCE_IDS = [50256, *[1000 + 7919 * i % 9000 for i in range(200)] * 2]
 

@@ -184,7 +184,8 @@ except InputError as error:
     printed = subprocess.check_output([sys.executable, "-c", script, write(), tmp_path], text=True)
     shape, complaint = printed.splitlines()
     assert shape == "(2, 6, 16)"
-    assert (install_line("models") if sys.version_info >= (3, 11) else "Python 3.11") in complaint
+    is_new_enough = sys.version_info >= (3, 11)
+    assert complaint.endswith(install_line("models") if is_new_enough else "the models extra.")
 
 
 def test_the_manuals_lines_write_a_capture(tmp_path, monkeypatch, command):

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from memtui.errors import InputError
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models import open_source
-from tiny_models import CONTEXT, FAMILIES, WINDOW, need_models, run_eagerly
+from tiny_models import CONTEXT, FAMILIES, WINDOW, need_models, needs_hub, run_eagerly
 
 need_models()
 
@@ -271,9 +270,7 @@ def test_a_run_prints_nothing(tiny_model):
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
 
 
-@pytest.mark.skipif(
-    not os.environ.get("MEMTUI_TEST_HUB"), reason="downloads distilgpt2; set MEMTUI_TEST_HUB=1"
-)
+@needs_hub
 def test_distilgpt2_copies():
     drawn = [1000 + 7919 * i % 9000 for i in range(200)]
     capture = open_source("hf:distilbert/distilgpt2").capture(Prompt(ids=[50256, *drawn, *drawn]))
