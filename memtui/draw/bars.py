@@ -16,6 +16,7 @@ from memtui.draw.pen import Line, Pen
 _RISING, _HANGING = " ▁▂▃▄▅▆▇█", "  ▀▀▀▀███"  # by eighths of a cell; few glyphs hang
 _ASCII_RISING, _ASCII_HANGING = " ...#####", "  ''#####"
 _STRIP, _ASCII_STRIP = "▁▂▃▄▅▆▇█", "_.-=+*%#"
+_NOTHING = "·"  # in the place of a bar of no length
 _LONGEST_TICK = 14
 _ROOM_FOR_MARKS = 7  # rows
 
@@ -36,7 +37,7 @@ def _bar(grid: Grid, span: range, zero: int, low: float, high: float, style: str
     rises, hangs = high >= 0.25, low <= -0.25
     foot = both if rises and hangs else up if rises else down if hangs else neither
     if low == high == 0:
-        foot, style = "·", style if style == TARGET else DIM
+        foot, style = _NOTHING, style if style == TARGET else DIM
     grid.write(span.start, zero, foot * len(span), style)
     _stack(grid, span, zero + 1, max(high - 0.5, 0), style)
     _stack(grid, span, zero - 1, min(low + 0.5, 0), style)
@@ -68,6 +69,15 @@ def _point_across(grid: Grid, span: range, row: int, text: str) -> None:
         grid.write(span.stop, row, f" ← {text}", TARGET)
     else:
         grid.write(span.start - size, row, f"{text} → ", TARGET)
+
+
+def _explain_dots(grid: Grid, zero: int) -> None:
+    """In the highest corner that is free."""
+    text = f" ({_NOTHING} no weight)"
+    if any(grid.holds_only(grid.pen.spell(_NOTHING), x, zero, 1) for x in range(grid.width)):
+        corners = itertools.product(range(grid.height - 1, zero, -1), (grid.width - len(text), 0))
+        if free := [(x, row) for row, x in corners if grid.is_blank(x, row, len(text))]:
+            grid.write(*free[0], text, DIM)
 
 
 def _shares(items: int, parts: int) -> list[slice]:
@@ -227,6 +237,7 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
         _point_at(grid, spans[own], above, name)
     else:
         _point_across(grid, spans[own], grid.height - 1, name)
+    _explain_dots(grid, zero)
     # A tick gives the value at its own row, which need not be that of a bar.
     highest = min(round(top * per_unit), rows - 1 - zero)
     y_ticks = {zero + n: _tick(n / per_unit) for n in (highest, -zero)}

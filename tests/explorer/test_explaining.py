@@ -119,3 +119,8 @@ def test_a_notice_that_is_cut_ends_in_dots():
     assert screen(session).split()[-3:] == ["too…", "q", "quit"]
     session.state = session.state.but(notice="short enough " * 20)
     assert screen(session).split()[-3:] == ["enough", "q", "quit"]
+
+
+@pytest.mark.parametrize(("store", "has_dots"), [("topk", True), ("relu", True), ("outer", False)])
+def test_the_dots_of_memories_with_no_weight_are_explained(store, has_dots):
+    assert ("(· no weight)" in screen(settled(store=store, **SMALL))) == has_dots
