@@ -47,6 +47,11 @@ def _bar(grid: Grid, span: range, zero: int, low: float, high: float, style: str
                 grid.write(span.start, row, glyph * len(span), style)
 
 
+def _rows_above(high: float) -> int:
+    """How many `_bar` draws in, above zero's own."""
+    return math.ceil(round(8 * high - 4) / 8)
+
+
 def _baseline(grid: Grid, zero: int, spans: Sequence[range]) -> None:
     grid.write(0, zero, "─" * spans[-1].stop, DIM)
 
@@ -124,8 +129,10 @@ def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[t
     per_unit = rows / (max(map(sum, reaches)) or 1)
     while True:
         # As `_bar` draws them: zero's own row takes half a row, and one eighth cannot hang.
-        eighths = [[round(8 * end * per_unit - 4) for end in ends] for ends in reaches]
-        sizes = [((low + 6) // 8, (high + 7) // 8) for low, high in eighths]
+        sizes = [
+            ((round(8 * low * per_unit - 4) + 6) // 8, _rows_above(high * per_unit))
+            for low, high in reaches
+        ]
         if sum(below + 1 + above for below, above in sizes) <= max(rows, len(series)):
             return per_unit, sizes
         per_unit *= 0.97
@@ -231,7 +238,7 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     for index, (span, ends) in enumerate(zip(spans, extremes, strict=True)):
         low, high = (end * per_unit if abs(end) > 1e-9 * top else 0 for end in ends)
         _bar(grid, span, zero, low, high, TARGET if index == own else ACCENT)
-    above = zero + round(extremes[own][1] * per_unit) + 1
+    above = zero + _rows_above(extremes[own][1] * per_unit) + 1
     name = chart.target_name + ("" if chart.own else ": 0")
     if above < grid.height:
         _point_at(grid, spans[own], above, name)

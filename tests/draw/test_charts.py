@@ -8,7 +8,7 @@ import pytest
 
 from memtui.commands.recall.answer import profile
 from memtui.commands.recall.report import Profile, weights_chart
-from memtui.core.chart import Axis, Bars, Curves, Mark, Series, look
+from memtui.core.chart import Axis, Bars, Curves, Mark, RecallBars, Series, look
 from memtui.draw import bars, curves
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.saving import open_state
@@ -105,6 +105,16 @@ def test_a_target_outside_the_window_has_no_bar():
     assert "▼ target: 0" in rows[labels["0"] - 1]
     assert ink(rows, rows[labels["0"] - 1].index("▼")) == (labels["0"], labels["0"])
     assert "has none" in str(weights_chart(found).key)
+
+
+@pytest.mark.parametrize("height", range(8, 14))
+@pytest.mark.parametrize("weight", [0.3, 1, 2.6, 103, 103.00001, 5000])
+def test_the_targets_mark_stands_on_its_bar(weight, height):
+    chart = RecallBars("", "", "", range(3), 0, weight, [0, 0, 0], [0, weight / 9, 0])
+    rows, _ = rows_by_label(bars.weights(Pen(), chart, 60, height))
+    [(row, column)] = [(i, row.index("▼")) for i, row in enumerate(rows) if "▼" in row]
+    top, _ = ink(rows, column)
+    assert row + 0.5 <= top < row + 1.5
 
 
 def test_0_keeps_its_label_when_the_target_is_dwarfed():
