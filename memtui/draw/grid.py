@@ -85,12 +85,10 @@ class Grid:
             if 0 <= column + offset < self.width and 0 <= row < self.height:
                 self._grid[row][column + offset] = (glyph, style)
 
-    def label(self, column: int, rows: list[int], text: str, style: str) -> bool:
-        """Write beside `column`, on the first of `rows` with room. With no room, do not."""
+    def label(self, column: int, row: int, text: str, style: str) -> bool:
+        """Write beside this cell. With no room, do not."""
         size = len(self.pen.spell(text))
-        for row, start in itertools.product(
-            rows, (column + 1, column - size, column + 2, column - size - 1)
-        ):
+        for start in (column + 1, column - size, column + 2, column - size - 1):
             if self.is_blank(start, row, size) and not (
                 self.touches_text(start, row) or self.touches_text(start + size - 1, row)
             ):

@@ -137,13 +137,13 @@ class LogLog:
 
     def cursor(self, x: float, text: str) -> bool:
         """An upright line behind everything drawn so far. Whether there was room for its name."""
-        column, rows = self.place((x, 1))[0], list(range(self._grid.height))
+        column, rows = self.place((x, 1))[0], range(self._grid.height)
         for row in rows:
             is_clear = self.is_free((column, row)) and not self._grid.touches_text(column, row)
             if is_clear and self._grid.is_blank(column, row):
                 self._grid.write(column, row, CURSOR, DIM)
         is_off = not 0 <= column < self._grid.width
-        named = (row for row in rows if self._grid.label(column, [row], f" {text} ", DIM))
+        named = (row for row in rows if self._grid.label(column, row, f" {text} ", DIM))
         self._cursor_row = None if is_off else next(named, None)
         return is_off or self._cursor_row is not None
 
@@ -198,7 +198,7 @@ class LogLog:
     ) -> bool:
         """Beside the first of these that has room, on its row or as near as `shifts` allow."""
         return any(
-            0 <= column < self._grid.width and self._grid.label(column, [row + shift], text, style)
+            0 <= column < self._grid.width and self._grid.label(column, row + shift, text, style)
             for shift in shifts
             for column, row in places
         )

@@ -136,11 +136,11 @@ def chart_pane(now: Snapshot, chart: Chart, share: int = 6) -> Pane:
     return Pane(chart.title, body, share=share, chart=chart, key=chart.key)
 
 
-def table_pane(now: Snapshot, title: str, table: Table, **more: Any) -> Pane:
+def table_pane(now: Snapshot, title: str, table: Table, picked: int = 0, **more: Any) -> Pane:
     def body(width: int, _: int) -> list[Line]:
         return terminal.table(now.pen, table, width)
 
-    return Pane(title, body, rows=len(table.rows) + 1, picked=0, **more)
+    return Pane(title, body, rows=len(table.rows) + 1, picked=picked, **more)
 
 
 def text_pane(now: Snapshot, title: str, text: str, style: str = "") -> Pane:

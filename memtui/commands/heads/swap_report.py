@@ -62,7 +62,8 @@ def _survivors(still: int, did: int) -> str:
 def survival(rows: Sequence[Head]) -> str:
     """Of one swap, on one input."""
     if not rows[0].is_swapped:
-        return f"As trained, {head_report.summary(rows)[0].lower()}{head_report.summary(rows)[1:]}"
+        said = head_report.summary(rows)
+        return f"As trained, {said[0].lower()}{said[1:]}"
     did = sum(row.recalled for row in rows)
     still, new = (sum(row.recalls for row in rows if row.recalled == was) for was in (True, False))
     if len(rows) == 1:

@@ -19,7 +19,7 @@ from memtui.explorer import sidebar
 from memtui.explorer.jobs import Job, Simulation
 from memtui.explorer.snapshot import UPDATING, Pane, Snapshot, beside, text_pane
 from memtui.explorer.state import State
-from memtui.explorer.views import Saying, View
+from memtui.explorer.views import Saying, View, to_play
 from memtui.progress import Progress
 from memtui.sources.pictures import GLYPHS, HEIGHT, Picture
 from memtui.stores import in_order
@@ -103,10 +103,8 @@ class CharacterView(View):
             said += ": it is lost in all four" if lost else ": all four still hold it"
         elif lost:
             said += f": it is lost in {words.joined(lost)}"
-        then = {"space": "to pause" if now.state.playing else "to add memories"}
-        return Saying(
-            f"{said}.", {"4": "for forgetting"} if len(lost) > 2 and not now.state.playing else then
-        )
+        is_seen = len(lost) > 2 and not now.state.playing
+        return Saying(f"{said}.", {"4": "for forgetting"} if is_seen else to_play(now.state))
 
     def _gallery(self, now: Snapshot, original: str | Picture) -> Gallery:
         settings, is_own = now.state.settings, not isinstance(original, str)

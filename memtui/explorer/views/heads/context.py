@@ -98,12 +98,13 @@ class HeadContextView(HeadView):
 
     def head_panes(self, focus: Focus) -> list[Pane]:
         rules = self.swaps(focus)
+        curves = {swap: focus.curve(swap, rules) for swap in rules}
         series = [
             Series(
                 name,
-                [(tokens, row.ratio_median) for tokens, row in focus.curve(swap, rules)],
+                [(tokens, row.ratio_median) for tokens, row in curves[swap]],
                 marker="●" if swap == focus.swap else "",
-                errors=[None] * len(focus.curve(swap, rules)),  # measured, so a paper marks each
+                errors=[None] * len(curves[swap]),  # measured, so a paper marks each
                 style=style if swap == focus.swap else faint(style),
                 is_joined=True,
                 is_picked=swap == focus.swap,

@@ -6,11 +6,10 @@ from memtui.core import words
 from memtui.core.chart import measured_key
 from memtui.core.report import Table
 from memtui.core.words import ACCENT, DIM, GOOD, SERIES, Cell, faint
-from memtui.draw import terminal
 from memtui.draw.pen import Line
 from memtui.experiments.settings import Settings
 from memtui.explorer.jobs import Job
-from memtui.explorer.snapshot import Pane, Section, Snapshot
+from memtui.explorer.snapshot import Pane, Section, Snapshot, table_pane
 from memtui.explorer.state import State
 from memtui.explorer.views import Saying
 from memtui.explorer.views.heads import panes
@@ -56,11 +55,11 @@ class HeadLadderView(HeadView):
                 ]
             cells.append(line if row else [*line, "…", "", ""])
         table = Table(["<store", "median", "theory", "fails"], cells)
-        return Pane(
+        return table_pane(
+            focus.now,
             f"At {focus.input.name}",
-            lambda width, _: terminal.table(focus.now.pen, table, width),
-            [("theory: for random keys", DIM)],
-            len(swaps) + 1,
+            table,
+            caption=[("theory: for random keys", DIM)],
             chart=swap_charts.by_store(list(rows.values())) if rows else None,
             picked=swaps.index(focus.swap) if focus.swap in swaps else 0,
         )

@@ -238,10 +238,8 @@ class PlansView(ModelView):
         then = {"n": "for a smaller plan"}
         outcome = now.outcome(job := kl_job(state, plan))
         if row.agreement is not None:
-            said += (
-                f", at a KL of {report.kl_text(row)} and the same next token {row.agreement:.1%}"
-            )
-            said += " of the time"
+            said += f", at a KL of {report.kl_text(row)}"
+            said += f" and the same next token {row.agreement:.1%} of the time"
         elif job in state.verifying and not outcome.refusal:
             said += f"; measuring its KL… {outcome.share:.0%}"
         elif row.error is not None:
