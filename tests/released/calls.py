@@ -2,7 +2,7 @@
 
 python tests/released/calls.py > tests/released/COMMIT.json
 
-The folder 567221e holds files that that release wrote. They are never written again.
+Each folder here holds files that the release of that name wrote. They are never written again.
 """
 
 import contextlib
@@ -105,6 +105,23 @@ COMMANDS = [
     "--keys labelled.csv --worst 2",
     "--scenes scenes.txt",
     "--scenes scenes.txt --scene 2",
+    "size --bytes 10kB,1MB -s outer,relu2",
+    "analyze keys.npy --query-file queries.npy --targets targets.txt --truncate 6,all"
+    " --key-format f16,sign --max-missed 0.9",
+    "analyze model --baseline model --max-change 0.1",
+    "analyze model --baseline 3d634f1/analyze.json --max-growth 1.01",
+    "heads 3d634f1/capture.safetensors -s relu2,topk --top-k 4 --baseline 3d634f1/heads.json"
+    " --max-growth 1.01",
+    "heads capture.safetensors -s window,outer --window 8 --center",
+    "ask llama --ids ids.txt --top 4",
+    "ask llama --ids ids.txt --answer id:5 --rival id:9 --without 0.1,1.n3 --top 3",
+    "cache 3d634f1/capture.safetensors --context 48 --bytes 10kB",
+    "cache llama --sizes",
+    "cache llama --sizes --context 48 --bytes 9kB",
+    "cache llama --sizes --engine llama.cpp --context 48 --key-format q8_0,q5_1",
+    "cache llama --sizes --engine vllm --context 48",
+    "cache llama --sizes --context 2k",
+    *(f"--scenes 3d634f1/scenes.txt --scene {number}" for number in (1, 2, 3)),
 ]
 LIBRARY = [
     "memtui.measure('relu2', memories='2k', key_dim=32, beta=3, lr=0.5, progress=lambda _: 0)",
@@ -141,8 +158,10 @@ LIBRARY = [
     "[memory.recall(KEYS[0]).tolist() for memory in unpickled('memories.pickle')]",
     "[memory.weights(KEYS[0])[:3].tolist() for memory in unpickled('memories.pickle')]",
     "unpickled('results.pickle')",
+    "[memory.recall(KEYS[0]).tolist() for memory in unpickled('3d634f1/memories.pickle')]",
+    "memtui.ask('llama', ids=[1, 5, 6, 7, 5], top=2)[0].run",
 ]
-STORED = Path(__file__).resolve().with_name("567221e")
+STORED = Path(__file__).resolve().parent
 
 _rng = np.random.RandomState(0)  # whose stream NumPy promises never to change
 KEYS, VALUES = _rng.randn(120, 12) + 0.3, _rng.randn(120, 5)
@@ -167,7 +186,8 @@ def write_files():
     Path("own.py").write_text("def cube(s):\n    return abs(s) ** 3\n")
     Path("ids.txt").write_text(" ".join(map(str, [1, *range(3, 23), *range(3, 23)])))
     write_llama()
-    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    shutil.copytree(STORED / "567221e", ".", dirs_exist_ok=True)
+    shutil.copytree(STORED / "3d634f1", "3d634f1")
 
 
 def write_llama():

@@ -9,9 +9,7 @@ from released import calls
 from tiny_models import need_models
 
 RECORDED = {
-    (file.stem, call): answer
-    for file in Path(__file__).parent.glob("*.json")
-    for call, answer in json.loads(file.read_text()).items()
+    file.stem: json.loads(file.read_text()) for file in Path(__file__).parent.glob("*.json")
 }
 # A gate gave a verdict here, by a baseline that was measured under other settings.
 CORRECTED = {
@@ -34,13 +32,13 @@ def assert_holds(now, then, tolerance, place="", may_grow=False):
             assert_holds(new, old, tolerance, f"{place}[{index}]")
     elif isinstance(then, float):  # float32 sums differ between CPUs, and errors are differences
         relative = 10 * tolerance if "_se" in place else tolerance
-        assert now == pytest.approx(then, rel=relative, abs=1e-6), place
+        assert now == pytest.approx(then, rel=relative, abs=1e-6, nan_ok=True), place
     else:
         assert now == then, place
 
 
-@pytest.mark.parametrize(("release", "call"), sorted(RECORDED))
-def test_a_released_call_gives_what_it_gave(release, call, tmp_path, monkeypatch):
+@pytest.mark.parametrize("call", sorted(set().union(*RECORDED.values())))
+def test_a_released_call_gives_what_it_gave(call, tmp_path, monkeypatch):
     if "llama" in call.replace("'", " ").split():
         need_models()
     monkeypatch.chdir(tmp_path)
@@ -49,6 +47,7 @@ def test_a_released_call_gives_what_it_gave(release, call, tmp_path, monkeypatch
     may_grow = "-s all" in call or "--view age" in call  # new stores come last
     # A model's last bits differ between CPUs, and one number rounded the other way moves an error.
     tolerance = 2e-2 if call.startswith("cache llama") else 1e-4
-    assert_holds(
-        run(call), CORRECTED.get(call, RECORDED[release, call]), tolerance, may_grow=may_grow
-    )
+    now = run(call)
+    for release, answers in RECORDED.items():
+        if call in answers:
+            assert_holds(now, CORRECTED.get(call, answers[call]), tolerance, release, may_grow)
