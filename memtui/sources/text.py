@@ -1,18 +1,20 @@
 """A user's paths and text, and what to say when they cannot be read or written."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from memtui.errors import InputError, printable, quoted
 from memtui_kernels.whole_files import written_whole
 
 FilePath = str | os.PathLike[str]
 # A few words are too little to tell other encodings by. PowerShell's > writes UTF-16, with a mark.
-UNICODE = ["utf_8", "utf_16"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16"]
+_ENCODING_SAMPLE = 2**12  # bytes; among the encodings above, the first few decide
 
 
 def user_path(path: FilePath) -> Path:
@@ -45,23 +47,41 @@ def writing(path: Path, fix: str = "save it somewhere else") -> Iterator[BinaryI
         raise InputError(f"cannot write {quoted(path)} ({cause}); {fix}.") from None
 
 
-def read_bytes(path: FilePath) -> bytes:
+@contextmanager
+def _opened(path: FilePath) -> Iterator[io.BufferedReader]:
     file = user_path(path)
     with reading(path):
         if file.exists() and not file.is_file():
             raise InputError(f"{quoted(path)} is not a regular file; give one.")
         try:
-            return file.read_bytes()
+            opened = file.open("rb")
         except ValueError:
             raise InputError(f"cannot read {quoted(path)} (not a path); check the path.") from None
+        with opened:
+            yield opened
+
+
+def read_bytes(path: FilePath) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+def _encoding_of(data: bytes, encodings: list[str]) -> str:
+    """Return the one of `encodings` that the bytes are in. Valid UTF-8 is always UTF-8."""
+    from chardet import detect  # most runs read no text
+
+    found = detect(
+        data, include_encodings=encodings, max_bytes=len(data) + 1, no_match_encoding=None
+    )
+    return found["encoding"] or "utf-8"
 
 
 def decoded(data: bytes, encodings: list[str]) -> str | None:
-    """The one place where a user's bytes become text. None if they are in none of these."""
-    from charset_normalizer import from_bytes  # most runs read no text
-
-    match = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False).best()
-    return None if match is None else str(match)
+    """Return a user's bytes as text, or None if they are in none of these encodings."""
+    try:
+        return data.decode(_encoding_of(data, encodings))
+    except UnicodeDecodeError:
+        return None
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -74,9 +94,41 @@ def with_line_feeds(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
+def _not_text(path: FilePath, wanted: str = "UTF-8 text") -> InputError:
+    return InputError(f"{quoted(path)} is not {wanted}; save it as that.")
+
+
 def read_text(path: FilePath, wanted: str = "UTF-8 text") -> str:
-    """A small file that someone wrote by hand."""
+    """Read the whole of a small text file."""
     text = decoded(read_bytes(path), UNICODE)
     if text is None or "\0" in text:
-        raise InputError(f"{quoted(path)} is not {wanted}; save it as that.")
+        raise _not_text(path, wanted)
     return text
+
+
+class Prefix(NamedTuple):
+    """The start of a text."""
+
+    text: str
+    is_whole: bool
+
+
+def text_prefixes(path: FilePath, length: int) -> Iterator[Prefix]:
+    """Yield a file's first `length` characters, then four times as many, and so on to its end.
+
+    A caller stops as soon as it has enough, so the rest of a large file is never read. Every line
+    break becomes a line feed.
+    """
+    with _opened(path) as file:
+        encoding = _encoding_of(file.peek(_ENCODING_SAMPLE)[:_ENCODING_SAMPLE], UNICODE)
+        text, is_whole = "", False
+        with io.TextIOWrapper(file, encoding) as stream:
+            while not is_whole:
+                try:
+                    text += stream.read(length - len(text))
+                except UnicodeError:
+                    raise _not_text(path) from None
+                if "\0" in text:
+                    raise _not_text(path)
+                is_whole, length = len(text) < length, 4 * length
+                yield Prefix(text, is_whole)

@@ -24,7 +24,7 @@ from memtui.sources.text import UNICODE, decoded, lines_of
 MAX_BYTES = 2**31
 _HEAD = 2**16
 _SAMPLE_BYTES = 2**22
-_ENCODINGS = [*UNICODE, "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = [*UNICODE, "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BINARY = re.compile(r"[\x01-\x08]|\0\0")
 # Matrix Market's, and LIBSVM's.
 _SPARSE = re.compile(r"%%MatrixMarket \w+ coordinate|\S+( \d+:[-+.\de]+){2,} *[\r\n]")
