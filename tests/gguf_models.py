@@ -41,7 +41,16 @@ def _pairs_side_by_side(weight, heads):
     return np.stack([halves[:, 0], halves[:, 1]], axis=2).reshape(weight.shape)
 
 
-def converted(folder, path, kind=np.float32, starts=True, more=None, **options):
+def converted(
+    folder,
+    path,
+    kind=np.float32,
+    starts=True,
+    more=None,
+    splitter="smollm",
+    template=None,
+    **options,
+):
     """Of a model with a byte-level vocabulary, and with any `more` tensors."""
     import transformers
     from safetensors.torch import load_file
@@ -62,10 +71,12 @@ def converted(folder, path, kind=np.float32, starts=True, more=None, **options):
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     ids, special = tokenizer["model"]["vocab"], {t["content"] for t in tokenizer["added_tokens"]}
     _add_vocabulary(
-        writer, sorted(ids, key=ids.get), special, tokenizer["model"]["merges"], "smollm"
+        writer, sorted(ids, key=ids.get), special, tokenizer["model"]["merges"], splitter
     )
     writer.add_add_bos_token(starts)
-    writer.add_chat_template(transformers.AutoTokenizer.from_pretrained(folder).chat_template)
+    writer.add_chat_template(
+        template or transformers.AutoTokenizer.from_pretrained(folder).chat_template
+    )
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, tensor in load_file(folder / "model.safetensors").items():
         weight = tensor.float().numpy()
@@ -237,6 +248,7 @@ def random_file(path, architecture, **changes):
     settings, rng = _SETTINGS | settings | changes, np.random.default_rng(0)
     writer = gguf.GGUFWriter(path, architecture)
     adders = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
+    adders[bool] = writer.add_bool
     for name, value in settings.items():
         adders.get(type(value), writer.add_array)(f"{architecture}.{name}", value)
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -276,6 +288,14 @@ def kept_predictions(path):
     rows = rows.reshape(-1, 4 + vocabulary + vocabulary % 2)
     step, lowest = rows[:, :4].copy().view(np.float32).T
     return ids, lowest[:, None] + step[:, None] * rows[:, 4 : 4 + vocabulary]
+
+
+def assert_same_predictions(logits, expected):
+    """llama.cpp keeps only the 16 nats below the best, and takes GELU from a 16-bit table."""
+    found = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    is_kept = expected > expected.max(1, keepdims=True) - 15
+    assert expected[is_kept].std() > 0.3
+    np.testing.assert_allclose(found[is_kept], expected[is_kept], atol=0.01)
 
 
 def reported_mib(printed):

@@ -35,5 +35,4 @@ def rounded_in_cache(vectors, name, rotation=0, order=slice(None)):
         hadamard = np.kron([[1, 1], [1, -1]], hadamard) / np.sqrt(2)
     turn = np.eye(vectors.shape[-1])[:, order]
     turn = turn @ np.kron(np.eye(len(turn) // len(hadamard)), hadamard)
-    kind = gguf.GGMLQuantizationType[name.upper()]
-    return gguf.dequantize(gguf.quantize((vectors @ turn).astype("f4"), kind), kind) @ turn.T
+    return rounded((vectors @ turn).astype("f4"), name) @ turn.T

@@ -171,7 +171,7 @@ class FeedingAModel(Seeded):
     ids: Option[File | Sequence[int]] = of_input(
         "FILE", "token ids between white space, used as given"
     )
-    tokens: Option[Number] = of_input("N", "use only the first N tokens of the text or ids")
+    tokens: Option[Number] = of_input("N", "run at most N tokens of the text or ids; k is 1,024")
     device: Option[Name] = of_input(
         "NAME", "cpu, cuda or the like", usually="a GPU if there is one"
     )

@@ -23,6 +23,7 @@ from memtui.stores import STORES
 from memtui.stores.base import BaseStore
 
 if TYPE_CHECKING:
+    from memtui.sources.cache_layout import CacheLayout
     from memtui.sources.captures.source import CaptureSource
     from memtui.sources.models.place import Place
 
@@ -69,6 +70,12 @@ class Model:
     def is_gguf(self) -> bool:
         """Once it has been found."""
         return any(place and place.gguf_names for place in self._places)
+
+    @property
+    def layout(self) -> "CacheLayout | None":
+        """What the model caches, once a job has worked that out."""
+        place = next(filter(None, self._places), None)
+        return vars(place).get("checked_layout") if place else None
 
     def options(self) -> dict[str, Any]:
         inputs = {name: getattr(self.prompt, name) for name in _INPUTS}

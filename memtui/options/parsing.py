@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,14 @@ from memtui.errors import InputError, quoted, suggestion
 Parser = Callable[[str, Any], Any]  # (the setting's name in messages, the value given)
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_BINARY_SUFFIXES = {"k": 2**10, "m": 2**20, "g": 2**30, "b": 2**30}
 _POWER = re.compile(r"(\d{1,9})(?:\^|\*\*)(-?\d{1,2})")
 _BYTES = re.compile(r"(.*?\d) ?(?:([kmgt])(i)?)?b?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 
 
-def _number(value: Any) -> float:
-    """The number that `value` stands for, or NaN."""
+def _number(value: Any, suffixes: Mapping[str, int] = _SUFFIXES) -> float:
+    """Return the number that `value` stands for, or NaN."""
     if isinstance(value, bool):
         return math.nan
     try:
@@ -28,8 +29,8 @@ def _number(value: Any) -> float:
             return int(text.replace(",", ""))
         if power := _POWER.fullmatch(text):
             return int(power[1]) ** int(power[2])
-        if text[-1:] in _SUFFIXES:
-            return round(float(text[:-1]) * _SUFFIXES[text[-1]], 6)
+        if text[-1:] in suffixes:
+            return round(float(text[:-1]) * suffixes[text[-1]], 6)
         return int(text) if text.isdigit() else float(text)
     except (TypeError, ValueError, ArithmeticError):
         return math.nan
@@ -41,9 +42,10 @@ class Whole:
     high: int
     examples: str = ""
     rounds: bool = False  # NumPy's floats, so that np.logspace makes a list of sizes
+    is_binary: bool = False  # 32k is 32,768, as model cards count tokens
 
     def __call__(self, name: str, value: Any) -> int:
-        number = _number(value)
+        number = _number(value, _BINARY_SUFFIXES if self.is_binary else _SUFFIXES)
         if self.rounds and type(value).__module__ == "numpy" and math.isfinite(number):
             number = round(number)
         if self.low <= number <= self.high and number == int(number):

@@ -22,7 +22,25 @@ class FixedState(NamedTuple):
     recurrent: int = 0  # numbers
 
 
-_NO_STATE = FixedState()
+class RopeScaling(NamedTuple):
+    """How a model stretches its position encoding beyond the context of its first training."""
+
+    kind: str = "default"  # Transformers' rope_type, such as "yarn" or "longrope"
+    factor: float = 1.0
+    original_context: int = 0
+
+    def stretched(self, context: int | None) -> int | None:
+        """Return the longest context, given the one that the model's configuration states."""
+        if context and self.kind == "yarn":
+            return max(context, int(self.original_context * self.factor))
+        return (
+            int(context * self.factor)
+            if context and self.kind in ("linear", "dynamic")
+            else context
+        )
+
+
+_NO_STATE, _NO_SCALING = FixedState(), RopeScaling()
 
 
 @dataclass(frozen=True)
@@ -32,8 +50,9 @@ class CacheLayout:
     shared: tuple[int, ...] = ()  # layers among those that read an earlier layer's cache
     latent: int = 0  # the width of the one vector a token that keys and values are made from
     state: FixedState = _NO_STATE
-    context: int | None = None  # the longest that the model was trained for
-    is_bfloat16: bool = False
+    context: int | None = None  # the longest, as the model's configuration states it
+    is_bfloat16: bool = False  # the 16-bit type to serve it in; otherwise float16
+    rope: RopeScaling = _NO_SCALING
 
     @property
     def numbers_a_token(self) -> int:

@@ -47,11 +47,12 @@ def test_the_flags_follow_the_plan_the_context_and_the_engine(served):
     session = settled(**served)
     assert "-fa on -ctk f16 -ctv f16 n/N" in said(session)
     assert "-fa on -ctk q8_0 -ctv q8_0 -c 2048 -np 1" in pressed(session, "n M M")
-    assert "--kv-cache-dtype auto --max-model-len 2048" in pressed(session, "j j l")
+    assert "-ctv q8_0 -c 2048 -np 1" in pressed(session, "j j l")  # vLLM does not serve GGUF
     again = reopened(session)
     again.finish()
     assert data(again) == data(session)
-    assert "--max-model-len" not in pressed(session, "m m")
+    assert "4,096 tokens, the model's most" in pressed(session, "M M")
+    assert "-np" not in pressed(session, "m m m m")
 
 
 def test_v_measures_the_kl_that_cache_does_and_keeps_it(served):
@@ -84,7 +85,8 @@ def test_a_capture_says_why_it_has_no_kl(tmp_path):
 def test_every_chat_of_a_log_counts(tmp_path):
     model = converted(with_bytes(tmp_path / "bytes", head_dim=32), tmp_path / "model.gguf")
     log = tmp_path / "log"
-    chats = [{"messages": [{"role": "user", "content": f"it is {n} " * 9}]} for n in range(3)]
+    roles = "user", "assistant"
+    chats = [[{"role": role, "content": f"it is {n} " * 5} for role in roles] for n in range(3)]
     log.write_text("\n".join(map(json.dumps, chats)))
     session = settled("n v", model=str(model), text=str(log), view="bytes")
     assert "tokens of 3 chats" in screen(session)
@@ -95,8 +97,8 @@ def test_every_chat_of_a_log_counts(tmp_path):
 
 def test_a_latent_cache_has_its_bytes_and_says_why_no_more(tiny_model):
     folder = tiny_model("deepseek_v3")
-    session = settled(model=str(folder), engine="vllm", context=1000, pairs=20)
-    expected = memtui.cache(folder, engine="vllm", context=1000)
+    session = settled(model=str(folder), engine="llama.cpp", context=100, pairs=20)
+    expected = memtui.cache(folder, engine="llama.cpp", context=100)
     assert data(session)["rows"] == [row.as_dict() for row in expected]
     assert "Only the bytes are given" in screen(session)
 

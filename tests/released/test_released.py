@@ -11,12 +11,21 @@ from tiny_models import need_models
 RECORDED = {
     file.stem: json.loads(file.read_text()) for file in Path(__file__).parent.glob("*.json")
 }
-# A gate gave a verdict here, by a baseline that was measured under other settings.
-CORRECTED = {
-    "analyze keys.npy -s relu2 --truncate 4 --baseline analyze.json --max-growth 1.01": {
-        "status": 2
-    }
+FORMATS = "key_format", "value_format"
+# The fields that CHANGELOG.md lists as changed, by call. Every other field must still hold.
+CHANGED = {
+    "cache capture.safetensors --engine vllm --max-error 1e-9": {"flags", "error", "worst_layer"},
+    "cache llama --sizes --engine vllm --context 48": {"flags", "cache_bytes", *FORMATS},
+    "cache llama --sizes --context 2k": {"cache_bytes", "notes"},
 }
+# A gate gave a verdict here, by a baseline that was measured under other settings.
+REFUSED = ["analyze keys.npy -s relu2 --truncate 4 --baseline analyze.json --max-growth 1.01"]
+
+
+def without(fields, value):
+    if isinstance(value, dict):
+        return {name: without(fields, each) for name, each in value.items() if name not in fields}
+    return [without(fields, each) for each in value] if isinstance(value, list) else value
 
 
 def assert_holds(now, then, tolerance, place="", may_grow=False):
@@ -47,7 +56,9 @@ def test_a_released_call_gives_what_it_gave(call, tmp_path, monkeypatch):
     may_grow = "-s all" in call or "--view age" in call  # new stores come last
     # A model's last bits differ between CPUs, and one number rounded the other way moves an error.
     tolerance = 2e-2 if call.startswith("cache llama") else 1e-4
-    now = run(call)
+    changed = CHANGED.get(call, ())
+    now = without(changed, run(call))
     for release, answers in RECORDED.items():
         if call in answers:
-            assert_holds(now, CORRECTED.get(call, answers[call]), tolerance, release, may_grow)
+            then = {"status": 2} if call in REFUSED else without(changed, answers[call])
+            assert_holds(now, then, tolerance, release, may_grow)

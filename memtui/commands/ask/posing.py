@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from memtui.core import words
 from memtui.core.address import Address
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.captures.chats import read_chats
+from memtui.sources.captures.chat_logs import is_log, read_chats
 from memtui.sources.captures.prompts import Prompt, checked_ids
 from memtui.sources.models import prompting
 from memtui.sources.models.files import ModelFiles
+from memtui.sources.text import FilePath
 
 
 def labels_of(files: ModelFiles, ids: Sequence[int] | Array) -> list[str]:
@@ -26,7 +28,8 @@ class Posing:
 
     def __init__(self, question: AskQuestion, files: ModelFiles) -> None:
         self._question, self._files = question, files
-        self.ids = checked_ids(self._prompt(), files, "shorten the prompt")
+        self._template_notes: list[str] = []
+        self.ids = checked_ids(self._prompt(), files.size, files.context, "shorten the prompt")
         self._given: dict[str, list[int]] = {
             name: prompting.following(files, self.ids, name, question.given[name])
             for name in ("answer", "rival")
@@ -42,19 +45,25 @@ class Posing:
         return labels_of(self._files, [token])[0]
 
     def _prompt(self) -> Sequence[int]:
-        question = self._question
-        file = Prompt(text=question.text, ids=question.ids)
-        if question.ids is not None:
-            return file.given_ids()
+        question, files = self._question, self._files
+        if question.prompt:
+            return prompting.prompt_ids(files, question.prompt, question.chat)
+        if question.text is not None and is_log(question.text):
+            return self._conversation(question.text)
         # An editor ends a file with a line break, which would be the prompt's last token.
-        text = question.prompt or file.given_text().rstrip()
-        if question.text is None or not (chats := read_chats(question.text, text)):
-            return prompting.prompt_ids(self._files, text, question.chat)
-        if len(chats) > 1:
-            raise InputError(
-                f"{quoted(question.text)} has {len(chats):,} conversations; give a file with one."
-            )
-        return self._files.encode_chat(chats[0], expects_an_answer=True)
+        return Prompt(text=question.text, ids=question.ids).first_ids(
+            lambda text: prompting.prompt_ids(files, text.rstrip(), question.chat),
+            files.context and files.context + 1,
+        )
+
+    def _conversation(self, path: FilePath) -> Sequence[int]:
+        chat, *more = islice(read_chats(path), 2)
+        if more:
+            raise InputError(f"{quoted(path)} has several conversations; give a file with one.")
+        template = self._files.chat_template(None, chat.where)
+        ids = template.ids(template.prompt(chat))
+        self._template_notes = template.notes()
+        return ids
 
     def tokens(self, likeliest: Sequence[int]) -> tuple[int, int]:
         """The answer and the rival."""
@@ -66,6 +75,7 @@ class Posing:
     def notes(self, probabilities: Array) -> Iterator[str]:
         """Wherever the question may not be the one that was meant."""
         prompt = self._question.prompt or ""
+        yield from (note.removesuffix(".") for note in self._template_notes)
         # Some tokenizers do keep the space before a digit apart.
         is_before_a_digit = self._label(int(probabilities.argmax())).isdigit()
         if prompt.endswith(" ") and not self._question.chat and not is_before_a_digit:

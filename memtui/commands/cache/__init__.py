@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-from memtui.commands.cache.engines import ENGINES, Engine, engine_named
+from memtui.commands.cache.engine import Engine
+from memtui.commands.cache.engines import ENGINES, engine_named
 from memtui.commands.cache.plans import SINKS, UNCOMPRESSED, WINDOW, Plan
 from memtui.commands.cache.sizes import LONGEST_CONTEXT
 from memtui.commands.options import File, Name, Names, Number, Numbers, OnAModel, of_input
@@ -40,8 +41,9 @@ class CachePlan(Result):
     recommended: bool = False
     flags: str | None  # the engine's
     environment: str | None  # NAME=value, if the engine needs that beside the flags
-    cache_bytes: int | None = None  # as the engine allocates it, for the context that was given
-    max_context: int | None = None  # that fits the bytes that were given
+    cache_bytes: int | None = None  # as the engine allocates it, for all users at the context
+    max_context: int | None = None  # for each user, that fits the bytes that were given
+    is_allowed: bool = field(default=True, repr=False)  # on the user's back end
     layer_errors: tuple[tuple[int, float], ...] = field(default=(), repr=False)  # (layer, error)
     run: "CacheRun | None" = field(repr=False)
 
@@ -63,8 +65,11 @@ class CacheRun(Result):
     left_out: tuple[tuple[str, str], ...]  # ("keys/values", why)
     notes: tuple[str, ...]
     conversations: int | None = None  # of a log, that were run
+    context: int | None = None  # for each user; at most the model's own
+    users: int = 1
     # For the wording.
-    context: int | None = field(default=None, repr=False)
+    is_context_capped: bool = field(default=False, repr=False)  # the first note then says so
+    refusal: str = field(default="", repr=False)  # why no plan can be recommended
     room: int | None = field(default=None, repr=False)
     length: int = field(default=0, repr=False)  # at which the bytes a token are
     longest_input: int = field(default=0, repr=False)
@@ -83,7 +88,7 @@ class CacheQuestion(OnAModel):
     """
 
     examples = (
-        "memtui cache model.gguf --text chats.jsonl --context 32k --bytes 2GB",
+        "memtui cache model.gguf --text chats.jsonl --context 8k --users 4 --bytes 500MB",
         "memtui cache hf:distilbert/distilgpt2 --sizes --context 1024",
         "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp",
         "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify",
@@ -113,8 +118,19 @@ class CacheQuestion(OnAModel):
         "N", "the other heads keep the newest N", Whole(1, 10**9), default=WINDOW
     )
     sinks: Option[Number] = _of_plans("N", "and the first N", Whole(0, 10**9), default=SINKS)
+    backend: Option[Name] = _of_plans(
+        "NAME",
+        "cpu also allows the pairs that llama.cpp's GPU builds run slowly",
+        Choice(("gpu", "cpu")),
+        default="gpu",
+    )
     context: Option[Number] = _of_memory(
-        "N", "the tokens that you serve", Whole(1, LONGEST_CONTEXT, "32768")
+        "N",
+        "the tokens in each conversation; 32k is 32,768",
+        Whole(1, LONGEST_CONTEXT, "32k", is_binary=True),
+    )
+    users: Option[Number] = _of_memory(
+        "N", "the conversations that are served at once", Whole(1, 65_536), default=1
     )
     bytes: Option[Number] = _of_memory(
         "SIZE", "the room for the cache; with --context, exit 1 if no plan fits", byte_count
@@ -140,7 +156,7 @@ class CacheQuestion(OnAModel):
 
     @property
     def names_plans(self) -> bool:
-        """Then a plan that does not fit is refused, not left out."""
+        """Whether the user chose the plans. One that is unusable is then refused, not left out."""
         return bool(self.key_format or self.value_format or self.keep)
 
     @property
@@ -149,12 +165,12 @@ class CacheQuestion(OnAModel):
 
     @property
     def needs_a_run(self) -> list[str]:
-        """The flags that the bytes alone would not answer."""
+        """List the given flags that the bytes alone cannot answer."""
         given = [name for name in ("max_kl", "max_error", "keep", "save") if name in self.given]
         return [flag(name) for name in (*given, *(["verify"] if self.verify else []))]
 
     def check(self) -> None:
-        """As far as it can be before any model is opened."""
+        """Refuse options that contradict each other, before any model is opened."""
         if self.verify is False and self.max_kl is not None:
             raise InputError(
                 "a KL comes only from running the model; drop --no-verify or --max-kl."
@@ -168,6 +184,15 @@ class CacheQuestion(OnAModel):
                 f"--sizes runs nothing, so {unused[0]} has no effect; drop one of them."
             )
         self.plans(engine_named(self.engine))
+
+    def check_engine(self, engine: Engine) -> None:
+        """Refuse options that this engine has no use for."""
+        if self.backend == "cpu" and engine.name != "llama.cpp":
+            raise InputError("--backend cpu is for llama.cpp; add --engine llama.cpp, or drop it.")
+        if engine.most_users and self.users > engine.most_users:
+            raise InputError(
+                f"{engine.name} serves at most {engine.most_users} users at once; lower --users."
+            )
 
     def _formats(self, engine: Engine, layout: CacheLayout | None) -> Iterable[tuple[str, str]]:
         keys, values = self.key_format, self.value_format

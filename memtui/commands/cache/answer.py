@@ -1,14 +1,15 @@
 """From a question to its rows: their bytes and, where the model can be run, what they cost it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from memtui.commands.cache import CachePlan, CacheQuestion, CacheRun, charts, report
-from memtui.commands.cache.engines import Engine, engine_named
-from memtui.commands.cache.offer import Offer
-from memtui.commands.cache.plans import Plan
+from memtui.commands.cache import CachePlan, CacheQuestion, charts, report, summary
+from memtui.commands.cache.engine import Engine
+from memtui.commands.cache.engines import engine_named
+from memtui.commands.cache.offer import Advice, Offer
+from memtui.commands.cache.sizes import USUAL_CONTEXT
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
 from memtui.errors import InputError
@@ -16,45 +17,53 @@ from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import CacheLayout
 from memtui.sources.captures.source import CaptureSource, FixedCapture
 from memtui.sources.models import find_source, open_source
-from memtui.sources.models.place import CannotRun, Place
-
-_USUAL_CONTEXT = 4096  # for a model that names none
+from memtui.sources.models.place import Place
+from memtui.sources.refusals import CannotRun, NoReplies
 
 
 def engine_for(question: CacheQuestion, place: Place | None) -> Engine:
     return engine_named(question.engine, bool(place and place.gguf_names))
 
 
-def _answer(
-    question: CacheQuestion,
-    place: Place | None,
-    rows: Mapping[Plan, CachePlan],
-    run: CacheRun,
-    best: Plan | None,
-) -> Answer[CachePlan]:
+def _answer(question: CacheQuestion, place: Place | None, advice: Advice) -> Answer[CachePlan]:
+    rows, run, best, on_a_cpu = advice
     plans = sorted(rows, key=lambda plan: (-rows[plan].bytes_per_token, rows[plan].error or 0))
-    ordered = [replace(rows[plan], recommended=plan == best) for plan in plans]
+    hint = summary.cpu_hint(rows[on_a_cpu], run) if on_a_cpu else ""
+    noted = replace(run, notes=(*run.notes, hint)) if hint else run
+    ordered = [replace(rows[plan], recommended=plan == best, run=noted) for plan in plans]
     is_gate = question.must_fit or question.max_kl is not None or question.max_error is not None
-    program = engine_named(run.engine).program(*(place.served() if place else (None, False)))
+    program = engine_named(run.engine).program(place)
     return Answer(
         ordered,
-        [report.failure(ordered, run)] if is_gate and not best else [],
+        [summary.failure(ordered, run)] if is_gate and not best else [],
         partial(charts.chart, ordered),
-        partial(report.report, ordered, run, program, question.save),
-        notes=run.notes,
-        extras={"runs": [run.as_dict()]},
+        partial(report.report, ordered, run, hint, program, question.save),
+        notes=[note.removesuffix(".") for note in noted.notes],
+        extras={"runs": [noted.as_dict()]},
         cases=plans,
     )
 
 
 def _bytes_alone(
-    question: CacheQuestion, name: str, place: Place | None, layout: CacheLayout, why: str = ""
+    question: CacheQuestion,
+    name: str,
+    place: Place | None,
+    layout: CacheLayout,
+    fault: CannotRun | None = None,
 ) -> Answer[CachePlan]:
-    offer = Offer(question, engine_for(question, place), layout)
-    notes = (report.only_bytes(why),) if why else ()
-    run = offer.run(layout.context or _USUAL_CONTEXT, notes, source=name)
-    best = offer.largest_that_fits() if question.must_fit else None
-    return _answer(question, place, {plan: offer.row(plan, run) for plan in offer.plans}, run, best)
+    """Answer without running the model. `fault` is why it could not be run, if it was to be."""
+    offer = Offer(question, engine_for(question, place), layout, place)
+    notes = (summary.only_bytes(fault.cause),) if fault else ()
+    refusal = str(fault).removesuffix(".") if isinstance(fault, NoReplies) else ""
+    run = offer.run(offer.model_context or USUAL_CONTEXT, notes, source=name, refusal=refusal)
+    best = on_a_cpu = None
+    if question.must_fit and not refusal:
+        best, on_a_cpu = (
+            offer.largest_that_fits(),
+            offer.largest_that_fits(offer.may_run_on_a_cpu()),
+        )
+    rows = {plan: offer.row(plan, run) for plan in offer.plans}
+    return _answer(question, place, Advice(rows, run, best, None if on_a_cpu == best else on_a_cpu))
 
 
 def _layout(found: CaptureSource | Place) -> CacheLayout:
@@ -65,10 +74,10 @@ def _layout(found: CaptureSource | Place) -> CacheLayout:
 
 
 def _nothing_fits(question: CacheQuestion, place: Place) -> bool:
-    """Then there is no need to fetch the weights."""
+    """Whether no plan fits the user's memory, so that the weights need not be fetched."""
     if question.must_fit and not question.keep and question.save is None:
         with suppress(InputError):  # the run may yet find the layout
-            offer = Offer(question, engine_for(question, place), place.layout())
+            offer = Offer(question, engine_for(question, place), place.layout(), place)
             return offer.largest_that_fits() is None
     return False
 
@@ -81,20 +90,21 @@ def drafts(question: CacheQuestion, progress: Progress) -> Iterator[Draft]:
     if question.sizes or (place and _nothing_fits(question, place)):
         yield partial(_bytes_alone, question, found.name, place, _layout(found))
         return
-    from memtui.commands.cache.trial import Outcome, Trial  # and with it Numba
+    from memtui.commands.cache.trial import Trial  # and with it Numba
 
-    def measured(outcome: Callable[[], Outcome]) -> Answer[CachePlan]:
-        return _answer(question, place, *outcome())
+    def measured(advise: Callable[[], Advice]) -> Answer[CachePlan]:
+        return _answer(question, place, advise())
 
     try:
         source = open_source(found, question.device, question.threads, opening)
-        for outcome in Trial(question, source, engine_for(question, place)).drafts(measuring):
-            yield partial(measured, outcome)
+        for advise in Trial(question, source, engine_for(question, place)).drafts(measuring):
+            yield partial(measured, advise)
     except CannotRun as fault:
-        if question.needs_a_run:
+        # With no reply to score, a budget fails, as it does when no plan is within it.
+        if question.save is not None if isinstance(fault, NoReplies) else question.needs_a_run:
             raise
         try:
             layout = _layout(found)
         except InputError:
             raise fault from None
-        yield partial(_bytes_alone, question, found.name, place, layout, fault.cause)
+        yield partial(_bytes_alone, question, found.name, place, layout, fault)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from memtui.commands.cache.engines import Engine
+from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.plans import Plan
 from memtui.core.problem import Mask
 from memtui.core.rounding import round_rows
@@ -16,14 +16,19 @@ from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import Shape
 from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.prompts import scored_positions
+from memtui.sources.refusals import NoReplies
 from memtui.stores.attention import SOFTMAX
 
 _QUERIES_IN_HAND = 2048
 
 
 def scored(capture: Capture) -> Array:
-    """The queries in the text's second half, which have a context worth the name."""
-    if not len(asked := np.flatnonzero(capture.positions >= capture.length // 2)):
+    """Return the indices of the queries at which a cache is judged."""
+    positions = scored_positions(capture.length, capture.replies)
+    if not len(asked := np.flatnonzero(np.isin(capture.positions, positions))):
+        if capture.replies is not None:
+            raise NoReplies("the captured chat has no reply", "capture a conversation with one")
         raise InputError(
             f"{quoted(capture.name)} has no query in the second half of its tokens, where a cache"
             " is scored; capture a query for every token."
@@ -45,6 +50,10 @@ def rounded_keys(
 
 def rounded_values(values: Array, name: str, rotation: int, threads: int | None) -> Array:
     return round_rows(np.ascontiguousarray(values, np.float32), name, rotation, threads)
+
+
+def rounded_queries(queries: Array, name: str | None, threads: int | None) -> Array:
+    return queries if name is None else rounded_values(queries, name, 0, threads)
 
 
 def _uniform(plan: Plan, is_cut: bool) -> Plan:
@@ -132,6 +141,7 @@ def measure_errors(
             errors.true[kv_head] += np.einsum("qd,qd->", true, true)
             for (name, rotation, window, sinks), members in sharing.items():
                 changed = problem.but(
+                    queries=rounded_queries(problem.queries, engine.query_format(name), threads),
                     keys=keys[name, rotation],
                     values=Stored(np.hstack([values[value_kind[plan]] for plan in members])),
                     mask=Mask(last, window, sinks),

@@ -1,23 +1,43 @@
-"""The plans that an engine has for one model, as rows with only their bytes."""
+"""The plans that an engine offers for one model, with their bytes and flags."""
 
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memtui.commands.cache import CachePlan, CacheQuestion, CacheRun
-from memtui.commands.cache.engines import Engine
+from memtui.commands.cache.engine import Engine, Service
 from memtui.commands.cache.plans import Plan
-from memtui.commands.cache.sizes import Sizes
+from memtui.commands.cache.sizes import USUAL_CONTEXT, CacheSizes
 from memtui.core import words
 from memtui.core.number_formats import FORMATS
 from memtui.errors import InputError
 from memtui.sources.cache_layout import CacheLayout
 
+if TYPE_CHECKING:
+    from memtui.sources.models.place import Place
+
+
+class Advice(NamedTuple):
+    rows: dict[Plan, CachePlan]
+    run: CacheRun
+    best: Plan | None
+    on_a_cpu: Plan | None = None  # a better plan that --backend cpu would allow
+
 
 class Offer:
-    def __init__(self, question: CacheQuestion, engine: Engine, layout: CacheLayout) -> None:
+    def __init__(
+        self,
+        question: CacheQuestion,
+        engine: Engine,
+        layout: CacheLayout,
+        place: "Place | None" = None,
+    ) -> None:
         self._question, self._engine = question, engine
-        self.sizes = Sizes(engine, layout)
+        question.check_engine(engine)
+        engine.check(layout, place)
+        self.sizes = CacheSizes(engine, layout, question.users)
+        self.model_context = engine.longest_context(layout)
+        self.context = self._context()
         if question.keep and (self.sizes.is_latent or layout.shared):
             raise InputError(
                 "this model's heads or layers share their cache, so none can be windowed alone;"
@@ -37,41 +57,82 @@ class Offer:
                 self.left_out.setdefault(plan, objection.partition(";")[0])
         self.plans = [plan for plan in plans if plan not in self.left_out]
         whole = (replace(plan, keep=1.0) for plan in self.plans)  # one token is in every window
-        if not (question.context or any(map(self.fits, whole))):
+        if not (self.context or any(map(self.fits, whole))):
             raise InputError(
                 f"{words.size_in_bytes(question.bytes)} holds no cache of this model; give more,"
                 " with its unit, as in --bytes 2GB."
             )
 
+    def _context(self) -> int | None:
+        """Return each user's context, if it is the same for every plan."""
+        question = self._question
+        if question.context:
+            return min(question.context, self.model_context or question.context)
+        if "users" in question.given and not question.bytes:
+            return self.model_context or USUAL_CONTEXT
+        return None
+
     def fits(self, plan: Plan) -> bool:
-        context, room = self._question.context or 1, self._question.bytes
-        return not room or self.sizes.allocated(plan, context) <= room
+        room = self._question.bytes
+        return not room or self.sizes.allocated(plan, self.context or 1) <= room
+
+    def is_allowed(self, plan: Plan) -> bool:
+        """Whether the plan suits the user's hardware. Formats that the user named always do."""
+        question = self._question
+        return question.names_plans or question.backend == "cpu" or self._engine.is_portable(plan)
+
+    def may_run_on_a_cpu(self) -> bool:
+        """Whether --backend cpu would allow more plans."""
+        return self._engine.name == "llama.cpp" and not all(map(self.is_allowed, self.plans))
 
     def served(self, plan: Plan) -> int | None:
-        """The context that was given or else, up to the model's own, the longest that fits."""
-        if self._question.context or not self._question.bytes:
-            return self._question.context
+        """Return the context in the plan's flags. With only --bytes, the longest that fits."""
+        if self.context or not self._question.bytes:
+            return self.context
         longest = self.sizes.longest(plan, self._question.bytes)
-        return min(longest, self.sizes.layout.context or longest)
+        return min(longest, self.model_context or longest)
 
-    def largest_that_fits(self) -> Plan | None:
-        """Of two the same size, the one with more for its keys, whose errors count for more."""
+    def rope_context(self) -> int | None:
+        """Return a context that has the served RoPE frequencies, if those depend on the context."""
+        layout = self.sizes.layout
+        if layout.rope.kind != "longrope":
+            return None
+        default, short = self._engine.default_context(layout), layout.rope.original_context
+        served = (self.served(replace(plan, keep=1.0)) or default for plan in self.plans)
+        choices = {each and (short if each <= short else self.model_context) for each in served}
+        if len(choices) > 1:
+            raise InputError(
+                f"this model changes its RoPE frequencies above {short:,} tokens, and the plans"
+                " that fit --bytes fall on both sides; add --context."
+            )
+        return choices.pop()
+
+    def largest_that_fits(self, on_a_cpu: bool = False) -> Plan | None:
+        """Of two plans of one size, take the one with wider keys, whose errors count for more."""
 
         def size(plan: Plan) -> tuple[float, int]:
             return self.sizes.per_token(plan, 1), FORMATS[plan.key_format].bytes(32)
 
-        return max(filter(self.fits, self.plans), key=size, default=None)
+        allowed = (plan for plan in self.plans if on_a_cpu or self.is_allowed(plan))
+        return max(filter(self.fits, allowed), key=size, default=None)
 
     def run(self, length: int, notes: tuple[str, ...], **more: Any) -> CacheRun:
-        """The bytes a token are at that `length`, unless a context is given."""
+        """Describe the whole answer. Without a context, bytes a token are taken at `length`."""
         question, sizes = self._question, self.sizes
+        if question.context and question.context != self.context:
+            capped = (
+                f"The model's context is {self.context:,} tokens, so this answer is for that, and"
+                f" not for {question.context:,}."
+            )
+            notes, more = (capped, *notes), more | {"is_context_capped": True}
         return CacheRun(
             engine=self._engine.name,
             kv_heads=sum(shape.kv_heads for shape in sizes.shapes),
-            context=question.context,
-            length=question.context or length,
-            f16_bytes_per_token=sizes.per_token(Plan(), question.context or length),
-            model_context=sizes.layout.context,
+            context=self.context,
+            users=question.users,
+            length=self.context or length,
+            f16_bytes_per_token=sizes.per_token(Plan(), self.context or length),
+            model_context=self.model_context,
             room=question.bytes,
             left_out=tuple(
                 (f"{plan.key_format}/{plan.value_format}", why)
@@ -81,10 +142,18 @@ class Offer:
             **more,
         )
 
+    def _flags(self, plan: Plan) -> str | None:
+        question, service = self._question, None
+        if (context := self.served(plan)) == 0:
+            return None
+        if context:
+            size = self.sizes.allocated(plan, context)
+            service = Service(context, question.users, size, bool(question.bytes))
+        return self._engine.flags(plan, self.sizes.layout, service)
+
     def row(self, plan: Plan, run: CacheRun) -> CachePlan:
-        engine, sizes, context = self._engine, self.sizes, run.context
+        engine, sizes = self._engine, self.sizes
         kept = None if plan.kept is None else tuple(f"{n}.{head}" for n, head in sorted(plan.kept))
-        served = self.served(plan)
         can_rotate = any(map(engine.can_rotate, sizes.shapes))
         return CachePlan(
             key_format=plan.key_format,
@@ -93,10 +162,11 @@ class Offer:
             keep=plan.keep,
             kept_heads=kept,
             bytes_per_token=sizes.per_token(plan, run.length),
-            flags=None if served == 0 else engine.flags(plan, sizes.layout, served),
+            flags=self._flags(plan),
             # Where the engine would not rotate anyway, there is nothing to switch off.
             environment=engine.environment(plan) if can_rotate else None,
-            cache_bytes=sizes.allocated(plan, context) if context else None,
+            cache_bytes=sizes.allocated(plan, self.context) if self.context else None,
             max_context=sizes.longest(plan, run.room) if run.room else None,
+            is_allowed=self.is_allowed(plan),
             run=run,
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,45 +12,46 @@ from typing import TYPE_CHECKING, cast
 from memtui.commands.cache import (
     DEFAULT_MAX_ERROR,
     DEFAULT_MAX_KL,
-    CachePlan,
     CacheQuestion,
     CacheRun,
 )
-from memtui.commands.cache.engines import Engine
+from memtui.commands.cache.choosing import Chooser
+from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.errors import LayerErrors, measure_errors, scored, with_heads_chosen
-from memtui.commands.cache.offer import Offer
+from memtui.commands.cache.offer import Advice, Offer
 from memtui.commands.cache.plans import Plan
-from memtui.commands.cache.verifying import HeldCache, Verifier, smallest_within
+from memtui.commands.cache.verifying import HeldCache, Verifier
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import CacheLayout
 from memtui.sources.captures import Capture, Layer
-from memtui.sources.captures.prompts import FEWEST_TOKENS, Prompt
+from memtui.sources.captures.prompts import FEWEST_TOKENS, Prompt, Serving
 from memtui.sources.captures.source import CaptureSource
-from memtui.sources.models.place import CannotRun
+from memtui.sources.refusals import CannotRun
 
 if TYPE_CHECKING:
     from memtui.sources.models.source import ModelSource
 
 PASSAGE = Path(__file__).with_name("passage.txt")
 _PASSAGE_TOKENS = 1024
-_NEARLY_AS_GOOD = 1.3  # of two plans whose errors are this close, either may have the lower KL
 _USUAL_SEARCH = 1.5  # runs
 # Captures of these from before they had a layout do not say that a latent vector is cached.
 _LATENT = (
     *("deepseek_v2", "deepseek_v3", "deepseek_v32", "glm4_moe_lite", "longcat_flash"),
     *("kimi_linear", "youtu"),
 )
-Outcome = tuple[dict[Plan, CachePlan], CacheRun, Plan | None]  # the last is recommended
 
 
-def prompt_for(question: CacheQuestion, source: CaptureSource) -> Prompt:
+def prompt_for(question: CacheQuestion, source: CaptureSource, serving: Serving) -> Prompt:
+    """Return the input to judge a cache on: the user's own, or else memtui's passage."""
     inputs = question.pairs, question.text, question.ids
+    serving = serving if source.is_model else Serving()
     if question.keep or any(each is not None for each in inputs):
-        return Prompt(*inputs, question.tokens, question.seed, question.text is not None)
+        return Prompt(*inputs, question.tokens, question.seed, question.text is not None, serving)
     if source.is_model or question.tokens is not None:
-        usual = min(_PASSAGE_TOKENS, source.context or _PASSAGE_TOKENS)
-        return Prompt(text=PASSAGE, tokens=usual if question.tokens is None else question.tokens)
+        usual = min(_PASSAGE_TOKENS, serving.context or source.context or _PASSAGE_TOKENS)
+        tokens = usual if question.tokens is None else question.tokens
+        return Prompt(text=PASSAGE, tokens=tokens, serving=serving)
     return Prompt(seed=question.seed)
 
 
@@ -62,7 +63,12 @@ class Trial:
                 f"{quoted(question.source)} is a capture, and a KL comes only from running the"
                 " model; give the model, or use --max-error without --verify and --max-kl."
             )
-        self._prompt = prompt_for(question, source)
+        self._layout: CacheLayout | None = None
+        with suppress(InputError):  # the run may yet show the layout
+            self._layout = source.place and source.place.layout()
+        self._offer = self._layout and Offer(question, engine, self._layout, source.place)
+        serving = Serving(engine.name, self._offer.rope_context() if self._offer else None)
+        self._prompt = prompt_for(question, source, serving)
         self._model = cast("ModelSource", source) if source.is_model else None
         self._verifies = source.is_model and question.verify is not False
 
@@ -90,7 +96,7 @@ class Trial:
 
     def _measure(self, capture: Capture, layer: Layer, progress: Progress) -> LayerErrors:
         self._check(capture.model_type, capture.layout)
-        if capture.length < FEWEST_TOKENS and not capture.is_chat:
+        if capture.length < FEWEST_TOKENS and capture.replies is None:
             raise InputError(
                 f"the input is too short to judge a cache by; give at least {FEWEST_TOKENS}"
                 " tokens, and better a thousand."
@@ -105,21 +111,25 @@ class Trial:
 
     def _foreseen(self, model: "ModelSource") -> list[HeldCache]:
         """The plans that will be verified, as far as that is known before the errors are."""
-        question, model_type, layout = self._question, model.files.text_config.model_type, None
-        with suppress(InputError):
-            layout = model.place.layout()
-        self._check(model_type, layout)
+        question, model_type, offer = (
+            self._question,
+            model.files.text_config.model_type,
+            self._offer,
+        )
+        self._check(model_type, self._layout)
         if question.save is not None and len(model.contexts(self._prompt).ids) > 1:
-            raise InputError("a capture holds one conversation; drop --save, or give a log of one.")
-        if not (layout and self._verifies) or question.keep:
+            raise InputError(
+                "a capture holds one conversation, in one context; drop --save, or give a log with"
+                " one reply."
+            )
+        if not (offer and self._verifies) or question.keep:
             return []
-        offer = Offer(question, self._engine, layout)
         if question.verify or len(offer.plans) == 1:
             return [self._holding(plan, model_type) for plan in offer.plans]
         largest = offer.largest_that_fits() if question.must_fit else None
         return [self._holding(largest, model_type)] if largest else []
 
-    def drafts(self, progress: Progress) -> Iterator[Callable[[], Outcome]]:
+    def drafts(self, progress: Progress) -> Iterator[Callable[[], Advice]]:
         """Of the layers so far. The model gives its verdicts once they are all there."""
         question, holds = self._question, self._foreseen(self._model) if self._model else []
         is_foreseen = holds and (question.verify or not question.must_fit)
@@ -127,23 +137,21 @@ class Trial:
         running, verifying = parts(progress, [1.3 + len(holds), later])
         walk = self._source.walk(self._prompt, self._measure, running, question.save, False, holds)
         for capture, layers in walk:
-            yield partial(self._outcome, capture, layers, verifying)
+            yield partial(self._advice, capture, layers, verifying)
 
     def _verifier(self, capture: Capture, progress: Progress) -> Verifier | None:
         prompt = self._prompt
         if not (self._model and self._verifies):
             return None
         probe = prompt if prompt.is_probe else None
-        if (
-            self._question.keep
-        ):  # heads that were chosen on a probe must prove themselves on another
+        if self._question.keep:  # heads that were chosen on one probe are tested on another
             probe = Prompt(capture.pairs, seed=prompt.seed ^ 1)
         judged_on = probe if probe and prompt.is_probe else prompt
         holding = partial(self._holding, model_type=capture.model_type)
         return Verifier(self._model, judged_on, probe, holding, progress)
 
     def _input(self, capture: Capture) -> str:
-        if capture.pairs or capture.is_chat:
+        if capture.pairs or capture.conversations:
             return "probe" if capture.pairs else "chats"
         if not self._source.is_model:
             return "capture"
@@ -166,7 +174,7 @@ class Trial:
             input=self._input(capture),
             tokens=sum(each.length for each in contexts),
             scored_tokens=sum(len(scored(each)) for each in contexts),
-            conversations=len(contexts) if capture.is_chat else None,
+            conversations=capture.conversations,
             longest_input=max(each.length for each in contexts),
             is_quantised=bool(place and place.is_quantised),
             copy_accuracy=verifier.unchanged_copy_accuracy() if verifier else None,
@@ -174,46 +182,14 @@ class Trial:
             max_error=max_error,
         )
 
-    def _recommended(
-        self, offer: Offer, rows: Mapping[Plan, CachePlan], run: CacheRun, verifier: Verifier | None
-    ) -> Plan | None:
-        question, max_kl = self._question, run.max_kl or math.inf
-        errors = {plan: row.error or 0.0 for plan, row in rows.items()}
-        allowed = [p for p in rows if errors[p] <= (run.max_error or math.inf) and offer.fits(p)]
-        if verifier and (question.verify or question.keep):
-            verifier.verify(list(rows), is_the_last=True)
-            allowed = [plan for plan in allowed if verifier.kl(plan) <= max_kl]
-        if question.must_fit and allowed:
-            best = min(allowed, key=errors.__getitem__)
-            if not verifier:
-                return best
-            most = _NEARLY_AS_GOOD * errors[best]
-            rivals = [plan for plan in allowed if errors[plan] <= most or verifier.has_run(plan)]
-            verifier.verify(rivals, is_the_last=True)
-            best = min(rivals, key=verifier.kl)
-            return best if verifier.kl(best) <= max_kl else None
-        if question.bytes:  # a smaller cache is no gain once the model's whole context fits
-            allowed.sort(key=lambda plan: (-(offer.served(plan) or 0), errors[plan]))
-        else:
-            allowed.sort(key=lambda plan: (rows[plan].bytes_per_token, errors[plan]))
-        if verifier and run.max_kl is not None and not (question.verify or question.keep):
-            return smallest_within(max_kl, allowed, errors, verifier.kl)
-        if verifier:
-            verifier.verify(allowed[:1], is_the_last=True)
-        return next(iter(allowed), None)
-
-    def _outcome(
-        self, capture: Capture, found: Sequence[LayerErrors], progress: Progress
-    ) -> Outcome:
+    def _advice(self, capture: Capture, found: Sequence[LayerErrors], progress: Progress) -> Advice:
         by_number = defaultdict(list)
         for errors in found:
             by_number[errors.shape.number].append(errors)
         layers = [LayerErrors.pooled(each) for each in by_number.values()]
         layout = capture.laid_out([layer.shape for layer in layers])
-        offer, verifier = (
-            Offer(self._question, self._engine, layout),
-            self._verifier(capture, progress),
-        )
+        offer = Offer(self._question, self._engine, layout, self._source.place)
+        verifier = self._verifier(capture, progress)
         run, rows = self._run(offer, capture, verifier), {}
         for plan in (with_heads_chosen(plan, layers) for plan in offer.plans):
             errors_of = {layer.shape.number: layer.error(plan) for layer in layers}
@@ -223,7 +199,7 @@ class Trial:
                 worst_layer=max(errors_of, key=errors_of.__getitem__),
                 layer_errors=tuple(errors_of.items()),
             )
-        best = self._recommended(offer, rows, run, verifier)
+        best, on_a_cpu = Chooser(self._question, offer, rows, run, verifier).choose()
         for plan, verdict in verifier.verdicts.items() if verifier else ():
             rows[plan] = replace(rows[plan], **verdict._asdict())
-        return rows, run, best
+        return Advice(rows, run, best, on_a_cpu)

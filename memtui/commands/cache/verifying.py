@@ -1,16 +1,16 @@
-"""Running the model on a changed cache, and finding the smallest one within a budget."""
+"""Running the model on a changed cache, to measure its KL."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from memtui.commands.cache.engines import Engine
-from memtui.commands.cache.errors import rounded_keys, rounded_values
+from memtui.commands.cache.engine import Engine
+from memtui.commands.cache.errors import rounded_keys, rounded_queries, rounded_values
 from memtui.commands.cache.plans import Plan
 from memtui.core.rows import Array
 from memtui.progress import Progress, part, parts
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from memtui.sources.models.source import ModelSource
 
 _STRETCHES, _SHORTEST_STRETCH, _FEWEST_STRETCHES = 16, 16, 4
-_DOUBT = 1.5  # a plan is run unless its error points to more than this many budgets
 
 
 class Verified(NamedTuple):
@@ -57,6 +56,7 @@ class HeldCache:
             rounded_values(layer.values, plan.value_format, for_values, self.threads),
             plan.cuts(shape),
             *plan.reach(shape, layer.keys.shape[1]),
+            rounded_queries(layer.queries, self.engine.query_format(plan.key_format), self.threads),
         )
 
 
@@ -72,7 +72,9 @@ class Verifier:
         progress: Progress,
     ) -> None:
         self._source, self._holding, self._progress = source, holding, progress
-        self._contexts = source.contexts(prompt).ids
+        contexts = source.contexts(prompt)
+        self._contexts = contexts.ids
+        self._scored = list(map(contexts.scored, range(len(contexts.ids))))
         self._probe = [] if probe is None else source.contexts(probe).ids
         self.verdicts: dict[Plan, Verified] = {}
 
@@ -102,10 +104,10 @@ class Verifier:
         to_run = sum(not self.has_run(plan) for plan in plans) / len(plans)
         running, comparing, copying = parts(progress, [to_run, 0.2, 0.2 if self._probe else 0])
         runs = self._source.predictions(self._contexts, [None, *holds], running)
-        shares = parts(comparing, list(map(len, self._contexts)))
+        shares = parts(comparing, list(map(len, self._scored)))
         compared = [
-            compare(true, changed, np.arange(len(ids) // 2, len(ids)), share)
-            for ids, (true, *changed), share in zip(self._contexts, runs, shares, strict=True)
+            compare(true, changed, positions, share)
+            for positions, (true, *changed), share in zip(self._scored, runs, shares, strict=True)
         ]
         kls, agrees = np.concatenate(compared, axis=-1)
         for row, share in enumerate(parts(copying, [1] * len(plans))):
@@ -115,29 +117,3 @@ class Verifier:
     def kl(self, plan: Plan) -> float:
         self.verify([plan])
         return self.verdicts[plan].kl
-
-
-def smallest_within(
-    max_kl: float,
-    plans: Sequence[Plan],
-    errors: Mapping[Plan, float],
-    kl_of: Callable[[Plan], float],
-) -> Plan | None:
-    """The first of `plans`, which are smallest first, that is measured to be within the budget.
-
-    A run is dear, so a plan whose error puts it well outside is passed over. The KL goes roughly
-    as error², by a factor that is taken as 1 and then as the lowest measured. Such a guess only
-    chooses what to run, and None means that every plan was run.
-    """
-    measured: dict[Plan, float] = {}
-    while True:
-        best = next((plan for plan in plans if measured.get(plan, math.inf) <= max_kl), None)
-        smaller = plans if best is None else plans[: plans.index(best)]
-        untried = [plan for plan in smaller if plan not in measured]
-        factors = [kl / errors[plan] ** 2 for plan, kl in measured.items() if errors[plan]]
-        factor = min(factors) / _DOUBT if factors else 1.0
-        hopeful = [plan for plan in untried if factor * errors[plan] ** 2 <= max_kl]
-        if not untried or (best and not hopeful):
-            return best
-        plan = hopeful[0] if hopeful else min(untried, key=errors.__getitem__)
-        measured[plan] = kl_of(plan)

@@ -56,6 +56,7 @@ class CachedLayer(NamedTuple):
     cuts: Sequence[bool]  # whether each KV head keeps only the newest and the first tokens
     window: int
     sinks: int
+    queries: Array  # an engine may round these too
 
 
 Hold = Callable[[Layer], CachedLayer]  # a way to hold a cache
@@ -76,8 +77,9 @@ class Capture:
     notes: tuple[str, ...] = ()  # such as which layers are not attention
     model_type: str | None = None  # Transformers' name for the family
     layout: CacheLayout | None = None  # as the model's configuration has it
-    is_chat: bool = False
-    others: tuple["Capture", ...] = ()  # a log's further conversations, if they were asked for
+    replies: Array | None = None  # of a chat: the positions that predict an assistant's token
+    conversations: int | None = None  # of a log, in this context and the others
+    others: tuple["Capture", ...] = ()  # a log's further contexts, if they were asked for
 
     @cached_property
     def queries(self) -> int:

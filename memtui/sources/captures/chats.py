@@ -1,159 +1,196 @@
-"""A log of conversations, as JSON or JSON Lines: `messages`, or ShareGPT's `conversations`."""
+"""Convert one logged conversation to OpenAI's message format, which chat templates expect.
 
-import contextlib
+The record may follow OpenAI's or Anthropic's API, ShareGPT, or TRL's prompt and completion.
+Anthropic's blocks are converted as llama-server converts them.
+"""
+
 import json
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
 from typing import Any
 
-from memtui.errors import InputError, quoted
-from memtui.sources.text import FilePath
+from memtui.errors import quoted
 
-_LISTS = ("messages", "conversations", "conversation")
-_OF_A_LOG = re.compile(r'"(messages|conversations?)"\s*:\s*\[|\[\s*\{[^{}]*"(role|from)"\s*:')
-_IS_JSON = re.compile(r'\s*(\[\s*)*\{\s*"')
-_REMARK = re.compile(r"^(```|//|#).*", re.M)
-_GAP = re.compile(r"[\s,]*")
-_DECODER = json.JSONDecoder()
+Turn = dict[str, Any]
+
+MESSAGE_LISTS = ("messages", "conversations", "conversation")
 _ROLES = {"human": "user", "developer": "system", "observation": "tool", "function": "tool"}
-_ROLES |= dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "model", "function_call"], "assistant")
+_ROLES |= dict.fromkeys(["ai", "bot", "gpt", "chatgpt", "bing", "bard", "model"], "assistant")
 _KNOWN_ROLES = ("system", "user", "assistant", "tool", "ipython")
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_MEDIA_BLOCKS = (
+    *("image", "image_url", "input_image", "audio", "audio_url", "input_audio"),
+    *("video", "video_url"),
+)
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
 @dataclass(frozen=True)
 class Chat:
+    """A turn's content is a string, or a list of strings if the log has it in several parts."""
+
     where: str  # for a message, such as "line 3 of 'chats.jsonl'"
-    turns: list[dict[str, Any]]  # as a chat template takes them
+    turns: list[Turn]
     tools: list[Any] | None = None
-    is_all_text: bool = True  # or else pictures or sounds were left out
+    settings: dict[str, Any] = field(default_factory=dict)  # variables for the template
+    media: str | None = None  # the first kind of content that is not text, such as "image_url"
 
 
-class _Broken(Exception):
-    """The message ends a sentence that starts with the record's place."""
+class BadRecord(Exception):
+    """The message completes a sentence that starts with the record's line."""
 
 
-def resembles_a_log(text: str) -> bool:
-    return bool(_IS_JSON.match(text) or _OF_A_LOG.search(text))
-
-
-def _is_turns(value: Any) -> bool:
+def is_turns(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and not {"role", "from", "content", "value"}.isdisjoint(first)
 
 
-def _text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list) and all(isinstance(part, dict | str) for part in content):
-        parts = (part if isinstance(part, str) else part.get("text") for part in content)
-        return "\n".join(part for part in parts if isinstance(part, str))
-    raise _Broken("has a message whose content is not text")
-
-
-def _call(call: Any) -> Any:
-    """A log has a call's arguments as JSON in a string, and a template wants them parsed."""
-    with contextlib.suppress(TypeError, KeyError, ValueError):
-        function = call["function"]
-        return call | {"function": function | {"arguments": json.loads(function["arguments"])}}
-    return call
-
-
-def _turn(message: Any) -> dict[str, Any]:
-    if not isinstance(message, dict) or not (given := message.get("role", message.get("from"))):
-        raise _Broken("has a message with no role")
-    role = str(given).strip().lower()
-    if (role := _ROLES.get(role, role)) not in _KNOWN_ROLES:
-        raise _Broken(f"has the role {quoted(given)}, not system, user, assistant or tool")
-    # A table saved as JSON has every field in every message, most of them null.
-    turn = {name: value for name, value in message.items() if value is not None}
-    if isinstance(calls := turn.pop("tool_calls", None), list) and calls:
-        turn = {"content": ""} | turn | {"tool_calls": list(map(_call, calls))}
-    if (content := turn.get("content", turn.get("value"))) is None:
-        raise _Broken('has a message with no "content"')
-    return turn | {"role": role, "content": _text_of(content)}
-
-
-def _chat(where: str, record: dict[str, Any], messages: list[Any]) -> Chat:
-    turns = list(map(_turn, messages))
-    if record.get("system") and turns[0]["role"] != "system":
-        turns.insert(0, {"role": "system", "content": _text_of(record["system"])})
-    contents = (each["content"] for each in messages if isinstance(each.get("content"), list))
-    is_all_text = all(isinstance(p, str) or "text" in p for parts in contents for p in parts)
-    tools = record.get("tools")
-    return Chat(where, turns, tools if tools and isinstance(tools, list) else None, is_all_text)
-
-
-def _chats_in(where: str, value: Any) -> Iterator[Chat]:
-    """However deep, as a batch of requests has each in a `body`."""
-    record = {"messages": value} if _is_turns(value) else value
-    if isinstance(record, dict):
-        if own := next((record[name] for name in _LISTS if _is_turns(record.get(name))), None):
-            yield _chat(where, record, own)
-            return
-        record = [each for each in record.values() if not _is_turns(each)]
-    for inner in record if isinstance(record, list) else ():
-        yield from _chats_in(where, inner)
-
-
-def _replies_in(value: Any) -> Iterator[Any]:
-    """Where a response is logged beside its request, as OpenAI's API shapes it."""
-    match value:
-        case {"choices": [{"message": reply}, *_]}:
-            yield reply
-        case dict():
-            for inner in value.values():
-                yield from _replies_in(inner)
-
-
-def _values(text: str, start: int, stop: int) -> Iterator[tuple[int, Any]]:
-    """Each with its start. A list of records is taken apart, so that each has its own line."""
-    while (gap := _GAP.match(text, start)) and (start := gap.end()) < stop:
-        value, end = _DECODER.raw_decode(text, start)
-        if isinstance(value, list) and value and not _is_turns(value):
-            yield from _values(text, start + 1, end - 1)
-        else:
-            yield start, value
-        start = end
-
-
-def _line_of(error: json.JSONDecodeError) -> int:
-    """In JSON Lines, a record that is cut off is noticed only in the next."""
-    lines = error.doc.split("\n")
-    if not all(line[:1] in '{["' or not line.strip() for line in lines) or lines[0].strip() == "[":
-        return min(error.lineno, error.doc.rstrip().count("\n") + 1)
-    for number, line in enumerate(lines[: error.lineno], 1):
-        try:
-            json.loads(line.strip() or "0")
-        except ValueError:
-            return number
-    return error.lineno
-
-
-def read_chats(path: FilePath, text: str) -> list[Chat] | None:
-    """None if the text is not a log. Every record is checked, though few may be used."""
-    text = _REMARK.sub("", text)
-    if not (_IS_JSON.match(text) and _OF_A_LOG.search(text)):
-        return None
-    chats: list[Chat] = []
-    line, counted = 1, 0
+def _from_json(value: Any, what: str) -> Any:
+    """Parse a field that a log may hold as JSON inside a string."""
     try:
-        for start, value in _values(text, 0, len(text)):
-            line, counted = line + text.count("\n", counted, start), start
-            if not (own := list(_chats_in(f"line {line} of {quoted(path)}", value))):
-                raise _Broken('has no "messages" or "conversations"')
-            if len(own) == 1 and own[0].turns[-1]["role"] != "assistant":
-                own[0].turns.extend(map(_turn, islice(_replies_in(value), 1)))
-            chats += own
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"line {_line_of(error)} of {quoted(path)} is not JSON ({error.msg}); mend it, or leave"
-            " it out."
-        ) from None
-    except (_Broken, RecursionError) as fault:
-        cause = fault if isinstance(fault, _Broken) else "is nested too deeply"
-        raise InputError(
-            f"line {line} of {quoted(path)} {cause}; mend it, or leave it out."
-        ) from None
-    return chats
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise BadRecord(f"has {what} in a string that is not JSON") from None
+
+
+def _tool(given: Any) -> dict[str, Any]:
+    function = given.get("function") or given if isinstance(given, dict) else None
+    if not isinstance(function, dict) or given.get("type") not in (None, "function", "custom"):
+        kind = given.get("type") if isinstance(given, dict) else given
+        raise BadRecord(f"has a tool of the type {quoted(kind)}, which is not a function")
+    if not isinstance(function.get("name"), str):
+        raise BadRecord("has a tool with no name")
+    described = {"name": function["name"], "description": function.get("description") or ""}
+    schema = function.get("parameters") or function.get("input_schema") or {}
+    return {"type": "function", "function": described | {"parameters": schema}}
+
+
+def _tool_call(given: Any) -> dict[str, Any]:
+    function = given.get("function") or given if isinstance(given, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise BadRecord("has a tool call with no name")
+    arguments = function.get("arguments") or function.get("input") or {}
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+    call = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return call | ({"id": given["id"]} if given.get("id") else {})
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+class _MessageReader:
+    """Converts a record's messages, and remembers any picture or sound among them."""
+
+    def __init__(self) -> None:
+        self.media: str | None = None
+
+    def _blocks(self, content: Any, others: tuple[str, ...] = ()) -> dict[str, list[Any]]:
+        """Sort content into the strings under "text", and the blocks of each of the `others`."""
+        found: dict[str, list[Any]] = {kind: [] for kind in ("text", *others)}
+        for block in _as_list(content):
+            if not isinstance(block, dict | str):
+                raise BadRecord("has a message whose content is not text")
+            block = {"text": block} if isinstance(block, str) else block
+            kind = block.get("type") or ("text" if "text" in block else ", ".join(block))
+            if kind in (*_TEXT_BLOCKS, "refusal"):
+                if not isinstance(text := block.get("text") or block.get("refusal") or "", str):
+                    raise BadRecord("has a message whose content is not text")
+                found["text"].append(text)
+            elif kind in others:
+                found[kind].append(block)
+            elif kind in _MEDIA_BLOCKS:
+                self.media = self.media or kind
+            elif kind != "redacted_thinking":  # which holds no text that a model could read
+                raise BadRecord(f"has content of the kind {quoted(kind)}, which memtui cannot read")
+        return found
+
+    def text(self, content: Any) -> str:
+        return "".join(self._blocks(content)["text"])
+
+    def turns(self, message: Any) -> Iterator[Turn]:
+        """Yield the message itself, and then a turn for each tool result in it."""
+        if not isinstance(message, dict) or not (
+            given := message.get("role") or message.get("from")
+        ):
+            raise BadRecord("has a message with no role")
+        role = str(given).strip().lower()
+        content = message.get("content") or message.get("value")
+        calls = _from_json(message.get("tool_calls") or message.get("function_call"), "tool calls")
+        if role == "function_call":  # ShareGPT's
+            role, content, calls = "assistant", None, _from_json(content, "a function call")
+        if (role := _ROLES.get(role, role)) not in _KNOWN_ROLES:
+            raise BadRecord(f"has the role {quoted(given)}, not system, user, assistant or tool")
+        if not calls and message.keys().isdisjoint(["content", "value", "refusal"]):
+            raise BadRecord('has a message with no "content"')
+        if role == "tool" and isinstance(content, dict):
+            content = json.dumps(content, ensure_ascii=False)
+        self.media = self.media or next(filter(message.get, ("images", "audio")), None)
+
+        blocks = self._blocks(
+            content or message.get("refusal"), ("thinking", "tool_use", "tool_result")
+        )
+        thoughts = [next(filter(None, map(message.get, _REASONING_FIELDS)), None)]
+        thoughts += [block.get("thinking") for block in blocks["thinking"]]
+        parts = blocks["text"]
+        fields = {
+            "reasoning_content": "".join(map(self.text, thoughts)),
+            "name": message.get("name"),
+            "tool_call_id": message.get("tool_call_id"),
+            "tool_calls": [_tool_call(call) for call in _as_list(calls) + blocks["tool_use"]],
+        }
+        if parts or not blocks["tool_result"]:
+            turn = {"role": role, "content": parts if len(parts) > 1 else "".join(parts)}
+            yield turn | {name: value for name, value in fields.items() if value}
+        for result in blocks["tool_result"]:
+            text = self.text(result.get("content"))
+            yield {"role": "tool", "content": text, "tool_call_id": result.get("tool_use_id", "")}
+
+
+def _settings(record: dict[str, Any]) -> dict[str, Any]:
+    settings = _from_json(record.get("chat_template_kwargs") or {}, "chat_template_kwargs")
+    if not isinstance(settings, dict):
+        raise BadRecord("has chat_template_kwargs that are not an object")
+    if record.get("reasoning_effort") == "none":
+        return settings | {"enable_thinking": False}
+    return settings | {
+        name: record[name] for name in ("reasoning_effort", "documents") if record.get(name)
+    }
+
+
+def messages_of(record: dict[str, Any]) -> list[Any] | None:
+    """Return the record's own list of messages, or None if it has none."""
+    for name in MESSAGE_LISTS:
+        if is_turns(record.get(name)):
+            return record[name]
+    return record["prompt"] if is_turns(record.get("prompt")) else None
+
+
+def logged_reply(value: Any) -> list[Any]:
+    """Return the messages of a response that was logged beside its request."""
+    match value:
+        case {"choices": [{"message": reply}, *_]} | ({"role": "assistant"} as reply):
+            return [reply]
+        case {"completion": list(replies)} if is_turns(replies):
+            return replies
+        case {"completion": str(text)} | {"response": str(text)} if text:
+            return [{"role": "assistant", "content": text}]
+        case dict():
+            return next(filter(None, map(logged_reply, value.values())), [])
+    return []
+
+
+def chat_of(where: str, record: dict[str, Any], messages: list[Any], reply: list[Any]) -> Chat:
+    reader = _MessageReader()
+    turns, more = ([t for each in part for t in reader.turns(each)] for part in (messages, reply))
+    if more and turns[-1]["role"] == "assistant":
+        started, rest = ("".join(turn["content"]) for turn in (turns.pop(), more[0]))
+        # A response either continues the last message or repeats it.
+        more[0]["content"] = rest if rest.startswith(started) else started + rest
+    if record.get("system") and turns[0]["role"] != "system":
+        turns.insert(0, {"role": "system", "content": reader.text(record["system"])})
+    tools = _as_list(_from_json(record.get("tools") or record.get("functions") or [], "tools"))
+    return Chat(
+        where, turns + more, list(map(_tool, tools)) or None, _settings(record), reader.media
+    )

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +17,7 @@ import numpy as np
 from memtui.core.limits import check_memory
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
-from memtui.sources.cache_layout import CacheLayout, FixedState, Shape
+from memtui.sources.cache_layout import CacheLayout, FixedState, RopeScaling, Shape
 from memtui.sources.captures import Capture, Layer
 from memtui.sources.files import binary_files as binary
 from memtui.sources.text import FilePath, reading, user_path, writing
@@ -206,6 +207,11 @@ class _File:
                 queries, keys, values = map(self._read, names)
             return Layer(number, queries, keys, values, **chosen)
 
+        replies = self._described(
+            "replies",
+            lambda x: isinstance(x, list) and all(type(n) is int and 0 <= n < length for n in x),
+            "a list of positions in JSON",
+        )
         return Capture(
             self.metadata.get("name") or self.path.name,
             length,
@@ -222,11 +228,19 @@ class _File:
             tuple(self._described("notes", _is_texts, "a list of strings in JSON") or ()),
             self.metadata.get("model_type"),
             self._layout(),
+            None if replies is None else np.array(replies, np.int64),
+            None if replies is None else 1,
         )
 
     def _layout(self) -> CacheLayout | None:
         written = self._described("layout", _layout_from, "as memtui wrote it")
-        return written and _layout_from(written)
+        rope = self._described("rope", _rope_from, "as memtui wrote it") or RopeScaling()
+        return written and replace(_layout_from(written), rope=_rope_from(rope))
+
+
+def _rope_from(written: Any) -> RopeScaling:
+    kind, factor, original_context = written
+    return RopeScaling(str(kind), float(factor), int(original_context))
 
 
 def _layout_from(written: Any) -> CacheLayout:
@@ -246,12 +260,15 @@ def _refuse_to_clobber(path: Path) -> None:
 
 
 def _metadata(capture: Capture) -> dict[str, str]:
+    layout = capture.layout
     described = {
         "labels": None if capture.labels is None else list(capture.labels),
         "pairs": capture.pairs,
         "copy_accuracy": capture.copy_accuracy,
         "notes": list(capture.notes) or None,
-        "layout": capture.layout and vars(capture.layout),
+        "layout": layout and {name: x for name, x in vars(layout).items() if name != "rope"},
+        "rope": layout and layout.rope,
+        "replies": None if capture.replies is None else capture.replies.tolist(),
     }
     name = capture.name.encode(errors="replace").decode()  # a folder's name may not be UTF-8
     family = {"model_type": capture.model_type} if capture.model_type else {}

@@ -1,30 +1,33 @@
 """What a model is run on: the probe, a text or token ids; and which positions have a target."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from memtui.core import words
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import Whole
-from memtui.sources.captures.chats import Chat, read_chats, resembles_a_log
-from memtui.sources.text import FilePath, read_text, with_line_feeds
+from memtui.sources.captures.chat_logs import is_json, is_log, read_chats
+from memtui.sources.captures.replies import ChatEncoder, Replies
+from memtui.sources.refusals import NoReplies
+from memtui.sources.text import FilePath, text_prefixes
 
 DEFAULT_PAIRS = 200
-CHAT_TOKENS = 4096  # of a log, unless more or fewer are asked for
+_CHAT_TOKENS = 4096  # of one conversation, unless more or fewer are asked for
 FEWEST_TOKENS = 8  # to judge a cache by
 # Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
 # model barely knows its rare tokens: SmolLM2 copies 93% of 300 of these, and 65% of any.
 _COMMON = range(1000, 10_000)
 PAIRS = Whole(2, 10**7, "200")
-_NUMBERS = {"pairs": PAIRS, "tokens": Whole(1, 10**9, "512"), "seed": Whole(0, 2**63 - 1)}
-_NOT_A_LOG = (
-    'The file is read as plain text: a log has only JSON, with "messages" or "conversations".'
-)
+_TOKENS = Whole(1, 10**9, "512", is_binary=True)
+_NUMBERS = {"pairs": PAIRS, "tokens": _TOKENS, "seed": Whole(0, 2**63 - 1)}
+_NOT_A_LOG = 'The JSON has no "messages" or "conversations", so it is read as plain text.'
+_CHARACTERS_A_TOKEN = 6  # a generous guess, for the first read
+_SPARE_TOKENS = 256  # cutting a text changes its last few tokens, so these are read and dropped
 
 
 class Vocabulary(Protocol):
@@ -33,15 +36,32 @@ class Vocabulary(Protocol):
 
     def start_and_ordinary(self) -> tuple[int, Array]: ...
     def encode(self, text: str) -> Sequence[int]: ...
-    def encode_chat(self, chat: Chat) -> Sequence[int]: ...
+    def chat_template(self, engine: str | None, where: str) -> ChatEncoder: ...
 
 
 class Contexts(NamedTuple):
-    """A prompt as token ids. Each conversation of a log is a context of its own."""
+    """A prompt as token ids. A log of chats gives several contexts."""
 
     ids: list[Array]
-    is_chat: bool = False
     notes: tuple[str, ...] = ()
+    replies: list[Array] | None = None  # in each, the positions that predict an assistant's token
+    conversations: int | None = None
+
+    def scored(self, index: int) -> Array:
+        """Return the positions of one context at which a cache is judged."""
+        return scored_positions(len(self.ids[index]), self.replies[index] if self.replies else None)
+
+
+def scored_positions(length: int, replies: Array | None) -> Array:
+    """A chat is judged on its replies, and any other input on its second half."""
+    return np.arange(length // 2, length) if replies is None else replies
+
+
+class Serving(NamedTuple):
+    """The server whose choices a run follows."""
+
+    engine: str | None = None
+    context: int | None = None  # given only if the model's RoPE frequencies depend on it
 
 
 @dataclass(frozen=True)
@@ -53,7 +73,8 @@ class Prompt:
     ids: FilePath | Sequence[int] | None = None
     tokens: int | None = None  # keeps only the first so many of `text` or `ids`
     seed: int = 0
-    takes_every_chat: bool = False  # of a log, and not only the first
+    needs_replies: bool = False  # take a log's replies, and not just its first conversation
+    serving: Serving = Serving()  # noqa: RUF009 - it is a tuple
 
     def __post_init__(self) -> None:
         for name, parser in _NUMBERS.items():
@@ -76,47 +97,55 @@ class Prompt:
     def contexts(self, vocabulary: Vocabulary) -> Contexts:
         if self.is_probe:
             return Contexts([self._probe(vocabulary)])
-        notes: tuple[str, ...] = ()
-        if self.text is None:
-            ids = self.given_ids()
-        elif chats := read_chats(self.text, text := self.given_text()):
-            return self._of_a_log(chats, vocabulary)
-        else:
-            ids, notes = vocabulary.encode(text), (_NOT_A_LOG,) if resembles_a_log(text) else ()
-        fix = f"keep the first with --tokens {vocabulary.context}"
-        return Contexts([checked_ids(ids[: self.tokens], vocabulary, fix)], notes=notes)
+        context = self.serving.context or vocabulary.context
+        if self.text is not None and is_log(self.text):
+            take = self._replies if self.needs_replies else self._first_conversation
+            return take(vocabulary, context)
+        # One token more than the context is enough to refuse the input.
+        count = min(filter(None, [self.tokens, context and context + 1]), default=None)
+        ids = self.first_ids(vocabulary.encode, count)
+        checked = checked_ids(
+            ids, vocabulary.size, context, f"keep the first with --tokens {context}"
+        )
+        return Contexts([checked], (_NOT_A_LOG,) if self.text and is_json(self.text) else ())
 
-    def _of_a_log(self, chats: Sequence[Chat], vocabulary: Vocabulary) -> Contexts:
-        """From the top, until the tokens are used up."""
-        left, taken, notes, cut = self.tokens or CHAT_TOKENS, list[Array](), [], 0
-        for chat in chats if self.takes_every_chat else chats[:1]:
-            if taken and left < FEWEST_TOKENS:
-                break
-            ids = vocabulary.encode_chat(chat)
-            taken.append(checked_ids(ids[: min(left, vocabulary.context or left)], vocabulary, ""))
-            left, cut = left - len(taken[-1]), cut + (len(taken[-1]) < len(ids))
-        if len(taken) < len(chats):
-            first = f"these are the first {len(taken):,}" if taken[1:] else "this is the first"
-            more = "; --tokens takes more" if self.takes_every_chat else ""
-            notes.append(f"Of the log's {len(chats):,} conversations, {first}{more}.")
-        if cut:
-            limit = "--tokens" if left == 0 else "the model's context"
-            notes.append(
-                f"{words.plural(cut, 'conversation is', 'conversations are')} cut short by {limit}."
-            )
-        if not all(chat.is_all_text for chat in chats[: len(taken)]):
-            notes.append("What is not text, such as a picture, is left out.")
-        roles = {turn["role"] for chat in chats[: len(taken)] for turn in chat.turns}
-        if self.takes_every_chat and "assistant" not in roles:
-            notes.append("None has a reply, so this says little about the model's own turns.")
-        return Contexts(taken, True, tuple(notes))
+    def first_ids(self, encode: Callable[[str], Sequence[int]], count: int | None) -> Sequence[int]:
+        """Return the first `count` tokens of the text or the ids, reading little more."""
+        if self.text is not None:
+            return _first_tokens(self.text, encode, count)
+        if isinstance(self.ids, str | os.PathLike):
+            return _first_tokens(self.ids, partial(_parse_ids, self.ids), count)
+        return (self.ids or ())[:count]
 
-    def given_text(self) -> str:
+    def _template(self, vocabulary: Vocabulary) -> ChatEncoder:
+        return vocabulary.chat_template(self.serving.engine, f"the chats in {quoted(self.text)}")
+
+    def _replies(self, vocabulary: Vocabulary, context: int | None) -> Contexts:
         assert self.text is not None
-        return _read(self.text)
+        template, taken = self._template(vocabulary), Replies(self.tokens, context)
+        taken.take(read_chats(self.text), template)
+        if not taken.ids:
+            raise NoReplies(*taken.why_none)
+        ids = [checked_ids(each, vocabulary.size) for each in taken.ids]
+        return Contexts(ids, (*taken.notes, *template.notes()), taken.scored, taken.conversations)
 
-    def given_ids(self) -> Sequence[int]:
-        return _read_ids(self.ids) if isinstance(self.ids, str | os.PathLike) else self.ids or ()
+    def _first_conversation(self, vocabulary: Vocabulary, context: int | None) -> Contexts:
+        assert self.text is not None
+        template, chats, notes = self._template(vocabulary), read_chats(self.text), []
+        whole = template.transcript(chat := next(chats))
+        ids = whole[: self.tokens or _CHAT_TOKENS][:context]
+        replies = [np.empty(0, np.int64)]  # for `cache`, in case this run is saved
+        for exchange in template.exchanges(chat):
+            if exchange.reply_start >= len(ids):
+                break
+            if exchange.ids == whole[: len(exchange.ids)]:
+                replies.append(exchange.scored(len(ids)))
+        if next(chats, None):
+            notes.append("This is the first of the log's conversations.")
+        if len(ids) < len(whole):
+            notes.append(f"These are the first {len(ids):,} of its {len(whole):,} tokens.")
+        checked = checked_ids(ids, vocabulary.size)
+        return Contexts([checked], (*notes, *template.notes()), [np.concatenate(replies)], 1)
 
     def _probe(self, vocabulary: Vocabulary) -> Array:
         start, ordinary = vocabulary.start_and_ordinary()
@@ -138,20 +167,18 @@ class Prompt:
         return np.concatenate([[start], drawn, drawn]).astype(np.int64)
 
 
-def checked_ids(ids: Sequence[int], vocabulary: Vocabulary, to_shorten: str) -> Array:
+def checked_ids(ids: Sequence[int], size: int, context: int | None = None, fix: str = "") -> Array:
+    """Refuse ids outside a vocabulary of this `size`, or more of them than the `context`."""
     if not ids:
         raise InputError("the input has no tokens; give some text or ids.")
     for place, token in enumerate(ids):
-        if not 0 <= token < vocabulary.size:
+        if not 0 <= token < size:
             raise InputError(
                 f"id {token}, at position {place:,}, is outside the model's vocabulary of 0 to"
-                f" {vocabulary.size - 1}; use the model's own tokenizer."
+                f" {size - 1}; use the model's own tokenizer."
             )
-    if vocabulary.context and len(ids) > vocabulary.context:
-        raise InputError(
-            f"the input has {len(ids):,} tokens, and the model's context is"
-            f" {vocabulary.context:,}; {to_shorten}."
-        )
+    if context and len(ids) > context:
+        raise InputError(f"the input is longer than the context of {context:,} tokens; {fix}.")
     return np.array(ids, np.int64)
 
 
@@ -181,15 +208,22 @@ def _whole_numbers(ids: object) -> tuple[int, ...]:
     raise InputError(f"ids must be a file's path or one list of whole numbers; got {quoted(ids)}.")
 
 
-def _read(path: FilePath) -> str:
-    text = read_text(path)
-    if not text.strip():
-        raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
-    return with_line_feeds(text)
+def _first_tokens(
+    path: FilePath, encode: Callable[[str], Sequence[int]], count: int | None
+) -> Sequence[int]:
+    wanted = (count or 0) + _SPARE_TOKENS
+    for text, is_whole in text_prefixes(path, _CHARACTERS_A_TOKEN * wanted):
+        if is_whole and not text.strip():
+            raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
+        if is_whole or count:
+            ids = encode(text)
+            if len(ids) >= wanted and count:
+                break
+    return ids[:count]
 
 
-def _read_ids(path: FilePath) -> list[int]:
-    written = _read(path).split()
+def _parse_ids(path: FilePath, text: str) -> list[int]:
+    written = text.split()
     for word in written:
         if not (word.removeprefix("-").isdecimal() and len(word) < 20):
             raise InputError(

@@ -112,6 +112,7 @@ def _only_one(folder: LocalFolder, copies: list[WeightFiles]) -> WeightFiles:
 
 def find_gguf(folder: LocalFolder) -> WeightFiles:
     names = [name for name in folder.names if name.endswith(".gguf")]
+    names = [name for name in names if "mmproj" not in name.lower()] or names  # a vision tower
     return _only_one(folder, [with_its_shards(name, names) for name in names])
 
 

@@ -37,12 +37,20 @@ _A_FILE = re.compile(r".*\.(safetensors|gguf|json|bin|pth?|ckpt)")
 
 
 class Repository(LocalFolder):
-    """One folder of one commit. Opening it fetches only the `first` files, where they exist."""
+    """One folder of one commit.
+
+    Opening it fetches only the `first` and the `spare` files, where the repository has them.
+    Offline, the cache need not have the spare ones.
+    """
 
     is_published = True
 
     def __init__(
-        self, source: str, first: Sequence[str] = ("config.json",), progress: Progress = silent
+        self,
+        source: str,
+        first: Sequence[str] = ("config.json",),
+        progress: Progress = silent,
+        spare: Sequence[str] = (),
     ) -> None:
         extras.require("hub")
         import huggingface_hub
@@ -52,21 +60,27 @@ class Repository(LocalFolder):
         parts = place.strip("/").split("/")
         if {"", ".", ".."} & set(parts):
             raise InputError(f"{quoted(source)} names no model; write hf:owner/name.")
-        self.name, self._revision = "/".join(parts[:2]), revision or None
+        self.name, self.revision = "/".join(parts[:2]), revision or None
         self.named = parts.pop() if len(parts) > 2 and _A_FILE.fullmatch(parts[-1]) else None
-        self._folder, self.label = "/".join(parts[2:]), "/".join(parts)
-        snapshot = self._download(self._revision, first, progress)
-        self._commit = snapshot.name
-        self.path = snapshot / self._folder
+        self.subfolder, self.label = "/".join(parts[2:]), "/".join(parts)
+        try:
+            snapshot = self._download(self.revision, [*first, *spare], progress)
+        except InputError:
+            if not spare:
+                raise
+            snapshot = self._download(self.revision, first, progress)
+        self.commit = snapshot.name
+        self.path = snapshot / self.subfolder
 
-    def _inside(self, name: str) -> str:
-        return posixpath.join(self._folder, name)
+    def inside(self, name: str) -> str:
+        """Return a file's path from the top of the repository."""
+        return posixpath.join(self.subfolder, name)
 
     def _explain(self, error: Exception) -> str:
         from huggingface_hub import errors
 
         name, log_in = quoted(self.name), "run: hf auth login"
-        revision = quoted(self._revision or "main")
+        revision = quoted(self.revision or "main")
         for cause in (error, error.__cause__):
             if isinstance(cause, errors.GatedRepoError):
                 return f"{name} is gated; accept its terms on its page on the hub, then {log_in}"
@@ -75,7 +89,7 @@ class Repository(LocalFolder):
                 return f"{name} has no revision {revision}; {fix}."
             if isinstance(cause, errors.RepositoryNotFoundError):
                 return f"the hub has no model {name}; check the name, or if it is private, {log_in}"
-        at = f" at {quoted(self._revision)}" if self._revision else ""
+        at = f" at {quoted(self.revision)}" if self.revision else ""
         return (
             f"cannot fetch {name}{at} ({reason(error, 120)}); check the name, the"
             " network and your access, or give a folder."
@@ -112,7 +126,7 @@ class Repository(LocalFolder):
                 self.n += n or 0
 
         def download() -> None:
-            patterns = [glob.escape(self._inside(name)) for name in names]
+            patterns = [glob.escape(self.inside(name)) for name in names]
             try:
                 with self._asking():
                     folder = self._client.snapshot_download(
@@ -131,8 +145,7 @@ class Repository(LocalFolder):
         hub, needed = self._client, 0
         with self._asking():
             for name in names:
-                url = hub.hf_hub_url(self.name, self._inside(name), revision=self._commit)
-                needed += hub.get_hf_file_metadata(url).size or 0
+                needed += hub.get_hf_file_metadata(self.url(name)).size or 0
         cache = next(path for path in (self.path, *self.path.parents) if path.exists())
         if needed > (free := shutil.disk_usage(cache).free):
             raise InputError(
@@ -144,7 +157,7 @@ class Repository(LocalFolder):
     def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
         if missing := [name for name in names if not (self.path / name).exists()]:
             self._check_room(missing)
-            self._download(self._commit, missing, progress)
+            self._download(self.commit, missing, progress)
         if failed := [name for name in missing if not (self.path / name).exists()]:
             raise InputError(
                 f"cannot fetch {quoted(failed[0])} of {quoted(self.label)}; check the network."
@@ -155,25 +168,33 @@ class Repository(LocalFolder):
         """The folder's files. With no network, those in the cache."""
         try:
             with self._asking():
-                every = self._client.list_repo_files(self.name, revision=self._commit)
+                every = self._client.list_repo_files(self.name, revision=self.commit)
         except InputError:
             cached = sorted(path.name for path in self.path.glob("*") if path.is_file())
             if not any(name.endswith(WEIGHTS) for name in cached):
                 raise
             return cached
-        names = sorted(posixpath.basename(n) for n in every if posixpath.dirname(n) == self._folder)
+        names = sorted(
+            posixpath.basename(n) for n in every if posixpath.dirname(n) == self.subfolder
+        )
         if self.named and self.named not in names:
             hint = suggestion(self.named, names) or " Check its page on the hub."
             raise InputError(f"{quoted(self.label)} has no file {quoted(self.named)}.{hint}")
         weights = [name for name in every if name.endswith(WEIGHTS)]
         homes = sorted(set(map(posixpath.dirname, weights)))
-        if (self._folder and not names) or (homes and self._folder not in homes and not self.named):
+        if (self.subfolder and not names) or (
+            homes and self.subfolder not in homes and not self.named
+        ):
             fault = f"{quoted(self.label)} has no weights of its own"
-            if self._folder and not any(name.startswith(f"{self._folder}/") for name in every):
-                fault = f"{quoted(self.name)} has no folder {quoted(self._folder)}"
+            if self.subfolder and not any(name.startswith(f"{self.subfolder}/") for name in every):
+                fault = f"{quoted(self.name)} has no folder {quoted(self.subfolder)}"
             sources = [quoted(f"{PREFIX}{self.name}/{home}".rstrip("/")) for home in homes[:6]]
             raise InputError(f"{fault}; give {' or '.join(sources) or 'another model'}.")
         return names
+
+    def url(self, name: str) -> str:
+        """Return the address of a file as it is in this commit."""
+        return self._client.hf_hub_url(self.name, self.inside(name), revision=self.commit)
 
     def file(self, name: str) -> Path:
         self.fetch([name])
@@ -195,7 +216,7 @@ class Repository(LocalFolder):
             raise pickle_error(Path(self.label, name))
         with self._asking():
             header = self._client.parse_safetensors_file_metadata(
-                self.name, self._inside(name), revision=self._commit
+                self.name, self.inside(name), revision=self.commit
             )
         return [
             Tensor(tensor, tuple(info.shape), dtype_name(info.dtype), filler(tensor), fetch=fetch)
@@ -207,7 +228,7 @@ class Repository(LocalFolder):
         if (self.path / name).exists():
             return super().gguf(name)
         files = self._client.HfFileSystem
-        remote = f"{self.name}@{self._commit}/{self._inside(name)}"
+        remote = f"{self.name}@{self.commit}/{self.inside(name)}"
         path = Path(tempfile.mkdtemp(), name)
         weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
         for length in GGUF_HEADER_SIZES:

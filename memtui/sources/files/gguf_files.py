@@ -18,6 +18,13 @@ def is_gguf(head: bytes) -> bool:
     return head.startswith(b"GGUF")
 
 
+def is_known_architecture(name: str) -> bool:
+    """Whether llama.cpp had this architecture when the installed `gguf` package was released."""
+    import gguf
+
+    return name in gguf.MODEL_ARCH_NAMES.values()
+
+
 def _reader(path: Path, known_bytes: int) -> Any:
     import gguf
 

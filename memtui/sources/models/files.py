@@ -12,10 +12,12 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
-from memtui.sources.captures.chats import Chat
+from memtui.sources.models.chat_template import ChatTemplate
+from memtui.sources.models.layouts import rope_scaling, stated_context
 from memtui.sources.models.on_disk import OnDisk
-from memtui.sources.models.place import CannotRun, Place
+from memtui.sources.models.place import Place
 from memtui.sources.models.quiet import refusing
+from memtui.sources.refusals import CannotRun
 
 
 def _with_bytes(piece: str) -> str:
@@ -42,8 +44,9 @@ class ModelFiles(ABC):
         self.place, self.name, self.config = place, place.name, config
         self.text_config = config.get_text_config()
         self.size: int = self.text_config.vocab_size
-        context = getattr(self.text_config, "max_position_embeddings", None)
-        self.context: int | None = context if context and context > 0 else None
+        self.context = stated_context(self.text_config)
+        if not place.gguf_names:  # a GGUF file states its stretched context
+            self.context = rope_scaling(self.text_config).stretched(self.context)
         self._labels: dict[int, str] = {}
 
     def refusal(self, fault: str) -> CannotRun:
@@ -77,6 +80,7 @@ class ModelFiles(ABC):
             return self._load_tokenizer()
 
     def tokenizer(self) -> Any:
+        """Return the tokenizer for encoding text, or refuse if it is missing or not exact."""
         if self._tokenizer is None:
             raise InputError(
                 f"{quoted(self.name)} has no tokenizer; give --ids, or a model with one."
@@ -95,21 +99,15 @@ class ModelFiles(ABC):
         has_two_starts = not as_it_is and ids[:2] == [tokenizer.bos_token_id] * 2
         return ids[1:] if has_two_starts and not text.startswith(2 * tokenizer.bos_token) else ids
 
-    def encode_chat(self, chat: Chat, expects_an_answer: bool = False) -> list[int]:
-        """Through the template, with one start token if the tokenizer or the template has any."""
+    def chat_template(self, engine: str | None, where: str) -> ChatTemplate:
+        """Return the template as this engine applies it. `where` names the chats, for a refusal."""
         tokenizer = self.tokenizer()
         if not self.has_chat_template:
             raise InputError(
-                f"{quoted(self.name)} has no chat template for {chat.where}; give plain text, or"
-                " the model that is tuned for chat."
+                f"{quoted(self.name)} has no chat template for {where}; give plain text, or the"
+                " model that is tuned for chat."
             )
-        what = f"the chat template of {quoted(self.name)} refuses {chat.where}"
-        with refusing(what, "mend it, or leave it out"):
-            text = tokenizer.apply_chat_template(
-                chat.turns, chat.tools, add_generation_prompt=expects_an_answer, tokenize=False
-            )
-        ids, start = self.encode(text, as_it_is=True), [tokenizer.bos_token_id]
-        return start + ids if self.encode("")[:1] == start and ids[:1] != start else ids
+        return ChatTemplate(tokenizer, self.name, "llama.cpp" if self.place.gguf_names else engine)
 
     def decode(self, ids: Sequence[int]) -> str:
         with refusing(f"cannot name the tokens of {quoted(self.name)}", "save its tokenizer again"):

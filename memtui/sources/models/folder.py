@@ -18,8 +18,11 @@ from memtui.sources.files.binary_files import dtype_name, safetensors_header
 from memtui.sources.models.configs import is_known, model_class
 from memtui.sources.models.files import ModelFiles, refusal
 from memtui.sources.models.on_disk import OnDisk
-from memtui.sources.models.place import ADAPTER, CONFIG, VOCABULARIES, CannotRun, Place
+from memtui.sources.models.place import ADAPTER, CONFIG, VOCABULARIES, Place
 from memtui.sources.models.quiet import SAFELY
+from memtui.sources.refusals import CannotRun
+
+_UNPACKED = ("fp8", "mxfp4")  # the quantised formats that Transformers can widen on any device
 
 
 def _check_family(place: Place) -> None:
@@ -69,6 +72,11 @@ class Folder(ModelFiles):
         _check_family(place)
         if not any(name.endswith(WEIGHTS) or PICKLE.fullmatch(name) for name in place.folder.names):
             raise CannotRun(f"{quoted(place.name)} has no weights", f"put them beside its {CONFIG}")
+        if (method := place.quantisation.get("quant_method")) not in (None, *_UNPACKED):
+            raise CannotRun(
+                f"{quoted(place.name)} is quantised with {quoted(method)}, which memtui cannot run",
+                "give a GGUF file of it, or the model that it was made from",
+            )
         super().__init__(place, place.config)
 
     @functools.cached_property
@@ -93,7 +101,18 @@ class Folder(ModelFiles):
         path = self.place.folder.path
         if not any((path / name).exists() for name in VOCABULARIES):
             return None  # Transformers would make an empty one
-        tokenizer = transformers.AutoTokenizer.from_pretrained(path, **SAFELY)
+        # AutoTokenizer's class for a family may ignore the splitter in the model's own file.
+        has_own = (path / "tokenizer.json").exists()
+        kind = transformers.TokenizersBackend if has_own else transformers.AutoTokenizer
+        tokenizer = kind.from_pretrained(path, **SAFELY)
+        for role in ("bos_token", "eos_token"):  # GPT-2 names these only in its configuration
+            number = getattr(self.text_config, f"{role}_id", None)
+            if (
+                getattr(tokenizer, role) is None
+                and isinstance(number, int)
+                and number in tokenizer.added_tokens_decoder
+            ):
+                setattr(tokenizer, role, tokenizer.convert_ids_to_tokens(number))
         # A model that also sees pictures may keep its template with its processor.
         if not tokenizer.chat_template and (path / "chat_template.json").exists():
             tokenizer.chat_template = self.place.folder.json("chat_template.json")["chat_template"]

@@ -100,6 +100,8 @@ def _mistral3(file: GgufFile, _: Tensors) -> Settings:
 
 
 def _granite(file: GgufFile, _: Tensors) -> Settings:
+    if not file.setting("rope.scaling.finetuned", True):  # Granite's switch for RoPE itself
+        raise Unusual("is a Granite model without RoPE, which memtui cannot run")
     return {
         "model_type": "granite",
         "attention_multiplier": file.setting("attention.scale") or _head_dim(file) ** -0.5,
@@ -168,7 +170,7 @@ def _gemma4(file: GgufFile, tensors: Tensors) -> Settings:
         "num_key_value_heads": kv_heads[0],
         "num_global_key_value_heads": kv_heads[far],
         "attention_k_eq_v": f"blk.{far}.attn_v.weight" not in tensors,
-        "num_kv_shared_layers": file.setting("attention.shared_kv_layers", 0),
+        "num_kv_shared_layers": int(file.setting("attention.shared_kv_layers", 0)),
         "use_double_wide_mlp": widths[-1] != widths[0],
         "hidden_size_per_layer_input": file.setting("embedding_length_per_layer_input"),
         "vocab_size_per_layer_input": shape_of(tensors["token_embd.weight"])[0],

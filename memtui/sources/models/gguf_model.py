@@ -1,25 +1,28 @@
 """A model in a GGUF file, with that file's own weights, vocabulary and chat template."""
 
+import copy
 import re
 from typing import Any
 
 import torch
 import transformers
 
-from memtui.errors import printable, quoted
+from memtui.errors import InputError, printable, quoted
 from memtui.progress import Progress
 from memtui.sources.models.configs import model_class
 from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.gguf_configs import Unusual, settings_of
-from memtui.sources.models.gguf_tokenizer import load_tokenizer
+from memtui.sources.models.gguf_tokenizer import load_tokenizer, unknown_splitter
 from memtui.sources.models.gguf_weights import Weights, on_disk
+from memtui.sources.models.layouts import gguf_rope_scaling
 from memtui.sources.models.on_disk import OnDisk
-from memtui.sources.models.place import CannotRun, Place
+from memtui.sources.models.place import Place
 from memtui.sources.models.quiet import refusing
+from memtui.sources.refusals import CannotRun
 
-# Each divides RoPE's frequencies. Of Phi's two, llama.cpp takes this one for a long context.
-_DIVISORS = ("rope_freqs.weight", "rope_factors_long.weight")
-_FOR_A_SHORT_CONTEXT = "rope_factors_short.weight"
+# Tensors that divide RoPE's frequencies. Phi-3 has a set for each length of context.
+_DIVISORS = "rope_freqs.weight"
+_LONGROPE_DIVISORS = {f"{kind}_factor": f"rope_factors_{kind}.weight" for kind in ("short", "long")}
 
 
 class GgufModel(ModelFiles):
@@ -52,7 +55,7 @@ class GgufModel(ModelFiles):
     def _is_spare(self, name: str) -> bool:
         """Whether llama.cpp too predicts the next token without it."""
         if not (in_a_layer := re.match(r"blk\.(\d+)\.(\w+)", name)):
-            return name in (*_DIVISORS, _FOR_A_SHORT_CONTEXT)
+            return name in (_DIVISORS, *_LONGROPE_DIVISORS.values())
         number, layers = int(in_a_layer[1]), self.config.num_hidden_layers
         if number >= layers:
             return number < self.place.gguf.setting("block_count")  # it drafts further tokens
@@ -69,15 +72,41 @@ class GgufModel(ModelFiles):
         found |= {name: on_disk(self._stored[name]) for name in left}
         return {name: weight for name, weight in found.items() if weight is not None}
 
+    def _with_longrope(self, rotary: Any) -> Any:
+        """Return Phi-3's rotary embedding again, with the factors that the file has as tensors."""
+        config, file = copy.deepcopy(self.config), self.place.gguf
+        config.rope_parameters |= {
+            name: on_disk(self._stored[tensor]).whole().tolist()
+            for name, tensor in _LONGROPE_DIVISORS.items()
+        }
+        scaling = gguf_rope_scaling(file)
+        original = scaling.original_context if scaling.kind == "longrope" else self.context
+        config.original_max_position_embeddings = original
+        config.rope_parameters |= {
+            "rope_type": "longrope",
+            "original_max_position_embeddings": original,
+            "factor": 1.0,
+            "attention_factor": file.setting("rope.scaling.attn_factor", 1.0),
+        }
+        return type(rotary)(config)
+
     def finish(self, model: Any) -> None:
         rotary = model.model.rotary_emb
-        for name in set(_DIVISORS).intersection(self._stored):
+        if _DIVISORS in self._stored:
             own = "full_attention_inv_freq" if hasattr(rotary, "layer_types") else "inv_freq"
-            setattr(rotary, own, getattr(rotary, own) / on_disk(self._stored[name]).whole())
-        if self.place.gguf.architecture == "phi3":
+            setattr(rotary, own, getattr(rotary, own) / on_disk(self._stored[_DIVISORS]).whole())
+        elif not self._stored.keys().isdisjoint(_LONGROPE_DIVISORS.values()):
+            model.model.rotary_emb = self._with_longrope(rotary)
+        elif self.place.gguf.architecture == "phi3":
             rotary.attention_scaling = self.place.gguf.setting("rope.scaling.attn_factor", 1.0)
 
     def _load_tokenizer(self) -> Any:
-        file = self.place.gguf
-        has_none = file.field("tokenizer.ggml.model") in (None, "none", "no_vocab")
-        return None if has_none else load_tokenizer(file.path)
+        return load_tokenizer(self.place.gguf)
+
+    def tokenizer(self) -> Any:
+        if splitter := unknown_splitter(self.place.gguf):
+            raise InputError(
+                f"{quoted(self.name)} splits text in a way, {quoted(splitter)}, that memtui cannot"
+                " reproduce; give --ids, with the ids from llama-tokenize."
+            )
+        return super().tokenizer()

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from memtui.errors import InputError, quoted
-from memtui.sources.cache_layout import CacheLayout, FixedState, Shape
+from memtui.sources.cache_layout import CacheLayout, FixedState, RopeScaling, Shape
 from memtui.sources.files.gguf_files import GgufFile
 
 # Transformers' kinds of layer.
@@ -26,6 +26,8 @@ _OF_A_STATE = re.compile(r"mamba|ssm|conv_kernel|linear_att|hybrid")
 _PERIODS = {"gemma2": 2, "gpt-oss": 2, "gemma3n": 5, "gemma3": 6}
 _PERIODS |= dict.fromkeys(["afmoe", "cohere2", "exaone4", "exaone-moe", "llama4", "olmo2"], 4)
 _USUAL_WINDOWS = {"gemma2": 4096, "llama4": 8192}
+# These may have recurrent settings although every layer has attention.
+_ALL_ATTEND = ("falcon-h1", "granite", "granitemoe", "granitehybrid")
 _BY_INTERVAL = ("qwen3next", "qwen35", "qwen35moe")
 
 
@@ -83,6 +85,18 @@ def _kinds(config: Any) -> list[str]:
     return ["sliding_attention" if slides else "full_attention"] * config.num_hidden_layers
 
 
+def stated_context(config: Any) -> int | None:
+    context = _first(config, "max_position_embeddings")
+    return context if context and context > 0 else None
+
+
+def rope_scaling(config: Any) -> RopeScaling:
+    """A model with settings for each kind of layer, as Gemma 3, states its stretched context."""
+    rope = _first(config, "rope_parameters") or {}
+    original = rope.get("original_max_position_embeddings") or stated_context(config) or 0
+    return RopeScaling(rope.get("rope_type", "default"), rope.get("factor") or 1.0, original)
+
+
 def _of_config(name: str, config: Any) -> CacheLayout:
     kinds, settings = _kinds(config), [key for key, value in config.to_dict().items() if value]
     if strange := set(kinds).difference(_WINDOWS, _RECURRENT, _WITHOUT_MEMORY):
@@ -102,15 +116,15 @@ def _of_config(name: str, config: Any) -> CacheLayout:
             own, window = config.per_layer_config[number], _WINDOWS[kind]
             shapes.append(_shape(number, own, (window and _first(own, window)) or 0))
     modes, rank = _first(config, "kv_sharing_modes") or (), _first(config, "kv_lora_rank")
-    context = _first(config, "max_position_embeddings")
     return CacheLayout(
         config.model_type,
         tuple(shapes),
         tuple(number for number, mode in enumerate(modes) if mode == "reuse"),
         rank + config.qk_rope_head_dim if rank else 0,
         FixedState(recurrent * one.channels, one.kernel, recurrent * one.recurrent),
-        context if context and context > 0 else None,
-        str(config.dtype).endswith("bfloat16"),
+        stated_context(config),
+        str(config.dtype).removeprefix("torch.") != "float16",
+        rope_scaling(config),
     )
 
 
@@ -153,6 +167,15 @@ def _gguf_state(file: GgufFile, kv_heads: list[int]) -> FixedState:
     return FixedState(layers * channels, kernel, layers * inner * size)
 
 
+def gguf_rope_scaling(file: GgufFile) -> RopeScaling:
+    """A GGUF file states its stretched context, so only Phi-3's LongRoPE needs describing."""
+    original = file.setting("rope.scaling.original_context_length", 0)
+    if file.architecture != "phi3" or not 0 < original < file.setting("context_length", 0):
+        return RopeScaling()
+    # llama.cpp rounds the context up to a multiple of 256 before it compares the two.
+    return RopeScaling("longrope", original_context=original // 256 * 256)
+
+
 def _of_gguf(name: str, file: GgufFile) -> CacheLayout:
     for key in file.fields:
         if _UNCOUNTED.search(own := key.removeprefix(f"{file.architecture}.")) and own != key:
@@ -162,7 +185,7 @@ def _of_gguf(name: str, file: GgufFile) -> CacheLayout:
     if file.architecture in _BY_INTERVAL:
         every = file.setting("full_attention_interval", 4)
         kv_heads = [0 if (number + 1) % every else each for number, each in enumerate(kv_heads)]
-    if file.setting("ssm.conv_kernel") and all(kv_heads) and file.architecture != "falcon-h1":
+    if file.setting("ssm.conv_kernel") and all(kv_heads) and file.architecture not in _ALL_ATTEND:
         raise uncounted(name, "recurrent layers of a new kind")
     shapes = []
     for number, window in enumerate(windows_of(file)):
@@ -176,11 +199,12 @@ def _of_gguf(name: str, file: GgufFile) -> CacheLayout:
     return CacheLayout(
         file.architecture,
         tuple(shapes),
-        tuple(range(layers - file.setting("attention.shared_kv_layers", 0), layers)),
+        tuple(range(layers - int(file.setting("attention.shared_kv_layers", 0)), layers)),
         # Files from before this setting, and MiniCPM3's, have whole keys and values cached.
         file.setting("attention.key_length") if file.setting("attention.key_length_mla") else 0,
         _gguf_state(file, kv_heads),
         file.setting("context_length"),
+        rope=gguf_rope_scaling(file),
     )
 
 

@@ -1,42 +1,34 @@
 """Where a model is, and what it says of itself. No weights are fetched for this."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 from memtui.errors import InputError, quoted
-from memtui.extras import require
+from memtui.extras import require, upgrade_line
 from memtui.progress import Progress
 from memtui.sources.cache_layout import CacheLayout
 from memtui.sources.checkpoints import folders
 from memtui.sources.checkpoints.folders import INDEX, LocalFolder
 from memtui.sources.checkpoints.hub import PREFIX, Repository
-from memtui.sources.files.gguf_files import GgufFile
+from memtui.sources.files.gguf_files import GgufFile, is_known_architecture
 from memtui.sources.models.layouts import layout_of, uncounted
 from memtui.sources.text import reading
 
-CONFIG, ADAPTER = "config.json", "adapter_config.json"
+CONFIG, ADAPTER, MODELOPT = "config.json", "adapter_config.json", "hf_quant_config.json"
 VOCABULARIES = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"]
-_SMALL_FILES = [
-    CONFIG,
-    ADAPTER,
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
-    *VOCABULARIES,
-    INDEX,
+_SETTINGS_FILES = [
+    *(CONFIG, ADAPTER, MODELOPT, "tokenizer.json", "tokenizer_config.json"),
+    *("chat_template.jinja", "additional_chat_templates/tool_use.jinja"),
 ]
-
-
-class CannotRun(InputError):
-    """It is a language model, but not one that memtui can run."""
-
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(f"{cause}; {fix}.")
-        self.cause = cause
+# Older forms of what the files above hold. A model that needs a missing one is refused later.
+_OLDER_FILES = [
+    *("special_tokens_map.json", "added_tokens.json", "merges.txt", "chat_template.json", INDEX),
+    *VOCABULARIES[1:],
+]
+# ollama writes its own spelling of RoPE's settings, and keeps a vision tower in the same file.
+_OLLAMAS_SETTING = re.compile(r"[^.]+\.(rope\.(global|local)\.|vision\.|mm\.)")
 
 
 class Place:
@@ -45,8 +37,11 @@ class Place:
     def __init__(self, source: str, progress: Progress) -> None:
         self.source, named = source, None
         self.folder: LocalFolder
+        self.repository: Repository | None = None
         if source.startswith(PREFIX):
-            self.folder = hub = Repository(source, _SMALL_FILES, progress)
+            self.folder = self.repository = hub = Repository(
+                source, _SETTINGS_FILES, progress, _OLDER_FILES
+            )
             self.name, named = source.removeprefix(PREFIX), hub.named
             if named and not named.endswith(".gguf"):
                 raise InputError(
@@ -90,6 +85,17 @@ class Place:
                 f"{quoted(self.name)} is not a causal language model; give the GGUF file that"
                 " llama.cpp takes with -m."
             )
+        if setting := next(filter(_OLLAMAS_SETTING.match, self.gguf.fields), None):
+            raise InputError(
+                f"{quoted(self.name)} is in ollama's own format (it has {quoted(setting)}), which"
+                " llama.cpp reads differently; give a GGUF file that was made for llama.cpp."
+            )
+        if not is_known_architecture(architecture):
+            raise InputError(
+                f"{quoted(self.name)} has the architecture {quoted(architecture)}, which is"
+                " ollama's own or very new; give a GGUF file that was made for llama.cpp, or run:"
+                f" {upgrade_line('gguf')}"
+            )
 
     def adapter_refusal(self) -> InputError:
         return InputError(
@@ -112,19 +118,18 @@ class Place:
         return read_config(self.name, self.folder.path / CONFIG)
 
     @property
+    def quantisation(self) -> dict[str, Any]:
+        """The settings of a folder's quantised weights, or nothing."""
+        if (self.folder.path / MODELOPT).exists():
+            return {"quant_method": "modelopt"} | self.folder.json(MODELOPT).get("quantization", {})
+        return dict(getattr(self.config, "quantization_config", None) or {})
+
+    @property
     def is_quantised(self) -> bool:
         if not self.gguf_names:
-            return bool(getattr(self.config, "quantization_config", None))
+            return bool(self.quantisation)
         kinds = {each.tensor_type.name for each in self.gguf.stored.values()}
         return not kinds <= {"F32", "F16", "BF16"}
-
-    def served(self) -> tuple[str, bool]:
-        """What an engine is given, and whether it is GGUF. A fetched file goes by its path."""
-        if not self.gguf_names:
-            return self.source, False
-        if (path := self.folder.path / self.gguf_names[0]).exists():
-            return str(path), True
-        return f"{PREFIX}{self.folder.label}/{self.gguf_names[0]}", True
 
     @functools.cached_property
     def checked_layout(self) -> CacheLayout:

@@ -28,7 +28,8 @@ def prompt_ids(files: ModelFiles, text: str, is_chat: bool) -> list[int]:
     if not files.has_chat_template:
         raise InputError(f"{quoted(files.name)} has no chat template; drop --chat.")
     chat = Chat("the prompt", [{"role": "user", "content": text}])
-    return files.encode_chat(chat, expects_an_answer=True)
+    template = files.chat_template(None, chat.where)
+    return template.ids(template.prompt(chat))
 
 
 def _takes_a_space(before: str, text: str) -> bool:

@@ -20,6 +20,7 @@ from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.loading import load
 from memtui.sources.models.on_disk import OnDisk
 from memtui.sources.models.quiet import quietly
+from memtui.sources.models.rope import frequencies_for
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
@@ -89,6 +90,8 @@ class Runner:
         with self.running():
             expected = self.model(self.batch(ids), use_cache=False).logits[0].float()
             self.model.set_attn_implementation(attention.NAME)
+            if not expected.isfinite().all():
+                self._refuse_broken_weights()
         self.layers = []
         met: list[int] = []
         [predictions] = self.run([ModelRun(ids, lambda asked: met.append(asked.number))])
@@ -100,6 +103,14 @@ class Runner:
         if not (logits - expected).norm() <= 5e-3 * expected.norm():
             raise self.files.refusal("predicts otherwise with the attention that memtui captures")
         return met
+
+    def _refuse_broken_weights(self) -> None:
+        for name, weight in self.model.named_parameters():
+            if not (weight.whole() if isinstance(weight, OnDisk) else weight).isfinite().all():
+                raise _Callers from InputError(
+                    f"the tensor {quoted(name)} of {quoted(self.files.name)} holds NaN or infinity;"
+                    " give an undamaged checkpoint."
+                )
 
     def batch(self, ids: Array) -> Tensor:
         return torch.tensor(ids, device=self._device)[None]
@@ -160,11 +171,15 @@ class Runner:
             for run, hidden in zip(runs, states.last_hidden_state, strict=True)
         ]
 
-    def run(self, runs: Sequence[ModelRun], progress: Progress = silent) -> list["Predictions"]:
+    def run(
+        self, runs: Sequence[ModelRun], progress: Progress = silent, context: int | None = None
+    ) -> list["Predictions"]:
+        """Run the model on each input, as a server with this `context` would."""
         batches, made = self._batches(runs), dict[int, Predictions]()
         costs = [len(batch) * len(runs[batch[0]].ids) for batch in batches]
         for batch, share in zip(batches, parts(progress, costs), strict=True):
-            found = self._together([runs[index] for index in batch], share)
+            with frequencies_for(self.body, context):
+                found = self._together([runs[index] for index in batch], share)
             made.update(zip(batch, found, strict=True))
         return [made[index] for index in range(len(runs))]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,14 +52,16 @@ def _layer_of(asked: Attention) -> Layer:
 def _holding(hold: Hold, asked: Attention) -> Attention:
     """Each layer attends to what `hold` makes of its keys and values, so the errors compound."""
     held = hold(_layer_of(asked))
-    keys, values = (torch.from_numpy(each).to(asked.keys) for each in (held.keys, held.values))
+    vectors = held.queries, held.keys, held.values
+    queries, keys, values = (torch.from_numpy(each).to(asked.keys) for each in vectors)
     is_whole = ~torch.tensor(held.cuts, device=keys.device)
     is_whole = is_whole.repeat_interleave(len(asked.queries) // len(keys))[:, None, None]
 
     def sees(rows: Tensor, columns: Tensor) -> Tensor:
         return is_whole | is_seen(columns, rows, held.window, held.sinks)
 
-    return replace(asked, keys=keys, values=values, sees=sees if any(held.cuts) else None)
+    changes: dict[str, Any] = {"queries": queries, "keys": keys, "values": values}
+    return replace(asked, **changes, sees=sees if any(held.cuts) else None)
 
 
 def _files_at(place: Place) -> ModelFiles:
@@ -80,6 +83,7 @@ class ModelSource(CaptureSource):
         self._runner: Runner | None = None
         self._latest: tuple[Prompt, Contexts] | None = None
         self._predicted: dict[tuple[bytes, Hold | None], Predictions] = {}
+        self._served_context: int | None = None
         self._read: ReadPrompt | None = None
 
     def contexts(self, prompt: Prompt) -> Contexts:
@@ -130,14 +134,17 @@ class ModelSource(CaptureSource):
     def predictions(
         self, contexts: Sequence[Array], holds: Sequence[Hold | None], progress: Progress = silent
     ) -> list[list[Predictions]]:
-        """For each context, on each cache; None is the true one. They are kept until a capture."""
+        """Predict each context on each cache, where None is the true cache.
+
+        The model is served as for the latest capture, and the results are kept until the next.
+        """
         wanted = {(ids.tobytes(), hold): ids for ids in contexts for hold in holds}
         runs = {
             key: ModelRun(ids, change=key[1] and partial(_holding, key[1]))
             for key, ids in wanted.items()
             if key not in self._predicted
         }
-        made = self.runner().run(list(runs.values()), progress)
+        made = self.runner().run(list(runs.values()), progress, self._served_context)
         self._predicted.update(zip(runs, made, strict=True))
         return [[self._predicted[ids.tobytes(), hold] for hold in holds] for ids in contexts]
 
@@ -162,8 +169,9 @@ class ModelSource(CaptureSource):
             return (f"Layers {', '.join(others)} are not softmax attention, and are left out.",)
         return ()
 
-    def _described(self, prompt: Prompt, ids: Array, kept: dict[int, Layer]) -> Capture:
+    def _described(self, prompt: Prompt, index: int, kept: dict[int, Layer]) -> Capture:
         contexts, layers, layout = self.contexts(prompt), self.runner().layers, None
+        ids = contexts.ids[index]
         with suppress(InputError):  # then the layers' own shapes are all that is known
             layout = self.place.layout()
         return Capture(
@@ -179,14 +187,15 @@ class ModelSource(CaptureSource):
             notes=(*contexts.notes, *self._notes(layers)),
             model_type=self.files.text_config.model_type,
             layout=layout,
-            is_chat=contexts.is_chat,
+            replies=contexts.replies[index] if contexts.replies else None,
+            conversations=contexts.conversations,
         )
 
     def _run(
         self, prompt: Prompt, visit: Visit | None, progress: Progress, holds: Sequence[Hold] = ()
     ) -> Iterator[Capture]:
         contexts, self._predicted = self.contexts(prompt).ids, {}
-        tokens = sum(map(len, contexts))
+        tokens, self._served_context = sum(map(len, contexts)), prompt.serving.context
         self._check_memory(max(map(len, contexts)), kept=0 if visit else tokens)
         loading, running = self._loading_and_running(progress, tokens * (1 + len(holds)))
         runner, reached = self.runner(loading), 0.0
@@ -202,13 +211,13 @@ class ModelSource(CaptureSource):
                 kept[asked.number] = _layer_of(asked)
 
         captures, runs = [], []
-        for ids in contexts:
+        for index, ids in enumerate(contexts):
             kept: dict[int, Layer] = {}
-            captures.append(self._described(prompt, ids, kept))
+            captures.append(self._described(prompt, index, kept))
             runs.append(ModelRun(ids, partial(see, captures[-1], kept)))
             runs += [ModelRun(ids, change=partial(_holding, hold)) for hold in holds]
         keys = [(ids.tobytes(), hold) for ids in contexts for hold in (None, *holds)]
-        made = runner.run(runs, part(report, 0, 0.97))
+        made = runner.run(runs, part(report, 0, 0.97), self._served_context)
         self._predicted = dict(zip(keys, made, strict=True))
         first, *others = captures
         accuracy = None if others else copy_accuracy(made[0], contexts[0], part(report, 0.97, 1))

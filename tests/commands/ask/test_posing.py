@@ -149,7 +149,7 @@ def test_odd_tokens_stay_text(command, model, flag):
         (["it", "is"], "put the prompt in quotes"),
         (["-it"], "put it last, after --"),
         (["--prompt", "it"], "with no flag"),
-        (["it " * 200], "context is 128; shorten the prompt"),
+        (["it " * 200], "context of 128 tokens; shorten the prompt"),
         (["it", "--text", "file"], "give only one"),
         (["--ids", "file", "--chat"], "--chat has no effect"),
         (["it", "--answer", "Paris", "--rival", " Paris"], "both the token ' Paris'; give another"),

@@ -137,7 +137,7 @@ def test_a_capture_is_judged_by_its_error(saved, command):
     assert all(r["error"] > 0.1 for r in rows if r["bytes_per_token"] < best["bytes_per_token"])
     failed = command("cache --max-error 1e-3 --key-format q4_0", path)
     assert failed.status == 1
-    assert failed.out.startswith("No plan tried stays within an error of 0.001.")
+    assert failed.out.startswith("No plan stays within an error of 0.001.")
     assert command("cache --key-format sign", path).status == 0  # no budget was given
 
 

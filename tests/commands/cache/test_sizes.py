@@ -92,7 +92,6 @@ def test_smollm2_needs_what_llama_cpp_b9222_reported(described):
     ("family", "engine", "tokens"),
     [
         ("mistral", None, 1000),
-        ("mistral", "vllm", 1008),
         ("mistral", "llama.cpp", 5120),
         ("phi3", "llama.cpp", 5120),
         ("starcoder2", "llama.cpp", 5120),
@@ -108,9 +107,9 @@ def test_a_window_counts_only_where_the_engine_uses_it(described, family, engine
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma4", "qwen35"])
 def test_max_context_is_the_longest_that_fits(tmp_path, architecture):
-    model = random_file(tmp_path / "model.gguf", architecture)
-    for row in memtui.cache(model, sizes=True, bytes="3MB"):
-        plan = {"key_format": row.key_format, "value_format": row.value_format}
+    model = random_file(tmp_path / "model.gguf", architecture, context_length=10**6)
+    for row in memtui.cache(model, sizes=True, bytes="3MB", users=2):
+        plan = {"key_format": row.key_format, "value_format": row.value_format, "users": 2}
         at, over = (
             memtui.cache(model, sizes=True, context=row.max_context + more, **plan)[0].cache_bytes
             for more in (0, 1)
@@ -130,8 +129,8 @@ def test_sizes_of_a_gguf_file_need_no_pytorch(file):
     )
     words = ["cache", file, "--sizes", "--context", "2k", "--bytes", "1.2MB"]
     lines = subprocess.check_output([sys.executable, "-c", script, *words], text=True).splitlines()
-    assert lines[0].startswith("Use q8_0 keys and values: 1.11 MB for 2,000 tokens")
-    flags = "-fa on -ctk q8_0 -ctv q8_0 -c 2000 -np 1"
+    assert lines[0].startswith("Use q8_0 keys and values: 1.11 MB for 2,048 tokens")
+    flags = "-fa on -ctk q8_0 -ctv q8_0 --cache-ram 0 -c 2048 -np 1"
     assert shlex.split(lines[-1]) == ["llama-server", "-m", str(file), *flags.split()]
 
 
@@ -143,7 +142,7 @@ def test_sizes_of_a_config_leave_stderr_alone(described):
 
 def test_the_least_harmful_plan_that_fits_is_recommended(file, weights_place):
     need_models()
-    asked = {"context": 2048, "bytes": "800kB", "tokens": 200}
+    asked = {"context": 2048, "bytes": "800kB", "tokens": 200, "backend": "cpu"}
     every, few = (memtui.cache(file, verify=verify, **asked) for verify in (True, None))
     fitting = [row for row in every if row.cache_bytes <= 800_000]
     assert 2 < len(fitting) < len(every)
@@ -158,9 +157,9 @@ def test_with_only_bytes_the_flags_keep_to_them(file, command):
     need_models()
     whole = {"bytes": "2.5MB", "tokens": 200, "max_kl": 100}  # the model's 4,096 tokens, as q8_0
     [best] = [row for row in memtui.cache(file, **whole) if row.recommended]
-    assert best.flags == "-fa on -ctk q8_0 -ctv q8_0 -c 4096 -np 1"
+    assert best.flags == "-fa on -ctk q8_0 -ctv q8_0 --cache-ram 0 -c 4096 -np 1"
     [best] = [row for row in memtui.cache(file, **whole | {"bytes": "600kB"}) if row.recommended]
-    assert best.flags == "-fa on -ctk q4_0 -ctv q4_0 -c 2048 -np 1"
+    assert best.flags == "-fa on -ctk q4_0 -ctv q4_0 --cache-ram 0 -c 2048 -np 1"
 
 
 def test_the_first_sentences_say_what_the_answer_lacks(file, command):
@@ -168,7 +167,7 @@ def test_the_first_sentences_say_what_the_answer_lacks(file, command):
     said = " ".join(command("cache --tokens 40 --context 5k --bytes 1GB", file).out.split())
     opening = said.partition("my model.gguf")[0]
     assert "from only 20 tokens, too few to choose by" in opening
-    assert "trained for only 4,096 tokens, and llama-server uses no more" in opening
+    assert opening.startswith("The model's context is 4,096 tokens, so this answer is for that")
 
 
 def test_bytes_that_hold_nothing_are_refused_with_keep_too(tiny_model, command):
@@ -189,15 +188,43 @@ def test_a_failed_download_is_called_so(file, command):
 
 
 def test_where_nothing_fits_nothing_is_run(described, command):
-    run = command("cache --engine llama.cpp --context 32k --bytes 100MB", described())
+    words = "cache --engine llama.cpp --context 8k --users 4 --bytes"
+    run = command(words, "100MB", described())
     assert run.status == 1
     assert " ".join(run.out.split()).startswith(
-        "No plan tried holds 32,000 tokens in 100 MB. The smallest, q4_0/q4_0, needs 207 MB, and"
-        " fits 15,360 tokens in that room."
+        "No plan holds 4 users with 8,192 tokens each in 100 MB. The smallest, q4_0/q4_0, needs"
+        " 212 MB, and fits 4 users with 3,840 tokens each in that room."
     )
-    assert "trained for only 8,192 tokens" in " ".join(run.out.split())
-    run = command("cache --engine llama.cpp --context 32k --bytes 207MB", described())
-    assert "needs just over that" in " ".join(run.out.split())
+    assert "needs just over that" in " ".join(command(words, "212MB", described()).out.split())
+
+
+def test_context_that_will_not_be_served_is_not_paid_for(described):
+    rows = memtui.cache(described(), sizes=True, engine="llama.cpp", context="32k", bytes="300MB")
+    [best] = [row for row in rows if row.recommended]
+    assert (best.key_format, best.cache_bytes, best.run.context) == ("f16", 8192 * 23_040, 8192)
+    assert best.flags.endswith(" -c 8192 -np 1")
+
+
+def test_four_users_need_what_llama_cpp_b9222_reported(described):
+    plan = {"engine": "llama.cpp", "key_format": "q5_1", "value_format": "q5_1", "users": 4}
+    for context in ("8k", None):
+        [row] = memtui.cache(described(), sizes=True, context=context, **plan)
+        assert (row.cache_bytes / 2**20, row.flags[-14:]) == (270, "-c 32768 -np 4")
+
+
+def test_sizes_alone_recommend_a_pair_for_the_back_end(described, command):
+    words = "cache --sizes --engine llama.cpp --context 8k --bytes 75MB"
+    usual, on_a_cpu = (
+        command(f"{words} {more}", described()).out for more in ("", "--backend cpu")
+    )
+    assert usual.startswith("Use q4_0 keys and values") and on_a_cpu.startswith("Use q5_1 keys and")
+    assert "With --backend cpu, the larger q5_1/q5_1 fits too: 70.8 MB.\n" in usual
+    assert "is for llama.cpp" in command("cache --sizes --backend cpu", described()).complaint
+
+
+def test_a_window_that_llama_cpp_may_or_may_not_use_is_refused(described, command):
+    folder = described(model_type="novel", sliding_window=100)
+    assert "window of 'novel'" in command("cache --sizes --engine llama.cpp", folder).complaint
 
 
 def test_what_cannot_be_simulated_has_its_bytes_and_says_so(tiny_model, tmp_path, command):
@@ -206,7 +233,7 @@ def test_what_cannot_be_simulated_has_its_bytes_and_says_so(tiny_model, tmp_path
         (random_file(tmp_path / "model.gguf", "lfm2"), "an architecture, lfm2,"),
         (tiny_model("opt"), "channel order for 'opt'"),
     ):
-        document = command("cache --engine llama.cpp --context 1k --json", source).document
+        document = command("cache --engine llama.cpp --context 99 --json", source).document
         assert all(row["cache_bytes"] and row["error"] is None for row in document["rows"])
         assert cause in document["runs"][0]["notes"][0]
         assert cause in command("cache --engine llama.cpp --max-kl 0.1", source).complaint
@@ -245,10 +272,45 @@ def test_a_count_that_transformers_cache_contradicts_is_refused(described, monke
         memtui.cache(folder, sizes=True)
 
 
-@pytest.mark.parametrize(("kind", "own"), [("bfloat16", "bf16"), ("float16", "f16")])
-def test_vllms_auto_is_the_models_own_type(described, kind, own):
-    first, *_ = memtui.cache(described(dtype=kind), sizes=True, engine="vllm", context=100)
-    assert (first.key_format, first.flags) == (own, "--kv-cache-dtype auto --max-model-len 100")
+@pytest.mark.parametrize(
+    ("kind", "own"), [("bfloat16", "bfloat16"), ("float16", "float16"), ("float32", "bfloat16")]
+)
+def test_vllms_flags_fix_the_type_and_the_bytes(described, kind, own):
+    first, *_ = memtui.cache(described(dtype=kind), sizes=True, engine="vllm", context=100, users=3)
+    size = (3 * 2 + 1) * 64 * 23_040  # two blocks for each user, and one that vLLM holds back
+    assert (first.key_format, first.cache_bytes) == (own.replace("loat", ""), size)
+    assert first.flags == (
+        f"--kv-cache-dtype auto --dtype {own} --block-size 64 --kv-cache-memory-bytes {size}"
+        " --max-num-seqs 3 --max-model-len 100"
+    )
+
+
+def test_vllm_serves_the_commit_that_was_read(described, fake_hub, command):
+    (described() / "model.safetensors").touch()
+    fake_hub(described())
+    out = command("cache hf:owner/name@v2 --sizes --engine vllm --context 99 --bytes 1GB").out
+    assert out.splitlines()[-1].startswith("vllm serve owner/name --revision c0ffee --kv-cache")
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model_type": "gemma3_text"}, "sliding windows"),
+        ({"model_type": "minicpm3"}, "latent attention"),
+        ({"model_type": "qwen3_next"}, "recurrent layers"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic RoPE"),
+        ({"quantization_config": {"kv_cache_scheme": {"num_bits": 8}}}, "calibrated cache scales"),
+    ],
+)
+def test_vllms_other_layouts_are_refused_by_name(described, command, changes, cause):
+    assert cause in command("cache --sizes --engine vllm", described(**changes)).complaint
+
+
+@pytest.mark.parametrize("method", ["awq", "compressed-tensors"])
+def test_weights_that_cannot_be_unpacked_are_named(described, command, method):
+    folder = described(quantization_config={"quant_method": method})
+    (folder / "model.safetensors").touch()
+    assert f"quantised with '{method}'" in command("heads", folder).complaint
 
 
 @pytest.mark.parametrize(
@@ -259,6 +321,8 @@ def test_vllms_auto_is_the_models_own_type(described, kind, own):
         ("--context 0", "from 1 to"),
         ("--sizes --bytes 2", "as in --bytes 2GB"),
         ("--bytes plenty", "such as 64kB"),
+        ("--sizes --users 257", "at most 256 users"),
+        ("--sizes --engine vllm", "needs a plugin"),
         ("--sizes --key-format fp8_e4m3", "llama.cpp has no fp8_e4m3"),
     ],
 )

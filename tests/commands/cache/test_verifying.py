@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import memtui
+from memtui.commands.cache.choosing import smallest_within
 from memtui.commands.cache.plans import Plan
-from memtui.commands.cache.verifying import smallest_within, standard_error
+from memtui.commands.cache.verifying import standard_error
 from naive_formats import rounded_in_cache
+from naive_predictions import naive_log_chances
 from tiny_models import needs_hub
 
 IDS = np.random.default_rng(0).integers(3, 96, 128).tolist()
@@ -48,31 +50,6 @@ def llama(tiny_model):
     return tiny_model("llama", head_dim=64, initializer_range=0.15)
 
 
-def naive_log_chances(folder, ids, keys=None, values=None, kept=None, window=0, sinks=0):
-    """Transformers' own model, on an attention written here."""
-    import torch
-    import transformers
-
-    def attend(module, q, k, v, mask, scaling, **_):
-        k, v = (
-            torch.tensor((change or np.copy)(x.numpy())).float().repeat_interleave(2, 1)
-            for change, x in ((keys, k), (values, v))
-        )
-        age = torch.arange(len(ids))[:, None] - torch.arange(len(ids))
-        seen = (age >= 0).repeat(4, 1, 1)
-        for head in range(4):
-            if kept is not None and f"{module.layer_idx}.{head // 2}" not in kept:
-                seen[head] &= (age < window) | (torch.arange(len(ids)) < sinks)
-        weights = (q @ k.mT * scaling).masked_fill(~seen, -torch.inf).softmax(-1)
-        return (weights @ v).transpose(1, 2), None
-
-    transformers.AttentionInterface.register("naive", attend)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="naive")
-    with torch.no_grad():
-        logits = model(torch.tensor([ids]), use_cache=False).logits
-    return logits[0, len(ids) // 2 :].double().log_softmax(-1).numpy()
-
-
 def assert_verified(row, true, changed):
     assert row.kl == pytest.approx((np.exp(true) * (true - changed)).sum(1).mean(), rel=0.02)
     assert row.agreement == pytest.approx(np.mean(true.argmax(1) == changed.argmax(1)), abs=0.02)
@@ -87,6 +64,32 @@ def test_the_kl_is_the_models_on_the_rounded_cache(llama):
     )
     assert_verified(row, naive_log_chances(llama, IDS), naive_log_chances(llama, IDS, *changes))
     assert 0 < row.kl_se < row.kl
+
+
+def test_vllm_rounds_the_queries_too(llama):
+    [row] = memtui.cache(llama, ids=IDS, engine="vllm", key_format="fp8_e4m3")
+    rounded = dict.fromkeys(
+        ["queries", "keys", "values"], lambda x: rounded_in_cache(x, "fp8_e4m3")
+    )
+    assert_verified(row, naive_log_chances(llama, IDS), naive_log_chances(llama, IDS, **rounded))
+    [cache_alone] = memtui.cache(llama, ids=IDS, key_format="fp8_e4m3", value_format="fp8_e4m3")
+    assert row.error > 1.1 * cache_alone.error
+
+
+def test_only_pairs_that_every_gpu_runs_fast_are_recommended_by_default(llama, command):
+    asked = {"ids": IDS, "engine": "llama.cpp"}
+    every = {(r.key_format, r.value_format): r for r in memtui.cache(llama, verify=True, **asked)}
+    budget = 1.2 * every["q5_1", "q5_1"].kl
+    assert every["q8_0", "q8_0"].kl < budget < every["q4_0", "q4_0"].kl
+    usual, on_a_cpu, named = (
+        next(row for row in memtui.cache(llama, max_kl=budget, **asked, **more) if row.recommended)
+        for more in ({}, {"backend": "cpu"}, {"key_format": "q5_1", "value_format": "q5_1"})
+    )
+    assert (usual.key_format, usual.value_format, named.key_format) == ("q8_0", "q8_0", "q5_1")
+    assert on_a_cpu.bytes_per_token < usual.bytes_per_token and on_a_cpu.kl <= budget
+    hint = f"With --backend cpu, {on_a_cpu.key_format}/{on_a_cpu.value_format} does better"
+    assert [note[: len(hint)] for note in usual.run.notes] == [hint]
+    assert on_a_cpu.run.notes == memtui.cache(llama, max_kl=10, **asked)[0].run.notes == ()
 
 
 def test_kept_heads_are_verified_on_a_fresh_probe(llama):

@@ -92,3 +92,12 @@ def test_bad_files(tmp_path, content, complaint):
     (path := tmp_path / "input").write_bytes(content)
     with pytest.raises(InputError, match=complaint):
         Prompt(ids=path).contexts(vocabulary()).ids[0]
+
+
+@pytest.mark.parametrize("kind", ["text", "ids"])
+def test_only_the_start_of_a_large_file_is_read(tmp_path, kind):
+    (path := tmp_path / "input").write_bytes(b"123 " * 100_000 + b"\xff")
+    [ids] = Prompt(tokens="1k", **{kind: path}).contexts(vocabulary()).ids
+    assert ids.tolist() == ([123] * 1024 if kind == "ids" else list(b"123 " * 256))
+    with pytest.raises(InputError, match="longer than the context of 64 tokens"):
+        Prompt(**{kind: path}).contexts(vocabulary(context=64))

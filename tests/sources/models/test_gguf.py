@@ -37,12 +37,7 @@ def test_the_model_is_the_one_that_llama_cpp_runs(tmp_path, architecture, weight
     ids, expected = gguf_models.kept_predictions(tmp_path / "base")
     source = open_source(model)
     assert source.contexts(Prompt(text=text, tokens=128)).ids[0].tolist() == ids.tolist()
-    logits = logits_of(source, ids.astype(np.int64))[64:-1]
-    found = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-    # It keeps only the 16 nats below the best, and takes GELU from a table of 16-bit numbers.
-    is_kept = expected > expected.max(1, keepdims=True) - 15
-    assert expected[is_kept].std() > 0.3
-    np.testing.assert_allclose(found[is_kept], expected[is_kept], atol=0.01)
+    gguf_models.assert_same_predictions(logits_of(source, ids.astype(np.int64))[64:-1], expected)
 
 
 def test_a_converted_model_predicts_as_its_original(folder, file, weights_place):
@@ -132,11 +127,52 @@ def test_a_download_that_was_cut_short_is_called_so(file, command):
 def test_on_the_hub_only_a_run_fetches_it(file, fake_hub, command):
     hub, source = fake_hub(file.parent), "hf:owner/name/model.gguf"
     assert command("cache --sizes --context 99 --bytes 1MB", source).out.endswith(
-        "llama-server --hf-repo owner/name --hf-file model.gguf -fa on -ctk f16 -ctv f16 -c 99"
-        " -np 1\n"
+        "llama-server --hf-repo owner/name --hf-file model.gguf -fa on -ctk f16 -ctv f16"
+        " --cache-ram 0 -c 99 -np 1\n"
     )
     (log := file.with_name("log")).write_text(json.dumps({"messages": [{"role": "user"}]}))
     assert "line 1 of" in command(f"cache {source} --text", log).complaint
     assert hub.fetched == []
     assert f"-m {hub.cache / 'model.gguf'} " in command("cache", source).out
     assert hub.fetched == ["model.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "cause"),
+    [
+        ("gemma3", {"rope.global.freq_base": 1e6}, "ollama's own format"),
+        ("gemma3", {"vision.block_count": 2}, "ollama's own format"),
+        ("granite", {"rope.scaling.finetuned": False}, "without RoPE"),
+    ],
+)
+def test_a_file_that_would_run_as_another_model_is_refused(
+    tmp_path, command, architecture, changes, cause
+):
+    file = random_file(tmp_path / "blob", architecture, **changes)
+    assert cause in command("ask", file, "it is").complaint
+
+
+def test_an_architecture_that_llama_cpp_lacks_is_not_sized(tmp_path, command):
+    writer = gguf.GGUFWriter(tmp_path / "blob", "gptoss")
+    writer.add_block_count(2)
+    gguf_models.finish(writer)
+    assert "architecture 'gptoss'" in command("cache --sizes", tmp_path / "blob").complaint
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [("gemma4", {"attention.shared_kv_layers": 2.0}), ("granite", {"ssm.conv_kernel": 4})],
+)
+def test_settings_that_change_nothing_are_no_obstacle(tmp_path, architecture, changes):
+    clean, odd = (
+        memtui.cache(random_file(tmp_path / name, architecture, **own), ids=IDS, key_format="f16")
+        for name, own in (("clean", {}), ("odd", changes))
+    )
+    assert [(row.bytes_per_token, row.error) for row in odd] == [
+        (row.bytes_per_token, row.error) for row in clean
+    ]
+
+
+def test_a_vision_tower_beside_the_model_is_passed_over(file):
+    file.with_name("mmproj-model-f16.gguf").write_bytes(b"GGUF")
+    assert open_source(file.parent).place.gguf_names == ["model.gguf"]

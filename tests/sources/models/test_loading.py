@@ -184,3 +184,23 @@ def test_fp8_weights_are_scaled_as_their_config_says(own_copy, monkeypatch):
     monkeypatch.setattr("memtui.core.limits.memory_bytes", lambda: 10_000)
     with pytest.raises(InputError, match="in float32 needs"):
         open_source(packed).runner()
+
+
+def test_offline_a_cache_may_lack_an_older_form_of_the_tokenizer(tiny_model, fake_hub, monkeypatch):
+    import huggingface_hub
+
+    hub = fake_hub(tiny_model(tokenizer=True))
+
+    def lacking(missing):
+        def download(name, allow_patterns, **more):
+            if missing in allow_patterns:
+                raise FileNotFoundError(f"The cached snapshot lacks {missing}")
+            return hub.snapshot_download(name, allow_patterns=allow_patterns, **more)
+
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+
+    lacking("merges.txt")
+    assert open_source("hf:owner/name").files.encode("w7") == [1, 7]
+    lacking("tokenizer.json")
+    with pytest.raises(InputError, match=r"lacks tokenizer\.json"):
+        open_source("hf:owner/name")

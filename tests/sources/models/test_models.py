@@ -224,7 +224,10 @@ def test_a_model_that_branches_on_its_attention_is_refused(tiny_model):
     [
         (lambda weights: None, "no weights that fit"),
         (lambda weights: weights[:3], "no weights that fit"),
-        (lambda weights: weights * np.nan, "NaN or infinity in layer 1"),
+        (
+            lambda weights: weights * np.nan,
+            "tensor .model.layers.1.self_attn.k_proj.weight. of .model. holds NaN",
+        ),
     ],
 )
 def test_bad_weights_are_refused(own_copy, change, complaint):

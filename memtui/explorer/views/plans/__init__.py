@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from memtui.commands.cache import CachePlan, CacheQuestion, charts, report
-from memtui.commands.cache.engines import ENGINES, NO_ENGINE, Engine
+from memtui.commands.cache import CachePlan, CacheQuestion, charts, summary
+from memtui.commands.cache.engine import Engine
+from memtui.commands.cache.engines import ENGINES, NO_ENGINE
 from memtui.core import words
 from memtui.core.number_formats import UNROUNDED
 from memtui.core.words import BOLD, DIM, GOOD, WARNING, Cell
@@ -40,7 +41,6 @@ from memtui.explorer.views.plans.jobs import (
     sizings,
     tries,
 )
-from memtui.options.stepping import around
 from memtui.sources.recipe import ROUNDING
 
 _FORMAT_ROWS = ("key_format", "value_format")
@@ -50,9 +50,9 @@ _EXPLANATION = {
         " usual ones and yours. Its line joins those that no other beats in both bytes and error."
     ),
     "Error": (
-        "How far attention's output moves when the cache is rounded, over its length, on the second"
-        " half of the tokens. Each layer is given its true input, so errors do not compound here. A"
-        " plan's error is the root mean square of its layers'."
+        "How far attention's output moves when the cache is rounded, over its length, on a chat's"
+        " replies or a text's second half. Each layer is given its true input, so errors do not"
+        " compound here. A plan's error is the root mean square of its layers'."
     ),
     "Before you use one": (
         "An error is not the model's loss. v runs the model on the picked plan and measures its KL,"
@@ -96,7 +96,7 @@ def _cannot_verify(now: Snapshot) -> str:
 
 def _why_not_run(now: Snapshot) -> str:
     found = now.value(reading(now.state))
-    return report.only_bytes(found) if isinstance(found, str) else ""
+    return summary.only_bytes(found) if isinstance(found, str) else ""
 
 
 class PlansView(ModelView):
@@ -134,9 +134,9 @@ class PlansView(ModelView):
         return {"engine": engine, "context": f"{context:,}" if context else "any"}
 
     def moved(self, now: Snapshot, row: str, direction: int, big: bool) -> State | None:
-        """A GGUF file always has an engine."""
+        """A GGUF file is served only by llama.cpp."""
         if row == "engine" and now.state.model and now.state.model.is_gguf:
-            return now.state.but(engine=around(list(ENGINES))(engine_of(now.state).name, 1, big))
+            return now.state.but(engine=None)
         return None
 
     def jobs(self, state: State) -> list[Job]:
@@ -230,15 +230,16 @@ class PlansView(ModelView):
         if (row := rows_of(now).get(plan)) is None:
             return self.until_it_runs(now, reading(state))
         size = f"{words.size_in_bytes(row.bytes_per_token)} a token"
-        if row.cache_bytes and state.context:
-            size = f"{words.size_in_bytes(row.cache_bytes)} at {state.context:,} tokens"
+        if row.cache_bytes and state.context and row.run:
+            whole = ", the model's most" if row.run.is_context_capped else ""
+            size = f"{words.size_in_bytes(row.cache_bytes)} at {row.run.context:,} tokens{whole}"
         said = (
             f"With {plan.key_format} keys and {plan.value_format} values, the KV cache takes {size}"
         )
         then = {"n": "for a smaller plan"}
         outcome = now.outcome(job := kl_job(state, plan))
         if row.agreement is not None:
-            said += f", at a KL of {report.kl_text(row)}"
+            said += f", at a KL of {summary.kl_text(row)}"
             said += f" and the same next token {row.agreement:.1%} of the time"
         elif job in state.verifying and not outcome.refusal:
             said += f"; measuring its KL… {outcome.share:.0%}"
@@ -250,8 +251,10 @@ class PlansView(ModelView):
     def _flags(self, now: Snapshot, row: CachePlan | None) -> tuple[str, str]:
         if refusal := now.refusal(kl_job(now.state, picked_plan(now.state))):
             return refusal, WARNING
-        if engine_of(now.state).name:
-            return (row and row.flags) or "", BOLD
+        if (engine := engine_of(now.state)).name:
+            flags = (row and row.flags) or ""
+            is_slow = flags and not engine.is_portable(picked_plan(now.state))
+            return flags + ("  # not for every GPU" if is_slow else ""), BOLD
         return "Pick an engine, for its own plans and flags.", DIM
 
     def panes(self, now: Snapshot) -> list[Pane]:

@@ -1,23 +1,30 @@
 """The work behind the Bytes view of a real model, and the rows that it has given so far."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from memtui.commands.cache import CachePlan, CacheQuestion
-from memtui.commands.cache.engines import Engine, engine_named
+from memtui.commands.cache.engine import Engine
+from memtui.commands.cache.engines import engine_named
+from memtui.commands.cache.offer import Offer
 from memtui.commands.cache.plans import UNCOMPRESSED, Plan
 from memtui.core.number_formats import UNROUNDED
+from memtui.errors import InputError
 from memtui.explorer.jobs import Ask
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import Model, OnModel, State
 from memtui.progress import Progress, parts
+from memtui.sources.captures.prompts import Serving
+from memtui.sources.refusals import CannotRun
 
 if TYPE_CHECKING:
     from memtui.sources.captures import Capture
 
 _OF_A_CONTEXT = ("bytes_per_token", "cache_bytes", "flags")
+_OF_A_SERVED_CONTEXT = ("context", "is_context_capped")
 _OF_A_RUN = ("kl", "kl_se", "agreement", "copy_accuracy")
 
 
@@ -38,17 +45,19 @@ class LayOut(OnModel):
         yield place if place and place.checked_layout else None
 
 
+@dataclass(frozen=True)
 class CaptureCache(OnModel):
     """The Capture or, where the bytes are all that can be known, the reason as text."""
 
+    serving: Serving
+
     def run(self, progress: Progress) -> Iterator[Any]:
         from memtui.commands.cache.trial import prompt_for
-        from memtui.sources.models.place import CannotRun
 
         opening, running = parts(progress, [1, 19])
         try:
             question = _question(self.model, opening)
-            prompt = prompt_for(question, question.source)
+            prompt = prompt_for(question, question.source, self.serving)
             yield question.source.capture(prompt, running, needs_targets=False)
         except CannotRun as fault:
             yield fault.cause
@@ -64,9 +73,10 @@ def _of_plan(plan: Plan, engine: Engine) -> dict[str, Any]:
 class MeasureKl(OnModel):
     plan: Plan
     engine: Engine
+    rope_context: int | None
 
     def run(self, progress: Progress) -> Iterator[Any]:
-        options = _of_plan(self.plan, self.engine)
+        options = _of_plan(self.plan, self.engine) | {"context": self.rope_context}
         [row] = _question(self.model, progress, verify=True, **options).ask(progress).rows
         yield row
 
@@ -87,9 +97,19 @@ def picked_plan(state: State) -> Plan:
     return Plan(keys, keys if engine.has_one_format else values, rotate)
 
 
+def _serving(state: State) -> Serving:
+    """Return only what changes the model's run, so that other settings do not run it again."""
+    assert state.model
+    engine, layout, context = engine_of(state), state.model.layout, None
+    if layout and layout.rope.kind == "longrope":
+        with suppress(InputError):  # the sizes' job reports it
+            context = Offer(CacheQuestion(context=state.context), engine, layout).rope_context()
+    return Serving(state.engine if state.model.prompt.text else None, context)
+
+
 def reading(state: State) -> CaptureCache:
     assert state.model
-    return CaptureCache(state.model)
+    return CaptureCache(state.model, _serving(state))
 
 
 def laying_out(state: State) -> LayOut:
@@ -104,7 +124,7 @@ def capture_of(now: Snapshot) -> "Capture | None":
 
 def kl_job(state: State, plan: Plan) -> MeasureKl:
     assert state.model
-    return MeasureKl(state.model, plan, engine_of(state))
+    return MeasureKl(state.model, plan, engine_of(state), _serving(state).context)
 
 
 def _asks(now: Snapshot, source: Any, **more: Any) -> list[Ask]:
@@ -143,6 +163,9 @@ def rows_of(now: Snapshot) -> dict[Plan, CachePlan]:
         if now.state.context and plan not in sized:
             changes["flags"] = None  # until they have the context
         at_context = now.state.context and sized.get(plan)
+        if at_context and row.run and at_context.run:
+            served = {name: getattr(at_context.run, name) for name in _OF_A_SERVED_CONTEXT}
+            changes["run"] = replace(row.run, **served)
         verified = now.state.verifying and now.value(kl_job(now.state, plan))
         for other, names in ((at_context, _OF_A_CONTEXT), (verified, _OF_A_RUN)):
             changes |= {name: getattr(other, name) for name in names if other}

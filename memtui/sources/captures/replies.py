@@ -1,0 +1,114 @@
+"""Choose which of a log's replies to run, and which tokens of each context to score."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from memtui.core import words
+from memtui.core.rows import Array
+from memtui.sources.captures.chats import Chat
+
+ENOUGH_REPLY_TOKENS = 1024  # without --tokens, conversations are taken until this many are scored
+MOST_TOKENS = 32_768  # or until this many are run, with the prompts
+_MOST_CONVERSATIONS = 1000  # that are searched for a reply, without --tokens
+
+
+class Exchange(NamedTuple):
+    """One reply with everything before it."""
+
+    ids: list[int]
+    reply_start: int  # the index of the reply's first token
+
+    def scored(self, length: int) -> Array:
+        """Return the positions that predict a reply token, among the first `length` tokens."""
+        return np.arange(self.reply_start, min(len(self.ids), length)) - 1
+
+
+class ChatEncoder(Protocol):
+    def notes(self) -> list[str]: ...
+    def transcript(self, chat: Chat) -> list[int]: ...
+    def exchanges(self, chat: Chat) -> Iterator[Exchange]: ...
+
+
+def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """Return the length of the two sequences' common start."""
+    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
+def _conversations(count: int, verb: str) -> str:
+    return f"{words.plural(count, 'conversation is', 'conversations are')} {verb}"
+
+
+@dataclass
+class Replies:
+    """The contexts taken from a log. Replies share one if the template keeps old turns."""
+
+    tokens: int | None  # the most to run, if the user said
+    context: int | None  # the most in one context
+    ids: list[list[int]] = field(default_factory=list)
+    scored: list[Array] = field(default_factory=list)
+    conversations: int = 0
+    notes: list[str] = field(default_factory=list)
+    why_none: tuple[str, str] = ("the log has no reply from the assistant", "give one that has")
+    _is_full: bool = False
+    _too_long: int = 0
+
+    def _add(self, exchange: Exchange, may_extend: bool) -> bool:
+        """Take as much of one reply as there is room for. Return whether all of it was taken."""
+        extends = may_extend and exchange.ids[: len(self.ids[-1])] == self.ids[-1]
+        used = sum(map(len, self.ids)) - (len(self.ids[-1]) if extends else 0)
+        # By default the first reply is always reached, however long its prompt is.
+        usual = MOST_TOKENS if self.ids else max(MOST_TOKENS, len(exchange.ids))
+        room = (self.tokens or usual) - used
+        length = min(len(exchange.ids), room, self.context or room)
+        if len(scored := exchange.scored(length)):
+            if extends:
+                scored = np.concatenate([self.scored.pop(), scored])
+                self.ids.pop()
+            self.ids.append(exchange.ids[:length])
+            self.scored.append(scored)
+        is_enough = not self.tokens and sum(map(len, self.scored)) >= ENOUGH_REPLY_TOKENS
+        self._is_full = length == room or is_enough
+        if length < len(exchange.ids):
+            self._explain_cut(exchange, is_by_tokens=length == room)
+        return length == len(exchange.ids)
+
+    def _explain_cut(self, exchange: Exchange, is_by_tokens: bool) -> None:
+        cause = f"a prompt of {exchange.reply_start:,} tokens leaves no room for its reply in"
+        if is_by_tokens:
+            self.why_none = f"{cause} --tokens {self.tokens}", "raise --tokens, or drop it"
+        else:
+            self.why_none = f"{cause} a context of {self.context:,}", "give shorter conversations"
+            self._too_long += 1
+
+    def take(self, chats: Iterator[Chat], encoder: ChatEncoder) -> None:
+        """Take conversations from the top of the log until there are enough."""
+        with_media = without_reply = 0
+        for chat in islice(chats, max(_MOST_CONVERSATIONS, self.tokens or 0)):
+            if chat.media:
+                with_media += 1
+                cause = f"{chat.where} has {chat.media} content, which memtui cannot run"
+                self.why_none = cause, "give conversations of text alone"
+                continue
+            before, has_reply = len(self.ids), False
+            for exchange in encoder.exchanges(chat):
+                has_reply = True
+                if not self._add(exchange, len(self.ids) > before) or self._is_full:
+                    break
+            self.conversations += len(self.ids) > before
+            without_reply += not has_reply
+            if self._is_full:
+                break
+        if next(chats, None):
+            self.notes.append("The log has more conversations; --tokens takes more of them.")
+        for count, verb in (
+            (without_reply, "skipped for having no reply"),
+            (with_media, "skipped for having a picture or a sound"),
+            (self._too_long, f"longer than the context of {self.context or 0:,} tokens, and cut"),
+        ):
+            if count:
+                self.notes.append(f"{_conversations(count, verb)}.")
