@@ -18,6 +18,7 @@ SUITES = (
     "heads",
     "ask",
     "cache",
+    "large_texts",
     "large_models",
     "sigmas",
     "rounding",

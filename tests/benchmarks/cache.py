@@ -133,6 +133,6 @@ def run():
         for text in TEXTS:
             _against_the_engine(quantised, text)
         _weights_alone(exact, quantised)
-        for options in ("", "--context 32k --bytes 2GB"):
+        for options in ("", "--context 8k --bytes 2GB"):
             _speed(folder, quantised, options)
         _sizes(folder, quantised)
