@@ -87,11 +87,11 @@ SHOWN = {
     "memtui heads hf:distilbert/distilgpt2": "5 of 72 heads recall; the best, 3.10",
     "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400": r"25 +51 .*100 +201 .*400 +801 ",
     "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors": "of 12 .*Wrote run",
-    "memtui cache model.gguf --text chats.jsonl --context 32k --bytes 2GB": (
-        r"2\sconversations.*llama-server -m \S*model.gguf .* -c 32000 -np 1"
+    "memtui cache model.gguf --text chats.jsonl --context 8k --users 4 --bytes 500MB": (
+        r"2\sconversations.*llama-server -m \S*model.gguf .* -c 512 -np 4"
     ),
     "memtui cache hf:distilbert/distilgpt2 --sizes --context 1024": "1,024 tokens take 18.9 MB",
-    "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp": "-ctk q5_0 -ctv q4_0",
+    "memtui cache hf:distilbert/distilgpt2 --engine llama.cpp": "-ctk q8_0 -ctv q8_0",
     "memtui cache hf:distilbert/distilgpt2 --key-format q8_0,q4_0 --verify": r"q8_0/f16.*%.*q4_0",
     "memtui cache hf:distilbert/distilgpt2 --keep 0.25,0.5": "72 KV heads whole, the model",
     'memtui --model hf:distilbert/distilgpt2 --prompt "Tokyo is in"': r"\[9 Ask\].*Tokyo is in → ",
