@@ -1,5 +1,6 @@
 """From a path to its tensors. Files are told apart by their first bytes, and are only ever read."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ _REFUSED = {
     b"\x1f\x8b": "is compressed; run gunzip on it",
     b"<!DOCTYPE": "is a web page, not the data; download it again",
 }
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _ARROW_STREAM = b"\xff\xff\xff\xff"  # as Hugging Face's datasets saves
 _NO_PICKS = Picks()
 
@@ -36,6 +38,19 @@ def _arrow_files() -> Any:
     return arrow_files
 
 
+def _refuse_versioned(folder: Path) -> None:
+    """Refuse a table whose log says which of its files count. Superseded files stay on disk."""
+    folder = folder.resolve()
+    partitioned = itertools.takewhile(lambda each: "=" in each.name, [folder, *folder.parents])
+    for root in [folder, *(each.parent for each in partitioned)]:
+        for log, kind in _TABLE_LOGS.items():
+            if (root / log).is_dir():
+                raise InputError(
+                    f"{quoted(root)} is a {kind} table, whose folder also holds deleted rows;"
+                    " export its current version as one Parquet file."
+                )
+
+
 def read_parts(folder: Path, picks: Picks) -> list[Tensor]:
     """A table that was saved as a folder of Parquet files. Empty for any other folder."""
 
@@ -50,6 +65,7 @@ def read_parts(folder: Path, picks: Picks) -> list[Tensor]:
         parts += each.glob("[!._]*.parquet")
     if not parts or any(folder.glob("*.safetensors")) or any(folder.glob("*.gguf")):
         return []
+    _refuse_versioned(folder)
     parts.sort(key=by_number)
     table = _arrow_files().read_parquet(folder, picks, parts)
     return [

@@ -1,5 +1,6 @@
 """What a table's cell holds: a number, a vector, or nothing."""
 
+import base64
 import re
 from typing import Any
 
@@ -19,6 +20,7 @@ _LIST_START = re.compile(
     re.I | re.A,
 )
 _WRAPPING = re.compile(r"np\.\w+\(|^\w+\(|,\s*(?:dtype|device|shape|grad_fn)=.*", re.S)
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{22,}={0,2}")
 _PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
 
 
@@ -42,6 +44,31 @@ def is_vector(cell: Any) -> bool:
     return isinstance(cell, str) and not is_number(cell) and _LIST_START.match(cell) is not None
 
 
+def is_base64(cell: Any) -> bool:
+    """Return whether a cell could be a vector of four or more float32 numbers, in base64."""
+    return isinstance(cell, str) and len(cell) % 4 == 0 and _BASE64.fullmatch(cell) is not None
+
+
+def _from_base64(cell: str) -> Array:
+    """Decode little-endian float32, which is what OpenAI's and compatible APIs send."""
+    data = base64.b64decode(cell)
+    with np.errstate(invalid="ignore"):
+        values = np.frombuffer(data[: len(data) // 4 * 4], "<f4").astype(np.float64)
+    # Bytes of any other type, read as float32, spread over dozens of powers of ten.
+    sizes = np.abs(values[values != 0])
+    if len(data) % 4 or not ((sizes < 1e6).all() and (sizes < 1e-12).sum() <= len(sizes) / 8):
+        raise CellError("base64 that is not little-endian float32 (decode it, and save a .npy)")
+    return values
+
+
+def is_encoded_vector(cell: str) -> bool:
+    """Return whether a cell is base64 that decodes to a believable vector."""
+    try:
+        return is_base64(cell) and len(_from_base64(cell)) > 0
+    except CellError:
+        return False
+
+
 def as_number(cell: Any) -> float:
     """NaN for anything else."""
     try:
@@ -58,7 +85,9 @@ def shown(cell: Any) -> str:
 
 def as_vector(cell: Any) -> Array:
     items = cell
-    if isinstance(cell, str):
+    if is_base64(cell) and not is_number(cell):
+        items = _from_base64(cell)
+    elif isinstance(cell, str):
         if "..." in cell:
             raise CellError("a vector that was saved cut short with '...' (use .tolist() on it)")
         if re.search(r"\][\s,]*\[", cell) or cell.count("[") != cell.count("]"):

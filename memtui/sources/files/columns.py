@@ -17,6 +17,7 @@ from memtui.sources.files.cells import (
     CellError,
     as_number,
     as_vector,
+    is_base64,
     is_missing,
     is_number,
     is_vector,
@@ -26,7 +27,7 @@ from memtui.sources.files.tensor import first_few, sparse_error
 
 LABEL_NAME = re.compile(
     r"|#|unnamed: ?\d+|__index_level_\d+__|level_\d"
-    r"|(.+[ _.])?(id|idx|index|row|no\.?|number|label|class|target)",
+    r"|(.*[ _.])?(id|idx|index|row|no\.?|number|label|class|target)",
     re.I,
 )
 _METADATA_NAME = re.compile(
@@ -40,6 +41,12 @@ _NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\]
 _INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
 _SPARSE_TEXT = re.compile(r"\{\d+:.*\}/\d+|\(\d+, ?\[.*\], ?\[.*\]\)")  # pgvector's, and Spark's
 _NAMES_SHOWN = 12
+
+
+def holds_a_vector(name: Any, cell: Any) -> bool:
+    """Ids and hashes look like base64 too, so that counts only under a name such as "embedding"."""
+    is_named = isinstance(name, str) and VECTOR_NAME.fullmatch(name) is not None
+    return is_vector(cell) or (is_named and is_base64(cell))
 
 
 @dataclass(eq=False)
@@ -63,7 +70,7 @@ class Column:
         if 2 * sum(map(is_number, present)) > len(present):
             numbers = np.array([as_number(cell) for cell in present])
             self.kind, self.numbers = "number", numbers[np.isfinite(numbers)]
-        elif 2 * sum(map(is_vector, present)) > len(present):
+        elif 2 * sum(holds_a_vector(self.name, cell) for cell in present) > len(present):
             self.kind = "vector"
             for cell in present:
                 with contextlib.suppress(CellError):
@@ -299,6 +306,8 @@ def _label(rest: list[Column]) -> Column | None:
     """The text that best tells rows apart, or else an id."""
     texts = [column for column in rest if column.kind == "text"]
     ids = [c for c in rest if c.kind == "number" and (not c.name or c.is_named(LABEL_NAME))]
+    if own := [column for column in rest if column.name == "custom_id"]:
+        return own[0]  # in a batch's output, the API's own `id` is random
 
     def merit(column: Column) -> tuple[int, bool]:
         is_row_number = counts_up(column.numbers)

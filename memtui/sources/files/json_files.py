@@ -11,8 +11,8 @@ import numpy as np
 
 from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
-from memtui.sources.files.cells import is_number, is_vector
-from memtui.sources.files.columns import LABEL_NAME, stem
+from memtui.sources.files.cells import is_number
+from memtui.sources.files.columns import LABEL_NAME, holds_a_vector, stem
 from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
 from memtui.sources.files.tensor import Tensor, from_array, listed
 from memtui.sources.text import lines_of
@@ -74,6 +74,10 @@ def _as_asked(indices: Sequence[Any]) -> list[int]:
     return found if len(found) == len(indices) else list(range(len(indices)))
 
 
+def _has_a_vector(record: Record) -> bool:
+    return any(itertools.starmap(holds_a_vector, record.items()))
+
+
 def _records(value: Any) -> list[Record]:
     """One, or as many as there are in a response's list of vectors."""
     if not isinstance(value, dict):
@@ -81,11 +85,9 @@ def _records(value: Any) -> list[Record]:
         return [dict(enumerate(value)) if is_mixed else {0: value}]
     flat = _flat(value)
     inner = [
-        name
-        for name, items in flat.items()
-        if _are(dict, items) and any(map(is_vector, _flat(items[0]).values()))
+        name for name, items in flat.items() if _are(dict, items) and _has_a_vector(_flat(items[0]))
     ]
-    if len(inner) != 1 or any(map(is_vector, flat.values())):
+    if len(inner) != 1 or _has_a_vector(flat):
         return [flat]
     items = flat.pop(inner[0])
     return [flat | _flat(items[i]) for i in _as_asked([item.get(_INDEX) for item in items])]

@@ -10,7 +10,13 @@ import numpy as np
 from memtui.core.words import plural
 from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
-from memtui.sources.files.cells import as_number, is_missing, is_number, is_vector
+from memtui.sources.files.cells import (
+    as_number,
+    is_encoded_vector,
+    is_missing,
+    is_number,
+    is_vector,
+)
 from memtui.sources.files.columns import VECTOR_NAME, counts_up
 from memtui.sources.files.tables import Row
 
@@ -18,8 +24,12 @@ _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/
 _FOOTNOTE = re.compile(r"(sources?|notes?)\s*:|\*", re.I)
 
 
+def _is_vector(cell: str) -> bool:
+    return is_vector(cell) or is_encoded_vector(cell)
+
+
 def _is_data(cell: str) -> bool:
-    return is_number(cell) or is_vector(cell)
+    return is_number(cell) or _is_vector(cell)
 
 
 class RowLayout:
@@ -36,7 +46,7 @@ class RowLayout:
         self.data = [
             i for i in range(self.width) if 2 * sum(_is_data(row[i]) for row in full) > len(full)
         ] or list(range(self.width))
-        self.has_vectors = len(self.data) > 1 or any(is_vector(row[self.data[0]]) for row in full)
+        self.has_vectors = len(self.data) > 1 or any(_is_vector(row[self.data[0]]) for row in full)
         self.empty_rows = 0  # at the end, where a spreadsheet leaves them
         self.header: list[str] | None = None
         self.start = 0  # of the body: after the header, or at the first row of numbers
@@ -63,7 +73,7 @@ class RowLayout:
         """They are notes even if they hold a number, as "Source,2026" above "text,embedding"."""
         for index, row in enumerate(sample):
             cell = "".join(row.cells[self.data[0] : self.data[0] + 1])
-            if len(self.data) > 1 or is_vector(cell):
+            if len(self.data) > 1 or _is_vector(cell):
                 break
             if self.has_vectors and VECTOR_NAME.fullmatch(cell):
                 return index
