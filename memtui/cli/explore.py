@@ -6,12 +6,13 @@ import signal
 import sys
 from functools import partial
 
-from memtui.cli.output import figure_path, show, write_figure, write_text
+from memtui.cli.output import figure_path, refuse_to_replace, show, write_figure, write_text
 from memtui.cli.parser import Request
 from memtui.cli.scenes import open_explorer, open_tour
 from memtui.cli.waiting import with_progress
 from memtui.draw.pen import Pen
 from memtui.errors import InputError
+from memtui.explorer import saving
 from memtui.explorer.frame import SMALLEST
 from memtui.explorer.session import Session
 from memtui.explorer.views import view_of
@@ -34,6 +35,9 @@ def run(request: Request) -> int:
     pen, path = Pen.for_terminal(request.ascii), figure_path(request)
     opener = open_tour if request.command == "tour" else open_explorer
     state = with_progress(pen, partial(opener, request.options))
+    if path and state.deck:
+        for scene in state.deck.scenes:
+            refuse_to_replace(path, saving.options_of(scene.state))
     session = Session(state, pen)
     if request.form == "text" and path is None and _has_terminal():
         if not hasattr(signal, "SIGHUP"):

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen, plain
 from memtui.errors import InputError, quoted
 from memtui.extras import require
+from memtui.options.declaring import flag
 from memtui.progress import Progress
-from memtui.sources.text import user_path
+from memtui.sources.text import is_same_file, user_path
 
 _FIGURE_KINDS = (".svg", ".pdf", ".png")
 
@@ -39,6 +40,17 @@ def write_text(request: Request, text: str) -> None:
     sys.stdout.write(text.encode("ascii", "backslashreplace").decode() if request.ascii else text)
 
 
+def refuse_to_replace(figure: Path, options: Mapping[str, Any]) -> None:
+    """Refuse a figure whose file is also named by one of these options."""
+    for name, value in options.items():
+        if isinstance(value, str) and is_same_file(value, figure):
+            given = "the source" if name == "source" else flag(name)
+            raise InputError(
+                f"{quoted(figure)} is also {given}, and the figure would replace it; give"
+                " --figure another name."
+            )
+
+
 def figure_path(request: Request) -> Path | None:
     """Checked before the work starts, so that none is lost to a slip here."""
     if request.figure is None:
@@ -48,6 +60,7 @@ def figure_path(request: Request) -> Path | None:
         raise InputError(f"a figure's name must end in .svg, .pdf or .png; got {shown}.")
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"cannot write {shown}; give a file in a folder that exists.")
+    refuse_to_replace(path, request.options)
     require("plot")
     return path
 

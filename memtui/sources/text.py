@@ -47,6 +47,16 @@ def writing(path: Path, fix: str = "save it somewhere else") -> Iterator[BinaryI
         raise InputError(f"cannot write {quoted(path)} ({cause}); {fix}.") from None
 
 
+def is_same_file(one: FilePath, other: FilePath) -> bool:
+    """Return whether two paths lead to one file, by any link. The file need not exist yet."""
+    try:
+        return user_path(one).samefile(user_path(other))
+    except (OSError, ValueError):
+        return "\0" not in os.fspath(one) + os.fspath(other) and (
+            os.path.realpath(user_path(one)) == os.path.realpath(user_path(other))
+        )
+
+
 @contextmanager
 def _opened(path: FilePath) -> Iterator[io.BufferedReader]:
     file = user_path(path)

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -139,3 +140,22 @@ def test_a_label_with_a_nul_is_shown(tmp_path, command, form):
     (path := tmp_path / "keys.json").write_text(json.dumps(records))
     done = command(f"analyze --worst 2 {form}", path)
     assert (done.status, "\0" in done.out) == (0, False)
+
+
+@pytest.mark.parametrize("figure", ["picture.png", "./picture.png", "link.png"])
+@pytest.mark.parametrize("asked", ["--view character --picture picture.png", "--scenes scenes.txt"])
+def test_a_figure_never_replaces_an_input(command, tmp_path, monkeypatch, asked, figure):
+    pytest.importorskip("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    assert command("sweep -s outer -M 8,16 --figure picture.png").status == 0
+    (tmp_path / "link.png").symlink_to("picture.png")
+    scene = "memtui scenes, version 1\nmemtui --view character --picture picture.png\n"
+    (tmp_path / "scenes.txt").write_text(scene)
+    before = (tmp_path / "picture.png").read_bytes()
+    assert "is also --picture" in command(asked, "--figure", figure).complaint
+    assert (tmp_path / "picture.png").read_bytes() == before
+
+
+def test_a_capture_is_not_saved_over_itself(command, tmp_path):
+    capture = shutil.copy(CAPTURE, tmp_path)
+    assert "is the capture being read" in command("heads", capture, "--save", capture).complaint

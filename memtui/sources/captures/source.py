@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from os import PathLike
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from memtui.progress import Progress, parts, silent
 from memtui.sources.captures import Capture, Hold, Layer
 from memtui.sources.captures.file import saving
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.text import FilePath
+from memtui.sources.text import FilePath, is_same_file
 
 Found = TypeVar("Found")
 Visit = Callable[[Capture, Layer, Progress], object]
@@ -32,6 +33,7 @@ class CaptureSource(ABC):
     is_model: bool
     context: int | None = None  # the most tokens in one run
     place: Any = None  # a model's `Place`
+    origin: object = None  # what a capture was read from
 
     @abstractmethod
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
@@ -94,6 +96,9 @@ class CaptureSource(ABC):
         """
         self.check(prompt, needs_targets)
         found: list[Found] = []
+        origin = self.origin
+        if save is not None and isinstance(origin, str | PathLike) and is_same_file(origin, save):
+            raise InputError(f"{quoted(save)} is the capture being read; save under another name.")
 
         with nullcontext() if save is None else saving(save) as writer:
 
@@ -116,17 +121,17 @@ class FixedCapture(CaptureSource):
     is_model = False
 
     def __init__(self, capture: Capture, origin: object) -> None:
-        self.first, self._origin, self.name = capture, quoted(origin), capture.name
+        self.first, self.origin, self.name = capture, origin, capture.name
 
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
         if prompt != Prompt():
             raise InputError(
-                f"{self._origin} is a capture, so its input is fixed; drop pairs, text, ids,"
+                f"{quoted(self.origin)} is a capture, so its input is fixed; drop pairs, text, ids,"
                 " tokens and seed, or give the model."
             )
         if needs_targets and (self.first.targets < 0).all():
             raise InputError(
-                f"no query in {self._origin} has a target; capture the probe, or a text that"
+                f"no query in {quoted(self.origin)} has a target; capture the probe, or a text that"
                 " repeats itself."
             )
 
