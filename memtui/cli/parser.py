@@ -18,14 +18,14 @@ from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.experiments.settings import OPTIONS
 from memtui.options import shell
 from memtui.options.declaring import Option, flag, value_option
-from memtui.options.parsing import Choice, switch
+from memtui.options.parsing import Choice, one_list, switch
 from memtui.stores import ALIASES, LADDER
 
 # Names from papers and other tools, which look nothing like ours.
 _GUESSES = dict.fromkeys(["--dk", "--d_k", "--d-k", "--dim", "--head-dim"], "key_dim")
 _GUESSES |= dict.fromkeys(["--dv", "--d_v", "--d-v"], "value_dim")
 _GUESSES |= {"-m": "memories", "--scale": "beta", "--rho": "similarity", "--eta": "lr"}
-_LISTS_NOTE = "Options marked * take lists: a,b,c, or lo:hi for doublings."
+_LISTS_NOTE = "Options marked * take lists: a,b,c, lo:hi for doublings, or the flag again."
 _NUMBERS_NOTE = "Numbers may be written 2048, 2k, 1.5M, 1e6 or 2^20."
 
 
@@ -148,7 +148,7 @@ def _add_flag(group: Any, name: str, option: Option[Any], is_list: bool) -> argp
     if option.parse is switch:
         either = argparse.BooleanOptionalAction if option.default is None else "store_true"
         return group.add_argument(*flags, action=either, help=text)
-    action = "append" if option.is_repeated else "store"
+    action = "append" if is_list or option.combine else "store"
     return group.add_argument(*flags, action=action, metavar=option.metavar, help=text)
 
 
@@ -268,5 +268,8 @@ def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
         )
     options = vars(parsed)
     options.pop("ascii", None)
+    for name, option in kind_of(command).options.items():
+        if isinstance(options.get(name), list):
+            options[name] = (option.combine or one_list)(options[name])
     form, figure = options.pop("form", "text"), options.pop("figure", None)
     return Request(command, options, form, is_ascii, figure, shell.joined(["memtui", *arguments]))

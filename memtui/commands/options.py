@@ -40,6 +40,7 @@ KEY_SOURCES = ".npy, .npz, .safetensors, a table, a model's folder, or hf:owner/
 parse_limit = Real(0, 1e6)
 MAX_RATIO = value_option("R", "exit 1 if a ratio is above this", parse_limit, label="--max-ratio")
 
+with_commas = ",".join  # combines a repeated flag whose own parser splits at commas
 of_keys = partial(value_option, group="your own keys")
 keys_switch = partial(switch_option, group="your own keys")
 of_input = partial(value_option, group="the model's input")
@@ -55,8 +56,8 @@ class OnStores(Seeded):
 
     beta: Option[Numbers] = OPTIONS["beta"]
     beta_rule: Option[Names] = OPTIONS["beta_rule"]
-    ref_length: Option[Number] = OPTIONS["ref_length"]
-    bias: Option[Number] = OPTIONS["bias"]
+    ref_length: Option[Numbers] = OPTIONS["ref_length"]
+    bias: Option[Numbers] = OPTIONS["bias"]
     top_k: Option[Numbers] = OPTIONS["top_k"]
     key_format: Option[Names] = OPTIONS["key_format"]
     value_format: Option[Names] = OPTIONS["value_format"]
@@ -106,8 +107,9 @@ class OnDrawnMemories(OnStores):
     window: Option[Numbers] = OPTIONS["window"]
     sinks: Option[Numbers] = OPTIONS["sinks"]
     similarity: Option[Numbers] = OPTIONS["similarity"]
-    trials: Option[Number] = OPTIONS["trials"]
-    queries: Option[Number] = OPTIONS["queries"]
+    trials: Option[Numbers] = OPTIONS["trials"]
+    queries: Option[Numbers] = OPTIONS["queries"]
+    seed: Option[Numbers] = OPTIONS["seed"]
 
 
 class OnTheLadder(Question, kw_only=False):
@@ -122,13 +124,15 @@ class OnTheLadder(Question, kw_only=False):
 
 class PickingKeys(Question):
     tensor: Option[Name] = of_keys("NAME", "the tensor that holds the keys, one a row")
-    layer: Option[Numbers] = of_keys("N", "this MLP layer of a model")
+    layer: Option[Numbers] = of_keys("N", "this MLP layer of a model", combine=with_commas)
     stack: Option[Name] = of_keys("NAME", "only this stack of a model, such as decoder or vision")
-    expert: Option[Numbers] = of_keys("N", "only this expert of a mixture, from 0")
+    expert: Option[Numbers] = of_keys(
+        "N", "only this expert of a mixture, from 0", combine=with_commas
+    )
     head: Option[Number] = of_keys("N", "one matrix of a tensor with leading axes, from 0")
     transpose: Option[bool] = keys_switch("the keys are the tensor's columns")
     column: Option[Name] = of_keys(
-        "NAME", "a table's columns that hold the keys: a, a,b,c, a:z or 'e*'"
+        "NAME", "a table's columns that hold the keys: a, a,b,c, a:z or 'e*'", combine=with_commas
     )
     label_column: Option[Name] = of_keys("NAME", "a table's column that names the keys")
     packed_bits: Option[bool] = keys_switch("each 8-bit number is eight signs, as packbits writes")
@@ -143,8 +147,8 @@ class PickingKeys(Question):
 class OnAnyKeys(OnDrawnMemories, PickingKeys):
     """With a key family, or the user's own keys."""
 
-    key_family: Option[Name] = OPTIONS["key_family"]
-    mean_cosine: Option[Number] = OPTIONS["mean_cosine"]
+    key_family: Option[Names] = OPTIONS["key_family"]
+    mean_cosine: Option[Numbers] = OPTIONS["mean_cosine"]
     keys: Option[KeySource] = of_keys("SOURCE", f"{KEY_SOURCES}; M defaults to all of them")
 
     def what_was_read(self) -> dict[str, Any]:

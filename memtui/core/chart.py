@@ -19,12 +19,13 @@ _LETTERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the b
 
 
 class Axis(NamedTuple):
-    """Logarithmic. Without ticks, it is marked at round values."""
+    """Without ticks, an axis is marked at round values. Only an x axis with ticks may be linear."""
 
     label: str
     low: float
     high: float
     ticks: Sequence[tuple[float, str]] = ()  # most needed first: those that touch are left out
+    is_log: bool = True
 
 
 class Series(NamedTuple):

@@ -60,7 +60,10 @@ class _Declared:
     def _parsed(self, name: str, value: Any) -> Any:
         option = self.options[name]
         if name in self.lists:
-            value = option.all_means if option.all_means and means_all(value) else value
+            if option.all_means:
+                items = value if isinstance(value, list | tuple) else [value]
+                if any(map(means_all, items)):
+                    value = [*option.all_means, *(each for each in items if not means_all(each))]
             return tuple(option.split(option.label or name, value, option.parse))
         parsed = option.parse(option.label or name, value)
         return tuple(parsed) if isinstance(parsed, list) else parsed

@@ -17,12 +17,15 @@ _TRIES = 30  # places for a name
 
 @dataclass(frozen=True)
 class Scale:
-    low: float  # powers of ten
+    low: float  # on a log scale, these are powers of ten
     high: float
     cells: int
+    is_log: bool = True
 
     @staticmethod
     def of(axis: Axis, cells: int) -> "Scale":
+        if not axis.is_log:
+            return Scale(axis.low, axis.high, cells, is_log=False)
         return Scale(round(math.log10(axis.low), 9), round(math.log10(axis.high), 9), cells)
 
     @property
@@ -30,6 +33,8 @@ class Scale:
         return (self.cells - 1) / (self.high - self.low)
 
     def cell(self, value: float) -> float:
+        if not self.is_log:
+            return (value - self.low) * self.per_decade
         exponent = -1e3 if value <= 0 else min(math.log10(value), 1e3)
         return (exponent - self.low) * self.per_decade
 

@@ -108,9 +108,10 @@ def _series(ax: Axes, chart: Curves, series: Series, index: int) -> list[Any]:
 
 def _set_ticks(ax: Axes, axis: Axis) -> None:
     low, high = ax.get_xlim()
-    gap, kept = math.log(high / low) / _MOST_TICKS, dict[float, str]()
+    place = math.log if axis.is_log else float
+    gap, kept = (place(high) - place(low)) / _MOST_TICKS, dict[float, str]()
     for x, label in axis.ticks:
-        if low <= x <= high and all(abs(math.log(x / other)) >= gap for other in kept):
+        if low <= x <= high and all(abs(place(x) - place(other)) >= gap for other in kept):
             kept[x] = label
     if len(kept) > 1:
         ax.set_xticks(list(kept), list(kept.values()))
@@ -126,7 +127,7 @@ def _curves(ax: Axes, chart: Curves) -> None:
     handles = [handle for n, series in enumerate(every) for handle in _series(ax, chart, series, n)]
     if any(series.points and series.theory for series in chart.series):
         handles.append(Line2D([], [], color=_FAINT, linewidth=1, label="theory"))
-    ax.set(xscale="log", yscale="log")
+    ax.set(xscale="log" if chart.x.is_log else "linear", yscale="log")
     for mark in chart.marks:
         if mark.text and 0 < mark.point[1] < math.inf:
             ax.plot(*mark.point, "o", color="k", mfc="none", markersize=10, markeredgewidth=0.6)

@@ -26,7 +26,19 @@ class Varied(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement(Varied):
+class MoreVaried(Result):
+    """More such settings. A row names this base first, which makes these its last columns."""
+
+    bias: float | None = None
+    ref_length: int | None = None
+    key_family: str | None = None
+    mean_cosine: float | None = None
+    queries: int | None = None
+    seed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(MoreVaried, Varied):
     """The interference of one store at one size. A field that does not apply is None."""
 
     store: str

@@ -7,13 +7,15 @@ from typing import Any
 
 from memtui.core.number_formats import UNROUNDED
 from memtui.errors import InputError
-from memtui.experiments.rows import Varied
+from memtui.experiments.rows import MoreVaried, Varied
 from memtui.options import stepping
 from memtui.options.declaring import Group, Option, flag, option, options_of
-from memtui.options.parsing import OrNone, Whole, switch
+from memtui.options.parsing import OrNone, Whole, one_or_many, switch
 from memtui.sources.recipe import Recipe
 from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
 from memtui.stores.base import BaseStore, Footprint
+
+_WHOLE_NUMBERS: dict[str, Any] = {"is_list": True, "split": one_or_many}
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,12 @@ class Sampling(Group):
         Whole(1, 100_000),
         "independent draws, which give the standard error",
         stepping.by_doublings(1, 4096, 1),
+        **_WHOLE_NUMBERS,
     )
-    queries: int = option(64, "queries", Whole(1, 4096), "queries in each trial")
-    seed: int = option(0, "seed", Whole(0, 2**64 - 1), "the same seed gives the same figures")
+    queries: int = option(64, "queries", Whole(1, 4096), "queries in each trial", **_WHOLE_NUMBERS)
+    seed: int = option(
+        0, "seed", Whole(0, 2**64 - 1), "the same seed gives the same figures", **_WHOLE_NUMBERS
+    )
     threads: int | None = option(
         None,
         "threads",
@@ -155,8 +160,8 @@ class Settings:
         )
 
     def varied(self) -> dict[str, Any]:
-        """The fields that every row of a list has."""
-        return {name: self.in_use(name) for name in Varied.columns()}
+        """Return the settings that every row of a list has as fields."""
+        return {name: self.in_use(name) for name in (*Varied.columns(), *MoreVaried.columns())}
 
     def chosen(self) -> dict[str, Any]:
         """The options that `of` makes these settings from."""
@@ -184,7 +189,10 @@ def refuse_unused(
         return store.forgets if name == "age" else name in store.options
 
     chosen = {store.name: store for store in stores}
-    unused = (n for n in options if n in OPTIONS and n != "key_dim" and not uses(n))
+    # A wrapper script passes --threads to every command, whether or not that one computes much.
+    unused = (
+        n for n in options if n in OPTIONS and n not in ("key_dim", "threads") and not uses(n)
+    )
     if (name := next(unused, None)) is None:
         return
     takers = [store.name for store in STORES.values() if takes(store, name)]

@@ -136,7 +136,7 @@ def curves_of_rows(rows: Sequence[Any], along: str, *ignoring: str) -> list[Curv
 
     A row's β may follow from d_k or from M, so it tells apart only rows that are otherwise alike.
     """
-    skipped = {"store", "beta", "trials", "queries", "top1", along, *ignoring}
+    skipped = {"store", "beta", "top1", along, *ignoring}
     settings = [name for name in OPTIONS if name in rows[0].columns() and name not in skipped]
     varying = [name for name in settings if len({getattr(r, name) for r in rows} - {None}) > 1]
     alike: dict[str, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))

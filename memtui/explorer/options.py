@@ -88,7 +88,7 @@ class ExploreOptions(AtGivenSizes, FeedingAModel, Posed):
     scenes = _own("FILE", "step through a file of captioned states, with ] and [")
     scene = _SCENE
     flip = switch_option("show the ladder as capacity against d_k", group="explorer")
-    pin = _own("CURVE", "pin a curve, such as store=relu2,key_dim=32", is_repeated=True)
+    pin = _own("CURVE", "pin a curve, such as store=relu2,key_dim=32", combine=list)
     model = _own(
         "SOURCE", "for its heads, cache and answers: hf:owner/name, a folder, GGUF or a capture"
     )

@@ -32,7 +32,8 @@ class Option(Generic[Given]):
     split: Callable[[str, Any, Parser], list[Any]] = many  # reads it as a list
     is_required: bool = False  # then it has no flag, and comes first
     follows: bool = False  # it has no flag either, and may follow those that are required
-    is_repeated: bool = False  # its flag may be given several times
+    # Combines the values of a flag that is given several times. Without it, the last one counts.
+    combine: Callable[[list[str]], Any] | None = None
 
     def but(self, **changes: Any) -> "Option[Any]":
         return replace(self, **changes)

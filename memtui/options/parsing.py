@@ -15,6 +15,7 @@ _BINARY_SUFFIXES = {"k": 2**10, "m": 2**20, "g": 2**30, "b": 2**30}
 _POWER = re.compile(r"(\d{1,9})(?:\^|\*\*)(-?\d{1,2})")
 _BYTES = re.compile(r"(.*?\d) ?(?:([kmgt])(i)?)?b?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_GROUPED_WITH_UNIT = re.compile(_GROUPED.pattern + r"( ?([kmgt]i?)?b)?")
 
 
 def _number(value: Any, suffixes: Mapping[str, int] = _SUFFIXES) -> float:
@@ -158,8 +159,8 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
 
 
 def one_or_many(name: str, value: Any, parser: Parser) -> list[Any]:
-    """As `many`, for an option that once took one number: 1,024 stays that, wherever it can."""
-    if not (isinstance(value, str) and _GROUPED.fullmatch(value.strip())):
+    """Read a list as `many` does, except that 1,024 or 1,500MB is one number wherever it can be."""
+    if not (isinstance(value, str) and _GROUPED_WITH_UNIT.fullmatch(value.strip().lower())):
         return many(name, value, parser)
     try:
         return [parser(name, value)]
@@ -169,13 +170,33 @@ def one_or_many(name: str, value: Any, parser: Parser) -> list[Any]:
         return many(name, value.split(","), parser)
 
 
+def _is_one_number(text: str) -> bool:
+    """Return whether commas group digits, as in 1,024 and 1,500MB, and not items, as in 16,256."""
+    if not (written := _GROUPED_WITH_UNIT.fullmatch(text.strip().lower())):
+        return False
+    groups = text.split(",")
+    return bool(written[2]) or ",0" in text or groups != sorted(groups, key=int)
+
+
+def one_list(values: list[str]) -> str | list[str]:
+    """Combine the values of a repeated list flag. A number such as 1,024 stays one item."""
+    if len(values) == 1:
+        return values[0]
+    return [
+        item
+        for value in values
+        for item in ([value] if _is_one_number(value) else value.split(","))
+    ]
+
+
 def numbered(name: str, value: Any) -> list[int] | None:
     """Layers or heads: `3`, `0,5`, or `2:4` for each from 2 to 4. None and "all" give None."""
-    if value is None or means_all(value):
-        return None
     items = value.split(",") if isinstance(value, str) else value
+    items = list(items) if isinstance(items, Iterable) else [items]
+    if value is None or any(map(means_all, items)):
+        return None
     numbers: set[int] = set()
-    for item in items if isinstance(items, Iterable) else [items]:
+    for item in items:
         ends = item.split(":", 1) if isinstance(item, str) else [item]
         low, high = (Whole(0, 65_535)(name, end) for end in (ends[0], ends[-1]))
         numbers.update(range(low, high + 1))

@@ -61,6 +61,7 @@ class Recipe(Group):
         Choice(FAMILIES),
         f"how keys are drawn: {', '.join(FAMILIES)}",
         metavar="FAMILY",
+        is_list=True,
     )
     mean_cosine: float = option(
         0.3,
@@ -68,6 +69,7 @@ class Recipe(Group):
         Real(0, 1, low_allowed=True, high_allowed=False),
         "the mean cosine between correlated keys",
         stepping.evenly(0, 0.95, 0.05, 0.01, 0.02),
+        is_list=True,
         needs="--key-family correlated",
     )
     value_dim: int = option(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from memtui.core.limits import MAX_MEMORIES
 from memtui.options import stepping
 from memtui.options.declaring import option
-from memtui.options.parsing import Choice, OrNone, Real, Whole
+from memtui.options.parsing import Choice, OrNone, Real, Whole, one_or_many
 from memtui.progress import silent
 from memtui.stores.base import About, BaseStore, Tip
 from memtui.stores.scored import Scored
@@ -68,6 +68,8 @@ class Sharpness(BaseStore):
         Whole(2, MAX_MEMORIES),
         "the M at which a β rule gives the base β",
         stepping.by_doublings(2, MAX_MEMORIES, 1),
+        is_list=True,
+        split=one_or_many,
         needs="a --beta-rule other than fixed",
     )
 

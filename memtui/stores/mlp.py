@@ -43,6 +43,7 @@ class Relu(Scored):
         Real(-1, 1, low_allowed=True, high_allowed=False),
         "the ReLU's threshold",
         stepping.evenly(-1, 0.95, 0.05),
+        is_list=True,
         check=_check_bias,
     )
 

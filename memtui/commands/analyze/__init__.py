@@ -19,6 +19,7 @@ from memtui.commands.options import (
     Stores,
     keys_switch,
     of_keys,
+    with_commas,
 )
 from memtui.core.answer import Result
 from memtui.core.limits import MAX_MEMORIES
@@ -28,7 +29,7 @@ from memtui.errors import InputError
 from memtui.experiments import grids
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, switch_option, value_option
-from memtui.options.parsing import OrNone, Real, Whole, as_given, one_or_many
+from memtui.options.parsing import OrNone, Real, Whole, as_given, one_list, one_or_many
 from memtui.stores import ANALYSABLE, ANALYSED, NEAREST
 
 
@@ -170,7 +171,9 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     )
     lists = ("store", "key_format", "top_k")
 
-    layer: Option[Numbers] = of_keys("N", "these MLP layers of a model: 3, 0,5, 2:4 or all")
+    layer: Option[Numbers] = of_keys(
+        "N", "these MLP layers of a model: 3, 0,5, 2:4 or all", combine=with_commas
+    )
     values: Option[KeySource] = of_keys("SOURCE", "also give the ratio under these values")
     values_tensor: Option[Name] = of_keys(
         "NAME", "the tensor of values, in --values or else in SOURCE"
@@ -181,7 +184,9 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     )
     targets: Option[KeySource] = of_keys("FILE", "or after the key whose row is on line i of this")
     truncate: Option[Numbers] = of_keys(
-        "D", "keep only the keys' first D dimensions; a list, such as 64,256,all, compares them"
+        "D",
+        "keep only the keys' first D dimensions; a list, such as 64,256,all, compares them",
+        combine=one_list,
     )
     key_format: Option[Names] = OPTIONS["key_format"].but(default=(UNROUNDED,), usually=UNROUNDED)
     top_k: Option[Numbers] = OPTIONS["top_k"].but(default=(1,), usually="1", split=one_or_many)

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from memtui.commands.options import File, ModelOrCapture, Name, Number, OnAModel, of_input
+from memtui.commands.options import (
+    File,
+    ModelOrCapture,
+    Name,
+    Number,
+    OnAModel,
+    of_input,
+    with_commas,
+)
 from memtui.core.address import Address, parse_addresses
 from memtui.core.answer import Result
 from memtui.core.question import Question, library_function
@@ -108,7 +116,10 @@ class Posed(Question):
     )
     chat: Option[bool] = switch_option("put the prompt in the model's chat template", group=ASKING)
     without: Option[Name | Iterable[str]] = _asking(
-        "LIST", "silence these first: heads as 9.6, neurons as 11.n2926", parse_addresses
+        "LIST",
+        "silence these first: heads as 9.6, neurons as 11.n2926",
+        parse_addresses,
+        combine=with_commas,
     )
 
 

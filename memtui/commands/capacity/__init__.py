@@ -6,13 +6,13 @@ from typing import Literal
 from memtui.commands.options import Number, OnAnyKeys, OnTheLadder
 from memtui.core.limits import MAX_MEMORIES
 from memtui.core.question import library_function
-from memtui.experiments.rows import Varied
+from memtui.experiments.rows import MoreVaried, Varied
 from memtui.options.declaring import Option, value_option
 from memtui.options.parsing import OrNone, Whole
 
 
 @dataclass(frozen=True, kw_only=True)
-class Capacity(Varied):
+class Capacity(MoreVaried, Varied):
     """The M at which a store's ratio reaches 1 or, if its signals are uneven, half fail."""
 
     store: str

@@ -10,7 +10,7 @@ from memtui.core import words
 from memtui.core.chart import Axis, Bars, Chart, Curves, Point, axis_around, theory_key
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import ACCENT, BOLD, DIM, Cell
-from memtui.experiments import theory, wording
+from memtui.experiments import setting_chart, theory, wording
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 
@@ -169,4 +169,10 @@ def report(found: Mapping[Settings, Capacity]) -> Report:
     ]
 
 
-PLOTS = {Capacity: lambda rows: _chart(wording.curves_of_rows(rows, "key_dim"))}
+def _plot_against(rows: Sequence[Capacity], setting: str) -> Curves:
+    curves = wording.curves_of_rows(rows, setting, "trials")
+    return setting_chart.against(setting, curves, "capacity", "capacity, M")
+
+
+PLOTS = {Capacity: lambda rows: _chart(wording.curves_of_rows(rows, "key_dim", "trials"))}
+PLOTS_AGAINST = {Capacity: _plot_against}

@@ -14,6 +14,7 @@ from memtui.commands.options import (
     OnStores,
     Stores,
     of_input,
+    with_commas,
 )
 from memtui.core.answer import Result
 from memtui.core.number_formats import UNROUNDED
@@ -134,10 +135,10 @@ class HeadsQuestion(_WithStores, OnAModel, OnStores, BesideABaseline):
     lists = ("pairs", "store", *(name for name in swaps.SETTINGS if OPTIONS[name].is_list))
 
     layer: Option[Numbers] = value_option(
-        "N", "only these layers: 3, 0,5 or 2:4", numbered, group="the model"
+        "N", "only these layers: 3, 0,5 or 2:4", numbered, group="the model", combine=with_commas
     )
     head: Option[Numbers] = value_option(
-        "N", "only these heads of each", numbered, group="the model"
+        "N", "only these heads of each", numbered, group="the model", combine=with_commas
     )
     pairs: Option[Numbers] = of_input(
         "N",

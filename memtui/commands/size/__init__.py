@@ -15,7 +15,7 @@ from memtui.core.answer import Result
 from memtui.core.question import library_function
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.experiments.rows import Varied
+from memtui.experiments.rows import MoreVaried, Varied
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, flag, value_option
 from memtui.options.parsing import Choice, byte_count, means_all, one_or_many
@@ -25,16 +25,17 @@ _OF_MEASURING = ("trials", "queries", "seed", "threads")
 
 @dataclass(frozen=True, kw_only=True)
 class _Sought(Result):
-    """The budget, and a measured answer's standard error. These columns come last."""
+    """The budget, and a measured answer's standard error."""
 
     bytes: int | None = None
     key_dim_se: float | None = None
     memories_se: float | None = None
     beta_se: float | None = None
+    trials: int | None = None  # if they were given, and the store was measured
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(_Sought, Varied):
+class Size(MoreVaried, _Sought, Varied):
     """The least d_k or β, or the most memories, that meet a target; or else the best there is."""
 
     store: str
@@ -91,7 +92,7 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
         byte_count,
         split=one_or_many,
     )
-    trials: Option[Number] = OPTIONS["trials"].but(usually="as many as make the answer steady")
+    trials: Option[Numbers] = OPTIONS["trials"].but(usually="as many as make the answer steady")
     solve: Option[str] = value_option(
         "WHAT", "key-dim or beta", _parse_solve, default="key_dim", usually="key-dim"
     )

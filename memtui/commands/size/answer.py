@@ -88,7 +88,8 @@ def _row(ratios: Ratios, memories: int, key_dim: int, target: float, at_limit: b
         method=ratios.method_at(memories),
         undersampled=ratios.is_undersampled(judged, key_dim),
         at_limit=at_limit,
-        **settings.varied(),
+        **settings.varied()
+        | ({"queries": None, "seed": None} if ratios.method == "theory" else {}),
     )
 
 
@@ -209,7 +210,10 @@ def answer(question: SizeQuestion, progress: Progress) -> Answer[Size]:
         if budget is not None:
             is_fixed = "key_dim" in question.given
             search = partial(_most_memories, point, budget=budget, is_key_dim_fixed=is_fixed)
-        found.append((point, _steadied(search, Trials(target, "trials" in question.given, share))))
+        row = _steadied(search, Trials(target, "trials" in question.given, share))
+        if "trials" in question.given and row.method != "theory":
+            row = replace(row, trials=point.sampling.trials)
+        found.append((point, row))
     rows = [row for _, row in found]
     is_reached = any(row.reached for row in rows)
     return Answer(

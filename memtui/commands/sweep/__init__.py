@@ -1,4 +1,4 @@
-"""`memtui sweep`: the ratio against M, or against age."""
+"""`memtui sweep`: the ratio against the setting that varies."""
 
 from collections.abc import Collection
 
@@ -28,13 +28,16 @@ def _useful_sizes(settings: Settings) -> list[int]:
 
 
 class SweepQuestion(AtGivenSizes, OnTheLadder):
-    """Measure the ratio against M (or age), for every combination of the lists."""
+    """Measure the ratio for every combination of the lists. The chart is against M or,
+    at a single M, against the setting that varies.
+    """
 
     examples = (
         "memtui sweep -s outer,relu,relu2 -M 16:4096",
         "memtui sweep -s relu2 -d 16,32,64 --csv",
         "memtui sweep -s softmax --beta-rule fixed,su,logn,yarn -M 1024:2^15",
         "memtui sweep -s delta,outer -M 600 --age 0:256",
+        "memtui sweep -s relu,relu2 -M 1024 --bias 0,0.1,0.2,0.3",
     )
 
     memories: Option[Numbers] = OPTIONS["memories"].but(

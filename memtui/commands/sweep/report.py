@@ -1,4 +1,4 @@
-"""The ratio against M and against age: measured points on the theory's lines."""
+"""The ratio against M, age or another setting: measured points on the theory's lines."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from memtui.core.chart import RATIO, Axis, Curves, Point, Series, axis_around, t
 from memtui.core.limits import ROUNDING_ERROR
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import DIM, FLAG, WARNING
-from memtui.experiments import theory, wording
+from memtui.experiments import setting_chart, theory, wording
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
@@ -120,12 +120,17 @@ def age_chart(curves: Sequence[Curve], oldest: int, highest: float = 100, **more
 
 
 def _along(rows: Collection[Measurement]) -> str:
-    ages, sizes = {row.age for row in rows} - {None}, {row.memories for row in rows}
-    return "age" if len(ages) > 1 and len(sizes) == 1 else "memories"
+    """Return the setting to draw against: M if it varies, and otherwise the one that does."""
+    varying = setting_chart.varying(rows)
+    return next(
+        (name for name in ("memories", "age") if name in varying), [*varying, "memories"][0]
+    )
 
 
-def _chart(curves: Sequence[Curve], rows: Collection[Measurement]) -> Curves:
-    if _along(rows) == "age":
+def _chart(curves: Sequence[Curve], rows: Collection[Measurement], along: str) -> Curves:
+    if along not in ("memories", "age"):
+        return setting_chart.against(along, curves, "ratio", RATIO, level=1)
+    if along == "age":
         return age_chart(curves, max(row.age or 0 for row in rows), has_legend=True)
     sizes = sorted({row.memories for row in rows})
     x = Axis(_MEMORIES, sizes[0], sizes[-1])
@@ -145,7 +150,8 @@ def _chart(curves: Sequence[Curve], rows: Collection[Measurement]) -> Curves:
 
 
 def chart(rows: Mapping[Settings, Measurement]) -> Curves:
-    return _chart(wording.curves_of(rows, _along(rows.values())), rows.values())
+    along = _along(rows.values())
+    return _chart(wording.curves_of(rows, along), rows.values(), along)
 
 
 def _table(curves: Sequence[Curve]) -> Table:
@@ -170,14 +176,20 @@ def _table(curves: Sequence[Curve]) -> Table:
 
 
 def report(rows: Mapping[Settings, Measurement]) -> Report:
-    curves = wording.curves_of(rows, _along(rows.values()))
+    # The table has columns for M and age. Any other setting is in the name of its row.
+    curves = wording.curves_of(rows, "age" if _along(rows.values()) == "age" else "memories")
     is_unsure = any(row.undersampled for row in rows.values())
     return [
-        [_chart(curves, rows.values())],
+        [chart(rows)],
         [_table(curves)],
         [Note(wording.conditions(*rows, leaving_out=("memories",)), DIM)],
         [Note(f"! {wording.UNDERSAMPLED}", WARNING)] if is_unsure else [],
     ]
 
 
-PLOTS = {Measurement: lambda rows: _chart(wording.curves_of_rows(rows, _along(rows)), rows)}
+def _plot_against(rows: Sequence[Measurement], setting: str) -> Curves:
+    return _chart(wording.curves_of_rows(rows, setting), rows, setting)
+
+
+PLOTS = {Measurement: lambda rows: _plot_against(rows, _along(rows))}
+PLOTS_AGAINST = {Measurement: _plot_against}
