@@ -83,7 +83,7 @@ def _without_a_plan(rows: Sequence[CachePlan], run: CacheRun) -> str:
 
 
 def _range(rows: Sequence[CachePlan], run: CacheRun) -> str:
-    """Give the largest and the smallest plan, where only the bytes are known."""
+    """Give the largest plan, and the smallest that gains anything, where only bytes are known."""
 
     def each(row: CachePlan) -> str:
         if row.max_context is not None:
@@ -91,7 +91,8 @@ def _range(rows: Sequence[CachePlan], run: CacheRun) -> str:
         size = row.cache_bytes or row.bytes_per_token * run.length
         return f"{words.size_in_bytes(size)} as {name(row)}"
 
-    ends = ", and ".join(dict.fromkeys(map(each, (rows[0], rows[-1]))))
+    longest = max(rows, key=lambda row: served_context(row, run)) if run.room else rows[-1]
+    ends = ", and ".join(dict.fromkeys(map(each, (rows[0], longest))))
     return f"{room(run)} holds {ends}." if run.room else f"{tokens(run.length, run)} take {ends}."
 
 
@@ -157,9 +158,8 @@ def cpu_hint(row: CachePlan, run: CacheRun) -> str:
         size = words.size_in_bytes(row.cache_bytes)
     if row.error is None:
         return f"With --backend cpu, the larger {name(row)} fits too: {size}."
-    harm = (
-        f"error {words.number(row.error, 2)}" if row.kl is None else f"KL {words.number(row.kl, 2)}"
-    )
+    moved = f"attention's output moves by {words.percent(row.error)}"
+    harm = moved if row.kl is None else f"KL {words.number(row.kl, 2)}"
     return f"With --backend cpu, {name(row)} does better: {size}, {harm}."
 
 

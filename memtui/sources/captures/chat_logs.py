@@ -14,10 +14,11 @@ from memtui.sources.captures.chats import (
     BadRecord,
     Chat,
     chat_of,
+    embedded_json,
     is_turns,
-    logged_reply,
     messages_of,
 )
+from memtui.sources.captures.responses import logged_reply
 from memtui.sources.text import FilePath, Prefix, text_prefixes
 
 _FIRST_READ = 2**18  # characters
@@ -28,6 +29,7 @@ _OPENS_A_LIST = re.compile(r"\[|\{[^\[\]{}]*\[")  # alone, or as an object's fir
 _COMMENT = re.compile(r"^(```|//|#).*", re.M)
 _GAP = re.compile(r"[\s,]*")
 _LONGEST_LITERAL = len(r"\ud83d\ude00")  # JSON that is cut off can fail this far before its end
+_NO_MESSAGES = 'has no "messages" or "conversations"'
 _DECODER = json.JSONDecoder()
 
 
@@ -56,7 +58,7 @@ def _requests(value: Any) -> Iterator[tuple[dict[str, Any], list[Any]]]:
             return
         if any(record.get(name, True) in ([], None) for name in MESSAGE_LISTS):
             yield record, []
-        record = [each for each in record.values() if not is_turns(each)]
+        record = [embedded_json(each) for each in record.values() if not is_turns(each)]
     for inner in record if isinstance(record, list) else ():
         yield from _requests(inner)
 
@@ -66,7 +68,7 @@ def _chats_in(where: str, value: Any) -> Iterator[Chat]:
         fields = (
             f", only {quoted(', '.join(value), 60)}" if value and isinstance(value, dict) else ""
         )
-        raise BadRecord(f'has no "messages" or "conversations"{fields}')
+        raise BadRecord(_NO_MESSAGES + fields)
     for record, messages in requests:
         if messages:
             reply = logged_reply(value if len(requests) == 1 else record)
@@ -127,16 +129,19 @@ def _chats(path: FilePath, prefix: Prefix) -> Iterator[Chat]:
             yield from _chats_in(f"line {line} of {quoted(path)}", value)
         return
     except json.JSONDecodeError as error:
-        line, cause = _line_of(error), f"is not JSON ({error.msg})"
+        line, cause = _line_of(error), f"is not JSON ({re.sub('( starting)? at$', '', error.msg)})"
     except BadRecord as fault:
         cause = str(fault)
     except RecursionError:
         cause = "is nested too deeply"
-    raise InputError(f"line {line} of {quoted(path)} {cause}; fix or remove that line.")
+    fix = "fix or remove that line"
+    if cause.startswith(_NO_MESSAGES):
+        fix += """, or save each conversation as {"messages": [{"role": …, "content": …}]}"""
+    raise InputError(f"line {line} of {quoted(path)} {cause}; {fix}.")
 
 
 def read_chats(path: FilePath) -> Iterator[Chat]:
-    """Yield a log's conversations from the top. A record with no messages is skipped."""
+    """Yield a log's conversations from the top. A record whose list is empty is skipped."""
     if _RECORD_AFTER_TEXT.match(head := _head(path)) and not _STARTS_AS_JSON.match(head):
         raise InputError(
             f"the first record of {quoted(path)} has other text before its JSON; remove that text"

@@ -4,6 +4,7 @@ The record may follow OpenAI's or Anthropic's API, ShareGPT, or TRL's prompt and
 Anthropic's blocks are converted as llama-server converts them.
 """
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,13 +15,14 @@ from memtui.errors import quoted
 Turn = dict[str, Any]
 
 MESSAGE_LISTS = ("messages", "conversations", "conversation")
-_ROLES = {"human": "user", "developer": "system", "observation": "tool", "function": "tool"}
+_ROLES = {"human": "user", "prompter": "user"}
+_ROLES |= {"developer": "system", "observation": "tool", "function": "tool"}
 _ROLES |= dict.fromkeys(["ai", "bot", "gpt", "chatgpt", "bing", "bard", "model"], "assistant")
 _KNOWN_ROLES = ("system", "user", "assistant", "tool", "ipython")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _MEDIA_BLOCKS = (
     *("image", "image_url", "input_image", "audio", "audio_url", "input_audio"),
-    *("video", "video_url"),
+    *("video", "video_url", "document", "file", "input_file"),
 )
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
@@ -53,6 +55,14 @@ def _from_json(value: Any, what: str) -> Any:
         raise BadRecord(f"has {what} in a string that is not JSON") from None
 
 
+def embedded_json(value: Any) -> Any:
+    """Return the list or object that a string holds as JSON. Any other value is left as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
 def _tool(given: Any) -> dict[str, Any]:
     function = given.get("function") or given if isinstance(given, dict) else None
     if not isinstance(function, dict) or given.get("type") not in (None, "function", "custom"):
@@ -81,7 +91,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 class _MessageReader:
-    """Converts a record's messages, and remembers any picture or sound among them."""
+    """Converts a record's messages, and remembers any picture, sound or file among them."""
 
     def __init__(self) -> None:
         self.media: str | None = None
@@ -162,23 +172,9 @@ def _settings(record: dict[str, Any]) -> dict[str, Any]:
 def messages_of(record: dict[str, Any]) -> list[Any] | None:
     """Return the record's own list of messages, or None if it has none."""
     for name in MESSAGE_LISTS:
-        if is_turns(record.get(name)):
-            return record[name]
+        if is_turns(messages := embedded_json(record.get(name))):
+            return messages
     return record["prompt"] if is_turns(record.get("prompt")) else None
-
-
-def logged_reply(value: Any) -> list[Any]:
-    """Return the messages of a response that was logged beside its request."""
-    match value:
-        case {"choices": [{"message": reply}, *_]} | ({"role": "assistant"} as reply):
-            return [reply]
-        case {"completion": list(replies)} if is_turns(replies):
-            return replies
-        case {"completion": str(text)} | {"response": str(text)} if text:
-            return [{"role": "assistant", "content": text}]
-        case dict():
-            return next(filter(None, map(logged_reply, value.values())), [])
-    return []
 
 
 def chat_of(where: str, record: dict[str, Any], messages: list[Any], reply: list[Any]) -> Chat:
@@ -188,8 +184,9 @@ def chat_of(where: str, record: dict[str, Any], messages: list[Any], reply: list
         started, rest = ("".join(turn["content"]) for turn in (turns.pop(), more[0]))
         # A response either continues the last message or repeats it.
         more[0]["content"] = rest if rest.startswith(started) else started + rest
-    if record.get("system") and turns[0]["role"] != "system":
-        turns.insert(0, {"role": "system", "content": reader.text(record["system"])})
+    system = record.get("system") or record.get("system_prompt")
+    if system and turns[0]["role"] != "system":
+        turns.insert(0, {"role": "system", "content": reader.text(system)})
     tools = _as_list(_from_json(record.get("tools") or record.get("functions") or [], "tools"))
     return Chat(
         where, turns + more, list(map(_tool, tools)) or None, _settings(record), reader.media

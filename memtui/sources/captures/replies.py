@@ -91,7 +91,9 @@ class Replies:
         for chat in islice(chats, max(_MOST_CONVERSATIONS, self.tokens or 0)):
             if chat.media:
                 with_media += 1
-                cause = f"{chat.where} has {chat.media} content, which memtui cannot run"
+                cause = (
+                    f"{chat.where} has content of the kind {chat.media!r}, which memtui cannot run"
+                )
                 self.why_none = cause, "give conversations of text alone"
                 continue
             before, has_reply = len(self.ids), False
@@ -101,13 +103,18 @@ class Replies:
                     break
             self.conversations += len(self.ids) > before
             without_reply += not has_reply
+            if not has_reply and chat.turns[-1]["role"] == "assistant":
+                cause = (
+                    "the log's replies are empty, or hold only what the chat template leaves out"
+                )
+                self.why_none = cause, "give a log with replies in text"
             if self._is_full:
                 break
         if next(chats, None):
             self.notes.append("The log has more conversations; --tokens takes more of them.")
         for count, verb in (
-            (without_reply, "skipped for having no reply"),
-            (with_media, "skipped for having a picture or a sound"),
+            (without_reply, "skipped for having no reply that the template shows"),
+            (with_media, "skipped for having a picture, a sound or a file"),
             (self._too_long, f"longer than the context of {self.context or 0:,} tokens, and cut"),
         ):
             if count:

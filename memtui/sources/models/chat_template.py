@@ -119,7 +119,8 @@ class ChatTemplate:
     def render(self, chat: Chat, turns: list[Turn], add_generation_prompt: bool) -> str:
         if chat.media:
             raise InputError(
-                f"{chat.where} has {chat.media} content, which memtui cannot run; give a"
+                f"{chat.where} has content of the kind {chat.media!r}, which memtui cannot run;"
+                " give a"
                 " conversation of text alone."
             )
         turns = [self._adapted(chat, turn) for turn in self._with_system_merged(chat, turns)]

@@ -155,7 +155,7 @@ def test_a_log_that_cannot_be_read_is_not_taken_for_prose(name, text, cause):
         ("Traceback (most recent call last):", "is not JSON"),
         ('{"text": "hello"}', 'has no "messages"'),
         ('{"input": [{"role": "user"}]}', 'has no "messages" or "conversations", only \'input\''),
-        ('[{"role": "user", "content": [{"type": "document"}]}]', "has content of the kind 'doc"),
+        ('[{"role": "user", "content": [{"type": "hologram"}]}]', "has content of the kind 'hol"),
         ('[{"role": "user", "content": [{"toolUse": {}}]}]', "has content of the kind 'toolUse'"),
         ('[{"from": "function_call", "value": "look()"}]', "has a function call in a string"),
         (json.dumps(RECORDS[0] | {"tools": [{"type": "web_search"}]}), "has a tool of the type"),
@@ -193,3 +193,35 @@ def test_a_large_log_is_read_only_as_far_as_needed(tmp_path, monkeypatch, saved)
     assert len(list(islice(chat_logs.read_chats(path), 50))) == 50
     with pytest.raises(InputError, match="is not UTF-8 text"):
         list(chat_logs.read_chats(path))
+
+
+ASKED = {"messages": [{"role": "user", "content": "Capital of France?"}]}
+BODY = {"id": "x", "choices": [{"message": {"role": "assistant", "content": "Paris."}}]}
+CHUNKS = [{"choices": [{"index": 0, "delta": {"content": part}}]} for part in ("Par", "is.", None)]
+STREAM = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in CHUNKS) + "data: [DONE]\n\n"
+
+
+@pytest.mark.parametrize(
+    ("record", "reply"),
+    [
+        (ASKED | {"response": json.dumps(BODY)}, "Paris."),
+        ({"request": json.dumps(ASKED), "response": json.dumps(BODY)}, "Paris."),
+        ({"messages": json.dumps(ASKED["messages"]), "response": "Paris."}, "Paris."),
+        (ASKED | {"response": STREAM}, "Paris."),
+        (ASKED | {"response": CHUNKS}, "Paris."),
+        (ASKED | {"response": {"content": "Paris."}}, "Paris."),
+        (ASKED | {"response": [{"type": "text", "text": "Paris."}]}, "Paris."),
+        (ASKED | {"response": '{"content": "Paris"}'}, '{"content": "Paris"}'),
+        (ASKED | {"response": "Internal Server Error", "status": 500}, None),
+        (ASKED | {"response": json.dumps({"error": {"message": "Too long."}})}, None),
+    ],
+)
+def test_only_the_assistants_words_are_the_reply(record, reply):
+    [chat] = read_chats("log.jsonl", lines([record]))
+    said = [{"role": "assistant", "content": reply}] if reply else []
+    assert chat.turns == ASKED["messages"] + said
+
+
+def test_a_system_prompt_beside_the_messages_comes_first():
+    [chat] = read_chats("log.jsonl", lines([ASKED | {"system_prompt": "Be brief."}]))
+    assert chat.turns[0] == {"role": "system", "content": "Be brief."}

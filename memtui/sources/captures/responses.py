@@ -1,0 +1,61 @@
+"""Find the assistant's reply in a response that was logged beside its request."""
+
+import itertools
+import re
+from typing import Any
+
+from memtui.sources.captures.chats import BadRecord, embedded_json, is_turns
+
+_EVENT_STREAM = re.compile(r"\s*(event: \w+\s+)?data: ?\{")
+_EVENT_DATA = re.compile(r"^data: ?(\{.*)$", re.M)
+_STATUS_FIELDS = ("status", "status_code")
+
+
+def _has_failed(record: dict[str, Any]) -> bool:
+    statuses = (str(record.get(name)) for name in _STATUS_FIELDS)
+    return bool(record.get("error")) or any(re.fullmatch(r"[45]\d\d", each) for each in statuses)
+
+
+def _streamed(chunks: list[Any]) -> list[Any]:
+    """Join the text of OpenAI's streamed chunks into one message."""
+    if not all(isinstance(chunk, dict) and "choices" in chunk for chunk in chunks):
+        raise BadRecord("has a streamed response that is not made of OpenAI's chunks")
+    choices = (choice for chunk in chunks for choice in chunk["choices"] or ())
+    deltas = [choice.get("delta") or {} for choice in choices if not choice.get("index")]
+    if any(delta.get("tool_calls") for delta in deltas):
+        raise BadRecord("has a streamed tool call, which memtui cannot put together")
+    names = "content", "reasoning_content"
+    texts = {name: "".join(str(delta.get(name) or "") for delta in deltas) for name in names}
+    return [{"role": "assistant", **texts}]
+
+
+def _in_body(body: Any) -> list[Any]:
+    """Read a `response` or a `completion`. A proxy may have logged the raw HTTP body there."""
+    if isinstance(body, str) and _EVENT_STREAM.match(body):
+        return _streamed([embedded_json(data) for data in _EVENT_DATA.findall(body)])
+    match embedded_json(body):
+        case [{"choices": _}, *_] as chunks:
+            return _streamed(chunks)
+        case ({"choices": _} | {"role": "assistant"} | {"error": {"message": _}}) as response:
+            return logged_reply(response)
+    match body:  # any other JSON in a string is the reply itself
+        case (str() as content) | {"content": content} | ([{"type": _}, *_] as content) if content:
+            return [{"role": "assistant", "content": content}]
+    return logged_reply(body)
+
+
+def logged_reply(value: Any) -> list[Any]:
+    """Return the reply's messages. A request that failed has none."""
+    match value:
+        case dict() if _has_failed(value):
+            return []
+        case {"choices": [{"message": reply}, *_]} | ({"role": "assistant"} as reply):
+            return [reply]
+        case {"completion": list(replies)} if is_turns(replies):
+            return replies
+        case dict():
+            bodies = (_in_body(value.get(name)) for name in ("completion", "response"))
+            return next(
+                filter(None, itertools.chain(bodies, map(logged_reply, value.values()))), []
+            )
+    return []
