@@ -50,6 +50,8 @@ class Baseline(NamedTuple):
 
     settings: Mapping[str, Any]
     rows: Sequence[Mapping[str, Any]]
+    runs: Sequence[Mapping[str, Any]] = ()
+    shapes: Mapping[str, tuple[int, ...]] | None = None  # of a checkpoint's tensors
 
 
 def read_baseline(path: FilePath, command: str, kinds: Mapping[str, Any]) -> Baseline:
@@ -58,7 +60,12 @@ def read_baseline(path: FilePath, command: str, kinds: Mapping[str, Any]) -> Bas
     kinds = {"ratio": ratio, "ratio_median": ratio, **kinds}
     try:
         document = json.loads(text)
-        baseline = Baseline(dict(document.get("settings", {})), list(document["rows"]))
+        baseline = Baseline(
+            dict(document.get("settings", {})),
+            list(document["rows"]),
+            list(map(dict, document.get("runs", ()))),
+            {name: tuple(shape) for name, shape in document.get("shapes", {}).items()} or None,
+        )
         for row in baseline.rows:
             if not all(isinstance(row[name], kind) for name, kind in kinds.items()):
                 raise TypeError

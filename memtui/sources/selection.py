@@ -136,6 +136,8 @@ def _is_empty(selection: Selection) -> bool:
 
 
 def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
+    if isinstance(source, TensorSet):
+        return source
     if not isinstance(source, str | os.PathLike):
         try:
             return TensorSet({array_name: from_array(array_name, np.asarray(source))})
@@ -155,6 +157,14 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
         if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
         return replace(opened, is_capture=is_capture(path))
+
+
+def checkpoint(source: Any) -> TensorSet | None:
+    """Open the source if it holds a model's weights. Only headers are read, and never a table."""
+    if not isinstance(source, str | os.PathLike) or not checkpoints.may_be(os.fsdecode(source)):
+        return None
+    opened = _open(source, Picks())
+    return opened if opened.is_model or opened.layers.found else None
 
 
 def _axis(key_axis: Any) -> int | None:

@@ -33,14 +33,14 @@ def _shapes(layers, width, inner, heads, kv_heads, vocabulary):
         yield {f"model.layers.{number}.{name}": shape for name, shape in own.items()}
 
 
-def write_safetensors(folder, sizes):
+def write_safetensors(folder, sizes, seed=0):
     import torch
     from safetensors.torch import save_file
 
     names = "num_hidden_layers hidden_size intermediate_size num_attention_heads"
     config = dict(zip([*names.split(), "num_key_value_heads", "vocab_size"], sizes, strict=True))
     (folder / "config.json").write_text(json.dumps(config | {"model_type": "llama"}))
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     for number, shapes in enumerate(_shapes(*sizes), 1):
         tensors = {
             f"{name}.weight": torch.rand(shape, dtype=torch.bfloat16).sub_(0.5).mul_(0.07)

@@ -1,6 +1,7 @@
 """`memtui analyze`: all of a user's keys."""
 
 import builtins
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -149,6 +150,11 @@ def _parse_worst(name: str, value: Any) -> int:
     return OrNone(Whole(1, MAX_MEMORIES), "all")(name, value) or MAX_MEMORIES
 
 
+def _parse_patterns(_: str, value: str | Iterable[str]) -> list[str]:
+    items = value.split(",") if isinstance(value, str) else value
+    return [pattern for each in items if (pattern := each.strip())]
+
+
 class _OnASource(Question, kw_only=False):
     source: Option[KeySource] = of_keys("SOURCE", KEY_SOURCES, is_required=True)
     store: Option[Stores] = OPTIONS["store"].but(
@@ -209,9 +215,18 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     )
     max_change = value_option(
         "X",
-        "exit 1 if a matrix's keys have a mean cosine under 1 − X with the baseline's",
+        "exit 1 if the keys, or any tensor of a checkpoint, changed by more than X since the"
+        " baseline; 0 is equal, and 1 is unrelated",
         Real(0, 2, low_allowed=True),
         label="--max-change",
+    )
+    ignore = value_option(
+        "PATTERNS",
+        "tensors that a gate leaves out, such as 'vocab_*,pooler.*'",
+        _parse_patterns,
+        default=(),
+        usually="none",
+        combine=with_commas,
     )
 
     @property
@@ -239,6 +254,8 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         super().refuse_unused()
         if self.list and (limits := gates.given(self)):
             raise InputError(f"--list measures nothing for {limits[0]} to judge; drop one of them.")
+        if self.ignore and not gates.given(self) and self.baseline is None:
+            raise InputError("--ignore has no effect without a gate or --baseline; drop it.")
 
     def settings(self) -> dict[str, Any]:
         return dict(self.typed) if self.list else super().settings()

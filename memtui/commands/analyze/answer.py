@@ -1,6 +1,6 @@
 """Each matrix of the source, loaded one at a time, and the verdict on them all."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,14 +15,18 @@ from memtui.commands.analyze import (
     reading,
     report,
     storing,
+    tensor_report,
+    tensors,
     worst_report,
 )
 from memtui.commands.analyze.reading import Unread, Whereabouts
+from memtui.commands.analyze.tensors import Checked
 from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.errors import InputError, printable
 from memtui.progress import Progress, parts
 from memtui.sources import selection
+from memtui.sources.checkpoints import TensorSet
 from memtui.sources.files.tensor import describe_shape
 from memtui.sources.keyset import EmptyKeys
 from memtui.stores import NEAREST
@@ -61,32 +65,44 @@ def _of_matrix(
     from memtui.commands.analyze.analysis import analyse  # only now, so that bad input fails fast
 
     rows, worst = analyse(question, keys, real, widths, measuring)
+    gone: list[str] = []
     if isinstance(then, Unread):
-        with baseline.named_in_faults():
+        with baseline.prefix_baseline_errors():
             old, asking = then.load(of_baseline[0])
             plain = question.but(center=False, whiten=False)
             plain = question if question.changes_outright else plain
             before, _ = analyse(plain, old, asking, widths, of_baseline[1])
         rows, then = baseline.with_change(rows, keys, old), [row.as_dict() for row in before]
+    elif then:
+        gone = baseline.resets(rows, then)  # with the earlier tensors, their change shows this
     if not then:
         return _Found(rows, worst, [])
-    return _Found(baseline.beside(rows, then), worst, baseline.losses(rows, then))
+    gone = [] if tensors.is_ignored(question, keys.name) else gone + baseline.losses(rows, then)
+    return _Found(baseline.beside(rows, then), worst, gone)
 
 
-def _of_source(question: AnalyzeQuestion, progress: Progress) -> tuple[_Found, list[str]]:
-    """With remarks on the baseline."""
+def _of_source(
+    question: AnalyzeQuestion,
+    checkpoint: TensorSet | None,
+    earlier: baseline.Earlier,
+    reported: Collection[str],
+    progress: Progress,
+) -> tuple[_Found, list[str]]:
+    """Also return remarks on the baseline. The faults of the `reported` tensors are known."""
 
-    def absent(where: Whereabouts) -> str:
-        return (
-            f"{printable(where.tensor)}, which the baseline had, is missing, reshaped or all zero"
-        )
+    def absent(where: Whereabouts) -> list[str]:
+        if where.tensor in reported or tensors.is_ignored(question, where.tensor):
+            return []
+        name = printable(where.tensor)
+        return [f"{name}, which the baseline had, is missing, reshaped or all zero"]
 
-    earlier = baseline.Earlier(question)
-    matrices = reading.matrices(question, earlier.matrices)
+    matrices = reading.matrices(question, checkpoint, earlier.matrices)
     widths, pairs = reading.widths(question, matrices.values()), earlier.paired([*matrices])
     remarks = gates.on_differences(question, earlier.differences(widths))
-    unpaired = (each for each in earlier.matrices if each not in pairs.values())
-    whole = _Found([], [], [absent(each) for each in unpaired if earlier.was_asked_for(each)])
+    whole = _Found([], [], [])
+    for each in earlier.matrices:
+        if each not in pairs.values() and earlier.was_asked_for(each):
+            whole.gone.extend(absent(each))
     for (where, was), share in zip(pairs.items(), parts(progress, [1] * len(pairs)), strict=True):
         then = was and (earlier.keys.get(was) or earlier.rows[was])
         try:
@@ -94,13 +110,35 @@ def _of_source(question: AnalyzeQuestion, progress: Progress) -> tuple[_Found, l
         except EmptyKeys:
             if not was:
                 raise
-            found = _Found([], [], [absent(was)])
+            found = _Found([], [], absent(was))
         whole.rows.extend(found.rows)
         whole.worst.extend(found.worst)
         whole.gone.extend(found.gone)
     if earlier.rows and whole.rows and all(row.ratio_before is None for row in whole.rows):
         raise gates.nothing_matches(question.baseline)
     return whole, remarks
+
+
+def _check_tensors(
+    question: AnalyzeQuestion,
+    checkpoint: TensorSet | None,
+    earlier: baseline.Earlier,
+    progress: Progress,
+) -> tuple[Sequence[Checked], list[str]]:
+    """Return a checkpoint's tensors, if there is a gate or a baseline, and remarks on them."""
+    if checkpoint is None:
+        if question.ignore:
+            raise InputError("--ignore is for a checkpoint's tensors, and this is none; drop it.")
+        return [], []
+    if not gates.given(question) and earlier.tensors is None:
+        return [], []
+    gate = tensors.TensorGate(question, checkpoint, earlier.tensors)
+    if earlier.rows and earlier.tensors is None:
+        gate.remarks.append(
+            "this baseline lists only the MLPs' keys, so no other tensor can be found missing; make"
+            " it again with --json"
+        )
+    return gate.run(progress), gate.remarks
 
 
 def _refuse_mixtures(question: AnalyzeQuestion) -> None:
@@ -132,6 +170,28 @@ def _too_changed(limit: float | None, rows: Sequence[Analysis]) -> list[str]:
     return failures
 
 
+def _key_failures(
+    question: AnalyzeQuestion, rows: Sequence[Analysis], reported: Collection[str]
+) -> list[str]:
+    rows = [row for row in rows if not tensors.is_ignored(question, row.tensor)]
+    named = {
+        f"{name} on {printable(row.tensor)}": row
+        for name, row in zip(storing.names(rows), rows, strict=True)
+    }
+    growths = {name: baseline_report.growth(row) for name, row in named.items()}
+    return [
+        *gates.too_high(question.max_ratio, named),
+        *gates.grown(question.max_growth, "ratio", growths),
+        *_too_changed(question.max_change, [row for row in rows if row.tensor not in reported]),
+    ]
+
+
+def _tensors_in_json(checkpoint: TensorSet | None, checked: Sequence[Checked]) -> dict[str, Any]:
+    """The shapes let this output serve as a baseline for every tensor."""
+    listed = [{"name": each.name, "change": each.change, "fault": each.fault} for each in checked]
+    return {"tensors": listed, "shapes": tensors.shapes_of(checkpoint)} if checkpoint else {}
+
+
 def _judged(question: AnalyzeQuestion, rows: Sequence[Analysis]) -> Sequence[Analysis]:
     """One store speaks for a whole model."""
     if question.store is None and len({row.tensor for row in rows}) > 1:
@@ -160,40 +220,44 @@ def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
         return _listing(question)
     if _is_stored_as_bits(question):
         question = question.but(key_format="sign")
-    (rows, worst, gone), remarks = _of_source(question, progress)
+    checkpoint, earlier = selection.checkpoint(question.source), baseline.Earlier(question)
+    is_gated = bool(gates.given(question))
+    checking, measuring = parts(progress, [bool(checkpoint and (is_gated or earlier.tensors)), 9])
+    checked, remarks = _check_tensors(question, checkpoint, earlier, checking)
+    faults = tensor_report.failures(checked, question.max_change)
+    reported = {each.name for each in checked if each.fault}
+    try:
+        (rows, worst, gone), more = _of_source(question, checkpoint, earlier, reported, measuring)
+    except InputError as error:
+        if not (is_gated and faults):  # a broken checkpoint fails its gate, and is no bad input
+            raise
+        rows, worst, gone, more = [], [], [], [f"no keys were measured: {str(error).rstrip('.')}"]
     rows, unmet = storing.recommended(rows, question.max_missed)
-    judged = _judged(question, rows)
-    named = {
-        f"{name} on {printable(row.tensor)}": row
-        for name, row in zip(storing.names(judged), judged, strict=True)
-    }
-    growths = {name: baseline_report.growth(row) for name, row in named.items()}
-    failures = [
-        *(gone if gates.given(question) else ()),
-        *gates.too_high(question.max_ratio, named),
-        *gates.grown(question.max_growth, "ratio", growths),
-        *_too_changed(question.max_change, judged),
-        *unmet,
-    ]
+    judged, remarks = _judged(question, rows), remarks + more
+    failures = [*faults, *gone] if is_gated else []
+    failures += [*_key_failures(question, judged, reported), *unmet]
     notes = [report.reading(own[0]) for own in report.by_geometry(rows)]
     remarks += report.on_pairing(rows) if question.targets is None else []
     stores = [str(store) for store in question.store or dict.fromkeys(row.store for row in rows)]
     shared: dict[str, Any] = {
-        "notes": [*notes, *remarks, *(each for each in gone if each not in failures)],
-        "extras": {"keys": _keys_in_json(rows)},
+        "notes": [*notes, *remarks, *(() if is_gated else (*faults[:-1], *gone))],
+        "extras": {"keys": _keys_in_json(rows)} | _tensors_in_json(checkpoint, checked),
         "settings": {"store": stores},
     }
     if question.worst:
         shown, worst = worst_report.shown(rows, worst)
         chart = partial(worst_report.chart, worst) if worst else None
         advice = storing.advice(rows, question.max_missed)
-        text = partial(worst_report.report, shown, worst, advice)
-        return Answer(worst, failures, chart, text, **shared)
+        text = [*tensor_report.report(checked), *worst_report.report(shown, worst, advice)]
+        return Answer(worst, failures, chart, lambda: text, **shared)
     return Answer(
         rows,
         failures,
         partial(report.chart, judged, question.max_missed) if rows else None,
-        partial(report.report, judged, question.max_missed, [*gone, *remarks]),
+        lambda: [
+            *tensor_report.report(checked),
+            *report.report(judged, question.max_missed, [*gone, *remarks]),
+        ],
         more_charts=partial(baseline_report.change_charts, judged),
         **shared,
     )

@@ -15,7 +15,9 @@ from memtui.commands.analyze.reading import Unread, Whereabouts
 from memtui.core.rows import Array, pieces, row_dots
 from memtui.errors import InputError, printable
 from memtui.options.parsing import numbered
-from memtui.sources import pairing
+from memtui.sources import pairing, selection
+from memtui.sources.checkpoints import TensorSet
+from memtui.sources.files.tensor import Index
 from memtui.sources.keyset import KeySet
 from memtui.sources.text import user_path
 
@@ -23,6 +25,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 _UNMOVED = 1e-12  # a change that is only the rounding of a unit key
 _MOST_MOVED = 10
+_TRAINED_RANK, _RANDOM_RANK = 0.8, 0.9  # as shares of the effective rank of random keys
 _KINDS = {"tensor": str, "store": str, "memories": int | float, "key_dim": int | float}
 # Only an output has these, however it was saved. One in CSV is no baseline, and is told so.
 _OUTPUT = re.compile(rb'"schema":\s*\d|"ratio_median":|tensor,layer,store,')
@@ -42,8 +45,8 @@ def _is_output(baseline: Any) -> bool:
 
 
 @contextlib.contextmanager
-def named_in_faults() -> Iterator[None]:
-    """Its tensors have the same names as the source's."""
+def prefix_baseline_errors() -> Iterator[None]:
+    """Say that an error is the baseline's, whose tensors have the same names as the source's."""
     try:
         yield
     except InputError as error:
@@ -76,11 +79,13 @@ class Earlier:
         self._question, self._settings = question, dict[str, Any]()
         self.rows: dict[Whereabouts, list[Mapping[str, Any]]] = {}
         self.keys: dict[Whereabouts, Unread] = {}
+        self.tensors: TensorSet | Mapping[str, Index] | None = None  # or only their shapes
         if _is_output(question.baseline):
             self._read(gates.read_baseline(question.baseline, "analyze", _KINDS))
         elif question.baseline is not None:
-            with named_in_faults():
-                self.keys = reading.matrices(question.but(source=question.baseline))
+            with prefix_baseline_errors():
+                self.tensors = opened = selection.checkpoint(question.baseline)
+                self.keys = reading.matrices(question.but(source=question.baseline), opened)
 
     def _read(self, baseline: gates.Baseline) -> None:
         if self._question.max_change is not None:
@@ -88,7 +93,7 @@ class Earlier:
                 "--max-change compares the keys themselves, and --json keeps none; give the earlier"
                 " checkpoint as --baseline."
             )
-        self._settings = dict(baseline.settings)
+        self._settings, self.tensors = dict(baseline.settings), baseline.shapes
         for row in baseline.rows:
             where = Whereabouts(row["tensor"], *map(row.get, Whereabouts._fields[1:]))
             self.rows.setdefault(where, []).append(_with_storage(row, baseline.settings))
@@ -169,6 +174,23 @@ def losses(rows: Sequence[Analysis], before: Rows) -> list[str]:
     if now and then and now < then:
         found.append(f"{name} has keys of d_k = {now:,}, and the baseline had {then:,}")
     return found
+
+
+def resets(rows: Sequence[Analysis], before: Rows) -> list[str]:
+    """Find an MLP whose keys were reset to random, which lowers its ratio and so passes for a gain.
+
+    Trained keys lean together, and their effective rank is well below that of random ones.
+    """
+    now, then = rows[0], before[0].get("effective_rank")
+    if now.layer is None or now.key_dim != before[0]["key_dim"] or not isinstance(then, float):
+        return []
+    random = now.memories / (1 + (now.memories - 1) / now.key_dim)
+    if not (then < _TRAINED_RANK * random and now.effective_rank > _RANDOM_RANK * random):
+        return []
+    return [
+        f"the keys of {printable(now.tensor)} now look random: their effective rank is"
+        f" {now.effective_rank:,.0f}, and was {then:,.0f} in the baseline"
+    ]
 
 
 def _places(keys: KeySet, rows: Array) -> Array:

@@ -14,9 +14,8 @@ from memtui.errors import printable
 _MOST_KEYS = 10
 _CHANGE = "change, 1 − cosine"
 _CHANGE_NOTE = (
-    "Change is 1 less the cosine between a key and its earlier self, or the mean of that: 0 is"
-    " unmoved, and 1 is unrelated or zero. Only the keys' directions are compared: not their"
-    " lengths, nor any other tensor of a checkpoint."
+    "A key's change is 1 less its cosine with the same key in the baseline, and a matrix's is the"
+    " mean of its keys'. 0 is unmoved, and 1 is unrelated or zero."
 )
 
 

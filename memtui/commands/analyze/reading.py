@@ -12,6 +12,7 @@ from memtui.experiments.grids import SOURCE_OPTIONS, check_rows
 from memtui.options.parsing import OrNone, Whole, numbered, one_or_many
 from memtui.progress import Progress
 from memtui.sources import selection
+from memtui.sources.checkpoints import TensorSet
 from memtui.sources.checkpoints.choosing import AbsentMlps
 from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED, KeySet, Queries, aimed
 from memtui.sources.selection import Selection
@@ -53,9 +54,12 @@ def _queries_for(keys: Sequence[Selection], question: AnalyzeQuestion) -> list[S
 
 
 def matrices(
-    question: AnalyzeQuestion, earlier: Collection[Whereabouts] = ()
+    question: AnalyzeQuestion, checkpoint: TensorSet | None, earlier: Collection[Whereabouts] = ()
 ) -> dict[Whereabouts, Unread]:
-    """A layer or expert that was asked for may be absent only if it is among the `earlier`."""
+    """A layer or expert that was asked for may be absent only if it is among the `earlier`.
+
+    `checkpoint` is the question's source, if that is open already.
+    """
 
     def load(keys: Selection, asking: Selection | None, progress: Progress) -> Loaded:
         loaded = keys.load(progress)
@@ -68,12 +72,13 @@ def matrices(
         return {Whereabouts(held.name): Unread(lambda _: (held, None), held.key_dim)}
     picks = {name: getattr(question, name) for name in (*SOURCE_OPTIONS, "values", "values_tensor")}
     try:
-        selections = selection.select(question.source, **picks)
+        selections = selection.select(checkpoint or question.source, **picks)
     except AbsentMlps as absent:
         if not absent.numbers <= {getattr(each, absent.noun) for each in earlier}:
             raise
         rest = set(numbered(absent.noun, picks[absent.noun]) or ()) - absent.numbers
-        return matrices(question.but(**{absent.noun: list(rest)}), earlier) if rest else {}
+        narrowed = question.but(**{absent.noun: list(rest)})
+        return matrices(narrowed, checkpoint, earlier) if rest else {}
     askers = _queries_for(selections, question)
     return {
         Whereabouts(each.name, each.stack, each.layer, each.expert, each.head): Unread(

@@ -1,5 +1,6 @@
 """A source's tensors, with what is known of the model that they belong to."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from memtui.sources.files import head_of
 from memtui.sources.files.binary_files import is_safetensors
 from memtui.sources.files.gguf_files import is_gguf
 from memtui.sources.files.tensor import Tensor, listed
+from memtui.sources.text import user_path
 
 _CONFIG = "config.json"
 _HEADERS_AT_ONCE = 8
@@ -90,6 +92,22 @@ def _read_named(folder: LocalFolder, name: str) -> TensorSet:
     return _read(folder, weights, False)
 
 
+def _holds_weights(path: Path) -> bool:
+    head = head_of(path)
+    return is_safetensors(head) or is_gguf(head) or bool(AN_INDEX.fullmatch(path.name))
+
+
+def may_be(text: str) -> bool:
+    """Return whether a source is of a kind that can hold a model's weights."""
+    if text.startswith(PREFIX):
+        return True
+    with contextlib.suppress(OSError, ValueError):  # opening the source will name the fault
+        if (path := user_path(text)).is_dir():
+            return any(each.suffix in folders.WEIGHTS for each in path.iterdir())
+        return path.is_file() and (path.suffix == ".npz" or _holds_weights(path))
+    return False
+
+
 def read(text: str, path: Path) -> TensorSet | None:
     """None for anything but the hub, a folder, a shard index, .safetensors and GGUF."""
     if text.startswith(PREFIX):
@@ -97,10 +115,8 @@ def read(text: str, path: Path) -> TensorSet | None:
         return _read_named(hub, hub.named) if hub.named else read_folder(hub)
     if path.is_dir():
         return read_folder(LocalFolder(path))
-    if not path.is_file():
-        return None
-    head, folder = head_of(path), LocalFolder(path.parent)
-    if is_safetensors(head) or is_gguf(head) or AN_INDEX.fullmatch(path.name):
+    if path.is_file() and _holds_weights(path):
+        folder = LocalFolder(path.parent)
         beside = folder.names if os.access(path.parent, os.R_OK) else []
         folder.names = [*beside, path.name]
         return _read_named(folder, path.name)

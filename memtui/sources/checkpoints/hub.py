@@ -21,14 +21,13 @@ from typing import Any
 
 from memtui import extras
 from memtui.core import words
-from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
 from memtui.progress import Progress, silent
 from memtui.sources.checkpoints.folders import WEIGHTS, LocalFolder, gguf_header
 from memtui.sources.files import read_file
 from memtui.sources.files.binary_files import dtype_name
 from memtui.sources.files.gguf_files import GgufFile
-from memtui.sources.files.tensor import Index, Tensor, pickle_error
+from memtui.sources.files.tensor import Tensor, pickle_error
 from memtui.sources.text import reason
 
 PREFIX = "hf:"
@@ -204,14 +203,21 @@ class Repository(LocalFolder):
         if (self.path / name).exists():
             return super().header(name)
         fetch = functools.partial(self.fetch, [name])
-        stored = functools.cache(lambda: {t.name: t for t in read_file(self.file(name))})
+        stored: Callable[[], dict[str, Any]] = functools.cache(
+            lambda: {t.name: t for t in read_file(self.file(name))}
+        )
 
-        def filler(tensor: str) -> Callable[[Index, Array], None]:
-            return lambda index, out: stored()[tensor].fill(index, out)
+        def reader(tensor: str) -> dict[str, Any]:
+            """Return the fields with which a Tensor reads its numbers once they are fetched."""
+            return {
+                "fill": lambda index, out: stored()[tensor].fill(index, out),
+                "chunks": lambda: stored()[tensor].chunks(),
+                "fetch": fetch,
+            }
 
         if name.endswith(".gguf"):
             tensors, config = gguf_header(self.gguf(name))
-            return [replace(t, fill=filler(t.name), fetch=fetch) for t in tensors], config
+            return [replace(t, **reader(t.name)) for t in tensors], config
         if not name.endswith(".safetensors"):
             raise pickle_error(Path(self.label, name))
         with self._asking():
@@ -219,7 +225,7 @@ class Repository(LocalFolder):
                 self.name, self.inside(name), revision=self.commit
             )
         return [
-            Tensor(tensor, tuple(info.shape), dtype_name(info.dtype), filler(tensor), fetch=fetch)
+            Tensor(tensor, tuple(info.shape), dtype_name(info.dtype), **reader(tensor))
             for tensor, info in sorted(header.tensors.items())
         ], {}
 

@@ -109,7 +109,7 @@ _KEYS = re.compile(
     rf"(.*\.)({'|'.join(re.escape(family.keys) for family in FAMILIES)})((?:\.\d+)?\.weight|)"
 )
 _BY_KEYS = {family.keys: family for family in FAMILIES}
-_EMBEDDING = re.compile(r"\b(wte|embed_tokens|tokens?_emb\w*)\.weight")
+EMBEDDING = re.compile(r"\b(wte|embed_tokens|tokens?_emb\w*)\.weight")
 _LIKE_AN_MLP = re.compile(r"(?i)mlp|ffn|feed_?forward|expert|fc\d|\bff\b|pwconv")
 _ANOTHER_PART = re.compile(r"(?i)att(n|ention)|embed|conv|norm|token|\b(in|out|[qkvo])_proj")
 _NOT_A_MEMORY = re.compile(
@@ -170,7 +170,7 @@ def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
 def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> FoundMlps:
     named = {unpacked_name(name): tensor for name, tensor in tensors.items()}
     patterns = set(map(starred, named))
-    embedding = next((t for name, t in named.items() if _EMBEDDING.search(name)), None)
+    embedding = next((t for name, t in named.items() if EMBEDDING.search(name)), None)
     blocks = defaultdict(list)
     for name, tensor in named.items():
         if len(tensor.shape) == 1 and (place := place_of(name)):

@@ -26,6 +26,7 @@ from memtui.sources.files.tensor import (
     damaged,
     describe_shape,
     pickle_error,
+    rows_in_a_chunk,
     sparse_error,
 )
 
@@ -95,6 +96,19 @@ class _RawNumbers(NamedTuple):
                 block = block.reshape(len(rows), *row_shape)
                 rows[...] = block.T[index].T if fortran else block
 
+    def chunks(self) -> Iterator[Array]:
+        dtype, size = numpy_type(self.dtype), math.prod(self.shape)
+        step = rows_in_a_chunk(self.shape) * max(math.prod(self.shape[-1:]), 1)
+        with _reading(self.path), self.open_stream() as stream:
+            stream.seek(self.offset)
+            if self.fortran:
+                whole = np.frombuffer(stream.read(size * dtype.itemsize), dtype)
+                whole = whole.reshape(self.shape, order="F").ravel()
+                yield from (whole[start : start + step] for start in range(0, size, step))
+                return
+            for start in range(0, size, step):
+                yield np.frombuffer(stream.read(min(step, size - start) * dtype.itemsize), dtype)
+
 
 def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor:
     # The warnings are about headers that Python 2 wrote.
@@ -123,11 +137,10 @@ def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor
         notes = (f"left out {spare:,} bytes after the numbers that the header counts",)
     numbers = _RawNumbers(path, open_stream, offset, shape, dtype, fortran)
     if dtype == np.dtype("V2"):  # NumPy has no name for bfloat16, and saves it as this
-        fill = numbers._replace(dtype="bfloat16").fill
-        return Tensor(
-            name, shape, "bfloat16", fill, (*notes, "read raw two-byte items as bfloat16")
-        )
-    return Tensor(name, shape, dtype.name, numbers.fill, notes)
+        numbers = numbers._replace(dtype="bfloat16")
+        notes += ("read raw two-byte items as bfloat16",)
+    kind = numpy_type(numbers.dtype).name
+    return Tensor(name, shape, kind, numbers.fill, notes, chunks=numbers.chunks)
 
 
 def read_npy(path: Path) -> list[Tensor]:
@@ -205,5 +218,5 @@ def read_safetensors(path: Path) -> list[Tensor]:
         entry = entries[name]
         shape, dtype = tuple(entry["shape"]), dtype_name(entry["dtype"])
         numbers = _RawNumbers(path, open_stream, start + entry["data_offsets"][0], shape, dtype)
-        tensors.append(Tensor(name, shape, dtype, numbers.fill))
+        tensors.append(Tensor(name, shape, dtype, numbers.fill, chunks=numbers.chunks))
     return tensors

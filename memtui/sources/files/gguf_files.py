@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from memtui import extras
 from memtui.core.rows import Array
 from memtui.errors import InputError, printable, quoted
 from memtui.sources.files.binary_files import blocks_of
-from memtui.sources.files.tensor import Index, Tensor, damaged
+from memtui.sources.files.tensor import Index, Tensor, damaged, rows_in_a_chunk
 
 _LONGEST_LIST = 1024  # one for each layer is read, and one for each token is not
 
@@ -72,6 +73,12 @@ def _fill(stored: Any, index: Index, out: Array) -> None:
         rows[...] = dequantised(given, stored.tensor_type)
 
 
+def _chunks(stored: Any) -> Iterator[Array]:
+    rows, step = stored.data.reshape(-1, stored.data.shape[-1]), rows_in_a_chunk(shape_of(stored))
+    for start in range(0, len(rows), step):
+        yield dequantised(rows[start : start + step], stored.tensor_type)
+
+
 def _tensor(stored: Any) -> Tensor:
     kind, is_packed = stored.tensor_type.name, stored.data.dtype.name == "uint8"
     return Tensor(
@@ -81,6 +88,7 @@ def _tensor(stored: Any) -> Tensor:
         functools.partial(_fill, stored),
         (f"dequantised from {kind}",) if is_packed and kind != "BF16" else (),
         stored_as=kind.lower().replace("bf16", "bfloat16") if is_packed else None,
+        chunks=functools.partial(_chunks, stored),
     )
 
 

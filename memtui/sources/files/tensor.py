@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from memtui.sources.keyset import EXACT_NUMBERS
 
 MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 billion
 MAX_MATRICES = 4096
+_NUMBERS_IN_A_CHUNK = 2**16  # few enough for several chunks to stay in the CPU's cache
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WHOLE = re.compile(r"bool|u?int\d+")
 _WEIGHTS = re.compile(r"(.*\.)?(q?weight(_packed)?|qzeros|\w+_blocks)")
@@ -37,6 +38,10 @@ def sparse_error(path: Path, place: str = "") -> InputError:
 
 def describe_shape(shape: Index) -> str:
     return " × ".join(map(str, shape)) or "scalar"
+
+
+def rows_in_a_chunk(shape: Index) -> int:
+    return max(1, _NUMBERS_IN_A_CHUNK // max(math.prod(shape[-1:]), 1))
 
 
 def first_few(names: Sequence[str], most: int) -> str:
@@ -60,6 +65,16 @@ class Tensor:
     stored_as: str | None = None  # in the file, if `fill` decodes it to `dtype`
     labels: Sequence[str] | None = None  # one for each row
     is_table: bool = False
+    # Yields all the numbers in order, `rows_in_a_chunk` rows at a time, in the type that is stored.
+    chunks: Callable[[], Iterator[Array]] | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def has_real_numbers(self) -> bool:
+        return self.dtype in FLOATS or _WHOLE.fullmatch(self.dtype) is not None
 
     def noting(self, note: str) -> "Tensor":
         return replace(self, notes=(*self.notes, note))
@@ -77,7 +92,7 @@ class Tensor:
                 f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "
                 "Save the real values as floats."
             )
-        if self.dtype not in FLOATS and not is_whole:
+        if not self.has_real_numbers:
             raise InputError(f"{name} holds {self.dtype}, not real numbers; save it as float32.")
         if len(self.shape) < 2:
             raise InputError(

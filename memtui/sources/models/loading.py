@@ -8,6 +8,7 @@ import torch
 from memtui.core.limits import check_memory, memory_bytes
 from memtui.errors import InputError, quoted
 from memtui.extras import require
+from memtui.sources.checkpoints.comparing import COMPUTED
 from memtui.sources.models.configs import model_class
 from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.on_disk import OnDisk
@@ -15,7 +16,6 @@ from memtui.sources.models.quiet import SAFELY, refusing
 
 MOST_HELD = 10**9  # bytes of float32 weights in the CPU's memory; a larger model stays on disk
 # Masks and frequencies that older releases of Transformers saved, and that it now computes.
-_COMPUTED = re.compile(r".*\.(masked_bias|(attn|attention)\.bias|inv_freq|position_ids)")
 _OPTIONS = {
     "dtype": torch.float32,
     "attn_implementation": "eager",
@@ -62,7 +62,7 @@ def _is_spare(name: str, config: Any) -> bool:
     layer = re.search(r"\blayers\.(\d+)\.", name)
     drafts = getattr(config, "num_nextn_predict_layers", None) or 0
     is_draft = bool(layer and 0 <= int(layer[1]) - config.num_hidden_layers < drafts)
-    return is_draft or name.startswith("mtp.") or bool(_COMPUTED.fullmatch(name))
+    return is_draft or name.startswith("mtp.") or bool(COMPUTED.fullmatch(name))
 
 
 def _check_report(files: ModelFiles, report: dict[str, Any]) -> None:

@@ -48,7 +48,7 @@ LOSSES = {
     ),
     "a layer among those named": (LAYERS[:2], "--layer 1:2", "is missing"),
     "the layer that is named": (LAYERS[:2], "--layer 2", "is missing"),
-    "all of a layer's rows": ([*LAYERS[:2], 0 * FEWER], "", "reshaped or all zero"),
+    "all of a layer's rows": ([*LAYERS[:2], 0 * FEWER], "", "layers.2.mlp.gate_proj.weight"),
     "most of its rows": (
         [*LAYERS[:2], FEWER],
         "",
@@ -68,7 +68,8 @@ def test_any_gate_fails_on_what_is_gone(command, loss, gate, baseline):
         run = command(f"{asked} {gate} {form}")
         assert (run.status, message in run.err) == (1, True)
     ungated = command(asked)
-    assert (ungated.status, message in " ".join(ungated.out.split())) == (0, True)
+    said = "1 missing" if "is missing" in message else message
+    assert (ungated.status, said in " ".join(ungated.out.split())) == (0, True)
 
 
 @pytest.mark.parametrize("baseline", ["old", "old.json"])
@@ -107,7 +108,7 @@ def test_keys_are_compared_by_their_labels():
 @pytest.mark.parametrize("form", FORMS)
 def test_a_layer_that_was_reset_fails_on_its_change(command, form):
     asked = f"analyze {checkpoint('reset', [LAYERS[0], RANDOM, LAYERS[2]])} --baseline old {form}"
-    assert command(f"{asked} --max-growth 1").status == 0  # its ratio fell
+    assert "as if it had been replaced" in command(f"{asked} --max-growth 1").err  # its ratio fell
     run = command(f"{asked} --max-change 0.1")
     assert (run.status, run.err.count("--max-change"), "layers.1" in run.err) == (1, 1, True)
     assert form or "layer 1 moved most" in run.out

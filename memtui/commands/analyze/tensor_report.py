@@ -1,0 +1,83 @@
+"""What the gate found in a checkpoint's tensors, as failures and as a table."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from memtui.commands.analyze import tensors
+from memtui.commands.analyze.tensors import Checked
+from memtui.core import words
+from memtui.core.report import Note, Report, Table
+from memtui.core.words import BAD, BOLD, DIM, Cell
+from memtui.errors import printable, quoted
+from memtui.sources.files.tensor import describe_shape
+
+_MOST_LISTED, _LISTED_IF_SOUND = 10, 5
+_CHANGE_NOTE = (
+    "A tensor's change is ‖new − old‖² / (‖new‖² + ‖old‖²). It is 0 for an equal tensor, and about"
+    " 1 for one that was zeroed, reset or greatly rescaled."
+)
+
+
+def _failure(tensor: Checked, max_change: float | None) -> str:
+    name = printable(tensor.name)
+    if tensor.fault == tensors.NOT_FINITE:
+        return f"{name} is not finite: it holds NaN or infinity"
+    if tensor.fault == tensors.MISSING:
+        return f"{name}, which the baseline had, is missing"
+    if tensor.shapes:
+        now, before = map(describe_shape, tensor.shapes)
+        return f"{name} is {now}, and was {before} in the baseline"
+    changed = f"{name} changed by {words.number(tensor.change)}"
+    if max_change is None:
+        return f"{changed}, as if it had been replaced; --max-change sets another limit"
+    return f"{changed}, more than --max-change {max_change:g}"
+
+
+def _pattern(checked: Sequence[Checked]) -> str:
+    """Return a pattern for all the faulty tensors if one fits them alone, or else for the worst."""
+    names = [tensor.name for tensor in checked if tensor.fault]
+    start = os.path.commonprefix(names)  # noqa: RUF071 - these are no paths
+    matches = sum(tensor.name.startswith(start) for tensor in checked)
+    return f"{start}*" if 1 < len(names) == matches < len(checked) else names[0]
+
+
+def failures(checked: Sequence[Checked], max_change: float | None) -> list[str]:
+    """Return a sentence for each of the worst tensors, and then one that offers --ignore."""
+    if not (faulty := [tensor for tensor in checked if tensor.fault]):
+        return []
+    listed = [_failure(tensor, max_change) for tensor in faulty[:_MOST_LISTED]]
+    if len(faulty) > _MOST_LISTED:
+        more = words.plural(len(faulty) - _MOST_LISTED, "more tensor fails", "more tensors fail")
+        listed.append(f"{more}; --json lists them all")
+    example = quoted(_pattern(checked), 200)
+    return [*listed, f"if a tensor was meant to change, --ignore {example} leaves it out"]
+
+
+def _opening(checked: Sequence[Checked]) -> str:
+    total, counts = words.plural(len(checked), "tensor"), Counter(each.fault for each in checked)
+    if faults := [f"{counts[fault]:,} {fault}" for fault in tensors.FAULTS if counts[fault]]:
+        said = ", ".join(faults).replace(tensors.CHANGED, "changed past the limit")
+        return f"This checkpoint has faults. Of {total}: {said}."
+    if (worst := checked[0]).change is None and all(each.change is None for each in checked):
+        return f"None of this checkpoint's {total} has a fault."
+    if not worst.change:
+        return f"None of this checkpoint's {total} differs from the baseline's."
+    return f"Of this checkpoint's {total}, the one that changed most did so by {worst.change:.2g}."
+
+
+def report(checked: Sequence[Checked]) -> Report:
+    if not checked:
+        return []
+    count = _MOST_LISTED if checked[0].fault else _LISTED_IF_SOUND
+    cells: list[list[Cell]] = [
+        [printable(each.name), f"{each.change:.3g}" if each.change else "", (each.fault or "", BAD)]
+        for each in checked[:count]
+        if each.fault or each.change
+    ]
+    has_changes = any(each.change for each in checked[:count])
+    return [
+        [Note(_opening(checked), BOLD)],
+        [Table(["<tensor", "change", "<fault"], cells, shortened="<tensor")],
+        [Note(_CHANGE_NOTE, DIM)] if has_changes else [],
+    ]

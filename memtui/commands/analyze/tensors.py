@@ -1,0 +1,149 @@
+"""The gate on a whole checkpoint: which tensors are not finite, missing, reshaped or changed."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from memtui.commands import gates
+from memtui.commands.analyze import AnalyzeQuestion
+from memtui.errors import InputError, quoted
+from memtui.options.parsing import numbered
+from memtui.progress import Progress, part, parts
+from memtui.sources.checkpoints import TensorSet, comparing
+from memtui.sources.checkpoints.layers import place_of
+from memtui.sources.files.tensor import Index, Tensor
+
+FAULTS = NOT_FINITE, MISSING, RESHAPED, CHANGED = "not finite", "missing", "reshaped", "changed"
+# Half way to a tensor that was zeroed or reset. A ratio cannot see that, as random keys interfere
+# least, so --max-growth alone also holds every matrix to this change.
+REPLACED = 0.5
+
+Shapes = Mapping[str, Index]
+
+
+class Checked(NamedTuple):
+    name: str
+    change: float | None = None
+    fault: str | None = None
+    shapes: tuple[Index, Index] | None = None  # now and in the baseline, if those differ
+
+    @property
+    def severity(self) -> tuple[int, float]:
+        """Sorts the worst first."""
+        return (*FAULTS, None).index(self.fault), -(self.change or 0)
+
+
+def shapes_of(checkpoint: TensorSet) -> dict[str, Index]:
+    return {name: tensor.shape for name, tensor in checkpoint.tensors.items()}
+
+
+def is_ignored(question: AnalyzeQuestion, name: str) -> bool:
+    """The name may also be that of a part of a tensor, such as one expert of a stack."""
+    names = name, name.rpartition("[")[0] or name
+    return any(fnmatch.fnmatchcase(each, pattern) for pattern in question.ignore for each in names)
+
+
+class TensorGate:
+    """The baseline is an earlier checkpoint, or only the shapes that its JSON output lists."""
+
+    def __init__(
+        self, question: AnalyzeQuestion, now: TensorSet, earlier: TensorSet | Shapes | None
+    ) -> None:
+        self._question, self._now, self._is_gated = question, now, bool(gates.given(question))
+        self._old = earlier.tensors if isinstance(earlier, TensorSet) else {}
+        self._shapes = shapes_of(earlier) if isinstance(earlier, TensorSet) else dict(earlier or {})
+        self._namesakes = comparing.namesakes(now.tensors, self._shapes)
+        self._picks = {n: numbered(n, getattr(question, n)) for n in ("layer", "expert")}
+        mlps = now.layers.found
+        self._other_trunks = {mlp.place.trunk for mlp in mlps if question.stack} - {
+            mlp.place.trunk for mlp in mlps if mlp.stack == question.stack
+        }
+        self.remarks = [
+            f"--ignore {quoted(pattern)} matches no tensor"
+            for pattern in question.ignore
+            if not fnmatch.filter([*now.tensors, *self._shapes], pattern)
+        ]
+        if self._shapes and not self._namesakes:
+            self._refuse("no tensor of the baseline has the name of one here", "save both alike")
+            self._shapes = {}
+
+    def _refuse(self, cause: str, fix: str) -> None:
+        """A gate cannot pass what it cannot check. Without a gate, this is only remarked on."""
+        if self._is_gated:
+            raise InputError(f"{cause}, so {gates.given(self._question)[0]} cannot judge; {fix}.")
+        self.remarks.append(f"{cause}, so that was not compared")
+
+    def _counts(self, *names: str) -> bool:
+        return not any(
+            comparing.COMPUTED.fullmatch(name) or is_ignored(self._question, name) for name in names
+        )
+
+    def _is_picked(self, name: str) -> bool:
+        """--tensor, --layer, --expert and --stack narrow what is compared with the baseline."""
+        if self._question.tensor is not None:
+            return name == self._question.tensor
+        if not (place := place_of(name)):
+            return True
+        return place.trunk not in self._other_trunks and all(
+            getattr(place, noun) in (None, *numbers)
+            for noun, numbers in self._picks.items()
+            if numbers
+        )
+
+    def _limit(self, tensor: Tensor) -> float | None:
+        question = self._question
+        if question.max_change is None and question.max_growth is not None:
+            return REPLACED if len(tensor.shape) > 1 else None  # a bias may start from zero
+        return question.max_change
+
+    def _can_read(self, tensor: Tensor, progress: Progress) -> bool:
+        if not tensor.has_real_numbers:
+            name = quoted(tensor.name)
+            self._refuse(f"{name} holds {tensor.dtype}", f"add --ignore {name}")
+        elif tensor.fetch:
+            tensor.fetch(part(progress, 0, 0))
+        return tensor.has_real_numbers
+
+    def _check(self, tensor: Tensor, progress: Progress) -> Checked:
+        was = self._namesakes.get(tensor.name, "") if self._is_picked(tensor.name) else ""
+        shape = self._shapes.get(was, tensor.shape)
+        old = self._old.get(was) if shape == tensor.shape else None
+        found = comparing.Comparison(is_finite=True)
+        if (old or self._is_gated) and all(self._can_read(t, progress) for t in (tensor, old) if t):
+            found = comparing.compare(tensor, old)
+        progress(1.0)
+        if not found.was_finite:
+            self._refuse(f"{quoted(was)} is not finite in the baseline", "give a sound baseline")
+        if not found.is_finite:
+            return Checked(tensor.name, fault=NOT_FINITE)
+        if shape != tensor.shape:
+            return Checked(tensor.name, fault=RESHAPED, shapes=(tensor.shape, shape))
+        limit = self._limit(tensor)
+        is_changed = limit is not None and (found.change or 0) > limit
+        return Checked(tensor.name, found.change, CHANGED if is_changed else None)
+
+    def _check_absent(self, name: str, progress: Progress) -> Checked:
+        tied = comparing.tied_embedding(self._now.tensors, self._now.config)
+        if name != comparing.OUTPUT_LAYER or not tied or tied.shape != self._shapes[name]:
+            return Checked(name, fault=MISSING)
+        if not (old := self._old.get(name)) or not self._can_read(old, progress):
+            return Checked(name)
+        change = comparing.compare(tied, old).change
+        return Checked(name, change, MISSING if change is None or change > REPLACED else None)
+
+    def run(self, progress: Progress) -> Sequence[Checked]:
+        """Return every tensor that counts, the worst first."""
+        tensors = [
+            tensor
+            for name, tensor in self._now.tensors.items()
+            if self._counts(name, self._namesakes.get(name, name))
+        ]
+        shares = parts(progress, [tensor.size + 1 for tensor in tensors])
+        checked = list(map(self._check, tensors, shares))
+        absent = self._shapes.keys() - self._namesakes.values()
+        checked += [
+            self._check_absent(name, part(progress, 1, 1))
+            for name in sorted(absent)
+            if self._counts(name) and self._is_picked(name)
+        ]
+        return sorted(checked, key=lambda each: each.severity)
