@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from memtui.commands.heads import swaps
 from memtui.commands.heads.swaps import MODEL, Swap
@@ -91,6 +91,26 @@ class Head(Result):
         return any(getattr(self, name) != value for name, value in MODEL.columns.items())
 
 
+class SwappedLayer(NamedTuple):
+    """What the model does with a store in the place of one layer's attention."""
+
+    store: str
+    layer: int
+    kl: float  # from the unchanged model, in nats, as a mean over the queries
+    copy_accuracy: float
+    swap: str  # the store with its settings, such as "window 128+4"
+
+
+class SwappedLayers(NamedTuple):
+    """The same for several layers at once."""
+
+    store: str
+    layers: tuple[int, ...]
+    kl: float
+    copy_accuracy: float
+    swap: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run(Result):
     """One input to a model."""
@@ -101,6 +121,8 @@ class Run(Result):
     queries: int
     copy_accuracy: float | None  # how often the likeliest next token was right
     notes: tuple[str, ...]
+    layers: tuple[SwappedLayer, ...] = ()  # empty for a capture, which cannot be run
+    together: tuple[SwappedLayers, ...] = ()  # the sets of harmless layers that were tried
 
 
 def _with_the_ladder(name: str, value: Any, parse: Parser) -> list[Any]:
@@ -123,13 +145,15 @@ class _WithStores(Question, kw_only=False):
 class HeadsQuestion(_WithStores, OnAModel, OnStores, BesideABaseline):
     """Run a model on tokens that repeat, and measure each attention head as a memory:
     does it fetch the token that followed last time, and how cleanly? With -s, put
-    other stores on the same keys, to see which heads survive the swap.
+    other stores on the same keys, to see which heads survive the swap. For a
+    window, topk or rounding, the model is also run with each layer swapped.
     """
 
     examples = (
         "memtui heads hf:distilbert/distilgpt2",
         "memtui heads hf:distilbert/distilgpt2 -s ladder,window,topk --top-k 8",
         "memtui heads hf:distilbert/distilgpt2 --pairs 25,100,400",
+        "memtui heads hf:distilbert/distilgpt2 -s window --window 128",
         "memtui heads hf:distilbert/distilgpt2 --layer 3 --save run.safetensors",
     )
     lists = ("pairs", "store", *(name for name in swaps.SETTINGS if OPTIONS[name].is_list))
@@ -153,6 +177,10 @@ class HeadsQuestion(_WithStores, OnAModel, OnStores, BesideABaseline):
     decay: Option[Numbers] = OPTIONS["decay"]
     window: Option[Numbers] = OPTIONS["window"]
     sinks: Option[Numbers] = OPTIONS["sinks"]
+    max_growth = BesideABaseline.options["max_growth"].but(
+        help="exit 1 if a head's median ratio is over X times the baseline's, or the model copies"
+        " clearly less"
+    )
     center: Option[bool] = switch_option("subtract the mean of each head's keys", group="settings")
 
     @functools.cached_property

@@ -1,13 +1,16 @@
 """Which attention heads of a real model recall, and how cleanly."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, HeadsQuestion, head_report, report
+from memtui.commands.heads import Head, HeadsQuestion, Run, head_report, layer_swaps, report
 from memtui.commands.heads.baseline import EarlierHeads
 from memtui.commands.heads.measuring import measure_layer, run_of
+from memtui.commands.heads.swaps import Swap
 from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
@@ -17,12 +20,39 @@ from memtui.sources.captures import Capture, Layer
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models import open_source
 
+_PASSES_FOR_A_SWAP = 5  # roughly, beside loading and measuring; it only shares out the progress bar
+
 
 def _check_among(noun: str, wanted: Iterable[int], known: Sequence[int], capture: Capture) -> None:
     if missing := [number for number in wanted if number not in known]:
         raise InputError(
             f"{quoted(capture.name)} has no {noun} {missing[0]}; choose from {words.listed(known)}."
         )
+
+
+def _whole_layers(rows: Sequence[Head], swaps: int) -> list[int]:
+    """Return the layers that were measured, unless --head left out some of their heads."""
+    counts = Counter(row.layer for row in rows)
+    return [*counts] if all(counts[row.layer] == swaps * row.heads_in_layer for row in rows) else []
+
+
+def _with_swapped_layers(
+    run: Run,
+    source: Any,
+    capture: Capture,
+    swaps: Sequence[Swap],
+    layers: Sequence[int],
+    question: HeadsQuestion,
+    progress: Progress,
+) -> Run:
+    recording, *shares = parts(progress, [2, *[len(layers) + 2] * len(swaps)])
+    swapper = layer_swaps.LayerSwapper(source, capture, question.threads, recording)
+    for swap, share in zip(swaps, shares, strict=True):
+        one_by_one, at_once = parts(share, [len(layers), 2])
+        alone = swapper.each(swap, layers, one_by_one)
+        tried = swapper.together(swap, alone, at_once)
+        run = replace(run, layers=(*run.layers, *alone), together=(*run.together, *tried))
+    return run
 
 
 def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
@@ -46,6 +76,7 @@ def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
 
     def answer(found: Sequence[Head]) -> Answer[Head]:
         found, gone, remarks = baseline.beside(found, source.is_model)
+        gone = [*baseline.lost_copying(found), *gone]
         failures = gates.grown(question.max_growth, "median ratio", head_report.growths(found))
         return Answer(
             found,
@@ -60,13 +91,19 @@ def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
     source = open_source(question.source, question.device, question.threads, opening)
     for prompt in prompts:
         source.check(prompt)
+    runnable = [swap for swap in swaps if source.is_model and layer_swaps.can_run(swap)]
     shares = parts(running, [prompt.pairs or 1 for prompt in prompts])
     for prompt, share in zip(prompts, shares, strict=True):
         earlier = rows
-        for capture, layers in source.walk(prompt, measure, share, question.save):
+        walking, swapping = parts(share, [1, _PASSES_FOR_A_SWAP * len(runnable)])
+        for capture, layers in source.walk(prompt, measure, walking, question.save):
             run = run_of(capture)  # a model's copying is known only at the end
             latest = [row for layer in layers for row in layer]
             if latest and latest[0].run != run:
                 latest = [replace(row, run=run) for row in latest]
             rows = earlier + latest
+            yield partial(answer, rows)
+        if runnable and (whole := _whole_layers(latest, len(swaps))):
+            run = _with_swapped_layers(run, source, capture, runnable, whole, question, swapping)
+            rows = earlier + [replace(row, run=run) for row in latest]
             yield partial(answer, rows)

@@ -1,5 +1,6 @@
 """Heads beside an earlier run's."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from memtui.core import words
 from memtui.experiments.settings import OPTIONS
 
 _PLACE = ("layer", "head", "tokens")
+_MOST_COPYING_LOST, _STANDARD_ERRORS = 0.1, 3  # a loss must pass both to count
 
 
 def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
@@ -71,6 +73,25 @@ class EarlierHeads:
             f" {words.listed(sorted(own))}"
             for layer, own in sorted(heads.items())
         ]
+
+    def lost_copying(self, rows: Sequence[Head]) -> list[str]:
+        """Report each input on which the model copies clearly less than in the baseline.
+
+        Its heads can recall as well as ever while later layers lose what they fetch.
+        """
+        found = []
+        for run in dict.fromkeys(row.run for row in rows):
+            earlier = (then for then in self._baseline.runs if then.get("tokens") == run.tokens)
+            before, now = next(earlier, dict[str, Any]()).get("copy_accuracy"), run.copy_accuracy
+            if now is None or not isinstance(before, int | float):
+                continue
+            error = math.sqrt((before * (1 - before) + now * (1 - now)) / run.queries)
+            if before - now > max(_MOST_COPYING_LOST * before, _STANDARD_ERRORS * error):
+                found.append(
+                    f"at {run.tokens:,} tokens the model copies {now:.1%} of its queries, and the"
+                    f" baseline copied {before:.1%}"
+                )
+        return found
 
     def beside(
         self, rows: Sequence[Head], is_model: bool

@@ -1,9 +1,9 @@
 """Which heads survive which swap: a sentence for each, a table, and the ladder."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from memtui.commands.heads import Head, head_report
+from memtui.commands.heads import Head, head_report, layer_report
 from memtui.commands.heads.head_report import name
 from memtui.commands.heads.swap_charts import best_head, best_places, by_swap, chart, grouped
 from memtui.core import words
@@ -20,11 +20,10 @@ SHIFTED = (
     "A plain softmax ignores a shift of all its scores and other kinds of weights do not, so"
     " centring the keys can help one store and hurt another."
 )
-SMALL_ERROR = 0.1
 _MOST_HEADS, _MOST_NAMED = 5, 10  # in a table's columns, and in one of its cells
 _ERRORS = (
-    "Error is how far the output moves, over its length, on these queries alone and with each layer"
-    " given its true input; 'memtui cache' measures a model's own loss."
+    "Error is how far attention's output moves, over its length, on these queries and with each"
+    " layer given its true input."
 )
 
 
@@ -130,20 +129,8 @@ def _who_recalls(rows: Sequence[Head]) -> list[Note]:
     return notes
 
 
-def _could_take(rows: Sequence[Head], errors: Mapping[int, float]) -> str:
-    fit, least = [n for n in errors if errors[n] < SMALL_ERROR], min(errors, key=errors.__getitem__)
-    takes = f"could take {rows[0].swap} with an error under {SMALL_ERROR:g}"
-    if not fit and len(errors) == 1:
-        return f"Layer {least} {takes.replace('could', 'could not', 1)}."
-    if not fit:
-        return f"No layer {takes}; layer {least} has the least, {error_text(errors[least])}."
-    which = f"Layer{'s' if len(fit) > 1 else ''} {words.listed(fit)}"
-    which = "Every layer measured" if len(fit) == len(errors) > 1 else which
-    return f"{which} {takes}{_untested(rows)}."
-
-
 def _by_layer(rows: Sequence[Head]) -> Report:
-    """Where the swaps that keep the softmax would do little harm. Only whole layers can say."""
+    """Describe the swaps that keep the softmax, layer by layer, if whole layers were measured."""
     swaps = {s: own for s, own in by_swap(rows).items() if own[0].error is not None}
     layers = {
         s: grouped(own, lambda row: row.layer) for s, own in swaps.items() if own[0].is_swapped
@@ -151,18 +138,8 @@ def _by_layer(rows: Sequence[Head]) -> Report:
     every = [heads for own in layers.values() for heads in own.values()]
     if not every or any(len(heads) < heads[0].heads_in_layer for heads in every):
         return []
-    errors = {s: {n: pooled_error(own[n]) or 0 for n in own} for s, own in layers.items()}
-    cells: list[list[Cell]] = [
-        [
-            str(n),
-            *((error_text(of[n]), GOOD if of[n] < SMALL_ERROR else "") for of in errors.values()),
-        ]
-        for n in sorted({row.layer for row in rows})
-    ]
-    return [
-        [Note(_could_take(swaps[swap], own), BOLD) for swap, own in errors.items()],
-        [Table(["layer", *errors], cells, "Output error by layer")] if len(cells) > 1 else [],
-    ]
+    errors = {s: {n: error_text(pooled_error(own[n])) for n in own} for s, own in layers.items()}
+    return layer_report.sections(rows[0].run, errors, {s: _untested(swaps[s]) for s in errors})
 
 
 def _length_table(rows: Sequence[Head]) -> Table:

@@ -57,6 +57,7 @@ class CachedLayer(NamedTuple):
     window: int
     sinks: int
     queries: Array  # an engine may round these too
+    top_k: int = 0  # above 0, each query reads only this many of its best keys
 
 
 Hold = Callable[[Layer], CachedLayer]  # a way to hold a cache

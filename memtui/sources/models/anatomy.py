@@ -1,6 +1,6 @@
 """What each layer of a model adds to the residual stream, found from its structure alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -45,11 +45,15 @@ def _values_in(name: str, part: Any) -> Any:
     return None
 
 
+def layer_list(body: Any, attending: Collection[Any]) -> Any:
+    """Return the list of the model's layers, which holds all these modules, or None."""
+    stacks = (each for each in body.modules() if isinstance(each, torch.nn.ModuleList))
+    return next((each for each in stacks if set(attending) <= set(each.modules())), None)
+
+
 def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
     """`attending` are the modules that called the attention in a run."""
-    stacks = (each for each in body.modules() if isinstance(each, torch.nn.ModuleList))
-    layers = next((each for each in stacks if set(attending) <= set(each.modules())), None)
-    if layers is None:
+    if (layers := layer_list(body, attending)) is None:
         raise NotReproduced("does not keep its layers in one list")
     found = Anatomy(layers[0], {}, {}, {}, list(filter(_is_norm, body.modules())))
     for number, layer in enumerate(layers):

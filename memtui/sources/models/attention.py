@@ -44,11 +44,13 @@ class Attention:
     # Hides more: (query positions (Q, 1), key positions (T,)) → seen, as (Q, T) or (heads, Q, T).
     sees: Callable[[Tensor, Tensor], Tensor] | None = None
     module: Any = None  # the model's, which asked
+    top_k: int = 0  # above 0, each query keeps only this many of its best scores
 
     def output(self, tick: Callable[[], object] = lambda: None) -> Tensor:
         """(heads, T, d_v)"""
         heads, length, key_dim = self.queries.shape
         plain = not self.softcap and self.sink_scores is None and self.sees is None
+        plain = plain and not self.top_k
         # For anything else, PyTorch may fall back on a whole array of scores.
         if plain and not 0 < self.window < length and self.values.shape[-1] == key_dim:
             keys, values = (
@@ -72,6 +74,9 @@ class Attention:
             scores = self.softcap * torch.tanh(scores / self.softcap)
         if seen is not None:
             scores.masked_fill_(~seen, -torch.inf)
+        if 0 < self.top_k < scores.shape[-1]:
+            best, places = scores.topk(self.top_k)
+            scores = torch.full_like(scores, -torch.inf).scatter_(-1, places, best)
         if self.sink_scores is not None:
             sinks = self.sink_scores.float().view(-1, 1, 1).expand(-1, scores.shape[1], 1)
             scores = torch.cat([scores, sinks], -1)
@@ -178,6 +183,7 @@ class ModelRun(NamedTuple):
     ids: Array
     see: Callable[[Attention], object] = lambda _: None  # each layer's, once it is checked
     change: Callable[[Attention], Attention] | None = None  # gives another to compute
+    layers_skipped: int = 0  # of those with attention, if the run is resumed at a later one
 
 
 @dataclass

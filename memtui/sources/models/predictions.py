@@ -1,6 +1,7 @@
 """What a model's predictions say: how well it copies, and how far a changed cache moves them."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from memtui.progress import Progress, silent
 from memtui.sources.captures.prompts import targets_of
 from memtui.sources.models.runner import Predictions
 
-_ROWS_IN_FLOAT64 = 8
+_ROWS_AT_ONCE = 8
+_BYTES_KEPT = 2**26
 
 
 def copy_accuracy(
@@ -43,7 +45,46 @@ def compare(
         for row, predictions in enumerate(changed):
             [(_, theirs)] = predictions.slices(some)
             agrees[row, place] = (ours.argmax(-1) == theirs.argmax(-1)).cpu().numpy()
-            pieces = (logits.split(_ROWS_IN_FLOAT64) for logits in (ours, theirs))
+            pieces = (logits.split(_ROWS_AT_ONCE) for logits in (ours, theirs))
             kls[row, place] = np.concatenate(list(map(_kls, *pieces)))
         progress(done / len(positions))
     return kls, agrees
+
+
+def _quick_kls(true: torch.Tensor, chances: torch.Tensor, changed: torch.Tensor) -> Array:
+    """Return the same KLs several times faster, given the true softmax as `chances`.
+
+    With the step between the logits centred on its mean, KL = ln(1 + mean(e^step − 1)). Nothing
+    large cancels there, so float32 is enough unless a step overflows.
+    """
+    step = changed - true
+    step -= torch.linalg.vecdot(chances, step)[:, None]
+    kls = torch.linalg.vecdot(chances, step.expm1_()).log1p().clamp(min=0)
+    return kls.cpu().numpy() if kls.isfinite().all() else _kls(true, changed)
+
+
+class Judge:
+    """Compares many changed runs with one true run, on the queries: the tokens that repeat."""
+
+    def __init__(self, true: Predictions, ids: Array) -> None:
+        self._true, self._ids = true, ids
+        self._queries = np.flatnonzero(targets_of(ids) >= 0)
+        self._kept: list[tuple[Array, torch.Tensor, torch.Tensor]] = []  # the first of the slices
+        for piece in self._slices(self._queries):
+            self._kept.append(piece)
+            if len(self._kept) * piece[1].nbytes > _BYTES_KEPT:
+                break
+
+    def _slices(self, positions: Array) -> Iterator[tuple[Array, torch.Tensor, torch.Tensor]]:
+        return ((some, logits, logits.softmax(-1)) for some, logits in self._true.slices(positions))
+
+    def harm(self, changed: Predictions) -> tuple[float, float]:
+        """Return the mean KL(true ‖ changed) in nats, and the changed run's copy accuracy."""
+        rest = self._queries[sum(len(some) for some, *_ in self._kept) :]
+        kl = right = 0.0
+        for some, *ours in itertools.chain(self._kept, self._slices(rest)):
+            [(_, theirs)] = changed.slices(some)
+            right += (theirs.cpu().numpy().argmax(-1) == self._ids[some + 1]).sum()
+            pieces = (each.split(_ROWS_AT_ONCE) for each in (*ours, theirs))
+            kl += np.concatenate(list(map(_quick_kls, *pieces))).sum(dtype=np.float64)
+        return float(kl) / len(self._queries), float(right) / len(self._queries)

@@ -81,6 +81,7 @@ class Runner:
         for name, parameter in self.model.named_parameters():  # `ask` needs the biases' terms
             parameter.requires_grad_(name.endswith(".bias") and parameter.is_floating_point())
         self.biases = [each for each in self.model.parameters() if each.requires_grad]
+        self.attending: dict[int, Any] = {}  # each attention layer's module, by its number
         self.layers = self._try_out()
 
     def _try_out(self) -> list[int]:
@@ -94,7 +95,12 @@ class Runner:
                 self._refuse_broken_weights()
         self.layers = []
         met: list[int] = []
-        [predictions] = self.run([ModelRun(ids, lambda asked: met.append(asked.number))])
+
+        def meet(asked: attention.Attention) -> None:
+            met.append(asked.number)
+            self.attending[asked.number] = asked.module
+
+        [predictions] = self.run([ModelRun(ids, meet)])
         if not met:
             raise self.files.refusal("has no layer on Transformers' attention interface")
         if len(set(met)) < len(met):
@@ -162,7 +168,7 @@ class Runner:
             ModelRun(run.ids, _shielded(run.see), run.change and _shielded(run.change))
             for run in runs
         ]
-        together = Pass(shielded, tick)
+        together = Pass(shielded, tick, runs[0].layers_skipped)
         ids = np.stack([np.resize(run.ids, len(runs[0].ids)) for run in runs])
         with self.running(), attention.attending(together.attend):
             states = self.body(input_ids=self.batch(ids)[0], use_cache=False)

@@ -1,6 +1,6 @@
 """A model as a source of captures, and of predictions from a changed cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from memtui.sources.models.loading import check_room
 from memtui.sources.models.place import Place
 from memtui.sources.models.predictions import copy_accuracy
 from memtui.sources.models.quiet import quietly
+from memtui.sources.models.resuming import ResumableRun
 from memtui.sources.models.runner import Predictions, Runner, find_device, working_bytes
 
 # Each takes about as long as running the model on so many tokens, whatever its size.
@@ -61,7 +62,7 @@ def _holding(hold: Hold, asked: Attention) -> Attention:
         return is_whole | is_seen(columns, rows, held.window, held.sinks)
 
     changes: dict[str, Any] = {"queries": queries, "keys": keys, "values": values}
-    return replace(asked, **changes, sees=sees if any(held.cuts) else None)
+    return replace(asked, **changes, sees=sees if any(held.cuts) else None, top_k=held.top_k)
 
 
 def _files_at(place: Place) -> ModelFiles:
@@ -147,6 +148,19 @@ class ModelSource(CaptureSource):
         made = self.runner().run(list(runs.values()), progress, self._served_context)
         self._predicted.update(zip(runs, made, strict=True))
         return [[self._predicted[ids.tobytes(), hold] for hold in holds] for ids in contexts]
+
+    def resumable(self, ids: Array, progress: Progress) -> ResumableRun:
+        return ResumableRun(self.runner(), ids, self._served_context, progress)
+
+    def with_layers_held(
+        self, run: ResumableRun, hold: Hold, layers: Collection[int], progress: Progress
+    ) -> Predictions:
+        """Predict the run's input with only these layers changed."""
+
+        def change(asked: Attention) -> Attention:
+            return _holding(hold, asked) if asked.number in layers else asked
+
+        return run.changed(min(layers), change, progress)
 
     def has_run(self, ids: Array, hold: Hold) -> bool:
         return (ids.tobytes(), hold) in self._predicted

@@ -156,8 +156,8 @@ def test_the_answer_has_a_sentence_for_each_store_and_both_cautions(toy, command
         "With outer, neither of the 2 heads that recall still does.",
         "With topk 100, both heads that recall still do, but it drops no key that a head sees",
         "With window 8+4, neither of the 2 heads that recall still does.",
-        "best first softmax 1.2 2.0 topk 100 1.2 2.0 Every layer measured could take topk 100 ",
-        "No layer could take window 8+4",
+        "best first softmax 1.2 2.0 topk 100 1.2 2.0 Output error by layer",
+        "a capture cannot be run",
         "a swap without training",
         "a shift of all its scores",
     ):
@@ -173,8 +173,8 @@ def test_no_verdict_goes_beyond_what_was_measured(toy, command):
     def said(words):
         return " ".join(command(f"heads {words}", toy).out.split())
 
-    assert "could take" not in said("-s window --window 70 --head 0:1")
-    assert "Layer 1 could not take" in said("-s window --window 8 --layer 1")
+    assert "Output error by layer" not in said("-s window --window 70 --head 0:1")
+    assert "can take" not in said("-s window --window 8")
     assert "every target of this input is inside it" in said("-s window --window 40")
     assert "inside it" not in said("-s window --window 39")
     assert "a shift" not in said("-s window")
