@@ -1,24 +1,19 @@
 """A user's keys at unit length, their real queries, and the changes that are made to both."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import read_array
 
 from memtui.core import transforms
-from memtui.core.problem import Problem
+from memtui.core.problem import NO_TARGETS, Problem
 from memtui.core.rows import Array, Stored
 from memtui.core.transforms import to_unit
 from memtui.core.words import plural
-from memtui.errors import InputError, printable, quoted
+from memtui.errors import InputError, quoted
 from memtui.options.parsing import OrNone, Whole
 from memtui.progress import Progress, silent
-from memtui.sources import pairing
-from memtui.sources.text import read_bytes, read_text
 
 EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
 _FLOATS_A_BLOCK = 2**16
@@ -63,6 +58,12 @@ class KeySet:
             Stored(self.unit), values, len(self), queries, targets, labels=self.labels, is_unit=True
         )
 
+    def places(self) -> Array:
+        """Return where each row of the source is among the keys. A dropped row, or −1, gives −1."""
+        places = np.full(len(self) + self.dropped_rows + 1, -1)
+        places[self.row_numbers] = np.arange(len(self))
+        return places
+
     def check_fits(self, memories: int, key_dim: int, key_family: str) -> None:
         if memories > len(self):
             raise InputError(
@@ -87,7 +88,7 @@ def row_sizes(matrix: Array, name: str) -> Array:
         row = int(np.argmin(np.isfinite(sizes)))
         fault = "NaN" if np.isnan(sizes[row]) else "inf"
         raise InputError(
-            f"row {row} of {quoted(name)} holds {fault} (rows count from 0); mend or remove it."
+            f"row {row} of {quoted(name)} holds {fault} (rows count from 0); fix or remove it."
         )
     return sizes
 
@@ -128,7 +129,8 @@ def normalise(matrix: Array, name: str) -> tuple[Array, Array, int]:
 @dataclass(frozen=True, eq=False)
 class Queries:
     unit: Array
-    targets: Array  # among the keys that were kept
+    # Each query's right keys, among those that were kept: the best first, and padded with −1.
+    relevant: Array | None
     row_numbers: Array  # in their own source
     notes: tuple[str, ...]
     labels: Sequence[str] = ()  # by those rows
@@ -139,88 +141,15 @@ class Queries:
     def only(self, chosen: Array | None) -> "Queries":
         if chosen is None:
             return self
-        parts = self.unit[chosen], self.targets[chosen], self.row_numbers[chosen]
-        return Queries(*parts, self.notes, self.labels)
+        relevant = None if self.relevant is None else self.relevant[chosen]
+        return Queries(
+            self.unit[chosen], relevant, self.row_numbers[chosen], self.notes, self.labels
+        )
 
     def problem(self, keys: KeySet) -> Problem:
-        return keys.problem(self.targets[:0]).but(queries=self.unit, targets=self.targets)
-
-
-def _is_row_number(word: str) -> bool:
-    """NumPy's savetxt writes 3 as 3.000000000000000000e+00."""
-    try:
-        return float(word).is_integer() and 0 <= float(word) < 2**53
-    except ValueError:
-        return False
-
-
-def _read_targets(targets: Any) -> Array:
-    if isinstance(targets, str | Path) and str(targets).lower().endswith(".npy"):
-        saved = io.BytesIO(read_bytes(targets))
-        try:
-            targets = read_array(saved)
-        except ValueError:
-            raise InputError(f"{quoted(targets)} is no array of numbers; save it again.") from None
-    if not isinstance(targets, str | Path):
-        numbers = np.asarray(targets)
-        if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
-            raise InputError("targets must be a file, or one list of whole numbers.")
-        return numbers.astype(np.int64)
-    words = read_text(targets).split()
-    if word := next((word for word in words if not _is_row_number(word)), None):
-        raise InputError(
-            f"{quoted(word, 30)} in {quoted(targets)} is not a row number; give one a line,"
-            " counting from 0, with no header."
-        )
-    return np.array(words, float).astype(np.int64)
-
-
-def aimed(keys: KeySet, vectors: KeySet, targets: Any = None) -> Queries:
-    """Query i aims at the key in row `targets[i]`; or else at the one of its label, or in row i."""
-    key_rows, query_rows = (len(each) + each.dropped_rows for each in (keys, vectors))
-    if vectors.key_dim != keys.key_dim:
-        raise InputError(
-            f"the queries have {vectors.key_dim:,} dimensions and the keys {keys.key_dim:,}; give"
-            " both from the same model."
-        )
-    how = ""
-    if targets is None:
-        targets, doubt = pairing.rows_of(vectors.source_labels, keys.source_labels, "query", "key")
-        which = "in the same row" if targets is None else "of its label"
-        how = f", each after the key {which}{doubt}"
-    if targets is None and query_rows > key_rows:
-        raise InputError(
-            f"there are {query_rows:,} queries for {key_rows:,} keys; say which key each is after"
-            " with --targets FILE."
-        )
-    rows = np.arange(query_rows) if targets is None else _read_targets(targets)
-    if len(rows) != query_rows:
-        raise InputError(
-            f"there are {len(rows):,} targets for {query_rows:,} queries; give one each."
-        )
-    if (outside := (rows < 0) | (rows >= key_rows)).any():
-        query = outside.argmax()
-        raise InputError(
-            f"query {query} aims at row {rows[query]}, but the keys' rows run from 0 to"
-            f" {key_rows - 1:,}; count from 0."
-        )
-    place = np.full(key_rows, -1)
-    place[keys.row_numbers] = np.arange(len(keys))
-    places = place[rows[vectors.row_numbers]]
-    if not (usable := places >= 0).any():
-        raise InputError("every query aims at a zero row of the keys; check --targets.")
-    notes = [f"{query_rows:,} real queries from {printable(vectors.name)}{how}"]
-    if vectors.notes:
-        notes[0] += f" ({', '.join(vectors.notes).replace('the keys', 'them')})"
-    if left_out := query_rows - int(usable.sum()):
-        notes.append(f"left out {left_out:,} of the queries, which are zero or after a zero key")
-    return Queries(
-        vectors.unit[usable],
-        places[usable],
-        vectors.row_numbers[usable],
-        tuple(notes),
-        vectors.source_labels,
-    )
+        """A query's target is its best right key, if that is known."""
+        targets = NO_TARGETS if self.relevant is None else self.relevant[:, 0].copy()
+        return keys.problem(NO_TARGETS).but(queries=self.unit, targets=targets)
 
 
 def _zero_rows(problem: Problem) -> int:

@@ -277,10 +277,11 @@ def select(
     key_axis: Any = None,
     label_column: str | None = None,
     packed_bits: bool = False,
+    wants_ids: bool = False,
 ) -> list[Selection]:
     """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
     axis = _axis(key_axis)
-    picks = Picks(column, axis, transpose, label_column)
+    picks = Picks(column, axis, transpose, label_column, wants_ids=wants_ids)
     opened = _open(source, picks)
     if column is not None and not opened.is_table:
         raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
@@ -323,9 +324,10 @@ def select_queries(
     head: int | str | None,
     label_column: str | None,
     keys: Selection,
+    wants_ids: bool = False,
 ) -> list[Selection]:
     """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
-    picks = Picks(name or column, _axis(key_axis), keys.transpose, label_column, True)
+    picks = Picks(name or column, _axis(key_axis), keys.transpose, label_column, True, wants_ids)
     found = _beside_keys(_open(source, picks, "queries"), name, "--query-tensor")
     found = found if len(found.shape) < 3 else _oriented(found, picks)
     heads, key_heads = (math.prod(each.shape[:-2]) for each in (found, keys.keys))

@@ -17,7 +17,10 @@ CHANGED = {
     "cache capture.safetensors --engine vllm --max-error 1e-9": {"flags", "error", "worst_layer"},
     "cache llama --sizes --engine vllm --context 48": {"flags", "cache_bytes", *FORMATS},
     "cache llama --sizes --context 2k": {"cache_bytes", "notes"},
+    "analyze keys.npy --query-file queries.npy --worst 2 --truncate 6": {"notes"},
 }
+# What CHANGELOG.md's upgrade steps add to a call.
+UPGRADES = {"analyze keys.npy --query-file queries.npy --worst 2 --truncate 6": " --targets order"}
 # A gate gave a verdict here, by a baseline that was measured under other settings.
 REFUSED = ["analyze keys.npy -s relu2 --truncate 4 --baseline analyze.json --max-growth 1.01"]
 
@@ -57,7 +60,7 @@ def test_a_released_call_gives_what_it_gave(call, tmp_path, monkeypatch):
     # A model's last bits differ between CPUs, and one number rounded the other way moves an error.
     tolerance = 2e-2 if call.startswith("cache llama") else 1e-4
     changed = CHANGED.get(call, ())
-    now = without(changed, run(call))
+    now = without(changed, run(call + UPGRADES.get(call, "")))
     for release, answers in RECORDED.items():
         if call in answers:
             then = {"status": 2} if call in REFUSED else without(changed, answers[call])

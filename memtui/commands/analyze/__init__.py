@@ -31,7 +31,12 @@ from memtui.experiments import grids
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, switch_option, value_option
 from memtui.options.parsing import OrNone, Real, Whole, as_given, one_list, one_or_many
-from memtui.stores import ANALYSABLE, ANALYSED, NEAREST
+from memtui.stores import ANALYSABLE, ANALYSED, NEAREST, TYPICAL
+from memtui.stores.base import BaseStore
+
+TARGETS, EXACT_SEARCH = "targets", "exact search"  # what can say which keys are right for a query
+STORE_SETTINGS = ("beta", "beta_rule", "ref_length", "bias")
+_MOST_RESCORED = 4096
 
 
 class Pair(NamedTuple):
@@ -102,17 +107,31 @@ class Analysis(Result):
     real_queries: bool = False  # or else the keys were their own
     capacity_distinct: float | None = None  # without the rows that repeat another, if any do
     ratio_before: float | None = None  # in the baseline
-    missed_share: float | None = None  # in a search, of the queries: their key was not kept
+    missed_share: float | None = None  # in a search: 1 less the recall@k, against `truth`
     truncate: int | None = None
     key_format: str = UNROUNDED
     top_k: int | None = None
     bytes_per_key: int = 0
     recommended: bool = False  # the fewest bytes within max_missed
     change: float | None = None  # 1 less the mean cosine with the baseline's keys
+    missed_share_se: float | None = None
+    truth: str | None = None  # "targets" or "exact search", for real queries or a search
+    rescore: int | None = None  # the candidates that a search ranks again by the full vectors
+    round_queries: bool | None = None  # to the keys' format, in a search
+    beta_rule: str | None = None
+    ref_length: int | None = None
+    bias: float | None = None
+    variant: str = field(default="", repr=False)  # the store's settings that vary, in words
+    full_dim: int = field(default=0, repr=False)  # of the keys as they were read
     geometry: KeyGeometry = field(repr=False)
     most_moved: tuple[MovedKey, ...] = field(default=(), repr=False)
     # In a list of the worst: how many are lost that the dearest setting keeps, and which that is.
     newly_lost: tuple[int, str] | None = field(default=None, repr=False)
+
+    @property
+    def store_name(self) -> str:
+        """The store, with any of its settings that differ between the rows."""
+        return f"{self.store}, {self.variant}" if self.variant else self.store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,12 +146,14 @@ class WorstKey(Result):
     rival: int | None  # the other key of most weight
     rival_label: str | None
     rival_cosine: float | None  # with the query
-    query: int | None  # its row, if the queries are real
+    query: int | None  # its row, if the queries are real or keys search for other keys
     query_label: str | None = None
     missed: bool | None = None  # by a search
     truncate: int | None = None
     key_format: str = UNROUNDED
     top_k: int | None = None
+    rescore: int | None = None
+    missed_share: float | None = None  # of this query's right keys
     analysis: Analysis = field(repr=False)  # of all the keys
 
 
@@ -150,6 +171,10 @@ def _parse_worst(name: str, value: Any) -> int:
     return OrNone(Whole(1, MAX_MEMORIES), "all")(name, value) or MAX_MEMORIES
 
 
+def _parse_rescore(name: str, value: Any) -> int | None:
+    return OrNone(Whole(0, _MOST_RESCORED), "none")(name, value) or None
+
+
 def _parse_patterns(_: str, value: str | Iterable[str]) -> list[str]:
     items = value.split(",") if isinstance(value, str) else value
     return [pattern for each in items if (pattern := each.strip())]
@@ -164,7 +189,8 @@ class _OnASource(Question, kw_only=False):
 
 class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     """Measure how much your own keys can hold, beside what random keys would.
-    For a model with no layer named, give the capacity of every layer.
+    For a model with no layer named, give the capacity of every layer. With lists
+    of --key-format or --truncate, measure what search misses in each.
     """
 
     examples = (
@@ -172,10 +198,10 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         "memtui analyze hf:distilbert/distilgpt2 --layer 0",
         "memtui analyze keys.npy --worst 10",
         "memtui analyze keys.npy -s softmax --max-ratio 0.1",
-        "memtui analyze keys.npy --query-file queries.npy --key-format f16,sign",
+        "memtui analyze keys.npy --key-format f16,sign --top-k 10 --rescore 0,40",
         "memtui analyze keys.npy --baseline earlier.npy --max-change 0.1",
     )
-    lists = ("store", "key_format", "top_k")
+    lists = ("store", "key_format", "top_k", "rescore", *STORE_SETTINGS)
 
     layer: Option[Numbers] = of_keys(
         "N", "these MLP layers of a model: 3, 0,5, 2:4 or all", combine=with_commas
@@ -184,11 +210,16 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     values_tensor: Option[Name] = of_keys(
         "NAME", "the tensor of values, in --values or else in SOURCE"
     )
-    query_file: Option[KeySource] = of_keys("SOURCE", "real queries; query i is after key i")
+    query_file: Option[KeySource] = of_keys("SOURCE", "real queries, one a row")
     query_tensor: Option[Name] = of_keys(
         "NAME", "the queries' tensor or columns, there or in SOURCE"
     )
-    targets: Option[KeySource] = of_keys("FILE", "or after the key whose row is on line i of this")
+    targets: Option[KeySource] = of_keys(
+        "FILE",
+        "each query's right keys: a row number a line, a BEIR or TREC relevance file,"
+        " 'order' for key i, or 'exact' for what exact search finds",
+        usually="by label; else order for equal counts; else exact",
+    )
     truncate: Option[Numbers] = of_keys(
         "D",
         "keep only the keys' first D dimensions; a list, such as 64,256,all, compares them",
@@ -196,6 +227,17 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     )
     key_format: Option[Names] = OPTIONS["key_format"].but(default=(UNROUNDED,), usually=UNROUNDED)
     top_k: Option[Numbers] = OPTIONS["top_k"].but(default=(1,), usually="1", split=one_or_many)
+    rescore: Option[Numbers] = value_option(
+        "N",
+        "take N candidates from the stored keys, and rank those by the full ones; 0 for none",
+        _parse_rescore,
+        default=(None,),
+        usually="0",
+        split=one_or_many,
+    )
+    round_queries: Option[bool] = switch_option(
+        "round the queries to the keys' format too, so that sign is Hamming search"
+    )
     center: Option[bool] = keys_switch("also show what subtracting the mean key would gain")
     whiten: Option[bool] = keys_switch("also show what whitening the keys would gain")
     list = keys_switch("list the source's tensors, and stop")
@@ -233,20 +275,40 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     def has_real_queries(self) -> bool:
         return self.query_file is not None or self.query_tensor is not None
 
+    def values_of(self, name: str) -> tuple[Any, ...]:
+        """Return an option's values, be it a list, a single value or at its default."""
+        value = getattr(self, name)
+        return value if isinstance(value, tuple) else (value,)
+
+    @property
+    def tunes_search(self) -> bool:
+        """Whether an option was given that only a search can answer."""
+        return self.max_missed is not None or self.round_queries or any(self.rescore)
+
     @property
     def compares_settings(self) -> bool:
-        """Whether it asks how to store the keys."""
+        """Whether the question is how to store the keys."""
         lists = self.key_format, self.top_k, one_or_many("truncate", self.truncate, as_given)
-        return self.max_missed is not None or any(len(each) > 1 for each in lists)
+        return self.tunes_search or any(len(each) > 1 for each in lists)
 
-    @property
-    def changes_outright(self) -> bool:
-        """Or else centring and whitening are only shown beside the keys as they are."""
-        return bool(self.worst) or self.max_missed is not None
+    def only_store(self, is_an_mlp: bool = False) -> BaseStore | None:
+        """Return the default store if there is just one. Embeddings are searched; an MLP is not."""
+        asks_k = "top_k" in self.given and not self.has_real_queries
+        if not (self.worst or self.compares_settings or asks_k):
+            return None
+        is_search = self.has_real_queries or self.tunes_search or asks_k
+        return NEAREST if is_search or (self.compares_settings and not is_an_mlp) else TYPICAL
+
+    def changes_outright(self, is_an_mlp: bool = False) -> bool:
+        """Whether centring and whitening replace the keys, or are only shown beside them."""
+        stores = self.store or [self.only_store(is_an_mlp)]
+        is_search = all(store and store.uses("top_k") for store in stores)
+        return bool(self.worst) or self.max_missed is not None or is_search
 
     def _points(self) -> builtins.list[Settings]:
-        """The stores that it may use. Their keys come later, a set at a time."""
-        usual = (*ANALYSED, NEAREST) if self.has_real_queries else ANALYSED
+        """Return the stores that may be used. Their keys come later, a set at a time."""
+        may_search = self.has_real_queries or self.only_store() is NEAREST
+        usual = (*ANALYSED, NEAREST) if may_search else ANALYSED
         given = {name: self.given[name] for name in self.given if name in OPTIONS}
         return grids.grid({"store": usual} | given)
 

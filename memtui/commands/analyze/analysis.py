@@ -5,32 +5,35 @@ drawn and the figures are deterministic. Only what rounding does to a value is d
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from memtui.commands.analyze import (
+    STORE_SETTINGS,
     Analysis,
     AnalyzeQuestion,
     WorstKey,
     geometry,
-    storing,
 )
-from memtui.commands.analyze.geometry import worst_keys
 from memtui.commands.analyze.recalls import Recalls, effective_rank, recalls_of, row_of
+from memtui.commands.analyze.search import Ranking, Searcher, SearchOutcome
+from memtui.commands.analyze.worst import WorstLister
 from memtui.core import transforms
 from memtui.core.limits import check_rank
 from memtui.core.number_formats import FORMATS, UNROUNDED, rotation_for
 from memtui.core.problem import Problem
-from memtui.core.recall import Recall
 from memtui.core.rows import Array
 from memtui.errors import InputError
+from memtui.experiments import wording
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.experiments.trials import ValueRounding, draw_of
-from memtui.progress import Progress, part, parts
+from memtui.progress import Progress, part, parts, silent
 from memtui.sources.keyset import Changes, KeySet, Queries
-from memtui.stores import ANALYSED, NEAREST, STORES, TYPICAL
+from memtui.stores import ANALYSED, NEAREST, STORES
 from memtui.stores.base import BaseStore
 from memtui.stores.linear import OUTER
 from memtui.stores.weighing import by_query
@@ -68,18 +71,20 @@ def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]
 
 
 def _points(
-    settings: Settings, keys: KeySet, question: AnalyzeQuestion, is_grid: bool
+    settings: Settings, keys: KeySet, question: AnalyzeQuestion
 ) -> tuple[list[Settings], list[str]]:
-    """An experiment for each store and k, and notes on any that were left out."""
+    """Return an experiment for each store and setting, and notes on any store that was left out."""
     stores, notes = question.store, list[str]()
-    if stores is None and (question.worst or is_grid):  # these are long enough for one store
-        stores = [NEAREST if question.has_real_queries else TYPICAL]
+    if stores is None and (only := question.only_store(keys.layer is not None)):
+        stores = [only]
     elif stores is None:
         stores, notes = _usual_stores(keys, question.exact)
         if question.has_real_queries:
             stores.append(NEAREST)
-    crossed = (settings.but(store=store, top_k=k) for store in stores for k in question.top_k)
-    points = list(dict.fromkeys(point.without_unused() for point in crossed))
+    names = ("store", *STORE_SETTINGS, "top_k")
+    crossed = itertools.product(stores, *map(question.values_of, names[1:]))
+    every = (settings.but(**dict(zip(names, each, strict=True))) for each in crossed)
+    points = list(dict.fromkeys(point.without_unused() for point in every))
     if forgetting := [point.store.name for point in points if point.store.forgets]:
         raise InputError(
             f"{forgetting[0]} depends on the order of writing; measure it with recall --keys."
@@ -118,7 +123,7 @@ def _settings(question: AnalyzeQuestion, keys: KeySet) -> Settings:
 
 
 class _Formats:
-    """The stores, with their keys in each number format. The dearest comes first."""
+    """The stores, with their keys in each number format, the largest first."""
 
     def __init__(
         self, question: AnalyzeQuestion, settings: Settings, points: Sequence[Settings]
@@ -126,18 +131,30 @@ class _Formats:
         names = sorted(question.key_format, key=lambda n: -FORMATS[n].bytes(settings.key_dim))
         self.stored = {name: draw_of(settings.but(key_format=name), 0).as_stored for name in names}
         self._stores, self._threads = [point.store for point in points], question.threads
-        self._is_search = question.has_real_queries
+
+    def rankings(
+        self,
+        problem: Problem,
+        search: Callable[[Problem, str, Progress], Ranking],
+        progress: Progress,
+    ) -> dict[str, Ranking]:
+        shares = zip(self.stored.items(), parts(progress, [1] * len(self.stored)), strict=True)
+        return {name: search(stored(problem), name, share) for (name, stored), share in shares}
 
     def recalls(
-        self, problem: Problem, progress: Progress, with_outer: bool = False
+        self,
+        problem: Problem,
+        progress: Progress,
+        with_outer: bool = False,
+        rankings: Mapping[str, Ranking] | None = None,
     ) -> dict[str, Recalls]:
         """The geometry needs `outer` on unrounded keys, which can share their pass."""
         found, shares = {}, parts(progress, [1] * len(self.stored))
         for (name, stored), share in zip(self.stored.items(), shares, strict=True):
             extra = [OUTER] if with_outer and name == UNROUNDED else []
-            by_cosine = self._is_search and name != UNROUNDED
+            search = name != UNROUNDED, (rankings or {}).get(name)
             found[name] = recalls_of(
-                self._stores, stored(problem), self._threads, share, extra, by_cosine
+                self._stores, stored(problem), self._threads, share, extra, *search
             )
         return found
 
@@ -145,27 +162,44 @@ class _Formats:
 class _Analyser:
     """One matrix, a width at a time. Every setting is asked the same queries."""
 
-    def __init__(self, question: AnalyzeQuestion, widest: int, cuts: int) -> None:
+    def __init__(
+        self, question: AnalyzeQuestion, keys: KeySet, real: Queries | None, widest: int, cuts: int
+    ) -> None:
         self._question, self._widest, self._threads = question, widest, question.threads
-        self._compares = cuts * len(question.key_format) > 1
-        self._is_grid = question.compares_settings
-        # For each store, what the first setting loses, and its name. That is the dearest.
-        self._dearest: dict[BaseStore, tuple[Array, str]] = {}
+        self._as_read, self._real_as_read = keys, real
+        self._searcher: Searcher | None = None
+        compares = cuts * len(question.key_format) * len(question.rescore) > 1
+        self.worst = WorstLister(question.worst or 0, compares, question.threads)
         self.rows: list[Analysis] = []
-        self.worst: list[WorstKey] = []
+
+    def _searching(self, sample: Array | None, progress: Progress) -> Searcher:
+        if self._searcher is None:
+            real = self._real_as_read and self._real_as_read.only(sample)
+            full = real.problem(self._as_read) if real else self._as_read.problem(sample)
+            relevant, own = (real.relevant, None) if real else (None, full.targets)
+            self._searcher = Searcher(self._question, full, relevant, own, progress)
+        return self._searcher
 
     def add(self, keys: KeySet, real: Queries | None, cut: int | None, progress: Progress) -> None:
         question, settings = self._question, _settings(self._question, keys)
-        points, notes = _points(settings, keys, question, self._is_grid)
+        points, notes = _points(settings, keys, question)
         formats, count = _Formats(question, settings, points), len(real or keys)
         sample = self._shared_sample(settings, keys, points, count)
-        real = real and real.only(sample)
-        problem = real.problem(keys) if real else keys.problem(sample)
+        searches = sum(point.uses("top_k") for point in points)
         changes = [name for name in ("center", "whiten") if name in question.given]
-        changes = [] if question.changes_outright else changes
-        shares = [1 if keys.values is None else 6, bool(real) / len(question.key_format)]
-        main, surveying, changing = parts(progress, [*shares, len(changes)])
-        found = formats.recalls(problem, main, with_outer=not real)
+        changes = [] if question.changes_outright(keys.layer is not None) else changes
+        one_pass, sums = 1 / len(formats.stored), 1 if keys.values is None else 6
+        costs = [one_pass * bool(real or searches), bool(searches), sums * (len(points) > searches)]
+        truth, ranking, main, surveying, changing = parts(
+            progress, [*costs, one_pass * bool(real), len(changes)]
+        )
+        if real:
+            real = replace(real.only(sample), relevant=self._searching(sample, truth).right_keys(1))
+        problem, rankings = real.problem(keys) if real else keys.problem(sample), {}
+        if searches:
+            search = partial(self._searching(sample, truth).search, keys is self._as_read)
+            rankings = formats.rankings(problem, search, ranking)
+        found = formats.recalls(problem, main, not real, rankings)
 
         own = self._own_queries(settings, keys) if real else problem.but(values=None)
         as_given = None if real else found.get(UNROUNDED)
@@ -175,7 +209,7 @@ class _Analyser:
         rank = effective_rank(own, as_given)
         described, repeats = geometry.describe(keys, own.targets, as_given.survey, rank, notes)
 
-        droppable = np.zeros_like(repeats) if real else repeats  # a real query may be after any
+        droppable = np.zeros_like(repeats) if real else repeats  # a real query may need any key
         costs = ["center" in changes, "whiten" in changes, 2 * ("whiten" in changes)]
         centred, whitening, white = parts(changing, costs)
         steps = {"centered": centred, "whitened": white, "distinct": part(changing, 1, 1)}
@@ -188,14 +222,39 @@ class _Analyser:
         rounding = ValueRounding.of(settings)
         for name, point in itertools.product(formats.stored, points):
             changed = {variant: each[name] for variant, each in variants.items()}
-            point = point.but(key_format=name)
-            row = row_of(point, found[name], changed, described, rounding, count)
-            row = replace(row, truncate=cut, real_queries=real is not None)
-            if question.worst:
-                recall = rounding.expected(found[name].expected[point.store])
-                stored = formats.stored[name](problem)
-                row = self._with_worst(row, point.store, stored, recall, keys, real)
-            self.rows.append(row)
+            point, stored = point.but(key_format=name), formats.stored[name](problem)
+            for recalls, outcome, fields in self._cases(point, stored, found[name], rankings):
+                row = row_of(point, recalls, changed, described, rounding, count)
+                row = replace(row, truncate=cut, **fields)
+                if question.worst:
+                    recall = rounding.expected(recalls.expected[point.store])
+                    row = self.worst.add(row, point.store, stored, recall, outcome, keys, real)
+                self.rows.append(row)
+
+    def _cases(
+        self, point: Settings, stored: Problem, recalls: Recalls, rankings: Mapping[str, Ranking]
+    ) -> Iterator[tuple[Recalls, SearchOutcome | None, dict[str, Any]]]:
+        """Yield what each of a point's rows is made from. A search has a row for each --rescore."""
+        question, searcher, is_real = self._question, self._searcher, bool(self._real_as_read)
+        varying = [name for name in STORE_SETTINGS if len(question.values_of(name)) > 1]
+        fields: dict[str, Any] = {
+            "real_queries": is_real,
+            "truth": searcher.truth if searcher and (is_real or point.uses("top_k")) else None,
+            "variant": wording.describe(point, *varying, in_force=False),
+            "full_dim": self._as_read.key_dim,
+        }
+        if not (searcher and point.uses("top_k")):
+            yield recalls, None, fields
+            return
+        for rescore in question.rescore:
+            returned = searcher.returned(rankings[point["key_format"]], rescore)
+            rescored = None
+            if is_real and rescore:
+                rescored = recalls_of([point.store], stored, None, silent, ranking=returned)
+            outcome = searcher.outcome(returned, point["top_k"])
+            fields |= {"rescore": rescore, "round_queries": question.round_queries}
+            fields["missed_share"], fields["missed_share_se"] = outcome.estimate
+            yield rescored or recalls, outcome, fields
 
     def _shared_sample(
         self, settings: Settings, keys: KeySet, points: Sequence[Settings], count: int
@@ -212,32 +271,9 @@ class _Analyser:
         sample = _sample(
             settings, len(keys), by_query.pair_cost(keys.key_dim, value_dim, 1), False, 0
         )
-        if self._is_grid and len(keys) > _SAMPLE_SIZES[1]:
+        if self._question.compares_settings and len(keys) > _SAMPLE_SIZES[1]:
             sample = np.sort(draw_of(settings, 0).order_of_keys()[:_GEOMETRY_OF_A_GRID])
         return keys.problem(sample).but(values=None)
-
-    def _with_worst(
-        self,
-        row: Analysis,
-        store: BaseStore,
-        problem: Problem,
-        recall: Recall,
-        keys: KeySet,
-        real: Queries | None,
-    ) -> Analysis:
-        among = np.ones(len(recall.signal), bool)
-        if self._compares:
-            if store not in self._dearest:
-                self._dearest[store] = geometry.lost(recall), storing.stored_as(row)
-                return row
-            lost_anyway, dearest = self._dearest[store]
-            among = geometry.lost(recall) & ~lost_anyway
-            row = replace(row, newly_lost=(int(among.sum()), dearest))
-        count = self._question.worst
-        self.worst += worst_keys(
-            store, problem, recall, keys, real, among, count, row, self._threads
-        )
-        return row
 
 
 def analyse(
@@ -247,9 +283,13 @@ def analyse(
     cuts: Sequence[int | None],
     progress: Progress,
 ) -> tuple[list[Analysis], list[WorstKey]]:
-    outright = (question.center, question.whiten) if question.changes_outright else ()
+    outright = (
+        (question.center, question.whiten)
+        if question.changes_outright(keys.layer is not None)
+        else ()
+    )
     widths = {cut: cut or keys.key_dim for cut in sorted(cuts, key=lambda cut: -(cut or 2**32))}
-    analyser = _Analyser(question, max(widths.values()), len(cuts))
+    analyser = _Analyser(question, keys, real, max(widths.values()), len(cuts))
     for cut, share in zip(widths, parts(progress, [*widths.values()]), strict=True):
         changes = Changes(cut, *outright)
         changing, rest = parts(share, [changes.whiten, 2])
@@ -258,4 +298,4 @@ def analyse(
     def as_asked(row: Analysis | WorstKey) -> tuple[int, int]:
         return cuts.index(row.truncate), question.key_format.index(row.key_format)
 
-    return sorted(analyser.rows, key=as_asked), sorted(analyser.worst, key=as_asked)
+    return sorted(analyser.rows, key=as_asked), sorted(analyser.worst.rows, key=as_asked)

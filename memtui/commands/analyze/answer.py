@@ -24,6 +24,7 @@ from memtui.commands.analyze.tensors import Checked
 from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.errors import InputError, printable
+from memtui.options.declaring import flag
 from memtui.progress import Progress, parts
 from memtui.sources import selection
 from memtui.sources.checkpoints import TensorSet
@@ -70,10 +71,11 @@ def _of_matrix(
         with baseline.prefix_baseline_errors():
             old, asking = then.load(of_baseline[0])
             plain = question.but(center=False, whiten=False)
-            plain = question if question.changes_outright else plain
+            plain = question if question.changes_outright(old.layer is not None) else plain
             before, _ = analyse(plain, old, asking, widths, of_baseline[1])
         rows, then = baseline.with_change(rows, keys, old), [row.as_dict() for row in before]
     elif then:
+        baseline.on_truth(question, rows, then)
         gone = baseline.resets(rows, then)  # with the earlier tensors, their change shows this
     if not then:
         return _Found(rows, worst, [])
@@ -144,15 +146,14 @@ def _check_tensors(
 def _refuse_mixtures(question: AnalyzeQuestion) -> None:
     if question.worst and question.baseline is not None:
         raise InputError("--worst is of one source; drop it, or the baseline.")
-    if question.max_missed is None:
-        return
-    if not question.has_real_queries:
+    if question.tunes_search and not any(point.uses("top_k") for point in question.points):
+        given = next(n for n in ("max_missed", "rescore", "round_queries") if n in question.given)
+        raise InputError(f"{flag(given)} is for search; add {NEAREST} to the stores, or drop -s.")
+    if (fewest := min(filter(None, question.rescore), default=0)) and fewest < max(question.top_k):
         raise InputError(
-            "a key finds itself however it is stored, so --max-missed needs real queries; add"
-            " --query-file SOURCE."
+            f"--rescore {fewest} takes fewer candidates than --top-k {max(question.top_k)} returns;"
+            " raise it."
         )
-    if NEAREST.name not in (point.store.name for point in question.points):
-        raise InputError(f"--max-missed judges search; add {NEAREST} to the stores, or drop -s.")
 
 
 def _too_changed(limit: float | None, rows: Sequence[Analysis]) -> list[str]:
@@ -238,6 +239,7 @@ def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
     failures += [*_key_failures(question, judged, reported), *unmet]
     notes = [report.reading(own[0]) for own in report.by_geometry(rows)]
     remarks += report.on_pairing(rows) if question.targets is None else []
+    notes += storing.doubts(rows, question.max_missed)
     stores = [str(store) for store in question.store or dict.fromkeys(row.store for row in rows)]
     shared: dict[str, Any] = {
         "notes": [*notes, *remarks, *(() if is_gated else (*faults[:-1], *gone))],

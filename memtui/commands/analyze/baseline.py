@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from memtui.commands import gates
-from memtui.commands.analyze import Analysis, AnalyzeQuestion, MovedKey, reading
+from memtui.commands.analyze import TARGETS, Analysis, AnalyzeQuestion, MovedKey, reading
 from memtui.commands.analyze.reading import Unread, Whereabouts
-from memtui.core.rows import Array, pieces, row_dots
+from memtui.core.rows import pieces, row_dots
 from memtui.errors import InputError, printable
 from memtui.options.parsing import numbered
 from memtui.sources import pairing, selection
@@ -30,7 +31,9 @@ _KINDS = {"tensor": str, "store": str, "memories": int | float, "key_dim": int |
 # Only an output has these, however it was saved. One in CSV is no baseline, and is told so.
 _OUTPUT = re.compile(rb'"schema":\s*\d|"ratio_median":|tensor,layer,store,')
 _STORAGE = ("truncate", "key_format", "top_k")  # a row has its own of these
+_FURTHER = ("rescore", "beta", "beta_rule", "ref_length", "bias")  # and these, unless it is old
 _MEASURING = ("beta", "beta_rule", "ref_length", "bias", "value_format", "rotate")
+_SEARCHING = ("rescore", "round_queries")
 _READING = ("transpose", "packed_bits")
 
 
@@ -129,14 +132,13 @@ class Earlier:
         if any(row.get("real_queries", False) != question.has_real_queries for row in rows):
             found.append(f"with {'no ' * question.has_real_queries}real queries, unlike these")
         names = [name for name in _MEASURING if any(point.uses(name) for point in points)]
+        names += _SEARCHING if any(point.uses("top_k") for point in points) else ()
         is_drawn = question.value_format != "f32" or any(row.get("sampled") for row in rows)
         for name in [*names, *_READING, *["seed"] * is_drawn]:
-            option, typed = question.options[name], self._settings.get(name)
-            then = (
-                option.default if typed is None else option.parse(f"the baseline's {name}", typed)
-            )
-            if then != getattr(question, name):
-                found.append(gates.difference(name, then, getattr(question, name)))
+            with prefix_baseline_errors():
+                earlier = AnalyzeQuestion(**dict[str, Any]({name: self._settings.get(name)}))
+            then, now = (each.values_of(name) for each in (earlier, question))
+            found += [gates.difference(name, then[0], each) for each in now if each not in then]
         for name, asked in zip(
             _STORAGE, (widths, question.key_format, question.top_k), strict=True
         ):
@@ -148,16 +150,27 @@ class Earlier:
 
 def beside(rows: Sequence[Analysis], before: Rows) -> list[Analysis]:
     """One matrix's rows, with `ratio_before`."""
-    identities = (lambda row: str([row[name] for name in ("store", *_STORAGE)]), _store)
-    earlier = gates.matched([row.as_dict() for row in rows], before, *identities)
+    now = [row.as_dict() for row in rows]
+    closest_first = (
+        gates.matched(now, before, partial(_identity, names))
+        for names in (_STORAGE + _FURTHER, _STORAGE, ())
+    )
+    earlier = (next(filter(None, found), None) for found in zip(*closest_first, strict=True))
     return [
         replace(row, ratio_before=gates.figure(then, "ratio")) if then else row
         for row, then in zip(rows, earlier, strict=True)
     ]
 
 
-def _store(row: Mapping[str, Any]) -> Hashable:
-    return row["store"]
+def _identity(settings: Sequence[str], row: Mapping[str, Any]) -> Hashable:
+    return str([row.get(name) for name in ("store", *settings)])
+
+
+def on_truth(question: AnalyzeQuestion, rows: Sequence[Analysis], before: Rows) -> None:
+    """A gate refuses a baseline whose queries had other right keys. An old one had targets."""
+    then, now = before[0].get("truth") or TARGETS, rows[0].truth
+    if rows[0].real_queries and then != now:
+        gates.on_differences(question, [f"against {then}, and these against {now}"])
 
 
 def losses(rows: Sequence[Analysis], before: Rows) -> list[str]:
@@ -193,19 +206,16 @@ def resets(rows: Sequence[Analysis], before: Rows) -> list[str]:
     ]
 
 
-def _places(keys: KeySet, rows: Array) -> Array:
-    """Where each of these rows of its source is among the keys, or −1."""
-    places = np.full(max(len(keys) + keys.dropped_rows, rows.max()) + 2, -1)
-    places[keys.row_numbers] = np.arange(len(keys))
-    return places[rows]
-
-
 def with_change(rows: Sequence[Analysis], now: KeySet, then: KeySet) -> list[Analysis]:
     """Each key against the one of its label in the baseline, or else the one in its row."""
     if now.key_dim != then.key_dim:
         return list(rows)
     by_label, _ = pairing.rows_of(now.source_labels, then.source_labels, "key", "key", True)
-    earlier = _places(then, now.row_numbers if by_label is None else by_label[now.row_numbers])
+    sources, places = (
+        now.row_numbers if by_label is None else by_label[now.row_numbers],
+        then.places(),
+    )
+    earlier = places[np.minimum(sources, len(places) - 1)]
     changes, both = np.ones(len(now)), np.flatnonzero(earlier >= 0)
     for start, stop in pieces(len(both), now.key_dim):
         steps = now.unit[both[start:stop]] - then.unit[earlier[both[start:stop]]]

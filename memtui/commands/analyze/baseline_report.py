@@ -56,7 +56,7 @@ def _along(rows: Sequence[Analysis], names: Sequence[str]) -> tuple[str, Sequenc
 
 def chart(rows: Sequence[Analysis]) -> Bars:
     if len({row.tensor for row in rows}) > 1:
-        rows = [row for row in rows if row.store == rows[0].store]
+        rows = [row for row in rows if row.store_name == rows[0].store_name]
     noun, labels = _along(rows, list(_named(rows)))
     return Bars(
         f"The ratio by {noun}, before and now",

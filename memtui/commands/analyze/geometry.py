@@ -1,15 +1,13 @@
-"""How a user's keys lie, and which of them fail to which rivals."""
+"""How a user's keys lie: their cosines, their duplicates and their closest pairs."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from memtui.commands.analyze import Analysis, KeyGeometry, Pair, WorstKey
-from memtui.core.problem import Problem, Survey
-from memtui.core.recall import Recall
-from memtui.core.rows import Array, row_dots
-from memtui.sources.keyset import KeySet, Queries, row_blocks
-from memtui.stores.base import BaseStore
+from memtui.commands.analyze import KeyGeometry, Pair
+from memtui.core.problem import Survey
+from memtui.core.rows import Array
+from memtui.sources.keyset import KeySet, row_blocks
 
 _PAIRS, _TELLING_COLUMNS = 10, 16
 _TWINS = 0.999  # the cosine from which two keys are one, saved twice
@@ -74,63 +72,3 @@ def describe(
         repeated_rows=int(repeats.sum()),
     )
     return described, repeats
-
-
-def lost(recall: Recall) -> Array:
-    """Whether each query fails or, in a search, misses."""
-    return recall.ratios >= 1 if recall.missed is None else recall.missed
-
-
-def worst_keys(
-    store: BaseStore,
-    problem: Problem,
-    recall: Recall,
-    keys: KeySet,
-    real: Queries | None,
-    among: Array,
-    count: int,
-    analysis: Analysis,
-    threads: int | None,
-) -> list[WorstKey]:
-    """The worst of the queries that `among` marks. If they are `real`, those are the problem's."""
-    ratios = recall.ratios
-    # It parts equal ratios, as all of topk's are 0 or infinite.
-    closeness = np.zeros(len(ratios))
-    if recall.rival is not None:
-        closeness = (
-            row_dots(problem.queries, problem.keys.take(recall.rival)) - problem.target_scores()
-        )
-    order = np.lexsort((-closeness, -ratios, ~lost(recall)))
-    if not len(order := order[among[order]][:count]):
-        return []
-    rivals = (
-        store.rivals(problem.asking(order), threads)
-        if recall.rival is None
-        else recall.rival[order]
-    )
-    cosines = np.clip(row_dots(problem.queries[order], keys.unit[rivals]), -1, 1)
-
-    def label(index: int) -> str | None:
-        return problem.labels[index] if problem.labels is not None and index >= 0 else None
-
-    found = zip(order.tolist(), problem.targets[order].tolist(), rivals.tolist(), strict=True)
-    return [
-        WorstKey(
-            tensor=keys.name,
-            store=store.name,
-            row=int(keys.row_numbers[target]),
-            label=label(target),
-            ratio=float(ratios[query]),
-            rival=int(keys.row_numbers[rival]) if rival >= 0 else None,
-            rival_label=label(rival),
-            rival_cosine=float(cosine) if rival >= 0 else None,
-            query=int(real.row_numbers[query]) if real else None,
-            query_label=real.labels[real.row_numbers[query]] if real and real.labels else None,
-            missed=None if recall.missed is None else bool(recall.missed[query]),
-            truncate=analysis.truncate,
-            key_format=analysis.key_format,
-            top_k=analysis.top_k,
-            analysis=analysis,
-        )
-        for (query, target, rival), cosine in zip(found, cosines, strict=True)
-    ]

@@ -14,8 +14,9 @@ from memtui.progress import Progress
 from memtui.sources import selection
 from memtui.sources.checkpoints import TensorSet
 from memtui.sources.checkpoints.choosing import AbsentMlps
-from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED, KeySet, Queries, aimed
+from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED, KeySet, Queries
 from memtui.sources.selection import Selection
+from memtui.sources.targets import aimed, read_targets
 
 Loaded = tuple[KeySet, Queries | None]
 
@@ -36,15 +37,17 @@ class Unread(NamedTuple):
     is_remote: bool = False
 
 
-def _queries_for(keys: Sequence[Selection], question: AnalyzeQuestion) -> list[Selection | None]:
+def _queries_for(
+    keys: Sequence[Selection], question: AnalyzeQuestion, wants_ids: bool
+) -> list[Selection | None]:
     """One matrix of queries serves all the keys; several go with theirs, head by head."""
     if not question.has_real_queries:
         if question.targets is not None:
-            raise InputError("--targets says what real queries are after; add --query-file SOURCE.")
+            raise InputError("--targets is for real queries; add --query-file SOURCE.")
         return [None] * len(keys)
     holder = question.source if question.query_file is None else question.query_file
     layout = question.column, question.key_axis, question.head, question.label_column
-    queries = selection.select_queries(holder, question.query_tensor, *layout, keys[0])
+    queries = selection.select_queries(holder, question.query_tensor, *layout, keys[0], wants_ids)
     if len(queries) not in (1, len(keys)):
         raise InputError(
             f"there are {len(queries):,} sets of queries for {len(keys):,} of keys; give one set,"
@@ -66,20 +69,22 @@ def matrices(
         if asking is None:
             return loaded, None
         notes = tuple(note.replace(ASKED_THEMSELVES, UNMASKED) for note in loaded.notes)
-        return replace(loaded, notes=notes), aimed(loaded, asking.load(), question.targets)
+        return replace(loaded, notes=notes), aimed(loaded, asking.load(), targets)
 
     if isinstance(held := question.source, KeySet):
         return {Whereabouts(held.name): Unread(lambda _: (held, None), held.key_dim)}
+    targets = read_targets(question.targets) if question.has_real_queries else None
+    wants_ids = isinstance(targets, dict)
     picks = {name: getattr(question, name) for name in (*SOURCE_OPTIONS, "values", "values_tensor")}
     try:
-        selections = selection.select(checkpoint or question.source, **picks)
+        selections = selection.select(checkpoint or question.source, **picks, wants_ids=wants_ids)
     except AbsentMlps as absent:
         if not absent.numbers <= {getattr(each, absent.noun) for each in earlier}:
             raise
         rest = set(numbered(absent.noun, picks[absent.noun]) or ()) - absent.numbers
         narrowed = question.but(**{absent.noun: list(rest)})
         return matrices(narrowed, checkpoint, earlier) if rest else {}
-    askers = _queries_for(selections, question)
+    askers = _queries_for(selections, question, wants_ids)
     return {
         Whereabouts(each.name, each.stack, each.layer, each.expert, each.head): Unread(
             partial(load, each, askers[i]), each.key_dim, each.keys.fetch is not None
@@ -93,7 +98,7 @@ def widths(question: AnalyzeQuestion, unread: Collection[Unread]) -> list[int | 
     if not (key_dims := {each.key_dim for each in unread}):
         return []
     cuts = one_or_many("truncate", question.truncate, OrNone(Whole(2, min(key_dims)), "all"))
-    check_rows(len(cuts) * len(question.points))
+    check_rows(len(cuts) * len(question.points) * len(question.rescore))
     for width in {cut or key_dim for cut in cuts for key_dim in key_dims}:
         for name in question.key_format:
             rotation_for(name, width, "d_k", question.rotate)

@@ -9,11 +9,11 @@ from memtui.commands.analyze import (
     Analysis,
     KeyGeometry,
 )
+from memtui.commands.analyze.search import Ranking, by_cosine
 from memtui.core import least_squares, summary, transforms
 from memtui.core.number_formats import FORMATS
 from memtui.core.problem import Problem, Survey
 from memtui.core.recall import Recall
-from memtui.core.rows import Array, Mapped
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.trials import ValueRounding
@@ -34,29 +34,27 @@ class Recalls(NamedTuple):
     are_orthogonal: bool
 
 
-def _unit_again(rounded: Array) -> Array:
-    lengths = np.sqrt(np.einsum("ij,ij->i", rounded, rounded))
-    return rounded / np.where(lengths > 0, lengths, 1)[:, None]
-
-
 def recalls_of(
     stores: Sequence[BaseStore],
     problem: Problem,
     threads: int | None,
     progress: Progress,
     without_values: Sequence[BaseStore] = (),
-    by_cosine: bool = False,
+    is_rounded: bool = False,
+    ranking: Ranking | None = None,
 ) -> Recalls:
-    """With `by_cosine`, a search undoes what rounding did to the keys' lengths."""
+    """`ranking` is what a search returns, if that is known already."""
     every = list(dict.fromkeys([*stores, *without_values]))
     is_surveyed, searches = any(store.adds_up for store in every), _searches(every)
     costs = [0 if store.adds_up or store in searches else 3 * problem.key_dim for store in every]
-    passes = [len(problem.queries) * is_made for is_made in (is_surveyed, bool(searches))]
+    passes = [
+        len(problem.queries) * bool(is_made) for is_made in (is_surveyed, searches and not ranking)
+    ]
     together, searching, *alone = parts(progress, [*passes, *costs])
     if is_surveyed:
         problem = surveyed(problem, stores, threads, together, without_values)
-    ranked = problem.but(keys=Mapped(problem.keys, _unit_again)) if by_cosine else problem
-    problem = problem._replace(best=searched(ranked, stores, threads, searching).best)
+    ranked = by_cosine(problem) if is_rounded else problem
+    problem = problem._replace(best=ranking or searched(ranked, stores, threads, searching).best)
     found = Recalls({}, {}, problem.survey, transforms.are_orthogonal(problem))
     for store, share in zip(every, alone, strict=True):
         found.expected[store] = store.recall(problem.but(values=None), threads, part(share, 0, 0.5))
@@ -147,10 +145,10 @@ def row_of(
         stack=keys.stack,
         expert=keys.expert,
         head=keys.head,
-        missed_share=None if recall.missed is None else float(recall.missed.mean()),
         key_format=settings.recipe.key_format,
         top_k=settings.in_use("top_k"),
         bytes_per_key=FORMATS[settings.recipe.key_format].bytes(settings.key_dim),
+        **{name: settings.in_use(name) for name in ("beta_rule", "ref_length", "bias")},
         geometry=described,
         **extras,
     )

@@ -7,6 +7,7 @@ from functools import partial
 
 from memtui.commands import gates
 from memtui.commands.analyze import (
+    TARGETS,
     Analysis,
     KeyGeometry,
     WorstKey,
@@ -35,7 +36,7 @@ _PICKS = {"stack": "NAME", "layer": "N", "expert": "N", "head": "N"}
 
 _SEARCH_HINT = (
     "That is for a layer that sums all its keys. Search takes only the nearest, and bears far more;"
-    " measure it with --query-file."
+    " measure it with --top-k 10."
 )
 
 _WORST_HINT = "Add --worst 10 to list the keys that are lost, with their rivals."
@@ -65,13 +66,10 @@ def _summary(rows: Sequence[Analysis]) -> str:
     failing = words.percent(row.failed_share)
     who = f"{row.queries:,} {'sampled real' if row.sampled else 'real'} queries"
     if row.missed_share is not None:
-        who = who if row.real_queries else "them, asked for as they are,"
-        return (
-            f"Searching these {row.memories:,} keys, {words.percent(row.missed_share)} of {who}"
-            f" miss: they do not find their key {storing.among_the_best(row)}."
-        )
+        asked = storing.askers(row)
+        return f"Among these {row.memories:,} keys, search {storing.outcome(row)}, on {asked}."
     text = (
-        f"As {row.store} memories, these {row.memories:,} keys interfere at"
+        f"As {row.store_name} memories, these {row.memories:,} keys interfere at"
         f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
         f" {failing} of {who if row.real_queries else 'them'} fail."
     )
@@ -115,10 +113,13 @@ def reading(row: Analysis) -> str:
 
 
 def on_pairing(rows: Sequence[Analysis]) -> list[str]:
-    """A search that is little better than chance is most often after the wrong keys."""
-    searches = [row for row in rows if row.real_queries and row.missed_share is not None]
+    """A search that is little better than chance most often has the wrong targets."""
+    searches = [row for row in rows if row.truth == TARGETS and row.missed_share is not None]
     if searches and all(tables.lost_share(row) > 0.98 for row in searches):
-        return ["nearly every query misses; if query i is not after key i, give --targets FILE"]
+        return [
+            "nearly every query misses; if key i is not the right answer to query i, give --targets"
+            " FILE, or --targets exact"
+        ]
     return []
 
 
@@ -139,7 +140,7 @@ def _search_hint(row: Analysis) -> str:
     if row.real_queries:
         return ""
     if row.missed_share is not None:
-        return "A key is nearest to itself, so measure real queries with --query-file."
+        return storing.KEYS_AS_QUERIES
     return _SEARCH_HINT if row.layer is None and row.geometry.mean_cosine > 0.05 else ""
 
 
@@ -175,8 +176,8 @@ def _noun(rows: Sequence[Analysis]) -> str:
 
 def _overview_chart(rows: Sequence[Analysis]) -> Bars:
     """One store's capacity in each of several matrices, or what search misses."""
-    store = main_row(rows).store
-    shown = [row for row in rows if row.store == store]
+    store = main_row(rows).store_name
+    shown = [row for row in rows if row.store_name == store]
     noun, differing = _noun(shown), _differing(shown)
     is_numbered = differing in (["layer"], ["head"])
     labels = (
@@ -184,7 +185,7 @@ def _overview_chart(rows: Sequence[Analysis]) -> Bars:
     )
     if shown[0].missed_share is not None:
         missed = [100 * (row.missed_share or 0) for row in shown]
-        return Bars(f"Queries missed by {noun}, in %", noun, "queries missed, %", labels, missed)
+        return Bars(f"Misses by {noun}, in %", noun, "right keys missed, %", labels, missed)
     return Bars(
         f"Capacity by {noun}, {store}",
         noun,
@@ -221,12 +222,11 @@ def _of_one(rows: Sequence[Analysis]) -> Report:
 
 
 def _opening(rows: Sequence[Analysis]) -> str:
-    store, these = rows[0].store, f"these {len(rows)} {_noun(rows)}s"
+    store, these = rows[0].store_name, f"these {len(rows)} {_noun(rows)}s"
     held = sorted((row for row in rows if row.capacity), key=lambda row: row.capacity or 0)
     if rows[0].missed_share is not None:
         missed = words.percent(max(row.missed_share or 0 for row in rows))
-        among = storing.among_the_best(rows[0])
-        return f"Searching {these}, up to {missed} of the queries do not find their key {among}."
+        return f"In {these}, search misses up to {missed} of {storing.right_keys(rows[0])}."
     if not held:
         failing = words.percent(max(row.failed_share for row in rows))
         return f"As {store} memories, up to {failing} of the queries fail in {these}."
@@ -288,7 +288,7 @@ def report(rows: Sequence[Analysis], most_missed: float | None, remarks: Sequenc
     widest = list({row.tensor: row for row in sorted(rows, key=lambda row: row.key_dim)}.values())
     if not rows:
         pass
-    elif storing.is_grid(rows) or most_missed is not None:
+    elif storing.is_grid(rows) or most_missed is not None or any(row.rescore for row in rows):
         sections = storing.report(rows, most_missed, _headings(widest))
         sections += baseline_report.report(rows, []) if _is_compared(rows) else []
     elif _is_compared(rows):
@@ -297,8 +297,8 @@ def report(rows: Sequence[Analysis], most_missed: float | None, remarks: Sequenc
     elif len(widest) == 1:
         sections = _of_one(rows)
     else:
-        for store in dict.fromkeys(row.store for row in rows):
-            sections += _of_many([row for row in rows if row.store == store])
+        for store in dict.fromkeys(row.store_name for row in rows):
+            sections += _of_many([row for row in rows if row.store_name == store])
     return [gates.warnings(remarks), tables.warnings(rows), *sections]
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from memtui.commands.analyze import Analysis
+from memtui.commands.analyze import EXACT_SEARCH, Analysis
 from memtui.core import words
 from memtui.core.chart import FAILS_ABOVE, RATIO, Axis, Curves, Mark, Series, look, tight_axis
+from memtui.core.number_formats import FORMATS, UNROUNDED
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
 
@@ -14,35 +15,53 @@ _UNCHANGED = (
     "These keys are not centred or whitened: --csv has those ratios, and --max-missed or --worst"
     " changes the keys outright."
 )
+KEYS_AS_QUERIES = "Real queries often miss more than keys do; give some with --query-file."
 _LOSSES = "Add --worst 10 to list the queries that {} newly loses."
 
 
 def _storage(row: Analysis) -> Hashable:
-    return row.truncate, row.key_format
+    return row.truncate, row.key_format, row.rescore
 
 
 def _setting(row: Analysis) -> Hashable:
-    return row.store, _storage(row), row.top_k
+    return row.store_name, _storage(row), row.top_k
 
 
 def is_grid(rows: Sequence[Analysis]) -> bool:
-    return len(set(map(_setting, rows))) > len({row.store for row in rows})
+    return len(set(map(_setting, rows))) > len({row.store_name for row in rows})
 
 
 def stored_as(row: Analysis) -> str:
-    return f"{row.key_dim:,} dimensions of {row.key_format}"
+    rescored = f", rescoring {row.rescore:,}" if row.rescore else ""
+    return f"{row.key_dim:,} dimensions of {row.key_format}{rescored}"
 
 
-def among_the_best(row: Analysis) -> str:
-    return "as the nearest" if row.top_k == 1 else f"among the best {row.top_k:,}"
+def right_keys(row: Analysis) -> str:
+    """Say what a search should have returned, in words that follow "misses 5% of"."""
+    if row.truth == EXACT_SEARCH:
+        return f"exact search's {'nearest keys' if row.top_k == 1 else f'best {row.top_k:,}'}"
+    return f"the targets, at k = {row.top_k:,}"
+
+
+def askers(row: Analysis) -> str:
+    if row.real_queries:
+        return f"{row.queries:,} {'sampled ' if row.sampled else ''}real queries"
+    return f"{row.queries:,} of the keys as queries, each searching the others"
+
+
+def outcome(row: Analysis) -> str:
+    """Return "misses 5.0% ± 0.4 of exact search's best 10 (recall@10 is 0.950)"."""
+    recall = f"recall@{row.top_k} is {1 - (row.missed_share or 0):.3f}"
+    return f"misses {missed(row)} of {right_keys(row)} ({recall})"
 
 
 def names(rows: Sequence[Analysis]) -> list[str]:
     """What tells each row from the others of its matrix."""
     if not is_grid(rows):
-        return [row.store for row in rows]
+        return [row.store_name for row in rows]
     return [
-        f"{row.store}{f' {row.top_k}' if row.top_k else ''} at {stored_as(row)}" for row in rows
+        f"{row.store_name}{f' {row.top_k}' if row.top_k else ''} at {stored_as(row)}"
+        for row in rows
     ]
 
 
@@ -64,10 +83,12 @@ def recommended(rows: Sequence[Analysis], most: float | None) -> tuple[list[Anal
     if not (within := [row for row in searches if _figure(row) <= most]):
         best = min(searches, key=_figure)
         return list(rows), [
-            f"no setting is within --max-missed {most:g}; the best, {stored_as(best)}, misses"
-            f" {missed(best)} {among_the_best(best)}"
+            f"no setting is within --max-missed {most:g}; the best, {stored_as(best)},"
+            f" {outcome(best)}"
         ]
-    best = min(within, key=lambda row: (row.bytes_per_key, row.top_k, _figure(row)))
+    best = min(
+        within, key=lambda row: (row.bytes_per_key, row.top_k, row.rescore or 0, _figure(row))
+    )
     return [replace(row, recommended=_setting(row) == _setting(best)) for row in rows], []
 
 
@@ -82,13 +103,14 @@ def missed(row: Analysis) -> str:
     """To a tenth of a per cent, since settings are told apart by that."""
     share = row.missed_share or 0
     said = f"{share:.1%}" if share >= 0.01 else words.percent(share)
-    error = (share * (1 - share) / row.queries) ** 0.5
-    return f"{said} ± {100 * error:.1f}" if row.sampled and share else said
+    error = 100 * (row.missed_share_se or 0)
+    return f"{said} ± {error:.1f}" if error >= 0.1 else f"{said} ± {error:.1g}" if error else said
 
 
 def _table(rows: Sequence[Analysis]) -> Table:
     """One store: a line for each way to store the keys, the fewest bytes first."""
-    lines = _grouped(sorted(rows, key=lambda row: (row.bytes_per_key, row.top_k or 0)), _storage)
+    ordered = sorted(rows, key=lambda row: (row.bytes_per_key, row.rescore or 0, row.top_k or 0))
+    lines = _grouped(ordered, _storage)
     is_search = rows[0].missed_share is not None
 
     def figures(own: Sequence[Analysis]) -> list[Cell]:
@@ -102,6 +124,7 @@ def _table(rows: Sequence[Analysis]) -> Table:
             f"{own[0].bytes_per_key:,}",
             f"{own[0].key_dim:,}",
             own[0].key_format,
+            f"{own[0].rescore:,}" if own[0].rescore else "",
             *figures(own),
             ("recommended" if any(row.recommended for row in own) else "", GOOD),
         ]
@@ -110,8 +133,10 @@ def _table(rows: Sequence[Analysis]) -> Table:
     columns = (
         [f"k = {row.top_k}" for row in lines[0]] if is_search else ["ratio", "median", "fails"]
     )
-    title = "Queries whose key is not among the k best" if is_search else f"As {rows[0].store}"
-    return Table(["bytes", "d_k", "<format", *columns, "<"], cells, title)
+    truth = "exact search's k best" if rows[0].truth == EXACT_SEARCH else "the targets"
+    title = f"The share of {truth} that is missed" if is_search else f"As {rows[0].store}"
+    title += f", with {rows[0].variant}" if rows[0].variant else ""
+    return Table(["bytes", "d_k", "<format", "rescore", *columns, "<"], cells, title)
 
 
 def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
@@ -124,9 +149,10 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
         return row.bytes_per_key, scale * _figure(row)
 
     def name(row: Analysis) -> str:
-        others = {(each.store, each.top_k) for each in shown} - {(row.store, row.top_k)}
-        kind = f"k = {row.top_k}" if searches else row.store
-        return f"{row.key_format}, {kind}" if others else row.key_format
+        others = {(each.store_name, each.top_k) for each in shown} - {(row.store_name, row.top_k)}
+        kind = f"k = {row.top_k}" if searches else row.store_name
+        said = row.key_format + (f" rescoring {row.rescore}" if row.rescore else "")
+        return f"{said}, {kind}" if others else said
 
     lines = _grouped(sorted(shown, key=lambda row: (row.store, row.top_k or 0)), name)
     series = [
@@ -135,9 +161,9 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
     ]
     level = (most and 100 * most) if searches else 1
     ticks = [(size, f"{size:,}") for size in sorted({row.bytes_per_key for row in shown})]
-    y_label = "queries missed, %" if searches else RATIO
+    y_label = "right keys missed, %" if searches else RATIO
     return Curves(
-        f"{'Queries missed, in %,' if searches else 'The ratio'} against bytes a key",
+        f"{'Right keys missed, in %,' if searches else 'The ratio'} against bytes a key",
         Axis("bytes a key", ticks[0][0] / 1.2, ticks[-1][0] * 1.2, ticks),
         tight_axis(y_label, [level or 0, *(point(row)[1] for row in shown)]),
         series,
@@ -148,27 +174,54 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
     )
 
 
+def _on_disk(row: Analysis) -> str:
+    size = FORMATS[UNROUNDED].bytes(row.full_dim)
+    return f"Rescoring also keeps the full vectors on disk, at {size:,} bytes a key."
+
+
+def _best(rows: Sequence[Analysis]) -> Analysis | None:
+    return next((row for row in _worst_of_each(rows) if row.recommended), None)
+
+
+def doubts(rows: Sequence[Analysis], most: float | None) -> list[str]:
+    """Say if other queries could well put the recommended setting over the limit."""
+    if most is None or (best := _best(rows)) is None:
+        return []
+    is_the_truth = best.key_format == UNROUNDED and best.key_dim == best.full_dim
+    least = 0 if is_the_truth else 1 / best.queries  # no miss among a few queries proves little
+    if _figure(best) + 2 * (best.missed_share_se or least) <= most:
+        return []
+    return [
+        f"the recommended setting is within two standard errors of --max-missed {most:g}, so other"
+        " queries may exceed the limit"
+    ]
+
+
 def advice(rows: Sequence[Analysis], most: float | None) -> str:
-    """The recommendation, if there is one."""
-    if (best := next((row for row in _worst_of_each(rows) if row.recommended), None)) is None:
+    """Return the recommendation, if there is one."""
+    if (best := _best(rows)) is None:
         return ""
-    dearest = max(rows, key=lambda row: row.bytes_per_key)
+    largest = max(rows, key=lambda row: row.bytes_per_key)
     said = f"Store {stored_as(best)}: {best.bytes_per_key:,} bytes a key"
-    if (saving := dearest.bytes_per_key / best.bytes_per_key) > 1:
-        said += f", {words.number(saving, 2)} times fewer than {stored_as(dearest)}"
-    return (
-        f"{said}. Then {missed(best)} of {best.queries:,} queries do not find their key"
-        f" {among_the_best(best)}, within --max-missed {most:g}."
-    )
+    said += " in memory" if best.rescore else ""
+    if (saving := largest.bytes_per_key / best.bytes_per_key) > 1:
+        plain = stored_as(replace(largest, rescore=None))
+        said += f", {words.number(saving, 2)} times fewer than {plain}"
+    sentences = [
+        f"{said}. On {askers(best)}, search then {outcome(best)}.",
+        *(f"{doubt.capitalize()}." for doubt in doubts(rows, most)),
+        *([_on_disk(best)] if best.rescore else []),
+    ]
+    return " ".join(sentences)
 
 
 def _opening(rows: Sequence[Analysis], most: float | None) -> str:
     first, ways = rows[0], len(set(map(_storage, rows)))
     how = f"in {ways} ways" if ways > 1 else f"as {stored_as(first)}"
     if searches := [row for row in rows if row.missed_share is not None]:
-        ends = (missed(pick(searches, key=_figure)) for pick in (min, max))
-        who = f"{first.queries:,} real queries" if first.real_queries else "their own queries"
-        said = f"search misses {' to '.join(dict.fromkeys(ends))} of {who}"
+        deepest = [row for row in searches if row.top_k == max(r.top_k or 0 for r in searches)]
+        ends = " to ".join(dict.fromkeys(missed(pick(deepest, key=_figure)) for pick in (min, max)))
+        said = f"search misses {ends} of {right_keys(deepest[0])}, on {askers(first)}"
     else:
         low, high = (words.number(pick(row.ratio for row in rows)) for pick in (min, max))
         said = f"the ratio runs from {low} to {high}"
@@ -179,18 +232,22 @@ def _opening(rows: Sequence[Analysis], most: float | None) -> str:
 def report(rows: Sequence[Analysis], most: float | None, headings: Sequence[Note]) -> Report:
     shown, matrices = _worst_of_each(rows), len({row.tensor for row in rows})
     hints = [f"Each figure is that of the worst of {matrices:,} matrices."] if matrices > 1 else []
-    if most is None and rows[0].real_queries and any(row.top_k for row in rows):
+    if most is None and any(row.top_k for row in rows):
         hints.append(_ADVICE)
     if rows[0].ratio_centered is not None or rows[0].ratio_whitened is not None:
         hints.append(_UNCHANGED)
-    if not rows[0].real_queries:
-        hints.append("The keys were their own queries; --query-file shows what search would miss.")
+    if all(row.top_k is None for row in rows):
+        hints.append("Add -s topk to measure what search would miss.")
+    elif not rows[0].real_queries:
+        hints.append(KEYS_AS_QUERIES)
+    if any(row.rescore for row in rows) and not any(r.recommended and r.rescore for r in rows):
+        hints.append(_on_disk(rows[0]))
     if len(set(map(_storage, rows))) > 1:
         hints.append(_LOSSES.format("it" if any(row.recommended for row in rows) else "each way"))
     return [
         [Note(advice(rows, most) or _opening(shown, most), BOLD)],
         headings,
-        *([_table(own)] for own in _grouped(shown, lambda row: row.store)),
+        *([_table(own)] for own in _grouped(shown, lambda row: row.store_name)),
         [chart(rows, most)] if len(shown) > 1 else [],
         [Note(" ".join(hints), DIM)],
     ]

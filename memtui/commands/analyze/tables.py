@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from memtui.commands.analyze import Analysis, KeyGeometry
+from memtui.commands.analyze.storing import missed
 from memtui.core import words
 from memtui.core.report import Note, Table
 from memtui.core.words import DIM, FLAG, Cell
@@ -67,8 +68,7 @@ def lost_share(row: Analysis) -> float:
 
 def _lost(row: Analysis) -> list[str]:
     """Under "fails" and "missed"."""
-    share = words.percent(lost_share(row))
-    return [share, ""] if row.missed_share is None else ["", share]
+    return [words.percent(row.failed_share), ""] if row.missed_share is None else ["", missed(row)]
 
 
 def _optional(number: int | None) -> str:
@@ -80,7 +80,7 @@ def of_stores(rows: Sequence[Analysis], is_narrow: bool = False, chosen: str = "
     header += ["holds", "random"] if is_narrow else ["capacity", "random keys"]
     cells: list[list[Cell]] = [
         [
-            (row.store, "bold reverse" if row.store == chosen else ""),
+            (row.store_name, "bold reverse" if row.store == chosen else ""),
             words.with_error(row.ratio, row.ratio_se),
             FLAG if row.undersampled else "",
             words.number(row.ratio_median),
@@ -101,7 +101,7 @@ def _gain(before: float | None, after: float | None) -> str:
 
 
 def of_gains(rows: Sequence[Analysis]) -> Table:
-    header, cells = ["<store"], [[row.store] for row in rows]
+    header, cells = ["<store"], [[row.store_name] for row in rows]
     for variant in ("centered", "whitened"):
         if getattr(rows[0], f"ratio_{variant}") is not None:
             header += [variant, "capacity", "gain"]

@@ -82,20 +82,21 @@ def shown(
 
 
 def _identity(row: Analysis | WorstKey) -> tuple[object, ...]:
-    return row.tensor, row.store, row.truncate, row.key_format, row.top_k
+    whole = row if isinstance(row, Analysis) else row.analysis
+    return row.tensor, whole.store_name, row.truncate, row.key_format, row.top_k, row.rescore
 
 
 def _opening(whole: Analysis, listed: int) -> str:
     noun = ("sampled " if whole.sampled else "") + ("queries" if whole.real_queries else "keys")
     lost = f"{round(tables.lost_share(whole) * whole.queries):,} of {whole.queries:,} {noun}"
     if whole.missed_share is None:
-        said = f"As {whole.store} memories, {lost} fail."
+        said = f"As {whole.store_name} memories, {lost} fail."
     else:
-        said = f"In a search, {lost} do not find their key {storing.among_the_best(whole)}."
+        said = f"On {storing.askers(whole)}, search {storing.outcome(whole)}."
     if whole.newly_lost:
-        count, dearest = whole.newly_lost
+        count, largest = whole.newly_lost
         said = f"With {storing.stored_as(whole)}, {said[0].lower()}{said[1:]}"
-        said += f" {count:,} of those {'is' if count == 1 else 'are'} not lost with {dearest}."
+        said += f" {words.plural(count, 'query does', 'queries do')} better with {largest}."
     listing = f" These are the worst {listed:,}, each with its strongest rival."
     return said + (listing if listed else "")
 

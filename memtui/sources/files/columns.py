@@ -36,6 +36,7 @@ _METADATA_NAME = re.compile(
     re.I,
 )
 VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
+_ID_NAME = re.compile(r"(.*[-_ .]|doc|query|[qpd])?id|docno", re.I)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
 _NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\])%;,\s]*|.*\[-?\d+")
 _INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
@@ -302,12 +303,14 @@ def _keys(path: Path, columns: list[Column]) -> list[Column]:
     return vectors
 
 
-def _label(rest: list[Column]) -> Column | None:
-    """The text that best tells rows apart, or else an id."""
+def _label(rest: list[Column], wants_ids: bool) -> Column | None:
+    """Return the text that best tells rows apart, or else an id. `wants_ids` puts the id first."""
     texts = [column for column in rest if column.kind == "text"]
     ids = [c for c in rest if c.kind == "number" and (not c.name or c.is_named(LABEL_NAME))]
     if own := [column for column in rest if column.name == "custom_id"]:
         return own[0]  # in a batch's output, the API's own `id` is random
+    if wants_ids and (own := [column for column in rest if column.is_named(_ID_NAME)]):
+        return own[0]
 
     def merit(column: Column) -> tuple[int, bool]:
         is_row_number = counts_up(column.numbers)
@@ -317,7 +320,7 @@ def _label(rest: list[Column]) -> Column | None:
 
 
 def choose(
-    path: Path, columns: list[Column], wanted: str | None, wanted_label: str | None = None
+    path: Path, columns: list[Column], wanted: str | None, wanted_label: str | None, wants_ids: bool
 ) -> ChosenColumns:
     label = None
     if wanted_label is not None:
@@ -341,7 +344,7 @@ def choose(
         for c in columns
         if c not in taken and (c.name or c.kind != "empty" or c.position < keys[-1].position)
     ]
-    label = label or _label(rest)
+    label = label or _label(rest, wants_ids)
     notes = [f"read the keys from {_listed(keys)}"] if rest or keys[0].name else []
     if label:
         notes.append(f"took labels from {_listed([label])}")

@@ -32,6 +32,7 @@ class Picks(NamedTuple):
     transpose: bool = False
     label_column: str | None = None
     may_lack_label: bool = False  # as the queries may, which have columns of their own
+    wants_ids: bool = False  # as the labels, since a relevance file refers to them
 
 
 class Row(NamedTuple):
@@ -68,7 +69,7 @@ def choice_of(
         Column(i, name, [row[i] for row in sample], i in labels) for i, name in enumerate(names)
     ]
     label = None if picks.may_lack_label and picks.label_column not in names else picks.label_column
-    choice = columns.choose(path, found, picks.column, label)
+    choice = columns.choose(path, found, picks.column, label, picks.wants_ids)
     check_width(path, sum(column.width for column in choice.keys), picks)
     return choice
 

@@ -34,7 +34,7 @@ _WORD = re.compile(r'"[^"\s][^"]*"(?=\s|$)|[^ \t\r\n]+')
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 
 
-def _text(path: Path, data: bytes) -> str:
+def text_of(path: Path, data: bytes) -> str:
     text = decoded(data, _ENCODINGS)
     if text is None or _BINARY.search(text, 0, _HEAD):
         raise InputError(
@@ -75,6 +75,11 @@ def _dialect(head: str) -> tuple[str, bool]:
     if separator == "\t" and '"' in sample:
         return separator, bool(dialect and dialect.quotechar == '"')
     return separator, separator != " "
+
+
+def cells_of(text: str) -> Iterator[Row]:
+    """Yield the rows of a table with any of the usual separators."""
+    return _split(lines_of(text), *_dialect(text[:_HEAD]))
 
 
 def _trailing_numbers(row: Row) -> int:
@@ -197,10 +202,10 @@ def read_text_file(path: Path, picks: Picks) -> Tensor:
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole vector
     if tables.suits_arrow(path):
         with path.open("rb") as file, contextlib.suppress(InputError):  # it is named again below
-            first_lines = _text(path, b"".join(file.readlines(_SAMPLE_BYTES)))
+            first_lines = text_of(path, b"".join(file.readlines(_SAMPLE_BYTES)))
             if tensor := _read(path, first_lines, picks, by_arrow=True):
                 return tensor
     check_memory(3 * size, f"{quoted(path)}, as text,", "save it as .npy")
-    tensor = _read(path, _text(path, path.read_bytes()), picks)
+    tensor = _read(path, text_of(path, path.read_bytes()), picks)
     assert tensor
     return tensor

@@ -47,9 +47,10 @@ def test_a_miss_is_a_target_that_is_not_among_the_k_best(beta):
 
 
 def test_search_is_worded_as_search(command):
-    share = f"{np.mean(ranks() >= 10):.0%}"
+    missed = ranks() >= 10
+    share = f"{missed.mean():.1%} ± {100 * missed.std(ddof=1) / 500**0.5:.1f}"
     text = said(command("analyze keys.npy --query-file asked.npy -s topk --top-k 10"))
-    assert f"{share} of 500 real queries miss: they do not find their key among the best 10" in text
+    assert f"search misses {share} of the targets, at k = 10 (recall@10 is 0.850)" in text
     assert "fail" not in text
 
 
@@ -130,7 +131,7 @@ def test_labels_can_be_read_at_80_columns(command):
 
 def test_nothing_newly_lost_is_said(command):
     run = command("analyze keys.npy -s topk --key-format f32,f16 --worst 3")
-    assert (run.status, "0 of 500 keys do not find" in said(run)) == (0, True)
+    assert (run.status, "0 queries do better with" in said(run)) == (0, True)
     assert command("analyze keys.npy -s topk --key-format f32,f16 --worst 3 --csv").status == 0
 
 
@@ -144,7 +145,8 @@ def test_a_number_with_a_comma_is_still_one_number():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--max-missed 0.1", "needs real queries"),
+        ("--rescore 5 --top-k 1,10", "fewer candidates than --top-k 10"),
+        ("-s relu2 --round-queries", "is for search"),
         ("--query-file asked.npy -s relu2 --max-missed 0.1", "add topk"),
         ("--query-file asked.npy --max-missed 5", "at most 1"),
         ("--truncate 40,64 --key-format f16,q4_0", "multiple of 32; got 40"),

@@ -63,7 +63,7 @@ def test_with_real_queries_topk_fails_as_nearest_neighbour_search_misses(command
     assert (plain.failed_share, binary.failed_share) == (misses(unit(KEYS)), misses(signs))
     assert binary.failed_share > plain.failed_share > 0
     assert plain.mean_cosine == memtui.analyze(KEYS, "outer")[0].mean_cosine
-    assert "of 300 real queries miss" in command("analyze keys.npy --query-file noisy.npy").out
+    assert "on 300 real queries" in command("analyze keys.npy --query-file noisy.npy").out
 
 
 @pytest.mark.parametrize(

@@ -281,7 +281,7 @@ def test_queries_and_values_follow_their_labels():
     others = saved(moved.to_csv(index=False), "others.csv")
     [row] = memtui.analyze(keys, "topk", query_file=others)
     assert row.failed_share == 0
-    assert "each after the key of its label" in row.geometry.notes[-1]
+    assert "each paired with the key of its label" in row.geometry.notes[-1]
     np.testing.assert_allclose(load(keys, values=others).values, KEYS / abs(KEYS).max(), rtol=1e-6)
     stray = saved(moved.replace("note 7", "note 777").to_csv(index=False), "stray.csv")
     with pytest.raises(InputError, match="no keys have 'note 777'"):

@@ -1,0 +1,78 @@
+"""Relevance files, or qrels: which documents are right for which query, as BEIR and TREC write."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from memtui.errors import InputError, quoted
+from memtui.sources.files.cells import as_number, is_number
+from memtui.sources.files.tables import Row
+from memtui.sources.files.text_files import cells_of
+from memtui.sources.text import lines_of
+
+Relevance = dict[str, dict[str, float]]  # each query's documents, with their scores
+
+_HEADINGS = (
+    re.compile(r"(q|query|topic)[-_ ]?id|query|topic", re.I),
+    re.compile(r"(corpus|doc|document|passage|p|d)[-_ ]?(id|no)|doc(ument)?", re.I),
+    re.compile(r"score|rel|relevance|relevancy|label|grade", re.I),
+)
+_USUAL_PLACES = {2: (0, 1), 3: (0, 1, 2), 4: (0, 2, 3)}  # by the number of columns
+_COLUMNS_OF_A_RUN = 6
+_LAYOUT = "give a query's id, a document's id and a score on each line"
+
+
+def plain_id(cell: Any) -> str:
+    """A spreadsheet or a data frame may have saved the id 7 as 7.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
+
+
+def _rows_of_json(path: Path, text: str) -> Iterator[Row]:
+    """Yield a heading and the records, or the entries of {query: {document: score}}."""
+    try:
+        is_lines = re.search(r"\}\s*[\r\n]\s*\{", text)
+        values = (
+            [json.loads(n) for n in lines_of(text) if n.strip()] if is_lines else json.loads(text)
+        )
+        if isinstance(values, dict):
+            entries = ([query, *each] for query, own in values.items() for each in own.items())
+        else:
+            yield Row(0, names := list(values[0]))
+            entries = ([record.get(name) for name in names] for record in values)
+        yield from (Row(number, cells) for number, cells in enumerate(entries, 1))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(f"{quoted(path)} is not a relevance file in JSON; {_LAYOUT}.") from None
+
+
+def rows_of(path: Path, text: str) -> list[Row]:
+    rows = _rows_of_json(path, text) if text.lstrip()[:1] in ("{", "[") else cells_of(text)
+    return [row for row in rows if any(map(str, row.cells))]
+
+
+def _named_places(heading: Sequence[Any]) -> tuple[int, ...]:
+    """Return where the query, the document and any score are. A row of data has none of them."""
+    found = [
+        next((n for n, cell in enumerate(heading) if name.fullmatch(str(cell).lstrip("# "))), None)
+        for name in _HEADINGS
+    ]
+    return () if None in found[:2] else tuple(place for place in found if place is not None)
+
+
+def parse(path: Path, rows: Sequence[Row]) -> Relevance:
+    width = len(rows[0].cells)
+    if places := _named_places(rows[0].cells):
+        rows = rows[1:]
+    elif width == _COLUMNS_OF_A_RUN:
+        raise InputError(f"{quoted(path)} is a TREC run, which ranks results; give the qrels file.")
+    elif not (places := _USUAL_PLACES.get(width, ())):
+        raise InputError(f"{quoted(path)} has {width:,} columns; {_LAYOUT}.")
+    found: Relevance = {}
+    for number, cells in rows:
+        if len(cells) != width or not all(is_number(cells[place]) for place in places[2:]):
+            line = quoted(" ".join(map(str, cells)), 40)
+            raise InputError(f"line {number} of {quoted(path)} is {line}; {_LAYOUT}.")
+        query, document, *score = (cells[place] for place in places)
+        found.setdefault(plain_id(query), {})[plain_id(document)] = as_number([*score, 1][0])
+    return found
