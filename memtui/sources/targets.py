@@ -42,7 +42,7 @@ def _read_text(given: Any) -> Array | Relevance:
     if all(map(_is_row_number, words)) and len(lines) in (0, 1, len(words)):
         return np.array(words, float).astype(np.int64)
     rows = relevance.rows_of(path, text)
-    if rows and len(rows[0].cells) > (1 if rows[1:] else 2):
+    if any(len(row.cells) > (1 if rows[1:] else 2) for row in rows):
         return relevance.parse(path, rows)
     word = next((word for word in words if not _is_row_number(word)), lines[-1])
     raise InputError(

@@ -20,7 +20,8 @@ _HEADINGS = (
     re.compile(r"score|rel|relevance|relevancy|label|grade", re.I),
 )
 _USUAL_PLACES = {2: (0, 1), 3: (0, 1, 2), 4: (0, 2, 3)}  # by the number of columns
-_COLUMNS_OF_A_RUN = 6
+_COLUMNS_OF_A_RUN, _MOST_TITLE_ROWS = 6, 10
+_COMMENTS = ("# ", "```")
 _LAYOUT = "give a query's id, a document's id and a score on each line"
 
 
@@ -61,12 +62,14 @@ def _named_places(heading: Sequence[Any]) -> tuple[int, ...]:
 
 
 def parse(path: Path, rows: Sequence[Row]) -> Relevance:
-    width = len(rows[0].cells)
-    if places := _named_places(rows[0].cells):
-        rows = rows[1:]
-    elif width == _COLUMNS_OF_A_RUN:
+    heading = next((row for row in rows[:_MOST_TITLE_ROWS] if _named_places(row.cells)), None)
+    rows = rows[rows.index(heading) + 1 :] if heading else rows
+    if not (rows := [row for row in rows if not str(row.cells[0]).startswith(_COMMENTS)]):
+        raise InputError(f"{quoted(path)} has no rows of ids; {_LAYOUT}.")
+    width = len((heading or rows[0]).cells)
+    if not heading and width == _COLUMNS_OF_A_RUN:
         raise InputError(f"{quoted(path)} is a TREC run, which ranks results; give the qrels file.")
-    elif not (places := _USUAL_PLACES.get(width, ())):
+    if not (places := _named_places(heading.cells) if heading else _USUAL_PLACES.get(width, ())):
         raise InputError(f"{quoted(path)} has {width:,} columns; {_LAYOUT}.")
     found: Relevance = {}
     for number, cells in rows:

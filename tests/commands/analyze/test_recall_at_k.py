@@ -189,8 +189,9 @@ def beir():
         _TREC.assign(iteration="Q0").to_string(index=False, header=False).encode(),
         QRELS.to_json(orient="records", lines=True).encode(),
         json.dumps(_NESTED, indent=1).encode(),
+        f"Judgements,,\n{QRELS.to_csv(index=False)}# the end\n".encode(),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_relevance_file_is_the_same_however_it_is_saved(command, beir, saved):
     Path("qrels").write_bytes(saved)
