@@ -34,7 +34,6 @@ class Recall:
     signal: Array  # the length of the first term
     interference: Array  # and of the second
     rival: Array | None  # the other memory of most weight, or −1; None where a pass keeps none
-    missed: Array | None = None  # in a search, whether the target was not among those kept
 
     @staticmethod
     def of(

@@ -29,7 +29,7 @@ def test_public_functions_name_and_explain_every_option(name):
     arguments = inspect.signature(function).parameters
     options = PARAMETERS if name == "Memory" else kind_of(name).options
     flags_only = set(options) - set(arguments)
-    assert flags_only <= {"max_ratio", "max_growth", "max_change", "list"}, (
+    assert flags_only <= {"max_ratio", "max_growth", "max_change", "ignore", "list"}, (
         "annotate it, unless it is a gate"
     )
     hints = typing.get_type_hints(function.__init__ if name == "Memory" else function)

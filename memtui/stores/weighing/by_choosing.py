@@ -1,7 +1,6 @@
 """Softmax over some of the memories: a window of them, or each query's best."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -102,8 +101,7 @@ def best_recall_at(
         )
         # The runner-up has no weight, but it is the key that came nearest to winning.
         rival = np.where(is_own[:, 0], rows[:, 1] if rows.shape[1] > 1 else -1, rows[:, 0])
-        missed = ~is_own[:, : top.k].any(axis=1)  # a weight of 0 may only have underflowed
-        yield replace(Recall.of(problem, own, others, rival=rival), missed=missed)
+        yield Recall.of(problem, own, others, rival=rival)
 
 
 def best_outputs(top: Top, problem: Problem, threads: int | None) -> Array:

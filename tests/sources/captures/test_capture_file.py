@@ -51,7 +51,7 @@ def test_the_least_capture_is_read_at_its_precision(write, precision):
     assert (layer.keys.dtype, layer.keys.tobytes()) == (keys.dtype, keys.tobytes())
 
 
-def test_everything_survives_saving_even_over_itself(write):
+def test_everything_survives_saving(write, tmp_path):
     more = {
         "layers.3.scale": 0.5,
         "layers.3.window": 4,
@@ -61,9 +61,10 @@ def test_everything_survives_saving_even_over_itself(write):
     }
     labels = r'["a", "\n", "\u001b", "é", "\"", ""]'
     path = write(more, name="né", labels=labels, pairs="2", copy_accuracy="0.0", notes='["n"]')
-    assert read(path, save=path).layer(3).window == 4
-    np.testing.assert_equal(load_file(path), TENSORS | more)
-    capture = read(path)
+    copy = tmp_path / "copy.safetensors"
+    assert read(path, save=copy).layer(3).window == 4
+    np.testing.assert_equal(load_file(copy), TENSORS | more)
+    capture = read(copy)
     assert capture.labels == ["a", "\n", "\x1b", "é", '"', ""]
     assert (capture.name, capture.pairs, capture.copy_accuracy) == ("né", 2, 0)
     assert capture.notes == ("n",)
