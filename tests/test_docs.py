@@ -79,8 +79,10 @@ SHOWN = {
     "memtui analyze hf:distilbert/distilgpt2 --layer 0": r"these 3,072 keys interfere at 0\.43",
     "memtui analyze keys.npy --worst 10": r"0 of 100 keys fail.*worst 10,",
     "memtui analyze keys.npy -s softmax --max-ratio 0.1": r"As softmax memories, these 100",
-    "memtui analyze keys.npy --query-file queries.npy --key-format f16,sign": (
-        r"stored in 2 ways.* 10 +64 +sign .* 128 +64 +f16 "
+    "memtui sweep -s relu,relu2 -M 1024 --bias 0,0.1,0.2,0.3": r"against bias.*relu2, bias 0.3 ",
+    "memtui heads hf:distilbert/distilgpt2 -s window --window 128": "Each of layers 1, 2, 4, 5 ",
+    "memtui analyze keys.npy --key-format f16,sign --top-k 10 --rescore 0,40": (
+        r"stored in 4 ways.* 10 +64 +sign +40 .* 128 +64 +f16 "
     ),
     "memtui analyze keys.npy --baseline earlier.npy --max-change 0.1": r"changed by 0\.00",
     "memtui size --bytes 10kB,1MB,100MB -s outer,relu2,softmax": r"outer +1 MB +40 .*against bytes",
