@@ -1,6 +1,6 @@
 """How much can a neural-network layer remember? The names here are the whole public interface."""
 
-import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from memtui import extras
@@ -33,33 +33,39 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from memtui.commands.analyze import Analysis, KeyGeometry, WorstKey, analyze
-    from memtui.commands.ask import AskRun, Push, ask
-    from memtui.commands.cache import CachePlan, CacheRun, cache
-    from memtui.commands.capacity import Capacity, capacity
-    from memtui.commands.heads import Head, Run, heads
-    from memtui.commands.recall import measure
-    from memtui.commands.size import Size, size
-    from memtui.commands.sweep import sweep
+    from memtui.commands.analyze.question import Analysis, KeyGeometry, WorstKey, analyze
+    from memtui.commands.ask.question import AskRun, Push, ask
+    from memtui.commands.cache.question import CachePlan, CacheRun, cache
+    from memtui.commands.capacity.question import Capacity, capacity
+    from memtui.commands.heads.question import Head, Run, heads
+    from memtui.commands.recall.question import measure
+    from memtui.commands.size.question import Size, size
+    from memtui.commands.sweep.question import sweep
     from memtui.experiments.rows import Measurement
     from memtui.memory import Memory
     from memtui.plotting import plot
     from memtui.stores.custom import Store
 else:
+    # Each name is imported on first use, so that `memtui --help` waits for neither NumPy nor Numba.
+    _NAMES_BY_MODULE = {
+        "memtui.commands.analyze.question": ("Analysis", "KeyGeometry", "WorstKey", "analyze"),
+        "memtui.commands.ask.question": ("AskRun", "Push", "ask"),
+        "memtui.commands.cache.question": ("CachePlan", "CacheRun", "cache"),
+        "memtui.commands.capacity.question": ("Capacity", "capacity"),
+        "memtui.commands.heads.question": ("Head", "Run", "heads"),
+        "memtui.commands.recall.question": ("measure",),
+        "memtui.commands.size.question": ("Size", "size"),
+        "memtui.commands.sweep.question": ("sweep",),
+        "memtui.experiments.rows": ("Measurement",),
+        "memtui.memory": ("Memory",),
+        "memtui.plotting": ("plot",),
+        "memtui.stores.custom": ("Store",),
+    }
 
     def __getattr__(name: str) -> Any:
-        """Import on first use, so that `memtui --help` waits for neither NumPy nor Numba."""
-        from memtui.commands import COMMANDS
-
-        homes = []
-        if name in COMMANDS:
-            homes = [f"commands.{name}"]
-        elif name in __all__:
-            others = {"plot": "plotting", "Memory": "memory", "Store": "stores.custom"}
-            homes = [others[name]] if name in others else [f"commands.{each}" for each in COMMANDS]
-        for home in homes:
-            if found := getattr(importlib.import_module(f"memtui.{home}"), name, None):
-                return found
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return pkgutil.resolve_name(f"{module}:{name}")
         raise AttributeError(f"module 'memtui' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

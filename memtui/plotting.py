@@ -1,37 +1,56 @@
 """`memtui.plot`: a command's chart, from the rows that its function returned."""
 
-import importlib
 from collections.abc import Callable, Iterable, Sequence
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from memtui.commands import COMMANDS
+from memtui.commands.analyze import report as analyze_report
+from memtui.commands.analyze import worst_report
+from memtui.commands.analyze.question import Analysis, KeyGeometry, WorstKey
+from memtui.commands.ask import report as ask_report
+from memtui.commands.ask.question import Push
+from memtui.commands.cache import charts as cache_charts
+from memtui.commands.cache.question import CachePlan
+from memtui.commands.capacity import report as capacity_report
+from memtui.commands.capacity.question import Capacity
+from memtui.commands.heads import report as heads_report
+from memtui.commands.heads.question import Head
+from memtui.commands.size import report as size_report
+from memtui.commands.size.question import Size
+from memtui.commands.sweep import report as sweep_report
 from memtui.core.answer import Result
 from memtui.core.chart import Chart
 from memtui.errors import InputError
 from memtui.experiments import setting_chart
+from memtui.experiments.rows import Measurement
 from memtui.extras import require
 from memtui.options.parsing import Choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-
-def _plotter(rows: Sequence[Result], table: str) -> Callable[..., Chart] | None:
-    """Find the function that draws these rows. Each command's `report.py` may have such tables."""
-    for module in (f"memtui.commands.{name}.report" for name in COMMANDS):
-        plots = getattr(importlib.import_module(module), table, {}) if find_spec(module) else {}
-        if type(rows[0]) in plots:
-            return plots[type(rows[0])]
-    return None
+_CHARTS: dict[type[Result], Callable[[Any], Chart]] = {  # each takes a list of such rows
+    Analysis: analyze_report.chart,
+    CachePlan: cache_charts.chart,
+    Capacity: capacity_report.plot,
+    Head: heads_report.chart,
+    KeyGeometry: lambda rows: analyze_report.cosine_chart(rows[0]),
+    Measurement: sweep_report.plot,
+    Push: lambda rows: ask_report.by_layer(rows[0].run),
+    Size: size_report.plot,
+    WorstKey: worst_report.chart,
+}
+_CHARTS_AGAINST_A_SETTING: dict[type[Result], Callable[[Any, str], Chart]] = {
+    Capacity: capacity_report.plot_against,
+    Measurement: sweep_report.plot_against,
+}
 
 
 def _chart(rows: Sequence[Result], x: str | None) -> Chart:
-    if len({type(row) for row in rows}) != 1 or not (usual := _plotter(rows, "PLOTS")):
+    if len({type(row) for row in rows}) != 1 or not (usual := _CHARTS.get(type(rows[0]))):
         raise InputError("plot takes the results of one of memtui's functions, all of one kind.")
     if x is None:
         return usual(rows)
-    if not (against := _plotter(rows, "PLOTS_AGAINST")):
+    if not (against := _CHARTS_AGAINST_A_SETTING.get(type(rows[0]))):
         raise InputError("x is for the results of measure, sweep and capacity; drop it.")
     return against(rows, Choice(tuple(setting_chart.in_use(rows)))("x", x))
 

@@ -5,7 +5,7 @@ import pytest
 
 from explorer.toy_model import toy_model  # noqa: F401 - a fixture
 from fake_hub import fake_hub  # noqa: F401 - a fixture
-from memtui import cli
+from memtui.cli import main as cli
 from tiny_models import tiny_model, weights_place  # noqa: F401 - fixtures
 
 

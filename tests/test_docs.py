@@ -21,7 +21,7 @@ from memtui.core import words
 from memtui.experiments import theory
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
-from memtui.stores import LADDER
+from memtui.stores.registry import LADDER
 from terminal import environment
 from tiny_models import need_models, with_bytes
 
@@ -196,7 +196,7 @@ def extended(tmp_path_factory):
         path.write_text(block, "utf-8")
     [listed] = [block for block in RECIPES if block.startswith('"formats"')]
     for name, before, after in [
-        ("commands/__init__.py", "COMMANDS = {\n", f"COMMANDS = {{\n{listed}"),
+        ("commands/registry.py", "COMMANDS = {\n", f"COMMANDS = {{\n{listed}"),
         ("explorer/options.py", "VIEW_NAMES = (", 'VIEW_NAMES = ("formats", '),
     ]:
         path = folder / "memtui" / name
@@ -216,7 +216,8 @@ def test_the_architectures_command_works_as_written(extended):
     assert [row["key_format"] for row in document["rows"]] == ["q4_1", "q4_0", "mxfp4", "sign"]
     expected = memtui.measure("softmax", memories=100, key_format="sign").ratio
     assert document["rows"][-1]["ratio"] == expected
-    library = "import memtui; print(memtui.formats(memories=100, bits=1)[0].ratio)"
+    library = "from memtui.commands.formats.question import formats;"
+    library += "print(formats(memories=100, bits=1)[0].ratio)"
     assert float(extended("-c", library).stdout) == expected
     gated = extended(*asked, "--max-ratio", "0.02")
     assert (gated.returncode, gated.stderr.count("is above --max-ratio")) == (1, 1)

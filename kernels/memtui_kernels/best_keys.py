@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from memtui_kernels.cpu import LANES, Array, Pointer
 from memtui_kernels.cpu.simd import address, load, maximum, store
+from memtui_kernels.cpu.target import LANES, Array, Pointer
 from memtui_kernels.product import (
     BLOCK,
     SET,
@@ -13,7 +13,7 @@ from memtui_kernels.product import (
     spans_in_panels,
     to_panels,
 )
-from memtui_kernels.runtime import Kernel, routine
+from memtui_kernels.runtime.kernel import Kernel, routine
 
 _FEWEST_TASKS = 8  # with fewer panels of queries than this, tasks share out the keys too
 

@@ -6,10 +6,10 @@ ones. r shrinks exponentially, so it is kept in float64.
 
 import numpy as np
 
-from memtui_kernels.cpu import Array, Pointer
 from memtui_kernels.cpu.simd import address, fma, if_above, load, store, zeros_for
+from memtui_kernels.cpu.target import Array, Pointer
 from memtui_kernels.product import from_panels, panel_span, spans_in_panels, to_panels
-from memtui_kernels.runtime import Kernel
+from memtui_kernels.runtime.kernel import Kernel
 
 
 def _walk_back(panel: int, _: Pointer, job: tuple[Array, ...]) -> None:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from memtui_kernels import effort
-from memtui_kernels.cpu import DOUBLES, FLOATS, LANES, WHOLE, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
     address,
     bits_of,
@@ -27,10 +26,11 @@ from memtui_kernels.cpu.simd import (
     to_float,
     zeros_for,
 )
+from memtui_kernels.cpu.target import DOUBLES, FLOATS, LANES, WHOLE, Array, Pointer, Scalar, Strip
 from memtui_kernels.elementary import minus_log2, sin_cos
 from memtui_kernels.product import BLOCK, DOUBLE_LANES, add_scaled, dot
 from memtui_kernels.rounding import ROWS_A_TASK, Rounding, write_rows
-from memtui_kernels.runtime import Kernel, inline, on_demand
+from memtui_kernels.runtime.kernel import Kernel, inline, on_demand
 from memtui_kernels.runtime.numba_internals import call_at
 
 _GROUP = 8  # coordinates from one Philox call

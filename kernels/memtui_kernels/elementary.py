@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from memtui_kernels.cpu import REGISTER_BITS, Array, Strip
 from memtui_kernels.cpu.simd import bits_of, fma, from_bits, if_above, maximum, polynomial, to_float
-from memtui_kernels.runtime import inline
+from memtui_kernels.cpu.target import REGISTER_BITS, Array, Strip
+from memtui_kernels.runtime.kernel import inline
 
 _LOG2_E = math.log2(math.e)
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits

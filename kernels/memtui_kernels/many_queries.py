@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from memtui_kernels import query_group
-from memtui_kernels.cpu import CACHE_LINE, LANES, LINE, Array
+from memtui_kernels.cpu.target import CACHE_LINE, LANES, LINE, Array
 from memtui_kernels.panels import BINS
 from memtui_kernels.product import BLOCK
 from memtui_kernels.query_group import GROUP, TILE, Mirror
-from memtui_kernels.runtime import read_only
+from memtui_kernels.runtime.kernel import read_only
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import NO_SCORE, Sigma
 

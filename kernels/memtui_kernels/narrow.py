@@ -6,7 +6,6 @@ a time. The work is then bound by memory bandwidth, and reads keys and values on
 
 import numpy as np
 
-from memtui_kernels.cpu import LANES, LINE, Array, Pointer, Scalar
 from memtui_kernels.cpu.simd import (
     address,
     dot_lines,
@@ -20,8 +19,9 @@ from memtui_kernels.cpu.simd import (
     sum_lanes,
     zeros_for,
 )
+from memtui_kernels.cpu.target import LANES, LINE, Array, Pointer, Scalar
 from memtui_kernels.panels import clear, rescale
-from memtui_kernels.runtime import Kernel, inline, routine, scratch, scratch_row
+from memtui_kernels.runtime.kernel import Kernel, inline, routine, scratch, scratch_row
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 

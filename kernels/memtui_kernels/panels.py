@@ -11,7 +11,6 @@ Mass and peak are kept for exponential weights only, which are relative to that 
 
 import numpy as np
 
-from memtui_kernels.cpu import LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
     address,
     fma,
@@ -25,8 +24,9 @@ from memtui_kernels.cpu.simd import (
     to_double,
     zeros_for,
 )
+from memtui_kernels.cpu.target import LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.elementary import exp, floor, size_of, tanh
-from memtui_kernels.runtime import inline, routine, scratch_row
+from memtui_kernels.runtime.kernel import inline, routine, scratch_row
 from memtui_kernels.sigma import EXP, NO_SCORE
 
 BINS = 512  # of the histogram of cosines, from −1 to 1

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from memtui_kernels import effort
-from memtui_kernels.cpu import CACHE_LINE, LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.cpu.simd import (
     address,
     fma,
@@ -20,7 +19,8 @@ from memtui_kernels.cpu.simd import (
     sum_lanes,
     zeros_for,
 )
-from memtui_kernels.runtime import Kernel, inline, routine, scratch
+from memtui_kernels.cpu.target import CACHE_LINE, LANES, Array, Pointer, Scalar, Strip
+from memtui_kernels.runtime.kernel import Kernel, inline, routine, scratch
 from memtui_kernels.runtime.threads import allowed
 
 BLOCK = 64  # memories handled at a time, so that their keys, values and scores stay in cache

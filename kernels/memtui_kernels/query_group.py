@@ -4,8 +4,8 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from memtui_kernels.cpu import LANES, LINE, Array, Pointer, Scalar
 from memtui_kernels.cpu.simd import address, load, store
+from memtui_kernels.cpu.target import LANES, LINE, Array, Pointer, Scalar
 from memtui_kernels.panels import (
     BINS,
     add_squares,
@@ -18,7 +18,7 @@ from memtui_kernels.panels import (
     track_best,
 )
 from memtui_kernels.product import ADD, BLOCK, Matrix, multiply, score, transposed
-from memtui_kernels.runtime import Kernel, routine
+from memtui_kernels.runtime.kernel import Kernel, routine
 from memtui_kernels.sigma import EXP, NO_SCORE, weigh
 
 GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it can be transposed

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, get_args
 import numba
 import numpy as np
 
-from memtui_kernels.cpu import DOUBLES, FLOATS, LANES, WHOLE, WHOLES, Array, Pointer
 from memtui_kernels.cpu.simd import address, load, store
+from memtui_kernels.cpu.target import DOUBLES, FLOATS, LANES, WHOLE, WHOLES, Array, Pointer
 from memtui_kernels.draw import Stream, block_size, draw_block
 from memtui_kernels.panels import clear, follow_peak, highest, leave_out, merge, sum_rows
 from memtui_kernels.product import (
@@ -20,7 +20,7 @@ from memtui_kernels.product import (
     to_panels,
     transposed,
 )
-from memtui_kernels.runtime import Kernel, inline, on_demand, scratch, scratch_row
+from memtui_kernels.runtime.kernel import Kernel, inline, on_demand, scratch, scratch_row
 from memtui_kernels.runtime.numba_internals import call_at
 from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 

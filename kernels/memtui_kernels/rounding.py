@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui_kernels.cpu import FLOATS, LANES, WHOLE, Array, Pointer, Strip
 from memtui_kernels.cpu.simd import (
     address,
     bits_of,
@@ -21,9 +20,10 @@ from memtui_kernels.cpu.simd import (
     to_float,
     zeros_for,
 )
+from memtui_kernels.cpu.target import FLOATS, LANES, WHOLE, Array, Pointer, Strip
 from memtui_kernels.elementary import ROUNDER, floor, size_of
 from memtui_kernels.product import BLOCK
-from memtui_kernels.runtime import Kernel, inline, on_demand, read_only, routine
+from memtui_kernels.runtime.kernel import Kernel, inline, on_demand, read_only, routine
 from memtui_kernels.runtime.numba_internals import call_at
 
 _FLOAT_KINDS = ("f32", "f16", "bf16", "fp8_e4m3", "fp8_e5m2")

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels.cpu import Array, Pointer
 from memtui_kernels.cpu.simd import address
+from memtui_kernels.cpu.target import Array, Pointer
 from memtui_kernels.product import add_scaled, dot
-from memtui_kernels.runtime import Kernel, routine
+from memtui_kernels.runtime.kernel import Kernel, routine
 
 _FAINT = 1e-10  # of a key's squared length
 

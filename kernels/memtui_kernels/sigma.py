@@ -16,11 +16,11 @@ import numpy as np
 from numba import types
 from numba.extending import is_jitted
 
-from memtui_kernels.cpu import FLOATS, JIT, LANES, WHOLE, Array, Pointer, Strip
 from memtui_kernels.cpu.interpreted import ON_FLOATS
 from memtui_kernels.cpu.simd import call_on_floats, fma, if_above, load, maximum, splat, store
+from memtui_kernels.cpu.target import FLOATS, JIT, LANES, WHOLE, Array, Pointer, Strip
 from memtui_kernels.elementary import exp
-from memtui_kernels.runtime import inline, routine
+from memtui_kernels.runtime.kernel import inline, routine
 
 KINDS = ("linear", "relu", "swiglu", "taylor", "exp", "custom")
 LINEAR, RELU, SWIGLU, TAYLOR, EXP, CUSTOM = range(len(KINDS))

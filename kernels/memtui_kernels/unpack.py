@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from memtui_kernels.cpu import Array, Pointer
 from memtui_kernels.cpu.simd import address
-from memtui_kernels.runtime import Kernel, inline
+from memtui_kernels.cpu.target import Array, Pointer
+from memtui_kernels.runtime.kernel import Kernel, inline
 
 # By ggml's name: the numbers in a block, and its bytes.
 BLOCKS = {

@@ -7,7 +7,7 @@ import shtab
 from memtui.cli.parser import SUMMARIES, Request, add_flags, kind_of
 from memtui.draw.spelling import to_ascii
 from memtui.options.parsing import Choice
-from memtui.stores import STORES, parse_store
+from memtui.stores.registry import STORES, parse_store
 
 
 def _fill(parser: argparse.ArgumentParser, name: str) -> None:

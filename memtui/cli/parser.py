@@ -1,8 +1,8 @@
 """Flags from declared options. Only the command that is named is imported, so --help is instant."""
 
 import argparse
-import importlib
 import inspect
+import pkgutil
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from functools import partial
 from typing import IO, Any, NoReturn
 
 from memtui import extras
-from memtui.commands import COMMANDS
+from memtui.commands.registry import COMMANDS
 from memtui.core.question import Question
 from memtui.draw.spelling import for_terminal
 from memtui.errors import InputError, printable, quoted, suggestion
@@ -19,7 +19,7 @@ from memtui.experiments.settings import OPTIONS
 from memtui.options import shell
 from memtui.options.declaring import Option, flag, value_option
 from memtui.options.parsing import Choice, one_list, switch
-from memtui.stores import ALIASES, LADDER
+from memtui.stores.registry import ALIASES, LADDER
 
 # Names from papers and other tools, which look nothing like ours.
 _GUESSES = dict.fromkeys(["--dk", "--d_k", "--d-k", "--dim", "--head-dim"], "key_dim")
@@ -49,7 +49,7 @@ class _CompletionOptions(Question):
 # The explorer is what runs with no command, so it is not listed.
 SUMMARIES = {
     "tour": "start here: from one matrix to a real attention head",
-    **COMMANDS,
+    **{name: command.summary for name, command in COMMANDS.items()},
     "completion": "a script that completes these words in your shell",
 }
 
@@ -58,8 +58,7 @@ def kind_of(command: str) -> type[Question]:
     if command == "completion":
         return _CompletionOptions
     if command in COMMANDS:
-        folder = importlib.import_module(f"memtui.commands.{command}")
-        return getattr(folder, f"{command.title()}Question")
+        return pkgutil.resolve_name(COMMANDS[command].question)
     from memtui.explorer.options import ExploreOptions, TourOptions
 
     return TourOptions if command == "tour" else ExploreOptions

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-import memtui_kernels
 from memtui.draw.pen import Pen
 from memtui.progress import Progress
+from memtui_kernels.status import compiling
 
 Value = TypeVar("Value")
 
@@ -43,7 +43,7 @@ def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
     try:
         threading.Thread(target=run, name="memtui-compute", daemon=True).start()
         while not wait([outcome], timeout=_DRAW_EVERY).done:
-            is_compiling = memtui_kernels.compiling.is_set()
+            is_compiling = compiling.is_set()
             # Until there is something to say, a download may be drawing a bar of its own.
             may_draw = share or is_compiling or not _may_be_downloading()
             if not bar and may_draw and time.monotonic() - started > _QUIET_AT_FIRST:

@@ -15,13 +15,13 @@ from memtui.experiments import grids
 from memtui.experiments.settings import OPTIONS, Settings, refuse_unused
 from memtui.options.declaring import Option, switch_option, value_option
 from memtui.options.parsing import Real
-from memtui.stores import LADDER
 from memtui.stores.custom import Store
+from memtui.stores.registry import LADDER
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from memtui.sources.captures import Capture
+    from memtui.sources.captures.capture import Capture
     from memtui.sources.captures.source import CaptureSource
 else:
     ArrayLike = Capture = CaptureSource = object  # --help does not wait for NumPy

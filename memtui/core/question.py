@@ -1,7 +1,7 @@
 """A Question is a frozen set of declared options. Every face of memtui asks it the same way."""
 
-import importlib
 import inspect
+import pkgutil
 import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -82,10 +82,14 @@ class Question(_Declared):
     """A subclass's options give the flags, the library's arguments and the `settings` in JSON.
 
     Its docstring is its help. An option with no annotation is only for the command line, as a gate
-    is. The work is in the module `answer` of the package that defines the subclass: a function
-    `answer(question, progress)` or, where there is something to show meanwhile, `drafts`.
+    is.
+
+    `answered_by` names the function that does the work, as "module:name", so that `--help` never
+    imports NumPy. That function takes the question and a progress callback. It returns an Answer,
+    or is a generator of Drafts if it has partial results to show.
     """
 
+    answered_by: ClassVar[str]
     examples: ClassVar[Sequence[str]] = ()
     forms: ClassVar[Collection[str]] = ("json", "csv", "figure")  # beside the text
 
@@ -103,12 +107,12 @@ class Question(_Declared):
         return {name: value for name, value in self.typed.items() if name in self.arguments}
 
     def drafts(self, progress: Progress = silent) -> Iterator[Draft]:
-        """The last is the answer. The work is imported only now, so that --help is instant."""
-        work = importlib.import_module(f"{type(self).__module__}.answer")
-        if hasattr(work, "drafts"):
-            yield from work.drafts(self, progress)
+        """Yield ever more complete drafts. The last one gives the final answer."""
+        work = pkgutil.resolve_name(self.answered_by)
+        if inspect.isgeneratorfunction(work):
+            yield from work(self, progress)
         else:
-            answer = work.answer(self, progress)
+            answer = work(self, progress)
             yield lambda: answer
 
     def ask(self, progress: Progress = silent) -> Answer[Any]:

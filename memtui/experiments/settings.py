@@ -12,8 +12,8 @@ from memtui.options import stepping
 from memtui.options.declaring import Group, Option, flag, option, options_of
 from memtui.options.parsing import OrNone, Whole, one_or_many, switch
 from memtui.sources.recipe import Recipe
-from memtui.stores import LADDER, PARAMETERS, STORES, in_order, parse_store
 from memtui.stores.base import BaseStore, Footprint
+from memtui.stores.registry import LADDER, PARAMETERS, STORES, in_order, parse_store
 
 _WHOLE_NUMBERS: dict[str, Any] = {"is_list": True, "split": one_or_many}
 

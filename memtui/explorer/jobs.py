@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from memtui.commands.capacity import CapacityQuestion
-from memtui.commands.recall import RecallQuestion
+from memtui.commands.capacity.question import CapacityQuestion
+from memtui.commands.recall.question import RecallQuestion
 from memtui.commands.recall.report import weights_chart
-from memtui.commands.sweep import SweepQuestion
+from memtui.commands.sweep.question import SweepQuestion
 from memtui.core.answer import Answer
 from memtui.core.question import Question
 from memtui.experiments.grids import affordable, cost, doublings

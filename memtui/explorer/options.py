@@ -4,8 +4,8 @@ import re
 from functools import partial
 from typing import Any
 
-from memtui.commands.ask import ASKING, Posed, parse_text
-from memtui.commands.cache import CacheQuestion
+from memtui.commands.ask.question import ASKING, Posed, parse_text
+from memtui.commands.cache.question import CacheQuestion
 from memtui.commands.options import AtGivenSizes, FeedingAModel, OnAnyKeys, of_keys, parse_limit
 from memtui.core.address import parse_address
 from memtui.core.question import Question

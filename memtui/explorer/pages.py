@@ -19,9 +19,9 @@ from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.snapshot import Pane, Snapshot
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.views import ModelView, view_named, view_of
-from memtui.stores import PARAMETERS, STORES
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.base import BaseStore
+from memtui.stores.registry import PARAMETERS, STORES
 
 _TERMS = {
     "M, d_k, d_v": "the number of memories, and the dimensions of their keys and values",

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import memtui_kernels
 from memtui.core.chart import Chart
 from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen
@@ -22,6 +21,7 @@ from memtui.explorer.views import view_of
 from memtui.explorer.worker import Worker
 from memtui.extras import require
 from memtui.options.shell import command_line
+from memtui_kernels.status import compiling
 
 _DRAWING = " Drawing a PDF…"
 _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
@@ -159,7 +159,7 @@ class Session:
             self.state = self.state.but(scroll=last) if self.state.scroll > last else self.state
         if not self.is_busy or self.state.playing:
             busy = ""
-        elif memtui_kernels.compiling.is_set():
+        elif compiling.is_set():
             busy = " compiling "
         else:
             busy = f" {min(self.share_done, 0.99):.0%} done "

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import memtui_kernels
 from memtui.commands.capacity.report import measured_capacity
 from memtui.commands.recall.report import long_verdict, top1
 from memtui.core import words
@@ -18,6 +17,7 @@ from memtui.explorer.jobs import FindCapacity, Measure, Simulation
 from memtui.explorer.settings_list import SettingsList
 from memtui.explorer.snapshot import Pane, Section, Snapshot, framed
 from memtui.explorer.state import as_curve
+from memtui_kernels.status import compiling
 
 _FEWEST_TABLE_ROWS = 2
 
@@ -67,7 +67,7 @@ def _status(now: Snapshot, job: Simulation, result: Measurement | None, width: i
         if result and result.ratio_se == 0 and job.settings.recipe.keys is not None:
             return pen.line(("exact over all pairs", DIM))
         return pen.line((words.plural(result.trials, "trial") if result else "", DIM))
-    if result is None and memtui_kernels.compiling.is_set():
+    if result is None and compiling.is_set():
         return pen.line(("compiling kernels…", WARNING))
     text = f" {outcome.share:.0%}"
     if outcome.share > 0 and outcome.seconds >= 1:

@@ -7,7 +7,6 @@ from typing import Any
 
 from rich.segment import Segment
 
-import memtui_kernels
 from memtui import extras
 from memtui.core.chart import Chart, Legend
 from memtui.core.report import Table
@@ -17,6 +16,7 @@ from memtui.draw.pen import Line, Pen, fit, length, side_by_side
 from memtui.explorer.jobs import Job
 from memtui.explorer.state import State
 from memtui.explorer.worker import Outcome
+from memtui_kernels.status import compiling
 
 ROOMY = 30  # rows, from which a view has its lesser panes beside the main one
 _ROOM_FOR_A_KEY = 7
@@ -170,7 +170,7 @@ def waiting_pane(now: Snapshot, title: str, job: Job, share: int = 6) -> Pane:
     pen, outcome = now.pen, now.outcome(job)
     if outcome.refusal:
         text = outcome.refusal
-    elif memtui_kernels.compiling.is_set():
+    elif compiling.is_set():
         text = "Compiling kernels for this CPU. They are kept for next time."
     else:
         text = "measuring…" + (f" {outcome.share:.0%}" if outcome.share else "")

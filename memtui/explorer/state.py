@@ -19,13 +19,13 @@ from memtui.progress import Progress
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.keyset import KeySet
 from memtui.sources.pictures import GLYPHS, OwnPicture
-from memtui.stores import STORES
 from memtui.stores.base import BaseStore
+from memtui.stores.registry import STORES
 
 if TYPE_CHECKING:
     from memtui.sources.cache_layout import CacheLayout
     from memtui.sources.captures.source import CaptureSource
-    from memtui.sources.models.place import Place
+    from memtui.sources.models.location import ModelLocation
 
 _INPUTS = ("pairs", "text", "ids", "tokens")
 
@@ -39,25 +39,25 @@ class Model:
     device: str | None = None
     threads: int | None = None
     _opened: list["CaptureSource"] = field(default_factory=list, compare=False, repr=False)
-    _places: list["Place | None"] = field(default_factory=list, compare=False, repr=False)
+    _places: list["ModelLocation | None"] = field(default_factory=list, compare=False, repr=False)
 
-    def find(self, progress: Progress) -> "Place | None":
+    def find(self, progress: Progress) -> "ModelLocation | None":
         """None for a capture. It needs no weights, and is known even if the model cannot be run."""
-        from memtui.sources import models  # and with it every file format
-        from memtui.sources.models.place import Place
+        from memtui.sources.models import opening  # and with it every file format
+        from memtui.sources.models.location import ModelLocation
 
         if not self._places:
-            found = models.find_source(self.source, progress)
-            self._places.append(found if isinstance(found, Place) else None)
+            found = opening.find_source(self.source, progress)
+            self._places.append(found if isinstance(found, ModelLocation) else None)
         return self._places[0]
 
     def open(self, progress: Progress) -> "CaptureSource":
         """Once, so that every view shares the weights."""
-        from memtui.sources import models
+        from memtui.sources.models import opening
 
         if not self._opened:
             source = next(filter(None, self._places), self.source)
-            self._opened.append(models.open_source(source, self.device, self.threads, progress))
+            self._opened.append(opening.open_source(source, self.device, self.threads, progress))
             self._places[:] = [self._opened[0].place]
         return self._opened[0]
 

@@ -13,12 +13,13 @@ from memtui.core.words import plural
 from memtui.errors import InputError, printable, quoted, suggestion
 from memtui.options.parsing import Whole
 from memtui.progress import Progress, silent
-from memtui.sources import checkpoints, packed, pairing
+from memtui.sources import packed, pairing
 from memtui.sources.captures.as_keys import CaptureAsKeys
 from memtui.sources.captures.file import is_capture
-from memtui.sources.checkpoints import TensorSet, choosing
+from memtui.sources.checkpoints import choosing, tensor_set
 from memtui.sources.checkpoints.layers import FoundMlp
-from memtui.sources.files import read_file, read_parts
+from memtui.sources.checkpoints.tensor_set import TensorSet
+from memtui.sources.files.reader import read_file, read_parts
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import Index, Tensor, describe_shape, from_array
 from memtui.sources.keyset import EmptyKeys, KeySet, normalise, row_sizes
@@ -152,7 +153,7 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
         path = user_path(text)
         tensors = read_parts(path, picks) if path.is_dir() else []
         # The hub, a model's folder, .safetensors or GGUF; or else None.
-        opened = None if tensors else checkpoints.read(text, path)
+        opened = None if tensors else tensor_set.read(text, path)
         opened = opened or TensorSet({t.name: t for t in tensors or read_file(path, picks)})
         if not opened.tensors:
             raise InputError(f"{quoted(text)} holds no tensors; download or save it again.")
@@ -161,7 +162,7 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
 
 def checkpoint(source: Any) -> TensorSet | None:
     """Open the source if it holds a model's weights. Only headers are read, and never a table."""
-    if not isinstance(source, str | os.PathLike) or not checkpoints.may_be(os.fsdecode(source)):
+    if not isinstance(source, str | os.PathLike) or not tensor_set.may_be(os.fsdecode(source)):
         return None
     opened = _open(source, Picks())
     return opened if opened.is_model or opened.layers.found else None

@@ -14,7 +14,7 @@ from memtui.options.parsing import Choice, OrNone, Real, Whole, one_or_many
 from memtui.progress import silent
 from memtui.stores.base import About, BaseStore, Tip
 from memtui.stores.scored import Scored
-from memtui.stores.weighing import Weight
+from memtui.stores.weighing.weights import Weight
 
 if TYPE_CHECKING:
     from memtui.core.problem import Problem

@@ -14,7 +14,7 @@ from memtui.core.limits import MAX_MEMORIES
 from memtui.core.number_formats import FORMATS
 from memtui.options.declaring import Group
 from memtui.progress import Progress, silent
-from memtui.stores.weighing import Block
+from memtui.stores.weighing.weights import Block
 
 if TYPE_CHECKING:
     from memtui.core.problem import Problem

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from memtui.stores.weighing import Weight
+from memtui.stores.weighing.weights import Weight
 
 _NODES, _NODE_WEIGHTS = leggauss(96)
 _NEGLIGIBLE = 45  # nats below an integrand's peak

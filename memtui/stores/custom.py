@@ -12,7 +12,7 @@ from memtui.errors import InputError, printable, quoted
 from memtui.sources.text import user_path
 from memtui.stores.base import About, Tip
 from memtui.stores.scored import Scored
-from memtui.stores.weighing import Weight
+from memtui.stores.weighing.weights import Weight
 
 _ABOUT = About(
     "your own σ",

@@ -14,7 +14,7 @@ from memtui.options.parsing import Real
 from memtui.progress import Progress
 from memtui.stores.base import About, BaseStore, TheoryCase, Tip
 from memtui.stores.scored import Scored
-from memtui.stores.weighing import Block, Weight
+from memtui.stores.weighing.weights import Block, Weight
 
 if TYPE_CHECKING:
     from memtui.core.problem import Problem

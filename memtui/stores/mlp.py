@@ -11,7 +11,7 @@ from memtui.options.parsing import Real
 from memtui.sources.recipe import Recipe
 from memtui.stores.base import About, Tip
 from memtui.stores.scored import Scored
-from memtui.stores.weighing import Weight
+from memtui.stores.weighing.weights import Weight
 
 _POWERS = dict(enumerate(["", "²", "³", "⁴", "⁵", "⁶", "⁷", "⁸"], start=1))
 _RESOLUTION = 5e-7  # a few steps of a float32 score near 1

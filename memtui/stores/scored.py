@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from memtui.progress import Progress, parts
 from memtui.stores.base import BaseStore, TheoryCase
-from memtui.stores.weighing import Block, Weight
+from memtui.stores.weighing.weights import Block, Weight
 
 if TYPE_CHECKING:
     from memtui.core.problem import Problem

@@ -12,7 +12,7 @@ from memtui.options.parsing import Whole
 from memtui.progress import Progress
 from memtui.stores.attention import SOFTMAX, Sharpness
 from memtui.stores.base import About, BaseStore, Tip
-from memtui.stores.weighing import Block
+from memtui.stores.weighing.weights import Block
 
 if TYPE_CHECKING:
     from memtui.core.problem import Problem

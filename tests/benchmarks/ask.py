@@ -10,8 +10,8 @@ import memtui
 import tiny_models
 from benchmarks import report
 from benchmarks.experiments import command
-from memtui.commands.ask import AskQuestion
-from memtui.sources.models import open_source
+from memtui.commands.ask.question import AskQuestion
+from memtui.sources.models.opening import open_source
 
 MODELS = ("hf:openai-community/gpt2", "hf:HuggingFaceTB/SmolLM2-135M-Instruct")
 TOKENS = 200

@@ -17,7 +17,7 @@ import memtui
 from benchmarks import report
 from memtui.commands.cache.trial import PASSAGE
 from memtui.commands.check import answer as selfcheck
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 
 MODEL, TOKENS = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", 1024
 FORMATS = ("q5_1", "q5_0", "q4_1", "q4_0")

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.large_models import SMALL, write_safetensors
-from memtui.commands.analyze import AnalyzeQuestion
+from memtui.commands.analyze.question import AnalyzeQuestion
 from memtui.commands.analyze.tensors import TensorGate
 from memtui.progress import silent
 from memtui.sources import selection

@@ -18,8 +18,8 @@ from benchmarks.experiments import command
 from memtui.commands.heads.measuring import measure_layer
 from memtui.commands.heads.swaps import Swap
 from memtui.experiments.settings import Settings
-from memtui.sources.captures import Capture, Layer
-from memtui.stores import LADDER
+from memtui.sources.captures.capture import Capture, Layer
+from memtui.stores.registry import LADDER
 from terminal import Terminal
 
 

@@ -15,7 +15,7 @@ from benchmarks import report
 TOKENS = 1024
 # As TinyLlama and Llama 3 are: layers, width, MLP, heads, KV heads, vocabulary.
 SMALL, LARGE = (22, 2048, 5632, 32, 4, 32_000), (32, 4096, 14_336, 32, 8, 128_256)
-_MEMTUI = "import sys; from memtui.cli import main; main()"
+_MEMTUI = "import sys; from memtui.cli.main import main; main()"
 _HELD = f"from memtui.sources.models import loading; loading.MOST_HELD = 10**12; {_MEMTUI}"
 _PLAN = "--engine llama.cpp --key-format q4_0 --value-format q4_0"
 

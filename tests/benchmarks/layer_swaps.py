@@ -6,7 +6,7 @@ from memtui.commands.heads.swaps import Swap
 from memtui.experiments.settings import Settings
 from memtui.progress import silent
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import report
 from explorer.keyboard import send
 from explorer.toy_model import planted, saved
-from memtui.cli import YOUNG_OBJECTS
+from memtui.cli.main import YOUNG_OBJECTS
 from memtui.draw.pen import Pen
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.saving import open_state

@@ -175,7 +175,7 @@ def test_size_prints_a_command_that_confirms_it(command):
 )
 def test_commands_import_only_what_they_need(words, heavy):
     script = (
-        f"import sys, memtui.cli; memtui.cli.run({words.split()}); sys.exit({heavy!r} in"
+        f"import sys, memtui.cli.main; memtui.cli.main.run({words.split()}); sys.exit({heavy!r} in"
         " sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], stdout=subprocess.DEVNULL).returncode == 0

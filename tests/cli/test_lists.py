@@ -5,7 +5,7 @@ import pytest
 
 import memtui
 from memtui.cli.parser import parse
-from memtui.commands.sweep import SweepQuestion
+from memtui.commands.sweep.question import SweepQuestion
 from memtui.errors import InputError
 from memtui.experiments.settings import OPTIONS
 from memtui.options.parsing import numbered

@@ -129,7 +129,7 @@ def test_one_allowed_core_and_too_many_threads():
             [
                 sys.executable,
                 "-c",
-                pinned + "import memtui.cli; memtui.cli.main()",
+                pinned + "import memtui.cli.main; memtui.cli.main.main()",
                 *RECALL[3:],
                 "--threads",
                 "64",
@@ -183,16 +183,17 @@ def test_an_old_tbb_is_passed_over_in_silence():
     )
     _, warning = start([sys.executable, "-c", old_tbb + "parallel.get_num_threads()"]).communicate()
     assert "12050" in warning
-    text = old_tbb + "import memtui.cli; memtui.cli.main()"
+    text = old_tbb + "import memtui.cli.main; memtui.cli.main.main()"
     assert_right(start([sys.executable, "-c", text, *RECALL[3:]]))
 
 
 @linux_only
 def test_no_semaphore_is_left_under_the_start_method_of_python_3_14():
     text = (
-        "import memtui.cli, memtui.experiments.trials, multiprocessing, sys;"
+        "import memtui.cli.main, memtui.experiments.trials, multiprocessing, sys;"
         " from unittest.mock import Mock; multiprocessing.set_start_method('forkserver');"
-        " memtui.cli.sys = Mock(wraps=sys, argv=sys.argv, version_info=(3, 14)); memtui.cli.main()"
+        " memtui.cli.main.sys = Mock(wraps=sys, argv=sys.argv, version_info=(3, 14));"
+        " memtui.cli.main.main()"
     )
     assert_right(start([sys.executable, "-c", text, *RECALL[3:]]))
 
@@ -203,7 +204,7 @@ def test_no_semaphore_is_left_under_the_start_method_of_python_3_14():
 )
 def test_a_command_passes_its_threads_on_to_other_libraries(variables, flag):
     text = """
-import memtui.cli, sys, types
+import memtui.cli.main, sys, types
 def report(_):
     import numpy, pyarrow, threadpoolctl
     from memtui_kernels.runtime import threads
@@ -211,7 +212,7 @@ def report(_):
     print(blas["num_threads"], pyarrow.cpu_count(), threads.allowed())
     return 0
 sys.modules["memtui.cli.output"] = types.SimpleNamespace(run=report)
-memtui.cli.main()
+memtui.cli.main.main()
 """
     assert output_of(start([sys.executable, "-c", text, "size", *flag], **variables)) == "1 1 1\n"
 
@@ -229,13 +230,13 @@ WAITING = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME", "OPENBLAS_THREA
 )
 def test_idle_threads_soon_sleep_unless_the_user_says_otherwise(own, expected):
     text = f"""
-import memtui.cli, os, sys, types
+import memtui.cli.main, os, sys, types
 def report(_):
     assert not {{"numpy", "numba", "torch"}} & set(sys.modules), "too late for their runtimes"
     print(*map(os.environ.get, {WAITING}))
     return 0
 sys.modules["memtui.cli.output"] = types.SimpleNamespace(run=report)
-memtui.cli.main()
+memtui.cli.main.main()
 """
     process = start([sys.executable, "-c", text, "recall"], **dict.fromkeys(WAITING) | own)
     assert output_of(process).strip() == expected
@@ -252,8 +253,8 @@ for module, names in {
 }.items():
     for name in names.split():
         vars(module).pop(name, None)
-import memtui.cli
-memtui.cli.main()
+import memtui.cli.main
+memtui.cli.main.main()
 """
 
 

@@ -3,7 +3,7 @@ import argparse
 import pytest
 
 from memtui.cli.parser import Request, add_flags, kind_of, parse
-from memtui.commands import COMMANDS
+from memtui.commands.registry import COMMANDS
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, "explore"])

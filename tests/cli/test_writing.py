@@ -74,7 +74,7 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path, words, name):
 
 STALLING = """
 import time
-from memtui import cli
+from memtui.cli import main as cli
 from memtui.sources.captures.file import Writer
 Writer.finish = lambda *_: time.sleep(60)
 cli.main()

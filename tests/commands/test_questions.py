@@ -14,11 +14,11 @@ from safetensors.numpy import save_file
 
 import memtui
 from memtui.cli.parser import kind_of
-from memtui.commands import COMMANDS
-from memtui.commands.recall import RecallQuestion
-from memtui.commands.sweep import SweepQuestion
+from memtui.commands.recall.question import RecallQuestion
+from memtui.commands.registry import COMMANDS
+from memtui.commands.sweep.question import SweepQuestion
 from memtui.experiments.settings import OPTIONS
-from memtui.stores import PARAMETERS
+from memtui.stores.registry import PARAMETERS
 
 FUNCTIONS = {name: "measure" if name == "recall" else name for name in COMMANDS if name != "check"}
 
@@ -79,7 +79,9 @@ def test_the_three_faces_give_the_same_rows(command):
 
 @pytest.mark.parametrize("name", ["", *COMMANDS])
 def test_help_waits_for_no_heavy_library(name):
-    script = "import sys, memtui.cli as c; c.run(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
+    script = (
+        "import sys, memtui.cli.main as c; c.run(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
+    )
     done = subprocess.run(
         [sys.executable, "-c", script, *name.split(), "--help"], capture_output=True
     )

@@ -13,7 +13,7 @@ from memtui.draw import bars, curves
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
-from memtui.stores import LADDER, in_order
+from memtui.stores.registry import LADDER, in_order
 
 DEFAULT = open_state({}).settings
 

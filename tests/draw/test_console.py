@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import memtui
-from memtui.cli import run
+from memtui.cli.main import run
 from memtui.draw.spelling import to_console
 from memtui.explorer.options import VIEW_NAMES
 
@@ -28,7 +28,7 @@ COMMANDS = [
 @pytest.mark.parametrize("command", COMMANDS)
 def test_commands_and_views(command, monkeypatch, capsys):
     monkeypatch.setenv("TERM", "linux")
-    monkeypatch.setattr("memtui.cli.locale_needs_ascii", lambda: False)
+    monkeypatch.setattr("memtui.cli.main.locale_needs_ascii", lambda: False)
     status = run(command.split())
     printed = "".join(capsys.readouterr())
     assert status == 2 * ("β" in command)

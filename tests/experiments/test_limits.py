@@ -9,7 +9,9 @@ import memtui
 from memtui.errors import InputError
 
 UP_TO_400 = ",".join(map(str, range(2, 402)))
-LOADS_NUMBA = "import sys, memtui.cli; print(memtui.cli.run(sys.argv[1:]), 'numba' in sys.modules)"
+LOADS_NUMBA = (
+    "import sys, memtui.cli.main; print(memtui.cli.main.run(sys.argv[1:]), 'numba' in sys.modules)"
+)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from memtui.explorer.saving import open_state
 from memtui.explorer.session import Session
 from memtui.explorer.state import ROWS
 from memtui.explorer.views import ModelView, view_of
-from memtui.stores import STORES
+from memtui.stores.registry import STORES
 
 SMALL = {"value_dim": 8, "trials": 2, "queries": 8}
 KEYS = np.random.default_rng(0).standard_normal((40, 6))

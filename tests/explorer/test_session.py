@@ -9,7 +9,7 @@ from memtui.draw.pen import Pen, length, plain
 from memtui.experiments.trials import draw_of
 from memtui.explorer.options import VIEW_NAMES
 from memtui.explorer.views import view_named
-from memtui.stores import STORES
+from memtui.stores.registry import STORES
 from terminal import ESCAPE
 
 SMALL = {"key_dim": 6, "value_dim": 8, "trials": 2, "queries": 8}

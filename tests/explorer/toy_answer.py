@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from memtui.commands.ask import AskRun, Likely, Push
+from memtui.commands.ask.question import AskRun, Likely, Push
 
 _LIKELIEST = {" Paris": 0.47, " the": 0.27, " located": 0.08, "\n": 0.02, "[b]": 0.01, " a": 0.008}
 

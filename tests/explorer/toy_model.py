@@ -7,10 +7,10 @@ import pytest
 
 import memtui.commands.cache.answer
 import memtui.commands.heads.answer  # noqa: F401 - or they would keep the stand-in for good
-from memtui.sources import models
-from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.captures.file import saving
 from memtui.sources.captures.source import CaptureSource
+from memtui.sources.models import opening
 
 STRENGTHS = {(1, 2): 1.0, (2, 0): 0.55}  # how much of its target's key a head's query holds
 
@@ -66,9 +66,9 @@ class ToyModel(CaptureSource):
 @pytest.fixture
 def toy_model(monkeypatch):
     """What the explorer opens, whatever model is named."""
-    toy, find = ToyModel(), models.find_source
-    monkeypatch.setattr(models, "open_source", lambda *_: toy)
+    toy, find = ToyModel(), opening.find_source
+    monkeypatch.setattr(opening, "open_source", lambda *_: toy)
     monkeypatch.setattr(
-        models, "find_source", lambda given, *_: toy if isinstance(given, str) else find(given)
+        opening, "find_source", lambda given, *_: toy if isinstance(given, str) else find(given)
     )
     return toy

@@ -13,7 +13,7 @@ from scipy.linalg import hadamard
 import naive
 import naive_formats
 from memtui_kernels import narrow, row_update
-from memtui_kernels.cpu import LANES
+from memtui_kernels.cpu.target import LANES
 from memtui_kernels.delta import BackwardPass
 from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import BINS, QueryPass

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import naive
-from memtui.commands.sweep import SweepQuestion
+from memtui.commands.sweep.question import SweepQuestion
 from memtui.errors import InputError
 from memtui.experiments.settings import OPTIONS, Settings
-from memtui.stores import LADDER, STORES
+from memtui.stores.registry import LADDER, STORES
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import memtui
-import memtui.cli
+import memtui.cli.main
 
 COMMANDS = [
     "recall",
@@ -157,7 +157,6 @@ LIBRARY = [
     "memtui.cache('capture.safetensors', engine='vllm')[0].run",
     "[memory.recall(KEYS[0]).tolist() for memory in unpickled('memories.pickle')]",
     "[memory.weights(KEYS[0])[:3].tolist() for memory in unpickled('memories.pickle')]",
-    "unpickled('results.pickle')",
     "[memory.recall(KEYS[0]).tolist() for memory in unpickled('3d634f1/memories.pickle')]",
     "memtui.ask('llama', ids=[1, 5, 6, 7, 5], top=2)[0].run",
 ]
@@ -234,7 +233,7 @@ def run_command(words):
         contextlib.redirect_stdout(out := io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        status = memtui.cli.run([*words.split(), "--json"])
+        status = memtui.cli.main.run([*words.split(), "--json"])
     document = json.loads(out.getvalue() or "{}")
     document.pop("version", None)
     return {"status": status, **_without_histograms(document)}

@@ -4,7 +4,7 @@ import pytest
 import naive
 from memtui.progress import silent
 from memtui.sources.keyset import KeySet
-from memtui.stores import STORES
+from memtui.stores.registry import STORES
 from memtui.stores.scored import surveyed
 from memtui.stores.weighing import by_query
 

@@ -7,7 +7,7 @@ import memtui
 from memtui.core import subspace, transforms
 from memtui.core.problem import Problem
 from memtui.core.rows import Stored
-from memtui.stores import STORES
+from memtui.stores.registry import STORES
 
 
 def unit(rows):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui_kernels.cpu import CACHE_LINE, LANES, LINE, Array
+from memtui_kernels.cpu.target import CACHE_LINE, LANES, LINE, Array
 
 
 def _operators(function: Callable[[Array, Array], Array]) -> tuple[Any, Any]:

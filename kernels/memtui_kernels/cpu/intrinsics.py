@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from memtui_kernels.cpu import CACHE_LINE, LANES, LINE, Array, Pointer, Strip
+from memtui_kernels.cpu.target import CACHE_LINE, LANES, LINE, Array, Pointer, Strip
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 

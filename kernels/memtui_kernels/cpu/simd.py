@@ -10,7 +10,7 @@ NUMBA_DISABLE_JIT=1, where a debugger and coverage see every line and pointers c
 
 from typing import TYPE_CHECKING
 
-from memtui_kernels.cpu import JIT
+from memtui_kernels.cpu.target import JIT
 
 if TYPE_CHECKING or JIT:
     from memtui_kernels.cpu.intrinsics import *  # noqa: F403

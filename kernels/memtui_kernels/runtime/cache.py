@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numba
 
-from memtui_kernels import compiling
-from memtui_kernels.cpu import LANES
+from memtui_kernels.cpu.target import LANES
+from memtui_kernels.status import compiling
 from memtui_kernels.whole_files import written_whole
 
 _CHECKSUM_BYTES = 32

@@ -17,7 +17,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
-from memtui_kernels.cpu import JIT
+from memtui_kernels.cpu.target import JIT
 from memtui_kernels.runtime.cache import KernelCache
 
 # Options of `njit`. Each leaves out code that is slow to compile or to run.

@@ -12,13 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from memtui.commands.analyze import (
-    STORE_SETTINGS,
-    Analysis,
-    AnalyzeQuestion,
-    WorstKey,
-    geometry,
-)
+from memtui.commands.analyze import geometry
+from memtui.commands.analyze.question import STORE_SETTINGS, Analysis, AnalyzeQuestion, WorstKey
 from memtui.commands.analyze.recalls import Recalls, effective_rank, recalls_of, row_of
 from memtui.commands.analyze.search import Ranking, Searcher, SearchOutcome
 from memtui.commands.analyze.worst import WorstLister
@@ -33,9 +28,9 @@ from memtui.experiments.settings import OPTIONS, Settings
 from memtui.experiments.trials import ValueRounding, draw_of
 from memtui.progress import Progress, part, parts, silent
 from memtui.sources.keyset import Changes, KeySet, Queries
-from memtui.stores import ANALYSED, NEAREST, STORES
 from memtui.stores.base import BaseStore
 from memtui.stores.linear import OUTER
+from memtui.stores.registry import ANALYSED, NEAREST, STORES
 from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)

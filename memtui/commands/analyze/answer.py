@@ -6,10 +6,6 @@ from typing import Any, NamedTuple
 
 from memtui.commands import gates
 from memtui.commands.analyze import (
-    Analysis,
-    AnalyzeQuestion,
-    Listed,
-    WorstKey,
     baseline,
     baseline_report,
     reading,
@@ -19,6 +15,7 @@ from memtui.commands.analyze import (
     tensors,
     worst_report,
 )
+from memtui.commands.analyze.question import Analysis, AnalyzeQuestion, Listed, WorstKey
 from memtui.commands.analyze.reading import Unread, Whereabouts
 from memtui.commands.analyze.tensors import Checked
 from memtui.core import words
@@ -27,10 +24,10 @@ from memtui.errors import InputError, printable
 from memtui.options.declaring import flag
 from memtui.progress import Progress, parts
 from memtui.sources import selection
-from memtui.sources.checkpoints import TensorSet
+from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import describe_shape
 from memtui.sources.keyset import EmptyKeys
-from memtui.stores import NEAREST
+from memtui.stores.registry import NEAREST
 
 
 def _listing(question: AnalyzeQuestion) -> Answer[Listed]:
@@ -56,7 +53,7 @@ def _of_matrix(
     question: AnalyzeQuestion,
     widths: Sequence[int | None],
     now: Unread,
-    then: Unread | baseline.Rows | None,
+    then: Unread | baseline.BaselineRows | None,
     progress: Progress,
 ) -> _Found:
     """Its keys, and the baseline's, are held only while this runs."""

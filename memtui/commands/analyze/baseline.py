@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from memtui.commands import gates
-from memtui.commands.analyze import TARGETS, Analysis, AnalyzeQuestion, MovedKey, reading
+from memtui.commands.analyze import reading
+from memtui.commands.analyze.question import TARGETS, Analysis, AnalyzeQuestion, MovedKey
 from memtui.commands.analyze.reading import Unread, Whereabouts
 from memtui.core.rows import pieces, row_dots
 from memtui.errors import InputError, printable
 from memtui.options.parsing import numbered
 from memtui.sources import pairing, selection
-from memtui.sources.checkpoints import TensorSet
+from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Index
 from memtui.sources.keyset import KeySet
 from memtui.sources.text import user_path
 
-Rows = Sequence[Mapping[str, Any]]
+BaselineRows = Sequence[Mapping[str, Any]]
 
 _UNMOVED = 1e-12  # a change that is only the rounding of a unit key
 _MOST_MOVED = 10
@@ -148,7 +149,7 @@ class Earlier:
         return found
 
 
-def beside(rows: Sequence[Analysis], before: Rows) -> list[Analysis]:
+def beside(rows: Sequence[Analysis], before: BaselineRows) -> list[Analysis]:
     """One matrix's rows, with `ratio_before`."""
     now = [row.as_dict() for row in rows]
     closest_first = (
@@ -166,14 +167,14 @@ def _identity(settings: Sequence[str], row: Mapping[str, Any]) -> Hashable:
     return str([row.get(name) for name in ("store", *settings)])
 
 
-def on_truth(question: AnalyzeQuestion, rows: Sequence[Analysis], before: Rows) -> None:
+def on_truth(question: AnalyzeQuestion, rows: Sequence[Analysis], before: BaselineRows) -> None:
     """A gate refuses a baseline whose queries had other right keys. An old one had targets."""
     then, now = before[0].get("truth") or TARGETS, rows[0].truth
     if rows[0].real_queries and then != now:
         gates.on_differences(question, [f"against {then}, and these against {now}"])
 
 
-def losses(rows: Sequence[Analysis], before: Rows) -> list[str]:
+def losses(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
     """What one matrix had in the baseline, and has no more."""
     name, found = printable(rows[0].tensor), []
     if rows[0].memories < (had := before[0]["memories"]):
@@ -189,7 +190,7 @@ def losses(rows: Sequence[Analysis], before: Rows) -> list[str]:
     return found
 
 
-def resets(rows: Sequence[Analysis], before: Rows) -> list[str]:
+def resets(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
     """Find an MLP whose keys were reset to random, which lowers its ratio and so passes for a gain.
 
     Trained keys lean together, and their effective rank is well below that of random ones.

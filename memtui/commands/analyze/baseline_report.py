@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from memtui.commands import gates
-from memtui.commands.analyze import Analysis, MovedKey, storing, tables
+from memtui.commands.analyze import storing, tables
+from memtui.commands.analyze.question import Analysis, MovedKey
 from memtui.core import words
 from memtui.core.chart import BEFORE_SWATCH, RATIO, Bars
 from memtui.core.limits import ROUNDING_ERROR

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memtui.commands.analyze import KeyGeometry, Pair
+from memtui.commands.analyze.question import KeyGeometry, Pair
 from memtui.core.problem import Survey
 from memtui.core.rows import Array
 from memtui.sources.keyset import KeySet, row_blocks

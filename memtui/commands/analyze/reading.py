@@ -5,20 +5,20 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from memtui.commands.analyze import AnalyzeQuestion
+from memtui.commands.analyze.question import AnalyzeQuestion
 from memtui.core.number_formats import rotation_for
 from memtui.errors import InputError
 from memtui.experiments.grids import SOURCE_OPTIONS, check_rows
 from memtui.options.parsing import OrNone, Whole, numbered, one_or_many
 from memtui.progress import Progress
 from memtui.sources import selection
-from memtui.sources.checkpoints import TensorSet
 from memtui.sources.checkpoints.choosing import AbsentMlps
+from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED, KeySet, Queries
 from memtui.sources.selection import Selection
 from memtui.sources.targets import aimed, read_targets
 
-Loaded = tuple[KeySet, Queries | None]
+KeysAndQueries = tuple[KeySet, Queries | None]
 
 
 class Whereabouts(NamedTuple):
@@ -32,7 +32,7 @@ class Whereabouts(NamedTuple):
 
 
 class Unread(NamedTuple):
-    load: Callable[[Progress], Loaded]
+    load: Callable[[Progress], KeysAndQueries]
     key_dim: int
     is_remote: bool = False
 
@@ -64,7 +64,7 @@ def matrices(
     `checkpoint` is the question's source, if that is open already.
     """
 
-    def load(keys: Selection, asking: Selection | None, progress: Progress) -> Loaded:
+    def load(keys: Selection, asking: Selection | None, progress: Progress) -> KeysAndQueries:
         loaded = keys.load(progress)
         if asking is None:
             return loaded, None

@@ -5,10 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memtui.commands.analyze import (
-    Analysis,
-    KeyGeometry,
-)
+from memtui.commands.analyze.question import Analysis, KeyGeometry
 from memtui.commands.analyze.search import Ranking, by_cosine
 from memtui.core import least_squares, summary, transforms
 from memtui.core.number_formats import FORMATS

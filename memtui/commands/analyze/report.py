@@ -6,16 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from memtui.commands import gates
-from memtui.commands.analyze import (
-    TARGETS,
-    Analysis,
-    KeyGeometry,
-    WorstKey,
-    baseline_report,
-    storing,
-    tables,
-    worst_report,
-)
+from memtui.commands.analyze import baseline_report, storing, tables
+from memtui.commands.analyze.question import TARGETS, Analysis, KeyGeometry
 from memtui.core import words
 from memtui.core.chart import (
     RANDOM_THEORY,
@@ -28,7 +20,8 @@ from memtui.core.report import Beside, Note, Report, Table
 from memtui.core.words import ACCENT, BOLD, DIM, WARNING
 from memtui.errors import printable
 from memtui.options.declaring import flag
-from memtui.stores import NEAREST, TYPICAL, cosines
+from memtui.stores import cosines
+from memtui.stores.registry import NEAREST, TYPICAL
 
 _DECIDES = 1.25  # the factor on a capacity from which duplicates are said to decide it
 
@@ -300,10 +293,3 @@ def report(rows: Sequence[Analysis], most_missed: float | None, remarks: Sequenc
         for store in dict.fromkeys(row.store_name for row in rows):
             sections += _of_many([row for row in rows if row.store_name == store])
     return [gates.warnings(remarks), tables.warnings(rows), *sections]
-
-
-PLOTS = {
-    Analysis: chart,
-    WorstKey: worst_report.chart,
-    KeyGeometry: lambda rows: cosine_chart(rows[0]),
-}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memtui.commands.analyze import EXACT_SEARCH, TARGETS, AnalyzeQuestion
+from memtui.commands.analyze.question import EXACT_SEARCH, TARGETS, AnalyzeQuestion
 from memtui.core import summary
 from memtui.core.number_formats import UNROUNDED, rotation_for
 from memtui.core.problem import NO_TARGETS, Problem

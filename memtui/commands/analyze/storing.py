@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from memtui.commands.analyze import EXACT_SEARCH, Analysis
+from memtui.commands.analyze.question import EXACT_SEARCH, Analysis
 from memtui.core import words
 from memtui.core.chart import FAILS_ABOVE, RATIO, Axis, Curves, Mark, Series, look, tight_axis
 from memtui.core.number_formats import FORMATS, UNROUNDED

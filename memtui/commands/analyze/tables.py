@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from memtui.commands.analyze import Analysis, KeyGeometry
+from memtui.commands.analyze.question import Analysis, KeyGeometry
 from memtui.commands.analyze.storing import missed
 from memtui.core import words
 from memtui.core.report import Note, Table

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from memtui.commands import gates
-from memtui.commands.analyze import AnalyzeQuestion
+from memtui.commands.analyze.question import AnalyzeQuestion
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import numbered
 from memtui.progress import Progress, part, parts
-from memtui.sources.checkpoints import TensorSet, comparing
+from memtui.sources.checkpoints import comparing
 from memtui.sources.checkpoints.layers import place_of
+from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Index, Tensor
 
 FAULTS = NOT_FINITE, MISSING, RESHAPED, CHANGED = "not finite", "missing", "reshaped", "changed"

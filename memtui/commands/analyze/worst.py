@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.commands.analyze import EXACT_SEARCH, Analysis, WorstKey, storing
+from memtui.commands.analyze import storing
+from memtui.commands.analyze.question import EXACT_SEARCH, Analysis, WorstKey
 from memtui.commands.analyze.search import SearchOutcome
 from memtui.core.problem import Problem
 from memtui.core.recall import Recall

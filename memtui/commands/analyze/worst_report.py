@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from memtui.commands.analyze import Analysis, WorstKey, storing, tables
+from memtui.commands.analyze import storing, tables
+from memtui.commands.analyze.question import Analysis, WorstKey
 from memtui.core import words
 from memtui.core.chart import RATIO, Curves, Series, axis_around, look
 from memtui.core.report import Note, Report, Table

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from memtui.commands.ask import USUAL_TOP, AskQuestion, Push, report
+from memtui.commands.ask import report
+from memtui.commands.ask.question import USUAL_TOP, AskQuestion, Push
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 
 
 def _check_input(question: AskQuestion) -> None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.commands.ask import AskQuestion, AskRun, Likely, Push
 from memtui.commands.ask.posing import Posing, check_silences, labels_of
+from memtui.commands.ask.question import AskQuestion, AskRun, Likely, Push
 from memtui.core import words
 from memtui.core.address import HEAD, NEURON, Address
 from memtui.progress import Progress, parts

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from memtui.commands.ask import AskQuestion
+from memtui.commands.ask.question import AskQuestion
 from memtui.core import words
 from memtui.core.address import Address
 from memtui.core.rows import Array

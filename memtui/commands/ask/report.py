@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from memtui.commands.ask import AskRun, Push
+from memtui.commands.ask.question import AskRun, Push
 from memtui.core import words
 from memtui.core.address import HEAD
 from memtui.core.chart import RecallBars, SignedBars
@@ -178,6 +178,3 @@ def report(rows: Sequence[Push]) -> Report:
         ],
         [by_layer(run)],
     ]
-
-
-PLOTS = {Push: lambda rows: by_layer(rows[0].run)}

@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from memtui.commands.cache import CachePlan, CacheQuestion, charts, report, summary
+from memtui.commands.cache import charts, report, summary
 from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.engines import engine_named
 from memtui.commands.cache.offer import Advice, Offer
+from memtui.commands.cache.question import CachePlan, CacheQuestion
 from memtui.commands.cache.sizes import USUAL_CONTEXT
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
@@ -16,16 +17,18 @@ from memtui.errors import InputError
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import CacheLayout
 from memtui.sources.captures.source import CaptureSource, FixedCapture
-from memtui.sources.models import find_source, open_source
-from memtui.sources.models.place import Place
+from memtui.sources.models.location import ModelLocation
+from memtui.sources.models.opening import find_source, open_source
 from memtui.sources.refusals import CannotRun, NoReplies
 
 
-def engine_for(question: CacheQuestion, place: Place | None) -> Engine:
+def engine_for(question: CacheQuestion, place: ModelLocation | None) -> Engine:
     return engine_named(question.engine, bool(place and place.gguf_names))
 
 
-def _answer(question: CacheQuestion, place: Place | None, advice: Advice) -> Answer[CachePlan]:
+def _answer(
+    question: CacheQuestion, place: ModelLocation | None, advice: Advice
+) -> Answer[CachePlan]:
     rows, run, best, on_a_cpu = advice
     plans = sorted(rows, key=lambda plan: (-rows[plan].bytes_per_token, rows[plan].error or 0))
     hint = summary.cpu_hint(rows[on_a_cpu], run) if on_a_cpu else ""
@@ -47,7 +50,7 @@ def _answer(question: CacheQuestion, place: Place | None, advice: Advice) -> Ans
 def _bytes_alone(
     question: CacheQuestion,
     name: str,
-    place: Place | None,
+    place: ModelLocation | None,
     layout: CacheLayout,
     fault: CannotRun | None = None,
 ) -> Answer[CachePlan]:
@@ -66,14 +69,14 @@ def _bytes_alone(
     return _answer(question, place, Advice(rows, run, best, None if on_a_cpu == best else on_a_cpu))
 
 
-def _layout(found: CaptureSource | Place) -> CacheLayout:
+def _layout(found: CaptureSource | ModelLocation) -> CacheLayout:
     if isinstance(found, FixedCapture):
         return found.first.laid_out([found.first.layer(n).shape for n in found.first.layers])
-    place = found if isinstance(found, Place) else found.place
+    place = found if isinstance(found, ModelLocation) else found.place
     return place.checked_layout
 
 
-def _nothing_fits(question: CacheQuestion, place: Place) -> bool:
+def _nothing_fits(question: CacheQuestion, place: ModelLocation) -> bool:
     """Whether no plan fits the user's memory, so that the weights need not be fetched."""
     if question.must_fit and not question.keep and question.save is None:
         with suppress(InputError):  # the run may yet find the layout
@@ -86,7 +89,7 @@ def drafts(question: CacheQuestion, progress: Progress) -> Iterator[Draft]:
     question.check()
     opening, measuring = parts(progress, [1, 99])
     found = find_source(question.source, opening)
-    place = found if isinstance(found, Place) else found.place
+    place = found if isinstance(found, ModelLocation) else found.place
     if question.sizes or (place and _nothing_fits(question, place)):
         yield partial(_bytes_alone, question, found.name, place, _layout(found))
         return

@@ -3,7 +3,7 @@
 import string
 from collections.abc import Iterable, Sequence
 
-from memtui.commands.cache import CachePlan
+from memtui.commands.cache.question import CachePlan
 from memtui.core import words
 from memtui.core.chart import Axis, Bars, Curves, Legend, Mark, Series, axis_around, theory_key
 from memtui.core.words import ACCENT, BOLD, DIM, GOOD

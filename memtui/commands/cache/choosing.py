@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from memtui.commands.cache import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.offer import Offer
 from memtui.commands.cache.plans import Plan
+from memtui.commands.cache.question import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.verifying import Verifier
 
 _NEARLY_AS_GOOD = 1.3  # of two plans whose errors are this close, either may have the lower KL

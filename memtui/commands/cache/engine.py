@@ -8,7 +8,7 @@ from memtui.core.number_formats import FORMATS
 from memtui.sources.cache_layout import CacheLayout, FixedState, Shape
 
 if TYPE_CHECKING:
-    from memtui.sources.models.place import Place
+    from memtui.sources.models.location import ModelLocation
 
 Pairs = Sequence[tuple[str, str]]  # formats for keys and for values
 UNQUANTISED = ("f32", "f16", "bf16")  # no engine rotates these
@@ -50,7 +50,7 @@ class Engine:
         """Whether stock builds run the plan at full speed on every back end."""
         return True
 
-    def check(self, layout: CacheLayout, place: "Place | None") -> None:
+    def check(self, layout: CacheLayout, place: "ModelLocation | None") -> None:
         """Refuse a model whose cache in this engine memtui cannot count."""
 
     def objection(self, plan: Plan, shape: Shape | None = None) -> str | None:
@@ -128,7 +128,7 @@ class Engine:
         """Return NAME=value, if the plan needs that beside the flags."""
         return None
 
-    def program(self, place: "Place | None") -> list[str]:
+    def program(self, place: "ModelLocation | None") -> list[str]:
         """Return the command's words before the flags. `place` is None for a capture."""
         return []
 

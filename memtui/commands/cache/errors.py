@@ -15,7 +15,7 @@ from memtui.core.rows import Array, Stored
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import Shape
-from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.captures.prompts import scored_positions
 from memtui.sources.refusals import NoReplies
 from memtui.stores.attention import SOFTMAX

@@ -16,7 +16,7 @@ from memtui.errors import InputError, quoted
 from memtui.sources.cache_layout import CacheLayout, FixedState, Shape
 
 if TYPE_CHECKING:
-    from memtui.sources.models.place import Place
+    from memtui.sources.models.location import ModelLocation
 
 # By Transformers' model_type. The converter puts these families' rotary pairs side by side.
 _INTERLEAVED = (
@@ -63,7 +63,7 @@ class LlamaCpp(Engine):
     def is_portable(self, plan: Plan) -> bool:
         return plan.key_format == plan.value_format and plan.key_format in _FAST_EVERYWHERE
 
-    def check(self, layout: CacheLayout, place: "Place | None") -> None:
+    def check(self, layout: CacheLayout, place: "ModelLocation | None") -> None:
         if _has_windows(layout) and layout.family not in _USES_ITS_WINDOW + _IGNORES_ITS_WINDOW:
             raise InputError(
                 f"memtui does not know how llama.cpp keeps the sliding window of"
@@ -113,7 +113,7 @@ class LlamaCpp(Engine):
         is_quantised = not {plan.key_format, plan.value_format} <= set(UNQUANTISED)
         return "LLAMA_ATTN_ROT_DISABLE=1" if is_quantised and not plan.rotate else None
 
-    def program(self, place: "Place | None") -> list[str]:
+    def program(self, place: "ModelLocation | None") -> list[str]:
         if not (place and place.gguf_names):
             return ["llama-server", "-m", _PLACEHOLDER]
         hub, name = place.repository, place.gguf_names[0]

@@ -4,9 +4,9 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from memtui.commands.cache import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.engine import Engine, Service
 from memtui.commands.cache.plans import Plan
+from memtui.commands.cache.question import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.sizes import USUAL_CONTEXT, CacheSizes
 from memtui.core import words
 from memtui.core.number_formats import FORMATS
@@ -14,7 +14,7 @@ from memtui.errors import InputError
 from memtui.sources.cache_layout import CacheLayout
 
 if TYPE_CHECKING:
-    from memtui.sources.models.place import Place
+    from memtui.sources.models.location import ModelLocation
 
 
 class Advice(NamedTuple):
@@ -30,7 +30,7 @@ class Offer:
         question: CacheQuestion,
         engine: Engine,
         layout: CacheLayout,
-        place: "Place | None" = None,
+        place: "ModelLocation | None" = None,
     ) -> None:
         self._question, self._engine = question, engine
         question.check_engine(engine)

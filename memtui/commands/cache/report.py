@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from memtui.commands.cache import CachePlan, CacheRun, summary
-from memtui.commands.cache.charts import chart, error_chart, mark, name
+from memtui.commands.cache import summary
+from memtui.commands.cache.charts import error_chart, mark, name
 from memtui.commands.cache.engines import engine_named
 from memtui.commands.cache.plans import Plan
+from memtui.commands.cache.question import CachePlan, CacheRun
 from memtui.commands.heads.report import wrote
 from memtui.core import words
 from memtui.core.report import Note, Part, Report, Table, Unwrapped
@@ -163,6 +164,3 @@ def report(
         *heads,
         _command(best, run, program) if best and not heads else [],
     ]
-
-
-PLOTS = {CachePlan: chart}

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from memtui.commands.cache import DEFAULT_MAX_KL, CachePlan, CacheRun
 from memtui.commands.cache.charts import name
+from memtui.commands.cache.question import DEFAULT_MAX_KL, CachePlan, CacheRun
 from memtui.core import words
 from memtui.errors import printable
 

@@ -9,22 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from memtui.commands.cache import (
-    DEFAULT_MAX_ERROR,
-    DEFAULT_MAX_KL,
-    CacheQuestion,
-    CacheRun,
-)
 from memtui.commands.cache.choosing import Chooser
 from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.errors import LayerErrors, measure_errors, scored, with_heads_chosen
 from memtui.commands.cache.offer import Advice, Offer
 from memtui.commands.cache.plans import Plan
+from memtui.commands.cache.question import (
+    DEFAULT_MAX_ERROR,
+    DEFAULT_MAX_KL,
+    CacheQuestion,
+    CacheRun,
+)
 from memtui.commands.cache.verifying import HeldCache, Verifier
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import CacheLayout
-from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.captures.prompts import FEWEST_TOKENS, Prompt, Serving
 from memtui.sources.captures.source import CaptureSource
 from memtui.sources.refusals import CannotRun

@@ -14,7 +14,7 @@ from memtui.commands.cache.errors import rounded_keys, rounded_queries, rounded_
 from memtui.commands.cache.plans import Plan
 from memtui.core.rows import Array
 from memtui.progress import Progress, part, parts
-from memtui.sources.captures import CachedLayer, Layer
+from memtui.sources.captures.capture import CachedLayer, Layer
 from memtui.sources.captures.prompts import Prompt
 
 if TYPE_CHECKING:

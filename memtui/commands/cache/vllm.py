@@ -19,12 +19,12 @@ from memtui.errors import InputError
 from memtui.sources.cache_layout import CacheLayout, Shape
 
 if TYPE_CHECKING:
-    from memtui.sources.models.place import Place
+    from memtui.sources.models.location import ModelLocation
 
 _BLOCK = 64  # tokens; the flags set it, because the default depends on the release
 
 
-def _unsupported(layout: CacheLayout, place: "Place | None") -> str | None:
+def _unsupported(layout: CacheLayout, place: "ModelLocation | None") -> str | None:
     """Name the part of a model that memtui cannot follow in vLLM."""
     quantisation = place.quantisation if place else {}
     found = {
@@ -52,7 +52,7 @@ class Vllm(Engine):
     def is_portable(self, plan: Plan) -> bool:
         return plan.key_format != "fp8_e5m2"
 
-    def check(self, layout: CacheLayout, place: "Place | None") -> None:
+    def check(self, layout: CacheLayout, place: "ModelLocation | None") -> None:
         if place and place.gguf_names:
             raise InputError(
                 "vLLM needs a plugin to serve GGUF, which memtui cannot check; drop --engine vllm,"
@@ -96,7 +96,7 @@ class Vllm(Engine):
             f" --max-num-seqs {service.users} --max-model-len {service.context}"
         )
 
-    def program(self, place: "Place | None") -> list[str]:
+    def program(self, place: "ModelLocation | None") -> list[str]:
         if place and (hub := place.repository):
             return ["vllm", "serve", hub.name, "--revision", hub.commit]
         return ["vllm", "serve", place.source if place else "MODEL"]

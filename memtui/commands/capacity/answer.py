@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from memtui.commands.capacity import Capacity, CapacityQuestion, report
+from memtui.commands.capacity import report
+from memtui.commands.capacity.question import Capacity, CapacityQuestion
 from memtui.core import transforms
 from memtui.core.answer import Answer
 from memtui.core.limits import ROUNDING_ERROR

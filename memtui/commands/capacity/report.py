@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memtui.commands.capacity import Capacity
+from memtui.commands.capacity.question import Capacity
 from memtui.core import words
 from memtui.core.chart import Axis, Bars, Chart, Curves, Point, axis_around, theory_key
 from memtui.core.report import Note, Report, Table
@@ -169,10 +169,10 @@ def report(found: Mapping[Settings, Capacity]) -> Report:
     ]
 
 
-def _plot_against(rows: Sequence[Capacity], setting: str) -> Curves:
+def plot_against(rows: Sequence[Capacity], setting: str) -> Curves:
     curves = wording.curves_of_rows(rows, setting, "trials")
     return setting_chart.against(setting, curves, "capacity", "capacity, M")
 
 
-PLOTS = {Capacity: lambda rows: _chart(wording.curves_of_rows(rows, "key_dim", "trials"))}
-PLOTS_AGAINST = {Capacity: _plot_against}
+def plot(rows: Sequence[Capacity]) -> Chart:
+    return _chart(wording.curves_of_rows(rows, "key_dim", "trials"))

@@ -10,16 +10,17 @@ from typing import Any
 import numba
 
 from memtui import extras
-from memtui.commands.check import Check, CheckQuestion, references
+from memtui.commands.check import references
+from memtui.commands.check.question import Check, CheckQuestion
 from memtui.commands.check.references import Verdict
-from memtui.commands.recall import measure
+from memtui.commands.recall.question import measure
 from memtui.core.answer import Answer
 from memtui.core.report import Note, Report, Table, Unwrapped
 from memtui.core.words import BAD, DIM, GOOD, Cell
 from memtui.errors import printable
 from memtui.progress import Progress
-from memtui.stores import LADDER, STORES
-from memtui_kernels import cpu
+from memtui.stores.registry import LADDER, STORES
+from memtui_kernels.cpu import target
 from memtui_kernels.runtime import cache, threads
 
 _TRIALS, _STANDARD_ERRORS = 32, 4.5  # a right answer strays this far once in 10,000 seeds
@@ -91,11 +92,11 @@ def machine(most_threads: int | None = None) -> dict[str, Any]:
             {"memtui": extras.VERSION, "python": platform.python_version()}
             | {name: metadata.version(name) for name in libraries}
         ),
-        "cpu": f"{platform.machine()} {numba.config.CPU_NAME or cpu.HOST_CPU}",
+        "cpu": f"{platform.machine()} {numba.config.CPU_NAME or target.HOST_CPU}",
         "threads": threads.allowed(most_threads),
         "threading_layer": layer,
-        "vector_bits": cpu.REGISTER_BITS,
-        "lanes": cpu.LANES,
+        "vector_bits": target.REGISTER_BITS,
+        "lanes": target.LANES,
         "cache_folder": folder and str(folder),
         "extras": extras.installed(),
     }

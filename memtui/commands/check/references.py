@@ -8,14 +8,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from memtui.commands.analyze import analyze
+from memtui.commands.analyze.question import analyze
 from memtui.core.number_formats import FORMATS, UNROUNDED
 from memtui.core.problem import Mask, Problem
 from memtui.core.rounding import round_rows
 from memtui.core.rows import Array, Stored
 from memtui.memory import Memory
-from memtui.stores import STORES
 from memtui.stores.custom import Store
+from memtui.stores.registry import STORES
 from memtui.stores.scored import Scored
 from memtui_kernels.draw import Stream, draw, orthonormal_bases
 from memtui_kernels.many_queries import QueryPass

@@ -7,18 +7,19 @@ from functools import partial
 from typing import Any
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, HeadsQuestion, Run, head_report, layer_swaps, report
+from memtui.commands.heads import head_report, layer_swaps, report
 from memtui.commands.heads.baseline import EarlierHeads
 from memtui.commands.heads.measuring import measure_layer, run_of
+from memtui.commands.heads.question import Head, HeadsQuestion, Run
 from memtui.commands.heads.swaps import Swap
 from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
-from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 
 _PASSES_FOR_A_SWAP = 5  # roughly, beside loading and measuring; it only shares out the progress bar
 

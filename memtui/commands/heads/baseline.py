@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, HeadsQuestion
+from memtui.commands.heads.question import Head, HeadsQuestion
 from memtui.commands.heads.swaps import MODEL
 from memtui.core import words
 from memtui.experiments.settings import OPTIONS

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, Run
 from memtui.commands.heads.one_head import Query
+from memtui.commands.heads.question import Head, Run
 from memtui.core import words
 from memtui.core.chart import (
     RANDOM_THEORY,

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from memtui.commands.heads import Run, SwappedLayer, SwappedLayers
 from memtui.commands.heads.layer_swaps import LEAST_COPYING, MAX_KL, is_harmless
+from memtui.commands.heads.question import Run, SwappedLayer, SwappedLayers
 from memtui.core import words
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BAD, BOLD, DIM, GOOD, Cell

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from memtui.commands.heads import SwappedLayer, SwappedLayers
+from memtui.commands.heads.question import SwappedLayer, SwappedLayers
 from memtui.commands.heads.swaps import MODEL, Swap, described
 from memtui.progress import Progress, attempts, parts
-from memtui.sources.captures import CachedLayer, Capture, Layer
+from memtui.sources.captures.capture import CachedLayer, Capture, Layer
 
 if TYPE_CHECKING:
     from memtui.sources.models.source import ModelSource

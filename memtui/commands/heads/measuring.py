@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from memtui.commands.heads import Head, Run
+from memtui.commands.heads.question import Head, Run
 from memtui.commands.heads.swaps import MODEL, Swap, random_keys_ratio
 from memtui.core import summary
 from memtui.core.problem import Problem
 from memtui.core.recall import Recall
 from memtui.core.rows import Array
 from memtui.progress import Progress, parts, silent
-from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.capture import Capture, Layer
 from memtui.stores.scored import surveyed
 
 Value = TypeVar("Value")

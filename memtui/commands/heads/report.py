@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from memtui.commands import gates
-from memtui.commands.heads import Head, head_report, swap_charts, swap_report
+from memtui.commands.heads import head_report, swap_charts, swap_report
+from memtui.commands.heads.question import Head
 from memtui.core.chart import Chart
 from memtui.core.report import Part, Report, Unwrapped
 from memtui.errors import printable
@@ -31,6 +32,3 @@ def wrote(saved: object) -> list[Part]:
 def report(rows: Sequence[Head], saved: object, remarks: Sequence[str] = ()) -> Report:
     sections = (swap_report if _has_swaps(rows) else head_report).sections(rows) if rows else []
     return [gates.warnings(remarks), *sections, wrote(saved)]
-
-
-PLOTS = {Head: chart}

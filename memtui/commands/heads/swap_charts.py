@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
-from memtui.commands.heads import Head, head_report
+from memtui.commands.heads import head_report
 from memtui.commands.heads.head_report import MEDIAN, name
+from memtui.commands.heads.question import Head
 from memtui.core import words
 from memtui.core.chart import Bars, Chart, Point, Series
 from memtui.core.words import DIM
-from memtui.stores import LADDER
+from memtui.stores.registry import LADDER
 
 _BEST_KNOWN = ("softmax", "outer", "relu2", "relu3")
 

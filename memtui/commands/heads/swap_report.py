@@ -3,14 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from memtui.commands.heads import Head, head_report, layer_report
+from memtui.commands.heads import head_report, layer_report
 from memtui.commands.heads.head_report import name
+from memtui.commands.heads.question import Head
 from memtui.commands.heads.swap_charts import best_head, best_places, by_swap, chart, grouped
 from memtui.core import words
 from memtui.core.limits import ROUNDING_ERROR
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
-from memtui.stores import STORES
+from memtui.stores.registry import STORES
 
 UNTRAINED = (
     "These keys were trained for softmax, so this is what a swap without training would do, not"

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.sources.recipe import ROUNDING
-from memtui.stores import PARAMETERS
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.base import BaseStore, TheoryCase
+from memtui.stores.registry import PARAMETERS
 
 if TYPE_CHECKING:
     from memtui.core.problem import Problem

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from memtui.commands import gates
-from memtui.commands.recall import RecallQuestion, report
+from memtui.commands.recall import report
+from memtui.commands.recall.question import RecallQuestion
 from memtui.commands.recall.report import Profile, Recalled
 from memtui.core.answer import Answer
 from memtui.core.chart import RecallBars

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from memtui.commands.size import Size, SizeQuestion, report
+from memtui.commands.size import report
+from memtui.commands.size.question import Size, SizeQuestion
 from memtui.commands.size.ratios import IMPOSSIBLE, Bounded, Ratios, Trials, ratios_of
 from memtui.core.answer import Answer
 from memtui.core.number_formats import FORMATS

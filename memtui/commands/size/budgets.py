@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from memtui.commands.size import Size, SizeQuestion
+from memtui.commands.size.question import Size, SizeQuestion
 from memtui.core import words
 from memtui.core.chart import THEORY_SWATCH, Axis, Curves, Mark, Point, Series, axis_around
 from memtui.core.report import Table

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from memtui.commands import gates
-from memtui.commands.size import Size, SizeQuestion, budgets
+from memtui.commands.size import budgets
+from memtui.commands.size.question import Size, SizeQuestion
 from memtui.core import words
 from memtui.core.chart import Bars, Chart, Curves, axis_around
 from memtui.core.limits import MAX_DIM, MAX_MEMORIES
@@ -215,9 +216,6 @@ def _chart(curves: Sequence[Curve]) -> Chart:
     return Curves("Memories held against bytes", x, y, series, has_legend=True)
 
 
-def _plot(rows: Sequence[Size]) -> Chart:
+def plot(rows: Sequence[Size]) -> Chart:
     along = "bytes" if len({row.bytes for row in rows}) > 1 else "memories"
     return _chart(wording.curves_of_rows(rows, along, "memories", "key_dim"))
-
-
-PLOTS = {Size: _plot}

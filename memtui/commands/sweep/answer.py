@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from memtui.commands.sweep import SweepQuestion, report
+from memtui.commands.sweep import report
+from memtui.commands.sweep.question import SweepQuestion
 from memtui.core.answer import Answer
 from memtui.core.question import Draft
 from memtui.experiments import trials

@@ -187,9 +187,9 @@ def report(rows: Mapping[Settings, Measurement]) -> Report:
     ]
 
 
-def _plot_against(rows: Sequence[Measurement], setting: str) -> Curves:
+def plot_against(rows: Sequence[Measurement], setting: str) -> Curves:
     return _chart(wording.curves_of_rows(rows, setting), rows, setting)
 
 
-PLOTS = {Measurement: lambda rows: _plot_against(rows, _along(rows))}
-PLOTS_AGAINST = {Measurement: _plot_against}
+def plot(rows: Sequence[Measurement]) -> Curves:
+    return plot_against(rows, _along(rows))

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from memtui.commands.sweep import SweepQuestion
+from memtui.commands.sweep.question import SweepQuestion
 from memtui.commands.sweep.report import age_chart
 from memtui.core import words
 from memtui.core.chart import measured_key
@@ -19,9 +19,9 @@ from memtui.explorer.state import State
 from memtui.explorer.views import CurvesView, Saying, to_play
 from memtui.explorer.views.weights import weights_job, weights_pane
 from memtui.progress import Progress
-from memtui.stores import STORES
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.linear import OUTER
+from memtui.stores.registry import STORES
 
 _SUBJECTS = tuple(name for name, store in STORES.items() if store.has_uneven_signals)
 _COLOURS = itertools.cycle([SERIES[1], ACCENT, SERIES[2], SERIES[4], SERIES[3]])

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from memtui.commands.size import SizeQuestion, budgets
+from memtui.commands.size import budgets
 from memtui.commands.size.budgets import Crossing, Holding, Sizes, crossings
+from memtui.commands.size.question import SizeQuestion
 from memtui.core import words
 from memtui.core.words import ACCENT, DIM, SERIES
 from memtui.draw import terminal
@@ -24,7 +25,7 @@ from memtui.explorer.views import Saying, View
 from memtui.explorer.views.plans import plans_view
 from memtui.progress import Progress, parts
 from memtui.sources.recipe import ROUNDING
-from memtui.stores import in_order
+from memtui.stores.registry import in_order
 
 _USUAL = dict(zip(("outer", "lstsq", "relu2", "softmax", "delta"), SERIES[1:], strict=True))
 _EXPLANATION = {

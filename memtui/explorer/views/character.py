@@ -22,7 +22,7 @@ from memtui.explorer.state import State
 from memtui.explorer.views import Saying, View, to_play
 from memtui.progress import Progress
 from memtui.sources.pictures import GLYPHS, HEIGHT, Picture
-from memtui.stores import in_order
+from memtui.stores.registry import in_order
 
 _USUAL = ("outer", "relu", "relu2", "softmax")
 _GIVES_WAY = "relu"  # to a chosen store that is not among them

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from memtui.commands.analyze import AnalyzeQuestion, KeyGeometry, report, tables, worst_report
+from memtui.commands.analyze import report, tables, worst_report
+from memtui.commands.analyze.question import AnalyzeQuestion, KeyGeometry
 from memtui.core import words
 from memtui.core.words import BOLD, DIM
 from memtui.draw import terminal
@@ -34,9 +35,9 @@ from memtui.explorer.state import State
 from memtui.explorer.views import Saying, View, short_name
 from memtui.progress import Progress
 from memtui.sources.keyset import KeySet
-from memtui.stores import LADDER, TYPICAL, in_order
 from memtui.stores.base import BaseStore
 from memtui.stores.linear import OUTER
+from memtui.stores.registry import LADDER, TYPICAL, in_order
 
 _ROOM_FOR_LABELS = 110  # columns
 _STORE_ROWS = len(LADDER)  # a heading, and all but delta

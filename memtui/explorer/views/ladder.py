@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from memtui.commands.capacity import Capacity, report
+from memtui.commands.capacity import report
+from memtui.commands.capacity.question import Capacity
 from memtui.commands.sweep.report import at_memories, memory_axis, ratio_chart
 from memtui.core import words
 from memtui.core.chart import Curves, Point, theory_key
@@ -20,7 +21,7 @@ from memtui.explorer.jobs import Job, Stretch, curve_jobs
 from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
 from memtui.explorer.state import State, as_curve
 from memtui.explorer.views import Saying, View, on_a_head
-from memtui.stores import LADDER, in_order
+from memtui.stores.registry import LADDER, in_order
 
 _POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
 _BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")

@@ -18,7 +18,7 @@ from memtui.core.limits import check_memory
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
 from memtui.sources.cache_layout import CacheLayout, FixedState, RopeScaling, Shape
-from memtui.sources.captures import Capture, Layer
+from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.files import binary_files as binary
 from memtui.sources.text import FilePath, reading, user_path, writing
 

@@ -14,7 +14,7 @@ import numpy as np
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts, silent
-from memtui.sources.captures import Capture, Hold, Layer
+from memtui.sources.captures.capture import CacheTransform, Capture, Layer
 from memtui.sources.captures.file import saving
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.text import FilePath, is_same_file
@@ -32,7 +32,7 @@ class CaptureSource(ABC):
     name: str
     is_model: bool
     context: int | None = None  # the most tokens in one run
-    place: Any = None  # a model's `Place`
+    place: Any = None  # a model's `ModelLocation`
     origin: object = None  # what a capture was read from
 
     @abstractmethod
@@ -41,7 +41,11 @@ class CaptureSource(ABC):
 
     @abstractmethod
     def _run(
-        self, prompt: Prompt, visit: Visit | None, progress: Progress, holds: Sequence[Hold] = ()
+        self,
+        prompt: Prompt,
+        visit: Visit | None,
+        progress: Progress,
+        holds: Sequence[CacheTransform] = (),
     ) -> Iterator[Capture]:
         """Shows `visit` each layer, and yields whenever it can pause. With none, it keeps them."""
 
@@ -88,7 +92,7 @@ class CaptureSource(ABC):
         progress: Progress = silent,
         save: FilePath | None = None,
         needs_targets: bool = True,
-        holds: Sequence[Hold] = (),
+        holds: Sequence[CacheTransform] = (),
     ) -> Iterator[tuple[Capture, list[Found]]]:
         """Measures each context's layers as they are made, and drops them. Yields what is found.
 
@@ -136,7 +140,11 @@ class FixedCapture(CaptureSource):
             )
 
     def _run(
-        self, prompt: Prompt, visit: Visit | None, progress: Progress, holds: Sequence[Hold] = ()
+        self,
+        prompt: Prompt,
+        visit: Visit | None,
+        progress: Progress,
+        holds: Sequence[CacheTransform] = (),
     ) -> Iterator[Capture]:
         first = self.first
         captures = [first, *first.others]

@@ -5,9 +5,9 @@ from typing import Any
 
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import numbered
-from memtui.sources.checkpoints import TensorSet
 from memtui.sources.checkpoints.layers import FoundMlp, starred
 from memtui.sources.checkpoints.layout import LORA, WHOLE
+from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Tensor, listed
 
 WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"

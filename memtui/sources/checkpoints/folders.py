@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, silent
-from memtui.sources.files import head_of, read_file
 from memtui.sources.files.gguf_files import GgufFile, is_gguf
+from memtui.sources.files.reader import head_of, read_file
 from memtui.sources.files.tensor import Tensor, damaged, listed, pickle_error
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"

@@ -14,8 +14,8 @@ from memtui.errors import InputError, quoted
 from memtui.progress import Progress
 from memtui.sources.models.chat_template import ChatTemplate
 from memtui.sources.models.layouts import rope_scaling, stated_context
+from memtui.sources.models.location import ModelLocation
 from memtui.sources.models.on_disk import OnDisk
-from memtui.sources.models.place import Place
 from memtui.sources.models.quiet import refusing
 from memtui.sources.refusals import CannotRun
 
@@ -40,7 +40,7 @@ def refusal(name: str, fault: str) -> CannotRun:
 class ModelFiles(ABC):
     """Nothing is fetched or read of the weights until `fetch_weights`."""
 
-    def __init__(self, place: Place, config: Any) -> None:
+    def __init__(self, place: ModelLocation, config: Any) -> None:
         self.place, self.name, self.config = place, place.name, config
         self.text_config = config.get_text_config()
         self.size: int = self.text_config.vocab_size

@@ -12,20 +12,20 @@ import transformers
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.extras import upgrade_line
-from memtui.sources.checkpoints import read_folder
 from memtui.sources.checkpoints.folders import INDEX, PICKLE, WEIGHTS, find_weights
+from memtui.sources.checkpoints.tensor_set import read_folder
 from memtui.sources.files.binary_files import dtype_name, safetensors_header
 from memtui.sources.models.configs import is_known, model_class
 from memtui.sources.models.files import ModelFiles, refusal
+from memtui.sources.models.location import ADAPTER, CONFIG, VOCABULARIES, ModelLocation
 from memtui.sources.models.on_disk import OnDisk
-from memtui.sources.models.place import ADAPTER, CONFIG, VOCABULARIES, Place
 from memtui.sources.models.quiet import SAFELY
 from memtui.sources.refusals import CannotRun
 
 _UNPACKED = ("fp8", "mxfp4")  # the quantised formats that Transformers can widen on any device
 
 
-def _check_family(place: Place) -> None:
+def _check_family(place: ModelLocation) -> None:
     config, name = place.config, place.name
     if not is_known(config):
         if hasattr(config, "auto_map"):
@@ -66,7 +66,7 @@ def _mapped(path: Path) -> dict[str, Any]:
 
 
 class Folder(ModelFiles):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: ModelLocation) -> None:
         if (place.folder.path / ADAPTER).exists():
             raise place.adapter_refusal()
         _check_family(place)

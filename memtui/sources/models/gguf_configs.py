@@ -10,7 +10,7 @@ from typing import Any
 from memtui.sources.files.gguf_files import GgufFile, shape_of
 from memtui.sources.models.layouts import by_layer, layers_of, windows_of
 
-Settings = dict[str, Any]
+ConfigFields = dict[str, Any]
 Tensors = dict[str, Any]  # of every shard, by name
 
 
@@ -23,7 +23,7 @@ def _head_dim(file: GgufFile) -> int:
     return file.setting("attention.key_length", usual)
 
 
-def _rope(file: GgufFile) -> Settings:
+def _rope(file: GgufFile) -> ConfigFields:
     rope = {"rope_type": "default", "rope_theta": file.setting("rope.freq_base", 10_000.0)}
     kind = file.setting("rope.scaling.type", "linear")
     factor = file.setting("rope.scaling.factor") or file.setting("rope.scale_linear") or 1.0
@@ -50,7 +50,7 @@ def _rotary_share(file: GgufFile) -> float:
     return file.setting("rope.dimension_count", _head_dim(file)) / _head_dim(file)
 
 
-def _common(file: GgufFile, tensors: Tensors) -> Settings:
+def _common(file: GgufFile, tensors: Tensors) -> ConfigFields:
     widths = by_layer(file, "feed_forward_length")
     return {
         "vocab_size": shape_of(tensors["token_embd.weight"])[0],
@@ -71,13 +71,13 @@ def _common(file: GgufFile, tensors: Tensors) -> Settings:
     }
 
 
-def _windows(file: GgufFile) -> Settings:
+def _windows(file: GgufFile) -> ConfigFields:
     windows = windows_of(file)
     kinds = ["sliding_attention" if window else "full_attention" for window in windows]
     return {"layer_types": kinds, "sliding_window": max(windows) or file.setting("context_length")}
 
 
-def _experts(file: GgufFile, count: str = "num_experts") -> Settings:
+def _experts(file: GgufFile, count: str = "num_experts") -> ConfigFields:
     return {
         count: file.setting("expert_count"),
         "num_experts_per_tok": file.setting("expert_used_count"),
@@ -85,7 +85,7 @@ def _experts(file: GgufFile, count: str = "num_experts") -> Settings:
     }
 
 
-def _llama(file: GgufFile, tensors: Tensors) -> Settings:
+def _llama(file: GgufFile, tensors: Tensors) -> ConfigFields:
     if _rotary_share(file) != 1:
         raise Unusual("turns only part of each key by RoPE")
     if file.setting("expert_count"):
@@ -93,13 +93,13 @@ def _llama(file: GgufFile, tensors: Tensors) -> Settings:
     return {"model_type": "llama", "mlp_bias": "blk.0.ffn_down.bias" in tensors}
 
 
-def _mistral3(file: GgufFile, _: Tensors) -> Settings:
+def _mistral3(file: GgufFile, _: Tensors) -> ConfigFields:
     rope = {"original_max_position_embeddings": file.setting("context_length")} | _rope(file)
     rope["llama_4_scaling_beta"] = file.setting("attention.temperature_scale", 0.0)
     return {"model_type": "ministral3", "rope_parameters": rope}
 
 
-def _granite(file: GgufFile, _: Tensors) -> Settings:
+def _granite(file: GgufFile, _: Tensors) -> ConfigFields:
     if not file.setting("rope.scaling.finetuned", True):  # Granite's switch for RoPE itself
         raise Unusual("is a Granite model without RoPE, which memtui cannot run")
     return {
@@ -111,11 +111,11 @@ def _granite(file: GgufFile, _: Tensors) -> Settings:
     }
 
 
-def _qwen3_moe(file: GgufFile, _: Tensors) -> Settings:
+def _qwen3_moe(file: GgufFile, _: Tensors) -> ConfigFields:
     return {"model_type": "qwen3_moe", "norm_topk_prob": True, **_experts(file)}
 
 
-def _qwen3_5(file: GgufFile, _: Tensors) -> Settings:
+def _qwen3_5(file: GgufFile, _: Tensors) -> ConfigFields:
     value_heads = file.setting("ssm.time_step_rank")
     settings = {
         "model_type": "qwen3_5_text",
@@ -133,14 +133,14 @@ def _qwen3_5(file: GgufFile, _: Tensors) -> Settings:
     return settings | {"model_type": "qwen3_5_moe_text"} | _experts(file) | shared
 
 
-def _gemma(file: GgufFile, layers_of_27b: int) -> Settings:
+def _gemma(file: GgufFile, layers_of_27b: int) -> ConfigFields:
     """Only the 27B models scale their queries by other than the head's size."""
     by_width = file.setting("embedding_length") // file.setting("attention.head_count")
     is_27b = layers_of(file) == layers_of_27b
     return _windows(file) | {"query_pre_attn_scalar": by_width if is_27b else _head_dim(file)}
 
 
-def _gemma2(file: GgufFile, _: Tensors) -> Settings:
+def _gemma2(file: GgufFile, _: Tensors) -> ConfigFields:
     return _gemma(file, 46) | {
         "model_type": "gemma2",
         "attn_logit_softcapping": file.setting("attn_logit_softcapping", 50.0),
@@ -148,17 +148,17 @@ def _gemma2(file: GgufFile, _: Tensors) -> Settings:
     }
 
 
-def _rope_by_window(file: GgufFile) -> Settings:
+def _rope_by_window(file: GgufFile) -> ConfigFields:
     near = {"rope_type": "default", "rope_theta": file.setting("rope.freq_base_swa", 10_000.0)}
     return {"rope_parameters": {"full_attention": _rope(file), "sliding_attention": near}}
 
 
-def _gemma3(file: GgufFile, _: Tensors) -> Settings:
+def _gemma3(file: GgufFile, _: Tensors) -> ConfigFields:
     cap = {"final_logit_softcapping": file.setting("final_logit_softcapping")}
     return {"model_type": "gemma3_text"} | _gemma(file, 62) | _rope_by_window(file) | cap
 
 
-def _gemma4(file: GgufFile, tensors: Tensors) -> Settings:
+def _gemma4(file: GgufFile, tensors: Tensors) -> ConfigFields:
     windows, widths = windows_of(file), by_layer(file, "feed_forward_length")
     kv_heads, far = by_layer(file, "attention.head_count_kv"), windows.index(0)
     return {
@@ -182,22 +182,22 @@ def _gemma4(file: GgufFile, tensors: Tensors) -> Settings:
     }
 
 
-def _gpt_oss(file: GgufFile, _: Tensors) -> Settings:
+def _gpt_oss(file: GgufFile, _: Tensors) -> ConfigFields:
     return {"model_type": "gpt_oss"} | _windows(file) | _experts(file, "num_local_experts")
 
 
-def _phi3(file: GgufFile, _: Tensors) -> Settings:
+def _phi3(file: GgufFile, _: Tensors) -> ConfigFields:
     """llama.cpp ignores its window."""
     rope = {"rope_theta": _rope(file)["rope_theta"], "partial_rotary_factor": _rotary_share(file)}
     return {"model_type": "phi3", "rope_parameters": rope | {"rope_type": "default"}}
 
 
-def _as(model_type: str) -> Callable[[GgufFile, Tensors], Settings]:
+def _as(model_type: str) -> Callable[[GgufFile, Tensors], ConfigFields]:
     return lambda *_: {"model_type": model_type}
 
 
 # With text alone, a VL model's three positions are equal, and its RoPE is the plain one.
-ARCHITECTURES: dict[str, Callable[[GgufFile, Tensors], Settings]] = {
+ARCHITECTURES: dict[str, Callable[[GgufFile, Tensors], ConfigFields]] = {
     "llama": _llama,
     "mistral3": _mistral3,
     "smollm3": _as("smollm3"),
@@ -217,7 +217,7 @@ ARCHITECTURES: dict[str, Callable[[GgufFile, Tensors], Settings]] = {
 }
 
 
-def settings_of(file: GgufFile, tensors: Tensors) -> Settings:
+def settings_of(file: GgufFile, tensors: Tensors) -> ConfigFields:
     if file.architecture not in ARCHITECTURES:
         raise Unusual(f"is of an architecture, {file.architecture}, that memtui cannot run")
     return _common(file, tensors) | ARCHITECTURES[file.architecture](file, tensors)

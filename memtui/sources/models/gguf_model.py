@@ -15,8 +15,8 @@ from memtui.sources.models.gguf_configs import Unusual, settings_of
 from memtui.sources.models.gguf_tokenizer import load_tokenizer, unknown_splitter
 from memtui.sources.models.gguf_weights import Weights, on_disk
 from memtui.sources.models.layouts import gguf_rope_scaling
+from memtui.sources.models.location import ModelLocation
 from memtui.sources.models.on_disk import OnDisk
-from memtui.sources.models.place import Place
 from memtui.sources.models.quiet import refusing
 from memtui.sources.refusals import CannotRun
 
@@ -26,7 +26,7 @@ _LONGROPE_DIVISORS = {f"{kind}_factor": f"rope_factors_{kind}.weight" for kind i
 
 
 class GgufModel(ModelFiles):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: ModelLocation) -> None:
         self._stored = self._tensors(place)
         fix = "download or convert it again"
         with refusing(f"cannot read the settings of {quoted(place.name)}", fix):
@@ -38,7 +38,7 @@ class GgufModel(ModelFiles):
             super().__init__(place, transformers.AutoConfig.for_model(**settings))
 
     @staticmethod
-    def _tensors(place: Place) -> dict[str, Any]:
+    def _tensors(place: ModelLocation) -> dict[str, Any]:
         shards = [place.gguf, *map(place.folder.gguf, place.gguf_names[1:])]
         return {name: stored for shard in shards for name, stored in shard.stored.items()}
 

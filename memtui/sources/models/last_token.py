@@ -31,7 +31,7 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Step:
+class LastTokenRun:
     """One run of the last token, for each of several sets of silences.
 
     In a traced one, each memory's output is cut loose from what caused it and each norm is held, so
@@ -113,7 +113,7 @@ def _last_token(kept: Attention, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tenso
     return weights, outputs.flatten(1, 2)
 
 
-def _agree(step: Step, logits: Tensor) -> bool:
+def _agree(step: LastTokenRun, logits: Tensor) -> bool:
     tolerance = max(1e-4, 8 * torch.finfo(step.hidden.dtype).eps)
     return bool((step.logits - logits).norm() <= tolerance * logits.norm())
 
@@ -147,7 +147,14 @@ class ReadPrompt:
         self.counts = {first: output.shape[2] for first, output in self.intact.outputs.items()}
 
     def _attend(
-        self, step: Step, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any
+        self,
+        step: LastTokenRun,
+        module: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Any,
+        options: Any,
     ) -> Tensor:
         kept = self._kept[module]
         with torch.no_grad():
@@ -161,7 +168,7 @@ class ReadPrompt:
         return step.through(Address(HEAD, kept.number, 0), output, *output.shape[2:])
 
     @contextmanager
-    def _hooked(self, step: Step) -> Iterator[None]:
+    def _hooked(self, step: LastTokenRun) -> Iterator[None]:
         anatomy, unembedding = self.anatomy, self.runner.model.get_output_embeddings()
         with ExitStack() as stack:
 
@@ -186,8 +193,8 @@ class ReadPrompt:
                     after(norm, held_norm.hold)
             yield
 
-    def step(self, silences: Sequence[Silences], is_traced: bool = False) -> Step:
-        step, first = Step(silences, is_traced), len(self.ids) - 1 if self.is_cached else 0
+    def step(self, silences: Sequence[Silences], is_traced: bool = False) -> LastTokenRun:
+        step, first = LastTokenRun(silences, is_traced), len(self.ids) - 1 if self.is_cached else 0
         with self.runner.running(is_traced), self._hooked(step):
             ids = self.runner.batch(self.ids[first:]).expand(len(silences), -1)
             places = self.runner.batch(np.arange(first, len(self.ids))).expand_as(ids)
@@ -195,7 +202,7 @@ class ReadPrompt:
             step.logits = made.logits.detach()[:, -1].float()
         return step
 
-    def traced(self, silences: Silences) -> Step:
+    def traced(self, silences: Silences) -> LastTokenRun:
         """The latest is kept, since another answer or rival needs only its gradient."""
         if not silences:
             return self.intact

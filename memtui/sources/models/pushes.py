@@ -11,7 +11,7 @@ from memtui.core.address import HEAD, Address
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
-from memtui.sources.models.last_token import ReadPrompt, Step
+from memtui.sources.models.last_token import LastTokenRun, ReadPrompt
 
 _ROUNDING = 2e-5  # in float32, of the sizes of what is summed
 
@@ -32,7 +32,7 @@ def _last(tensor: Tensor) -> Tensor:
 class Split:
     """With the norms held, the margin is linear: each term is an output times its gradient."""
 
-    def __init__(self, read: ReadPrompt, step: Step, answer: int, rival: int) -> None:
+    def __init__(self, read: ReadPrompt, step: LastTokenRun, answer: int, rival: int) -> None:
         self._read, self._step, self._tokens = read, step, (answer, rival)
         runner = read.runner
         self._unembedding: Any = runner.model.get_output_embeddings()

@@ -15,7 +15,7 @@ from memtui.core.problem import is_seen
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, part, parts, silent
-from memtui.sources.captures import Capture, Hold, Layer
+from memtui.sources.captures.capture import CacheTransform, Capture, Layer
 from memtui.sources.captures.prompts import Contexts, Prompt, targets_of
 from memtui.sources.captures.source import CaptureSource, Visit
 from memtui.sources.models.attention import Attention, ModelRun
@@ -23,7 +23,7 @@ from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.folder import Folder
 from memtui.sources.models.last_token import ReadPrompt
 from memtui.sources.models.loading import check_room
-from memtui.sources.models.place import Place
+from memtui.sources.models.location import ModelLocation
 from memtui.sources.models.predictions import copy_accuracy
 from memtui.sources.models.quiet import quietly
 from memtui.sources.models.resuming import ResumableRun
@@ -50,7 +50,7 @@ def _layer_of(asked: Attention) -> Layer:
     )
 
 
-def _holding(hold: Hold, asked: Attention) -> Attention:
+def _holding(hold: CacheTransform, asked: Attention) -> Attention:
     """Each layer attends to what `hold` makes of its keys and values, so the errors compound."""
     held = hold(_layer_of(asked))
     vectors = held.queries, held.keys, held.values
@@ -65,7 +65,7 @@ def _holding(hold: Hold, asked: Attention) -> Attention:
     return replace(asked, **changes, sees=sees if any(held.cuts) else None, top_k=held.top_k)
 
 
-def _files_at(place: Place) -> ModelFiles:
+def _files_at(place: ModelLocation) -> ModelFiles:
     if not place.gguf_names:
         return Folder(place)
     from memtui.sources.models.gguf_model import GgufModel
@@ -76,14 +76,14 @@ def _files_at(place: Place) -> ModelFiles:
 class ModelSource(CaptureSource):
     is_model = True
 
-    def __init__(self, place: Place, device: str | None, threads: int | None) -> None:
+    def __init__(self, place: ModelLocation, device: str | None, threads: int | None) -> None:
         self._device, self._threads = find_device(device), threads
         with quietly():
             self.files = _files_at(place)
         self.place, self.name, self.context = place, self.files.name, self.files.context
         self._runner: Runner | None = None
         self._latest: tuple[Prompt, Contexts] | None = None
-        self._predicted: dict[tuple[bytes, Hold | None], Predictions] = {}
+        self._predicted: dict[tuple[bytes, CacheTransform | None], Predictions] = {}
         self._served_context: int | None = None
         self._read: ReadPrompt | None = None
 
@@ -133,7 +133,10 @@ class ModelSource(CaptureSource):
         return self._runner
 
     def predictions(
-        self, contexts: Sequence[Array], holds: Sequence[Hold | None], progress: Progress = silent
+        self,
+        contexts: Sequence[Array],
+        holds: Sequence[CacheTransform | None],
+        progress: Progress = silent,
     ) -> list[list[Predictions]]:
         """Predict each context on each cache, where None is the true cache.
 
@@ -153,7 +156,7 @@ class ModelSource(CaptureSource):
         return ResumableRun(self.runner(), ids, self._served_context, progress)
 
     def with_layers_held(
-        self, run: ResumableRun, hold: Hold, layers: Collection[int], progress: Progress
+        self, run: ResumableRun, hold: CacheTransform, layers: Collection[int], progress: Progress
     ) -> Predictions:
         """Predict the run's input with only these layers changed."""
 
@@ -162,7 +165,7 @@ class ModelSource(CaptureSource):
 
         return run.changed(min(layers), change, progress)
 
-    def has_run(self, ids: Array, hold: Hold) -> bool:
+    def has_run(self, ids: Array, hold: CacheTransform) -> bool:
         return (ids.tobytes(), hold) in self._predicted
 
     def read(self, ids: Array, progress: Progress = silent) -> ReadPrompt:
@@ -206,7 +209,11 @@ class ModelSource(CaptureSource):
         )
 
     def _run(
-        self, prompt: Prompt, visit: Visit | None, progress: Progress, holds: Sequence[Hold] = ()
+        self,
+        prompt: Prompt,
+        visit: Visit | None,
+        progress: Progress,
+        holds: Sequence[CacheTransform] = (),
     ) -> Iterator[Capture]:
         contexts, self._predicted = self.contexts(prompt).ids, {}
         tokens, self._served_context = sum(map(len, contexts)), prompt.serving.context

@@ -10,7 +10,7 @@ from memtui.core.problem import Problem, is_seen
 from memtui.core.recall import Recall
 from memtui.core.rows import Array, pieces, row_dots
 from memtui.progress import Progress, silent
-from memtui.stores.weighing import Block
+from memtui.stores.weighing.weights import Block
 from memtui_kernels.best_keys import BestKeys
 from memtui_kernels.product import product
 

@@ -9,8 +9,9 @@ from memtui.core.problem import Problem
 from memtui.core.recall import Recall
 from memtui.core.rows import Array, Stored
 from memtui.progress import Progress
-from memtui.stores.weighing import Block, by_solving
+from memtui.stores.weighing import by_solving
 from memtui.stores.weighing.by_solving import Solution
+from memtui.stores.weighing.weights import Block
 
 _QUERIES_AT_ONCE = 1024
 

@@ -11,8 +11,8 @@ from memtui.core.recall import Recall
 from memtui.core.rows import row_dots
 from memtui.progress import Progress, parts
 from memtui.sources.keyset import row_blocks
-from memtui.stores.weighing import Weight
 from memtui.stores.weighing.by_score import kernel_sigma, to_recall
+from memtui.stores.weighing.weights import Weight
 from memtui_kernels.many_queries import BINS, GROUP, QueryPass
 from memtui_kernels.product import BLOCK
 from memtui_kernels.runtime.threads import workers_for

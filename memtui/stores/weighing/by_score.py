@@ -11,8 +11,8 @@ from memtui.core.recall import Recall
 from memtui.core.rows import FLOATS_IN_HAND, Array, Stored, pieces, row_dots
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
-from memtui.stores.weighing import Block, Weight
 from memtui.stores.weighing.by_blocks import running_totals
+from memtui.stores.weighing.weights import Block, Weight
 from memtui_kernels import narrow
 from memtui_kernels import recall as fused
 from memtui_kernels.product import product

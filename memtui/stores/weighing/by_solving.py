@@ -15,8 +15,8 @@ from memtui.core.recall import Recall
 from memtui.core.rows import Array, Rows, Stored, pieces, row_dots
 from memtui.core.subspace import Blocks, inverse
 from memtui.progress import Progress, metered, part, silent
-from memtui.stores.weighing import Block
 from memtui.stores.weighing.by_blocks import running_totals
+from memtui.stores.weighing.weights import Block
 from memtui_kernels.product import product
 from memtui_kernels.row_update import Span, add_row, ask_between_rows
 

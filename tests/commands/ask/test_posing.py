@@ -10,7 +10,7 @@ import pytest
 import memtui
 import tiny_models
 from explorer.toy_model import planted, saved
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import memtui
 import naive_pushes
 import tiny_models
 from memtui.errors import InputError
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from tiny_models import needs_hub
 
 IDS = np.random.default_rng(0).integers(3, tiny_models.VOCABULARY, 20).tolist()  # past the window

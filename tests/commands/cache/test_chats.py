@@ -9,7 +9,7 @@ import memtui
 from memtui.errors import InputError
 from memtui.sources.captures import replies
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from naive_formats import rounded_in_cache
 from naive_predictions import naive_log_chances
 from tiny_models import with_bytes

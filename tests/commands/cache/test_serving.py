@@ -80,7 +80,7 @@ def test_a_revision_that_was_not_fetched_is_served_from_its_own_address(
 
 @needs_hub
 def test_a_real_model_answers_four_users_at_once(tmp_path, command):
-    from memtui.sources.models import open_source
+    from memtui.sources.models.opening import open_source
 
     source = open_source("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
     source.files.fetch_weights(lambda _: None)

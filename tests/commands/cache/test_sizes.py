@@ -125,7 +125,7 @@ def test_a_cache_that_stops_growing_fits_the_models_own_context(described):
 def test_sizes_of_a_gguf_file_need_no_pytorch(file):
     script = (
         "import sys; sys.modules['torch'] = sys.modules['transformers'] = None;"
-        "from memtui.cli import main; main()"
+        "from memtui.cli.main import main; main()"
     )
     words = ["cache", file, "--sizes", "--context", "2k", "--bytes", "1.2MB"]
     lines = subprocess.check_output([sys.executable, "-c", script, *words], text=True).splitlines()

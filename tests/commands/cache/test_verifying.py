@@ -94,7 +94,7 @@ def test_only_pairs_that_every_gpu_runs_fast_are_recommended_by_default(llama, c
 
 def test_kept_heads_are_verified_on_a_fresh_probe(llama):
     from memtui.sources.captures.prompts import Prompt
-    from memtui.sources.models import open_source
+    from memtui.sources.models.opening import open_source
 
     [row] = memtui.cache(llama, pairs=30, keep=0.75, window=5, sinks=2)
     ids = open_source(llama).contexts(Prompt(30, seed=1)).ids[0].tolist()

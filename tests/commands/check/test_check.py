@@ -5,9 +5,9 @@ import pytest
 
 import memtui_kernels
 from memtui import extras
-from memtui.commands.check import CheckQuestion
 from memtui.commands.check import answer as selfcheck
-from memtui_kernels.runtime import Kernel
+from memtui.commands.check.question import CheckQuestion
+from memtui_kernels.runtime.kernel import Kernel
 
 
 def test_the_checks_run_every_kernel(monkeypatch):

@@ -7,7 +7,7 @@ import memtui
 import naive_heads
 from memtui.commands.heads import measuring
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from memtui.stores.attention import SOFTMAX
 from naive_heads import LAYERS, random_tensors, saved
 from tiny_models import needs_hub

@@ -12,7 +12,7 @@ import naive_formats
 from commands.heads.test_heads import REFERENCE_IDS
 from memtui.commands.heads import layer_swaps
 from memtui.progress import silent
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from tiny_models import FAMILIES, needs_hub
 
 IDS = [3, *[5 + 7 * i % 23 for i in range(14)] * 2]

@@ -14,7 +14,7 @@ from memtui.commands.heads.swaps import Swap
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from memtui.stores.weighing import by_query
 from naive_heads import LAYERS, random_tensors, saved
 

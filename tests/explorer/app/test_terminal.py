@@ -56,8 +56,8 @@ def test_every_ending_restores_the_terminal_in_the_middle_of_a_long_run(ending, 
 )
 def test_an_internal_error_restores_the_terminal_and_takes_one_line(broken):
     script = (
-        f"import memtui.cli, {broken.rpartition('.')[0]}; {broken} = lambda *_: 1 / 0;"
-        " memtui.cli.main()"
+        f"import memtui.cli.main, {broken.rpartition('.')[0]}; {broken} = lambda *_: 1 / 0;"
+        " memtui.cli.main.main()"
     )
     with Terminal(command=[sys.executable, "-c", script], MEMTUI_DEBUG=None) as terminal:
         terminal.wait_until(lambda: b"Settings" in terminal.output)

@@ -2,8 +2,9 @@ import numba
 import numpy as np
 import pytest
 
-from memtui_kernels.cpu import JIT, LANES, interpreted, intrinsics
+from memtui_kernels.cpu import interpreted, intrinsics
 from memtui_kernels.cpu.interpreted import address, load, load_double, load_line, splat, store
+from memtui_kernels.cpu.target import JIT, LANES
 
 
 def exercise(simd):

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from memtui.errors import InputError
 from memtui.extras import install_line
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from tiny_models import need_models
 
 RANDOM = np.random.default_rng(0)

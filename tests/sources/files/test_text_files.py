@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from memtui.errors import InputError
-from memtui.sources.files import read_file
+from memtui.sources.files.reader import read_file
 
 KEYS = np.array(
     [

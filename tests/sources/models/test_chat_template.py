@@ -8,7 +8,7 @@ from gguf_models import converted, needs_llama_cpp
 from llama_server import serving
 from memtui.errors import InputError
 from memtui.sources.captures.chats import chat_of
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from tiny_models import need_models, with_bytes
 
 need_models()

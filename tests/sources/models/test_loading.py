@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 import memtui
 from memtui.errors import InputError
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from tiny_models import FAMILIES, MORE_FAMILIES, logits_of, need_models, run_eagerly, seeing_model
 
 need_models()

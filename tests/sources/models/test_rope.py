@@ -11,7 +11,7 @@ from gguf_models import needs_llama_cpp, random_file
 from memtui.commands.cache.trial import PASSAGE
 from memtui.errors import InputError
 from memtui.sources.captures.prompts import Prompt, Serving
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from tiny_models import build, logits_of, need_models, run_eagerly
 
 need_models()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 from sample_texts import TEXTS
 from tiny_models import need_models, needs_hub, with_bytes
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from memtui.commands.ask import AskQuestion, AskRun, Push
+from memtui.commands.ask.question import AskQuestion, AskRun, Push
 from memtui.core.address import Address
 from memtui.errors import InputError
 from memtui.explorer.inquiry import Inquiry

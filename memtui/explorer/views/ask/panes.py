@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from memtui.commands.ask import AskRun, Likely, Push, report
+from memtui.commands.ask import report
+from memtui.commands.ask.question import AskRun, Likely, Push
 from memtui.core import words
 from memtui.core.address import HEAD, Address
 from memtui.core.chart import RecallBars

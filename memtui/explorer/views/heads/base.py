@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from memtui.commands.heads import Head, head_report, swap_report
+from memtui.commands.heads import head_report, swap_report
+from memtui.commands.heads.question import Head
 from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap
 from memtui.core import words
 from memtui.core.words import BOLD, DIM, Cell
@@ -21,8 +22,8 @@ from memtui.explorer.views import ModelView, Saying
 from memtui.explorer.views.heads import moves, panes, pins
 from memtui.explorer.views.heads.focus import Focus, focus_of, needed
 from memtui.explorer.views.heads.jobs import Load
-from memtui.stores import STORES
 from memtui.stores.attention import MAX_BETA
+from memtui.stores.registry import STORES
 
 CAUTION = "These keys were trained for softmax, so other stores start at a disadvantage."
 ON_A_HEAD = {

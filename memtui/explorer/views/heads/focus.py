@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from memtui.commands.heads import Head, HeadsQuestion
 from memtui.commands.heads.one_head import QueryRatios
+from memtui.commands.heads.question import Head, HeadsQuestion
 from memtui.commands.heads.swaps import MODEL, Swap, random_keys_ratio
 from memtui.errors import InputError
 from memtui.explorer.jobs import Ask, Job
@@ -24,7 +24,7 @@ from memtui.explorer.views.heads.jobs import (
     Probe,
     RankQueries,
 )
-from memtui.sources.captures import Capture
+from memtui.sources.captures.capture import Capture
 
 _PROBES = (16, 32, 64, 128, 256, 512, 1024)  # pairs
 

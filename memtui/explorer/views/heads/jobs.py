@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from memtui.commands.heads import Head, HeadsQuestion, one_head
+from memtui.commands.heads import one_head
 from memtui.commands.heads.head_report import best_first
+from memtui.commands.heads.question import Head, HeadsQuestion
 from memtui.commands.heads.swaps import SETTINGS, Swap
 from memtui.core.problem import Problem
 from memtui.explorer.jobs import Ask, Job, SoFar
 from memtui.explorer.state import OnModel
 from memtui.progress import Progress, part, parts
-from memtui.sources.captures import Capture
+from memtui.sources.captures.capture import Capture
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.captures.source import CaptureSource
 

@@ -15,7 +15,7 @@ from memtui.explorer.views import Saying
 from memtui.explorer.views.heads import panes
 from memtui.explorer.views.heads.base import HeadView
 from memtui.explorer.views.heads.focus import Focus, focus_of
-from memtui.stores import LADDER, in_order
+from memtui.stores.registry import LADDER, in_order
 
 
 class HeadLadderView(HeadView):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from memtui.commands.heads import Head, head_report, swap_report
+from memtui.commands.heads import head_report, swap_report
 from memtui.commands.heads.one_head import NEAR, Query, UsualOrigins
+from memtui.commands.heads.question import Head
 from memtui.commands.heads.swaps import MODEL, described
 from memtui.core import words
 from memtui.core.words import BOLD, DIM, TARGET, WARNING, Cell

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import memtui_kernels
 from memtui.commands.heads import head_report
 from memtui.commands.heads.one_head import Query
 from memtui.commands.heads.swaps import Swap, described
@@ -28,7 +27,8 @@ from memtui.explorer.snapshot import (
 )
 from memtui.explorer.views.heads.focus import Focus
 from memtui.explorer.views.heads.jobs import Load, RankQueries
-from memtui.sources.captures import Capture
+from memtui.sources.captures.capture import Capture
+from memtui_kernels.status import compiling
 
 _THEORY_POINTS = 12
 _WIDEST_TOKEN = 18
@@ -182,7 +182,7 @@ def without_heads(now: Snapshot) -> Pane:
         return inviting_pane(now, title, _INVITATION, "memtui --model hf:distilbert/distilgpt2")
     if (loaded := now.value(Load(model))) is None:
         stage = "Opening"
-    elif memtui_kernels.compiling.is_set():
+    elif compiling.is_set():
         stage = "Compiling kernels for this CPU, once, to measure"
     else:
         stage = "Measuring the heads of" if loaded.capture else "Loading and running"

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from memtui.commands.cache import CachePlan, CacheQuestion, charts, summary
+from memtui.commands.cache import charts, summary
 from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.engines import ENGINES, NO_ENGINE
+from memtui.commands.cache.question import CachePlan, CacheQuestion
 from memtui.core import words
 from memtui.core.number_formats import UNROUNDED
 from memtui.core.words import BOLD, DIM, GOOD, WARNING, Cell

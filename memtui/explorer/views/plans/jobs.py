@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from memtui.commands.cache import CachePlan, CacheQuestion
 from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.engines import engine_named
 from memtui.commands.cache.offer import Offer
 from memtui.commands.cache.plans import UNCOMPRESSED, Plan
+from memtui.commands.cache.question import CachePlan, CacheQuestion
 from memtui.core.number_formats import UNROUNDED
 from memtui.errors import InputError
 from memtui.explorer.jobs import Ask
@@ -21,7 +21,7 @@ from memtui.sources.captures.prompts import Serving
 from memtui.sources.refusals import CannotRun
 
 if TYPE_CHECKING:
-    from memtui.sources.captures import Capture
+    from memtui.sources.captures.capture import Capture
 
 _OF_A_CONTEXT = ("bytes_per_token", "cache_bytes", "flags")
 _OF_A_SERVED_CONTEXT = ("context", "is_context_capped")

@@ -31,7 +31,7 @@ _OLDER_FILES = [
 _OLLAMAS_SETTING = re.compile(r"[^.]+\.(rope\.(global|local)\.|vision\.|mm\.)")
 
 
-class Place:
+class ModelLocation:
     """`hf:owner/name`, with any folder or GGUF file in it; or a path to either."""
 
     def __init__(self, source: str, progress: Progress) -> None:

@@ -1,0 +1,160 @@
+"""`memtui ask`: which of a model's memories answered a prompt."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from memtui.commands.options import (
+    File,
+    ModelOrCapture,
+    Name,
+    Number,
+    OnAModel,
+    of_input,
+    with_commas,
+)
+from memtui.core.address import Address, parse_addresses
+from memtui.core.answer import Result
+from memtui.core.question import Question, library_function
+from memtui.errors import InputError, quoted
+from memtui.options.declaring import Option, switch_option, value_option
+from memtui.options.parsing import OrNone, Whole
+
+USUAL_TOP = 10
+ASKING = "asking a model"  # a heading in the help
+
+
+class Likely(NamedTuple):
+    token: str
+    probability: float
+    id: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AskRun(Result):
+    """One prompt, and what the model made of it."""
+
+    source: str
+    tokens: int
+    answer: str
+    rival: str
+    probability: float  # the answer's
+    rival_probability: float
+    margin: float  # the answer's logit less the rival's, before any soft cap
+    heads: float  # these three add up to the margin
+    neurons: float  # with the blocks that cannot be split
+    rest: float
+    likeliest: tuple[Likely, ...]
+    without: tuple[str, ...]  # the memories that were silenced first
+    notes: tuple[str, ...]
+    # For the report and the explorer.
+    intact_margin: float = field(repr=False)  # with nothing silenced
+    labels: Sequence[str] = field(repr=False)  # of the prompt's tokens
+    ids: tuple[int, int] = field(repr=False)  # the answer's and the rival's
+    spellings: dict[int, str] = field(repr=False, hash=False)  # as --answer takes those, by id
+    heads_by_layer: Sequence[float] = field(repr=False)
+    neurons_by_layer: Sequence[float] = field(repr=False)
+    has_chat_template: bool = field(repr=False)
+    has_blocks: bool = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Push(Result):
+    """One memory's term of the margin."""
+
+    kind: str  # head, neuron, or block for one that cannot be split
+    layer: int
+    index: int
+    push: float
+    margin_without: float | None = None  # measured; None where it was not run
+    reads: str | None = None  # the token that gave most of a head's push
+    reads_position: int | None = None
+    weight: float | None = None  # the head's attention on it
+    activation: float | None = None
+    promotes: list[str] | None = field(default=None, hash=False)
+    block: str = field(default="", repr=False)  # its name in the model
+    weights: Any = field(default=None, repr=False, compare=False)  # a head's, on every token
+    run: AskRun = field(repr=False)
+
+    @property
+    def address(self) -> Address:
+        return Address(self.kind, self.layer, self.index)
+
+    @property
+    def name(self) -> str:
+        """As `without` takes it."""
+        return str(self.address)
+
+
+def parse_text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InputError(
+            f"the {name} must be text, in quotes; got the {type(value).__name__} {quoted(value)}."
+        )
+    if not (value.strip() if name == "prompt" else value):
+        raise InputError(f"the {name} is empty; give some text.")
+    if any("\ud800" <= character <= "\udfff" for character in value):
+        raise InputError(f"the {name} is not UTF-8 text; give it in that encoding.")
+    return value
+
+
+_asking = partial(value_option, group=ASKING)
+
+
+class Posed(Question):
+    """What the explorer takes too."""
+
+    answer: Option[Name] = _asking(
+        "TEXT",
+        "its first token, as it would follow the prompt; or id:N",
+        parse_text,
+        usually="the likeliest",
+    )
+    rival: Option[Name] = _asking(
+        "TEXT", "the token to compare it with", parse_text, usually="the likeliest other"
+    )
+    chat: Option[bool] = switch_option("put the prompt in the model's chat template", group=ASKING)
+    without: Option[Name | Iterable[str]] = _asking(
+        "LIST",
+        "silence these first: heads as 9.6, neurons as 11.n2926",
+        parse_addresses,
+        combine=with_commas,
+    )
+
+
+class _Prompted(Question, kw_only=False):
+    source: Option[ModelOrCapture] = OnAModel.options["source"].but(
+        help="hf:owner/name, a model's folder or a GGUF file"
+    )
+    prompt: Option[Name] = value_option(
+        "PROMPT", "the text to go on from, in quotes", parse_text, group="the model", follows=True
+    )
+
+
+class AskQuestion(_Prompted, Posed):
+    """Give a model a prompt, and see which of its memories answered: the attention
+    heads and MLP neurons that pushed the next token ahead of a rival, and what
+    happens when each is silenced.
+    """
+
+    answered_by = "memtui.commands.ask.answer:drafts"
+    examples = (
+        'memtui ask hf:distilbert/distilgpt2 "She lives in Spain and speaks fluent"',
+        'memtui ask hf:distilbert/distilgpt2 "Tokyo is in" --answer Japan --rival China',
+        'memtui ask hf:distilbert/distilgpt2 "In Spain they speak" --without 5.2',
+    )
+
+    text: Option[File] = of_input("FILE", "read the prompt from a file")
+    ids: Option[File | Sequence[int]] = OnAModel.options["ids"]
+    top: Option[Number] = _asking(
+        "N",
+        "the rows: heads and neurons by the size of their push, or all",
+        OrNone(Whole(1, 10**9, "10, or all"), "all"),
+        default=USUAL_TOP,
+    )
+    device: Option[Name] = OnAModel.options["device"]
+    threads: Option[Number] = OnAModel.options["threads"]
+
+
+ask = library_function("ask", AskQuestion, list[Push])

@@ -1,0 +1,123 @@
+"""One run of a model, as its attention layers received it: a source of one Problem a head.
+
+Nothing in this package needs PyTorch.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from memtui.core.problem import NO_TARGETS, Mask, Problem, Scoring
+from memtui.core.rows import Array, Stored
+from memtui.errors import InputError
+from memtui.sources.cache_layout import CacheLayout, Shape
+
+_MOST_GROUPS, _LEAST_IN_A_GROUP = 8, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Queries and keys are those after RoPE and any norm, as float32, float16 or bfloat16."""
+
+    number: int
+    queries: Array  # (heads, Q, d_k)
+    keys: Array  # (kv_heads, T, d_k)
+    values: Array  # (kv_heads, T, d_v)
+    scale: float
+    window: int = 0  # a query sees this many keys, its own the newest; 0 for all
+    softcap: float = 0.0  # above 0, a scaled score s becomes softcap · tanh(s / softcap)
+    sink_scores: Array | None = None  # (heads,): one more score in the softmax, with no value
+
+    @property
+    def shape(self) -> Shape:
+        kv_heads, _, key_dim = self.keys.shape
+        return Shape(self.number, kv_heads, key_dim, self.values.shape[2], self.window)
+
+    def kv_head(self, head: int) -> int:
+        return head // (len(self.queries) // len(self.keys))
+
+    def check_finite(self, found: Array) -> None:
+        """What was computed from its numbers, which are all finite themselves."""
+        if not np.isfinite(found).all():
+            raise InputError(
+                f"layer {self.number}'s numbers are so large that attention overflows float32;"
+                " check the model, or what saved the capture."
+            )
+
+
+class CachedLayer(NamedTuple):
+    """What a smaller cache gives back of a layer."""
+
+    keys: Array
+    values: Array
+    cuts: Sequence[bool]  # whether each KV head keeps only the newest and the first tokens
+    window: int
+    sinks: int
+    queries: Array  # an engine may round these too
+    top_k: int = 0  # above 0, each query reads only this many of its best keys
+
+
+CacheTransform = Callable[[Layer], CachedLayer]  # a way to hold a cache
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    name: str  # of the model, or else of the file
+    length: int  # T, the number of tokens
+    positions: Array  # (Q,): query i sees keys 0 to positions[i]
+    targets: Array  # (Q,): its target key, or −1 for none
+    layers: Sequence[int]  # the numbers of those that have attention
+    layer: Callable[[int], Layer]  # reads one
+    tokens: Array | None = None  # (T,) ids
+    labels: Sequence[str] | None = None  # (T,) the tokens' text, as the user's: not yet printable
+    pairs: int | None = None  # if the input was the probe
+    copy_accuracy: float | None = None
+    notes: tuple[str, ...] = ()  # such as which layers are not attention
+    model_type: str | None = None  # Transformers' name for the family
+    layout: CacheLayout | None = None  # as the model's configuration has it
+    replies: Array | None = None  # of a chat: the positions that predict an assistant's token
+    conversations: int | None = None  # of a log, in this context and the others
+    others: tuple["Capture", ...] = ()  # a log's further contexts, if they were asked for
+
+    @cached_property
+    def queries(self) -> int:
+        """Those that have a target."""
+        return int(np.count_nonzero(self.targets >= 0))
+
+    def laid_out(self, shapes: Sequence[Shape]) -> CacheLayout:
+        """With the shapes that its layers were seen to have."""
+        return replace(self.layout or CacheLayout(self.model_type, ()), shapes=tuple(shapes))
+
+    def by_length(self) -> list[tuple[float, "Capture"]]:
+        """Its queries in groups that see about as many tokens, each with the median number."""
+        asked = np.flatnonzero(self.targets >= 0)
+        asked = asked[np.argsort(self.positions[asked], kind="stable")]
+        count, groups = max(1, min(_MOST_GROUPS, len(asked) // _LEAST_IN_A_GROUP)), []
+        for rows in np.array_split(asked, count):
+            targets = np.full_like(self.targets, -1)
+            targets[rows] = self.targets[rows]
+            group = replace(self, targets=targets, copy_accuracy=None)
+            groups.append((float(np.median(self.positions[rows] + 1)), group))
+        return groups
+
+    def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
+        """One head's, for the queries that have a target, or else for the outputs of `asked`."""
+        rows = np.flatnonzero(self.targets >= 0) if asked is None else asked
+        keys, values = (  # contiguous, aligned and writable, as the kernels are compiled for
+            Stored(np.require(tensor[layer.kv_head(head)], np.float32, ("C", "A", "W")))
+            for tensor in (layer.keys, layer.values)
+        )
+        sink = -np.inf if layer.sink_scores is None else float(layer.sink_scores[head])
+        return Problem(
+            keys,
+            values,
+            self.length,
+            np.ascontiguousarray(layer.queries[head][rows], np.float32),
+            self.targets[rows] if asked is None else NO_TARGETS,
+            Mask(self.positions[rows], layer.window),
+            self.labels,
+            Scoring(layer.scale, layer.softcap, sink),
+        )
