@@ -8,10 +8,11 @@ import numpy as np
 from rich.cells import cell_len
 
 from memtui.core import words
-from memtui.core.chart import BEFORE_SWATCH, Bars, Histogram, RecallBars, SignedBars
+from memtui.core.chart import BEFORE_SWATCH, Bars, Histogram, Point, RecallBars, SignedBars
 from memtui.core.words import ACCENT, BOLD, DIM, SERIES, TARGET
-from memtui.draw.grid import Grid
+from memtui.draw.canvas import Canvas, Layer
 from memtui.draw.pen import Line, Pen
+from memtui.draw.plot import BRAILLE
 
 _RISING, _HANGING = " ▁▂▃▄▅▆▇█", "  ▀▀▀▀███"  # by eighths of a cell; few glyphs hang
 _ASCII_RISING, _ASCII_HANGING = " ...#####", "  ''#####"
@@ -21,110 +22,116 @@ _LONGEST_TICK = 14
 _ROOM_FOR_MARKS = 7  # rows
 
 
-def _stack(grid: Grid, span: range, first: int, height: float, style: str) -> None:
-    """From the edge of row `first`, upwards or downwards, to an eighth of a row."""
+def _stack(pen: Pen, bars: Layer, span: range, first: int, height: float, style: str) -> None:
+    """Add a bar from the edge of row `first`, up or down by `height` rows.
+
+    plotext fills whole cells. The bar ends in a partial block, which is right to an eighth.
+    """
     sign, glyphs = (1, _RISING) if height > 0 else (-1, _HANGING)
-    if grid.pen.ascii:
+    if pen.ascii:
         glyphs = _ASCII_RISING if height > 0 else _ASCII_HANGING
     whole, eighths = divmod(round(abs(height) * 8), 8)
-    for step, glyph in enumerate("█" * whole + glyphs[eighths].strip()):
-        grid.write(span.start, first + sign * step, glyph * len(span), style)
+    end = first + sign * whole
+    bars.fill("█", style, span, range(first, end, sign))
+    if tip := glyphs[eighths].strip():
+        bars.fill(tip, style, span, range(end, end + 1))
 
 
-def _bar(grid: Grid, span: range, zero: int, low: float, high: float, style: str) -> None:
-    """From `low` to `high`, in rows. Zero is the middle of its row, where its tick is."""
-    neither, up, down, both = "-+++" if grid.pen.ascii else "─▀▄█"
+def _bar(pen: Pen, bars: Layer, span: range, zero: int, ends: Point, style: str) -> None:
+    """Add a bar between two `ends`, in rows from the middle of row `zero`, where 0's tick is."""
+    (low, high), (neither, up, down, both) = ends, "-+++" if pen.ascii else "─▀▄█"
     rises, hangs = high >= 0.25, low <= -0.25
     foot = both if rises and hangs else up if rises else down if hangs else neither
     if low == high == 0:
         foot, style = _NOTHING, style if style == TARGET else DIM
-    grid.write(span.start, zero, foot * len(span), style)
-    _stack(grid, span, zero + 1, max(high - 0.5, 0), style)
-    _stack(grid, span, zero - 1, min(low + 0.5, 0), style)
-    if grid.pen.ascii:  # it has no half cells, so a dot shows which way a short bar points
-        for row, glyph, points in ((zero + 1, ".", rises), (zero - 1, "'", hangs)):
-            if points and grid.is_blank(span.start, row, len(span)):
-                grid.write(span.start, row, glyph * len(span), style)
+    bars.fill(foot, style, span, range(zero, zero + 1))
+    above, below = max(high - 0.5, 0), min(low + 0.5, 0)
+    if pen.ascii:  # which has no half cells, so a dot shows which way a short bar points
+        above, below = max(above, rises / 8), min(below, -0.25 * hangs)
+    _stack(pen, bars, span, zero + 1, above, style)
+    _stack(pen, bars, span, zero - 1, below, style)
 
 
 def _rows_above(high: float) -> int:
-    """How many `_bar` draws in, above zero's own."""
+    """Return how many rows above zero's own a bar of this height reaches into."""
     return math.ceil(round(8 * high - 4) / 8)
 
 
-def _baseline(grid: Grid, zero: int, spans: Sequence[range]) -> None:
-    grid.write(0, zero, "─" * spans[-1].stop, DIM)
+def _baseline(bars: Layer, zero: int, spans: Sequence[range]) -> None:
+    bars.add("─", DIM, [(0, zero), (spans[-1].stop - 1, zero)])
 
 
-def _point_at(grid: Grid, span: range, row: int, text: str) -> None:
-    """From the lowest row, of this one and those above it, that has room."""
+def _point_at(canvas: Canvas, span: range, row: int, text: str) -> None:
+    """Point down at a bar with ▼ and a label, from the lowest free row from `row` up."""
     middle = span[len(span) // 2]
     choices = (middle, f"▼ {text}"), (middle - 1 - len(text), f"{text} ▼")
-    for above, (start, mark) in itertools.product(range(row, grid.height), choices):
-        if grid.is_blank(start, above, len(mark)):
-            grid.write(start, above, mark, TARGET)
+    for above, (start, mark) in itertools.product(range(row, canvas.height), choices):
+        if canvas.is_blank(start, above, len(mark)):
+            canvas.write(start, above, mark, TARGET)
             return
-    _point_across(grid, span, row, text)
+    _point_across(canvas, span, row, text)
 
 
-def _point_across(grid: Grid, span: range, row: int, text: str) -> None:
-    """Where there is no row above the bar. It may cover others, as the target must be found."""
-    size = len(grid.pen.spell(f" ← {text}"))
-    if span.stop + size <= grid.width:
-        grid.write(span.stop, row, f" ← {text}", TARGET)
+def _point_across(canvas: Canvas, span: range, row: int, text: str) -> None:
+    """Point at a bar from its side. The label may cover other bars, as the target matters most."""
+    size = len(canvas.pen.spell(f" ← {text}"))
+    if span.stop + size <= canvas.width:
+        canvas.write(span.stop, row, f" ← {text}", TARGET)
     else:
-        grid.write(span.start - size, row, f"{text} → ", TARGET)
+        canvas.write(span.start - size, row, f"{text} → ", TARGET)
 
 
-def _explain_dots(grid: Grid, zero: int) -> None:
-    """In the highest corner that is free."""
+def _explain_dots(canvas: Canvas, zero: int) -> None:
+    """If any bar is a dot, say what a dot means, in the highest corner that is free."""
     text = f" ({_NOTHING} no weight)"
-    if any(grid.holds_only(grid.pen.spell(_NOTHING), x, zero, 1) for x in range(grid.width)):
-        corners = itertools.product(range(grid.height - 1, zero, -1), (grid.width - len(text), 0))
-        if free := [(x, row) for row, x in corners if grid.is_blank(x, row, len(text))]:
-            grid.write(*free[0], text, DIM)
+    if any(canvas.holds_only(canvas.pen.spell(_NOTHING), x, zero, 1) for x in range(canvas.width)):
+        corners = itertools.product(
+            range(canvas.height - 1, zero, -1), (canvas.width - len(text), 0)
+        )
+        if free := [(x, row) for row, x in corners if canvas.is_blank(x, row, len(text))]:
+            canvas.write(*free[0], text, DIM)
 
 
 def _shares(items: int, parts: int) -> list[slice]:
-    """`items` dealt into `parts` runs, so that item i lands in run i · parts // items."""
+    """Split `items` into `parts` runs, so that item i lands in run i · parts // items."""
     return [
         slice(-(-part * items // parts), -(-(part + 1) * items // parts)) for part in range(parts)
     ]
 
 
 def _spans(count: int, width: int, widest: int = 8, least: int = 1) -> list[range]:
-    """The columns of `count` bars of one width, with gaps where there is room for them."""
+    """Return the columns of each of `count` equal bars, with gaps if there is room for them."""
     pitch = min(max(width // count, least), max(widest, width // 8))
     return [range(i * pitch, i * pitch + max(pitch - 1, least)) for i in range(count)]
 
 
 def labelled(pen: Pen, chart: Bars, width: int, height: int) -> list[Line]:
-    """From 0, each after its baseline's. Labels that share a column show their largest."""
+    """Draw a bar for each label, after any baseline's. A shared column shows its largest value."""
     sets = [[value or 0 for value in chart.before]] if chart.before else []
     sets.append(list(chart.values))
     each = math.ceil(len(chart.labels) / max((width - 8) // len(sets), 1))
     starts = range(0, len(chart.labels), each)
     *before, sizes = ([max(own[start : start + each]) for start in starts] for own in sets)
     spans = _spans(len(sizes), max(width - 8, 2), 9 if before else 8, len(sets))
-    grid = Grid(pen, min(spans[-1].stop + 10, width), height, margin=7, ruled=False)
+    canvas, bars = Canvas.inside(pen, min(spans[-1].stop + 10, width), height, 7, "y"), Layer()
     top = max((size for own in sets for size in own if size < math.inf), default=0) or 1
-    rows = grid.height - 1
-    _baseline(grid, 0, spans)
+    rows = canvas.height - 1
+    _baseline(bars, 0, spans)
     for index, (span, size) in enumerate(zip(spans, sizes, strict=True)):
         if before:
             tall = math.ceil(min(before[0][index] / top, 1) * rows + 0.5)
             left, span = span[: len(span) // 2], span[len(span) // 2 :]
-            for row in range(tall if before[0][index] else 0):
-                grid.write(left.start, row, BEFORE_SWATCH * len(left), "")
+            bars.fill(BEFORE_SWATCH, "", left, range(tall if before[0][index] else 0))
         style = TARGET if chart.marks_tallest and size == max(sizes) > 0 else ACCENT
-        _bar(grid, span, 0, 0, min(size / top, 1) * rows, style)
+        _bar(pen, bars, span, 0, (0, min(size / top, 1) * rows), style)
+    canvas.draw(bars)
     x_ticks = {span[len(span) // 2]: chart.labels[i] for span, i in zip(spans, starts, strict=True)}
     top_tick = words.short_count(top) if top >= 1 else words.number(top, 2)
-    return grid.lines(x_ticks, {0: "0", rows: top_tick})
+    return canvas.with_axes(x_ticks, {0: "0", rows: top_tick}, 7, "y")
 
 
 def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[tuple[int, int]]]:
-    """Rows per unit, and each series' rows below and above its zero's: the most that fit."""
+    """Return the most rows per unit that fit, and each series' rows below and above its zero."""
     reaches = [(-min(0, *values), max(0, *values)) for values in series]
     per_unit = rows / (max(map(sum, reaches)) or 1)
     while True:
@@ -139,35 +146,36 @@ def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[t
 
 
 def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
-    """A strip for each series, marked with its extremes. Places in one column are added up."""
+    """Draw a strip of bars for each series. Places that share a column are added up."""
     margin = max(6, *(len(name) + 2 for name in chart.series))
-    grid = Grid(pen, width, height, margin, ruled=False)
+    canvas, bars = Canvas.inside(pen, width, height, margin, "y"), Layer()
     places = max(map(len, chart.series.values()))
-    each = math.ceil(places / grid.width)
+    each = math.ceil(places / canvas.width)
     starts = range(0, places, each)
     sums = {name: [sum(own[n : n + each]) for n in starts] for name, own in chart.series.items()}
-    spans = _spans(len(starts), grid.width)
-    per_unit, sizes = _strips(list(sums.values()), grid.height)
-    y_ticks, top = dict[int, str](), grid.height - 1
+    spans = _spans(len(starts), canvas.width)
+    per_unit, sizes = _strips(list(sums.values()), canvas.height)
+    y_ticks, top = dict[int, str](), canvas.height - 1
     for (name, values), (below, above), colour in zip(sums.items(), sizes, SERIES, strict=False):
         zero = top - above
-        _baseline(grid, zero, spans)
+        _baseline(bars, zero, spans)
         picked = chart.picked[1] // each if chart.picked and chart.picked[0] == name else None
         for place, (span, value) in enumerate(zip(spans, values, strict=True)):
             ends = min(value, 0) * per_unit, max(value, 0) * per_unit
-            _bar(grid, span, zero, *ends, BOLD if place == picked else colour)
+            _bar(pen, bars, span, zero, ends, BOLD if place == picked else colour)
         y_ticks[zero + above] = words.signed(max(values))
         y_ticks[zero - below] = words.signed(min(values))
         y_ticks[zero] = f"{name} 0"
         top = zero - below - 1
+    canvas.draw(bars)
     marked = [chart.picked[1] // each] if chart.picked else []
     marked += [0, len(starts) - 1, *range(0, len(starts), 1 if len(spans[0]) > 1 else 5)]
     x_ticks = {spans[n][len(spans[n]) // 2]: str(starts[n]) for n in marked}
-    return grid.lines(x_ticks, y_ticks)
+    return canvas.with_axes(x_ticks, y_ticks, margin, "y")
 
 
 def _scale(rows: int, top: float, bottom: float) -> tuple[float, int]:
-    """Rows per unit, and zero's row. Where 1 is a row or more, it is a whole number of them."""
+    """Return the rows per unit, a whole number if it is 1 or more, and the row of zero."""
 
     def per_unit(zero: int) -> float:
         most = min((rows - zero - 0.5) / top, (zero + 0.5) / bottom if bottom else math.inf)
@@ -185,7 +193,7 @@ def _tick(value: float) -> str:
 
 
 def _columns(chart: RecallBars, room: int) -> tuple[list[tuple[float, float]], int]:
-    """The extremes of each column's memories, and which column is the target's alone."""
+    """Return the lowest and highest weight in each column, and the target's own column."""
     slots, count = min(len(chart.highs), room - 1), len(chart.numbers)
     runs = _shares(len(chart.highs), slots)
     extremes = [(min(chart.lows[run]), max(chart.highs[run])) for run in runs]
@@ -197,7 +205,7 @@ def _columns(chart: RecallBars, room: int) -> tuple[list[tuple[float, float]], i
 
 
 def _strip(pen: Pen, chart: RecallBars, width: int) -> list[Line]:
-    """Every bar's length, one row high."""
+    """Draw the size of every weight in a single row, under a mark for the target."""
     first, last = f"{chart.numbers[0]} ", f" {chart.numbers[-1]:,}"
     extremes, own = _columns(chart, width - len(first + last))
     levels, sizes = _ASCII_STRIP if pen.ascii else _STRIP, [max(-lo, hi) for lo, hi in extremes]
@@ -213,13 +221,13 @@ def _strip(pen: Pen, chart: RecallBars, width: int) -> list[Line]:
 
 
 def _word_ticks(pen: Pen, chart: RecallBars, spans: Sequence[range]) -> dict[int, str]:
-    """The target's first, and then by weight, since those that would touch are left out."""
+    """Return a token's text for each bar: the target's first, and then from the heaviest down."""
     places = sorted(range(len(spans)), key=lambda n: (n != chart.target, -chart.highs[n]))
     texts = {n: words.token(chart.labels[n], pen.ascii)[1:-1].strip() for n in places}
     return {
         spans[n][len(spans[n]) // 2]: pen.spell(text)
         for n, text in texts.items()
-        if 0 < cell_len(text) == len(text) <= _LONGEST_TICK  # the grid counts characters
+        if 0 < cell_len(text) == len(text) <= _LONGEST_TICK  # the canvas counts characters
     }
 
 
@@ -227,24 +235,25 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     if height <= 2:
         return _strip(pen, chart, width)
     is_low = height < _ROOM_FOR_MARKS and not chart.labels  # so every row goes to the bars
-    grid = Grid(pen, width, height + is_low, margin=5, ruled=False)
-    rows = grid.height if is_low else grid.height - 1  # the top one is for the target's mark
-    extremes, own = _columns(chart, grid.width)
-    spans = _spans(len(extremes), grid.width)
+    canvas, bars = Canvas.inside(pen, width, height + is_low, 5, "y"), Layer()
+    rows = canvas.height if is_low else canvas.height - 1  # the top one is for the target's mark
+    extremes, own = _columns(chart, canvas.width)
+    spans = _spans(len(extremes), canvas.width)
     bottom = -min(low for low, _ in extremes)
     top = max(*(high for _, high in extremes), 1e-9 * bottom) or 1.0
     per_unit, zero = _scale(rows, top, bottom)
-    _baseline(grid, zero, spans)
+    _baseline(bars, zero, spans)
     for index, (span, ends) in enumerate(zip(spans, extremes, strict=True)):
         low, high = (end * per_unit if abs(end) > 1e-9 * top else 0 for end in ends)
-        _bar(grid, span, zero, low, high, TARGET if index == own else ACCENT)
+        _bar(pen, bars, span, zero, (low, high), TARGET if index == own else ACCENT)
+    canvas.draw(bars)
     above = zero + _rows_above(extremes[own][1] * per_unit) + 1
     name = chart.target_name + ("" if chart.own else ": 0")
-    if above < grid.height:
-        _point_at(grid, spans[own], above, name)
+    if above < canvas.height:
+        _point_at(canvas, spans[own], above, name)
     else:
-        _point_across(grid, spans[own], grid.height - 1, name)
-    _explain_dots(grid, zero)
+        _point_across(canvas, spans[own], canvas.height - 1, name)
+    _explain_dots(canvas, zero)
     # A tick gives the value at its own row, which need not be that of a bar.
     highest = min(round(top * per_unit), rows - 1 - zero)
     y_ticks = {zero + n: _tick(n / per_unit) for n in (highest, -zero)}
@@ -253,43 +262,46 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     x_ticks = {spans[0][0]: f"{chart.numbers[0]}", spans[-1][-1]: f"{chart.numbers[-1]:,}"}
     if len(spans) == len(chart.labels):
         x_ticks = _word_ticks(pen, chart, spans)
-    return grid.lines(x_ticks, y_ticks | {zero: "0"})[:height]
+    return canvas.with_axes(x_ticks, y_ticks | {zero: "0"}, 5, "y")[:height]
 
 
 def histogram(pen: Pen, chart: Histogram, width: int, height: int) -> list[Line]:
-    grid = Grid(pen, width, height, margin=5)
+    canvas, bars, theory = Canvas.inside(pen, width, height, 5), Layer(), Layer()
     counts = np.array(chart.counts)
     edges = np.linspace(-1, 1, len(counts) + 1)
     low, high = chart.low, chart.high
-    columns = np.linspace(low, high, grid.width + 1)
+    columns = np.linspace(low, high, canvas.width + 1)
     binned = np.diff(np.interp(columns, edges, np.concatenate([[0], np.cumsum(counts)])))
     middles = (columns[1:] + columns[:-1]) / 2
-    expected = chart.density(middles) * counts.sum() * (high - low) / grid.width
+    expected = chart.density(middles) * counts.sum() * (high - low) / canvas.width
     ceiling = math.log10(max(binned.max(), expected.max(), 3))
     # One pair is the middle of the lowest row, and every tick is the middle of its own.
-    most = (grid.height - 0.5) / ceiling
+    most = (canvas.height - 0.5) / ceiling
     stride = math.ceil(1 / most)
     pitch = int(most * stride)
     per_decade = pitch / stride
     for column, count in enumerate(binned):
         if count > 1e-3:
             tall = max(math.log10(count) * per_decade + 0.5, 0.125)
-            _stack(grid, range(column, column + 1), 0, tall, ACCENT)
+            _stack(pen, bars, range(column, column + 1), 0, tall, ACCENT)
     if shown := [
-        (i, min(math.log10(n) * per_decade, grid.height - 0.625))
+        (i, min(math.log10(n) * per_decade, canvas.height - 0.625))
         for i, n in enumerate(expected)
         if n > 1
     ]:
-        grid.line(shown, BOLD)
+        theory.add(BRAILLE, BOLD, shown)
+    canvas.draw(bars)
+    canvas.draw(theory)
     y_ticks = {
         row: words.short_count(10 ** (row // pitch * stride))
-        for row in range(0, grid.height, pitch * (2 if pitch == 1 and grid.height > 5 else 1))
+        for row in range(0, canvas.height, pitch * (2 if pitch == 1 and canvas.height > 5 else 1))
     }
     gap = next(
-        (gap for gap in (0.05, 0.1, 0.2, 0.25, 0.5) if gap / (high - low) * grid.width >= 7), 1
+        (gap for gap in (0.05, 0.1, 0.2, 0.25, 0.5) if gap / (high - low) * canvas.width >= 7), 1
     )
     marks = [gap * n for n in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
     x_ticks = {
-        min(int((x - low) / (high - low) * grid.width), grid.width - 1): f"{x:.2g}" for x in marks
+        min(int((x - low) / (high - low) * canvas.width), canvas.width - 1): f"{x:.2g}"
+        for x in marks
     }
-    return grid.lines(x_ticks, y_ticks)
+    return canvas.with_axes(x_ticks, y_ticks, 5)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memtui.core.chart import Curves, Legend, Mark, Series
 from memtui.core.words import DIM, PINNED
-from memtui.draw.grid import Place
+from memtui.draw.canvas import Spot
 from memtui.draw.log_log import ABOVE, BELOW, CURSOR, LEVEL, LogLog
 from memtui.draw.pen import Line, Pen
 
@@ -22,11 +22,11 @@ _OUTLIERS = {
 
 class _Drawn(NamedTuple):
     series: Series
-    cells: list[Place]  # of its line, from the right
+    cells: list[Spot]  # the cells that the series' line crosses, from the right
 
 
-def _with_room(axes: LogLog, every: Sequence[Series], most: int) -> list[Series]:
-    """The series that would not tangle, in the order to draw them."""
+def _untangled(axes: LogLog, every: Sequence[Series], most: int) -> list[Series]:
+    """Return at most `most` series that stay clear of each other, in the order to draw them."""
 
     def is_clear(series: Series, other: Series) -> bool:
         if not (series.landmark and other.landmark):
@@ -51,8 +51,8 @@ def _name_style(series: Series) -> str:
 def _draw_line(axes: LogLog, series: Series) -> _Drawn:
     along = series.theory
     if series.is_joined:
-        # What is off the bottom runs along it, as an exact store would not show at all.
-        along = [(x, max(y, axes.within((x, 0))[1])) for x, y in series.points]
+        # Values below the axis run along the bottom, or an exact store would not show at all.
+        along = [(x, max(y, axes.clamped((x, 0))[1])) for x, y in series.points]
     cells = axes.line(along, f"bold {series.style}" if series.is_picked else series.style)
     return _Drawn(series, sorted(cells, reverse=True))
 
@@ -63,27 +63,26 @@ def _draw_points(axes: LogLog, series: Series, width: int, shows_outliers: bool)
     if (series.is_joined or series.theory) and len(marked) >= width / 3:  # or they hide their line
         marked = marked[::2]
     style = series.style if DIM in series.style else f"bold {series.style}"
-    for point, marker in marked:
-        axes.point(point, marker, style, shows_outliers)
+    axes.add_markers(marked, style, shows_outliers)
 
 
 def _draw_marks(axes: LogLog, marks: Sequence[Mark]) -> list[str]:
-    """None leaves its place to find room. Returns what to say of the letters that are hidden."""
-    taken: dict[Place, str] = {}
+    """Draw each mark on its true cell. Return a note for each letter that another one hides."""
+    taken: dict[Spot, str] = {}
     hidden = []
     for mark in (mark for mark in marks if mark.glyph):
         # A letter stands for something, so it stays even when it is off the scale.
-        point = axes.within(mark.point) if mark.glyph.isalnum() else mark.point
+        point = axes.clamped(mark.point) if mark.glyph.isalnum() else mark.point
         if (place := axes.place(point)) not in taken:
             taken[place] = mark.glyph
-            axes.point(point, mark.glyph, mark.style)
+            axes.annotate(point, mark.glyph, mark.style)
         elif mark.glyph.isalnum():
             hidden.append(f"{mark.glyph} is under {taken[place]}")
     return hidden
 
 
 def _label_mark(axes: LogLog, mark: Mark) -> None:
-    point = axes.within(mark.point)
+    point = axes.clamped(mark.point)
     if mark.glyph.isalnum() and point != mark.point:
         arrowhead = BELOW if point[1] > mark.point[1] else ABOVE
         if axes.name_beside([axes.place(point)], arrowhead, DIM, (0,)):
@@ -93,10 +92,13 @@ def _label_mark(axes: LogLog, mark: Mark) -> None:
         axes.name_beside([axes.place(mark.point)], mark.text, style, (0, -1, 1, -2, 2))
 
 
-def _told_apart(lines: Sequence[_Drawn]) -> list[_Drawn]:
-    """From the top, with the cells that show. One that lies under another shares its name."""
+def _visible_lines(lines: Sequence[_Drawn]) -> list[_Drawn]:
+    """Return the lines from the topmost down, with their visible cells.
+
+    A line that lies under another is merged with it, under the name "a ≈ b".
+    """
     found: list[_Drawn] = []
-    covers: list[set[Place]] = []
+    covers: list[set[Spot]] = []
     for series, cells in reversed(lines):
         shared = [len(cover.intersection(cells)) for cover in covers]
         if cells and max(shared, default=0) >= _COVERED * len(cells):
@@ -111,11 +113,11 @@ def _told_apart(lines: Sequence[_Drawn]) -> list[_Drawn]:
 
 
 def _name(axes: LogLog, lines: Sequence[_Drawn], chart: Curves) -> None:
-    """On its line or beside it. Where there is no room, a digit on it refers to a note."""
+    """Name each line, on it or beside it. Where neither fits, a digit refers to a note."""
     digits = itertools.count(1)
-    for series, cells in _told_apart(lines):
+    for series, cells in _visible_lines(lines):
         style, points = _name_style(series), series.points if series.marker else ()
-        places = cells or [axes.place(axes.within(point)) for point in reversed(points)]
+        places = cells or [axes.place(axes.clamped(point)) for point in reversed(points)]
         letter, name = next(filter(str.isalpha, series.marker), ""), series.name
         if letter and not chart.has_legend:
             name += f" ({letter.upper()})"
@@ -127,8 +129,8 @@ def _name(axes: LogLog, lines: Sequence[_Drawn], chart: Curves) -> None:
             axes.note((digit, style), f" is {name}")
 
 
-def _explained(axes: LogLog, chart: Curves, hidden: Sequence[str]) -> list[str]:
-    """Names the level and the cursor. Returns notes for what has no name in its place."""
+def _label_symbols(axes: LogLog, chart: Curves, hidden: Sequence[str]) -> list[str]:
+    """Label the level and the cursor, and return notes for the symbols that have no label."""
     notes = [*hidden, _OUTLIERS.get("".join(sorted(axes.outliers)), "")]
     brief = chart.level_name.removeprefix("recall ")
     spellings = chart.level_name, brief, brief.removesuffix(" above")
@@ -148,7 +150,7 @@ def legend(chart: Curves) -> Legend:
 
 
 def _with_a_floor(chart: Curves, height: int) -> Curves:
-    """A line that is all off the bottom gets a row to itself."""
+    """Extend the y axis by a row, if a line lies wholly below it and needs a row of its own."""
     y, lines = chart.y, [each.points for each in chart.series if each.is_joined and each.points]
     if not any(all(value < y.low for _, value in line) for line in lines):
         return chart
@@ -156,12 +158,12 @@ def _with_a_floor(chart: Curves, height: int) -> Curves:
 
 
 def plot(pen: Pen, chart: Curves, width: int, height: int) -> list[Line]:
-    """Without its legend."""
+    """Draw the chart without its legend."""
     axes = LogLog(pen, width, height, chart.x, _with_a_floor(chart, height).y, chart.level)
     if chart.level:
         axes.level(chart.level)
     room = width * height // _CELLS_A_LINE
-    shown = _with_room(axes, chart.series, max(room, _FEWEST_LINES))
+    shown = _untangled(axes, chart.series, max(room, _FEWEST_LINES))
     lines = [_draw_line(axes, series) for series in shown]
     has_picked = any(series.is_picked for series in shown)
     for series in shown:
@@ -169,12 +171,13 @@ def plot(pen: Pen, chart: Curves, width: int, height: int) -> list[Line]:
         # In a small plot the others are their lines alone, or their markers would tangle.
         if series.marker and (is_main or room >= _FEWEST_LINES or not series.theory):
             _draw_points(axes, series, width, is_main)
+    axes.draw()
     hidden = _draw_marks(axes, chart.marks)
     for mark in chart.marks:
         _label_mark(axes, mark)
     if chart.has_names:
         _name(axes, lines, chart)
-    for note in _explained(axes, chart, hidden):
+    for note in _label_symbols(axes, chart, hidden):
         axes.note(note)
     return axes.lines()
 

@@ -1,22 +1,26 @@
-"""Log-log axes in a terminal: where a point falls, and where there is room to write."""
+"""A chart with logarithmic axes: the cell that each point falls in, and where labels fit."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from memtui.core import words
 from memtui.core.chart import Axis, Point
 from memtui.core.words import DIM, Cell
-from memtui.draw.grid import Grid, Place
+from memtui.draw.canvas import Canvas, Layer, Spot
 from memtui.draw.pen import Line, Pen, length
+from memtui.draw.plot import BRAILLE
 
 ABOVE, BELOW, LEVEL, CURSOR = "△", "▽", "╌", "┆"
-_TRIES = 30  # places for a name
+_TRIES = 30  # places that are tried for a line's name
 
 
 @dataclass(frozen=True)
 class Scale:
+    """Maps an axis's values to cells: `low` to the middle of the first, `high` to the last."""
+
     low: float  # on a log scale, these are powers of ten
     high: float
     cells: int
@@ -39,7 +43,7 @@ class Scale:
         return (exponent - self.low) * self.per_decade
 
     def with_a_cell_at(self, value: float) -> "Scale":
-        """As little wider as it takes for the value to be in the middle of a cell."""
+        """Return this scale, widened just enough to put the value in the middle of a cell."""
         exponent, last = math.log10(value), self.cells - 1
         if last < 2 or not self.low < exponent < self.high:
             return self
@@ -50,7 +54,7 @@ class Scale:
         return Scale(exponent - cell * step, exponent + (last - cell) * step, self.cells)
 
     def ticks(self, spacing: float) -> dict[int, str]:
-        """Round values about `spacing` cells apart, each in its nearest cell."""
+        """Return labels by cell, for round values that are about `spacing` cells apart."""
         steps = self.per_decade / spacing
         digits = (1, 2, 5) if steps >= 3.3 else (1, 3) if steps >= 2 else (1,)
         powers = range(math.floor(self.low), math.ceil(self.high) + 1)
@@ -74,7 +78,7 @@ def _round_number(value: float) -> str:
 
 
 def _visible_runs(points: list[Point], right: int, top: int) -> Iterator[list[Point]]:
-    """The parts of a line that lie on the grid, cut where they leave it."""
+    """Yield the parts of a polyline that lie on the canvas, cut at its edges."""
     run: list[Point] = []
     for (x0, y0), (x1, y1) in itertools.pairwise(points):
         enter, leave = 0.0, 1.0
@@ -94,8 +98,19 @@ def _visible_runs(points: list[Point], right: int, top: int) -> Iterator[list[Po
         yield run
 
 
+@functools.lru_cache(maxsize=256)
+def _cells_crossed(run: tuple[Point, ...]) -> frozenset[Spot]:
+    """Return the cells that a polyline passes through, even those where another line hides it."""
+    cells = set[Spot]()
+    for (x0, y0), (x1, y1) in itertools.pairwise(run):
+        steps = math.ceil(max(2 * abs(x1 - x0), 4 * abs(y1 - y0), 1))
+        shares = (step / steps for step in range(steps + 1))
+        cells.update((round(x0 + t * (x1 - x0)), round(y0 + t * (y1 - y0))) for t in shares)
+    return frozenset(cells)
+
+
 class LogLog:
-    """What is drawn later covers what was there."""
+    """A chart that is being drawn. Add its lines and markers, call `draw`, and then add labels."""
 
     def __init__(
         self, pen: Pen, width: int, height: int, x: Axis, y: Axis, level: float | None
@@ -103,134 +118,173 @@ class LogLog:
         rows = Scale.of(y, max(height - 2, 2))
         self._y = rows.with_a_cell_at(level) if level else rows
         self._y_ticks = self._y.ticks(2 if height < 30 else 3)
-        self._grid = Grid(pen, width, height, max([4, *map(len, self._y_ticks.values())]))
-        self._x, self._x_ticks = Scale.of(x, self._grid.width), x.ticks
-        self._kept: set[Place] = set()  # markers, text and the level, which no name may cover
-        self._cursor_row: int | None = None  # of its name
-        self.markers: set[str] = set()  # those that have been drawn
+        self._margin = max([4, *map(len, self._y_ticks.values())])
+        self._canvas = Canvas.inside(pen, width, height, self._margin)
+        self._lines, self._points = Layer(), Layer()
+        self._x, self._x_ticks = Scale.of(x, self._canvas.width), x.ticks
+        self._kept: set[Spot] = (
+            set()
+        )  # the cells of markers, text and the level: no name covers these
+        self._cursor_row: int | None = None  # the row of the cursor's label
+        self.markers: set[str] = set()  # the marker glyphs that have been drawn
         self.outliers: set[str] = set()  # the arrowheads that have been drawn
 
     def _at(self, point: Point) -> Point:
         return self._x.cell(point[0]), self._y.cell(point[1])
 
-    def place(self, point: Point) -> Place:
+    def place(self, point: Point) -> Spot:
         column, row = self._at(point)
         return round(column), round(row)
 
-    def within(self, point: Point) -> Point:
+    def clamped(self, point: Point) -> Point:
+        """Return the point, with its y moved to the nearest value that the axis shows."""
         return point[0], min(max(point[1], 10**self._y.low), 10**self._y.high)
 
     def distance(self, one: Point, other: Point) -> tuple[float, float]:
-        """In columns, and in rows."""
+        """Return how many columns and how many rows apart two points are."""
         (x0, y0), (x1, y1) = self._at(one), self._at(other)
         return abs(x1 - x0), abs(y1 - y0)
 
     def level(self, y: float) -> None:
         _, row = self.place((1, y))
-        self._grid.write(0, row, LEVEL * self._grid.width, DIM)
-        self._kept.update((column, row) for column in range(self._grid.width))
+        self._lines.fill(LEVEL, DIM, range(self._canvas.width), range(row, row + 1))
+        self._kept.update((column, row) for column in range(self._canvas.width))
 
     def name_level(self, y: float, text: str) -> bool:
-        """On a stretch of it that nothing crosses, as near to an end as can be."""
-        grid, (_, row), size = self._grid, self.place((1, y)), len(self._grid.pen.spell(text)) + 2
-        last = grid.width - size - 1
+        """Label the level line where nothing crosses it, near an end. Return False if no room."""
+        canvas, (_, row), size = (
+            self._canvas,
+            self.place((1, y)),
+            len(self._canvas.pen.spell(text)) + 2,
+        )
+        last = canvas.width - size - 1
         for start in sorted(range(1, last + 1), key=lambda start: min(start - 1, last - start)):
-            if grid.holds_only(grid.pen.spell(LEVEL), start - 1, row, size + 2):
-                grid.write(start, row, f" {text} ", DIM)
+            if canvas.holds_only(canvas.pen.spell(LEVEL), start - 1, row, size + 2):
+                canvas.write(start, row, f" {text} ", DIM)
                 return True
         return False
 
     def cursor(self, x: float, text: str) -> bool:
-        """An upright line behind everything drawn so far. Whether there was room for its name."""
-        column, rows = self.place((x, 1))[0], range(self._grid.height)
+        """Draw a vertical line behind everything else. Return False if its label did not fit."""
+        column, rows = self.place((x, 1))[0], range(self._canvas.height)
         for row in rows:
-            is_clear = self.is_free((column, row)) and not self._grid.touches_text(column, row)
-            if is_clear and self._grid.is_blank(column, row):
-                self._grid.write(column, row, CURSOR, DIM)
-        is_off = not 0 <= column < self._grid.width
-        named = (row for row in rows if self._grid.label(column, row, f" {text} ", DIM))
+            is_clear = self.is_free((column, row)) and not self._canvas.touches_text(column, row)
+            if is_clear and self._canvas.is_blank(column, row):
+                self._canvas.write(column, row, CURSOR, DIM)
+        is_off = not 0 <= column < self._canvas.width
+        named = (row for row in rows if self._canvas.label(column, row, f" {text} ", DIM))
         self._cursor_row = None if is_off else next(named, None)
         return is_off or self._cursor_row is not None
 
-    def line(self, points: Sequence[Point], style: str) -> list[Place]:
-        """Returns the cells that it was drawn on."""
-        # Rounding must not take a line along an edge off the grid.
+    def line(self, points: Sequence[Point], style: str) -> list[Spot]:
+        """Add a line through these points, and return the cells that it crosses."""
+        # Rounding must not take a line along an edge off the canvas.
         cells = [(round(x, 6), round(y, 6)) for x, y in map(self._at, points)]
-        runs = _visible_runs(cells, self._grid.width - 1, self._grid.height - 1)
-        return [place for run in runs for place in self._grid.line(run, style)]
+        crossed, group = set[Spot](), len(self._lines.polylines)
+        for run in _visible_runs(cells, self._canvas.width - 1, self._canvas.height - 1):
+            self._lines.add(BRAILLE, style, run, group)
+            crossed |= _cells_crossed(tuple(run))
+        return list(crossed)
 
-    def put(self, place: Place, glyph: str, style: str) -> None:
-        self._grid.write(*place, glyph, style)
+    def draw(self) -> None:
+        """Draw the lines and markers. New measurements leave the lines' layer in the cache."""
+        self._canvas.draw(self._lines)
+        self._canvas.draw(self._points)
+
+    def put(self, place: Spot, glyph: str, style: str) -> None:
+        self._canvas.write(*place, glyph, style)
         self._kept.add(place)
 
-    def is_free(self, place: Place) -> bool:
+    def is_free(self, place: Spot) -> bool:
         return place not in self._kept
 
-    def point(self, point: Point, marker: str, style: str, shows_outliers: bool = True) -> None:
-        """One that is off the top or the bottom becomes an arrowhead there."""
-        (column, row), top = self.place(point), self._grid.height - 1
+    def _marker_at(
+        self, point: Point, marker: str, shows_outliers: bool
+    ) -> tuple[Spot, str] | None:
+        """Return a point's cell and glyph. Off the top or the bottom, the glyph is an arrowhead."""
+        (column, row), top = self.place(point), self._canvas.height - 1
+        if not 0 <= column < self._canvas.width:
+            return None
         if 0 <= row <= top:
             self.markers.add(marker)
-            self.put((column, row), marker, style)
-        elif shows_outliers and 0 <= column < self._grid.width:
-            self.outliers.add(arrowhead := BELOW if row < 0 else ABOVE)
-            self.put((column, min(max(row, 0), top)), arrowhead, style)
+        elif shows_outliers:
+            self.outliers.add(marker := BELOW if row < 0 else ABOVE)
+        else:
+            return None
+        self._kept.add(spot := (column, min(max(row, 0), top)))
+        return spot, marker
 
-    def name_on(self, line: Sequence[Place], text: str, style: str) -> bool:
-        """Write across a line, as on a map's contours, at the first cell that hides least."""
-        grid, own, size = self._grid, set(line), len(self._grid.pen.spell(text))
+    def add_markers(
+        self, marked: Iterable[tuple[Point, str]], style: str, shows_outliers: bool
+    ) -> None:
+        """Add one series' points, each with its glyph."""
+        group = len(self._points.polylines)
+        for point, marker in marked:
+            if found := self._marker_at(point, marker, shows_outliers):
+                self._points.add(found[1], style, [found[0]], group)
+
+    def annotate(self, point: Point, glyph: str, style: str) -> None:
+        """Write a glyph on one point of the drawn chart."""
+        if found := self._marker_at(point, glyph, shows_outliers=True):
+            self.put(*found, style)
+
+    def name_on(self, line: Sequence[Spot], text: str, style: str) -> bool:
+        """Write a name across a line, where it hides least. Return whether there was room."""
+        canvas, own, size = self._canvas, set(line), len(self._canvas.pen.spell(text))
         best: tuple[int, int, int] | None = None
-        for column, row in line[:: len(line) // _TRIES + 1] if size <= grid.width else ():
-            start = min(max(column - size // 2, 0), grid.width - size)
-            cells = [(x, row) for x in range(max(start - 1, 0), min(start + size + 1, grid.width))]
+        for column, row in line[:: len(line) // _TRIES + 1] if size <= canvas.width else ():
+            start = min(max(column - size // 2, 0), canvas.width - size)
+            cells = [
+                (x, row) for x in range(max(start - 1, 0), min(start + size + 1, canvas.width))
+            ]
             if self._kept.isdisjoint([*cells, (start - 2, row), (start + size + 1, row)]):
                 # Another line just above or below could be taken for the one that is named.
-                cells += [(column, y) for y in (row - 1, row + 1) if 0 <= y < grid.height]
-                hidden = sum(cell not in own and not grid.is_blank(*cell) for cell in cells)
+                cells += [(column, y) for y in (row - 1, row + 1) if 0 <= y < canvas.height]
+                hidden = sum(cell not in own and not canvas.is_blank(*cell) for cell in cells)
                 if best is None or hidden < best[0]:
                     best = hidden, start, row
                 if not hidden:
                     break
         if best:
             _, start, row = best
-            grid.write(start - 1, row, " " * (size + 2), "")
-            grid.write(start, row, text, style)
+            canvas.write(start - 1, row, " " * (size + 2), "")
+            canvas.write(start, row, text, style)
             self._kept.update((x, row) for x in range(start - 1, start + size + 1))
         return best is not None
 
     def name_beside(
-        self, places: Sequence[Place], text: str, style: str, shifts: Sequence[int] = (0, -1, 1)
+        self, places: Sequence[Spot], text: str, style: str, shifts: Sequence[int] = (0, -1, 1)
     ) -> bool:
-        """Beside the first of these that has room, on its row or as near as `shifts` allow."""
+        """Write a name beside the first of these cells that has room, `shifts` rows away."""
         return any(
-            0 <= column < self._grid.width and self._grid.label(column, row + shift, text, style)
+            0 <= column < self._canvas.width
+            and self._canvas.label(column, row + shift, text, style)
             for shift in shifts
             for column, row in places
         )
 
     def note(self, *cells: Cell) -> None:
-        """Says what a symbol is, in a corner that is empty or else in the one that hides least."""
-        grid, cells = self._grid, ("(", *cells, ")")
-        size = min(length(grid.pen.line(*cells)), grid.width)
+        """Write a note in brackets, at the edge of the chart where it hides least."""
+        canvas, cells = self._canvas, ("(", *cells, ")")
+        size = min(length(canvas.pen.line(*cells)), canvas.width)
 
-        def hidden(place: Place) -> int:
-            span = range(max(place[0] - 1, 0), min(place[0] + size + 1, grid.width))
-            taken = [(x, place[1]) for x in span if not grid.is_blank(x, place[1])]
+        def hidden(place: Spot) -> int:
+            span = range(max(place[0] - 1, 0), min(place[0] + size + 1, canvas.width))
+            taken = [(x, place[1]) for x in span if not canvas.is_blank(x, place[1])]
             # Beside the cursor's name, the two would read as one.
             is_barred = place[1] == self._cursor_row or not self._kept.isdisjoint(taken)
-            return len(taken) + grid.width * is_barred
+            return len(taken) + canvas.width * is_barred
 
-        rows = sorted(range(grid.height), key=lambda row: min(row + 0.5, grid.height - 1 - row))
-        corners = ((column, row) for row in rows for column in (grid.width - size, 0))
+        rows = sorted(range(canvas.height), key=lambda row: min(row + 0.5, canvas.height - 1 - row))
+        corners = ((column, row) for row in rows for column in (canvas.width - size, 0))
         column, row = min(corners, key=hidden)
         self._kept.update((x, row) for x in range(column, column + size))
         for cell in cells:
             text, style = (cell, DIM) if isinstance(cell, str) else cell
-            grid.write(column, row, text, style)
-            column += len(grid.pen.spell(text))
+            canvas.write(column, row, text, style)
+            column += len(canvas.pen.spell(text))
 
     def lines(self) -> list[Line]:
         given = {self.place((x, 1))[0]: text for x, text in reversed(self._x_ticks)}
         ticks = dict(reversed(given.items())) or self._x.ticks(5 if self._x.cells < 80 else 12)
-        on_axis = {column: text for column, text in ticks.items() if 0 <= column < self._x.cells}
-        return self._grid.lines(on_axis, self._y_ticks)
+        return self._canvas.with_axes(ticks, self._y_ticks, self._margin)

@@ -28,14 +28,23 @@ def plain(lines: Sequence[Line]) -> str:
     return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
+def scrolled_to(picked: int, count: int, room: int) -> slice:
+    """Return the `room` items, out of `count`, that keep the picked one near the middle."""
+    first = max(0, min(picked - room // 2, count - room))
+    return slice(first, first + room)
+
+
 def side_by_side(*blocks: Sequence[Line]) -> list[Line]:
-    """Blocks of equal height, whose lines each fill their block's width."""
+    """Join blocks of equal height. Each line must fill the width of its block."""
     return [[segment for part in parts for segment in part] for parts in zip(*blocks, strict=True)]
 
 
 @dataclass(frozen=True)
 class Pen:
-    """All text goes through a pen before it is measured, since ASCII spellings are longer."""
+    """Makes lines in the characters that the terminal has.
+
+    All text goes through a pen before it is measured, since ASCII spellings are longer.
+    """
 
     ascii: bool = False
     console: bool = False  # the Linux console, whose font has 256 glyphs
@@ -56,7 +65,7 @@ class Pen:
         ]
 
     def wrap(self, text: str, width: int, style: str = "", term: Cell = "") -> list[Line]:
-        """A `term` starts the first line, and the others are indented as far."""
+        """Wrap a paragraph. A `term` starts the first line, and the others are indented as far."""
         first = self.line(term) if term else []
         rest = self.line(" " * length(first)) if term else []
         held = _AFTER_A_QUOTE.sub("\0", self.spell(text))
@@ -65,23 +74,23 @@ class Pen:
         return [(rest if n else first) + self.line((row, style)) for n, row in enumerate(rows)]
 
     def first(self, lines: Sequence[Line], most: int, width: int, more: str = "…") -> list[Line]:
-        """The first lines, ending in `more` if some are left out."""
+        """Return the first `most` lines, ending in `more` if some are left out."""
         shown, end = list(lines[:most]), self.line((more, DIM))
         if shown and len(lines) > most:
             shown[-1] = fit(shown[-1], min(length(shown[-1]), width - length(end))) + end
         return shown
 
     def brief(self, text: str, width: int, most: int, style: str = "") -> list[Line]:
-        """Wrapped to at most `most` lines, and ending in dots if it needs more."""
+        """Wrap text to at most `most` lines, ending in dots if it needs more."""
         return self.first(self.wrap(text, width, style), most, width)
 
     def cut(self, text: str, room: int) -> str:
-        """Spelled, and ending in dots if it is too long."""
+        """Return text that fits `room` cells, ending in dots if it was too long."""
         text, dots = self.spell(text), self.spell("…")
         return text if cell_len(text) <= room else set_cell_size(text, room - len(dots)) + dots
 
     def apart(self, left: Cell, right: Cell, width: int) -> Line:
-        """One cell at each end of a line. If they do not fit, the left one gives way."""
+        """Put one cell at each end of a line. If they do not fit, the left one is cut."""
         end = self.line(right)
         return fit(self.line(left), width - length(end) - 1) + self.line(" ") + end
 
@@ -90,7 +99,7 @@ class Pen:
         return fit(self.line(" " * ((width - length(line)) // 2)) + line, width)
 
     def flow(self, items: Sequence[Sequence[Cell]], width: int) -> list[Line]:
-        """Items two spaces apart, on as many lines as they need."""
+        """Lay out items two spaces apart, on as many lines as they need."""
         lines: list[Line] = []
         for item in (self.line(*cells) for cells in items):
             if lines and length(lines[-1]) + 2 + length(item) <= width:
@@ -102,8 +111,10 @@ class Pen:
     def table(
         self, header: Sequence[str], rows: Sequence[Sequence[Cell]], width: int = 10_000
     ) -> list[Line]:
-        """A heading that starts with "<" aligns left. Columns that are empty, or on the right
-        and past `width`, are left out."""
+        """Lay out a table, without its empty columns or those that would pass `width`.
+
+        A column whose heading starts with "<" is aligned left.
+        """
         # Not rich.table: it takes 25 times as long, 6 ms for 9 × 7 cells, of a 15 ms repaint.
         lines: list[Line] = [[] for _ in range(len(rows) + 1)]
         used = 0

@@ -61,7 +61,7 @@ _ON_CONSOLE = str.maketrans("╭╮╰╯╌┆━●◉▸▾▽▴△⠒▁▂
 
 
 def to_ascii(text: str) -> str:
-    """Whatever has no spelling here, such as a user's file name, is escaped."""
+    """Return text in ASCII. A character with no spelling here, as in a file name, is escaped."""
     text = text.translate(_TABLE)
     if text.isascii():
         return text
@@ -71,7 +71,7 @@ def to_ascii(text: str) -> str:
 
 
 def to_console(text: str) -> str:
-    """What the font lacks is spelled as in ASCII."""
+    """Return text for the Linux console. A character that its font lacks is spelled in ASCII."""
     text = text.translate(_ON_CONSOLE)
     if _CONSOLE_FONT.issuperset(text):
         return text

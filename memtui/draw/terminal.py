@@ -18,16 +18,16 @@ from memtui.core.chart import (
 )
 from memtui.core.report import Beside, Note, Part, Report, Table, Unwrapped
 from memtui.core.words import BOLD, DIM, SERIES, Cell
-from memtui.draw import bars, curves, maps
+from memtui.draw import bars, curves, gallery, maps
 from memtui.draw.pen import Line, Pen, fit, length
 
-_ROWS = {Curves: 18, SignedBars: 13}  # in a report, where height is no object
+_ROWS = {Curves: 18, SignedBars: 13}  # a chart's height in a report
 _LEFT_COLUMNS = 36
-_SHORTEST_TEXT, _LONGEST_TEXT = 6, 96  # the longest is of all such columns together
+_SHORTEST_TEXT, _LONGEST_TEXT = 6, 96  # the longest is for all shortened columns together
 
 
 def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
-    """Without its title or its key."""
+    """Draw a chart at this size, without its title or its key."""
     match drawn:
         case Curves():
             return curves.draw(pen, drawn, width, height)
@@ -42,13 +42,13 @@ def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
         case RatioMap():
             return maps.ratio_map(pen, drawn, width, height)
         case Gallery():
-            return maps.gallery(pen, drawn, width, height)
+            return gallery.draw(pen, drawn, width, height)
 
 
 def _without_middle(text: str, width: int) -> str:
     if cell_len(text) <= width:
         return text
-    end = set_cell_size(text[::-1], width // 2)[::-1]  # rivals often start alike
+    end = set_cell_size(text[::-1], width // 2)[::-1]  # similar labels often share their start
     return f"{set_cell_size(text, width - 1 - width // 2)}…{end}"
 
 
@@ -87,7 +87,7 @@ def _fitted(pen: Pen, table: Table, width: int) -> Table:
 
 
 def table(pen: Pen, given: Table, width: int, is_cut: bool = True) -> list[Line]:
-    """If it `is_cut`, as in a pane, it loses the columns on the right that do not fit."""
+    """Draw a table. With `is_cut`, as in a pane, columns that do not fit on the right are lost."""
     fitted = _fitted(pen, given, width)
     lines = pen.table(fitted.header, fitted.rows, width if is_cut else 10_000)
     room = width - length(lines[0]) - 2
@@ -101,7 +101,7 @@ def table(pen: Pen, given: Table, width: int, is_cut: bool = True) -> list[Line]
 
 
 def _in_colours(whole: Curves) -> list[Curves]:
-    """As many charts as it takes for each series to have a colour of its own, evenly filled."""
+    """Split a chart evenly into as many as it takes for each series to have its own colour."""
     if not whole.has_legend or len(whole.series) <= len(SERIES):
         return [whole]
     each = math.ceil(len(whole.series) / math.ceil(len(whole.series) / len(SERIES)))

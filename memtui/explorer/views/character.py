@@ -9,7 +9,8 @@ from memtui.commands.sweep.report import at_memories, memory_axis, ratio_chart
 from memtui.core import words
 from memtui.core.chart import Framed, Gallery
 from memtui.core.words import BOLD, DIM, SERIES, Cell
-from memtui.draw import maps, terminal
+from memtui.draw import gallery as galleries
+from memtui.draw import terminal
 from memtui.draw.pen import Line, length
 from memtui.errors import printable
 from memtui.experiments import theory
@@ -50,7 +51,7 @@ def _name(state: State) -> str:
 def _fitting(state: State, width: int, height: int) -> str | Picture:
     """What to show in a gallery of this size."""
     smallest, *larger = _originals(state)
-    columns, rows = width // (1 + len(_USUAL)) - 1, max(height - maps.CAPTION_ROWS, HEIGHT)
+    columns, rows = width // (1 + len(_USUAL)) - 1, max(height - galleries.CAPTION_ROWS, HEIGHT)
     fits = [each for each in larger if len(each[0]) <= columns and len(each) <= rows]
     return fits[-1] if fits else smallest
 
@@ -169,6 +170,6 @@ class CharacterView(View):
     def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
         gallery, fullness = self.panes(now)
         room, left = (width - 4, max(height - 11, 0)), sidebar.width_for(width)
-        top = maps.gallery_height(self._gallery(now, _fitting(now.state, *room)), *room) + 2
+        top = galleries.rows_needed(self._gallery(now, _fitting(now.state, *room)), *room) + 2
         below = beside(now.pen, self.column(now, left, height - top), [fullness], width)
         return gallery.draw(now.pen, width, top) + below
