@@ -9,7 +9,7 @@ from raster import render
 
 from memtui.draw.pen import Pen
 from memtui.explorer.app import ExplorerApp
-from memtui.explorer.saving import open_state
+from memtui.explorer.flags import open_state
 from memtui.explorer.session import Session
 
 HERE = Path(__file__).parent
@@ -38,7 +38,7 @@ async def frames(
             while app.session.is_busy and not app.session.worker.crash:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(0.3)
-            pictures.append(render(app.canvas.lines))
+            pictures.append(render(app.frame_widget.lines))
     return pictures
 
 

@@ -49,3 +49,9 @@ def command(capsys, monkeypatch):
         return Run(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def anyio_backend():
+    """Tests that are coroutines run on asyncio, as Textual does."""
+    return "asyncio"

@@ -197,7 +197,7 @@ def extended(tmp_path_factory):
     [listed] = [block for block in RECIPES if block.startswith('"formats"')]
     for name, before, after in [
         ("commands/registry.py", "COMMANDS = {\n", f"COMMANDS = {{\n{listed}"),
-        ("explorer/options.py", "VIEW_NAMES = (", 'VIEW_NAMES = ("formats", '),
+        ("explorer/options.py", "VIEWS = (", 'VIEWS = ("formats", '),
     ]:
         path = folder / "memtui" / name
         path.write_text(path.read_text("utf-8").replace(before, after), "utf-8")

@@ -1,4 +1,4 @@
-"""`memtui`: the explorer or, where there is no terminal to explore in, one finished frame."""
+"""`memtui` with no command: run the explorer or, without a terminal, print one finished frame."""
 
 import os
 import shutil
@@ -12,10 +12,9 @@ from memtui.cli.scenes import open_explorer, open_tour
 from memtui.cli.waiting import with_progress
 from memtui.draw.pen import Pen
 from memtui.errors import InputError
-from memtui.explorer import saving
+from memtui.explorer import flags
 from memtui.explorer.frame import SMALLEST
 from memtui.explorer.session import Session
-from memtui.explorer.views import view_of
 from memtui.progress import Progress
 
 
@@ -27,7 +26,7 @@ def _has_terminal() -> bool:
 def _finish(session: Session, progress: Progress) -> None:
     session.on_change = lambda: progress(session.share_done)
     session.finish()
-    if refusal := view_of(session.state).refusal(session.now):
+    if refusal := session.view.refusal():
         raise InputError(refusal)
 
 
@@ -37,7 +36,7 @@ def run(request: Request) -> int:
     state = with_progress(pen, partial(opener, request.options))
     if path and state.deck:
         for scene in state.deck.scenes:
-            refuse_to_replace(path, saving.options_of(scene.state))
+            refuse_to_replace(path, flags.options_of(scene.state))
     session = Session(state, pen)
     if request.form == "text" and path is None and _has_terminal():
         if not hasattr(signal, "SIGHUP"):

@@ -1,4 +1,4 @@
-"""A file of scenes, opened and checked. Each scene is read as a command line of the explorer."""
+"""Opens and checks a file of scenes. Each scene is read as the explorer's command line."""
 
 import os
 import re
@@ -9,10 +9,12 @@ from typing import Any
 from memtui.cli.parser import parse
 from memtui.errors import InputError, quoted
 from memtui.experiments.settings import refuse_unused
-from memtui.explorer import saving, scenes
+from memtui.explorer import flags, scenes
 from memtui.explorer.key_sets import KeySets, open_key_sets
-from memtui.explorer.state import Deck, Model, Scene, State
-from memtui.explorer.views import view_of
+from memtui.explorer.model import Model
+from memtui.explorer.snapshot import Snapshot
+from memtui.explorer.state import Deck, Scene, State
+from memtui.explorer.views.base import view_of
 from memtui.extras import installed
 from memtui.options.declaring import flag
 from memtui.options.parsing import Whole
@@ -28,11 +30,10 @@ _TOUR = Path(__file__).parents[1] / "explorer" / "tour"
 
 
 def _checked(state: State, options: Mapping[str, Any]) -> State:
-    view = view_of(state)
-    refuse_unused(
-        options, lambda name: view.uses(state, name), (each.store for each in view.shown(state))
-    )
-    if "key_dim" in options and "key_dim" in view.unused:
+    """Return the state, or refuse an option that has no effect in its view."""
+    view = view_of(Snapshot(state))
+    refuse_unused(options, view.uses, (each.store for each in view.shown))
+    if "key_dim" in options and "key_dim" in (*view.unused, *view.subject.fixed):
         raise InputError("--key-dim has no effect here; drop it.")
     return state
 
@@ -42,11 +43,11 @@ def _whole_path(store: str) -> str:
 
 
 class _Opener:
-    """Scenes share the keys and the models that they have in common."""
+    """Turns scenes into states. Scenes that name the same keys or model share one copy."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._machine = {name: given[name] for name in ("threads", "device") if name in given}
-        # Commas join stores, but one before the .py is part of a path.
+        # Commas separate stores, but a comma before the .py is part of a path.
         stores = re.findall(r"(.+?\.py:[^,]*|[^,]+),?", given.get("store", ""))
         if others := [store for store in stores if ".py" not in store.lower()]:
             raise InputError(
@@ -83,7 +84,7 @@ class _Opener:
         for path in (options[name] for name in ("model", "text", "ids") if name in options):
             if not (path.startswith("hf:") or os.path.exists(os.path.expanduser(path))):  # noqa: PTH110, PTH111
                 raise InputError(f"{quoted(path)} does not exist; check the path.")
-        state = _checked(saving.open_state(options, progress, self._open_keys), options)
+        state = _checked(flags.open_state(options, progress, self._open_keys), options)
         return state.but(model=self._models.setdefault(state.model, state.model))
 
 
@@ -105,17 +106,17 @@ def _open_scenes(
             raise scenes.fault(file, each.line, error) from None
         opened.append(Scene(state, " ".join(each.caption)))
     first = Whole(1, len(opened))("scene", given.get("scene", 1)) - 1
-    return opened[first].state.but(deck=Deck(tuple(opened), adds_to), scene=first)
+    return Deck(tuple(opened), adds_to).state_at(first)
 
 
 def open_explorer(options: Mapping[str, Any], progress: Progress) -> State:
-    """Whether or not the options name scenes."""
+    """Return the explorer's first state: that of the options, or of the scene that they name."""
     if "scenes" in options:
         file = user_path(options["scenes"])
         return _open_scenes([file], options, progress, file)
     if "scene" in options:
         raise InputError("--scene has no effect without --scenes FILE; add that, or drop it.")
-    return _checked(saving.open_state(options, progress), options)
+    return _checked(flags.open_state(options, progress), options)
 
 
 def open_tour(options: Mapping[str, Any], progress: Progress) -> State:

@@ -1,10 +1,10 @@
-"""A Question is a frozen set of declared options. Every face of memtui asks it the same way."""
+"""A Question is a frozen set of options, which the CLI, the explorer and the library all ask."""
 
 import inspect
 import pkgutil
 import typing
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, cast
 
 from memtui.core.answer import Answer, Results
@@ -20,7 +20,7 @@ else:
         return lambda kind: kind
 
 
-Draft = Callable[[], Answer[Any]]  # makes the answer so far, for those who want it
+Draft = Callable[[], Answer[Any]]  # builds the partial answer, only if the caller wants it
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Asked = TypeVar("Asked", bound="Question")
@@ -31,10 +31,11 @@ class _Declared:
     """Like a frozen dataclass whose fields are its `Option`s, which may be given as typed text."""
 
     options: ClassVar[dict[str, Option[Any]]]
-    arguments: ClassVar[dict[str, Any]]  # the annotated options, with what a caller may give
+    arguments: ClassVar[dict[str, Any]]  # the types of the options that the library takes
     lists: ClassVar[Collection[str]] = ()  # the options that take lists here
-    typed: dict[str, Any]  # the options that were given, as they were
-    given: dict[str, Any]  # the same, parsed
+    includes: ClassVar[Mapping[str, Option[Any]]] = {}  # more flags, declared elsewhere
+    typed: dict[str, Any]  # the options that were given, before parsing
+    given: dict[str, Any]  # the same options, parsed
 
     def __init_subclass__(cls, kw_only: bool = True) -> None:
         cls.options, cls.arguments = {}, {}
@@ -45,6 +46,9 @@ class _Declared:
                     cls.options[name] = option
                     if name in annotations:
                         [cls.arguments[name]] = typing.get_args(annotations[name])
+        cls.options |= {
+            name: each for name, each in cls.includes.items() if name not in cls.options
+        }
 
     def __init__(self, **options: Any) -> None:
         check_names(options, self.options)
@@ -81,8 +85,8 @@ class _Declared:
 class Question(_Declared):
     """A subclass's options give the flags, the library's arguments and the `settings` in JSON.
 
-    Its docstring is its help. An option with no annotation is only for the command line, as a gate
-    is.
+    The subclass's docstring is its help text. An option with no annotation, such as a gate, exists
+    only on the command line.
 
     `answered_by` names the function that does the work, as "module:name", so that `--help` never
     imports NumPy. That function takes the question and a progress callback. It returns an Answer,
@@ -91,19 +95,19 @@ class Question(_Declared):
 
     answered_by: ClassVar[str]
     examples: ClassVar[Sequence[str]] = ()
-    forms: ClassVar[Collection[str]] = ("json", "csv", "figure")  # beside the text
+    forms: ClassVar[Collection[str]] = ("json", "csv", "figure")  # the outputs other than text
 
-    if TYPE_CHECKING:  # the library's functions take it beside the options
+    if TYPE_CHECKING:  # the library's functions take `progress` as well as the options
         progress: Progress = silent
 
     def but(self: Asked, **changes: Any) -> Asked:
         return type(self)(**self.given | changes)
 
     def refuse_unused(self) -> None:
-        """The command line refuses an option that has no effect, and the library ignores it."""
+        """Raise InputError if a given option has no effect. Only the command line calls this."""
 
     def settings(self) -> dict[str, Any]:
-        """What repeats the run: by default, the options that were given, as they were typed."""
+        """Return the options that repeat this run. By default they are those that were typed."""
         return {name: value for name, value in self.typed.items() if name in self.arguments}
 
     def drafts(self, progress: Progress = silent) -> Iterator[Draft]:
@@ -147,14 +151,14 @@ def _docstring(kind: type[Question]) -> str:
 def library_function(
     name: str, question: Callable[Arguments, Question], returns: type[Returned]
 ) -> Callable[Arguments, Returned]:
-    """`memtui.NAME`, which asks this kind of Question. It `returns` a list of rows, or one."""
+    """Build `memtui.NAME`, which asks this Question. `returns` is a row type, or a list of one."""
     kind = cast(type[Question], question)
     signature = _signature(kind, returns)
     needs_an_argument = any(kind.options[each].is_required for each in kind.arguments)
 
     def function(*arguments: Any, **given: Any) -> Any:
         check_names(given, signature.parameters)
-        if arguments or needs_an_argument:  # binding is a fortieth of a small measurement
+        if arguments or needs_an_argument:  # binding would add 2.5% to a small measurement
             given = signature.bind(*arguments, **given).arguments
         progress = given.pop("progress", silent)
         rows = kind(**given).ask(progress).rows

@@ -48,6 +48,7 @@ class Pen:
 
     ascii: bool = False
     console: bool = False  # the Linux console, whose font has 256 glyphs
+    draws_charts: bool = True  # or else charts are left blank, so that plotext is not imported
 
     @classmethod
     def for_terminal(cls, is_ascii: bool) -> "Pen":

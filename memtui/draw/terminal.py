@@ -29,6 +29,10 @@ _SHORTEST_TEXT, _LONGEST_TEXT = 6, 96  # the longest is for all shortened column
 def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
     """Draw a chart at this size, without its title or its key."""
     match drawn:
+        case Gallery():
+            return gallery.draw(pen, drawn, width, height)
+        case _ if not pen.draws_charts:
+            return []
         case Curves():
             return curves.draw(pen, drawn, width, height)
         case Bars():
@@ -41,8 +45,6 @@ def chart(pen: Pen, drawn: Chart, width: int, height: int) -> list[Line]:
             return bars.histogram(pen, drawn, width, height)
         case RatioMap():
             return maps.ratio_map(pen, drawn, width, height)
-        case Gallery():
-            return gallery.draw(pen, drawn, width, height)
 
 
 def _without_middle(text: str, width: int) -> str:

@@ -1,31 +1,57 @@
-"""What a key does, and the binding that names it."""
+"""What a key can do, and the binding that ties keys to it."""
 
+import enum
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from memtui.errors import InputError
-from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 
-Action = Callable[[Snapshot], State]
-Obstacle = Callable[[Snapshot], str]  # why something cannot be done now, or "" if it can
 _EITHER = re.compile(r"\{(.*?)\|(.*?)\}")
 
 
-class Binding(NamedTuple):
-    """A row of the table that feeds the keys, the footer, the help and the palette.
+class AppRequest(enum.Enum):
+    """Something that a key asks for and that is not a change of the state."""
 
-    One action, or two opposite ones: Binding("m M", "{lower|raise} M", [lower, raise_]).
+    HELP = enum.auto()
+    EXPLAIN = enum.auto()
+    PALETTE = enum.auto()
+    OPEN = enum.auto()
+    SAVE_SCENE = enum.auto()
+    EXPORT = enum.auto()
+    QUIT = enum.auto()
+
+
+class TextEntry(NamedTuple):
+    """Asks the user to type something."""
+
+    label: str
+    help: str
+    apply: Callable[[str], State]  # returns the new state, or raises InputError to ask again
+    text: str = ""  # to start with
+    # "exact" keeps every character, for a model's input. "one key" needs no enter.
+    mode: Literal["usual", "exact", "one key"] = "usual"
+    meanwhile: State | None = None  # what to show during typing, if not the current state
+
+
+Effect = State | TextEntry | AppRequest
+Action = Callable[[], Effect]  # may raise InputError, whose message becomes a notice
+
+
+class Binding(NamedTuple):
+    """Keys and what they do. The footer, the help and the palette are all made from these.
+
+    A binding has one action, or two opposite ones: Binding("m M", "{lower|raise} M", [down, up]).
     """
 
-    keys: str  # one for each action; other sets may follow, after ", "
+    keys: str  # one for each action; after ", " may come other keys that do the same
     does: str
     actions: Sequence[Action]
-    hint: str | Callable[[State], str] = ""  # a word or two for the footer
-    rank: int = 5  # the footer has room for the lowest
-    unless: Obstacle = lambda _: ""
-    also: str = ""  # more keys, which the help does not list
+    hint: str = ""  # a word or two for the footer, which leaves out a binding with none
+    rank: int = 5  # the footer has room for the lowest ranks, and puts those below 0 last
+    blocked: str = ""  # why the keys cannot act now, or "" if they can
+    also: str = ""  # more keys that do the same, which the help does not list
 
     @property
     def help(self) -> str:
@@ -36,33 +62,25 @@ class Binding(NamedTuple):
         return self.keys.split(", ")[0].split()
 
     def name(self, index: int) -> str:
-        """What one of its actions does."""
+        """Return what one of the actions does, such as "raise M"."""
         return _EITHER.sub(lambda either: either[index + 1], self.does)
 
     def by_key(self) -> dict[str, Action]:
-        sets = filter(None, [*self.keys.split(", "), *self.also.split(", ")])
+        groups = filter(None, [*self.keys.split(", "), *self.also.split(", ")])
         return {
-            key: act for keys in sets for key, act in zip(keys.split(), self.actions, strict=True)
+            key: act for keys in groups for key, act in zip(keys.split(), self.actions, strict=True)
         }
 
 
-def sets(**changes: object) -> Action:
-    return lambda now: now.state.but(**changes)
+def both_ways(move: Callable[[int], Effect], first: int = -1) -> list[Action]:
+    """Return the two actions `move(first)` and `move(-first)`."""
+    return [lambda: move(first), lambda: move(-first)]
 
 
-def both_ways(move: Callable[[Snapshot, int], State], first: int = -1) -> list[Action]:
-    """A move by `first`, and its opposite."""
-    return [lambda now: move(now, first), lambda now: move(now, -first)]
-
-
-def refusal_of(attempt: Callable[[Snapshot], object]) -> Obstacle:
-    """For what is quick enough to find out by trying."""
-
-    def obstacle(now: Snapshot) -> str:
-        try:
-            attempt(now)
-        except InputError as error:
-            return str(error)
-        return ""
-
-    return obstacle
+def why_not(attempt: Callable[[], object]) -> str:
+    """Try something quick, and return the message of its InputError, or "" if it raises none."""
+    try:
+        attempt()
+    except InputError as error:
+        return str(error)
+    return ""

@@ -40,11 +40,11 @@ def to_svg(lines: Sequence[Line]) -> str:
     svg = console.export_svg(title="memtui", theme=THEME, unique_id="memtui")
     # Some viewers try only the first font, and with a proportional one the axis labels slide.
     svg = svg.replace("Fira Code, monospace", "monospace")
-    return re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)  # it would fetch a font when opened
+    return re.sub(r"@font-face \{.*?\}", "", svg, flags=re.S)  # or a viewer would fetch a font
 
 
 def write_new_files(contents: Mapping[str, str]) -> str:
-    """Write {suffix: text} under one new stem, and give the stem. No file is ever replaced."""
+    """Write {suffix: text} under one new stem, and return the stem. No file is ever replaced."""
     stamp = time.strftime("memtui-%Y%m%d-%H%M%S")
     stems = itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2)))
     suffixes = [*contents, FIGURE]
@@ -59,7 +59,7 @@ def write_new_files(contents: Mapping[str, str]) -> str:
 
 
 def write_figure(charts: Sequence[Chart], path: Path, command: str) -> str:
-    """Gives what to say of it."""
+    """Draw the figure, and return a sentence for the user on how that went."""
     from memtui.draw import paper
 
     try:

@@ -1,134 +1,151 @@
-"""Pieces of background work. Equal jobs have equal results, so results are kept by job.
+"""Background work. A job is a function and its arguments, so equal jobs have equal results.
 
-Most ask a command its Question, and the result is its Answer. Those of one view are in its module.
-No work is imported before it runs: Numba must not load before the first frame.
+No job imports its work before it runs, because Numba must not load before the first frame.
 """
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from memtui.commands.capacity.question import CapacityQuestion
 from memtui.commands.recall.question import RecallQuestion
 from memtui.commands.recall.report import weights_chart
 from memtui.commands.sweep.question import SweepQuestion
 from memtui.core.answer import Answer
+from memtui.core.chart import RecallBars
 from memtui.core.question import Question
 from memtui.experiments.grids import affordable, cost, doublings
-from memtui.experiments.settings import Settings
+from memtui.experiments.settings import DEFAULTS, Settings
 from memtui.progress import Progress
 
+Value = TypeVar("Value", covariant=True)
+Made = TypeVar("Made")
+Arguments = ParamSpec("Arguments")
+Drafts = Generator[Made, None, Made]  # yields partial results, and returns the final one
+
 _DRAFT_EVERY = 0.1  # seconds
-_TIERS = (0, 2**11, 2**16, 2**21, 2**23)
-
-
-class SoFar(NamedTuple):
-    """A result that will be bettered."""
-
-    value: Any
-
-
-class Job(ABC):
-    is_apart = False  # it has a thread to itself, and goes on while other views are open
-    is_bulky = False  # only a few such results are kept
-    to_save_memory = "lower d_k, d_v or the queries"
-
-    @abstractmethod
-    def run(self, progress: Progress) -> Iterator[Any]:
-        """Any number of results `SoFar`, and then the result."""
-
-    def first_cost(self) -> float:
-        """Roughly the operations before the first result."""
-        return 0
-
-    def outdates(self, old: "Job") -> bool:
-        """Whether, once this job is done, that one's result should be forgotten."""
-        return False
+_TIERS = (0, 2**11, 2**16, 2**21, 2**23)  # a curve against M is measured in these parts
 
 
 @dataclass(frozen=True)
-class Ask(Job):
-    question: Question
+class JobKind:
+    """A decorator that makes a function return a `Job`, which the worker will run later.
 
-    def run(self, progress: Progress) -> Iterator[Any]:
-        """Some of its drafts, and then its Answer."""
-        due = time.monotonic() + _DRAFT_EVERY
-        for draft in self.question.drafts(progress):
-            if time.monotonic() >= due:
-                yield SoFar(draft())
-                due = time.monotonic() + _DRAFT_EVERY
-        yield draft()
+    The function takes a progress callback and then hashable arguments. It returns its result, or
+    is a generator of `Drafts`.
+    """
 
+    cost: Callable[..., float] = lambda *_: 0  # from the arguments: operations to a first result
+    runs_on_model_thread: bool = False  # such a job goes on while other views are open
+    is_bulky: bool = False  # only a few results of such jobs are kept
+    to_save_memory: str = "lower d_k, d_v or the queries"  # the fix, if memory runs out
 
-@dataclass(frozen=True)
-class Simulation(Job):
-    """A frame looks up hundreds of these, so each makes its Question only when it runs."""
+    @overload
+    def __call__(
+        self, work: Callable[Concatenate[Progress, Arguments], Drafts[Made]]
+    ) -> Callable[Arguments, "Job[Made]"]: ...
 
-    settings: Settings
+    @overload
+    def __call__(
+        self, work: Callable[Concatenate[Progress, Arguments], Made]
+    ) -> Callable[Arguments, "Job[Made]"]: ...
 
-    def first_cost(self) -> float:
-        return cost(self.settings)
-
-    def question(self, kind: type[Question], **more: Any) -> Question:
-        """That kind of Question, about these settings."""
-        chosen = self.settings.chosen()
-        return kind(**{name: chosen[name] for name in chosen if name in kind.options} | more)
-
-
-class Measure(Simulation):
-    def run(self, progress: Progress) -> Iterator[Any]:
-        yield from Ask(self.question(RecallQuestion)).run(progress)
+    def __call__(self, work: Callable[..., Any]) -> Callable[..., "Job[Any]"]:
+        return lambda *arguments: Job(work, arguments, self)
 
 
 @dataclass(frozen=True)
-class Stretch(Measure):
-    """Part of a curve against M. The short parts finish, and are kept, while keys are pressed."""
+class Job(Generic[Value]):
+    work: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    kind: JobKind = field(compare=False)
 
-    sizes: tuple[int, ...]
-
-    def run(self, progress: Progress) -> Iterator[Any]:
-        most = affordable(self.settings.but(trials=min(self.settings.sampling.trials, 8)))
-        if sizes := [memories for memories in self.sizes if memories <= most]:
-            yield from Ask(self.question(SweepQuestion, memories=sizes)).run(progress)
-        else:
-            yield Answer([])
+    def run(self, progress: Progress) -> Generator[Value, None, Value]:
+        result = self.work(progress, *self.arguments)
+        return (yield from result) if isinstance(result, Generator) else result
 
     def first_cost(self) -> float:
-        return cost(self.settings.but(memories=self.sizes[-1]))
+        return self.kind.cost(*self.arguments)
 
 
-def stretches(curve: Settings, sizes: list[int]) -> list[Stretch]:
+AnyJob = Job[Any]
+job = JobKind()
+simulation = JobKind(lambda settings, *_: cost(settings))  # its first argument is the Settings
+
+
+def drafts_of(question: Question, progress: Progress) -> Drafts[Answer[Any]]:
+    """Ask a question, and yield a partial answer about ten times a second."""
+    due = time.monotonic() + _DRAFT_EVERY
+    for draft in question.drafts(progress):
+        if time.monotonic() >= due:
+            yield draft()
+            due = time.monotonic() + _DRAFT_EVERY
+    return draft()
+
+
+def question_about(settings: Settings, kind: type[Question], **more: Any) -> Question:
+    """Return a Question of this kind about these settings.
+
+    A frame looks up hundreds of jobs, so they hold Settings and make a Question only when run.
+    """
+    chosen = settings.chosen()
+    return kind(**{name: chosen[name] for name in chosen if name in kind.options} | more)
+
+
+@job
+def ask(progress: Progress, question: Question) -> Drafts[Answer[Any]]:
+    return drafts_of(question, progress)
+
+
+@simulation
+def measure(progress: Progress, settings: Settings) -> Drafts[Answer[Any]]:
+    return drafts_of(question_about(settings, RecallQuestion), progress)
+
+
+@JobKind(lambda settings, sizes: cost(settings.but(memories=sizes[-1])))
+def _sweep(progress: Progress, settings: Settings, sizes: tuple[int, ...]) -> Drafts[Answer[Any]]:
+    most = affordable(settings.but(trials=min(settings.sampling.trials, 8)))
+    if not (affordable_sizes := [memories for memories in sizes if memories <= most]):
+        return Answer([])
+    question = question_about(settings, SweepQuestion, memories=affordable_sizes)
+    return (yield from drafts_of(question, progress))
+
+
+def sweeps(curve: Settings, sizes: list[int]) -> list[Job[Answer[Any]]]:
+    """Return jobs that measure a curve at these M. The short ones finish while keys are pressed."""
     usable = [m for m in sizes if curve.memories <= m <= curve.recipe.most_memories]
     tiers = [tuple(m for m in usable if low < m <= high) for low, high in pairwise(_TIERS)]
-    return [Stretch(curve, tier) for tier in tiers if tier]
+    return [_sweep(curve, tier) for tier in tiers if tier]
 
 
-def curve_jobs(curve: Settings, largest: float) -> list[Stretch]:
+def doubling_sweeps(curve: Settings, largest: float) -> list[Job[Answer[Any]]]:
+    """Return jobs that measure a curve at each doubling of M, to `largest` or all a user's keys."""
     if curve.recipe.keys is not None:
-        return stretches(curve, doublings(2, len(curve.recipe.keys)))
-    return stretches(curve, [2**n for n in range(1, 22) if 2**n <= largest])
+        return sweeps(curve, doublings(2, len(curve.recipe.keys)))
+    return sweeps(curve, [2**n for n in range(1, 22) if 2**n <= largest])
 
 
-class Weigh(Simulation):
-    """The chart of `recall`, with no trials."""
+@JobKind(lambda settings: cost(settings) / 2)
+def _weigh(progress: Progress, settings: Settings) -> RecallBars:
+    from memtui.commands.recall.answer import profile
 
-    def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.commands.recall.answer import profile
-
-        yield weights_chart(profile(self.settings, progress))
-
-    def first_cost(self) -> float:
-        return super().first_cost() / 2
+    return weights_chart(profile(settings, progress))
 
 
-class FindCapacity(Simulation):
-    def run(self, progress: Progress) -> Iterator[Any]:
-        yield self.question(CapacityQuestion).ask(progress)
+def weights(settings: Settings) -> Job[RecallBars]:
+    """Return the job that charts one recall's weights, which need no values and no trials."""
+    plain = settings.but(trials=1, top1=False, value_dim=1, value_format=DEFAULTS["value_format"])
+    return _weigh(plain.without_unused())
 
-    def first_cost(self) -> float:
-        from memtui.commands.capacity.answer import expected_cost
 
-        return expected_cost(self.settings, None)
+def _cost_of_capacity(settings: Settings) -> float:
+    from memtui.commands.capacity.answer import expected_cost
+
+    return expected_cost(settings, None)
+
+
+@JobKind(_cost_of_capacity)
+def find_capacity(progress: Progress, settings: Settings) -> Answer[Any]:
+    return question_about(settings, CapacityQuestion).ask(progress)

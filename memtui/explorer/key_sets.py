@@ -1,13 +1,13 @@
 """Every set of keys in a user's source, of which a few are in memory at a time."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memtui.errors import InputError, printable, quoted
 from memtui.experiments.grids import CHANGES, SOURCE_OPTIONS
-from memtui.explorer.jobs import Job, Simulation
+from memtui.explorer.jobs import Job, JobKind
 from memtui.progress import Progress, silent
 from memtui.sources.keyset import EmptyKeys, KeySet
 
@@ -19,24 +19,18 @@ KEY_OPTIONS = ("keys", *SOURCE_OPTIONS, *CHANGES)
 _MOST_LOADED = 3
 
 
-class Move(NamedTuple):
-    """A step along a row whose values only the state knows."""
-
-    by: int
-
-
 @dataclass(frozen=True, eq=False)
 class KeySets:
-    given: Mapping[str, Any]  # the options that name the source, but not a place in it
+    given: Mapping[str, Any]  # the options that name the source, without those in AXES
     sets: list["Selection"]
-    loaded: dict[int, KeySet] = field(default_factory=dict)  # oldest first
+    loaded: dict[int, KeySet] = field(default_factory=dict)  # by index, oldest first
 
     def axes(self) -> list[str]:
-        """Those along which the sets differ."""
+        """Return the axes along which the sets differ."""
         return [axis for axis in AXES if len({getattr(each, axis) for each in self.sets}) > 1]
 
     def place(self, index: int) -> dict[str, Any]:
-        """The options that pick this set."""
+        """Return the options that pick this set."""
         place = {axis: getattr(self.sets[index], axis) for axis in AXES}
         if "stack" not in self.axes():
             del place["stack"]
@@ -46,31 +40,12 @@ class KeySets:
         said = " ".join(f"{axis} {value}" for axis, value in self.place(index).items())
         return printable(said.removeprefix("stack ") or self.sets[index].name)
 
-    def moved(self, index: int, axis: str, to: Any) -> int:
-        """The set with another value on one axis, and as many of the others kept as can be."""
-        here, outer = self.sets[index], AXES[: AXES.index(axis)]
-        near = {
-            i: each
-            for i, each in enumerate(self.sets)
-            if all(getattr(each, name) == getattr(here, name) for name in outer)
-        }
-        values = list(dict.fromkeys(getattr(each, axis) for each in near.values()))
-        if values == [None]:
-            raise InputError(f"{self.name(index)} has no {axis}s.")
-        if isinstance(to, Move):
-            to = values[(values.index(getattr(here, axis)) + to.by) % len(values)]
-        found = [i for i, each in near.items() if str(getattr(each, axis)) == str(to).strip()]
-        if not found:
-            known = ", ".join(map(str, values if len(values) < 7 else [values[0], "…", values[-1]]))
-            raise InputError(f"there is no {axis} {quoted(to)}; pick from {printable(known)}.")
-        return max(found, key=lambda i: [getattr(near[i], a) == getattr(here, a) for a in AXES])
-
     def load(self, index: int, progress: Progress = silent) -> KeySet:
         from memtui.sources.keyset import Changes
 
         if (keys := self.loaded.get(index)) is None:
             chosen = self.sets[index]
-            if chosen.layer is not None:  # a layer comes with its values if it is asked for alone
+            if chosen.layer is not None:  # a layer that is selected alone comes with its values
                 alone = _select({**self.given, **self.place(index)})
                 chosen = next(each for each in alone if each.name == chosen.name)
             changes = Changes(**{name: self.given[name] for name in CHANGES if name in self.given})
@@ -88,11 +63,11 @@ def _select(options: Mapping[str, Any]) -> list["Selection"]:
 
 
 def open_key_sets(options: Mapping[str, Any], progress: Progress = silent) -> tuple[KeySets, int]:
-    """With the first set that the options pick, which is loaded. Its neighbours stay in reach."""
+    """List a source's sets of keys, and load the first that the options pick. Return its index."""
     given = {name: options[name] for name in KEY_OPTIONS if name in options and name not in AXES}
     sets = picked = _select(options)
     if options.keys() & AXES:
-        with contextlib.suppress(InputError):  # a fault elsewhere need not stop these
+        with contextlib.suppress(InputError):  # a fault in another set need not stop these
             sets = _select(given | ({} if picked[0].layer is None else {"layer": "all"}))
     key_sets, places = KeySets(given, sets), {each.name: i for i, each in enumerate(sets)}
     *earlier, last = (places[each.name] for each in picked)
@@ -104,18 +79,48 @@ def open_key_sets(options: Mapping[str, Any], progress: Progress = silent) -> tu
     return key_sets, last
 
 
-@dataclass(frozen=True)
-class LoadKeys(Job):
-    key_sets: KeySets
-    index: int
-    to_save_memory = "pick a smaller set of keys"
+@JobKind(to_save_memory="pick a smaller set of keys")
+def _load(progress: Progress, sets: KeySets, index: int) -> KeySet:
+    return sets.load(index, progress)
 
-    def run(self, progress: Progress) -> Iterator[Any]:
-        yield self.key_sets.load(self.index, progress)
 
-    def outdates(self, old: Job) -> bool:
-        """A result is kept under its settings, which would keep their keys in memory."""
-        if isinstance(old, LoadKeys):
-            return old.index not in old.key_sets.loaded
-        keys = old.settings.recipe.keys if isinstance(old, Simulation) else None
-        return keys is not None and keys not in self.key_sets.loaded.values()
+class KeyChoice(NamedTuple):
+    """Which of a source's sets of keys is on screen, and which one the user has asked for."""
+
+    sets: KeySets
+    loaded: int
+    wanted: int
+
+    @property
+    def wanted_set(self) -> "Selection":
+        return self.sets.sets[self.wanted]
+
+    @property
+    def loading(self) -> Job[KeySet] | None:
+        return None if self.wanted == self.loaded else _load(self.sets, self.wanted)
+
+    def _along(self, axis: str) -> dict[int, "Selection"]:
+        """Return the sets, by index, that agree with the wanted one on every axis before this."""
+        here, outer = self.wanted_set, AXES[: AXES.index(axis)]
+        near = {
+            index: each
+            for index, each in enumerate(self.sets.sets)
+            if all(getattr(each, name) == getattr(here, name) for name in outer)
+        }
+        if all(getattr(each, axis) is None for each in near.values()):
+            raise InputError(f"{self.sets.name(self.wanted)} has no {axis}s.")
+        return near
+
+    def values(self, axis: str) -> list[Any]:
+        """Return the values that an axis, such as the layer, can take from here."""
+        return list(dict.fromkeys(getattr(each, axis) for each in self._along(axis).values()))
+
+    def moved_to(self, axis: str, value: Any) -> "KeyChoice":
+        """Ask for the set with this value on one axis, keeping the other axes where possible."""
+        here, near, values = self.wanted_set, self._along(axis), self.values(axis)
+        found = [i for i, each in near.items() if str(getattr(each, axis)) == str(value).strip()]
+        if not found:
+            known = ", ".join(map(str, values if len(values) < 7 else [values[0], "…", values[-1]]))
+            raise InputError(f"there is no {axis} {quoted(value)}; pick from {printable(known)}.")
+        best = max(found, key=lambda i: [getattr(near[i], a) == getattr(here, a) for a in AXES])
+        return self._replace(wanted=best)

@@ -18,7 +18,7 @@ _COMMAND = re.compile(r"memtui\s+--?[a-zA-Z]")
 _PATHS = ("keys", "model", "picture", "text", "ids")
 
 
-class Written(NamedTuple):
+class WrittenScene(NamedTuple):
     line: int
     words: list[str]  # after "memtui"
     caption: list[str]
@@ -28,7 +28,7 @@ def fault(path: Path, line: int, message: object) -> InputError:
     return InputError(f"{quoted(path)}, line {line}: {message}")
 
 
-def _scenes_in(text: str, path: Path) -> list[Written]:
+def _scenes_in(text: str, path: Path) -> list[WrittenScene]:
     lines = [
         (number, line)
         for number, line in enumerate(with_line_feeds(text).split("\n"), start=1)
@@ -44,7 +44,7 @@ def _scenes_in(text: str, path: Path) -> list[Written]:
             f"these scenes are version {printable(header[1])}, and this memtui reads version"
             f" {VERSION}; update memtui.",
         )
-    scenes: list[Written] = []
+    scenes: list[WrittenScene] = []
     for number, line in lines[1:]:
         if line[0].isspace() and scenes:
             if _COMMAND.match(line.strip()):
@@ -58,23 +58,23 @@ def _scenes_in(text: str, path: Path) -> list[Written]:
             )
         else:
             try:
-                scenes.append(Written(number, shell.split(line.strip())[1:], []))
+                scenes.append(WrittenScene(number, shell.split(line.strip())[1:], []))
             except ValueError:
-                raise fault(path, number, "a quote or a backslash is left open; mend it.") from None
+                raise fault(path, number, "a quote or a backslash is left open; fix it.") from None
     return scenes
 
 
-def read(path: Path) -> list[Written]:
+def read(path: Path) -> list[WrittenScene]:
     return _scenes_in(read_text(path), path)
 
 
 def pin_items(text: str) -> list[tuple[str, str, str]]:
-    """Each as (name, "=", value). The path of a user's store may hold a comma."""
+    """Split a pin into (name, "=", value) items. A comma in a store's path does not split."""
     return [item.partition("=") for item in re.split(r",(?![^=]*\.py:)", text)]
 
 
 def with_stores(options: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """With each FILE.py:NAME changed, which may be the store or be in a pin."""
+    """Apply `change` to every FILE.py:NAME in the options, whether in --store or in a pin."""
 
     def store(text: str) -> str:
         return change(text.strip()) if ".py" in text.lower() else text
@@ -91,7 +91,7 @@ def with_stores(options: Mapping[str, Any], change: Callable[[str], str]) -> dic
 
 
 def with_paths(options: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """With each relative path changed."""
+    """Apply `change` to every relative path in the options."""
 
     def path(text: str) -> str:
         if not text or text.startswith(("hf:", "~", "/")):
@@ -104,7 +104,7 @@ def with_paths(options: Mapping[str, Any], change: Callable[[str], str]) -> dict
 
 
 def append(path: Path, options: Mapping[str, Any], caption: str) -> int:
-    """Add a scene, and give its number. The file is only ever added to, and only if it is ours."""
+    """Add a scene to a file, and return its number. A file of any other kind is left alone."""
     text = read_text(path) if path.exists() else ""
     earlier = _scenes_in(text, path) if text.strip() else []
     folder = path.parent.resolve()
@@ -125,4 +125,4 @@ def append(path: Path, options: Mapping[str, Any], caption: str) -> int:
 
 def _as_caption(text: str) -> str:
     text = printable(" ".join(text.split()))
-    return f'"{text}"' if _COMMAND.match(text) else text  # or it would be taken for a slip
+    return f'"{text}"' if _COMMAND.match(text) else text  # or it would read as a misplaced command

@@ -1,8 +1,7 @@
-"""A running explorer: the state, the compute thread, and the frame that they make."""
+"""A running explorer, with no terminal: the state, the compute threads, and the frame."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,17 @@ from memtui.draw import json_csv
 from memtui.draw.pen import Line, Pen
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.explorer import exporting, keymap, opening, pages, saving, scenes
-from memtui.explorer.bindings import moved, stepped
-from memtui.explorer.frame import frame
-from memtui.explorer.jobs import Job
+from memtui.experiments.settings import Settings
+from memtui.explorer import exporting, flags, scenes
+from memtui.explorer.actions import Action, AppRequest, TextEntry
+from memtui.explorer.bindings import bindings_of
+from memtui.explorer.editing import stepped, with_a_row_picked
+from memtui.explorer.frame import frame, panes_of
+from memtui.explorer.jobs import AnyJob
+from memtui.explorer.key_sets import KeySets
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import Deck, Scene, State
-from memtui.explorer.views import view_of
+from memtui.explorer.state import Scene, State
+from memtui.explorer.views.base import View, view_of
 from memtui.explorer.worker import Worker
 from memtui.extras import require
 from memtui.options.shell import command_line
@@ -25,70 +28,63 @@ from memtui_kernels.status import compiling
 
 _DRAWING = " Drawing a PDF…"
 _PLAY_PAST_CAPACITY, _PLAY_UP_TO = 8, 2**24
+_CLICKER = {"pagedown": "]", "pageup": "["}  # the keys that a presenter's remote sends
+
+
+def _holds_old_keys(job: AnyJob, sets: KeySets) -> bool:
+    """Return whether a job's arguments or result keep keys in memory that `sets` has dropped."""
+    match job.arguments:
+        case (KeySets() as own, index):
+            return own is not sets or index not in sets.loaded
+        case (Settings() as settings, *_) if settings.recipe.keys is not None:
+            return settings.recipe.keys not in sets.loaded.values()
+    return False
 
 
 class Session:
     def __init__(self, state: State, pen: Pen) -> None:
         self.state, self.pen = state, pen
+        self.on_change: Callable[[], object] = lambda: None  # called from a compute thread
+        self.worker = Worker(lambda: self.on_change())
+        self.dialog_jobs: Sequence[AnyJob] = ()  # while there are any, the view's jobs wait
         # matplotlib takes a second or two, and is not safe on two threads at once.
         self._figure_thread = ThreadPoolExecutor(1, "memtui-figure")
         self._figures: list[Future[str]] = []
-        self.on_change: Callable[[], object] = lambda: None  # called from the compute thread
-        self.worker = Worker(lambda: self.on_change())
         self._recent: dict[object, Any] = {}
-        self._jobs: tuple[State | None, list[Job]] = (None, [])
+        self._view: View | None = None
+        self._jobs: tuple[View | None, list[AnyJob]] = (None, [])
+        self._caption = ""  # of a scene that could not be saved
+
+    @property
+    def view(self) -> View:
+        """The open view. It is made again only when the state or the results have changed."""
+        view, statuses = self._view, self.worker.statuses
+        is_current = view and view.state is self.state and view.now.statuses is statuses
+        if not (view and is_current and view.pen == self.pen):
+            view = self._view = view_of(Snapshot(self.state, self.pen, statuses, self._recent))
+        return view
 
     @property
     def now(self) -> Snapshot:
-        return Snapshot(self.state, self.pen, self.worker.outcomes, self._recent)
+        return self.view.now
+
+    # Work.
 
     @property
-    def jobs(self) -> list[Job]:
-        state, view = self.state, view_of(self.state)
-        if state.page == "open":
-            return opening.jobs(state)
-        if state.loading and not self.now.refusal(state.loading):
-            return [state.loading]
-        if self._jobs[0] is not state:
-            jobs = list(view.jobs(state))
-            if state.playing and not view.uses_a_head:  # this frame and the next come first
-                jobs = [*jobs[: view.play_waits_for], *self._next_frame()[1], *jobs]
-            self._jobs = state, list(dict.fromkeys(jobs))
-        return [*self._jobs[1], *view.later_jobs(self.now)]
-
-    def work(self) -> None:
-        """Set the compute threads on what is wanted now."""
-        self.worker.want([*self.jobs, *view_of(self.state).jobs_ahead(self.now)])
-
-    def _next_frame(self) -> tuple[State, Sequence[Job]]:
-        """Where play goes next, and the jobs that must have a result first."""
-        view, following = view_of(self.state), stepped(self.state, "memories", 1)
-        return following, view.jobs(following)[: view.play_waits_for]
-
-    def finish(self) -> None:
-        """Do the view's jobs, and those that their results lead to, on the caller's thread."""
-        while self.is_busy:
-            self.worker.finish(self.jobs)
-            self._take_up_results()
-
-    def _take_up_results(self) -> None:
-        """Those that change the state: what has been opened or loaded, and figures drawn."""
-        if self.state.opening and self.now.are_done(self.state.opening):
-            before, self.state = self.state, keymap.with_a_row_picked(opening.taken_up(self.now))
-            self.worker.forget(partial(opening.is_outdated, before, self.state))
-            self.drop_old_pictures()
-        if self.state.loading and (keys := self.now.value(self.state.loading)):
-            self.state = self.state.with_keys(keys)
-            self.drop_old_pictures()
-        for drawn in [each for each in self._figures if each.done()]:
-            self._figures.remove(drawn)
-            said, _, later = self.state.notice.rpartition(_DRAWING)
-            notice = f"{said} {drawn.result()} {later}"  # a later notice may end in a command
-            self.state = self.state.but(notice=notice.strip())
-
-    def finish_figures(self) -> None:
-        wait(self._figures)
-        self._take_up_results()
+    def jobs(self) -> Sequence[AnyJob]:
+        if self.dialog_jobs:
+            return self.dialog_jobs
+        view, loading = self.view, self.state.key_choice and self.state.key_choice.loading
+        if loading and not view.now.refusal(loading):
+            return [loading]
+        if self._jobs[0] is not view:
+            jobs = list(view.jobs())
+            if self.state.playing and not view.subject.fixed:  # this frame and the next come first
+                following = view.at(stepped(view, "memories", 1))
+                first = slice(view.play_waits_for)
+                jobs = [*jobs[first], *following.jobs()[first], *jobs]
+            self._jobs = view, list(dict.fromkeys(jobs))
+        return self._jobs[1]
 
     @property
     def is_busy(self) -> bool:
@@ -96,97 +92,171 @@ class Session:
 
     @property
     def share_done(self) -> float:
-        shares = [outcome.share for outcome in map(self.now.outcome, self.jobs)] or [1.0]
+        shares = [status.share for status in map(self.now.status, self.jobs)] or [1.0]
         return sum(shares) / len(shares)
 
-    def press(self, key: str) -> None:
-        if not keymap.is_modifier(key):
-            self.state = self.state.but(notice="", request="")
-            self.state = keymap.press(self.now, key)
+    def work(self) -> None:
+        """Set the compute threads on what is wanted now."""
+        ahead = [] if self.view.stores else self.view.subject.jobs_ahead()
+        self.worker.want([*self.jobs, *ahead])
+
+    def finish(self) -> None:
+        """Do the view's jobs, and those that their results lead to, on the caller's thread."""
+        while self.is_busy:
+            self.worker.finish(self.jobs)
             self._take_up_results()
-            if self.state.request == "scene":
-                self._save_scene()
 
-    def type(self, text: str) -> None:
-        """The prompt now holds this text."""
-        if text != self.state.typing:
-            self.state = self.state.but(typing=text, scroll=0, opening=None)
+    def finish_figures(self) -> None:
+        wait(self._figures)
+        self._take_up_results()
 
-    def _save_scene(self) -> None:
-        state, deck = self.state.but(request=""), self.state.deck
-        file = (deck and deck.file) or scenes.USUAL_FILE
-        options = saving.options_of(state)
-        options = {name: options[name] for name in options if name not in ("threads", "device")}
-        try:
-            number = scenes.append(file, options, state.caption)
-        except InputError as error:
-            self.state = state.but(notice=f"Not saved: {error} + brings your caption back.")
-            return
-        if deck and deck.file:
-            scene = Scene(state.but(deck=None), state.caption)
-            state = state.but(deck=Deck((*deck.scenes, scene), file))
-        opener = command_line("", {"scenes": str(file)}, self.pen.ascii)
-        self.state = state.but(caption="", notice=f"Saved as scene {number}. To open: {opener}")
+    def _take_up_results(self) -> None:
+        """Update the state for a set of keys that has loaded, and for figures that are drawn."""
+        choice = self.state.key_choice
+        if choice and choice.loading and (keys := self.now.value(choice.loading)):
+            self.switch_to(self.state.with_keys(keys))
+        for drawn in [each for each in self._figures if each.done()]:
+            self._figures.remove(drawn)
+            said, _, later = self.state.notice.rpartition(_DRAWING)
+            notice = f"{said} {drawn.result()} {later}"  # a later notice may end in a command
+            self.state = self.state.but(notice=notice.strip())
+
+    def switch_to(self, state: State) -> None:
+        """Take up a state with other keys or another model, and free the old ones' results."""
+        has_new_model, choice = state.model is not self.state.model, state.key_choice
+
+        def is_outdated(job: AnyJob) -> bool:
+            if job.arguments and isinstance(job.arguments[0], Settings | KeySets):
+                return choice is not None and _holds_old_keys(job, choice.sets)
+            return has_new_model or job in self.dialog_jobs
+
+        self.worker.forget(is_outdated)
+        self.drop_old_pictures()
+        self.state = with_a_row_picked(self.view.at(state))
 
     def drop_old_pictures(self) -> None:
         self._recent.clear()
 
-    def play(self) -> None:
-        """Move M on if the next frame is ready. Stop once every store on screen is long full."""
-        if view_of(self.state).uses_a_head:  # it has only a few lengths, and each is shown whole
-            if not self.is_busy and not view_of(self.state).refusal(self.now):
-                self._play_on_a_head()
-            return
-        following, jobs = self._next_frame()
-        if all(each.value is not None or each.done for each in map(self.now.outcome, jobs)):
-            shown = view_of(following).shown(following)
-            capacity = max(theory.capacity(each) or 16 * each.key_dim for each in shown)
-            end = min(_PLAY_PAST_CAPACITY * capacity, _PLAY_UP_TO)
-            before, after = self.state.settings.memories, following.settings.memories
-            self.state = following.but(playing=after > before and not before < end <= after)
+    # Keys.
 
-    def _play_on_a_head(self) -> None:
+    def press(self, key: str) -> AppRequest | TextEntry | None:
+        """Act on a printable character or a key's name, and return anything left for the app."""
+        self.state = self.state.but(notice="")
+        key = _CLICKER.get(key, key) if self.state.deck else key
+        for binding in bindings_of(self.view):
+            if action := binding.by_key().get(key):
+                if binding.blocked and key != "escape":
+                    self.state = self.state.but(playing=False, notice=binding.blocked)
+                    return None
+                return self.act(action)
+        return None
+
+    def act(self, action: Action) -> AppRequest | TextEntry | None:
+        """Run an action, and return anything left for the app. An error becomes a notice."""
         try:
-            following = moved(self.now, "memories", 1)
-            self.state = following.but(playing=following.length != self.state.length)
+            effect = action()
         except InputError as error:
-            self.state = self.state.but(playing=False, notice=str(error))
+            effect = self.state.but(playing=False, notice=str(error))
+        if isinstance(effect, State):
+            self._move_to(effect)
+            return None
+        if effect not in (AppRequest.HELP, AppRequest.EXPLAIN, AppRequest.EXPORT):
+            meanwhile = effect.meanwhile if isinstance(effect, TextEntry) else None
+            self.state = (meanwhile or self.state).but(playing=False)
+        if effect is AppRequest.SAVE_SCENE:
+            return TextEntry(
+                "caption", "what to look at in this scene", self._save_scene, self._caption
+            )
+        return effect
+
+    def submit(self, entry: TextEntry, text: str) -> None:
+        """Apply typed text, or nothing if it is blank. Bad text raises InputError."""
+        self._move_to(entry.apply(text) if text.strip() else self.state)
+
+    def _move_to(self, state: State) -> None:
+        before, after = self.view, self.view.at(state)
+        is_another_view = state.view != before.state.view
+        leaves_the_source = is_another_view and after.before_changing() is not state
+        if state.playing and (leaves_the_source or after.why_fixed("memories")):
+            state = state.but(playing=False)
+        # A row that always showed in the last view must not unfold this view's settings.
+        was_leading = is_another_view and before.is_leading(before.state.picked)
+        if was_leading and not after.is_leading(state.picked):
+            state = state.but(picked="memories")
+        self._view = after.at(state)
+        self.state = with_a_row_picked(self._view)
+        self._take_up_results()
+
+    def play(self) -> None:
+        """Raise M if the next frame is ready. Stop once every store on screen is far past full."""
+        view = self.view
+        if view.subject.fixed:  # a head has only a few lengths, and each is shown complete
+            if not self.is_busy and not view.refusal():
+                length = self.state.head.length
+                self.act(lambda: stepped(view, "memories", 1))
+                self.state = self.state.but(playing=self.state.head.length != length)
+            return
+        following = view.at(stepped(view, "memories", 1))
+        statuses = map(view.now.status, following.jobs()[: view.play_waits_for])
+        if all(each.value is not None or each.done for each in statuses):
+            capacity = max(theory.capacity(each) or 16 * each.key_dim for each in following.shown)
+            end = min(_PLAY_PAST_CAPACITY * capacity, _PLAY_UP_TO)
+            before, after = self.state.settings.memories, following.state.settings.memories
+            self.state = following.state.but(playing=after > before and not before < end <= after)
+
+    # Output.
 
     def frame(self, width: int, height: int) -> list[Line]:
         self._take_up_results()
-        if self.state.page and self.state.typing is None:
-            last = pages.last_scroll(self.now, width, height)
-            self.state = self.state.but(scroll=last) if self.state.scroll > last else self.state
-        if not self.is_busy or self.state.playing:
-            busy = ""
-        elif compiling.is_set():
-            busy = " compiling "
-        else:
-            busy = f" {min(self.share_done, 0.99):.0%} done "
-        return frame(self.now, width, height, busy)
+        busy = ""
+        if self.is_busy and not self.state.playing:
+            busy = (
+                " compiling " if compiling.is_set() else f" {min(self.share_done, 0.99):.0%} done "
+            )
+        return frame(self.view, width, height, busy)
 
     def command(self) -> str:
-        options = saving.options_of(self.state)
-        return command_line("", options | {"ascii": self.pen.ascii}, self.pen.ascii)
+        """Return the command that reopens this state."""
+        options = flags.options_of(self.state) | {"ascii": self.pen.ascii}
+        return command_line("", options, self.pen.ascii)
 
     def data(self) -> dict[str, str]:
-        """The view's rows as JSON and as CSV, by suffix."""
-        view = view_of(self.state)
-        rows = view.data(self.now)
-        settings = saving.options_of(self.state, with_defaults=True)
+        """Return the view's rows as JSON and as CSV, by file suffix."""
+        rows, settings = self.view.data(), flags.options_of(self.state, with_defaults=True)
         document = json_csv.to_json(
-            settings, rows, complete=not self.is_busy, **view.details(self.now)
+            settings, rows, complete=not self.is_busy, **self.view.details()
         )
         return {".json": document, ".csv": json_csv.to_csv(rows)}
 
     def charts(self) -> list[Chart]:
-        """Those of the view's panes, for a figure."""
-        panes = [] if self.state.loading else view_of(self.state).panes(self.now)
-        if charts := [pane.chart for pane in panes if pane.chart]:
+        """Return the charts of the view's panes, for a figure."""
+        is_loading = self.state.key_choice and self.state.key_choice.loading
+        if (
+            charts := []
+            if is_loading
+            else [each.chart for each in panes_of(self.view) if each.chart]
+        ):
             return charts
         raise InputError(f"the {self.state.view.title()} view has nothing to draw as a figure.")
 
+    def _save_scene(self, caption: str) -> State:
+        state, deck, self._caption = self.state, self.state.deck, caption
+        file = (deck and deck.file) or scenes.USUAL_FILE
+        options = flags.options_of(state)
+        options = {name: options[name] for name in options if name not in ("threads", "device")}
+        try:
+            number = scenes.append(file, options, caption)
+        except InputError as error:
+            return state.but(notice=f"Not saved: {error} + brings your caption back.")
+        self._caption = ""
+        if deck and deck.file:
+            added = Scene(state.but(deck=None), caption)
+            state = state.but(deck=deck._replace(scenes=(*deck.scenes, added)))
+        opener = command_line("", {"scenes": str(file)}, self.pen.ascii)
+        return state.but(notice=f"Saved as scene {number}. To open: {opener}")
+
     def export(self, screenshot: str) -> None:
+        """Write the data and the screenshot now, and start drawing the figure."""
         contents = self.data() | {".svg": screenshot}
         try:
             stem = exporting.write_new_files(contents)

@@ -1,16 +1,17 @@
-"""What the open page offers: the models in the hub's local cache, and paths."""
+"""What the dialog that opens a source suggests: the models in the hub's local cache, and paths."""
 
 import contextlib
 import functools
+import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memtui import extras
 from memtui.core import words
-from memtui.explorer.jobs import Job
+from memtui.explorer.jobs import job
 from memtui.progress import Progress
 
 
@@ -40,14 +41,21 @@ def _cached_models() -> Iterator[Suggestion]:
                     yield Suggestion(name, f"in the cache, {words.size_in_bytes(size)}")
 
 
-@dataclass(frozen=True)
-class ListModels(Job):
-    """Those whose weights have been fetched, and one for whoever has none."""
+@job
+def list_models(_: Progress) -> list[Suggestion]:
+    """List the models whose weights are in the hub's cache, and a small one to start with."""
+    cached = sorted(_cached_models()) if extras.installed()["hub"] else []
+    has_it = any(each.text == _TO_START_WITH.text for each in cached)
+    return cached if has_it else [*cached, _TO_START_WITH]
 
-    def run(self, progress: Progress) -> Iterator[Any]:
-        cached = sorted(_cached_models()) if extras.installed()["hub"] else []
-        has_it = any(each.text == _TO_START_WITH.text for each in cached)
-        yield cached if has_it else [*cached, _TO_START_WITH]
+
+def exists(text: str) -> bool:
+    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 - these never raise
+
+
+def is_a_model(text: str) -> bool:
+    config = os.path.join(text, "config.json")  # noqa: PTH118
+    return text.startswith("hf:") or text.endswith((".gguf", "config.json")) or exists(config)
 
 
 @functools.lru_cache(maxsize=4)
@@ -58,7 +66,7 @@ def _names(folder: str, _changed_at: int) -> list[str]:
 
 
 def _paths(typed: str) -> list[Suggestion]:
-    """Hidden ones are left out until their dot is typed."""
+    """Return the paths that start with this text. Hidden files show once their dot is typed."""
     start = typed.rpartition("/")[2]
     within = typed.removesuffix(start)
     try:
@@ -71,6 +79,24 @@ def _paths(typed: str) -> list[Suggestion]:
 
 
 def matching(typed: str, models: Sequence[Suggestion]) -> list[Suggestion]:
-    """The models that have this text anywhere in their names, and the paths that start with it."""
+    """Return the paths that start with this text, and the models whose names contain it.
+
+    The text itself comes first if it could be meant, so that enter never takes a longer name.
+    """
     named = [each for each in models if typed.lower() in each.text.lower()]
-    return [*_paths(typed), *named] if typed else [*named, *_paths(typed)]
+    found = [*_paths(typed), *named] if typed else [*named, *_paths(typed)]
+    exact = (typed, f"{typed}/")
+    is_whole = exists(typed) or re.fullmatch("hf:.+/.+", typed) or not found
+    if typed.strip() and is_whole and not any(each.text in exact for each in found):
+        return [Suggestion(typed, "as typed"), *found]
+    return sorted(found, key=lambda each: each.text not in exact)
+
+
+def completed(typed: str, found: Sequence[Suggestion], picked: int) -> str:
+    """Complete the text as a shell's tab does, or to the picked suggestion if the user moved."""
+    if picked and found[picked].text != typed:
+        return found[picked].text
+    longer = [each.text for each in found if each.text != typed]
+    columns = itertools.takewhile(lambda each: len(set(each)) == 1, zip(*longer, strict=False))
+    shared = "".join(each[0] for each in columns)
+    return shared if len(shared) > len(typed) else next(iter(longer), typed)

@@ -1,4 +1,4 @@
-"""An option is declared once, for the commands, the explorer and the library."""
+"""Declares an option once, for the command line, the explorer and the library."""
 
 import functools
 from collections.abc import Callable, Collection, Iterable
@@ -14,24 +14,27 @@ Given = TypeVar("Given")
 
 @dataclass(frozen=True)
 class Option(Generic[Given]):
-    """In a Question, `Option[X]` takes an X from the caller and reads as the parsed value."""
+    """One option: its flag, its help, how it is parsed, and how the arrow keys step it.
+
+    In a Question, an attribute of type `Option[X]` accepts an X and reads as the parsed value.
+    """
 
     default: Any
-    label: str  # on screen and in messages; with none, its name
+    label: str  # its name on screen and in messages; if empty, the attribute's name is used
     parse: Parser
     help: str
-    step: Step | None = None  # None keeps it out of the explorer's panel
+    step: Step | None = None  # None keeps the option out of the explorer's settings
     short_flag: str = ""
-    is_list: bool = False  # in the commands that take lists
+    is_list: bool = False  # whether it takes a list, in the commands that take lists
     needs: str = ""  # what else must be given for it to have an effect
     check: Callable[[Any, Any], None] | None = None  # refuses a value that a recipe rules out
     metavar: str = "N"
     group: str = "settings"  # its heading in the help
     usually: str = ""  # the default in words, where its value does not say it
     all_means: tuple[Any, ...] = ()  # the list that the word "all" stands for
-    split: Callable[[str, Any, Parser], list[Any]] = many  # reads it as a list
-    is_required: bool = False  # then it has no flag, and comes first
-    follows: bool = False  # it has no flag either, and may follow those that are required
+    split: Callable[[str, Any, Parser], list[Any]] = many  # parses a list of values
+    is_required: bool = False  # a required option is given by position, with no flag
+    follows: bool = False  # an optional value that is given by position, after the required ones
     # Combines the values of a flag that is given several times. Without it, the last one counts.
     combine: Callable[[list[str]], Any] | None = None
 
@@ -40,7 +43,7 @@ class Option(Generic[Given]):
 
     @property
     def description(self) -> str:
-        """The help, with the default."""
+        """The help text, followed by the default."""
         default = self.usually
         if not default and self.default is not None and self.default is not False:
             default = as_typed(self.default)
@@ -54,23 +57,29 @@ class Option(Generic[Given]):
 
 
 def value_option(metavar: str, text: str, parse: Parser = as_given, **more: Any) -> Option[Any]:
-    """One of a command's own options, which the explorer does not step through."""
+    """Declare an option that takes a value, and that the explorer does not step through."""
     return Option(None, "", parse, text, metavar=metavar, group="question").but(**more)
 
 
 def switch_option(text: str, **more: Any) -> Option[Any]:
-    """With a default of None it also has a --no- flag."""
+    """Declare an on/off option. One whose default is None also gets a --no- flag."""
     return Option(False, "", switch, text, group="question").but(**more)
 
 
+def as_field(declared: Option[Any], default: Any = None) -> Any:
+    """Return a dataclass field for an existing option, with the option's default or this one."""
+    default = declared.default if default is None else default
+    return field(default=default, kw_only=True, metadata={"option": declared})
+
+
 def option(default: Any, *declaration: Any, **more: Any) -> Any:
-    """A dataclass field for the `Option` with these arguments. Choices step in a ring."""
+    """Declare an `Option` as a dataclass field. The arrow keys cycle a choice or a switch."""
     declared: Option[Any] = Option(default, *declaration, **more)
     if isinstance(declared.parse, Choice):
         declared = declared.but(step=around(declared.parse.names))
     elif declared.parse is switch:
         declared = declared.but(step=around((False, True)))
-    return field(default=default, kw_only=True, metadata={"option": declared})
+    return as_field(declared)
 
 
 @functools.cache
@@ -80,7 +89,7 @@ def options_of(group: type[Any]) -> dict[str, Option[Any]]:
 
 @dataclass(frozen=True)
 class Group:
-    """Options that belong together. They may be given as typed text, and are parsed here."""
+    """A dataclass of related options. Values may be given as text, and are parsed on creation."""
 
     def __post_init__(self) -> None:
         for name, declared in self.options.items():
@@ -93,7 +102,7 @@ class Group:
         return options_of(group)
 
     def taking(self, given: dict[str, Any]) -> Any:
-        """This group with those of the given values that are its own."""
+        """Return this group updated from `given`, ignoring the names that are not its own."""
         own = {name: given[name] for name in given if name in vars(self)}
         unchanged = all(value is getattr(self, name) for name, value in own.items())
         return self if unchanged else replace(self, **own)
@@ -113,5 +122,7 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
 
 
 def as_typed(value: Any) -> str:
-    """A value as it would be typed, with no digit lost."""
+    """Return a value as it would be typed on the command line, with no digit lost."""
+    if isinstance(value, tuple):
+        return ",".join(map(as_typed, value))
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -13,8 +13,8 @@ from explorer.keyboard import send
 from explorer.toy_model import planted, saved
 from memtui.cli.main import YOUNG_OBJECTS
 from memtui.draw.pen import Pen
-from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.saving import open_state
+from memtui.explorer.flags import open_state
+from memtui.explorer.registry import VIEWS
 from memtui.explorer.session import Session
 
 _KEYS = [*"jkhlmMdDsSrr12345678nzfpPe?", "escape", "escape"]
@@ -37,7 +37,7 @@ def repaints():
         first = _session(folder, **_SMALL)
         first.finish()
         first.frame(60, 18)
-    for view in [*VIEW_NAMES, "plans", "palette"]:
+    for view in [*VIEWS, "plans", "palette"]:
         with tempfile.TemporaryDirectory() as folder:
             session = _session(
                 folder, view={"plans": "bytes", "palette": "recall"}.get(view, view), trials=2

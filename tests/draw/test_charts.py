@@ -11,7 +11,7 @@ from memtui.commands.recall.report import Profile, weights_chart
 from memtui.core.chart import Axis, Bars, Curves, Mark, RecallBars, Series, look
 from memtui.draw import bars, curves
 from memtui.draw.pen import Pen, plain
-from memtui.explorer.saving import open_state
+from memtui.explorer.flags import open_state
 from memtui.explorer.session import Session
 from memtui.stores.registry import LADDER, in_order
 
@@ -218,7 +218,7 @@ def test_the_ladder_names_the_picked_store_and_no_names_touch():
     ):
         if name == "delta":  # without a theory it has no line until it is measured
             continue
-        session.state = session.state.with_value("store", name).but(flipped=flipped)
+        session.state = session.state.with_value("store", name).with_value("flip", flipped)
         frame = plain(session.frame(width, height)).splitlines()[3:]
         frame = itertools.takewhile(lambda line: "└" not in line, frame)
         inside = " ".join(re.split("[┤│]", line)[-2] for line in frame if line[-1] == "│")

@@ -7,7 +7,7 @@ import pytest
 import memtui
 from memtui.cli.main import run
 from memtui.draw.spelling import to_console
-from memtui.explorer.options import VIEW_NAMES
+from memtui.explorer.registry import VIEWS
 
 FONT = set(bytes(range(256)).decode("cp437") + "☺☻♥♦♣♠•◘○◙♂♀♪♫☼►◄↕‼¶§▬↨↑↓→←∟↔▲▼⌂")
 SMALL = "--key-dim 8 --trials 2"
@@ -19,7 +19,7 @@ COMMANDS = [
     "recall -s softmax --beta β",
     *(
         f"--view {view}" + " -M 8 --key-dim 8" * (view not in ("heads", "ask"))
-        for view in VIEW_NAMES
+        for view in VIEWS
         if view not in ("bytes", "context")
     ),
 ]

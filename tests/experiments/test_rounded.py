@@ -7,14 +7,14 @@ import pytest
 
 import memtui
 import naive
+from explorer.keyboard import opened
 from memtui.commands.recall.answer import recall_character
 from memtui.core.rounding import round_rows, rounded
 from memtui.core.rows import Stored
 from memtui.errors import InputError
 from memtui.experiments.settings import Settings
 from memtui.experiments.trials import draw_of
-from memtui.explorer.bindings import stepped
-from memtui.explorer.state import State
+from memtui.explorer.editing import stepped
 from memtui.progress import silent
 from memtui.sources.pictures import GLYPHS
 
@@ -131,9 +131,8 @@ def test_what_a_format_cannot_hold_is_refused():
 
 
 def test_the_explorer_steps_past_what_does_not_fit():
-    blocked = State(Settings.of(key_format="q4_0"))
-    assert stepped(blocked, "key_dim", -1).settings.key_dim == 32
+    assert stepped(opened(key_format="q4_0").view, "key_dim", -1).settings.key_dim == 32
     with pytest.raises(InputError, match="multiple of 32"):
-        stepped(blocked.with_value("key_dim", 32), "key_dim", -1)
-    narrow = State(Settings.of(key_dim=48, key_format="fp8_e5m2"))
+        stepped(opened(key_format="q4_0", key_dim=32).view, "key_dim", -1)
+    narrow = opened(key_dim=48, key_format="fp8_e5m2").view
     assert stepped(narrow, "key_format", 1).value("key_format") == "sign"

@@ -4,8 +4,9 @@ import random
 
 from memtui.cli.parser import parse
 from memtui.draw.pen import Pen, plain
-from memtui.explorer import keymap
-from memtui.explorer.saving import open_state
+from memtui.errors import InputError
+from memtui.explorer.actions import TextEntry
+from memtui.explorer.flags import open_state
 from memtui.explorer.session import Session
 from memtui.options import shell
 
@@ -32,14 +33,19 @@ def random_events(seed, count):
 
 
 def send(session, key):
-    """One key, as the app would pass it on. Its field does the editing that this stands in for."""
-    text = session.state.typing
-    if not keymap.edits(session.state, key):
-        session.press(key)
-    elif key == "backspace":
-        session.type(text[:-1])
-    elif key == "space" or len(key) == 1:
-        session.type(text + (" " if key == "space" else key))
+    """Press one key. Text entry is imitated, and the other dialogs are left to `pilot.py`."""
+    entry, text = vars(session).pop("typing", (None, ""))
+    if entry is None:
+        if isinstance(wanted := session.press(key), TextEntry):
+            session.typing = wanted, wanted.text
+    elif key == "enter" or (entry.mode == "one key" and len(key) == 1):
+        try:
+            session.submit(entry, text if key == "enter" else key)
+        except InputError as error:
+            session.state = session.state.but(notice=str(error))
+    elif key != "escape":
+        edits = {"backspace": text[:-1], "space": f"{text} "}
+        session.typing = entry, edits.get(key, text + key * (len(key) == 1))
 
 
 def opened(keys="", pen=None, /, **options):
@@ -65,7 +71,8 @@ def reopened(session):
 
 
 def screen(session, width=80, height=24):
-    return plain(session.frame(width, height))
+    """The frame, and under it any notice, which the app shows in a widget of its own."""
+    return f"{plain(session.frame(width, height))}\n{session.state.notice}".rstrip("\n")
 
 
 def said(session, width=100, height=30):

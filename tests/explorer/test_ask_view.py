@@ -1,19 +1,18 @@
 """The Ask view, by its keys, on a tiny model."""
 
-import asyncio
 import random
 
 import pytest
-from textual.events import Paste
 
 import memtui
 import tiny_models
 from explorer.keyboard import opened, reopened, screen, send, settled
+from explorer.pilot import running
 from explorer.toy_model import planted, saved
 from memtui.cli.scenes import open_explorer
 from memtui.core.words import signed
 from memtui.draw.pen import Pen, length
-from memtui.explorer.app import ExplorerApp
+from memtui.explorer.view_states import AskState
 from memtui.explorer.views.ask.answering import answered
 from memtui.progress import silent
 
@@ -106,7 +105,7 @@ def test_another_prompt_keeps_the_model_and_the_silences(model):
 
 def test_the_key_for_a_chat_is_refused_with_no_template(tiny_model):
     state = after("c", str(tiny_model(tokenizer=True)), prompt="w5").state
-    assert (state.inquiry.chat, state.notice) == (False, "this model has no chat template.")
+    assert (state.of(AskState).chat, state.notice) == (False, "this model has no chat template.")
 
 
 def test_the_models_text_is_the_first_prompt(model, tmp_path):
@@ -114,31 +113,26 @@ def test_the_models_text_is_the_first_prompt(model, tmp_path):
     assert run_of(settled("9", model=model, text=str(text))).labels == ("<s>", "Rome", " is")
 
 
+@pytest.mark.anyio
 @pytest.mark.parametrize("pen", [Pen(), Pen(ascii=True)])
-def test_a_paste_is_the_prompt_letter_for_letter(model, pen):
-    pasted = ODD + "long " * 60
-
-    async def drive():
-        app = ExplorerApp(opened("9", pen, model=model))
-        app.session.work = lambda: None
-        async with app.run_test(size=(80, 24)) as pilot:
-            app.post_message(Paste(pasted.replace("\n", "\r") + "\r"))
-            await pilot.pause()
-            await pilot.press("enter")
-            assert app.session.state.inquiry.prompt == pasted
-            await pilot.press("i", "backslash", "n", "q", "enter")
-            assert app.session.state.inquiry.prompt == pasted + "\nq"
-
-    asyncio.run(drive())
+async def test_a_paste_is_the_prompt_letter_for_letter(model, pen):
+    pasted, session = ODD + "long " * 60, opened("9", pen, model=model)
+    session.work = lambda: None
+    async with running(session) as user:
+        await user.paste(pasted.replace("\n", "\r") + "\r")
+        await user.press("enter")
+        assert session.state.of(AskState).prompt == pasted
+        await user.press("i backslash n q enter")
+        assert session.state.of(AskState).prompt == pasted + "\nq"
 
 
 def test_it_is_a_scene_like_any_other(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     session = after("right L L down space down + h i enter", model, prompt=ODD)
-    assert session.state.inquiry.without and session.state.inquiry.pick
+    assert session.state.of(AskState).without and session.state.of(AskState).pick
     scene = open_explorer({"scenes": "memtui-scenes.txt"}, silent)
     for state in (scene, reopened(session).state):
-        assert (state.view, state.inquiry) == ("ask", session.state.inquiry)
+        assert (state.view, state.of(AskState)) == ("ask", session.state.of(AskState))
     assert session.command().isprintable()
 
 

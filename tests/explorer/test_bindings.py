@@ -7,15 +7,16 @@ import pytest
 
 from explorer.keyboard import send
 from explorer.toy_model import planted, saved
+from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
+from memtui.explorer import pages, palette
 from memtui.explorer.bindings import bindings_of
-from memtui.explorer.inquiry import TYPED
+from memtui.explorer.flags import open_state
 from memtui.explorer.key_sets import AXES
-from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.saving import open_state
+from memtui.explorer.registry import VIEWS
 from memtui.explorer.session import Session
 from memtui.explorer.state import ROWS
-from memtui.explorer.views import ModelView, view_of
+from memtui.explorer.views.base import ModelView
 from memtui.stores.registry import STORES
 
 SMALL = {"value_dim": 8, "trials": 2, "queries": 8}
@@ -49,8 +50,16 @@ def keys_in_footer(session):
     return {key.replace("esc", "escape") for hint in hints for key in hint.split("/")}
 
 
+def page_text(page):
+    return plain(terminal.report(Pen(ascii=True), page.text, 200))
+
+
+def explanation(session):
+    return " ".join(page_text(pages.explanation_page(session.view)).split())
+
+
 def keys_in_help(session):
-    lines = [line.strip("| ") for line in screen(after(session, "?"))]
+    lines = [line.strip() for line in page_text(pages.help_page(session.view)).splitlines()]
     start = lines.index("Keys") + 1
     shown = (re.split(" {2,}", line)[0] for line in lines[start : lines.index("", start)])
     return {key for keys in shown for key in keys.replace(",", "").split()}
@@ -71,14 +80,14 @@ def source(request, tmp_path, monkeypatch):
     return model | ({"source": "head"} if request.param == "head" else {})
 
 
-@pytest.mark.parametrize("view", VIEW_NAMES)
+@pytest.mark.parametrize("view", VIEWS)
 def test_the_footer_and_the_help_offer_all_that_works_and_nothing_else(view, source):
     session = opened(view=view, **SMALL, **source)
-    if isinstance(view_of(session.state), ModelView):
+    if isinstance(session.view, ModelView):
         session.finish()
     listed, hinted = keys_in_help(session), keys_in_footer(session)
     assert {"q", "?", ":"} <= hinted <= listed
-    for binding in bindings_of(session.state):
+    for binding in bindings_of(session.view):
         keys = set(binding.first_keys) - {"escape"}
         # Of two opposite keys, one may be at the end of its range.
         works = not all(is_refused(session, key) for key in keys)
@@ -93,67 +102,59 @@ def test_every_tip_that_is_shown_can_be_followed(view, source):
     shown = 0
     for store in STORES:
         session = opened(view=view, store=store, **SOURCES[source])
-        tips = words_of(after(session, "e")).partition("Try next")[2].partition("+-")[0]
+        tips = explanation(session).partition("Try next")[2]
         shown += bool(tips)
         for key in re.findall(r"(?:[Pp]ress|then|with) (\w)\b", tips):
-            assert after(session, "e", key).state.but(page=None) == after(session, key).state
             assert not is_refused(session, key), tips
-        rows = view_of(session.state).rows(session.state)
+        rows = session.view.rows
         assert all(row in rows for text, row in named.items() if text in tips), tips
-        assert f"View {list(VIEW_NAMES).index(view) + 1}" not in tips.replace("Open view", "View")
+        assert f"View {list(VIEWS).index(view) + 1}" not in tips.replace("Open view", "View")
     assert shown
 
 
 def test_a_users_keys_are_not_told_to_change_their_size():
-    assert "then D twice" in words_of(after(opened(store="relu2"), "e"))
-    assert "then D twice" not in words_of(after(opened(store="relu2", keys=KEYS), "e"))
+    assert "then D twice" in explanation(opened(store="relu2"))
+    assert "then D twice" not in explanation(opened(store="relu2", keys=KEYS))
 
 
 @pytest.mark.parametrize("view", ["recall", "context", "heads", "bytes"])
 def test_the_palette_reaches_every_view_store_and_setting(view):
+    entries = palette.entries(opened(view=view).view)
+
     def found(name):
-        return after(opened(view=view), ":", *name, "enter").state
+        session = opened(view=view)
+        return session, session.act(palette.matching(entries, name)[0].action)
 
-    assert [found(name).view for name in VIEW_NAMES] == list(VIEW_NAMES)
-    for name in STORES:
-        state = found(name)
-        assert view_of(state).subject(state).store.name == name
-    for row in sorted(
-        ROWS.keys() - {"caption", "length", "center", "engine", "context", *AXES, *TYPED}
-    ):  # they need more
-        state = found(f"setting {row}")
-        assert (state.picked, state.typing, state.page) == (row, "", None)
+    assert [found(name)[0].state.view for name in VIEWS] == list(VIEWS)
+    assert [found(name)[0].view.settings.store.name for name in STORES] == list(STORES)
+    need_a_source = {"length", "center", "engine", "context", *AXES}
+    for row in (row for row in ROWS if ROWS[row].label and row not in need_a_source):
+        session, entry = found(f"setting {row}")
+        assert (session.state.picked, entry.label) == (row, ROWS[row].label)
 
 
-def test_the_palette_sets_runs_and_leaves_out():
-    assert after(opened(), "/", *"seed", "enter", "7", "enter").state.settings["seed"] == 7
-    assert after(opened(), "ctrl+p", *"quit", "enter").state.request == "quit"
-    assert after(opened(), ":", *"relu", "down", "enter").state.settings["store"] == "relu2"
-    assert after(opened(), ":", *"zzz", "enter", "escape").state == opened().state
-    assert "raise d_k" in words_of(after(opened(), ":", *"d_k"))
-    assert "raise d_k" not in words_of(after(opened(keys=KEYS), ":", *"d_k"))
+def test_the_palette_leaves_out_what_cannot_be_done():
+    def names(session):
+        return [entry.name for entry in palette.matching(palette.entries(session.view), "d_k")]
+
+    assert "raise d_k" in names(opened())
+    assert "raise d_k" not in names(opened(keys=KEYS))
 
 
-@pytest.mark.parametrize("key", ["left_shift", "shift+right_shift", "left_control", "caps_lock"])
-@pytest.mark.parametrize("first", ["?", "e", "enter", ":", "P"])
-def test_a_bare_modifier_closes_nothing(first, key):
-    assert after(opened(), first, key).state == after(opened(), first).state
-
-
-@pytest.mark.parametrize("view", VIEW_NAMES)
+@pytest.mark.parametrize("view", VIEWS)
 def test_the_views_the_store_and_q_all_show(view):
     for store in ("outer", "softmax", "taylor8"):
         session = opened(view=view, store=store)
         header = screen(session, 80, 24)[0]
-        assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEW_NAMES, start=1))
-        assert view_of(session.state).heading(session.state)[0] in screen(session, 110, 24)[0]
-    for key in ("z", "P", "?", "e", "space"):
+        assert all(f"{n} {name.title()}" in header for n, name in enumerate(VIEWS, start=1))
+        assert session.view.heading()[0] in screen(session, 110, 24)[0]
+    for key in ("z", "P", "space"):
         assert "q quit" in screen(after(session, key), 60, 18)[-1]
 
 
 def test_a_figure_that_may_read_low_is_explained_where_it_says():
     session = opened(store="softmax", beta=40, trials=2, queries=8)
-    assert "may read low" not in words_of(after(session, "e"))
+    assert "may read low" not in explanation(session)
     session.worker.finish(session.jobs[:1])
     assert "! may read low: press e" in words_of(session)
-    assert "Rare near neighbours" in "".join(screen(after(session, "e"), 80, 24))
+    assert "Rare near neighbours" in explanation(session)

@@ -124,7 +124,7 @@ def test_f_flips_between_the_model_and_the_stores(file):
 def test_the_heads_and_bytes_views_open_the_model_once(monkeypatch):
     opens = []
     monkeypatch.setattr(
-        "memtui.sources.models.open_source", lambda *_: opens.append(1) or ToyModel()
+        "memtui.sources.models.opening.open_source", lambda *_: opens.append(1) or ToyModel()
     )
     assert "Error by layer" in screen(settled("8 7 8", model="toy"), 100, 36)
     assert opens == [1]

@@ -8,9 +8,9 @@ import pytest
 from explorer.keyboard import opened, screen, send, settled
 from explorer.toy_model import planted, saved
 from memtui.cli.scenes import open_tour
-from memtui.explorer.frame import next_key
-from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.views import view_of
+from memtui.explorer.bindings import bindings_of
+from memtui.explorer.frame import next_key, saying_of
+from memtui.explorer.registry import VIEWS
 from memtui.progress import silent
 
 SMALL = {"memories": 24, "key_dim": 16, "trials": 2, "queries": 16}
@@ -54,19 +54,19 @@ def test_no_figure_is_said_before_it_is_measured():
     assert "matrix: measuring; in theory it fails at 65." in said(opened())
 
 
-@pytest.mark.parametrize("view", VIEW_NAMES)
+@pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("source", [None, "random", "head"])
 def test_the_sentence_fits_and_its_key_does_something(view, source):
     model = {"model": saved(planted(), Path("toy.safetensors")), "source": source} if source else {}
     session = opened(**SMALL, view=view, **model)
-    session.state = session.state.but(bytes=3000)
+    session.state = session.state.with_value("bytes", 3000)
     session.finish()
-    saying = view_of(session.state).say(session.now)
-    key, does = next_key(session.now, saying)
+    saying = saying_of(session.view)
+    key, does = next_key(saying, bindings_of(session.view))
     assert said(session) == f"{saying.sentence} Press {key} {does}."
     before = session.state
-    send(session, key)
-    assert key != "?" and session.state != before and not session.state.notice
+    follow_up = session.press(key)
+    assert key != "?" and (follow_up or session.state != before) and not session.state.notice
 
 
 def test_three_settings_lead_with_their_meanings_and_the_rest_unfold():
@@ -89,7 +89,7 @@ def test_a_changed_setting_stays_in_sight(view):
 
 def test_all_nine_views_are_named_in_80_columns():
     tabs = re.findall(r"\d (\w+)", screen(opened()).splitlines()[0])
-    assert tabs == [name.title() for name in VIEW_NAMES]
+    assert tabs == [name.title() for name in VIEWS]
 
 
 @pytest.mark.parametrize("heads", [8, 12, 16])
@@ -110,15 +110,7 @@ def test_a_clicker_steps_through_the_scenes():
     session.state = open_tour({}, silent)
     for key in ("pagedown", "pagedown", "pageup"):
         send(session, key)
-    assert session.state.scene == 1
-
-
-def test_a_notice_that_is_cut_ends_in_dots():
-    session = opened()
-    session.state = session.state.but(notice="far too long " * 60)
-    assert screen(session).split()[-3:] == ["too…", "q", "quit"]
-    session.state = session.state.but(notice="short enough " * 20)
-    assert screen(session).split()[-3:] == ["enough", "q", "quit"]
+    assert session.state.deck.shown == 1
 
 
 @pytest.mark.parametrize(("store", "has_dots"), [("topk", True), ("relu", True), ("outer", False)])

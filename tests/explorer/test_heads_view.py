@@ -10,6 +10,7 @@ from explorer.keyboard import opened, random_events, reopened, screen, send, set
 from explorer.toy_model import planted, saved
 from memtui.draw.pen import Pen, length, plain
 from memtui.errors import InputError
+from memtui.explorer.pages import help_page
 from memtui.explorer.session import Session
 
 NASTY = [
@@ -148,7 +149,7 @@ def test_the_map_has_its_own_keys_and_leaves_the_source_alone_until_asked(file):
     assert "d_k is the model's" in screen(on_model(file, "D"))
     assert on_model(file, "D j n 1", trials=2).state.source == "random"
     assert not on_model(file, "1 space 7", trials=2).state.playing
-    assert "worst query" in screen(on_model(file, "?"))
+    assert "worst query" in str(help_page(on_model(file).view))
 
 
 def test_a_model_is_probed_at_the_lengths_that_fit_its_context(toy_model):
@@ -176,8 +177,11 @@ def test_the_map_fills_layer_by_layer_before_any_probe_runs(toy_model):
     session.worker.finish(session.jobs)
     partial = {line: jobs for line, jobs in seen if "So far" in line}
     assert [" of 4 heads" in line or " of 8 heads" in line for line in partial] == [True, True]
-    assert [sum(job.is_apart for job in jobs) for jobs in partial.values()] == [1, 1]
-    assert sum(job.is_apart for job in seen[-1][1]) == 4
+    assert [sum(job.kind.runs_on_model_thread for job in jobs) for jobs in partial.values()] == [
+        1,
+        1,
+    ]
+    assert sum(job.kind.runs_on_model_thread for job in seen[-1][1]) == 4
 
 
 def test_other_views_work_while_the_model_runs_and_it_runs_once(toy_model):
@@ -250,7 +254,7 @@ def test_random_keys_always_give_a_whole_frame(file):
         for key in ("bBnNwWtJKL"[index % 10], *([] if size is event else [event])):
             send(session, key)
         if session.state.view != "heads":
-            session.state = session.state.but(view="heads", typing=None, playing=False)
+            session.state = session.state.but(view="heads", playing=False)
         if index % 4 == 0:
             session.finish()
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]

@@ -10,10 +10,9 @@ from explorer.keyboard import opened, random_events, reopened, said, screen, sen
 from explorer.toy_model import planted, saved
 from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, length, plain
-from memtui.explorer.keymap import with_a_row_picked
-from memtui.explorer.options import VIEW_NAMES
+from memtui.explorer.editing import with_a_row_picked
+from memtui.explorer.registry import VIEWS
 from memtui.explorer.session import Session
-from memtui.explorer.views import view_of
 from memtui.progress import silent
 from memtui.sources.captures.prompts import Prompt
 
@@ -51,7 +50,7 @@ def test_s_shows_what_the_command_gives_for_each_store(file, steps):
 @pytest.mark.parametrize("key", "sS")
 def test_the_next_stores_figures_are_ready_before_its_key(file, key):
     session = on_head(file, store="relu2")
-    session.worker.finish(view_of(session.state).jobs_ahead(session.now))
+    session.worker.finish(session.view.subject.jobs_ahead())
     session.press(key)
     assert "median …" not in said(session)
     session.press(key)
@@ -98,8 +97,8 @@ def test_play_runs_to_the_longest_context_and_c_to_the_longest_recalled(toy_mode
         if session.state.playing:
             session.play()
         session.finish()
-    assert (session.state.length, session.state.playing) == (101, False)
-    assert on_head("toy", "m m c").state.length == 101
+    assert (session.state.head.length, session.state.playing) == (101, False)
+    assert on_head("toy", "m m c").state.head.length == 101
     assert "does not recall at any length" in said(on_head("toy", "c", store="outer"))
 
 
@@ -125,7 +124,7 @@ def test_o_goes_round_the_sources_that_there_are(file):
     assert "no other source" in screen(opened("o"))
 
 
-@pytest.mark.parametrize("view", VIEW_NAMES)
+@pytest.mark.parametrize("view", VIEWS)
 def test_every_view_says_where_its_memories_come_from(file, view):
     text = said(opened(model=file, source="head", view=view, layer=1, head=2), 80, 24)
     if view in ("character", "age", "keys"):
@@ -205,7 +204,7 @@ def test_random_keys_always_give_a_whole_frame_and_a_command_that_opens(toy_mode
             continue
         send(session, event)
         if index % 20 == 0 and not session.state.on_head:
-            session.state = with_a_row_picked(session.state.with_source("head"))
+            session.state = with_a_row_picked(session.view.at(session.state.with_source("head")))
         if session.state.on_head and session.state.view in ("recall", "context", "heads"):
             session.finish()
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]

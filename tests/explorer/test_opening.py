@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from explorer.keyboard import reopened, screen, send, settled
+from explorer.keyboard import opened, reopened, screen, send, settled
 from explorer.toy_model import planted, saved
 from memtui import extras
-from memtui.explorer.options import VIEW_NAMES
+from memtui.explorer.actions import AppRequest
+from memtui.explorer.opening import OpenAttempt, open_source
+from memtui.explorer.registry import VIEWS
+from memtui.explorer.suggestions import completed, list_models, matching
 
 SMALL = {"trials": 2, "queries": 8}
 KEYS = np.random.default_rng(0).standard_normal((20, 12))
@@ -28,16 +31,27 @@ def folder(monkeypatch, tmp_path):
     saved(planted(), Path("run.safetensors"))
 
 
-def typed(session, text, *keys):
-    session.type(text)
-    for key in keys:
-        send(session, key)
-        session.finish()
+def open_in(session, text):
+    """Do what the dialog does on enter. A refusal becomes the notice."""
+    session.dialog_jobs = [job := open_source(OpenAttempt(text, session.state))]
+    session.finish()
+    if state := session.now.value(job):
+        session.switch_to(state)
+    else:
+        session.state = session.state.but(notice=session.now.refusal(job))
+    session.dialog_jobs = ()
+    session.finish()
     return session
 
 
 def opening(text, before="", **options):
-    return typed(settled(f"{before} g", **SMALL, **options), text, "enter")
+    return open_in(settled(before, **SMALL, **options), text)
+
+
+def suggested(typed):
+    session = opened()
+    session.worker.finish([list_models()])
+    return matching(typed, session.now.value(list_models()))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +59,7 @@ def opening(text, before="", **options):
 )
 def test_a_file_of_keys_opens_however_a_terminal_quotes_it(text):
     session = opening(text)
-    assert (session.state.view, session.state.page) == ("keys", None)
+    assert session.state.view == "keys"
     assert "20 keys of keys one.npy" in screen(session)
     assert reopened(session).state.settings.key_dim == 12
 
@@ -102,15 +116,14 @@ def test_a_long_name_leaves_room_for_the_result():
 def test_another_model_leaves_nothing_of_the_last():
     saved(planted(layers=2, heads=6), Path("other.safetensors"))
     session = opening("other.safetensors", "b enter p 7", model="run.safetensors")
-    assert (session.state.pins, session.state.cursor.layer) == ((), None)
+    assert (session.state.pins, session.state.head.layer) == ((), None)
     assert "1 of 12 heads" in screen(session)
 
 
 def test_a_file_that_has_changed_is_read_again():
     session = opening("data/keys one.npy")
     np.save("data/keys one.npy", KEYS[:7])
-    send(session, "g")
-    assert "7 keys of" in screen(typed(session, "data/keys one.npy", "enter"))
+    assert "7 keys of" in screen(open_in(session, "data/keys one.npy"))
 
 
 @pytest.mark.parametrize(
@@ -123,34 +136,22 @@ def test_a_file_that_has_changed_is_read_again():
         ("[red]\x1b[31m", "does not exist"),
     ],
 )
-def test_a_refusal_keeps_the_text_and_what_was_open(text, cause):
-    before = settled(**SMALL, keys="data/keys one.npy").state.settings
+def test_a_refusal_names_the_cause_and_keeps_what_was_open(text, cause):
     session = opening(text, keys="data/keys one.npy")
-    assert cause in session.state.notice and "\x1b" not in screen(session)
-    assert (session.state.page, session.state.typing) == ("open", text)
-    send(session, "escape")
-    assert (session.state.page, session.state.settings.key_dim) == (None, before.key_dim)
+    assert cause in session.state.notice and session.state.notice.isprintable()
+    assert session.state.settings.key_dim == 12
 
 
 def test_tab_completes_as_a_shell_does():
-    session = settled("g", **SMALL)
-    steps = [("d", "data/"), ("data/", "data/keys "), ("data/keys t", "data/keys two.npz")]
-    assert [typed(session, text, "tab").state.typing for text, _ in steps] == [
-        whole for _, whole in steps
-    ]
-
-
-def test_the_arrows_pick_and_enter_goes_into_a_folder():
-    session = typed(settled("g", **SMALL), "da", "enter")
-    assert (session.state.typing, session.state.opening) == ("data/", None)
-    assert typed(session, "data/k", "down", "enter").state.typing == "data/keys two.npz"
+    steps = {"d": "data/", "data/": "data/keys ", "data/keys t": "data/keys two.npz"}
+    assert {text: completed(text, suggested(text), 0) for text in steps} == steps
+    assert completed("data/", suggested("data/"), 2) == "data/keys two.npz"
 
 
 def test_hidden_files_wait_for_their_dot():
     Path(".hidden").touch()
-    session = settled("g", **SMALL)
-    assert ".hidden" not in screen(session)
-    assert ".hidden" in screen(typed(session, "."))
+    assert ".hidden" not in dict(suggested(""))
+    assert ".hidden" in dict(suggested("."))
 
 
 def test_the_models_in_the_cache_are_listed_if_they_have_weights(tmp_path):
@@ -162,11 +163,10 @@ def test_the_models_in_the_cache_are_listed_if_they_have_weights(tmp_path):
             (repo / path).write_text(text)
         (repo / "snapshots/abc").mkdir(parents=True)
         (repo / "snapshots/abc" / file).symlink_to(repo / "blobs/1")
-    session = settled("g", **SMALL)
-    listed = " ".join(screen(session).split())
-    assert "hf:owner/whole in the cache, 2 kB" in listed
-    assert "hf:owner/small/q4.gguf" in listed and "bare" not in listed
-    assert typed(session, "whol", "tab").state.typing == "hf:owner/whole"
+    listed = dict(suggested(""))
+    assert listed["hf:owner/whole"] == "in the cache, 2 kB"
+    assert "hf:owner/small/q4.gguf" in listed and "bare" not in str(listed)
+    assert completed("whol", suggested("whol"), 0) == "hf:owner/whole"
 
 
 def test_a_missing_extra_gives_its_install_line(monkeypatch):
@@ -178,7 +178,6 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
     assert advice[1:] in screen(settled("7", **SMALL), 400, 24)
 
 
-@pytest.mark.parametrize("view", VIEW_NAMES)
-def test_it_opens_from_every_view(view, monkeypatch):
-    monkeypatch.setattr("memtui.explorer.session.Session.finish", lambda _: None)
-    assert settled("g", view=view).state.page == "open"
+@pytest.mark.parametrize("view", VIEWS)
+def test_it_opens_from_every_view(view):
+    assert opened(view=view).press("g") is AppRequest.OPEN

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import memtui
-from explorer.keyboard import opened, reopened, send
+from explorer.keyboard import opened, reopened, screen, send
 from memtui.draw.pen import plain
 from memtui.sources.pictures import read_picture
 
@@ -25,7 +25,7 @@ def shown(session, keys="", size=(80, 24)):
     for key in keys.split():
         send(session, key)
     session.finish()
-    return plain(session.frame(*size))
+    return screen(session, *size)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
     ]
     assert shown(reopened(session), "j") == frame
     assert "no layer '9'; pick from 0, 1, 2, 3, 4, 5" in shown(session, "enter 9 enter")
-    shown(session, "escape h 1")
+    shown(session, "h 1")
     assert (session.state.settings.memories, session.state.settings.recipe.keys.layer) == (23, 3)
 
 
@@ -111,7 +111,7 @@ def test_a_drawing_is_recalled(more):
         recalled.picture, np.kron([[1, 0, 1], [0, 1, 0], [1, 0, 1]], np.ones((4, 4))), atol=0.05
     )
     assert shown(reopened(session)) == shown(session)
-    assert "Recalling 9" in shown(session, "j j h")
+    assert "Recalling 9" in shown(session, "k k h")
     assert "Recalling x.txt" in shown(session, "l")
 
 

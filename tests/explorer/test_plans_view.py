@@ -8,7 +8,6 @@ import memtui
 from explorer.keyboard import opened, reopened, said, screen, send, settled
 from explorer.toy_model import planted, saved
 from gguf_models import converted, random_file
-from memtui.explorer.views.plans.jobs import reading
 from tiny_models import need_models, with_bytes
 
 
@@ -70,7 +69,7 @@ def test_v_measures_the_kl_that_cache_does_and_keeps_it(served):
 def test_the_bytes_and_flags_come_before_the_run(served):
     session = opened(**served, context=4096, key_format="q4_0")
     for _ in range(2):
-        session.worker.finish([job for job in session.jobs if job != reading(session.state)])
+        session.worker.finish([job for job in session.jobs if job != session.view.study.run_job])
     shown = screen(session)
     assert "Loading and running" in shown and "-ctk q4_0 -ctv f16 -c 4096" in shown
     assert all(row["cache_bytes"] and row["error"] is None for row in data(session)["rows"])

@@ -8,6 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from explorer.keyboard import reopened, send
+from explorer.keyboard import said as all_said
 from memtui.cli.scenes import open_explorer
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.scenes import HEADER
@@ -31,7 +32,7 @@ def opened(**options):
 def pressed(session, *keys):
     for key in keys:
         send(session, key)
-    return " ".join(plain(session.frame(80, 24)).split())
+    return all_said(session, 80, 24)
 
 
 def save(session, caption):

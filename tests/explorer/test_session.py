@@ -7,8 +7,8 @@ import pytest
 from explorer.keyboard import opened, random_events, reopened, send
 from memtui.draw.pen import Pen, length, plain
 from memtui.experiments.trials import draw_of
-from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.views import view_named
+from memtui.explorer.pages import explanation_page
+from memtui.explorer.registry import VIEWS
 from memtui.stores.registry import STORES
 from terminal import ESCAPE
 
@@ -47,7 +47,6 @@ def finished_frame(session, width=80, height=24):
             "S j j j j j enter 8 enter s enter 4 enter",
             {"store": "outer", "memories": 4, "age": None},
         ),
-        ("? M M", {"memories": 38}),
     ],
 )
 def test_keys_change_the_settings(keys, expected):
@@ -58,19 +57,19 @@ def test_keys_change_the_settings(keys, expected):
 def test_the_first_frame_waits_for_no_compiler_and_no_file_reader():
     script = """
 import sys, memtui.cli.explore, memtui.explorer.app
-from memtui.explorer import saving, session
-session.Session(saving.open_state({}), session.Pen()).frame(80, 24)
+from memtui.explorer import flags, session
+session.Session(flags.open_state({}), session.Pen(draws_charts=False)).frame(80, 24)
 print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "textual" in loaded
-    assert not loaded & {"numba", "ml_dtypes", "matplotlib", "memtui.sources.selection"}
-    assert "memtui.explorer.views.heads" not in loaded
+    assert not loaded & {"numba", "plotext", "ml_dtypes", "matplotlib", "memtui.sources.selection"}
+    assert "memtui.explorer.subjects.head" not in loaded
 
 
 def test_only_settings_that_apply_are_shown():
     def panel(store):
-        return view_named("recall").rows(opened(store=store).state)
+        return opened(store=store).view.rows
 
     assert set(panel("softmax")) - set(panel("outer")) == {"beta", "beta_rule"}
     assert set(panel("delta")) - set(panel("outer")) == {"lr", "age"}
@@ -115,9 +114,10 @@ def test_a_weight_far_from_the_target_is_not_lost_among_many_memories():
 
 @pytest.mark.parametrize("store", STORES)
 def test_every_store_is_explained(store):
-    frame = plain(opened("e", store=store).frame(80, 24))
-    assert STORES[store].about.formula in frame
-    assert STORES[store].about.try_next[-1].text in " ".join(frame.replace("│", " ").split())
+    page = explanation_page(opened(store=store).view)
+    text = " ".join(note.text for section in page.text for note in section)
+    assert STORES[store].about.formula in text
+    assert STORES[store].about.try_next[-1].text in text
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
     assert again.frame(100, 30) == session.frame(100, 30)
 
 
-@pytest.mark.parametrize("view", [name for name in VIEW_NAMES if name not in ("heads", "ask")])
+@pytest.mark.parametrize("view", [name for name in VIEWS if name not in ("heads", "ask")])
 @pytest.mark.parametrize(
     "options",
     [
@@ -193,11 +193,3 @@ def test_random_keys_always_give_a_whole_frame(seed):
 @pytest.mark.parametrize("view", "123456")
 def test_the_picked_setting_shows_on_the_smallest_screen(view):
     assert "▸ M " in plain(opened(view).frame(60, 18))
-
-
-def test_a_refused_value_can_be_typed_again():
-    session = opened("enter x enter")
-    assert "got 'x'" in plain(session.frame(80, 24))
-    for key in ("3", "k", "enter"):
-        send(session, key)
-    assert (session.state.view, session.state.settings.memories) == ("recall", 3000)

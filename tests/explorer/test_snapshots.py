@@ -13,8 +13,8 @@ from memtui.core.answer import Answer
 from memtui.core.chart import Curves
 from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
-from memtui.explorer.options import VIEW_NAMES
-from memtui.explorer.views.ask.answering import AskModel
+from memtui.explorer.jobs import job
+from memtui.explorer.registry import VIEWS
 
 SCREENS = {"80x24": (80, 24, False), "200x60": (200, 60, False), "80x24-ascii": (80, 24, True)}
 # An exact recall's figure is rounding noise, which differs between CPUs. So M is above d_k,
@@ -25,12 +25,14 @@ OPTIONS["bytes"] = {"bytes": "10kB"}
 
 
 ON_A_HEAD = [f"{view}-on-a-head" for view in ("recall", "ladder", "context", "heads")]
-VIEWS = [*VIEW_NAMES, *ON_A_HEAD, "plans"]
+CASES = [*VIEWS, *ON_A_HEAD, "plans"]
 
 
 @pytest.fixture(autouse=True)
 def made_up_answer(monkeypatch):
-    monkeypatch.setattr(AskModel, "run", lambda *_: iter([Answer(toy_rows())]))
+    monkeypatch.setattr(
+        "memtui.explorer.views.ask.answering._ask", job(lambda *_: Answer(toy_rows()))
+    )
 
 
 def options_for(name, file):
@@ -44,7 +46,7 @@ def options_for(name, file):
     return options | ({"source": "head", **swap} if source else {})
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", CASES)
 def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
     monkeypatch.chdir(tmp_path)
@@ -56,11 +58,11 @@ def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
 
 
 def test_no_snapshot_outlives_its_view():
-    expected = {f"{view}-{screen}" for view in VIEWS for screen in SCREENS}
+    expected = {f"{view}-{screen}" for view in CASES for screen in SCREENS}
     assert {file.stem for file in FOLDER.glob("*.txt")} == expected
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", CASES)
 def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")
     from memtui.draw import paper

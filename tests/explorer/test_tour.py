@@ -8,7 +8,7 @@ from explorer.keyboard import send
 from explorer.recorded import assert_as_recorded
 from memtui.cli.scenes import open_tour
 from memtui.draw.pen import Pen, plain
-from memtui.explorer.frame import _caption
+from memtui.explorer.frame import caption
 from memtui.explorer.session import Session
 from memtui.progress import silent
 from tiny_models import needs_hub
@@ -19,7 +19,7 @@ COMMON = [
     ("it holds 129", "capacity 65", "D D c", "M 129"),
     ("recalls exactly", "recalls exactly", "M M", "ratio 0.4"),
     ("capacity is 129", "capacity 129", "c", "full: noise = signal"),
-    ("2,817", "capacity 2,817", "s e", "swiglu:"),
+    ("2,817", "capacity 2,817", "s", "store swiglu"),
     ("1,272,264", "capacity 1,272,264", "space", "M 2,435"),
     ("whole ladder", "softmax", "f", "Capacity against d_k"),
     ("lost in the matrix, clean in softmax", "1.7 lost", "space", "among 214"),
@@ -31,7 +31,7 @@ COMMON = [
 ]
 WITHOUT_A_MODEL = [
     ("simulated", "store softmax", "r", "correlated"),
-    ("run the install line above", "The heads of a real model", "?", "memtui tour"),
+    ("run the install line above", "The heads of a real model", "1", "[1 Recall]"),
 ]
 WITH_A_MODEL = [
     ("Head 3.10 recalls", "Head 3.10 recalls", "b", "Head 3.2 recalls"),
@@ -40,7 +40,7 @@ WITH_A_MODEL = [
     ("it still recalls", "median 0.297", "s", "store swiglu"),
     ("on trained keys", "of head 3.10", "s", "store"),
     ("5.2 reads ' Spain'", "▸ head 5.2 +1.60 +0.12 reads ' Spain'", "space", "(intact +1.62)"),
-    ("one neuron gives the lead", "▸ 4.n934 +", "?", "memtui tour"),
+    ("one neuron gives the lead", "▸ 4.n934 +", "space", "(intact"),
 ]
 
 
@@ -48,17 +48,16 @@ def started(monkeypatch, has_models):
     monkeypatch.setattr("memtui.extras.find_spec", lambda _: has_models or None)
     monkeypatch.setattr("memtui.extras.install_line", lambda _: "pip install ...")
     monkeypatch.setattr("memtui.extras._FOR_MODELS", (3, 0))
-    monkeypatch.setattr("memtui.explorer.views.heads.focus._PROBES", (16, 64))
+    monkeypatch.setattr("memtui.explorer.subjects.focus._PROBES", (16, 64))
     return Session(open_tour({}, silent), Pen())
 
 
 def screen(session):
     """Without the caption, which would bear itself out."""
-    if not session.state.page:
-        session.finish()
+    session.finish()
     if session.state.playing:
         session.play()
-    lines, rows = session.frame(80, 24), len(_caption(session.now, 80, 6))
+    lines, rows = session.frame(80, 24), len(caption(session.view, 80, 6))
     return " ".join(plain([*lines[: 23 - rows], lines[-1]]).split())
 
 
@@ -71,7 +70,7 @@ def without_figures(frame):
 
 def check(session, number, claim, before, keys, after):
     is_simulated = len(COMMON) <= number < len(session.state.deck.scenes) == len(COMMON) + 2
-    session.state = session.state.at_scene(number)
+    session.state = session.state.deck.state_at(number)
     assert claim in session.state.deck.scenes[number].caption
     assert before in screen(session)
     session.finish()
@@ -102,7 +101,7 @@ def test_every_caption_takes_at_most_three_lines(monkeypatch, has_models, ending
     session = started(monkeypatch, has_models)
     session.pen, count = Pen(is_ascii), len(COMMON + ending)
     for number in range(1, count + 1):
-        lines = _caption(session.now, 80, 6)
+        lines = caption(session.view, 80, 6)
         assert len(lines) <= 3, plain(lines)
         assert f" {number}/{count} " in plain(lines)
         session.press("]")

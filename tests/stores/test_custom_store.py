@@ -9,7 +9,7 @@ import memtui
 import naive
 from explorer.keyboard import send
 from memtui.draw.pen import Pen, plain
-from memtui.explorer.saving import open_state
+from memtui.explorer.flags import open_state
 from memtui.explorer.session import Session
 
 

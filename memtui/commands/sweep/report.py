@@ -74,6 +74,13 @@ def _y_axis(series: Sequence[Series], x: Axis, lowest: float, highest: float) ->
     return axis_around(RATIO, ratios, lowest, highest)
 
 
+def ratio_series(curve: Curve, x: Axis, column: str) -> Series:
+    """Return one column of a curve's rows against M, with the theory's line if there is one."""
+    line = _theory(curve, x)
+    points = [point_of(row, row.memories, column) for row in curve.rows]
+    return curve.series(points, column, theory=line, is_joined=not (line or curve.marker))
+
+
 def ratio_chart(
     curves: Sequence[Curve],
     x: Axis,
@@ -84,13 +91,7 @@ def ratio_chart(
     **more: Any,
 ) -> Curves:
     """A `column` of the rows against M, `beside` any other series. `more` is for the Curves."""
-    series = list(beside)
-    for curve in curves:
-        line = _theory(curve, x)
-        points = [point_of(row, row.memories, column) for row in curve.rows]
-        series.append(
-            curve.series(points, column, theory=line, is_joined=not (line or curve.marker))
-        )
+    series = [*beside, *(ratio_series(curve, x, column) for curve in curves)]
     marked = Series("", [mark.point for mark in more.get("marks", ())])
     y = _y_axis([*series, marked], x, lowest, highest)
     if column != "ratio":

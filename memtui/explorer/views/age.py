@@ -1,78 +1,81 @@
 """How stores forget."""
 
 import itertools
-from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from memtui.commands.sweep.question import SweepQuestion
 from memtui.commands.sweep.report import age_chart
 from memtui.core import words
+from memtui.core.answer import Answer
 from memtui.core.chart import measured_key
 from memtui.core.words import ACCENT, SERIES, faint
-from memtui.draw.pen import Line
 from memtui.experiments import wording
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
-from memtui.explorer.jobs import Ask, Job, Measure
-from memtui.explorer.snapshot import ROOMY, Pane, Snapshot, chart_pane, waiting_pane
-from memtui.explorer.state import State
-from memtui.explorer.views import CurvesView, Saying, to_play
-from memtui.explorer.views.weights import weights_job, weights_pane
+from memtui.explorer.jobs import AnyJob, Drafts, Job, drafts_of, measure, question_about, simulation
+from memtui.explorer.layout import ROOMY, Box, Pane
+from memtui.explorer.panes import chart_pane, waiting_pane
+from memtui.explorer.views.base import Saying, View, to_play
 from memtui.progress import Progress
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.linear import OUTER
 from memtui.stores.registry import STORES
 
-_SUBJECTS = tuple(name for name, store in STORES.items() if store.has_uneven_signals)
+_PICKABLE = tuple(name for name, store in STORES.items() if store.has_uneven_signals)
 _COLOURS = itertools.cycle([SERIES[1], ACCENT, SERIES[2], SERIES[4], SERIES[3]])
-_STYLES = dict(zip((OUTER.name, *_SUBJECTS), _COLOURS, strict=False))
-_ALWAYS = dict.fromkeys(
+_STYLES = dict(zip((OUTER.name, *_PICKABLE), _COLOURS, strict=False))
+_OF_EVERY_CURVE = dict.fromkeys(  # the settings that are offered whichever store is picked
     name for store in _STYLES for name in STORES[store].options if name not in SOFTMAX.options
 )
 
 
-class Ages(Measure):
-    @property
-    def oldest(self) -> int:
-        """Beyond some 16 d_k writes there is nothing left to measure."""
-        settings = self.settings
-        first_edge = next(iter(settings.store.edges(settings.memories)), 0)
-        return min(settings.memories - 1, max(16 * settings.key_dim, 2 * first_edge))
-
-    def run(self, progress: Progress) -> Iterator[Any]:
-        ages = {0, self.oldest} | {round(2 ** (n / 2)) for n in range(40)}
-        edges = self.settings.store.edges(self.settings.memories)
-        ages |= {edge - before for edge in edges for before in (0, 1)}
-        asked = [age for age in sorted(ages) if age <= self.oldest]
-        question = self.question(SweepQuestion, memories=self.settings.memories, age=asked)
-        yield from Ask(question).run(progress)
+def _oldest(settings: Settings) -> int:
+    """Return the greatest age to measure. After some 16 d_k writes, nothing of a memory is left."""
+    first_edge = next(iter(settings.store.edges(settings.memories)), 0)
+    return min(settings.memories - 1, max(16 * settings.key_dim, 2 * first_edge))
 
 
-class AgeView(CurvesView):
+@simulation
+def _by_age(progress: Progress, settings: Settings) -> Drafts[Answer[Any]]:
+    ages = {0, _oldest(settings)} | {round(2 ** (n / 2)) for n in range(40)}
+    ages |= {edge - before for edge in settings.store.edges(settings.memories) for before in (0, 1)}
+    asked = [age for age in sorted(ages) if age <= _oldest(settings)]
+    question = question_about(settings, SweepQuestion, memories=settings.memories, age=asked)
+    return drafts_of(question, progress)
+
+
+class AgeView(View):
     summary = "how delta and window forget, beside outer and topk"
-    stores = _SUBJECTS
+    stores = _PICKABLE
+    has_figures = True
     play_waits_for = 2 + len(_STYLES)  # the ratio, the weights and the curves
 
-    def shown(self, state: State) -> list[Settings]:
-        return [state.settings.but(store=store) for store in _STYLES]
+    @cached_property
+    def shown(self) -> list[Settings]:
+        return [self.state.settings.but(store=store) for store in _STYLES]
 
-    def settable(self, state: State) -> list[str]:
-        """The other curves' settings follow the subject's own."""
-        rows = super().settable(state)
+    def settable(self) -> list[str]:
+        """Add the other curves' settings, after the picked store's own."""
+        rows = super().settable()
         place = rows.index("similarity")
-        return [*rows[:place], *(row for row in _ALWAYS if row not in rows), *rows[place:]]
+        return [*rows[:place], *(row for row in _OF_EVERY_CURVE if row not in rows), *rows[place:]]
 
-    def _curves(self, state: State) -> list[Measure]:
-        plain = (each.but(age=0, top1=False).without_unused() for each in self.shown(state))
-        return [(Ages if each.store.forgets else Measure)(each) for each in plain]
+    @cached_property
+    def _curves(self) -> dict[str, Job[Answer[Any]]]:
+        plain = (each.but(age=0, top1=False).without_unused() for each in self.shown)
+        return {each["store"]: (_by_age if each.store.forgets else measure)(each) for each in plain}
 
-    def pane_jobs(self, state: State) -> list[Job]:
-        return [weights_job(self.subject(state)), *self._curves(state)]
+    def jobs(self) -> list[AnyJob]:
+        for_panes = [*self.subject.weights_jobs(), *self._curves.values()]
+        return self.subject.jobs(lambda: for_panes, self.has_figures)
 
-    def say(self, now: Snapshot) -> Saying:
-        subject, jobs = self.subject(now.state), self._curves(now.state)
-        [job] = (job for job in jobs if job.settings["store"] == subject["store"])
-        rows, said = sorted(now.rows(job), key=lambda row: row.age or 0), "measuring"
+    def data(self) -> list[dict[str, Any]]:
+        return self.subject.data(self.jobs())
+
+    def say(self) -> Saying:
+        job, said = self._curves[self.settings["store"]], "measuring"
+        rows = sorted(self.now.rows(job), key=lambda row: row.age or 0)
         lost = next((row for row in rows if row.ratio >= 1), None)
         if rows and rows[0].age is None:
             said = f"age does not matter, and {words.percent(rows[0].failed_share)} of recalls fail"
@@ -80,32 +83,33 @@ class AgeView(CurvesView):
             said = f"the newest are recalled, but by age {lost.age:,} recall fails"
         elif lost:
             said = "recall fails even for the newest"
-        elif rows and now.are_done(job):
+        elif rows and self.now.are_done(job):
             said = f"on average, recall works at every age up to {rows[-1].age:,}"
-        is_seen = (lost or not subject.store.forgets) and not now.state.playing
-        then = {"s": "for the next store"} if is_seen else to_play(now.state)
-        return Saying(f"{wording.held(subject)}: {said}.", then)
+        is_seen = (lost or not self.settings.store.forgets) and not self.state.playing
+        then = {"s": "for the next store"} if is_seen else to_play(self.state)
+        return Saying(f"{wording.held(self.settings)}: {said}.", then)
 
-    def panes(self, now: Snapshot) -> list[Pane]:
-        subject, jobs = self.subject(now.state), self._curves(now.state)
-        picked, age = subject["store"], subject.in_use("age")
+    def panes(self) -> list[Pane]:
+        now, age = self.now, self.settings.in_use("age")
         curves = [
-            Curve(name, now.rows(job), "●", style, is_picked=True)
-            if name == picked
-            else Curve(name, now.rows(job), "", faint(style))
-            for job, (name, style) in zip(jobs, _STYLES.items(), strict=True)
+            Curve(name, now.rows(self._curves[name]), "●", style, is_picked=True)
+            if name == self.settings["store"]
+            else Curve(name, now.rows(self._curves[name]), "", faint(style))
+            for name, style in _STYLES.items()
         ]
         chart = age_chart(
             curves,
-            oldest=max(job.oldest for job in jobs if isinstance(job, Ages)),
+            oldest=max(_oldest(each) for each in self.shown if each.store.forgets),
             highest=30,
             cursor=None if age is None else (age + 1, f"age {age:,}"),
             key=[measured_key()],
         )
-        if not chart.series:
-            return [weights_pane(now, subject), waiting_pane(now, chart.title, jobs[0], share=13)]
-        return [weights_pane(now, subject), chart_pane(now, chart, share=13)]
+        waiting = waiting_pane(now, chart.title, self._curves[OUTER.name], share=13)
+        return [
+            self.subject.weights_pane(),
+            chart_pane(now, chart, 13) if chart.series else waiting,
+        ]
 
-    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        panes = self.panes(now)
-        return self.with_sidebar(now, panes if height >= ROOMY else panes[1:], width, height)
+    def layout(self, width: int, height: int) -> Box:
+        weights, chart = self.panes()
+        return self.beside_sidebar(width, [weights.only_in(ROOMY), chart])

@@ -1,150 +1,133 @@
 """Every store at once."""
 
-import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from memtui.commands.capacity import report
-from memtui.commands.capacity.question import Capacity
-from memtui.commands.sweep.report import at_memories, memory_axis, ratio_chart
-from memtui.core import words
-from memtui.core.chart import Curves, Point, theory_key
-from memtui.core.words import ACCENT, DIM, Cell
-from memtui.draw import terminal
-from memtui.draw.json_csv import as_dicts
-from memtui.draw.pen import Line
+from memtui.commands.sweep.report import memory_axis
+from memtui.core.answer import Answer
+from memtui.core.chart import Legend, Point, Series, theory_key
+from memtui.core.words import ACCENT, DIM, SERIES, faint
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
-from memtui.explorer import sidebar
-from memtui.explorer.jobs import Job, Stretch, curve_jobs
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
-from memtui.explorer.state import State, as_curve
-from memtui.explorer.views import Saying, View, on_a_head
+from memtui.explorer.jobs import AnyJob, Job, doubling_sweeps
+from memtui.explorer.layout import Box, Pane
+from memtui.explorer.panes import chart_pane
+from memtui.explorer.state import State
+from memtui.explorer.subjects import capacities
+from memtui.explorer.subjects.base import Span
+from memtui.explorer.view_states import LadderState
+from memtui.explorer.views.base import Saying, View
 from memtui.stores.registry import LADDER, in_order
 
-_POINTS_UP_TO = 2**16  # beyond, the measured capacity speaks for the curve
+_POINTS_UP_TO = 2**16  # beyond this M, only the capacity is measured
 _BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")
 
 
-def _thinned(chart: Curves, landmarks: Sequence[Point]) -> Curves:
-    """Where lines would tangle, a user's own stores and the best known ones stay."""
-    series = [
-        each._replace(
-            landmark=at, rank=0 if each.name not in LADDER else 1 if each.name in _BEST_KNOWN else 2
-        )
-        for each, at in zip(chart.series, landmarks, strict=True)
-        if each.theory or each.points
-    ]
-    return chart._replace(series=series)
+def _sweeps(stores: Sequence[Settings]) -> list[Job[Answer[Any]]]:
+    """Measure each store's curve to well past its capacity."""
+    jobs = []
+    for each in map(capacities.over_all_ages, stores):
+        capacity = theory.capacity(each) or 8 * each.key_dim
+        jobs += doubling_sweeps(each, min(8 * capacity, _POINTS_UP_TO))
+    return jobs
 
 
-def _capacity(row: Capacity | None) -> float:
-    return (row and row.capacity) or 0
+def _ranked(series: Series, store: Settings, landmark: Point | None) -> Series:
+    """Rank a line. Where lines would tangle, a user's stores and the best known ones stay."""
+    name = store.store.name
+    rank = 0 if name not in LADDER else 1 if name in _BEST_KNOWN else 2
+    return series._replace(landmark=landmark, rank=rank)
+
+
+def key_of(series: Sequence[Series]) -> Legend:
+    """Return the key of a chart in which only the picked line has markers."""
+    has_theory = any(each.theory for each in series)
+    lines = theory_key("theory" if has_theory else "others, measured")
+    return [[("●", ACCENT), (" measured", DIM)], lines]
 
 
 class LadderView(View):
     summary = "every store's capacity, and curves; f flips it to d_k"
     unused = ("age", "top1")
-    play_waits_for = 0  # nothing here but the cursor depends on M
+    uses_a_head = True
+    play_waits_for = 0  # only the cursor depends on M
 
-    def variant(self, state: State) -> View:
-        return on_a_head("ladder") if state.on_head and not state.flipped else self
+    @classmethod
+    def variant(cls, state: State) -> type[View]:
+        return FlippedLadderView if state.of(LadderState).flip else cls
 
-    def shown(self, state: State) -> list[Settings]:
-        stores = in_order(*LADDER, *state.own_stores, state.settings.store)
-        return [state.settings.but(store=store) for store in stores]
+    @cached_property
+    def shown(self) -> list[Settings]:
+        stores = in_order(*LADDER, *self.state.own_stores, self.settings.store)
+        return [self.settings.but(store=store) for store in stores]
 
-    def _rungs(self, state: State) -> list[Settings]:
-        return [as_curve(settings.but(age=None)) for settings in self.shown(state)]
+    def _is_picked(self, store: Settings) -> bool:
+        return store["store"] == self.settings["store"]
 
-    def _points(self, rung: Settings) -> list[Stretch]:
-        capacity = theory.capacity(rung) or 8 * rung.key_dim
-        return curve_jobs(rung, min(8 * capacity, _POINTS_UP_TO))
+    @cached_property
+    def _span(self) -> Span:
+        stores = map(capacities.over_all_ages, self.shown)
+        return Span(memory_axis([*stores, self.settings]), _sweeps)
 
-    def jobs(self, state: State) -> list[Job]:
-        rungs = self._rungs(state)
-        has_theory = any(theory.ratio(rung) is not None for rung in rungs)
-        marked = [r for r in rungs if r["store"] == state.settings["store"] or not has_theory]
-        points = [job for rung in marked for job in self._points(rung)]
-        return [*map(sidebar.capacity_job, rungs), *points]
+    def jobs(self) -> list[AnyJob]:
+        def for_panes() -> list[AnyJob]:
+            stores = map(capacities.over_all_ages, self.shown)
+            has_theory = any(theory.ratio(each) is not None for each in stores)
+            measured = [each for each in self.shown if self._is_picked(each) or not has_theory]
+            return [*self.subject.ranking_jobs(), *self.subject.curve_jobs(measured, self._span)]
 
-    def data(self, now: Snapshot) -> list[dict[str, Any]]:
-        return as_dicts(now.rows(*map(sidebar.capacity_job, self._rungs(now.state))))
+        return self.subject.jobs(for_panes, self.has_figures)
 
-    def _chart(self, now: Snapshot, rungs: Sequence[Settings], found: Sequence[Curve]) -> Curves:
-        settings = now.state.settings
-        # By theory where there is one, so that the choice stands while the measurements come in.
-        capacities = [
-            theory.capacity(rung) or next((row.capacity for row in curve.rows), None) or math.inf
-            for rung, curve in zip(rungs, found, strict=True)
-        ]
-        key: list[list[Cell]] = [[("●", ACCENT), (" measured", DIM)]]
-        if any(theory.ratio(rung) is not None for rung in rungs):
-            key.append(theory_key())
-        elif not now.state.flipped:
-            key.append(theory_key("others, measured"))
-        if now.state.flipped:
-            chart = report.against_key_dim(found, key=key)
-            return _thinned(chart, [(settings.key_dim, capacity) for capacity in capacities])
-        curves = [
-            curve._replace(
-                rows=now.rows(*self._points(rung)), marker="●" if curve.is_picked else ""
-            )
-            for rung, curve in zip(rungs, found, strict=True)
-        ]
-        x = memory_axis([*rungs, settings])
-        cursor = at_memories(settings.memories)
-        chart = ratio_chart(curves, x, "ratio", 0.03, 3, cursor=cursor, has_names=True, key=key)
-        return _thinned(chart, [(capacity, 1) for capacity in capacities])
+    def data(self) -> list[dict[str, Any]]:
+        return self.subject.ranking_data()
 
-    def say(self, now: Snapshot) -> Saying:
-        state = now.state
-        found = {
-            rung.store.name: now.row(sidebar.capacity_job(rung)) for rung in self._rungs(state)
-        }
-        held = {
-            name: words.rounded_count(row.capacity, row.capacity_se)
-            for name, row in sorted(found.items(), key=lambda each: _capacity(each[1]))
-            if _capacity(row)
-        }
-        what = (
-            "Wider keys hold more"
-            if state.flipped
-            else "Each store is full where its line reaches 1"
-        )
-        then = {"3": "to see the noise as a picture"} if state.flipped else {"f": "to vary d_k"}
-        picked = state.settings.store.name
-        if picked not in held:
-            return Saying(f"{what}; {picked}'s capacity is not known yet.", then)
-        other = next((name for name in reversed(held) if name != picked), None)
-        beside = f", and {other} {held[other]}" if other else ""
-        said = f"at d_k = {state.settings.key_dim:,}, {picked} holds about {held[picked]} memories"
-        return Saying(f"{what}: {said}{beside}.", then)
+    def say(self) -> Saying:
+        then = {"s": "to pick the next store"} if self.subject.fixed else {"f": "to vary d_k"}
+        return Saying(self.subject.ranking_sentence(), then)
 
-    def panes(self, now: Snapshot) -> list[Pane]:
-        rungs, found = self._rungs(now.state), []
-        rows: list[tuple[Cell, Settings, Capacity | str]] = []
-        for rung in rungs:
-            job, name = sidebar.capacity_job(rung), rung.store.name
-            is_picked = rung["store"] == now.state.settings["store"]
-            found.append(
-                Curve(name, now.rows(job), "●", ACCENT if is_picked else DIM, rung, is_picked)
-            )
-            missing = "too large" if now.refusal(job) else "…"
-            style = f"{ACCENT} bold reverse" if is_picked else "default"
-            rows.append(((name, style), rung, now.row(job) or missing))
-        measured = [curve for curve in found if curve.rows]
-        marks = report.capacity_marks([curve.rows[0] for curve in measured])
-        table = Pane(
-            "Capacity, in memories",
-            lambda width, _: terminal.table(now.pen, report.table(rows, width < 42), width),
-            [(marks, DIM)] if marks else [],
-            len(rungs) + 1,
-            chart=report.by_store(measured) if measured else None,
-            picked=[curve.is_picked for curve in found].index(True),
-        )
-        return [chart_pane(now, self._chart(now, rungs, found)), table]
+    def _chart(self) -> Pane:
+        subject, series = self.subject, []
+        for each in self.shown:
+            curve = Curve(each.store.name, (), "", DIM, capacities.over_all_ages(each))
+            if self._is_picked(each):
+                curve = curve._replace(marker="●", style=ACCENT, is_picked=True)
+            line = subject.series(curve, self._span)
+            if line.theory or line.points:
+                series.append(_ranked(line, each, subject.landmark(each, line)))
+        key = key_of(series)
+        if subject.fixed and (reference := subject.random_keys_theory(self._span)):
+            name, note = "random-key theory", self.settings.store.name
+            series.append(reference._replace(name=name, style=faint(SERIES[1]), note=note))
+        return subject.curves_pane(series, self._span, (0.03, 3), has_names=True, key=key)
 
-    def draw(self, now: Snapshot, width: int, height: int) -> list[Line]:
-        return self.over_a_table(now, width, height)
+    def panes(self) -> list[Pane]:
+        return [self._chart(), self.subject.ranking_pane()]
+
+    def layout(self, width: int, height: int) -> Box:
+        chart, table = self.panes()
+        return self.over_a_table(width, height, [chart], table)
+
+
+class FlippedLadderView(LadderView):
+    """Capacity against d_k, which a head cannot vary."""
+
+    uses_a_head = False
+
+    @cached_property
+    def _capacities(self) -> list[Curve]:
+        return capacities.curves(self.now, self.shown, self.settings)
+
+    def say(self) -> Saying:
+        ending = capacities.sentence(self._capacities, self.settings)
+        return Saying(f"Wider keys hold more{ending}", {"3": "to see the noise as a picture"})
+
+    def _chart(self) -> Pane:
+        chart, series = report.against_key_dim(self._capacities), []
+        for line, each in zip(chart.series, self.shown, strict=True):
+            if (line.theory or line.points) and (full := self.subject.landmark(each, line)):
+                series.append(_ranked(line, each, (self.settings.key_dim, full[0])))
+        key = key_of(series)[: 1 + any(each.theory for each in series)]
+        return chart_pane(self.now, chart._replace(series=series, key=key))

@@ -1,157 +1,110 @@
-"""One store: the weights of one recall, and the ratio against M."""
+"""One store: the weights of one recall, and the ratio against the length."""
 
 import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
-from memtui.commands.recall.report import is_just_full
-from memtui.commands.sweep.report import at_memories, memory_axis, point_of, ratio_chart
-from memtui.core import words
-from memtui.core.chart import Axis, Mark, Series, theory_key
-from memtui.core.words import ACCENT, DIM, PINNED, SERIES, TARGET, Cell
-from memtui.experiments import theory, wording
-from memtui.experiments.rows import Measurement, most_fail
+from memtui.commands.sweep.report import memory_axis
+from memtui.core.chart import Mark, Series, theory_key
+from memtui.core.words import ACCENT, DIM, SERIES, TARGET, Cell
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
-from memtui.explorer import sidebar
-from memtui.explorer.jobs import Job, curve_jobs
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
-from memtui.explorer.state import State, as_curve, source_of
-from memtui.explorer.views import CurvesView, Saying, View, on_a_head
-from memtui.explorer.views.weights import weights_job, weights_pane
+from memtui.explorer.actions import Binding
+from memtui.explorer.jobs import AnyJob, doubling_sweeps
+from memtui.explorer.layout import Pane
+from memtui.explorer.pins import HeadPin, Pin, as_curve
+from memtui.explorer.subjects.base import Span, Subject
+from memtui.explorer.views.base import Saying, View
 
-_LONGEST_PROBE = 10**4  # tokens, in whole decades
-
-
-def _pins(state: State) -> dict[int, Settings]:
-    """By their numbers, but for those of a head."""
-    return {n: pin for n, pin in enumerate(state.pins, 1) if isinstance(pin, Settings)}
+_LONGEST_PROBE = 10**4  # tokens, rounded up to a power of ten
 
 
-def _head_pins(now: Snapshot) -> tuple[list[Job], list[Series], str]:
-    """Their jobs, their curves, and what is wrong with any."""
-    if len(_pins(now.state)) == len(now.state.pins):
-        return [], [], ""
-    from memtui.explorer.views.heads import pins  # the first frame does not wait for these views
-
-    return pins.jobs(now), pins.series(now), pins.complaint(now)
-
-
-def _axis(state: State) -> Axis:
-    x = memory_axis([state.settings, *_pins(state).values()])
-    return (
-        x if len(_pins(state)) == len(state.pins) else x._replace(high=max(x.high, _LONGEST_PROBE))
+def span_of(settings: Settings, pins: Sequence[Pin] = ()) -> Span:
+    """Return an axis that holds these curves. They are measured on to the next power of ten."""
+    axis = memory_axis([settings, *(pin for pin in pins if isinstance(pin, Settings))])
+    if any(isinstance(pin, HeadPin) for pin in pins):
+        axis = axis._replace(high=max(axis.high, _LONGEST_PROBE))
+    reach = 10 ** math.ceil(round(math.log10(axis.high), 6))
+    return Span(
+        axis, lambda all: [job for one in all for job in doubling_sweeps(as_curve(one), reach)]
     )
 
 
-def _reach(x: Axis) -> float:
-    """Curves are measured to a whole decade, for the JSON, though the chart may end sooner."""
-    return 10 ** math.ceil(round(math.log10(x.high), 6))
+def curve_pane(subject: Subject, span: Span, pinned: Sequence[Series] = ()) -> Pane:
+    """Chart the picked experiment against the length, with its theory and any pinned curves."""
+    settings, here = subject.settings, subject.here()
+    own = subject.series(Curve(settings.store.name, (), "●", ACCENT, settings, bool(pinned)), span)
+    key: list[list[Cell]] = [[("●", ACCENT), (" measured", DIM)], [("◉", TARGET), (" this M", DIM)]]
+    series = [*pinned, own]
+    if reference := subject.random_keys_theory(span):
+        series.insert(0, reference)
+        key.append(theory_key("random-key theory"))
+    elif own.theory:
+        key.append(theory_key(style=ACCENT))
+    marks = [Mark(point, "◉", TARGET, name="this M") for point in here]
+    marks += [] if pinned else subject.capacity_marks()
+    # A pin that fails far sooner may run off the top.
+    highest = min(max([3, *(1.2 * ratio for _, ratio in (*here, *own.points))]), 1e6)
+    more = {"marks": marks, "has_names": bool(pinned), "key": key}
+    return subject.curves_pane(series, span, (1e-30, highest), **more)
 
 
-def _outcome(settings: Settings, row: Measurement) -> str:
-    noise = words.number(row.ratio, 2)
-    if words.verdict(row.ratio)[0] == "exact":
-        return "recall is exact"
-    if settings.store.has_uneven_signals and row.failed_share:
-        return f"{words.percent(row.failed_share)} of recalls fail"
-    if is_just_full(settings, row):
-        return "it is full, with noise as strong as the signal"
-    if row.ratio >= 1:
-        return f"recall fails, with noise at {noise} times the signal"
-    if most_fail(row.failed_share):
-        return "most recalls fail"
-    return f"recall works, with noise at {noise} of the signal"
-
-
-def _limit(now: Snapshot, settings: Settings) -> tuple[str, float]:
-    """The end of the sentence, and the capacity if it is known."""
-    if (capacity := theory.capacity(settings)) == math.inf:
-        return "; in theory it never fills", capacity
-    if capacity:
-        verb = "fails at" if settings.memories < round(capacity) else "holds"
-        return f"; in theory it {verb} {words.count(capacity)}", capacity
-    if (found := now.row(sidebar.capacity_job(settings))) and found.capacity:
-        return f"; it holds about {words.rounded_count(found.capacity)}", found.capacity
-    return "", math.inf
-
-
-class RecallView(CurvesView):
+class RecallView(View):
     summary = "one store's weights, and its ratio against M"
+    uses_a_head = has_figures = True
     play_waits_for = 2  # the ratio and the weights
 
-    def variant(self, state: State) -> View:
-        return on_a_head("recall") if state.on_head else self
+    @cached_property
+    def _span(self) -> Span:
+        return span_of(self.settings, self.state.pins)
 
-    def pane_jobs(self, state: State) -> list[Job]:
-        curves = (as_curve(state.settings), *_pins(state).values())
-        reach = _reach(_axis(state))
-        points = (job for curve in curves for job in curve_jobs(curve, reach))
-        return [weights_job(state.settings), *points]
+    def _pinned(self, pin: Pin) -> tuple[Sequence[AnyJob], Series]:
+        if isinstance(pin, Settings):
+            return self.subject.pinned_keys(pin, self._span)
+        from memtui.explorer.subjects import head_pins  # which the first frame need not load
 
-    def later_jobs(self, now: Snapshot) -> list[Job]:
-        return _head_pins(now)[0]
+        return head_pins.pinned_head(self.now, pin)
 
-    def refusal(self, now: Snapshot) -> str:
-        return _head_pins(now)[2] or super().refusal(now)
+    @cached_property
+    def _pins(self) -> list[tuple[Sequence[AnyJob], Series]]:
+        return [self._pinned(pin) for pin in self.state.pins]
 
-    def note(self, now: Snapshot) -> str:
-        return _head_pins(now)[2] or super().note(now)
+    def _bad_pin(self) -> str:
+        for pin in self.state.pins:
+            if isinstance(pin, HeadPin):
+                from memtui.explorer.subjects import head_pins
 
-    def say(self, now: Snapshot) -> Saying:
-        settings, job = now.state.settings, sidebar.result_job(now.state.settings)
-        outcome = "too large to measure" if now.refusal(job) else "measuring"
-        if row := now.row(job):
-            outcome = _outcome(settings, row)
-        limit, capacity = _limit(now, settings)
-        then = {"s": "for the next store"}
-        if now.state.playing:
-            then = {"space": "to pause"}
-        elif settings.memories < 0.97 * capacity <= settings.recipe.most_memories:
-            then = {"c": "to fill it up"} | then
-        elif settings.store.normalises:  # the top of the ladder
-            then = {"2": "to compare every store"}
-        return Saying(f"{wording.held(settings)}: {outcome}{limit}.", then)
+                if complaint := head_pins.complaint(self.now, pin):
+                    return complaint
+        return ""
 
-    def panes(self, now: Snapshot) -> list[Pane]:
-        settings, x = now.state.settings, _axis(now.state)
+    def jobs(self) -> list[AnyJob]:
+        def for_panes() -> list[AnyJob]:
+            curve = self.subject.curve_jobs(self.shown, self._span)
+            pinned = (job for jobs, _ in self._pins for job in jobs)
+            return [*self.subject.weights_jobs(), *curve, *pinned]
 
-        def curve(name: str, of: Settings, marker: str, style: str) -> Curve:
-            return Curve(name, now.rows(*curve_jobs(of, _reach(x))), marker, style, of)
+        return self.subject.jobs(for_panes, self.has_figures)
 
-        curves = []
-        for number, pin in _pins(now.state).items():
-            differing = wording.telling_apart([pin, settings], "memories", "top1")
-            name = wording.describe(pin, *differing)
-            name += "" if source_of(pin) == now.state.source else f", {wording.source(pin)}"
-            curves.append(curve(name, pin, PINNED, SERIES[number]))
-        own = curve(settings.store.name, as_curve(settings), "●", ACCENT)
-        curves.append(own._replace(is_picked=bool(now.state.pins)))
+    def data(self) -> list[dict[str, Any]]:
+        return self.subject.data(self.jobs())
 
-        key: list[list[Cell]] = [
-            [("●", ACCENT), (" measured", DIM)],
-            [("◉", TARGET), (" this M", DIM)],
-        ]
-        if theory.ratio(settings, memories=2) is not None:
-            key.append(theory_key(style=ACCENT))
-        elif (
-            theory.ratio(random := as_curve(settings).but(keys=None, key_family="random"))
-            is not None
-        ):
-            curves.insert(0, Curve("theory for random keys", (), "", DIM, random))
-            key.append(theory_key("random-key theory"))
+    def details(self) -> dict[str, Any]:
+        return self.subject.weights_details()
 
-        here = now.rows(sidebar.result_job(settings))
-        marks = [Mark(point_of(row, row.memories), "◉", TARGET, name="this M") for row in here]
-        if (capacity := theory.capacity(settings)) and capacity < math.inf and not now.state.pins:
-            marks.append(Mark((capacity, 1), text=f"capacity {words.count(capacity)}"))
-        chart = ratio_chart(
-            curves,
-            x,
-            # A pin that fails far sooner may run off the top.
-            highest=min(max([3, *(1.2 * row.ratio for row in (*here, *own.rows))]), 1e6),
-            beside=_head_pins(now)[1],
-            marks=marks,
-            cursor=at_memories(settings.memories),
-            has_names=bool(now.state.pins),
-            key=key,
-        )
-        return [weights_pane(now, settings), chart_pane(now, chart, share=13)]
+    def refusal(self) -> str:
+        return self._bad_pin() or super().refusal()
+
+    def note(self) -> str:
+        return self._bad_pin() or super().note()
+
+    def bindings(self) -> list[Binding]:
+        return self.subject.query_bindings()
+
+    def say(self) -> Saying:
+        return Saying(*self.subject.outcome())
+
+    def panes(self) -> list[Pane]:
+        pinned = [series._replace(style=SERIES[n]) for n, (_, series) in enumerate(self._pins, 1)]
+        return [self.subject.weights_pane(), curve_pane(self.subject, self._span, pinned)]

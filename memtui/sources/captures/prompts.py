@@ -74,7 +74,7 @@ class Prompt:
     tokens: int | None = None  # keeps only the first so many of `text` or `ids`
     seed: int = 0
     needs_replies: bool = False  # take a log's replies, and not just its first conversation
-    serving: Serving = Serving()  # noqa: RUF009 - it is a tuple
+    serving: Serving = Serving()
 
     def __post_init__(self) -> None:
         for name, parser in _NUMBERS.items():

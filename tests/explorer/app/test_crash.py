@@ -1,4 +1,4 @@
-"""If one of these fails, Textual has moved something: mend QuietApp."""
+"""If one of these fails, Textual has moved something: fix QuietApp."""
 
 import pytest
 from textual.app import App

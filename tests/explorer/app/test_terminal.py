@@ -52,7 +52,7 @@ def test_every_ending_restores_the_terminal_in_the_middle_of_a_long_run(ending, 
 
 
 @pytest.mark.parametrize(
-    "broken", ["memtui.explorer.keymap.press", "memtui.commands.recall.answer.profile"]
+    "broken", ["memtui.explorer.bindings.stepped", "memtui.commands.recall.answer.profile"]
 )
 def test_an_internal_error_restores_the_terminal_and_takes_one_line(broken):
     script = (
@@ -61,7 +61,7 @@ def test_an_internal_error_restores_the_terminal_and_takes_one_line(broken):
     )
     with Terminal(command=[sys.executable, "-c", script], MEMTUI_DEBUG=None) as terminal:
         terminal.wait_until(lambda: b"Settings" in terminal.output)
-        terminal.send("M" if "keymap" in broken else "")
+        terminal.send("M" if "bindings" in broken else "")
         assert terminal.wait_for_exit() == 70
         assert terminal.is_restored
         assert b"internal error (ZeroDivisionError" in terminal.output
@@ -138,11 +138,12 @@ def test_ctrl_c_stops_a_headless_run_that_shows_progress():
     [
         (["--ascii"], {}, rb"[\x80-\xff]|\\u"),
         ([], {"LC_ALL": "C"}, rb"[\x80-\xff]|\\u"),
+        ([], {"TERM": "linux"}, "╭|╯|▾|▸|…".encode() + rb"|\xe2[\xa0-\xa3]"),
         ([], {"NO_COLOR": "1"}, rb"\x1b\[(\d+;)*[349][0-8][;m]"),
         # Only the terminal's 16 colours, never black or white, on its own background.
         ([], {"TERM": "xterm"}, rb"\x1b\[(\d+;)*([39][078]|4[0-8])[;m]"),
     ],
-    ids=["ascii", "C locale", "no colour", "16 colours on any background"],
+    ids=["ascii", "C locale", "console", "no colour", "16 colours on any background"],
 )
 def test_every_view_keeps_to_what_the_terminal_has(arguments, variables, forbidden):
     pages = {
@@ -152,6 +153,9 @@ def test_every_view_keeps_to_what_the_terminal_has(arguments, variables, forbidd
         "4": "outer, at 0.",
         "5": "Pairs of keys",
         "6": "yarn",
+        "P": "nothing is pinned",
+        "g": "Open a model",
+        "\x1b[27u": "yarn",
         "e": "Try next",
         "?": "pick a setting",
         ":": "Find a command",

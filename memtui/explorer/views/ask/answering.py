@@ -1,86 +1,71 @@
-"""The Ask view's one job, and what there is of its answer."""
+"""The Ask view's one job, and its answer so far."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memtui.commands.ask.question import AskQuestion, AskRun, Push
 from memtui.core.address import Address
-from memtui.errors import InputError
-from memtui.explorer.inquiry import Inquiry
-from memtui.explorer.jobs import SoFar
+from memtui.core.answer import Answer
+from memtui.explorer.jobs import Drafts, Job, JobKind
+from memtui.explorer.model import Model
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import Model, OnModel, State
+from memtui.explorer.view_states import AskState
 from memtui.progress import Progress, parts
 
 EXAMPLE = "She lives in Spain and speaks fluent"
-_LISTED = 16  # one batch of silences
+_LISTED = 16  # memories, whose ablations are run in one batch
 
 
-@dataclass(frozen=True)
-class AskModel(OnModel):
-    inquiry: Inquiry  # with nothing picked
-    is_bulky = True
-    to_save_memory = "shorten the prompt"
-
-    def run(self, progress: Progress) -> Iterator[Any]:
-        opening, asking = parts(progress, [1, 4])
-        options = _prompt_of(self.model, self.inquiry) | self.inquiry.options()
-        question = AskQuestion(source=self.model.open(opening), top=_LISTED, **options)
-        for draft in question.drafts(asking):
-            yield SoFar(answer := draft())
-        yield answer
-
-
-def _prompt_of(model: Model, inquiry: Inquiry) -> dict[str, Any]:
-    """Until one is typed, it is the model's own input if that is a whole file."""
+def prompt_options(model: Model, asked: AskState) -> dict[str, Any]:
+    """Return the typed prompt, or else the model's own input if that is a whole file."""
     own = model.prompt
-    if inquiry.prompt or own.is_probe or own.tokens:
-        return {"prompt": inquiry.prompt or EXAMPLE}
+    if asked.prompt or own.is_probe or own.tokens:
+        return {"prompt": asked.prompt or EXAMPLE}
     return {"text": own.text, "ids": own.ids}
 
 
-def prompt_text(state: State) -> str:
-    """Nothing, if the prompt is in a file."""
-    assert state.model
-    return _prompt_of(state.model, state.inquiry).get("prompt", "")
+@JobKind(runs_on_model_thread=True, is_bulky=True, to_save_memory="shorten the prompt")
+def _ask(progress: Progress, model: Model, asked: AskState) -> Drafts[Answer[Push]]:
+    opening, asking = parts(progress, [1, 4])
+    options = prompt_options(model, asked) | asked.flags()
+    for draft in AskQuestion(source=model.open(opening), top=_LISTED, **options).drafts(asking):
+        yield (answer := draft())
+    return answer
 
 
-def job_of(state: State) -> AskModel:
-    assert state.model
-    return AskModel(state.model, state.inquiry._replace(pick=None))
+def job_of(model: Model, asked: AskState) -> Job[Answer[Push]]:
+    return _ask(model, replace(asked, pick=None))
 
 
 class Answered(NamedTuple):
     run: AskRun
-    rows: dict[Address, Push]  # without those that are silenced
-    listed: Sequence[Address]  # with them, first
+    rows: dict[Address, Push]  # the memories that are not silenced
+    listed: Sequence[Address]  # the silenced memories, and then those of `rows`
     picked: Address
-    is_current: bool  # or else it is an earlier answer to this prompt, until the new one comes
+    is_current: bool  # if not, this is an earlier answer to the same prompt
+
+
+def _earlier_answer(now: Snapshot, job: Job[Answer[Push]]) -> Answer[Push] | None:
+    """Return the newest answer of the same model to the same prompt, under any silences."""
+
+    def prompt_of(each: Job[Any]) -> object:
+        model, asked = each.arguments
+        return model, asked.prompt, asked.chat
+
+    asks = (each for each in reversed(list(now.statuses)) if each.work is job.work)
+    same = (each for each in asks if prompt_of(each) == prompt_of(job))
+    return next(filter(None, map(now.value, same)), None)
 
 
 def answered(now: Snapshot) -> Answered | None:
-    """The keys move over an earlier answer meanwhile, so that none waits for the model."""
+    """Return the answer, or an earlier one until it comes, so that no key waits for the model."""
     if now.state.model is None:
         return None
-    job, inquiry = job_of(now.state), now.state.inquiry
-    earlier = (
-        each
-        for each in reversed(list(now.outcomes))
-        if isinstance(each, AskModel)
-        and each.model == job.model
-        and (each.inquiry.prompt, each.inquiry.chat) == (inquiry.prompt, inquiry.chat)
-    )
-    answer = now.value(job) or next(filter(None, map(now.value, earlier)), None)
-    if answer is None:
+    job = job_of(now.state.model, asked := now.state.of(AskState))
+    if (answer := now.value(job) or _earlier_answer(now, job)) is None:
         return None
-    rows = {row.address: row for row in answer.rows if row.address not in inquiry.without}
-    listed = [*inquiry.without, *rows]
-    picked = inquiry.pick if inquiry.pick and inquiry.pick in listed else [*rows, *listed][0]
+    rows = {row.address: row for row in answer.rows if row.address not in asked.without}
+    listed = [*asked.without, *rows]
+    picked = asked.pick if asked.pick and asked.pick in listed else [*rows, *listed][0]
     return Answered(answer.rows[0].run, rows, listed, picked, answer is now.value(job))
-
-
-def needed(now: Snapshot) -> Answered:
-    if found := answered(now):
-        return found
-    raise InputError("there is no answer yet; enter types a prompt.")

@@ -1,133 +1,119 @@
 """The Ask view's keys."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from memtui.errors import InputError
-from memtui.explorer.actions import Action, Binding, both_ways, refusal_of, sets
-from memtui.explorer.inquiry import to_edit
+from memtui.explorer.actions import Binding, TextEntry, both_ways, why_not
+from memtui.explorer.escapes import escaped, unescaped
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
-from memtui.explorer.views.ask.answering import Answered, needed, prompt_text
+from memtui.explorer.view_states import AskState
+from memtui.explorer.views.ask.answering import Answered, prompt_options
+
+_ANSWER, _RIVAL = 0, 1
+_PROMPT_HELP = r"The text for the model to go on from. Type or paste it; \n is a line break."
 
 
-def _with(now: Snapshot, **changes: Any) -> State:
-    return now.state.but(inquiry=now.state.inquiry._replace(**changes))
+@dataclass(frozen=True)
+class AskMoves:
+    now: Snapshot
+    answered: Answered | None
 
+    @property
+    def _asked(self) -> AskState:
+        return self.now.state.of(AskState)
 
-def _tokens(now: Snapshot, found: Answered) -> list[str]:
-    """The answer and the rival as text: those on screen, unless others have been chosen since."""
-    shown = [found.run.spellings[token] for token in found.run.ids]
-    answer, rival = now.state.inquiry.answer, now.state.inquiry.rival
-    if found.is_current:
-        return shown
-    answer = answer or next(text for text in shown if text != rival)
-    return [answer, rival or next(text for text in reversed(shown) if text != answer)]
+    @property
+    def _no_model(self) -> str:
+        return "" if self.now.state.model else "there is no model to ask; press g to open one."
 
+    @property
+    def _found(self) -> Answered:
+        if self.answered is None:
+            raise InputError(self._no_model or "there is no answer yet; enter types a prompt.")
+        return self.answered
 
-def _pick(now: Snapshot, steps: int) -> State:
-    found = needed(now)
-    place = found.listed.index(found.picked) + steps
-    return _with(now, pick=found.listed[min(max(place, 0), len(found.listed) - 1)])
+    def _with(self, **changes: Any) -> State:
+        return self.now.state.change(AskState, **changes)
 
+    def _tokens(self) -> list[str]:
+        """Return the answer and the rival on screen, unless others have been chosen since."""
+        shown = [self._found.run.spellings[token] for token in self._found.run.ids]
+        if self._found.is_current:
+            return shown
+        answer = self._asked.answer or next(text for text in shown if text != self._asked.rival)
+        return [answer, self._asked.rival or next(text for text in shown[::-1] if text != answer)]
 
-def _silence(now: Snapshot) -> State:
-    """The two tokens are then held, so that the margin keeps its meaning."""
-    found, without = needed(now), now.state.inquiry.without
-    others = tuple(each for each in without if each != found.picked)
-    answer, rival = _tokens(now, found)
-    without = others if found.picked in without else (*without, found.picked)
-    return _with(now, without=without, pick=found.picked, answer=answer, rival=rival)
+    def _pick(self, steps: int) -> State:
+        listed = self._found.listed
+        place = listed.index(self._found.picked) + steps
+        return self._with(pick=listed[min(max(place, 0), len(listed) - 1)])
 
+    def _silence(self) -> State:
+        """Silence or restore the picked memory. The two tokens stay fixed, so margins compare."""
+        picked, without = self._found.picked, self._asked.without
+        others = tuple(each for each in without if each != picked)
+        answer, rival = self._tokens()
+        without = others if picked in without else (*without, picked)
+        return self._with(without=without, pick=picked, answer=answer, rival=rival)
 
-def _undo(now: Snapshot) -> State:
-    *others, last = now.state.inquiry.without
-    return _with(now, without=tuple(others), pick=last)
+    def _undo(self) -> State:
+        *others, last = self._asked.without
+        return self._with(without=tuple(others), pick=last)
 
-
-def _nothing_silenced(now: Snapshot) -> str:
-    return "" if now.state.inquiry.without else "nothing is silenced; space silences a memory."
-
-
-def _along_the_likeliest(side: int) -> list[Action]:
-    """Side 0 is the answer, and 1 the rival. One that meets the other changes places with it."""
-
-    def step(now: Snapshot, steps: int) -> State:
-        found = needed(now)
-        likeliest = [found.run.spellings[each.id] for each in found.run.likeliest]
-        tokens = _tokens(now, found)
-        place = likeliest.index(tokens[side]) if tokens[side] in likeliest else len(likeliest)
+    def _along_likeliest(self, role: int, steps: int) -> State:
+        """Move the answer or the rival along the likeliest tokens. If they meet, they swap."""
+        run, tokens = self._found.run, self._tokens()
+        likeliest = [run.spellings[each.id] for each in run.likeliest]
+        place = likeliest.index(tokens[role]) if tokens[role] in likeliest else len(likeliest)
         wanted = likeliest[min(max(place + steps, 0), len(likeliest) - 1)]
-        if wanted == tokens[1 - side]:
+        if wanted == tokens[1 - role]:
             tokens.reverse()
-        tokens[side] = wanted
-        return _with(now, answer=tokens[0], rival=tokens[1])
+        tokens[role] = wanted
+        return self._with(answer=tokens[_ANSWER], rival=tokens[_RIVAL])
 
-    return both_ways(step)
+    def _type(self, name: str, text: str = "") -> TextEntry:
+        def apply(typed: str) -> State:
+            return self.now.state.with_value(name, unescaped(typed))
 
+        about = _PROMPT_HELP if name == "prompt" else "a word, or id:N"
+        return TextEntry(name, about, apply, escaped(text, self.now.pen), "exact")
 
-def _edit(now: Snapshot) -> State:
-    if not (text := prompt_text(now.state)):
-        raise InputError("this prompt is in a file; enter types another.")
-    return now.state.but(picked="prompt", typing=to_edit(text, now.pen))
+    def _edit(self) -> TextEntry:
+        assert self.now.state.model
+        if not (text := prompt_options(self.now.state.model, self._asked).get("prompt")):
+            raise InputError("this prompt is in a file; enter types another.")
+        return self._type("prompt", text)
 
+    def _toggle_chat(self) -> State:
+        if not (self._asked.chat or self._found.run.has_chat_template):
+            raise InputError("this model has no chat template.")
+        return self._with(chat=not self._asked.chat, answer=None, rival=None, pick=None)
 
-def _no_template(now: Snapshot) -> str:
-    if now.state.inquiry.chat:
-        return ""
-    if reason := _no_answer(now):
-        return reason
-    return "" if needed(now).run.has_chat_template else "this model has no chat template."
-
-
-def _chat(now: Snapshot) -> State:
-    return _with(now, chat=not now.state.inquiry.chat, answer=None, rival=None, pick=None)
-
-
-def _no_model(now: Snapshot) -> str:
-    return "" if now.state.model else "there is no model to ask; press g to open one."
-
-
-def _no_answer(now: Snapshot) -> str:
-    return _no_model(now) or refusal_of(needed)(now)
-
-
-def _typing(key: str, name: str, does: str, hint: str, rank: int) -> Binding:
-    return Binding(key, does, [sets(picked=name, typing="")], hint, rank, _no_model)
-
-
-BINDINGS = (
-    _typing("enter", "prompt", "type or paste a prompt", "prompt", 1),
-    Binding("i", "edit this prompt", [_edit], "edit", 6, _no_model),
-    Binding(
-        "up down, k j", "pick the memory {above|below}", both_ways(_pick), "pick", 1, _no_answer
-    ),
-    Binding(
-        "space", "silence the picked memory, or bring it back", [_silence], "silence", 0, _no_answer
-    ),
-    Binding("u", "undo the last silence", [_undo], "undo", 2, _nothing_silenced),
-    Binding(
-        "U", "undo every silence", [lambda now: _with(now, without=())], unless=_nothing_silenced
-    ),
-    Binding(
-        "left right, h l",
-        "take the {likelier|less likely} token as the answer",
-        _along_the_likeliest(0),
-        "answer",
-        3,
-        _no_answer,
-    ),
-    Binding(
-        "H L",
-        "take the {likelier|less likely} token as the rival",
-        _along_the_likeliest(1),
-        "rival",
-        4,
-        _no_answer,
-        also="shift+left shift+right",
-    ),
-    _typing("a", "answer", "type the answer", "", 5),
-    _typing("r", "rival", "type the rival", "", 5),
-    Binding(
-        "c", "put the prompt in the chat template, or take it out", [_chat], unless=_no_template
-    ),
-)
+    def bindings(self) -> list[Binding]:
+        no_model, no_answer = self._no_model, why_not(lambda: self._found)
+        no_silence = "" if self._asked.without else "nothing is silenced; space silences a memory."
+        answers, rivals = (both_ways(partial(self._along_likeliest, n)) for n in (_ANSWER, _RIVAL))
+        prompt, answer, rival = ([partial(self._type, n)] for n in ("prompt", "answer", "rival"))
+        picks, silence, chat = both_ways(self._pick), [self._silence], self._toggle_chat
+        as_the = "take the {likelier|less likely} token as the"
+        shifted = "shift+left shift+right"
+        return [
+            Binding("enter", "type or paste a prompt", prompt, "prompt", 1, no_model),
+            Binding("i", "edit this prompt", [self._edit], "edit", 6, no_model),
+            Binding("up down, k j", "pick the memory {above|below}", picks, "pick", 1, no_answer),
+            Binding(
+                "space", "silence or restore the picked memory", silence, "silence", 0, no_answer
+            ),
+            Binding("u", "undo the last silence", [self._undo], "undo", 2, no_silence),
+            Binding(
+                "U", "undo every silence", [lambda: self._with(without=())], blocked=no_silence
+            ),
+            Binding("left right, h l", f"{as_the} answer", answers, "answer", 3, no_answer),
+            Binding("H L", f"{as_the} rival", rivals, "rival", 4, no_answer, shifted),
+            Binding("a", "type the answer", answer, blocked=no_model),
+            Binding("r", "type the rival", rival, blocked=no_model),
+            Binding("c", "add or remove the chat template", [chat], blocked=why_not(chat)),
+        ]

@@ -13,19 +13,22 @@ from memtui.core.address import HEAD, Address
 from memtui.core.chart import RecallBars
 from memtui.core.words import ACCENT, BOLD, DIM, FLAG, GOOD, TARGET, WARNING, Cell, signed
 from memtui.draw import terminal
-from memtui.draw.pen import Line, Pen, length
+from memtui.draw.pen import Line, Pen, length, scrolled_to
 from memtui.errors import printable
-from memtui.explorer.snapshot import Pane, Snapshot, chart_pane
+from memtui.explorer.layout import Pane
+from memtui.explorer.panes import chart_pane
+from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.views.ask.answering import Answered
 
-_NOTICED = 0.1  # a head's weight on a word
-_ROOMY, _LEAST_SAID = 80, 14  # columns, of the table and of what a memory did
+_NOTICED = 0.1  # the weight from which a head's word is underlined
+_ROOMY = 80  # the table's width from which it uses longer names
+_LEAST_SAID = 14  # the fewest columns that are worth filling with what a memory did
 _BYTES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _PICKED = f"bold {ACCENT}"
 
 
 def _words(run: AskRun, row: Push | None) -> list[Cell]:
-    """The prompt, marked where the picked head looks. Parts of a character are joined again."""
+    """Return the prompt, underlined where the picked head looks, with split characters rejoined."""
 
     def whole(spelled: re.Match[str]) -> str:
         return bytes.fromhex(re.sub("<0x|>", "", spelled[0])).decode(errors="backslashreplace")
@@ -44,7 +47,7 @@ def _words(run: AskRun, row: Push | None) -> list[Cell]:
 
 
 def _filled(pieces: Iterable[Line], width: int) -> list[list[Line]]:
-    """As many on each row as fit."""
+    """Break pieces into rows, with as many on each row as fit."""
     rows, used = list[list[Line]](), width
     for piece in pieces:
         if not rows or used + length(piece) > width:
@@ -56,7 +59,7 @@ def _filled(pieces: Iterable[Line], width: int) -> list[list[Line]]:
 
 
 def prompt(pen: Pen, found: Answered, width: int, most: int) -> list[Line]:
-    """As much of its end as fits on `most` lines, and then the model's own next token."""
+    """Return as much of the prompt's end as fits on `most` lines, and the model's next token."""
     following = words.token(found.run.likeliest[0].token, pen.ascii)
     cells = _words(found.run, found.rows.get(found.picked))[-most * width :]
     pieces = [*map(pen.line, cells), pen.line((" → ", DIM), (following, f"reverse {GOOD}"))]
@@ -67,7 +70,7 @@ def prompt(pen: Pen, found: Answered, width: int, most: int) -> list[Line]:
 
 
 def margin(pen: Pen, found: Answered, width: int) -> Line:
-    """The longest wording that fits."""
+    """Return the margin and its parts, in the longest wording that fits."""
     run, style = found.run, BOLD if found.is_current else DIM
     verb, others = report.verb(run), report.others_name(run)
     lead = f"{words.token(run.answer)} {verb} {words.token(run.rival)} by {abs(run.margin):.2f}"
@@ -87,7 +90,7 @@ def margin(pen: Pen, found: Answered, width: int) -> Line:
 
 
 def _likeliest(pen: Pen, found: Answered, width: int, height: int) -> list[Line]:
-    """The answer and the rival always show."""
+    """List the likeliest next tokens, always including the answer and the rival."""
     run = found.run
     two = {
         run.ids[0]: Likely(run.answer, run.probability, run.ids[0]),
@@ -120,9 +123,8 @@ def _figures(found: Answered, address: Address, is_roomy: bool) -> list[Cell]:
 
 
 def _memories(pen: Pen, found: Answered, width: int, height: int) -> list[Line]:
-    place, room = found.listed.index(found.picked), max(height - 1, 1)
-    first = max(0, min(place - room // 2, len(found.listed) - room))
-    is_roomy, shown = width >= _ROOMY, slice(first, first + room)
+    shown = scrolled_to(found.listed.index(found.picked), len(found.listed), max(height - 1, 1))
+    is_roomy = width >= _ROOMY
     figures = [_figures(found, address, is_roomy) for address in found.listed]
     header, *lines = pen.table(["<  memory", "push", "without"], figures)
     if (left := width - length(header) - 2) < _LEAST_SAID:

@@ -1,173 +1,169 @@
 """The work behind the Bytes view of a real model, and the rows that it has given so far."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memtui.commands.cache.engine import Engine
 from memtui.commands.cache.engines import engine_named
 from memtui.commands.cache.offer import Offer
 from memtui.commands.cache.plans import UNCOMPRESSED, Plan
 from memtui.commands.cache.question import CachePlan, CacheQuestion
+from memtui.core.answer import Answer
 from memtui.core.number_formats import UNROUNDED
 from memtui.errors import InputError
-from memtui.explorer.jobs import Ask
+from memtui.explorer.jobs import Job, ask
+from memtui.explorer.model import Model, model_job
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import Model, OnModel, State
+from memtui.explorer.view_states import BytesState
 from memtui.progress import Progress, parts
 from memtui.sources.captures.prompts import Serving
 from memtui.sources.refusals import CannotRun
 
 if TYPE_CHECKING:
     from memtui.sources.captures.capture import Capture
+    from memtui.sources.models.location import ModelLocation
 
 _OF_A_CONTEXT = ("bytes_per_token", "cache_bytes", "flags")
 _OF_A_SERVED_CONTEXT = ("context", "is_context_capped")
-_OF_A_RUN = ("kl", "kl_se", "agreement", "copy_accuracy")
+_OF_A_KL = ("kl", "kl_se", "agreement", "copy_accuracy")
 
 
 def _question(model: Model, progress: Progress, **more: Any) -> CacheQuestion:
-    """The one that `memtui cache` would ask, so that the two give the same figures."""
-    inputs = {name: getattr(model.prompt, name) for name in ("pairs", "text", "ids", "tokens")}
-    source = model.open(progress)
-    return CacheQuestion(
-        source=source, seed=model.prompt.seed, threads=model.threads, **inputs, **more
-    )
+    """Return the question that `memtui cache` would ask, so that both give the same figures."""
+    shared = {"seed": model.prompt.seed, "threads": model.threads, **model.inputs()}
+    return CacheQuestion(source=model.open(progress), **shared, **more)
 
 
-class LayOut(OnModel):
-    """The model's Place, which gives its bytes long before a large model has run."""
-
-    def run(self, progress: Progress) -> Iterator[Any]:
-        place = self.model.find(progress)
-        yield place if place and place.checked_layout else None
-
-
-@dataclass(frozen=True)
-class CaptureCache(OnModel):
-    """The Capture or, where the bytes are all that can be known, the reason as text."""
-
-    serving: Serving
-
-    def run(self, progress: Progress) -> Iterator[Any]:
-        from memtui.commands.cache.trial import prompt_for
-
-        opening, running = parts(progress, [1, 19])
-        try:
-            question = _question(self.model, opening)
-            prompt = prompt_for(question, question.source, self.serving)
-            yield question.source.capture(prompt, running, needs_targets=False)
-        except CannotRun as fault:
-            yield fault.cause
+@model_job
+def _locate(progress: Progress, model: Model) -> "ModelLocation | None":
+    """Work out the cache's layout, which gives its bytes long before a large model has run."""
+    location = model.find(progress)
+    return location if location and location.checked_layout else None
 
 
-def _of_plan(plan: Plan, engine: Engine) -> dict[str, Any]:
-    rotate = None if engine.name else plan.rotate
+class CacheCapture(NamedTuple):
+    capture: "Capture | None" = None
+    why_not: str = ""  # why the model cannot be run, so that only its bytes are known
+
+
+@model_job
+def _capture(progress: Progress, model: Model, serving: Serving) -> CacheCapture:
+    from memtui.commands.cache.trial import prompt_for
+
+    opening, running = parts(progress, [1, 19])
+    try:
+        question = _question(model, opening)
+        prompt = prompt_for(question, question.source, serving)
+        return CacheCapture(question.source.capture(prompt, running, needs_targets=False))
+    except CannotRun as fault:
+        return CacheCapture(why_not=fault.cause)
+
+
+def _options(plan: Plan, engine: Engine) -> dict[str, Any]:
     formats = {"key_format": plan.key_format, "value_format": plan.value_format}
-    return {"engine": engine.name, "rotate": rotate, **formats}
+    return {"engine": engine.name, "rotate": None if engine.name else plan.rotate, **formats}
+
+
+@model_job
+def _measure_kl(
+    progress: Progress, model: Model, plan: Plan, engine: Engine, rope_context: int | None
+) -> CachePlan:
+    options = _options(plan, engine) | {"context": rope_context}
+    [row] = _question(model, progress, verify=True, **options).ask(progress).rows
+    return row
 
 
 @dataclass(frozen=True)
-class MeasureKl(OnModel):
-    plan: Plan
-    engine: Engine
-    rope_context: int | None
+class CacheStudy:
+    """The plans for a model's cache: the jobs that measure them, and the results so far."""
 
-    def run(self, progress: Progress) -> Iterator[Any]:
-        options = _of_plan(self.plan, self.engine) | {"context": self.rope_context}
-        [row] = _question(self.model, progress, verify=True, **options).ask(progress).rows
-        yield row
+    now: Snapshot
+    model: Model
 
+    @property
+    def chosen(self) -> BytesState:
+        return self.now.state.of(BytesState)
 
-def engine_of(state: State) -> Engine:
-    assert state.model
-    return engine_named(state.engine, state.model.is_gguf)
+    @cached_property
+    def engine(self) -> Engine:
+        return engine_named(self.chosen.engine, self.model.is_gguf)
 
+    @cached_property
+    def picked(self) -> Plan:
+        """The picked formats. A format that the engine lacks, or f32, is read as f16."""
+        engine, settings = self.engine, self.now.state.settings
+        keys, values = (
+            name if name in engine.formats and name != UNROUNDED else UNCOMPRESSED
+            for name in (settings["key_format"], settings["value_format"])
+        )
+        rotate = engine.rotates if engine.name else settings["rotate"]
+        return Plan(keys, keys if engine.has_one_format else values, rotate)
 
-def picked_plan(state: State) -> Plan:
-    """An engine's uncompressed cache has 16 bits, and it rotates or not as it does by default."""
-    engine, settings = engine_of(state), state.settings
-    keys, values = (
-        name if name in engine.formats and name != UNROUNDED else UNCOMPRESSED
-        for name in (settings["key_format"], settings["value_format"])
-    )
-    rotate = engine.rotates if engine.name else settings["rotate"]
-    return Plan(keys, keys if engine.has_one_format else values, rotate)
+    @cached_property
+    def _serving(self) -> Serving:
+        """Only what changes the model's run, so that other settings do not run the model again."""
+        layout, context = self.model.layout, None
+        if layout and layout.rope.kind == "longrope":
+            with suppress(InputError):  # the job for the sizes reports the error
+                question = CacheQuestion(context=self.chosen.context)
+                context = Offer(question, self.engine, layout).rope_context()
+        return Serving(self.chosen.engine if self.model.prompt.text else None, context)
 
+    @property
+    def layout_job(self) -> "Job[ModelLocation | None]":
+        return _locate(self.model)
 
-def _serving(state: State) -> Serving:
-    """Return only what changes the model's run, so that other settings do not run it again."""
-    assert state.model
-    engine, layout, context = engine_of(state), state.model.layout, None
-    if layout and layout.rope.kind == "longrope":
-        with suppress(InputError):  # the sizes' job reports it
-            context = Offer(CacheQuestion(context=state.context), engine, layout).rope_context()
-    return Serving(state.engine if state.model.prompt.text else None, context)
+    @property
+    def run_job(self) -> Job[CacheCapture]:
+        return _capture(self.model, self._serving)
 
+    @cached_property
+    def run(self) -> CacheCapture:
+        return self.now.value(self.run_job) or CacheCapture()
 
-def reading(state: State) -> CaptureCache:
-    assert state.model
-    return CaptureCache(state.model, _serving(state))
+    def kl_job(self, plan: Plan) -> Job[CachePlan]:
+        return _measure_kl(self.model, plan, self.engine, self._serving.context)
 
+    def _asks(self, source: Any, **more: Any) -> list[Job[Answer[Any]]]:
+        """Ask about the picked plan, and then the usual ones, unless those already include it."""
+        if source is None:
+            return []
+        options = _options(self.picked, self.engine) | more
+        question = partial(CacheQuestion, source=source, threads=self.model.threads, **options)
+        usual = ask(question(key_format=None, value_format=None))
+        answer = self.now.value(usual) if self.now.are_done(usual) else None
+        return [usual] if answer and self.picked in answer.cases else [ask(question()), usual]
 
-def laying_out(state: State) -> LayOut:
-    assert state.model
-    return LayOut(state.model)
+    @cached_property
+    def error_jobs(self) -> list[Job[Answer[Any]]]:
+        return self._asks(self.run.capture)
 
+    @cached_property
+    def size_jobs(self) -> list[Job[Answer[Any]]]:
+        """The sizes are asked for apart from the errors, so that they show at once."""
+        source = self.now.value(self.layout_job) or self.run.capture
+        return self._asks(source, sizes=True, context=self.chosen.context)
 
-def capture_of(now: Snapshot) -> "Capture | None":
-    found = now.value(reading(now.state))
-    return None if isinstance(found, str) else found
+    def _by_plan(self, jobs: list[Job[Answer[Any]]]) -> dict[Plan, CachePlan]:
+        answers = [self.now.value(job) for job in jobs[::-1] if self.now.are_done(job)]
+        return {plan: row for each in answers if each for plan, row in each.by_case.items()}
 
-
-def kl_job(state: State, plan: Plan) -> MeasureKl:
-    assert state.model
-    return MeasureKl(state.model, plan, engine_of(state), _serving(state).context)
-
-
-def _asks(now: Snapshot, source: Any, **more: Any) -> list[Ask]:
-    """The picked plan goes first and alone, unless the usual ones already answer for it."""
-    if source is None:
-        return []
-    picked, threads = picked_plan(now.state), reading(now.state).model.threads
-    options = _of_plan(picked, engine_of(now.state)) | more
-    ask = partial(CacheQuestion, source=source, threads=threads, **options)
-    usual = Ask(ask(key_format=None, value_format=None))
-    if (outcome := now.outcome(usual)).done and outcome.value and picked in outcome.value.cases:
-        return [usual]
-    return [Ask(ask()), usual]
-
-
-def tries(now: Snapshot) -> list[Ask]:
-    return _asks(now, capture_of(now))
-
-
-def sizings(now: Snapshot) -> list[Ask]:
-    """Apart from the errors, so that they and another context are shown at once."""
-    source = now.value(laying_out(now.state)) or capture_of(now)
-    return _asks(now, source, sizes=True, context=now.state.context)
-
-
-def _by_plan(now: Snapshot, jobs: list[Ask]) -> dict[Plan, CachePlan]:
-    answers = [now.value(job) for job in jobs[::-1] if now.outcome(job).done]
-    return {plan: row for each in answers if each for plan, row in each.by_case.items()}
-
-
-def rows_of(now: Snapshot) -> dict[Plan, CachePlan]:
-    """Largest first, and none recommended. An error is given only once it is of every layer."""
-    rows, sized = _by_plan(now, tries(now)), _by_plan(now, sizings(now))
-    for plan, row in rows.items():
-        changes: dict[str, Any] = {"recommended": False}
-        if now.state.context and plan not in sized:
-            changes["flags"] = None  # until they have the context
-        at_context = now.state.context and sized.get(plan)
-        if at_context and row.run and at_context.run:
-            served = {name: getattr(at_context.run, name) for name in _OF_A_SERVED_CONTEXT}
-            changes["run"] = replace(row.run, **served)
-        verified = now.state.verifying and now.value(kl_job(now.state, plan))
-        for other, names in ((at_context, _OF_A_CONTEXT), (verified, _OF_A_RUN)):
-            changes |= {name: getattr(other, name) for name in names if other}
-        rows[plan] = replace(row, **changes)
-    return dict(sorted((sized | rows).items(), key=lambda item: -item[1].bytes_per_token))
+    @cached_property
+    def rows(self) -> dict[Plan, CachePlan]:
+        """Every plan's row, largest first. An error is given only once it covers every layer."""
+        rows, sized = self._by_plan(self.error_jobs), self._by_plan(self.size_jobs)
+        for plan, row in rows.items():
+            changes: dict[str, Any] = {"recommended": False}
+            if self.chosen.context and plan not in sized:
+                changes["flags"] = None  # these flags lack the context, so wait for the sizes
+            at_context = sized.get(plan) if self.chosen.context else None
+            if at_context and row.run and at_context.run:
+                served = {name: getattr(at_context.run, name) for name in _OF_A_SERVED_CONTEXT}
+                changes["run"] = replace(row.run, **served)
+            verified = self.now.value(self.kl_job(plan))
+            for other, names in ((at_context, _OF_A_CONTEXT), (verified, _OF_A_KL)):
+                changes |= {name: getattr(other, name) for name in names if other}
+            rows[plan] = replace(row, **changes)
+        return dict(sorted((sized | rows).items(), key=lambda item: -item[1].bytes_per_token))

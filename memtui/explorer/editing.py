@@ -1,0 +1,76 @@
+"""Changing a setting from within a view: by a step, or to a typed value."""
+
+from memtui.core.number_formats import MisfitError
+from memtui.errors import InputError
+from memtui.experiments import wording
+from memtui.experiments.settings import DEFAULTS, next_store
+from memtui.explorer.actions import TextEntry
+from memtui.explorer.state import ROWS, State
+from memtui.explorer.views.base import View
+from memtui.options.stepping import around
+
+
+def changed(view: View, row: str, value: object) -> State:
+    """Set one setting. If a setting that the view hides rules the value out, reset that one."""
+    state = view.state if row == "source" else view.before_changing()
+    if (choices := view.choices(row)) and str(ROWS[row].parse(row, value)) not in choices:
+        raise InputError(f"this view's {ROWS[row].label} is one of {', '.join(choices)}.")
+    try:
+        return state.with_value(row, value)
+    except InputError:
+        hidden = {"age", "bias", "key_dim", "value_dim"} - set(view.rows) | {*view.subject.fixed}
+        hidden -= {"memories"} if state.settings.recipe.keys is None else {"memories", "key_dim"}
+        cleared = state.settings.but(**{name: DEFAULTS[name] for name in hidden})
+        return state.but(settings=cleared).with_value(row, value)
+
+
+def stepped(view: View, row: str, direction: int, big: bool = False) -> State:
+    """Move one setting a step up or down, as the arrow keys do."""
+    if reason := view.why_fixed(row):
+        raise InputError(reason)
+    if row == "source":
+        return view.state.with_next_source(direction)
+    view = view.at(view.before_changing())
+    if own := view.stepped(row, direction, big):
+        return own
+    state, step = view.state, ROWS[row].step
+    assert step
+    if choices := view.choices(row):
+        return changed(view, row, around(choices)(view.settings[row], direction, big))
+    if row == "store":
+        also = *view.subject.more_stores, *state.own_stores
+        return changed(view, row, next_store(state.settings.store, direction, big, *also))
+    value = wording.base_beta(state.settings) if row == "beta" else state.value(row)
+    if row == "age" and (value is None or (value == 0 and direction < 0)):  # "all" comes before 0
+        return state.with_value(row, 0 if direction > 0 else None)
+    ceilings = {"memories": state.settings.recipe.most_memories, "age": state.settings.memories - 1}
+    value = step(value, direction, big)
+    value = min(value, ceilings[row]) if row in ceilings else value
+    refusals = {}
+    while value not in refusals:  # step on past the dimensions and formats that do not fit
+        try:
+            return changed(view, row, value)
+        except MisfitError as refusal:
+            refusals[value] = refusal
+        value = step(value, direction, False)
+    raise next(iter(refusals.values()))
+
+
+def typed(view: View, row: str) -> TextEntry:
+    """Pick a setting in this view, and ask for its value."""
+    picked = view.at(view.state.but(picked=row, playing=False))
+    return TextEntry(
+        ROWS[row].label,
+        ROWS[row].help,
+        lambda text: changed(picked, row, text),
+        mode="one key" if row == "character" else "usual",
+        meanwhile=picked.state,
+    )
+
+
+def with_a_row_picked(view: View) -> State:
+    """Return the view's state. If the view lacks the picked row, pick its size or its first row."""
+    if view.state.picked in view.rows or not view.rows:
+        return view.state
+    sizes = (row for row in view.rows if row in ("memories", "length", "bytes"))
+    return view.state.but(picked=next(sizes, view.rows[0]))

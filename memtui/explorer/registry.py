@@ -1,0 +1,43 @@
+"""The list of views. Nothing is imported from it until it is needed, so start-up stays quick."""
+
+import functools
+import pkgutil
+from typing import NamedTuple
+
+from memtui.explorer.view_states import ViewState
+
+
+class ViewEntry(NamedTuple):
+    view: str  # the View class, as "module:name"
+    state: str = "memtui.explorer.view_states:ViewState"  # the class of the view's own settings
+
+
+# In the order of their number keys: 1 to 9, and then 0.
+VIEWS = {
+    "recall": ViewEntry("memtui.explorer.views.recall:RecallView"),
+    "ladder": ViewEntry(
+        "memtui.explorer.views.ladder:LadderView", "memtui.explorer.view_states:LadderState"
+    ),
+    "character": ViewEntry(
+        "memtui.explorer.views.character:CharacterView",
+        "memtui.explorer.view_states:CharacterState",
+    ),
+    "age": ViewEntry("memtui.explorer.views.age:AgeView"),
+    "keys": ViewEntry(
+        "memtui.explorer.views.keys:KeysView", "memtui.explorer.view_states:KeysState"
+    ),
+    "context": ViewEntry("memtui.explorer.views.context:ContextView"),
+    "heads": ViewEntry("memtui.explorer.views.heads:HeadsView"),
+    "bytes": ViewEntry(
+        "memtui.explorer.views.bytes:BytesView", "memtui.explorer.view_states:BytesState"
+    ),
+    "ask": ViewEntry(
+        "memtui.explorer.views.ask.view:AskView", "memtui.explorer.view_states:AskState"
+    ),
+}
+VIEW_KEYS = {name: str(number % 10) for number, name in enumerate(VIEWS, start=1)}
+
+
+@functools.cache
+def state_class(view: str) -> type[ViewState]:
+    return pkgutil.resolve_name(VIEWS[view].state)

@@ -1,0 +1,49 @@
+"""The widget that shows a frame, and repaints only the cells that changed."""
+
+from collections.abc import Sequence
+
+from rich.style import Style
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from memtui.draw.pen import Line, length
+
+_PLAIN = Style()
+
+
+def _changed_span(old: Line, new: Line) -> tuple[int, int]:
+    """Return the columns between the segments that two lines share at their start and end."""
+    shared = min(len(old), len(new))
+    head = next((i for i in range(shared) if old[i] != new[i]), shared)
+    tail = next((i for i in range(shared - head) if old[-1 - i] != new[-1 - i]), shared - head)
+    return length(new[:head]), length(new[: len(new) - tail])
+
+
+class FrameWidget(Widget):
+    """Over SSH the bytes are what is slow, so a key press sends a few spans and not the screen."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: Sequence[Line] = ()
+
+    def show(self, lines: Sequence[Line]) -> None:
+        old, self.lines = self.lines, lines
+        if len(old) != len(lines) or (old and length(old[0]) != length(lines[0])):
+            self.refresh()
+            return
+        changed = []
+        for row, (before, after) in enumerate(zip(old, lines, strict=True)):
+            if before != after:
+                start, end = _changed_span(before, after)
+                changed.append(Region(start, row, end - start, 1))
+        if changed:
+            self.refresh(*changed)
+
+    def render_line(self, y: int) -> Strip:
+        line = self.lines[y] if y < len(self.lines) else []
+        # Textual's filters expect every segment to have a style.
+        styled = [segment if segment.style else segment._replace(style=_PLAIN) for segment in line]
+        return Strip(styled).simplify().adjust_cell_length(self.size.width, _PLAIN)

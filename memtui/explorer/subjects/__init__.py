@@ -1,0 +1,1 @@
+"""What a view measures: random keys, a user's keys, or one head of a model."""

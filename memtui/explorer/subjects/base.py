@@ -1,0 +1,203 @@
+"""The one interface that random keys, a user's keys and a model's head offer to the views."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from memtui.core.answer import Answer
+from memtui.core.chart import Axis, Mark, Point, Series
+from memtui.draw.pen import Line
+from memtui.experiments.settings import Settings
+from memtui.experiments.wording import Curve
+from memtui.explorer.actions import Binding
+from memtui.explorer.jobs import AnyJob, Job
+from memtui.explorer.layout import Pane
+from memtui.explorer.pins import Pin
+from memtui.explorer.snapshot import Snapshot
+from memtui.explorer.state import State
+from memtui.stores.base import BaseStore
+
+Explanation = tuple[str, Mapping[str, str]]  # a page's title, and its paragraphs by heading
+
+
+class Span(NamedTuple):
+    """How a view measures keys against M. A head has its own lengths, and ignores this."""
+
+    axis: Axis
+    jobs: Callable[[Sequence[Settings]], list[Job[Answer[Any]]]]  # measure these curves
+    column: str = "ratio"  # the field of the rows that is drawn
+
+
+@dataclass(frozen=True)
+class Subject(ABC):
+    """The memories that a view measures. A length is M for keys, and tokens for a head."""
+
+    now: Snapshot
+    settings: Settings  # the picked experiment
+    shown: Sequence[Settings]  # every experiment on screen, such as one for each store
+
+    length_row: ClassVar[str]  # the setting that holds the length
+    defaults: ClassVar[Mapping[str, Any] | Settings]
+    fixed: ClassVar[tuple[str, ...]] = ()  # the sizes that the subject decides
+    more_stores: ClassVar[Sequence[BaseStore]] = ()  # that `s` reaches, besides the ladder's
+    explanation: ClassVar[Explanation | None] = None
+
+    # The settings.
+
+    @abstractmethod
+    def settable(self, unused: Sequence[str]) -> list[str]:
+        """Return the picked store's settings, and any that were changed for another on screen."""
+
+    @abstractmethod
+    def uses(self, name: str) -> bool:
+        """Return whether this option changes any experiment on screen."""
+
+    @abstractmethod
+    def why_fixed(self, row: str) -> str:
+        """Return why the subject does not let this setting change, or "" if it does."""
+
+    def texts(self) -> dict[str, str]:
+        """Return what to show in place of some settings' values."""
+        return {}
+
+    def stepped(self, row: str, direction: int, big: bool) -> State | None:
+        """Step a setting whose steps depend on the subject. Return None for any other."""
+        return None
+
+    def bindings(self) -> list[Binding]:
+        return []
+
+    def query_bindings(self) -> list[Binding]:
+        """Return the keys that choose which query's weights are shown."""
+        return []
+
+    @abstractmethod
+    def pin(self) -> Pin:
+        """Return the picked experiment's curve, as a pin."""
+
+    @abstractmethod
+    def heading(self) -> list[str]:
+        """Return names for the header, the most needed first."""
+
+    @abstractmethod
+    def note(self) -> str:
+        """Return a caveat about the figures, or ""."""
+
+    # The work.
+
+    def loading(self) -> tuple[Pane, AnyJob] | None:
+        """Return a pane to show, and the job that it waits for, until anything can be measured."""
+        return None
+
+    @abstractmethod
+    def jobs(self, for_panes: Callable[[], Sequence[AnyJob]], has_figures: bool) -> list[AnyJob]:
+        """Return a view's jobs, among those that load the subject and fill the sidebar."""
+
+    def jobs_ahead(self) -> list[AnyJob]:
+        """Return the jobs that the next or the previous store would need."""
+        return []
+
+    @abstractmethod
+    def refusal(self, jobs: Sequence[AnyJob]) -> str:
+        """Return why the picked experiment cannot be measured, or ""."""
+
+    @abstractmethod
+    def data(self, jobs: Sequence[AnyJob]) -> list[dict[str, Any]]:
+        """Return the measurements that these jobs have made, for export."""
+
+    # One measurement, at the current length.
+
+    @property
+    @abstractmethod
+    def length_name(self) -> str:
+        """The current length in words, such as "M = 64" or "401 tokens"."""
+
+    @abstractmethod
+    def figures(self, width: int) -> dict[str, list[Line]]:
+        """Return the picked experiment's measurement and theory, by title, for the sidebar."""
+
+    @abstractmethod
+    def outcome(self) -> tuple[str, dict[str, str]]:
+        """Return a sentence on whether recall works now, and the keys to suggest next."""
+
+    @abstractmethod
+    def here(self) -> list[Point]:
+        """Return the picked experiment's point on its curve, once that has been measured."""
+
+    @abstractmethod
+    def comparison_jobs(self) -> list[AnyJob]:
+        """Return the jobs that measure every shown experiment at the current length."""
+
+    @abstractmethod
+    def comparison(self, settings: Settings, span: Span) -> dict[str, str]:
+        """Return one shown softmax's β and figures at the current length, by column heading."""
+
+    # One query's weights.
+
+    @abstractmethod
+    def weights_jobs(self) -> list[AnyJob]: ...
+
+    @abstractmethod
+    def weights_pane(self) -> Pane: ...
+
+    def weights_details(self) -> dict[str, Any]:
+        """Return what the exported JSON holds about the query."""
+        return {}
+
+    # Curves against the length.
+
+    @abstractmethod
+    def curve_jobs(self, several: Sequence[Settings], span: Span) -> Sequence[AnyJob]:
+        """Return jobs that measure at least these of the shown experiments, at every length."""
+
+    @abstractmethod
+    def series(self, curve: Curve, span: Span) -> Series:
+        """Return the measurements so far of a curve's settings, in its name, marker and style."""
+
+    @abstractmethod
+    def pinned_keys(self, pin: Settings, span: Span) -> tuple[Sequence[AnyJob], Series]:
+        """Return the jobs and the series of a pin of keys, at this subject's lengths."""
+
+    @abstractmethod
+    def random_keys_theory(self, span: Span) -> Series | None:
+        """Return the theory for random keys, for scale, if the subject has none of its own."""
+
+    def capacity_marks(self) -> list[Mark]:
+        """Return a label for where the picked experiment's ratio reaches 1, if that is known."""
+        return []
+
+    @abstractmethod
+    def curves_pane(
+        self, series: Sequence[Series], span: Span, ratios: tuple[float, float], **more: Any
+    ) -> Pane:
+        """Chart series against the length. `ratios` limits the y axis; `more` is for `Curves`."""
+
+    # Curves against β, which only a head has.
+
+    def beta_jobs(self) -> list[AnyJob]:
+        return []
+
+    def beta_panes(self) -> list[Pane]:
+        return []
+
+    def beta_details(self) -> dict[str, Any]:
+        return {}
+
+    # The shown stores, ranked: keys by capacity, and a head by the ratio at its length.
+
+    @abstractmethod
+    def ranking_jobs(self) -> list[AnyJob]: ...
+
+    @abstractmethod
+    def ranking_pane(self) -> Pane: ...
+
+    @abstractmethod
+    def ranking_sentence(self) -> str: ...
+
+    @abstractmethod
+    def ranking_data(self) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def landmark(self, settings: Settings, series: Series) -> Point | None:
+        """Return the point by which a store's line is judged too close to another's to draw."""

@@ -1,0 +1,116 @@
+"""One experiment on drawn or loaded keys, as figures for the sidebar and as a sentence."""
+
+import math
+from typing import Any
+
+from memtui.commands.capacity.report import measured_capacity
+from memtui.commands.recall.report import is_just_full, long_verdict, top1
+from memtui.core import words
+from memtui.core.answer import Answer
+from memtui.core.words import BOLD, DIM, WARNING, Cell
+from memtui.draw.pen import Line
+from memtui.experiments import theory, wording
+from memtui.experiments.rows import Measurement, most_fail
+from memtui.experiments.settings import Settings
+from memtui.explorer.jobs import Job, measure
+from memtui.explorer.snapshot import Snapshot
+from memtui.explorer.subjects import capacities
+from memtui_kernels.status import compiling
+
+
+def result_job(settings: Settings) -> Job[Answer[Any]]:
+    return measure(settings.without_unused())
+
+
+def _status(now: Snapshot, settings: Settings, width: int) -> Line:
+    """Say how many trials a finished measurement had, or how far an unfinished one has come."""
+    pen, job = now.pen, result_job(settings)
+    status, result = now.status(job), now.row(job)
+    if status.done:
+        if result and result.undersampled:
+            return pen.line(("! may read low: press e", WARNING))
+        if result and result.ratio_se == 0 and settings.recipe.keys is not None:
+            return pen.line(("exact over all pairs", DIM))
+        return pen.line((words.plural(result.trials, "trial") if result else "", DIM))
+    if result is None and compiling.is_set():
+        return pen.line(("compiling kernels…", WARNING))
+    text = f" {status.share:.0%}"
+    if status.share > 0 and status.seconds >= 1:
+        text += f" {words.duration(status.seconds * (1 - status.share) / status.share)}"
+    return pen.meter(status.share, width - len(text)) + pen.line((text, DIM))
+
+
+def measured(now: Snapshot, settings: Settings, width: int) -> list[Line]:
+    job = result_job(settings)
+    result, blank = now.row(job), "" if now.refusal(job) else "…"
+    figures: dict[str, Cell] = {
+        "ratio": (words.with_error(result.ratio, result.ratio_se) if result else blank, BOLD),
+        "median": words.number(result.ratio_median) if result else blank,
+    }
+    if settings.store.has_uneven_signals:
+        figures["fails"] = words.percent(result.failed_share) if result else blank
+    if settings.sampling.top1:
+        figures["top-1"] = top1(result) if result else blank
+    for search in capacities.jobs_without_theory(settings):
+        figures["capacity"] = measured_capacity(now.row(search) or blank)
+    no_verdict = "measuring…" if blank else "too large to measure", DIM
+    return [
+        *(now.pen.apart(name, figure, width) for name, figure in figures.items()),
+        now.pen.line(long_verdict(settings, result) if result else no_verdict),
+        _status(now, settings, width),
+    ]
+
+
+def predicted(now: Snapshot, settings: Settings, width: int) -> list[Line]:
+    if theory.ratio(settings) is None:
+        return [now.pen.line(("none applies here", DIM))]
+    capacity = theory.capacity(settings)
+    figures = {
+        "ratio": words.number(theory.ratio(settings)),
+        "capacity": "never full" if capacity == math.inf else words.count(capacity),
+        "rule of thumb": words.count(theory.rule_of_thumb(settings)),
+    }
+    return [now.pen.apart(name, figure, width) for name, figure in figures.items()]
+
+
+def _verdict(settings: Settings, row: Measurement) -> str:
+    noise = words.number(row.ratio, 2)
+    if words.verdict(row.ratio)[0] == "exact":
+        return "recall is exact"
+    if settings.store.has_uneven_signals and row.failed_share:
+        return f"{words.percent(row.failed_share)} of recalls fail"
+    if is_just_full(settings, row):
+        return "it is full, with noise as strong as the signal"
+    if row.ratio >= 1:
+        return f"recall fails, with noise at {noise} times the signal"
+    if most_fail(row.failed_share):
+        return "most recalls fail"
+    return f"recall works, with noise at {noise} of the signal"
+
+
+def _limit(now: Snapshot, settings: Settings) -> tuple[str, float]:
+    """Return a clause on the capacity, and the capacity, which is infinite if it is not known."""
+    if (capacity := theory.capacity(settings)) == math.inf:
+        return "; in theory it never fills", capacity
+    if capacity:
+        verb = "fails at" if settings.memories < round(capacity) else "holds"
+        return f"; in theory it {verb} {words.count(capacity)}", capacity
+    if (found := now.row(capacities.capacity_job(settings))) and found.capacity:
+        return f"; it holds about {words.rounded_count(found.capacity)}", found.capacity
+    return "", math.inf
+
+
+def outcome(now: Snapshot, settings: Settings) -> tuple[str, dict[str, str]]:
+    """Return a sentence on whether recall works, and the keys to suggest next."""
+    verdict = "too large to measure" if now.refusal(job := result_job(settings)) else "measuring"
+    if row := now.row(job):
+        verdict = _verdict(settings, row)
+    limit, capacity = _limit(now, settings)
+    then = {"s": "for the next store"}
+    if now.state.playing:
+        then = {"space": "to pause"}
+    elif settings.memories < 0.97 * capacity <= settings.recipe.most_memories:
+        then = {"c": "to fill it up"} | then
+    elif settings.store.normalises:  # the top of the ladder
+        then = {"2": "to compare every store"}
+    return f"{wording.held(settings)}: {verdict}{limit}.", then
