@@ -19,7 +19,7 @@ from memtui.core.rows import Array
 from memtui.errors import InputError, quoted, suggestion
 from memtui.sources.cache_layout import CacheLayout, FixedState, RopeScaling, Shape
 from memtui.sources.captures.capture import Capture, Layer
-from memtui.sources.files import binary_files as binary
+from memtui.sources.files import safetensors_files as safetensors
 from memtui.sources.text import FilePath, reading, user_path, writing
 
 MARK, VERSION = "memtui_capture", "1"
@@ -31,18 +31,18 @@ _PARTS = ("scale", "window", "softcap", "sinks", *_VECTORS)
 _BY_TOKEN = ("positions", "targets", "tokens")
 _LAYER = re.compile(r"layers\.(0|[1-9][0-9]{0,8})\.(\w+)")
 _NUMBERS_A_CHECK = 2**20
-_CODES = {binary.dtype_name(code): code for code in NUMBERS}
+_CODES = {safetensors.dtype_name(code): code for code in NUMBERS}
 _HEADER_BYTES_A_LAYER = 1024  # seven entries of under 140 bytes
 
 
-def _version_of(header: dict[str, Any]) -> str | None:
-    metadata = header.get("__metadata__")
+def _version_of(header: safetensors.Header) -> str | None:
+    metadata = header.entries.get(safetensors.METADATA)
     return metadata.get(MARK) if isinstance(metadata, dict) else None
 
 
 def is_capture(path: Path) -> bool:
-    found = path.is_file() and binary.safetensors_header(path)
-    return bool(found and _version_of(found[0]))
+    header = path.is_file() and safetensors.safetensors_header(path)
+    return bool(header and _version_of(header))
 
 
 def _is_finite(array: Array) -> bool:
@@ -63,13 +63,12 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.path, self.shown = path.absolute(), quoted(path)
         self.stamp = self._stamp()
-        if (found := binary.safetensors_header(path)) is None:
+        if (header := safetensors.safetensors_header(path)) is None:
             raise InputError(
                 f"{self.shown} is not a capture file, or is cut off; give one that --save wrote, a"
                 " model's folder, a GGUF file or hf:owner/name."
             )
-        self.tensors, self.start = found
-        if (version := _version_of(self.tensors)) is None:
+        if (version := _version_of(header)) is None:
             raise InputError(
                 f'{self.shown} has no {MARK}: "{VERSION}" in its metadata; add that to a capture,'
                 " or for a model's weights give their folder."
@@ -79,9 +78,9 @@ class _File:
                 f"{self.shown} is a capture of version {quoted(version)}, and this memtui reads"
                 f" version {VERSION}; upgrade memtui."
             )
-        if not binary.is_whole_safetensors(path):
+        if not safetensors.is_valid_safetensors(path):
             raise InputError(f"{self.shown} is cut off or damaged; copy or save it again.")
-        self.metadata = self.tensors.pop("__metadata__")
+        self.tensors, self.metadata = header.tensors(), header.entries[safetensors.METADATA]
 
     def _stamp(self) -> tuple[int, ...]:
         status = self.path.stat()
@@ -94,7 +93,7 @@ class _File:
         """The tensor's shape, which must be `wanted`. A word there stands for any size but 0."""
         if name not in self.tensors:
             raise self._fault(f"{name} is missing")
-        shape, kind = tuple(self.tensors[name]["shape"]), self.tensors[name]["dtype"]
+        shape, kind = self.tensors[name].shape, self.tensors[name].type_code
         if kind not in kinds:
             allowed = "integers" if kinds is INTEGERS else "float32, float16 or bfloat16"
             raise self._fault(f"{name} holds {kind}, not {allowed}")
@@ -109,12 +108,7 @@ class _File:
         return shape
 
     def _read(self, name: str) -> Array:
-        # Not mapped, or the file's pages would count as memory beside the array's.
-        entry = self.tensors[name]
-        array = np.empty(entry["shape"], binary.numpy_type(binary.dtype_name(entry["dtype"])))
-        with self.path.open("rb") as file:
-            file.seek(self.start + entry["data_offsets"][0])
-            file.readinto(array.reshape(-1).view(np.uint8).data)
+        array = self.tensors[name].read(self.path)
         if self._stamp() != self.stamp:
             raise InputError(f"{self.shown} changed while it was open; run again.")
         if not _is_finite(array):
@@ -201,8 +195,8 @@ class _File:
 
         def layer(number: int) -> Layer:
             chosen, names = settings[number], [f"layers.{number}.{part}" for part in _VECTORS]
-            spans = [self.tensors[name]["data_offsets"] for name in names]
-            check_memory(sum(b - a for a, b in spans), f"layer {number}", "capture fewer tokens")
+            needed = sum(self.tensors[name].stop - self.tensors[name].start for name in names)
+            check_memory(needed, f"layer {number}", "capture fewer tokens")
             with reading(self.path, "put it back"):
                 queries, keys, values = map(self._read, names)
             return Layer(number, queries, keys, values, **chosen)
@@ -254,8 +248,7 @@ def _is_texts(value: object) -> bool:
 
 
 def _refuse_to_clobber(path: Path) -> None:
-    old = path.is_file() and binary.safetensors_header(path)
-    if path.exists() and not (old and _version_of(old[0])):
+    if path.exists() and not is_capture(path):
         raise InputError(f"{quoted(path)} exists and is not a capture; save under another name.")
 
 
@@ -308,7 +301,7 @@ class Writer:
                 self._put(f"layers.{layer.number}.{part}", np.asarray(held[part]))
 
     def finish(self, capture: Capture) -> None:
-        header = json.dumps({"__metadata__": _metadata(capture), **self._entries}).encode()
+        header = json.dumps({safetensors.METADATA: _metadata(capture), **self._entries}).encode()
         assert len(header) <= self._gap
         self._file.seek(0)
         self._file.write(self._gap.to_bytes(8, "little") + header.ljust(self._gap))

@@ -24,9 +24,9 @@ from memtui.core import words
 from memtui.errors import InputError, quoted, suggestion
 from memtui.progress import Progress, silent
 from memtui.sources.checkpoints.folders import WEIGHTS, LocalFolder, gguf_header
-from memtui.sources.files.binary_files import dtype_name
 from memtui.sources.files.gguf_files import GgufFile
 from memtui.sources.files.reader import read_file
+from memtui.sources.files.safetensors_files import dtype_name
 from memtui.sources.files.tensor import Tensor, pickle_error
 from memtui.sources.text import reason
 

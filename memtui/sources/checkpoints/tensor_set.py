@@ -15,9 +15,9 @@ from memtui.sources.checkpoints.folders import AN_INDEX, LocalFolder, WeightFile
 from memtui.sources.checkpoints.hub import PREFIX, Repository
 from memtui.sources.checkpoints.layers import FoundMlps, find_layers
 from memtui.sources.checkpoints.layout import refuse_quantised
-from memtui.sources.files.binary_files import is_safetensors
 from memtui.sources.files.gguf_files import is_gguf
 from memtui.sources.files.reader import head_of
+from memtui.sources.files.safetensors_files import is_safetensors
 from memtui.sources.files.tensor import Tensor, listed
 from memtui.sources.text import user_path
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import json
 import math
-import re
 import tokenize
 import warnings
 import zipfile
@@ -16,15 +14,20 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
-from safetensors import SafetensorError, safe_open
 
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
+from memtui.sources.files.safetensors_files import (
+    dtype_name,
+    is_valid_safetensors,
+    safetensors_header,
+)
 from memtui.sources.files.tensor import (
     Index,
     Tensor,
     damaged,
     describe_shape,
+    numpy_type,
     pickle_error,
     rows_in_a_chunk,
     sparse_error,
@@ -33,8 +36,6 @@ from memtui.sources.files.tensor import (
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
 BYTES_A_READ = 2**23
-_LONGEST_HEADER = 100_000_000  # safetensors' own limit
-_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 # What NumPy's header parser and zipfile raise on damaged input; RuntimeError is encryption.
 _DAMAGE = (
     ValueError,
@@ -56,14 +57,6 @@ def _reading(path: Path) -> Iterator[None]:
         raise
     except _DAMAGE:
         raise damaged(f"cannot read {quoted(path)}") from None
-
-
-def numpy_type(name: Any) -> np.dtype[Any]:
-    if str(name) == "bfloat16":
-        import ml_dtypes  # only on demand: the import can take a second
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
 
 
 def blocks_of(matrix: Array, row_bytes: int) -> list[Array]:
@@ -178,45 +171,14 @@ def read_npz(path: Path) -> list[Tensor]:
     ]
 
 
-def is_safetensors(head: bytes) -> bool:
-    return head[6:9] == b"\0\0{" and not head.startswith(b"GGUF")  # 123 tensors spell a brace
-
-
-def safetensors_header(path: Path) -> tuple[dict[str, Any], int] | None:
-    """The header and where the data starts; None if the file has no whole header."""
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        if size > _LONGEST_HEADER or file.peek(1)[:1] != b"{":
-            return None
-        try:
-            return json.loads(file.read(size)), 8 + size
-        except (ValueError, RecursionError):
-            return None
-
-
-def is_whole_safetensors(path: Path) -> bool:
-    try:
-        with safe_open(path, framework="np"):  # checks every offset against shapes and size
-            return True
-    except SafetensorError:
-        return False
-
-
-@functools.cache
-def dtype_name(code: str) -> str:
-    return re.sub(r"^[A-Z]+(?=\d)", lambda kind: _KINDS.get(kind[0], kind[0]), code).lower()
-
-
 def read_safetensors(path: Path) -> list[Tensor]:
-    if not (found := is_whole_safetensors(path) and safetensors_header(path)):
+    if not (is_valid_safetensors(path) and (header := safetensors_header(path))):
         raise damaged(
             f"the header of {quoted(path)} does not match its {path.stat().st_size:,} bytes"
         )
-    entries, start = found
     tensors, open_stream = [], lambda: path.open("rb")
-    for name in sorted(entries.keys() - {"__metadata__"}):
-        entry = entries[name]
-        shape, dtype = tuple(entry["shape"]), dtype_name(entry["dtype"])
-        numbers = _RawNumbers(path, open_stream, start + entry["data_offsets"][0], shape, dtype)
+    for name, stored in sorted(header.tensors().items()):
+        shape, dtype = stored.shape, dtype_name(stored.type_code)
+        numbers = _RawNumbers(path, open_stream, stored.start, shape, dtype)
         tensors.append(Tensor(name, shape, dtype, numbers.fill, chunks=numbers.chunks))
     return tensors

@@ -11,6 +11,7 @@ from memtui.errors import InputError, quoted
 from memtui.sources.files import binary_files as binary
 from memtui.sources.files import vector_files
 from memtui.sources.files.gguf_files import GgufFile, is_gguf
+from memtui.sources.files.safetensors_files import is_safetensors
 from memtui.sources.files.tables import Picks
 from memtui.sources.files.tensor import Tensor, damaged, pickle_error
 from memtui.sources.files.text_files import read_text_file
@@ -85,7 +86,7 @@ def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
         raise InputError(f"{quoted(path)} is empty; download or save it again.")
     if path.suffix.lower() in vector_files.VECS:
         return vector_files.read_vecs(path)
-    if binary.is_safetensors(head):  # early, as its length can spell any other magic
+    if is_safetensors(head):  # early, as its length can spell any other magic
         return binary.read_safetensors(path)
     if is_gguf(head):
         return GgufFile(path).tensors()

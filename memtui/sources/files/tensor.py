@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,14 @@ def sparse_error(path: Path, place: str = "") -> InputError:
         f"{quoted(path)} holds sparse vectors{place and ' in ' + place}; save them dense, with"
         " every coordinate, as SciPy's toarray() gives."
     )
+
+
+def numpy_type(name: Any) -> np.dtype[Any]:
+    if str(name) == "bfloat16":
+        import ml_dtypes  # only on demand: the import can take a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 def describe_shape(shape: Index) -> str:

@@ -2,10 +2,8 @@
 
 import functools
 import sys
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
@@ -14,7 +12,7 @@ from memtui.errors import InputError, quoted
 from memtui.extras import upgrade_line
 from memtui.sources.checkpoints.folders import INDEX, PICKLE, WEIGHTS, find_weights
 from memtui.sources.checkpoints.tensor_set import read_folder
-from memtui.sources.files.binary_files import dtype_name, safetensors_header
+from memtui.sources.files.safetensors_files import StoredTensor, dtype_name, map_tensors
 from memtui.sources.models.configs import is_known, model_class
 from memtui.sources.models.files import ModelFiles, refusal
 from memtui.sources.models.location import ADAPTER, CONFIG, VOCABULARIES, ModelLocation
@@ -44,25 +42,14 @@ def _check_family(place: ModelLocation) -> None:
         raise refusal(name, "names weights that are not .safetensors")
 
 
-def _on_disk(data: Array, entry: dict[str, Any]) -> Any:
-    start, stop = entry["data_offsets"]
-    kind = getattr(torch, dtype_name(entry["dtype"]), None)
-    if kind is None or start == stop:  # such as a scale in fp8, which loading will refuse by name
+def _on_disk(stored: StoredTensor, data: Array) -> Any:
+    kind = getattr(torch, dtype_name(stored.type_code), None)
+    if kind is None or not len(data):  # such as a scale in fp8, which loading will refuse by name
         return torch.empty(0)
-    numbers = torch.frombuffer(data[start:stop], dtype=kind).view(entry["shape"])
+    numbers = torch.frombuffer(data, dtype=kind).view(stored.shape)
     if not numbers.ndim or not kind.is_floating_point:
         return numbers.clone()
     return OnDisk(numbers.shape, lambda picked: numbers[picked].to(torch.float32, copy=True))
-
-
-def _mapped(path: Path) -> dict[str, Any]:
-    """Read-only. The library's own mapping is writable, which a small machine may refuse."""
-    found = safetensors_header(path)
-    assert found, "the file has been checked"
-    entries, start = found
-    entries.pop("__metadata__", None)
-    data = np.memmap(path, mode="r")[start:]
-    return {name: _on_disk(data, entry) for name, entry in entries.items()}
 
 
 class Folder(ModelFiles):
@@ -93,8 +80,9 @@ class Folder(ModelFiles):
         read_folder(folder)  # which refuses what is cut off, or there twice
         homes = find_weights(folder).homes or {}
         for file in self.weight_files:
-            mapped = _mapped(folder.path / file)
-            weights |= {name: mapped[name] for name in mapped if homes.get(name, file) == file}
+            for name, stored, data in map_tensors(folder.path / file):
+                if homes.get(name, file) == file:
+                    weights[name] = _on_disk(stored, data)
         return weights
 
     def _load_tokenizer(self) -> Any:
