@@ -1,18 +1,15 @@
-"""Which of a table's columns are the keys, and which the labels. Every reader asks here."""
+"""Classify a table's column as numbers, vectors or text, from its name and first cells."""
 
 import contextlib
-import fnmatch
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from memtui.core.rows import Array
-from memtui.errors import InputError, quoted, suggestion
+from memtui.errors import quoted
 from memtui.sources.files.cells import (
     CellError,
     as_number,
@@ -21,27 +18,15 @@ from memtui.sources.files.cells import (
     is_missing,
     is_number,
     is_vector,
-    shown,
 )
-from memtui.sources.files.tensor import first_few, sparse_error
 
 LABEL_NAME = re.compile(
     r"|#|unnamed: ?\d+|__index_level_\d+__|level_\d"
     r"|(.*[ _.])?(id|idx|index|row|no\.?|number|label|class|target)",
     re.I,
 )
-_METADATA_NAME = re.compile(
-    r"(.+[ _.])?(score|rating|stars|price|year|date|time|timestamp|count|votes|tokens|norm|loss"
-    r"|prob|probability|confidence|freq|frequency|distance|similarity|cluster|rank|weight)",
-    re.I,
-)
 VECTOR_NAME = re.compile(r"(.+[ _.])?(emb|embeddings?|vec|vectors?)", re.I)
-_ID_NAME = re.compile(r"(.*[-_ .]|doc|query|[qpd])?id|docno", re.I)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
-_NUMBER_IN_TEXT = re.compile(r"(.*[\s\[(:;,|])?[-+$€]?\d*\.\d+(e[-+]?\d+)?[-\])%;,\s]*|.*\[-?\d+")
-_INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
-_SPARSE_TEXT = re.compile(r"\{\d+:.*\}/\d+|\(\d+, ?\[.*\], ?\[.*\]\)")  # pgvector's, and Spark's
-_NAMES_SHOWN = 12
 
 
 def holds_a_vector(name: Any, cell: Any) -> bool:
@@ -116,238 +101,3 @@ def stem(name: str | None) -> tuple[str, str] | None:
     """What names such as e0, e1 and e2 share."""
     match = _NUMBERED.fullmatch(name or "")
     return (match[1], match[3]) if match and not LABEL_NAME.fullmatch(match[0]) else None
-
-
-def _listed(columns: Sequence[Column]) -> str:
-    parts: list[str] = []
-    runs = itertools.groupby(
-        enumerate(columns),
-        lambda pair: (pair[1].position - pair[0], pair[1].name and (stem(pair[1].name) or pair[0])),
-    )
-    for _, run in runs:
-        names = [str(column) for _, column in run]
-        parts += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
-    return f"{'columns' if len(columns) > 1 else 'column'} {first_few(parts, _NAMES_SHOWN)}"
-
-
-def _spelled(columns: Sequence[Column]) -> str:
-    """These columns, as --column takes them."""
-    parts = []
-    for _, run in itertools.groupby(enumerate(columns), lambda pair: pair[1].position - pair[0]):
-        names = [column.name or str(column.position + 1) for _, column in run]
-        parts.append(f"{names[0]}:{names[-1]}" if len(names) > 1 else names[0])
-    return f"--column {quoted(','.join(parts))}"
-
-
-def _asked_for(path: Path, columns: list[Column], wanted: str) -> list[Column]:
-    names = [column.name or "" for column in columns]
-    by_number = not any(name.isdigit() for name in names)
-
-    def find(name: str) -> int:
-        if names.count(name) == 1:
-            return names.index(name)
-        if by_number and re.fullmatch("[0-9]{1,9}", name) and 1 <= int(name) <= len(columns):
-            return int(name) - 1
-        raise InputError(
-            f"{quoted(path)} has {'more than one' if name in names else 'no'} column"
-            f" {quoted(name)}; it has {_listed(columns)}."
-            + suggestion(name, sorted(set(names) - {name}))
-        )
-
-    chosen: list[Column] = []
-    for part in [wanted] if wanted in names else map(str.strip, wanted.split(",")):
-        first, colon, last = part.partition(":")
-        if part in names:
-            chosen.append(columns[find(part)])
-        elif colon:
-            chosen += columns[find(first) if first else 0 : find(last) + 1 if last else None]
-        else:
-            matches = [c for c in columns if fnmatch.fnmatchcase(c.name or "", part)]
-            chosen += matches or [columns[find(part)]]
-    if not chosen:
-        raise InputError(f"--column {quoted(wanted)} runs backwards; write first:last.")
-    return list(dict.fromkeys(chosen))
-
-
-def _either(path: Path, *readings: Sequence[Column]) -> InputError:
-    return InputError(
-        f"{quoted(path)} has more than one set of vectors; pick one with"
-        f" {' or '.join(map(_spelled, readings[:6]))}."
-    )
-
-
-def _families(columns: list[Column]) -> list[list[Column]]:
-    """Columns of numbers with numbered names. One that is mostly faults still belongs."""
-    groups: dict[Any, list[Column]] = {}
-    for column in columns:
-        if not column.is_label and (shared := stem(column.name)):
-            groups.setdefault(shared, []).append(column)
-    return [
-        group
-        for group in groups.values()
-        if len(group) > 1 and any(c.kind == "number" for c in group)
-    ]
-
-
-def _doubtful(keys: list[Column], is_family: bool) -> list[Column]:
-    """Those that are as likely to describe a key as to be part of it."""
-    if named := [c for c in keys if not is_family and c.is_named(_METADATA_NAME)]:
-        return named
-    edges = [keys[0], keys[-1]]
-    whole = [column for column in keys if column.is_whole]
-    enough = max(len(column.numbers) for column in keys) > 4
-    if len(whole) < len(keys) and enough:
-        # A few rows of sparse keys leave columns of zeros, and a bias is a column of ones.
-        suspects = [c for c in edges if c.is_whole] if is_family or len(whole) > 16 else whole
-        if found := [c for c in suspects if c.size > 1 or len(set(c.numbers)) > 1]:
-            return found
-    if len(keys) < 3:
-        return []
-    if not keys[0].name and len(keys[0].numbers) > 2 and counts_up(keys[0].numbers):
-        return keys[:1]
-    second = sorted(column.size for column in keys)[-2]
-    are_patterns = len(whole) == len(keys) and second == 1
-    # Trained vectors have outlying dimensions, but seldom under a name of their own.
-    factor = 1 if are_patterns else 10 if keys[0].name and not is_family else 100
-    return [c for c in edges if enough and second and c.size > second * factor]
-
-
-def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
-    numeric = [
-        column
-        for column in columns
-        if column.kind == "number" and not (column.is_named(LABEL_NAME) and column.is_whole)
-    ]
-    families = _families(columns)
-    if len(families) > 1:
-        raise _either(path, *families)
-    is_family = False
-    if families:
-        others = [c for c in numeric if c not in families[0] and not c.is_whole]
-        if not (is_family := len(families[0]) > 2 * len(others)):
-            raise _either(path, families[0], numeric)
-    keys = families[0] if is_family else numeric
-    for column in columns:
-        if column.kind != "text" or column.is_label or is_family:
-            continue
-        torn = sum(bool(_NUMBER_IN_TEXT.fullmatch(str(cell)[-200:])) for cell in column.sample)
-        amid = keys and keys[0].position < column.position < keys[-1].position
-        if (
-            column.is_named(VECTOR_NAME)
-            or 2 * torn > len(column.sample)
-            or (amid and not column.name and not keys[0].is_whole)
-        ):
-            raise InputError(
-                f"{quoted(path)} has {shown(column.sample[0])} in column {column}, which is"
-                " neither a number nor a list of them; mend it, or name the keys with --column."
-            )
-    if not keys:
-        raise InputError(
-            f"{quoted(path)} has no numbers to be keys in {_listed(columns)}; give one key a row."
-        )
-    for edge in (-1, 0):
-        is_index = len(keys[edge].numbers) > 2 and counts_up(keys[edge].numbers)
-        if is_index and len(keys) > 2 and not all(column.is_whole for column in keys):
-            keys.pop(edge)
-    if doubtful := _doubtful(keys, is_family):
-        rest = [column for column in keys if column not in doubtful]
-        without = f"{_spelled(rest)} to leave out, or " if rest else ""
-        raise InputError(
-            f"{quoted(path)} has unlike numbers in {_listed(doubtful)}: an index or a coordinate?"
-            f" Add {without}{_spelled(keys)} to keep."
-        )
-    return keys
-
-
-def _indexes(indices: Column, values: Column) -> bool:
-    """Whether each row of one gives the places of the other's numbers, as a sparse vector's do."""
-    return (
-        indices is not values
-        and bool(indices.vectors)
-        and [len(set(each)) for each in indices.vectors] == list(map(len, values.vectors))
-        and indices.is_whole
-        and indices.numbers.min() >= 0
-        and (
-            indices.is_named(_INDICES_NAME) or not (values.is_whole or values.is_named(VECTOR_NAME))
-        )
-    )
-
-
-def _dense(path: Path, columns: list[Column], candidates: list[Column]) -> list[Column]:
-    """The `candidates` for the keys but for sparse vectors, which may not be the only ones."""
-    vectors = [column for column in columns if column.kind == "vector"]
-    sparse = {c for pair in itertools.permutations(vectors, 2) if _indexes(*pair) for c in pair}
-    sparse |= {c for c in columns if c.kind == "text" and _SPARSE_TEXT.fullmatch(str(c.sample[0]))}
-    if len(columns) == 3 and {"row", "col"} <= {(c.name or "")[:3].lower() for c in columns}:
-        sparse |= set(columns)
-    has_dense = any(c.kind == "vector" and c not in sparse for c in candidates)
-    if (found := [c for c in candidates if c in sparse]) and not has_dense:
-        raise sparse_error(path, _listed(found))
-    return [column for column in candidates if column not in sparse]
-
-
-def _keys(path: Path, columns: list[Column]) -> list[Column]:
-    vectors = [column for column in columns if column.kind == "vector"]
-    if not vectors:
-        return _coordinates(path, columns)
-    real = [column for column in vectors if not column.is_whole]  # and so not token ids
-    if len(real) == 1 and not any(c.is_named(VECTOR_NAME) for c in vectors if c not in real):
-        vectors = real
-    readings = [[column] for column in vectors]
-    readings += [family for family in _families(columns) if len(family) > 2]
-    loose = [column for column in columns if column.kind == "number" and not column.is_whole]
-    if len(readings) == 1 and len(loose) >= (vectors[0].width if real else 2) > 0:
-        readings.append(loose)
-    if len(readings) > 1:
-        raise _either(path, *readings)
-    return vectors
-
-
-def _label(rest: list[Column], wants_ids: bool) -> Column | None:
-    """Return the text that best tells rows apart, or else an id. `wants_ids` puts the id first."""
-    texts = [column for column in rest if column.kind == "text"]
-    ids = [c for c in rest if c.kind == "number" and (not c.name or c.is_named(LABEL_NAME))]
-    if own := [column for column in rest if column.name == "custom_id"]:
-        return own[0]  # in a batch's output, the API's own `id` is random
-    if wants_ids and (own := [column for column in rest if column.is_named(_ID_NAME)]):
-        return own[0]
-
-    def merit(column: Column) -> tuple[int, bool]:
-        is_row_number = counts_up(column.numbers)
-        return 1 if is_row_number else len(set(map(str, column.sample))), column.kind == "text"
-
-    return max((c for c in texts + ids if merit(c)[0] > 1 or c in ids), key=merit, default=None)
-
-
-def choose(
-    path: Path, columns: list[Column], wanted: str | None, wanted_label: str | None, wants_ids: bool
-) -> ChosenColumns:
-    label = None
-    if wanted_label is not None:
-        label, *more = _asked_for(path, columns, str(wanted_label))
-        if more or label.kind == "vector":
-            raise InputError(
-                f"--label-column takes one column of text or ids; got {quoted(wanted_label)}."
-            )
-    candidates = [column for column in columns if column is not label]
-    if wanted is not None:
-        candidates = _asked_for(path, columns, str(wanted))
-        if label in candidates:
-            raise InputError(
-                f"column {label} cannot hold both the keys and their labels; pick another."
-            )
-    candidates = _dense(path, columns, candidates)
-    keys = _keys(path, candidates) if wanted is None else candidates
-    taken = set(keys)
-    rest = [
-        c
-        for c in columns
-        if c not in taken and (c.name or c.kind != "empty" or c.position < keys[-1].position)
-    ]
-    label = label or _label(rest, wants_ids)
-    notes = [f"read the keys from {_listed(keys)}"] if rest or keys[0].name else []
-    if label:
-        notes.append(f"took labels from {_listed([label])}")
-    if unused := [column for column in rest if column is not label]:
-        notes.append(f"left out {_listed(unused)}")
-    return ChosenColumns(keys, label, tuple(notes))

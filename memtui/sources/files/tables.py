@@ -13,7 +13,7 @@ import numpy as np
 from memtui.core.limits import MAX_DIM
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
-from memtui.sources.files import columns
+from memtui.sources.files import column_choice
 from memtui.sources.files.cells import CellError, as_number, as_vector, shown
 from memtui.sources.files.columns import ChosenColumns, Column
 from memtui.sources.files.tensor import Index, Tensor
@@ -69,7 +69,7 @@ def choice_of(
         Column(i, name, [row[i] for row in sample], i in labels) for i, name in enumerate(names)
     ]
     label = None if picks.may_lack_label and picks.label_column not in names else picks.label_column
-    choice = columns.choose(path, found, picks.column, label, picks.wants_ids)
+    choice = column_choice.choose(path, found, picks.column, label, picks.wants_ids)
     check_width(path, sum(column.width for column in choice.keys), picks)
     return choice
 

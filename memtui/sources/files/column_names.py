@@ -1,0 +1,64 @@
+"""Parse the value of --column, and write columns' names for messages."""
+
+import fnmatch
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from memtui.errors import InputError, quoted, suggestion
+from memtui.sources.files.columns import Column, stem
+from memtui.sources.files.tensor import first_few
+
+_NAMES_SHOWN = 12
+
+
+def describe_columns(columns: Sequence[Column]) -> str:
+    parts: list[str] = []
+    runs = itertools.groupby(
+        enumerate(columns),
+        lambda pair: (pair[1].position - pair[0], pair[1].name and (stem(pair[1].name) or pair[0])),
+    )
+    for _, run in runs:
+        names = [str(column) for _, column in run]
+        parts += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
+    return f"{'columns' if len(columns) > 1 else 'column'} {first_few(parts, _NAMES_SHOWN)}"
+
+
+def column_flag(columns: Sequence[Column]) -> str:
+    """These columns, as --column takes them."""
+    parts = []
+    for _, run in itertools.groupby(enumerate(columns), lambda pair: pair[1].position - pair[0]):
+        names = [column.name or str(column.position + 1) for _, column in run]
+        parts.append(f"{names[0]}:{names[-1]}" if len(names) > 1 else names[0])
+    return f"--column {quoted(','.join(parts))}"
+
+
+def find_columns(path: Path, columns: list[Column], wanted: str) -> list[Column]:
+    names = [column.name or "" for column in columns]
+    by_number = not any(name.isdigit() for name in names)
+
+    def find(name: str) -> int:
+        if names.count(name) == 1:
+            return names.index(name)
+        if by_number and re.fullmatch("[0-9]{1,9}", name) and 1 <= int(name) <= len(columns):
+            return int(name) - 1
+        raise InputError(
+            f"{quoted(path)} has {'more than one' if name in names else 'no'} column"
+            f" {quoted(name)}; it has {describe_columns(columns)}."
+            + suggestion(name, sorted(set(names) - {name}))
+        )
+
+    chosen: list[Column] = []
+    for part in [wanted] if wanted in names else map(str.strip, wanted.split(",")):
+        first, colon, last = part.partition(":")
+        if part in names:
+            chosen.append(columns[find(part)])
+        elif colon:
+            chosen += columns[find(first) if first else 0 : find(last) + 1 if last else None]
+        else:
+            matches = [c for c in columns if fnmatch.fnmatchcase(c.name or "", part)]
+            chosen += matches or [columns[find(part)]]
+    if not chosen:
+        raise InputError(f"--column {quoted(wanted)} runs backwards; write first:last.")
+    return list(dict.fromkeys(chosen))
