@@ -1,4 +1,4 @@
-"""Parquet and Feather files, and pyarrow's faster parsing of large text. The `formats` extra."""
+"""Read Parquet, Feather and large text files with pyarrow, from the `formats` extra."""
 
 import contextlib
 import functools
@@ -14,17 +14,17 @@ import pyarrow as pa
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.sources.files.columns import ChosenColumns
-from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choose_columns
 from memtui.sources.files.tensor import Index, Tensor, damaged
 from memtui.sources.keyset import EXACT_NUMBERS
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
-_NUMBERS_A_BATCH = 2**20
-_BYTES_A_BLOCK = 2**21
-_BYTES_A_PIECE = 2**25
+_NUMBERS_PER_BATCH = 2**20
+_BYTES_PER_BLOCK = 2**21
+_BYTES_PER_CHUNK = 2**25
 
-Batches = Callable[[list[str] | None, int], Iterable[Any]]  # of these columns, and about so long
+Batches = Callable[[list[str] | None, int], Iterable[Any]]  # (column names, rough batch size)
 
 
 @contextlib.contextmanager
@@ -35,8 +35,8 @@ def _reading(path: Path) -> Iterator[None]:
         raise damaged(f"cannot read {quoted(path)} ({reason(error, 80)})") from None
 
 
-def _block(columns: list[Any], in_one_cell: bool) -> Array | None:
-    """The keys of a batch, unless a cell needs a closer look."""
+def _key_matrix(columns: list[Any], in_one_cell: bool) -> Array | None:
+    """Return a batch's keys as a matrix, or None if its cells must be checked one by one."""
     if in_one_cell:
         [lists] = columns
         lists = getattr(lists, "storage", lists)
@@ -46,9 +46,8 @@ def _block(columns: list[Any], in_one_cell: bool) -> Array | None:
             return None
         count, columns = len(lists), [lists.flatten()]
     for column in columns:
-        if column.null_count or not (
-            pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-        ):
+        is_numeric = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+        if column.null_count or not is_numeric:
             return None
     if in_one_cell:
         return columns[0].to_numpy().reshape(count, -1)
@@ -59,8 +58,7 @@ def _rows(columns: list[Any]) -> list[list[Any]]:
     return list(map(list, zip(*(column.to_pylist() for column in columns), strict=True)))
 
 
-def _flat(batch: Any) -> Any:
-    """With the fields of structs as columns."""
+def _flatten_structs(batch: Any) -> Any:
     table = pa.Table.from_batches([batch])
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
@@ -68,29 +66,29 @@ def _flat(batch: Any) -> Any:
 
 
 def _tensor(path: Path, parts: Sequence[tuple[int, Batches]], picks: Picks) -> Tensor:
-    """From parts that can be decoded side by side, each with its count of rows."""
+    """Return a table as a Tensor. Each part is (row count, batches); parts decode in parallel."""
     *starts, count = itertools.accumulate((rows for rows, _ in parts), initial=0)
     sources = [batches for _, batches in parts]
     first = next((b for batches in sources for b in batches(None, SAMPLE_ROWS) if len(b)), None)
     if first is None:
         raise InputError(f"{quoted(path)} has no rows; give one key a row.")
-    sample = _flat(first.slice(0, SAMPLE_ROWS))
-    names, tops = sample.column_names, first.schema.names
+    sample = _flatten_structs(first.slice(0, SAMPLE_ROWS))
+    names, roots = sample.column_names, first.schema.names
     if len(set(names)) < len(names):
-        raise InputError(f"{quoted(path)} has two columns of one name; rename one.")
+        raise InputError(f"{quoted(path)} has two columns with the same name; rename one.")
     rows = _rows(sample.columns)
     index = (first.schema.pandas_metadata or {}).get("index_columns", [])
-    choice = choice_of(path, names, rows, picks, [names.index(n) for n in index if n in names])
+    choice = choose_columns(path, names, rows, picks, [names.index(n) for n in index if n in names])
     table = TableBuilder(path, choice, "row")
     width = len(table.key(1, choice.of(rows[0])))
 
     def read(batches: Batches, wanted: list[str]) -> Iterator[list[Any]]:
         whole = set(wanted)
-        nested = whole - set(tops)
-        needed = [t for t in tops if t in whole or any(n.startswith(f"{t}.") for n in nested)]
-        for batch in batches(needed, max(1, _NUMBERS_A_BATCH // width)):
+        nested = whole - set(roots)
+        needed = [t for t in roots if t in whole or any(n.startswith(f"{t}.") for n in nested)]
+        for batch in batches(needed, max(1, _NUMBERS_PER_BATCH // width)):
             if len(batch):
-                flat = _flat(batch)
+                flat = _flatten_structs(batch)
                 yield [flat[name].chunk(0) for name in wanted]
 
     def fill(_: Index, out: Array) -> None:
@@ -100,7 +98,7 @@ def _tensor(path: Path, parts: Sequence[tuple[int, Batches]], picks: Picks) -> T
     def fill_part(out: Array, start: int, batches: Batches) -> None:
         with _reading(path), np.errstate(over="ignore"):
             for columns in read(batches, choice.of(names)):
-                block = _block(columns, choice.in_one_cell)
+                block = _key_matrix(columns, choice.in_one_cell)
                 if block is None or block.shape[1] != width:
                     found = enumerate(_rows(columns), start + 1)
                     block = np.array([table.key(number, row) for number, row in found])
@@ -117,17 +115,16 @@ def _tensor(path: Path, parts: Sequence[tuple[int, Batches]], picks: Picks) -> T
         )
         labels = ["" if cell is None else str(cell) for cell in found]
     dtype = "float64" if count * width <= EXACT_NUMBERS else "float32"
-    return Tensor(
-        path.name, (count, width), dtype, fill, choice.notes, labels=labels, is_table=True
-    )
+    shape = count, width
+    return Tensor(path.name, shape, dtype, fill, choice.notes, labels=labels, is_table=True)
 
 
 def read_parquet(path: Path, picks: Picks, files: Sequence[Path]) -> Tensor:
-    """A file, or a folder's parts, whose rows follow one another."""
+    """Read the Parquet `files` as one table, in order. `path` is the file or their folder."""
     from pyarrow import parquet
 
     def batches(part: Path, group: int, columns: list[str] | None, size: int) -> Iterator[Any]:
-        # Buffered, or a row group of a million vectors would be held whole.
+        # Without buffering, a row group of a million vectors would be held whole.
         with parquet.ParquetFile(
             part, metadata=metadata[part], buffer_size=2**20, pre_buffer=False
         ) as file:
@@ -137,12 +134,11 @@ def read_parquet(path: Path, picks: Picks, files: Sequence[Path]) -> Tensor:
     for part in files:
         with _reading(part):
             metadata[part] = parquet.read_metadata(part)
-        if set(metadata[part].schema.to_arrow_schema().names) != set(
-            metadata[files[0]].schema.to_arrow_schema().names
-        ):
+        names, first = (set(metadata[p].schema.to_arrow_schema().names) for p in (part, files[0]))
+        if names != first:
             raise InputError(
-                f"{quoted(part)} has other columns than {quoted(files[0])}; give one of them, or a"
-                " folder of one table's parts."
+                f"{quoted(part)} and {quoted(files[0])} have different columns; give one of them,"
+                " or a folder that holds the parts of one table."
             )
     groups = [
         (own.row_group(group).num_rows, functools.partial(batches, part, group))
@@ -170,10 +166,10 @@ def read_feather(path: Path, picks: Picks, head: bytes) -> Tensor:
         return _tensor(path, [(sum(map(len, batches())), batches)], picks)
 
 
-def _gathered(
+def _collect_batches(
     path: Path, choice: ChosenColumns, names: list[str], parse: Callable[[Any], Any]
 ) -> TableBuilder | None:
-    """None where a row is out of the ordinary: reading row by row then says what it is."""
+    """Collect the parsed batches. Return None at a bad row, for the row reader to report."""
     keys = choice.of(names)
     label = [names[choice.label.position]] if choice.label else []
     types = dict.fromkeys(keys, pa.list_(pa.float32()) if choice.in_one_cell else pa.float32())
@@ -183,7 +179,7 @@ def _gathered(
     table = TableBuilder(path, choice)
     try:
         for batch in filter(len, parse(pa.schema(types))):
-            block = _block([batch[name] for name in keys], choice.in_one_cell)
+            block = _key_matrix([batch[name] for name in keys], choice.in_one_cell)
             is_known = set(batch.schema.names) <= set(names)
             if block is None or not (is_known and np.isfinite(block).all()):
                 return None
@@ -193,10 +189,10 @@ def _gathered(
     return table if len({block.shape[1] for block in table.blocks}) == 1 else None
 
 
-def _pieces(path: Path, quotes: bool) -> Iterator[bytearray]:
-    """Runs of whole rows. pyarrow's own streaming reader parses on one thread."""
+def _row_chunks(path: Path, quotes: bool) -> Iterator[bytearray]:
+    """Yield the file in chunks of whole rows, as pyarrow's streaming reader uses one thread."""
     with path.open("rb") as file:
-        while size := file.readinto(piece := bytearray(_BYTES_A_PIECE)):
+        while size := file.readinto(piece := bytearray(_BYTES_PER_CHUNK)):
             del piece[size:]
             piece += file.readline()
             marks = np.count_nonzero(np.frombuffer(piece, "u1") == ord('"')) if quotes else 0
@@ -215,11 +211,11 @@ def parse_csv(
 
     def parse(schema: Any) -> Iterator[Any]:
         skipped = first.number - 1
-        for piece in _pieces(path, quotes):
+        for piece in _row_chunks(path, quotes):
             yield from csv.read_csv(
                 pa.py_buffer(piece),
                 csv.ReadOptions(
-                    skip_rows=skipped, column_names=names, block_size=2 * _BYTES_A_BLOCK
+                    skip_rows=skipped, column_names=names, block_size=2 * _BYTES_PER_BLOCK
                 ),
                 csv.ParseOptions(
                     delimiter=separator, quote_char=quotes and '"', newlines_in_values=quotes
@@ -228,7 +224,7 @@ def parse_csv(
             ).to_batches()
             skipped = 0
 
-    table = _gathered(path, choice, names, parse)
+    table = _collect_batches(path, choice, names, parse)
     if table:
         table.labels = [label.strip() for label in table.labels]
     return table
@@ -238,8 +234,8 @@ def parse_json_lines(path: Path, choice: ChosenColumns, names: list[str]) -> Tab
     from pyarrow import json
 
     def parse(schema: Any) -> Any:
-        # The first block's other fields are inferred. One that comes later is a fault, and so seen.
+        # pyarrow infers other fields from the first block, and raises on any that appear later.
         options = json.ParseOptions(explicit_schema=schema)
-        return json.open_json(path, json.ReadOptions(block_size=_BYTES_A_BLOCK), options)
+        return json.open_json(path, json.ReadOptions(block_size=_BYTES_PER_BLOCK), options)
 
-    return _gathered(path, choice, names, parse)
+    return _collect_batches(path, choice, names, parse)

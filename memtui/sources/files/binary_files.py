@@ -1,4 +1,4 @@
-"""Arrays, read in blocks: NumPy's and safetensors. Nothing is ever unpickled."""
+"""Read .npy, .npz and safetensors arrays in blocks. Nothing is ever unpickled."""
 
 import contextlib
 import functools
@@ -35,9 +35,9 @@ from memtui.sources.files.tensor import (
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 
-BYTES_A_READ = 2**23
+BYTES_PER_READ = 2**23
 # What NumPy's header parser and zipfile raise on damaged input; RuntimeError is encryption.
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     ValueError,
     EOFError,
     SyntaxError,
@@ -55,17 +55,17 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _DAMAGE:
+    except _DAMAGED_FILE_ERRORS:
         raise damaged(f"cannot read {quoted(path)}") from None
 
 
 def blocks_of(matrix: Array, row_bytes: int) -> list[Array]:
-    step = max(1, BYTES_A_READ // row_bytes)
+    step = max(1, BYTES_PER_READ // row_bytes)
     return [matrix[start : start + step] for start in range(0, len(matrix), step)]
 
 
-class _RawNumbers(NamedTuple):
-    """Numbers that lie side by side. They are read: mapped pages would count as memory in use."""
+class _RawArray(NamedTuple):
+    """A contiguous array in a file. It is read, since mapped pages count as memory in use."""
 
     path: Path
     open_stream: Opener
@@ -119,17 +119,17 @@ def _npy_tensor(name: str, path: Path, size: int, open_stream: Opener) -> Tensor
             f" {size:,} bytes hold"
         )
     notes: tuple[str, ...] = ()
-    if spare := size - offset - math.prod(shape) * dtype.itemsize:
+    if extra_bytes := size - offset - math.prod(shape) * dtype.itemsize:
         with _reading(path), open_stream() as stream:
-            stream.seek(size - spare)
+            stream.seek(size - extra_bytes)
             if stream.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
                 raise InputError(
                     f"{quoted(name)} holds several arrays, saved one after another; join them, and"
                     " save once."
                 )
-        notes = (f"left out {spare:,} bytes after the numbers that the header counts",)
-    numbers = _RawNumbers(path, open_stream, offset, shape, dtype, fortran)
-    if dtype == np.dtype("V2"):  # NumPy has no name for bfloat16, and saves it as this
+        notes = (f"left out {extra_bytes:,} bytes after the numbers that the header counts",)
+    numbers = _RawArray(path, open_stream, offset, shape, dtype, fortran)
+    if dtype == np.dtype("V2"):  # NumPy has no bfloat16, and saves it as two raw bytes
         numbers = numbers._replace(dtype="bfloat16")
         notes += ("read raw two-byte items as bfloat16",)
     kind = numpy_type(numbers.dtype).name
@@ -160,25 +160,20 @@ def read_npz(path: Path) -> list[Tensor]:
     if {"format", "shape", "data"} <= set(names):  # SciPy's save_npz
         raise sparse_error(path)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{quoted(path)} has two arrays named {quoted(repeated[0])}; save it again."
-        )
+        raise InputError(f"{quoted(path)} has two arrays named {quoted(repeated[0])}; rename one.")
     return [
-        _npy_tensor(
-            m.filename.removesuffix(".npy"), path, m.file_size, functools.partial(opened, m)
-        )
-        for m in arrays
+        _npy_tensor(name, path, member.file_size, functools.partial(opened, member))
+        for name, member in zip(names, arrays, strict=True)
     ]
 
 
 def read_safetensors(path: Path) -> list[Tensor]:
     if not (is_valid_safetensors(path) and (header := safetensors_header(path))):
-        raise damaged(
-            f"the header of {quoted(path)} does not match its {path.stat().st_size:,} bytes"
-        )
+        size = path.stat().st_size
+        raise damaged(f"the header of {quoted(path)} does not match its {size:,} bytes")
     tensors, open_stream = [], lambda: path.open("rb")
     for name, stored in sorted(header.tensors().items()):
         shape, dtype = stored.shape, dtype_name(stored.type_code)
-        numbers = _RawNumbers(path, open_stream, stored.start, shape, dtype)
+        numbers = _RawArray(path, open_stream, stored.start, shape, dtype)
         tensors.append(Tensor(name, shape, dtype, numbers.fill, chunks=numbers.chunks))
     return tensors

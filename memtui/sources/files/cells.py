@@ -1,4 +1,4 @@
-"""What a table's cell holds: a number, a vector, or nothing."""
+"""Recognise and parse what a table's cell holds: a number, a vector, or a missing value."""
 
 import base64
 import re
@@ -25,7 +25,7 @@ _PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
 
 
 class CellError(ValueError):
-    """What is wrong with a cell, in words that follow "has"."""
+    """A cell cannot be parsed. The message completes "line 3 of 'keys.csv' has …"."""
 
 
 def is_number(cell: Any) -> bool:
@@ -70,7 +70,7 @@ def is_encoded_vector(cell: str) -> bool:
 
 
 def as_number(cell: Any) -> float:
-    """NaN for anything else."""
+    """Return the cell as a float, or NaN if it is not a number. A decimal comma is accepted."""
     try:
         if isinstance(cell, str):
             cell = cell.replace(",", ".").replace("\u2212", "-") if is_number(cell) else "nan"

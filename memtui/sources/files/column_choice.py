@@ -30,15 +30,15 @@ _INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
 _SPARSE_TEXT = re.compile(r"\{\d+:.*\}/\d+|\(\d+, ?\[.*\], ?\[.*\]\)")  # pgvector's, and Spark's
 
 
-def _either(path: Path, *readings: Sequence[Column]) -> InputError:
+def _ambiguous_error(path: Path, *alternatives: Sequence[Column]) -> InputError:
     return InputError(
         f"{quoted(path)} has more than one set of vectors; pick one with"
-        f" {' or '.join(map(column_flag, readings[:6]))}."
+        f" {' or '.join(map(column_flag, alternatives[:6]))}."
     )
 
 
-def _families(columns: list[Column]) -> list[list[Column]]:
-    """Columns of numbers with numbered names. One that is mostly faults still belongs."""
+def _numbered_groups(columns: list[Column]) -> list[list[Column]]:
+    """Return groups of numeric columns named like e0, e1, e2, even those full of bad cells."""
     groups: dict[Any, list[Column]] = {}
     for column in columns:
         if not column.is_label and (shared := stem(column.name)):
@@ -50,16 +50,16 @@ def _families(columns: list[Column]) -> list[list[Column]]:
     ]
 
 
-def _doubtful(keys: list[Column], is_family: bool) -> list[Column]:
-    """Those that are as likely to describe a key as to be part of it."""
-    if named := [c for c in keys if not is_family and c.is_named(_METADATA_NAME)]:
+def _possible_metadata(keys: list[Column], is_group: bool) -> list[Column]:
+    """Return the key columns that may well be metadata, such as an index or a score."""
+    if named := [c for c in keys if not is_group and c.is_named(_METADATA_NAME)]:
         return named
     edges = [keys[0], keys[-1]]
     whole = [column for column in keys if column.is_whole]
     enough = max(len(column.numbers) for column in keys) > 4
     if len(whole) < len(keys) and enough:
-        # A few rows of sparse keys leave columns of zeros, and a bias is a column of ones.
-        suspects = [c for c in edges if c.is_whole] if is_family or len(whole) > 16 else whole
+        # Allow all zeros (a small sample of sparse keys) and all ones (a bias).
+        suspects = [c for c in edges if c.is_whole] if is_group or len(whole) > 16 else whole
         if found := [c for c in suspects if c.size > 1 or len(set(c.numbers)) > 1]:
             return found
     if len(keys) < 3:
@@ -67,78 +67,78 @@ def _doubtful(keys: list[Column], is_family: bool) -> list[Column]:
     if not keys[0].name and len(keys[0].numbers) > 2 and counts_up(keys[0].numbers):
         return keys[:1]
     second = sorted(column.size for column in keys)[-2]
-    are_patterns = len(whole) == len(keys) and second == 1
-    # Trained vectors have outlying dimensions, but seldom under a name of their own.
-    factor = 1 if are_patterns else 10 if keys[0].name and not is_family else 100
+    are_binary = len(whole) == len(keys) and second == 1
+    # Trained vectors have outlier dimensions, but those seldom have a column name of their own.
+    factor = 1 if are_binary else 10 if keys[0].name and not is_group else 100
     return [c for c in edges if enough and second and c.size > second * factor]
 
 
-def _coordinates(path: Path, columns: list[Column]) -> list[Column]:
+def _coordinate_columns(path: Path, columns: list[Column]) -> list[Column]:
     numeric = [
         column
         for column in columns
         if column.kind == "number" and not (column.is_named(LABEL_NAME) and column.is_whole)
     ]
-    families = _families(columns)
-    if len(families) > 1:
-        raise _either(path, *families)
-    is_family = False
-    if families:
-        others = [c for c in numeric if c not in families[0] and not c.is_whole]
-        if not (is_family := len(families[0]) > 2 * len(others)):
-            raise _either(path, families[0], numeric)
-    keys = families[0] if is_family else numeric
+    numbered_groups = _numbered_groups(columns)
+    if len(numbered_groups) > 1:
+        raise _ambiguous_error(path, *numbered_groups)
+    is_group = False
+    if numbered_groups:
+        others = [c for c in numeric if c not in numbered_groups[0] and not c.is_whole]
+        if not (is_group := len(numbered_groups[0]) > 2 * len(others)):
+            raise _ambiguous_error(path, numbered_groups[0], numeric)
+    keys = numbered_groups[0] if is_group else numeric
     for column in columns:
-        if column.kind != "text" or column.is_label or is_family:
+        if column.kind != "text" or column.is_label or is_group:
             continue
-        torn = sum(bool(_NUMBER_IN_TEXT.fullmatch(str(cell)[-200:])) for cell in column.sample)
-        amid = keys and keys[0].position < column.position < keys[-1].position
+        numeric_cells = sum(bool(_NUMBER_IN_TEXT.fullmatch(str(c)[-200:])) for c in column.sample)
+        is_between_keys = keys and keys[0].position < column.position < keys[-1].position
         if (
             column.is_named(VECTOR_NAME)
-            or 2 * torn > len(column.sample)
-            or (amid and not column.name and not keys[0].is_whole)
+            or 2 * numeric_cells > len(column.sample)
+            or (is_between_keys and not column.name and not keys[0].is_whole)
         ):
             raise InputError(
                 f"{quoted(path)} has {shown(column.sample[0])} in column {column}, which is"
-                " neither a number nor a list of them; mend it, or name the keys with --column."
+                " neither a number nor a list of them; fix it, or name the keys with --column."
             )
     if not keys:
         raise InputError(
-            f"{quoted(path)} has no numbers to be keys in {describe_columns(columns)}; give one"
+            f"{quoted(path)} has no numbers to use as keys in {describe_columns(columns)}; give one"
             " key a row."
         )
     for edge in (-1, 0):
         is_index = len(keys[edge].numbers) > 2 and counts_up(keys[edge].numbers)
         if is_index and len(keys) > 2 and not all(column.is_whole for column in keys):
             keys.pop(edge)
-    if doubtful := _doubtful(keys, is_family):
+    if doubtful := _possible_metadata(keys, is_group):
         rest = [column for column in keys if column not in doubtful]
         without = f"{column_flag(rest)} to leave out, or " if rest else ""
         raise InputError(
-            f"{quoted(path)} has unlike numbers in {describe_columns(doubtful)}: an index or a"
-            f" coordinate? Add {without}{column_flag(keys)} to keep."
+            f"{quoted(path)} has numbers in {describe_columns(doubtful)} that may be an index or"
+            f" metadata; add {without}{column_flag(keys)} to keep."
         )
     return keys
 
 
-def _indexes(indices: Column, values: Column) -> bool:
-    """Whether each row of one gives the places of the other's numbers, as a sparse vector's do."""
+def _are_sparse_pair(indices: Column, values: Column) -> bool:
+    """Return whether two columns hold the indices and the values of sparse vectors."""
+    may_be_values = not (values.is_whole or values.is_named(VECTOR_NAME))
     return (
         indices is not values
         and bool(indices.vectors)
         and [len(set(each)) for each in indices.vectors] == list(map(len, values.vectors))
         and indices.is_whole
         and indices.numbers.min() >= 0
-        and (
-            indices.is_named(_INDICES_NAME) or not (values.is_whole or values.is_named(VECTOR_NAME))
-        )
+        and (indices.is_named(_INDICES_NAME) or may_be_values)
     )
 
 
-def _dense(path: Path, columns: list[Column], candidates: list[Column]) -> list[Column]:
-    """The `candidates` for the keys but for sparse vectors, which may not be the only ones."""
+def _without_sparse(path: Path, columns: list[Column], candidates: list[Column]) -> list[Column]:
+    """Return the `candidates` that are not sparse vectors. Raise if all the vectors are sparse."""
     vectors = [column for column in columns if column.kind == "vector"]
-    sparse = {c for pair in itertools.permutations(vectors, 2) if _indexes(*pair) for c in pair}
+    pairs = itertools.permutations(vectors, 2)
+    sparse = {column for pair in pairs if _are_sparse_pair(*pair) for column in pair}
     sparse |= {c for c in columns if c.kind == "text" and _SPARSE_TEXT.fullmatch(str(c.sample[0]))}
     if len(columns) == 3 and {"row", "col"} <= {(c.name or "")[:3].lower() for c in columns}:
         sparse |= set(columns)
@@ -151,22 +151,22 @@ def _dense(path: Path, columns: list[Column], candidates: list[Column]) -> list[
 def _keys(path: Path, columns: list[Column]) -> list[Column]:
     vectors = [column for column in columns if column.kind == "vector"]
     if not vectors:
-        return _coordinates(path, columns)
-    real = [column for column in vectors if not column.is_whole]  # and so not token ids
+        return _coordinate_columns(path, columns)
+    real = [column for column in vectors if not column.is_whole]  # whole numbers may be token ids
     if len(real) == 1 and not any(c.is_named(VECTOR_NAME) for c in vectors if c not in real):
         vectors = real
-    readings = [[column] for column in vectors]
-    readings += [family for family in _families(columns) if len(family) > 2]
-    loose = [column for column in columns if column.kind == "number" and not column.is_whole]
-    if len(readings) == 1 and len(loose) >= (vectors[0].width if real else 2) > 0:
-        readings.append(loose)
-    if len(readings) > 1:
-        raise _either(path, *readings)
+    alternatives = [[column] for column in vectors]
+    alternatives += [family for family in _numbered_groups(columns) if len(family) > 2]
+    float_columns = [c for c in columns if c.kind == "number" and not c.is_whole]
+    if len(alternatives) == 1 and len(float_columns) >= (vectors[0].width if real else 2) > 0:
+        alternatives.append(float_columns)
+    if len(alternatives) > 1:
+        raise _ambiguous_error(path, *alternatives)
     return vectors
 
 
 def _label(rest: list[Column], wants_ids: bool) -> Column | None:
-    """Return the text that best tells rows apart, or else an id. `wants_ids` puts the id first."""
+    """Return the text or id column that best tells rows apart. `wants_ids` prefers an id."""
     texts = [column for column in rest if column.kind == "text"]
     ids = [c for c in rest if c.kind == "number" and (not c.name or c.is_named(LABEL_NAME))]
     if own := [column for column in rest if column.name == "custom_id"]:
@@ -195,10 +195,8 @@ def choose(
     if wanted is not None:
         candidates = find_columns(path, columns, str(wanted))
         if label in candidates:
-            raise InputError(
-                f"column {label} cannot hold both the keys and their labels; pick another."
-            )
-    candidates = _dense(path, columns, candidates)
+            raise InputError(f"column {label} cannot hold both keys and labels; pick another.")
+    candidates = _without_sparse(path, columns, candidates)
     keys = _keys(path, candidates) if wanted is None else candidates
     taken = set(keys)
     rest = [

@@ -26,7 +26,7 @@ def describe_columns(columns: Sequence[Column]) -> str:
 
 
 def column_flag(columns: Sequence[Column]) -> str:
-    """These columns, as --column takes them."""
+    """Return the --column argument that selects these columns."""
     parts = []
     for _, run in itertools.groupby(enumerate(columns), lambda pair: pair[1].position - pair[0]):
         names = [column.name or str(column.position + 1) for _, column in run]

@@ -30,19 +30,20 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\D*)")
 
 
 def holds_a_vector(name: Any, cell: Any) -> bool:
-    """Ids and hashes look like base64 too, so that counts only under a name such as "embedding"."""
+    """Return whether a cell holds a vector. Base64 counts only under a name like "embedding"."""
+    # Ids and hashes look like base64 too.
     is_named = isinstance(name, str) and VECTOR_NAME.fullmatch(name) is not None
     return is_vector(cell) or (is_named and is_base64(cell))
 
 
 @dataclass(eq=False)
 class Column:
-    """Judged by its first cells."""
+    """A table's column, whose kind is inferred from a sample of its first cells."""
 
     position: int
     name: str | None
     sample: Sequence[Any]
-    is_label: bool = False  # the format says so
+    is_label: bool = False  # the file's format marks it as a label or an index
     kind: str = field(init=False)  # "number", "vector", "text" or "empty"
     numbers: Array = field(init=False)
     width: int = 1
@@ -89,7 +90,7 @@ class ChosenColumns(NamedTuple):
         return len(self.keys) == 1 and self.keys[0].kind != "number"
 
     def of(self, row: Sequence[Any]) -> list[Any]:
-        """The cells, or the names, of the keys' columns."""
+        """Return the items of `row` (cells or column names) that are in the key columns."""
         return [row[column.position] for column in self.keys]
 
 
@@ -98,6 +99,6 @@ def counts_up(numbers: Array) -> bool:
 
 
 def stem(name: str | None) -> tuple[str, str] | None:
-    """What names such as e0, e1 and e2 share."""
+    """Return the text before and after the number in a name such as "e12", or else None."""
     match = _NUMBERED.fullmatch(name or "")
     return (match[1], match[3]) if match and not LABEL_NAME.fullmatch(match[0]) else None

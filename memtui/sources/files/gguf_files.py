@@ -1,4 +1,4 @@
-"""GGUF, through the `gguf` package: a file's settings, and its tensors as float32."""
+"""Read a GGUF file's settings, and its tensors as float32, with the `gguf` package."""
 
 import functools
 import struct
@@ -12,7 +12,7 @@ from memtui.errors import InputError, printable, quoted
 from memtui.sources.files.binary_files import blocks_of
 from memtui.sources.files.tensor import Index, Tensor, damaged, rows_in_a_chunk
 
-_LONGEST_LIST = 1024  # one for each layer is read, and one for each token is not
+_LONGEST_LIST = 1024  # enough to read per-layer lists, and skip per-token ones
 
 
 def is_gguf(head: bytes) -> bool:
@@ -20,7 +20,7 @@ def is_gguf(head: bytes) -> bool:
 
 
 def is_known_architecture(name: str) -> bool:
-    """Whether llama.cpp had this architecture when the installed `gguf` package was released."""
+    """Return whether the installed `gguf` package lists this llama.cpp architecture."""
     import gguf
 
     return name in gguf.MODEL_ARCH_NAMES.values()
@@ -30,7 +30,7 @@ def _reader(path: Path, known_bytes: int) -> Any:
     import gguf
 
     class SkimmingReader(gguf.GGUFReader):
-        """Steps over long lists. Building a vocabulary, an array a token, takes many seconds."""
+        """Skips long lists. Parsing a vocabulary, at one array per token, takes many seconds."""
 
         def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
             if raw_type != gguf.GGUFValueType.ARRAY or self.byte_order != "I":
@@ -51,7 +51,7 @@ def _reader(path: Path, known_bytes: int) -> Any:
 
 
 def dequantised(stored: Array, kind: Any) -> Array:
-    """Some rows of a tensor's `data`, whose `tensor_type` is `kind`."""
+    """Decode rows of a GGUF tensor's `data`, given its `tensor_type` as `kind`."""
     from gguf.quants import dequantize
 
     try:
@@ -94,7 +94,7 @@ def _tensor(stored: Any) -> Tensor:
 
 class GgufFile:
     def __init__(self, path: Path, known_bytes: int | None = None) -> None:
-        """EOFError if the header may run on past the `known_bytes`."""
+        """Parse the header. Raise EOFError if it may extend beyond the first `known_bytes`."""
         extras.require("formats", "gguf")
         self.path, self.size = path, path.stat().st_size
         known_bytes = known_bytes or self.size
@@ -113,9 +113,7 @@ class GgufFile:
         if known_bytes < min(self.size, self._reader.data_offset):
             raise EOFError
         if self._reader.byte_order != "I":
-            raise InputError(
-                f"{quoted(path)} has another byte order; run gguf-convert-endian on it."
-            )
+            raise InputError(f"{quoted(path)} has the wrong byte order; run gguf-convert-endian.")
         self.stored: dict[str, Any] = {each.name: each for each in self._reader.tensors}  # mapped
         self.fields: list[str] = list(self._reader.fields)
 
@@ -124,7 +122,7 @@ class GgufFile:
         return found.contents() if found and found.data else default
 
     def setting(self, name: str, default: Any = None) -> Any:
-        """One of its architecture's, such as "block_count"."""
+        """Return a field under the architecture's prefix: "x" reads "llama.x", for example."""
         return self.field(f"{self.architecture}.{name}", default)
 
     def tensors(self) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: records, lists of vectors, an API's response, and pandas' orients."""
+"""Read JSON and JSON Lines: records, lists of vectors, API responses and pandas' orients."""
 
 import itertools
 import json
@@ -13,13 +13,13 @@ from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
 from memtui.sources.files.cells import is_number
 from memtui.sources.files.columns import LABEL_NAME, holds_a_vector, stem
-from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choice_of
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choose_columns
 from memtui.sources.files.tensor import Tensor, from_array, listed
 from memtui.sources.text import lines_of
 
-Record = dict[Any, Any]  # by a field's name, or by its place in a list
+Record = dict[Any, Any]  # keyed by field name, or by position in a list
 _INDEX = "index"
-_OF_AN_ANSWER = {_INDEX, "embedding", "object"}  # the fields of one, from an embedding API
+_API_FIELDS = {_INDEX, "embedding", "object"}  # of one item from an embedding API
 
 
 class _RepeatedName(Exception):
@@ -27,7 +27,7 @@ class _RepeatedName(Exception):
 
 
 def _record(pairs: list[tuple[Any, Any]]) -> Record:
-    """A plain dict would keep only the last of a repeated name."""
+    """Return the pairs as a dict. Raise on a repeated name, which a dict would silently drop."""
     if len(record := dict(pairs)) < len(pairs):
         raise _RepeatedName(Counter(name for name, _ in pairs).most_common(1)[0][0])
     return record
@@ -42,10 +42,10 @@ def _parse(path: Path, text: str, line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         raise InputError(
             f"line {line + error.doc.rstrip().count(chr(10), 0, error.pos)} of {quoted(path)} is"
-            f" not JSON ({error.msg}); mend it, or save the file again."
+            f" not JSON ({error.msg}); fix that line, or save the file again."
         ) from None
     except (ValueError, RecursionError):
-        raise InputError(f"{quoted(path)} has too deep a list or too long a number.") from None
+        raise InputError(f"{quoted(path)} nests too deeply, or has too long a number.") from None
 
 
 def _flat(record: Record, prefix: str = "") -> Record:
@@ -58,12 +58,12 @@ def _flat(record: Record, prefix: str = "") -> Record:
     return flat
 
 
-def _are(kind: type, values: Any) -> bool:
+def _list_of(kind: type, values: Any) -> bool:
     return isinstance(values, list) and bool(values) and all(isinstance(v, kind) for v in values)
 
 
-def _as_asked(indices: Sequence[Any]) -> list[int]:
-    """An API may answer in any order, and each request's `index` counts from 0 again."""
+def _request_order(indices: Sequence[Any]) -> list[int]:
+    """Return the positions that sort API results by `index`, which restarts at each request."""
     requests: list[dict[str, int]] = [{}]
     for place, index in enumerate(map(str, indices)):
         if index in requests[-1]:
@@ -79,22 +79,20 @@ def _has_a_vector(record: Record) -> bool:
 
 
 def _records(value: Any) -> list[Record]:
-    """One, or as many as there are in a response's list of vectors."""
+    """Return a JSON value as flat records: one, or one for each vector of an API response."""
     if not isinstance(value, dict):
         is_mixed = isinstance(value, list) and not all(map(is_number, value[:1] + value[-1:]))
         return [dict(enumerate(value)) if is_mixed else {0: value}]
     flat = _flat(value)
-    inner = [
-        name for name, items in flat.items() if _are(dict, items) and _has_a_vector(_flat(items[0]))
-    ]
+    inner = [name for name, v in flat.items() if _list_of(dict, v) and _has_a_vector(_flat(v[0]))]
     if len(inner) != 1 or _has_a_vector(flat):
         return [flat]
     items = flat.pop(inner[0])
-    return [flat | _flat(items[i]) for i in _as_asked([item.get(_INDEX) for item in items])]
+    return [flat | _flat(items[i]) for i in _request_order([item.get(_INDEX) for item in items])]
 
 
-def _is_outer(path: Path, picks: Picks, guess: bool | None) -> bool:
-    """Whether the outer names are the keys' own, and not their columns'."""
+def _outer_are_keys(path: Path, picks: Picks, guess: bool | None) -> bool:
+    """Return whether each outer entry is a key rather than a column, by --key-axis or `guess`."""
     if picks.key_axis is not None:
         return picks.key_axis == 0
     if guess is None:
@@ -119,18 +117,19 @@ def _from_mappings(path: Path, document: dict[str, Record], picks: Picks) -> lis
     down = varies(entry.get(name) for entry in document.values() for name in inner[:1])
     if across == down:
         across, down = are_row_numbers(outer, inner), are_row_numbers(inner, outer)
-    if _is_outer(path, picks, None if across == down else across):
+    if _outer_are_keys(path, picks, None if across == down else across):
         return [{_INDEX: name} | entry for name, entry in document.items()]
     rows = dict.fromkeys(name for entry in document.values() for name in entry)
     return [{_INDEX: row} | {name: document[name].get(row) for name in outer} for row in rows]
 
 
 def _unwrap(path: Path, document: Any, picks: Picks) -> tuple[list[Any], list[str]]:
-    """A document's rows, and the names of what else it holds."""
+    """Return a JSON document's rows, and the names of the fields that were left out."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [], []
     values = list(document.values())
-    if isinstance(document.get("columns"), list) and _are(list, document.get("data")):  # "split"
+    # pandas' "split" orient
+    if isinstance(document.get("columns"), list) and _list_of(list, document.get("data")):
         names, data = list(map(str, document["columns"])), document["data"]
         names.insert(0, "level_0" if _INDEX in names else _INDEX)
         index = document.get(_INDEX) or range(len(data))
@@ -138,25 +137,26 @@ def _unwrap(path: Path, document: Any, picks: Picks) -> tuple[list[Any], list[st
             _record(list(zip(names, [i, *row], strict=True)))
             for i, row in zip(index, data, strict=True)
         ], []
-    if _are(dict, values) and len({frozenset(entry) for entry in values}) == 1:
+    if _list_of(dict, values) and len({frozenset(entry) for entry in values}) == 1:
         first = next(iter(values[0].values()), None)
-        if not (_are(list, first) or _are(dict, first)):
+        if not (_list_of(list, first) or _list_of(dict, first)):
             return _from_mappings(path, document, picks), []
-    vectors = [value for value in values if _are(object, value) and is_number(value[0])]
-    missing = [value for value in values if not value or (_are(object, value) and value[0] is None)]
+    vectors = [value for value in values if _list_of(object, value) and is_number(value[0])]
+    missing = [v for v in values if not v or (_list_of(object, v) and v[0] is None)]
     if len(vectors) > 1 and len(vectors) + len(missing) == len(values):
         like_columns = all(stem(name) or len(name) == 1 for name in document) or any(
             map(LABEL_NAME.fullmatch, document)
         )
-        if _is_outer(path, picks, None if like_columns and len(vectors[0]) > len(values) else True):
+        guess = None if like_columns and len(vectors[0]) > len(values) else True
+        if _outer_are_keys(path, picks, guess):
             return [{"name": name, "vector": vector} for name, vector in document.items()], []
     flat = _flat(document)
-    if "schema.fields" in flat:  # "table"
+    if "schema.fields" in flat:  # pandas' "table" orient
         flat = {"data": flat.get("data")}
-    for name, value in flat.items():  # the answer to one query, of several that could be asked
-        if _are(list, value) and len(value) == 1:
+    for name, value in flat.items():  # unwrap the results of a batch of one query
+        if _list_of(list, value) and len(value) == 1:
             flat[name] = value[0]
-    lists = {name: value for name, value in flat.items() if _are(object, value)}
+    lists = {name: value for name, value in flat.items() if _list_of(object, value)}
     nested = [name for name, value in lists.items() if isinstance(value[0], list | dict)]
     if picks.column in nested:
         nested = [picks.column]
@@ -168,7 +168,7 @@ def _unwrap(path: Path, document: Any, picks: Picks) -> tuple[list[Any], list[st
     count = len(lists[nested[0]]) if nested else max(map(len, lists.values()), default=0)
     lists = {name: value for name, value in lists.items() if len(value) == count}
     rows: list[Any] = [{name: lists[name][i] for name in lists} for i in range(count)]
-    if len(lists) == 1 and _are(dict, only := next(iter(lists.values()))):
+    if len(lists) == 1 and _list_of(dict, only := next(iter(lists.values()))):
         rows = only
     return rows, [name for name in flat if name not in lists]
 
@@ -183,7 +183,7 @@ def _table(
     if not names:
         raise tables.no_rows(path)
     rows = [[record.get(name) for name in names] for record in sample[:SAMPLE_ROWS]]
-    choice = choice_of(path, [n if isinstance(n, str) else None for n in names], rows, picks)
+    choice = choose_columns(path, [n if isinstance(n, str) else None for n in names], rows, picks)
     fields: Record = {}
 
     def every_row() -> Iterator[Row]:
@@ -208,8 +208,8 @@ def _table(
                 " fields."
             )
         notes.append(f"left out {listed(late)}, which the first records lack")
-    are_answers = _INDEX in names and set(names) <= _OF_AN_ANSWER
-    if (order := _as_asked(table.labels if are_answers else [])) != sorted(order):
+    is_api_response = _INDEX in names and set(names) <= _API_FIELDS
+    if (order := _request_order(table.labels if is_api_response else [])) != sorted(order):
         table.reorder(order)
         notes.append("put the rows in the order of their 'index'")
     return table.tensor(notes)
@@ -222,9 +222,9 @@ def _is_lines(text: str) -> bool:
 
 def _read_document(path: Path, document: Any, picks: Picks) -> Tensor | None:
     try:
-        if _are(list, document) and _are(list, document[0]):
+        if _list_of(list, document) and _list_of(list, document[0]):
             return from_array(path.name, np.array(document, np.float64))
-        if _are(list, document) and document[0] and all(map(is_number, document[0])):
+        if _list_of(list, document) and document[0] and all(map(is_number, document[0])):
             if len(set(map(len, document))) > 1:
                 raise ValueError
             numbered = itertools.starmap(Row, enumerate(document, 1))
@@ -233,9 +233,9 @@ def _read_document(path: Path, document: Any, picks: Picks) -> Tensor | None:
     except InputError:
         raise
     except (TypeError, ValueError):
-        raise InputError(f"{quoted(path)} has lists of unequal length; mend them.") from None
+        raise InputError(f"{quoted(path)} has lists of unequal length; make them equal.") from None
     tensor = _table(path, enumerate(rows, 1), picks, "record")
-    return tensor.noting(f"left out {listed(others, 9)}") if tensor and others else tensor
+    return tensor.with_note(f"left out {listed(others, 9)}") if tensor and others else tensor
 
 
 def read_json(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""From a path to its tensors. Files are told apart by their first bytes, and are only ever read."""
+"""Read a path's tensors, recognising its format by its first bytes. Files are never changed."""
 
 import itertools
 import re
@@ -40,7 +40,7 @@ def _arrow_files() -> Any:
 
 
 def _refuse_versioned(folder: Path) -> None:
-    """Refuse a table whose log says which of its files count. Superseded files stay on disk."""
+    """Refuse a Delta or Hudi table, whose folder also holds files of superseded rows."""
     folder = folder.resolve()
     partitioned = itertools.takewhile(lambda each: "=" in each.name, [folder, *folder.parents])
     for root in [folder, *(each.parent for each in partitioned)]:
@@ -53,13 +53,13 @@ def _refuse_versioned(folder: Path) -> None:
 
 
 def read_parts(folder: Path, picks: Picks) -> list[Tensor]:
-    """A table that was saved as a folder of Parquet files. Empty for any other folder."""
+    """Read a folder of Parquet files as one table. Return [] for any other folder."""
 
     def by_number(part: Path) -> list[Any]:
         pieces = re.split(r"(\d+)", str(part))
         return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
 
-    # Partitions are named column=value. A name that starts with . or _ is a writer's own.
+    # Partitions are named column=value. Names that start with . or _ are the writer's metadata.
     folders, parts = [folder], list[Path]()
     for each in folders:
         folders += [inner for inner in each.glob("*=*") if inner.is_dir()]
@@ -69,9 +69,8 @@ def read_parts(folder: Path, picks: Picks) -> list[Tensor]:
     _refuse_versioned(folder)
     parts.sort(key=by_number)
     table = _arrow_files().read_parquet(folder, picks, parts)
-    return [
-        table.noting(f"joined {plural(len(parts), 'Parquet file')}, in the order of their names")
-    ]
+    note = f"joined {plural(len(parts), 'Parquet file')}, in the order of their names"
+    return [table.with_note(note)]
 
 
 def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
@@ -86,7 +85,7 @@ def read_file(path: Path, picks: Picks = _NO_PICKS) -> list[Tensor]:
         raise InputError(f"{quoted(path)} is empty; download or save it again.")
     if path.suffix.lower() in vector_files.VECS:
         return vector_files.read_vecs(path)
-    if is_safetensors(head):  # early, as its length can spell any other magic
+    if is_safetensors(head):  # first, as its length field can look like any magic number
         return binary.read_safetensors(path)
     if is_gguf(head):
         return GgufFile(path).tensors()

@@ -1,4 +1,4 @@
-"""Relevance files, or qrels: which documents are right for which query, as BEIR and TREC write."""
+"""Read relevance files (qrels, as in BEIR and TREC): the right documents for each query."""
 
 import json
 import re
@@ -19,14 +19,14 @@ _HEADINGS = (
     re.compile(r"(corpus|doc|document|passage|p|d)[-_ ]?(id|no)|doc(ument)?", re.I),
     re.compile(r"score|rel|relevance|relevancy|label|grade", re.I),
 )
-_USUAL_PLACES = {2: (0, 1), 3: (0, 1, 2), 4: (0, 2, 3)}  # by the number of columns
+_USUAL_ORDER = {2: (0, 1), 3: (0, 1, 2), 4: (0, 2, 3)}  # by the number of columns
 _COLUMNS_OF_A_RUN, _MOST_TITLE_ROWS = 6, 10
 _COMMENTS = ("# ", "```")
-_LAYOUT = "give a query's id, a document's id and a score on each line"
+_FIX = "give a query's id, a document's id and a score on each line"
 
 
 def plain_id(cell: Any) -> str:
-    """A spreadsheet or a data frame may have saved the id 7 as 7.0."""
+    """Return an id as text, without the ".0" that a spreadsheet or data frame may add."""
     return re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
 
 
@@ -34,9 +34,8 @@ def _rows_of_json(path: Path, text: str) -> Iterator[Row]:
     """Yield a heading and the records, or the entries of {query: {document: score}}."""
     try:
         is_lines = re.search(r"\}\s*[\r\n]\s*\{", text)
-        values = (
-            [json.loads(n) for n in lines_of(text) if n.strip()] if is_lines else json.loads(text)
-        )
+        lines = filter(str.strip, lines_of(text))
+        values = [json.loads(line) for line in lines] if is_lines else json.loads(text)
         if isinstance(values, dict):
             entries = ([query, *each] for query, own in values.items() for each in own.items())
         else:
@@ -44,7 +43,7 @@ def _rows_of_json(path: Path, text: str) -> Iterator[Row]:
             entries = ([record.get(name) for name in names] for record in values)
         yield from (Row(number, cells) for number, cells in enumerate(entries, 1))
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(f"{quoted(path)} is not a relevance file in JSON; {_LAYOUT}.") from None
+        raise InputError(f"{quoted(path)} is not a relevance file in JSON; {_FIX}.") from None
 
 
 def rows_of(path: Path, text: str) -> list[Row]:
@@ -52,8 +51,8 @@ def rows_of(path: Path, text: str) -> list[Row]:
     return [row for row in rows if any(map(str, row.cells))]
 
 
-def _named_places(heading: Sequence[Any]) -> tuple[int, ...]:
-    """Return where the query, the document and any score are. A row of data has none of them."""
+def _named_columns(heading: Sequence[Any]) -> tuple[int, ...]:
+    """Return the query, document and any score column of a heading, or () for another row."""
     found = [
         next((n for n, cell in enumerate(heading) if name.fullmatch(str(cell).lstrip("# "))), None)
         for name in _HEADINGS
@@ -62,20 +61,20 @@ def _named_places(heading: Sequence[Any]) -> tuple[int, ...]:
 
 
 def parse(path: Path, rows: Sequence[Row]) -> Relevance:
-    heading = next((row for row in rows[:_MOST_TITLE_ROWS] if _named_places(row.cells)), None)
+    heading = next((row for row in rows[:_MOST_TITLE_ROWS] if _named_columns(row.cells)), None)
     rows = rows[rows.index(heading) + 1 :] if heading else rows
     if not (rows := [row for row in rows if not str(row.cells[0]).startswith(_COMMENTS)]):
-        raise InputError(f"{quoted(path)} has no rows of ids; {_LAYOUT}.")
+        raise InputError(f"{quoted(path)} has no rows of ids; {_FIX}.")
     width = len((heading or rows[0]).cells)
     if not heading and width == _COLUMNS_OF_A_RUN:
         raise InputError(f"{quoted(path)} is a TREC run, which ranks results; give the qrels file.")
-    if not (places := _named_places(heading.cells) if heading else _USUAL_PLACES.get(width, ())):
-        raise InputError(f"{quoted(path)} has {width:,} columns; {_LAYOUT}.")
+    if not (places := _named_columns(heading.cells) if heading else _USUAL_ORDER.get(width, ())):
+        raise InputError(f"{quoted(path)} has {width:,} columns; {_FIX}.")
     found: Relevance = {}
     for number, cells in rows:
         if len(cells) != width or not all(is_number(cells[place]) for place in places[2:]):
             line = quoted(" ".join(map(str, cells)), 40)
-            raise InputError(f"line {number} of {quoted(path)} is {line}; {_LAYOUT}.")
+            raise InputError(f"line {number} of {quoted(path)} is {line}; {_FIX}.")
         query, document, *score = (cells[place] for place in places)
         found.setdefault(plain_id(query), {})[plain_id(document)] = as_number([*score, 1][0])
     return found

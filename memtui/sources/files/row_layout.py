@@ -1,4 +1,4 @@
-"""Which rows of a text table are data, among its titles, headers and notes."""
+"""Find the data rows of a text table among its titles, header and notes."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -33,7 +33,7 @@ def _is_data(cell: str) -> bool:
 
 
 class RowLayout:
-    """Most of the first rows agree on a width, and on which cells are data."""
+    """A table's width, header and data columns, inferred by a majority of its first rows."""
 
     def __init__(self, path: Path, sample: list[Row]) -> None:
         self.path, self.skipped = path, list[int]()
@@ -49,10 +49,10 @@ class RowLayout:
         self.has_vectors = len(self.data) > 1 or any(_is_vector(row[self.data[0]]) for row in full)
         self.empty_rows = 0  # at the end, where a spreadsheet leaves them
         self.header: list[str] | None = None
-        self.start = 0  # of the body: after the header, or at the first row of numbers
+        self.start = 0  # the first row of data, as an index into the sample
         notes = self._rows_above_a_named_column(sample)
         for index, row in enumerate(sample):
-            is_text = index < notes or self._is_numbered(row, sample[index + 1 :])
+            is_text = index < notes or self._is_numbered_header(row, sample[index + 1 :])
             if is_text or self._is_prose(row.cells):
                 self._try_header(row)
             else:
@@ -70,7 +70,7 @@ class RowLayout:
         return InputError(f"line {row} of {quoted(self.path)} {fault}.")
 
     def _rows_above_a_named_column(self, sample: list[Row]) -> int:
-        """They are notes even if they hold a number, as "Source,2026" above "text,embedding"."""
+        """Count rows above a header like "text,embedding". Even "Source,2026" there is a note."""
         for index, row in enumerate(sample):
             cell = "".join(row.cells[self.data[0] : self.data[0] + 1])
             if len(self.data) > 1 or _is_vector(cell):
@@ -90,8 +90,8 @@ class RowLayout:
         if 2 * sum(bool(names[i]) for i in self.data) >= len(self.data):
             self.header, self.header_row = names, row
 
-    def _is_numbered(self, row: Row, below: list[Row]) -> bool:
-        """A header such as pandas' ",0,1,2"."""
+    def _is_numbered_header(self, row: Row, below: list[Row]) -> bool:
+        """Return whether the row is a header of column numbers, such as pandas' ",0,1,2"."""
         digits = [cell for cell in row.cells if is_number(cell)]
         if self.header or len(row.cells) != self.width or not all(map(str.isdigit, digits)):
             return False
@@ -111,7 +111,7 @@ class RowLayout:
         )
 
     def _is_prose(self, row: list[str]) -> bool:
-        """A title, header, comment or footnote, as opposed to a row of numbers with a fault."""
+        """Return whether a row is a title, header, comment or footnote, not (faulty) data."""
         if not any(row):
             return True
         is_comment = _COMMENT.match(row[0]) is not None
@@ -127,7 +127,7 @@ class RowLayout:
         return is_comment or words >= numbers
 
     def _lacks_its_vector(self, row: Row) -> bool:
-        """Whether it is as the other rows are, but for the numbers. pandas saves NaN so."""
+        """Return whether a data row has every number left empty, which is how pandas saves NaN."""
         cells, has_labels = row.cells, len(self.data) < self.filled
         if not self.has_vectors or len(cells) < self.filled or any(cells[i] for i in self.data):
             return False
@@ -135,11 +135,11 @@ class RowLayout:
         return any(cells) == has_labels and not is_remark
 
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Text may follow the last row of numbers, and so may a spreadsheet's empty rows."""
+        """Yield the data rows, padded to full width. Text and empty rows may follow the last."""
         fault, last = None, None
         for row in rows:
             if self._lacks_its_vector(row):
-                fault = fault or self.error(row.number, "has no vector; mend or remove the row")
+                fault = fault or self.error(row.number, "has no vector; fix or remove the row")
                 if any(row.cells) and last in (None, row.number - 1):  # no gap, so no footnote
                     raise fault
             if not any(row.cells):
@@ -154,7 +154,7 @@ class RowLayout:
                 self.skipped.append(row.number)
                 if not (is_header or _COMMENT.match(row.cells[0])):
                     fault = fault or self.error(
-                        row.number, "is text amid the rows of numbers; mend or remove it"
+                        row.number, "is text amid the rows of numbers; fix or remove it"
                     )
                 continue
             if fault:
@@ -163,8 +163,7 @@ class RowLayout:
             if len(row.cells) < self.filled or any(row.cells[self.width :]):
                 raise self.error(
                     row.number,
-                    f"has {len(row.cells)} cells where the other rows have {self.width}; mend the"
-                    " ragged row",
+                    f"has {len(row.cells)} cells where the other rows have {self.width}; fix it",
                 )
             yield Row(row.number, (row.cells + [""] * self.width)[: self.width])
 

@@ -1,4 +1,4 @@
-"""From the rows of any table to a matrix and its labels."""
+"""Build a matrix of keys, and their labels, from the rows of a table in any format."""
 
 import contextlib
 import itertools
@@ -25,14 +25,14 @@ ARROW_BYTES = 2**24  # a smaller text is read in the time that pyarrow takes to 
 
 
 class Picks(NamedTuple):
-    """The options that a reader must know before it reads."""
+    """The command-line options that affect how a table is read, such as its key columns."""
 
     column: str | None = None
     key_axis: int | None = None
     transpose: bool = False
     label_column: str | None = None
-    may_lack_label: bool = False  # as the queries may, which have columns of their own
-    wants_ids: bool = False  # as the labels, since a relevance file refers to them
+    may_lack_label: bool = False  # for queries and values, whose tables may lack `label_column`
+    wants_ids: bool = False  # prefer ids as labels, since a relevance file refers to them
 
 
 class Row(NamedTuple):
@@ -55,7 +55,7 @@ def check_width(path: Path, width: int, picks: Picks) -> None:
         )
 
 
-def choice_of(
+def choose_columns(
     path: Path,
     names: Sequence[str | None],
     sample: Sequence[Sequence[Any]],
@@ -63,20 +63,18 @@ def choice_of(
     labels: Sequence[int] = (),
 ) -> ChosenColumns:
     if picks.column is None:
-        check_width(path, len(names) // 2, picks)  # far too wide to be worth a look at each
+        check_width(path, len(names) // 2, picks)  # refuse a huge table before classifying columns
     sample = sample[: max(5, SAMPLE_CELLS // max(1, len(names)))]
-    found = [
-        Column(i, name, [row[i] for row in sample], i in labels) for i, name in enumerate(names)
-    ]
+    columns = [Column(i, n, [row[i] for row in sample], i in labels) for i, n in enumerate(names)]
     label = None if picks.may_lack_label and picks.label_column not in names else picks.label_column
-    choice = column_choice.choose(path, found, picks.column, label, picks.wants_ids)
+    choice = column_choice.choose(path, columns, picks.column, label, picks.wants_ids)
     check_width(path, sum(column.width for column in choice.keys), picks)
     return choice
 
 
 @dataclass
 class TableBuilder:
-    """Gathers the chosen columns, and names the place of any fault."""
+    """Collects the keys and labels from a table's rows. Its errors name the row at fault."""
 
     path: Path
     choice: ChosenColumns
@@ -93,7 +91,7 @@ class TableBuilder:
     def add(self, block: Array, labels: Iterable[Any]) -> None:
         self.count += len(block)
         if self.count * block.shape[1] > EXACT_NUMBERS:
-            with np.errstate(over="ignore"):  # the infinity is refused with its row
+            with np.errstate(over="ignore"):  # an overflow is reported later, with its row
                 block = block.astype(np.float32, copy=False)
         self.blocks.append(block)
         self.labels += ("" if label is None else str(label) for label in labels)
@@ -114,7 +112,7 @@ class TableBuilder:
         self.width = self.width or len(key)
         if len(key) != self.width:
             fault = f"{len(key)} numbers where the first key has {self.width}"
-            raise self.error(number, f"{fault}; mend or remove the row")
+            raise self.error(number, f"{fault}; fix or remove the row")
         return key
 
     def _numbers(self, number: int, found: list[Any]) -> Array:
@@ -123,7 +121,7 @@ class TableBuilder:
                 return as_vector(found[0])
             except CellError as fault:
                 where = f"in column {self.choice.keys[0]}"
-                raise self.error(number, f"{fault} {where}; mend or remove the row") from None
+                raise self.error(number, f"{fault} {where}; fix or remove the row") from None
         text = "".join(found) if set(map(type, found)) == {str} else ""
         self._check_decimal_marks(number, text)
         with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -136,7 +134,7 @@ class TableBuilder:
             raise self.error(
                 number,
                 f"{shown(found[i])} in column {self.choice.keys[i]}, not a finite number;"
-                " mend or remove the row, or name the keys with --column",
+                " fix or remove the row, or name the keys with --column",
             )
         return values
 
@@ -161,15 +159,13 @@ class TableBuilder:
             np.concatenate(blocks, out=out)
 
         labels = self.labels if self.choice.label else None
-        notes = (*self.choice.notes, *notes)
-        return Tensor(
-            self.path.name, shape, blocks[-1].dtype.name, fill, notes, labels=labels, is_table=True
-        )
+        notes, dtype = (*self.choice.notes, *notes), blocks[-1].dtype.name
+        return Tensor(self.path.name, shape, dtype, fill, notes, labels=labels, is_table=True)
 
 
 def without_header(path: Path, rows: Iterator[Row], picks: Picks, unit: str = "line") -> Tensor:
-    """Bare rows, all of one width. They may hold an index."""
+    """Read rows of equal width that have no header. One column may be an index."""
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     width = len(sample[0].cells) if sample else 1
-    choice = choice_of(path, [None] * width, [row.cells for row in sample], picks)
+    choice = choose_columns(path, [None] * width, [row.cells for row in sample], picks)
     return TableBuilder(path, choice, unit).add_rows(itertools.chain(sample, rows)).tensor()

@@ -1,4 +1,4 @@
-"""A tensor in a file: its shape is known from the header, and its numbers are read on demand."""
+"""A tensor in a file, whose shape comes from the header and whose numbers are read on demand."""
 
 import functools
 import math
@@ -20,14 +20,14 @@ MAX_NUMBERS = 2**32  # BLOOM's embedding, among the largest published, has 3.6 b
 MAX_MATRICES = 4096
 _NUMBERS_IN_A_CHUNK = 2**16  # few enough for several chunks to stay in the CPU's cache
 FLOATS = ("float16", "bfloat16", "float32", "float64")
-_WHOLE = re.compile(r"bool|u?int\d+")
+_INTEGER_TYPE = re.compile(r"bool|u?int\d+")
 _WEIGHTS = re.compile(r"(.*\.)?(q?weight(_packed)?|qzeros|\w+_blocks)")
 
 Index = tuple[int, ...]
 
 
-def damaged(sign: str) -> InputError:
-    return InputError(f"{sign}: the file is cut off or damaged. Download or save it again.")
+def damaged(symptom: str) -> InputError:
+    return InputError(f"{symptom}: the file is cut off or damaged. Download or save it again.")
 
 
 def sparse_error(path: Path, place: str = "") -> InputError:
@@ -70,8 +70,8 @@ class Tensor:
     fill: Callable[[Index, Array], None]  # copies the matrix at these leading indices into an array
     notes: tuple[str, ...] = ()
     refusal: str | None = None  # why it cannot be read, such as a checkpoint's quantised weights
-    fetch: Callable[[Progress], object] | None = None  # downloads its numbers, ahead of `fill`
-    stored_as: str | None = None  # in the file, if `fill` decodes it to `dtype`
+    fetch: Callable[[Progress], object] | None = None  # downloads its numbers before `fill`
+    stored_as: str | None = None  # the type in the file, if `fill` decodes it to `dtype`
     labels: Sequence[str] | None = None  # one for each row
     is_table: bool = False
     # Yields all the numbers in order, `rows_in_a_chunk` rows at a time, in the type that is stored.
@@ -83,19 +83,19 @@ class Tensor:
 
     @property
     def has_real_numbers(self) -> bool:
-        return self.dtype in FLOATS or _WHOLE.fullmatch(self.dtype) is not None
+        return self.dtype in FLOATS or _INTEGER_TYPE.fullmatch(self.dtype) is not None
 
-    def noting(self, note: str) -> "Tensor":
+    def with_note(self, note: str) -> "Tensor":
         return replace(self, notes=(*self.notes, note))
 
     def check(self) -> None:
-        """Everything that the header alone can tell, before anything is allocated."""
+        """Raise InputError if the header shows that this is no usable matrix. Nothing is read."""
         name, shape = quoted(self.name), describe_shape(self.shape)
         if self.refusal:
             raise InputError(self.refusal)
-        is_whole = _WHOLE.fullmatch(self.dtype) is not None
+        is_integer = _INTEGER_TYPE.fullmatch(self.dtype) is not None
         if self.dtype.startswith(("float8", "float6_", "float4")) or (
-            is_whole and _WEIGHTS.fullmatch(self.name)
+            is_integer and _WEIGHTS.fullmatch(self.name)
         ):
             raise InputError(
                 f"{name} is {self.dtype}: quantised weights mean nothing without their scales. "
@@ -119,7 +119,7 @@ class Tensor:
         width = self.shape[-2 if transpose else -1]
         if not least <= width <= MAX_DIM:
             fix = "drop --transpose" if transpose else "try --transpose"
-            if width < least and not transpose:  # turned round, they would be too few keys
+            if width < least and not transpose:  # transposing would leave too few keys
                 fix = f"give {least} or more numbers a row"
             raise InputError(
                 f"{quoted(self.name)} ({describe_shape(self.shape)}) gives vectors of length"
@@ -127,7 +127,7 @@ class Tensor:
             )
 
     def with_keys_along(self, axis: int) -> "Tensor":
-        """With a leading axis moved to be the rows, as (tokens, heads, d) to (heads, tokens, d)."""
+        """Move `axis` to be the rows, as from (tokens, heads, d) to (heads, tokens, d)."""
         *leading, width = self.shape
         if math.prod(self.shape) > MAX_NUMBERS:
             self.check()
@@ -142,10 +142,10 @@ class Tensor:
             out[...] = whole()[index]
 
         moved = replace(self, shape=(*leading, count, width), fill=fill)
-        return moved.noting(f"took the keys along axis {axis} of {describe_shape(self.shape)}")
+        return moved.with_note(f"took the keys along axis {axis} of {describe_shape(self.shape)}")
 
     def matrix(self, index: Index, transpose: bool) -> Array:
-        """A new C-ordered array: float64 if the tensor is, and otherwise float32."""
+        """Read the matrix at `index` into a new C array, as float32 unless it is float64."""
         dtype = np.dtype(np.float64 if self.dtype == "float64" else np.float32)
         shape = self.shape[-2:][::-1] if transpose else self.shape[-2:]
         needed = math.prod(shape) * dtype.itemsize
@@ -171,8 +171,8 @@ def from_array(
     return Tensor(name, array.shape, dtype, fill, notes, stored_as=array.dtype.name, labels=labels)
 
 
-# Training scripts nest the weights beside the optimiser's state, and safetensors takes neither
-# tensors that share memory, as tied weights do, nor strided ones.
+# This script flattens nested dicts, since training scripts save weights beside optimiser state. It
+# copies each tensor, since safetensors refuses strided ones and shared memory (tied weights).
 _CONVERSION = (
     "import sys, torch, safetensors.torch as st;"
     " flat = lambda x, n: {n[1:] or 'keys': x.detach().contiguous().clone()} if torch.is_tensor(x)"

@@ -1,4 +1,4 @@
-"""CSV, TSV, word vectors and printed lists: from a file's text to its cells."""
+"""Read text files of vectors: CSV, TSV, word vectors and printed lists."""
 
 import contextlib
 import csv
@@ -22,11 +22,11 @@ from memtui.sources.files.tensor import Tensor, count_notes, sparse_error
 from memtui.sources.text import UNICODE, decoded, lines_of
 
 MAX_BYTES = 2**31
-_HEAD = 2**16
+_HEAD_LENGTH = 2**16
 _SAMPLE_BYTES = 2**22
 _ENCODINGS = [*UNICODE, "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BINARY = re.compile(r"[\x01-\x08]|\0\0")
-# Matrix Market's, and LIBSVM's.
+# The sparse formats of Matrix Market and LIBSVM.
 _SPARSE = re.compile(r"%%MatrixMarket \w+ coordinate|\S+( \d+:[-+.\de]+){2,} *[\r\n]")
 _LIST = re.compile(r"\[[-+.,\deE\s]{3,}(\]|$)")  # one cell, whatever separates its numbers
 _JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{|\[\s*\[|\[[^\]]*"|\[?\s*"[^"\n]*"\s*,))')
@@ -36,7 +36,7 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 
 def text_of(path: Path, data: bytes) -> str:
     text = decoded(data, _ENCODINGS)
-    if text is None or _BINARY.search(text, 0, _HEAD):
+    if text is None or _BINARY.search(text, 0, _HEAD_LENGTH):
         raise InputError(
             f"{quoted(path)} is in no format that memtui reads; give .npy, .safetensors, Parquet,"
             " JSON or CSV."
@@ -64,11 +64,11 @@ def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
 
 
 def _dialect(head: str) -> tuple[str, bool]:
-    """The separator, and whether quotation marks enclose cells or are words of a vocabulary."""
+    """Return the separator, and whether quotation marks enclose cells (or are ordinary text)."""
     from clevercsv import Detector  # slow to import
 
     lines = _LIST.sub("0", head).replace("\0", "").splitlines(keepends=True)
-    whole = len(lines) - 1 if len(head) == _HEAD else len(lines)  # the last may be cut short
+    whole = len(lines) - 1 if len(head) == _HEAD_LENGTH else len(lines)  # the last may be cut short
     sample = "".join(lines[: min(whole, SAMPLE_ROWS) or 1])
     dialect = Detector().detect(sample, delimiters=list("\t;,| "))
     separator = (dialect and dialect.delimiter) or ","
@@ -79,7 +79,7 @@ def _dialect(head: str) -> tuple[str, bool]:
 
 def cells_of(text: str) -> Iterator[Row]:
     """Yield the rows of a table with any of the usual separators."""
-    return _split(lines_of(text), *_dialect(text[:_HEAD]))
+    return _split(lines_of(text), *_dialect(text[:_HEAD_LENGTH]))
 
 
 def _trailing_numbers(row: Row) -> int:
@@ -87,14 +87,14 @@ def _trailing_numbers(row: Row) -> int:
 
 
 def _with_one_label(row: Row, width: int) -> Row:
-    """A word2vec or GloVe row, whose label may hold spaces."""
+    """Join the words before a word2vec or GloVe row's `width` numbers into one label."""
     words = row.cells[:-width]
     if len(words) < 2 or any(is_number(w) and not w.isdigit() for w in words[1:]):
         return row
     return Row(row.number, [" ".join(words), *row.cells[-width:]])
 
 
-def _without_totals(table: TableBuilder) -> list[str]:
+def _drop_totals_row(table: TableBuilder) -> list[str]:
     if table.count < 3 or not table.labels or not _SUMMARY.fullmatch(table.labels[-1]):
         return []
     last = table.blocks[-1][-1]
@@ -118,7 +118,7 @@ def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
 
 
 def _read_table(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor | None:
-    separator, quotes = _dialect(text[:_HEAD])
+    separator, quotes = _dialect(text[:_HEAD_LENGTH])
     lines = (line.replace("\x1a", "").replace("\0", "") for line in lines_of(text))
     rows = _split(lines, separator, quotes)
     sample, claimed, labels = _sample(path, rows, picks), None, []
@@ -130,7 +130,7 @@ def _read_table(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor |
             if width not in (stated, stated + 1) or not stated:
                 raise InputError(
                     f"line 1 of {quoted(path)} says that a vector has {stated:,} numbers, but most"
-                    f" have {width:,}; mend or remove that line."
+                    f" have {width:,}; fix or remove that line."
                 )
             width = stated
         if width > 1 and 2 * sum(len(row.cells) > width for row in sample) > len(sample):
@@ -140,13 +140,12 @@ def _read_table(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor |
     body = layout.rows(itertools.chain(sample[layout.start :], rows))
     sample = list(itertools.islice(body, len(sample)))
     names: list[str | None] = [*layout.header] if layout.header else [None] * layout.width
-    choice = tables.choice_of(path, names, [row.cells for row in sample], picks, labels)
+    choice = tables.choose_columns(path, names, [row.cells for row in sample], picks, labels)
     if by_arrow:
         from memtui.sources.files.arrow_files import parse_csv
 
-        if choice.in_one_cell or not (
-            table := parse_csv(path, choice, sample[0], separator, quotes)
-        ):
+        table = not choice.in_one_cell and parse_csv(path, choice, sample[0], separator, quotes)
+        if not table:
             return None
     else:
         table = TableBuilder(path, choice).add_rows(itertools.chain(sample, body))
@@ -157,14 +156,13 @@ def _read_table(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor |
                 f"{quoted(path)} has a stray quotation mark before {quoted(label, 30)}, which joins"
                 " rows; remove it."
             )
-    notes = [*layout.notes(), *_without_totals(table)]
-    return table.tensor(
-        [*notes, *count_notes(table.count if claimed is None else claimed, table.count)]
-    )
+    notes = [*layout.notes(), *_drop_totals_row(table)]
+    notes += count_notes(table.count if claimed is None else claimed, table.count)
+    return table.tensor(notes)
 
 
 def _printed_lists(path: Path, printed: str) -> Iterator[Row]:
-    """Lists as Python or NumPy prints them, which may run over several lines."""
+    """Yield a row for each list as Python or NumPy prints it, which may span several lines."""
     held, start = "", 1
     for number, line in enumerate(lines_of(printed), 1):
         held, start = held + line, start if held.strip() else number
@@ -185,8 +183,8 @@ def _printed_lists(path: Path, printed: str) -> Iterator[Row]:
 
 
 def _read(path: Path, text: str, picks: Picks, by_arrow: bool = False) -> Tensor | None:
-    """With `by_arrow`, the text is the file's first lines, and None means that pyarrow gave up."""
-    head = text[:_HEAD].lstrip()
+    """Parse the text. With `by_arrow` it is only the first lines, and None means pyarrow failed."""
+    head = text[:_HEAD_LENGTH].lstrip()
     if _SPARSE.match(head):
         raise sparse_error(path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(head):
@@ -201,7 +199,7 @@ def read_text_file(path: Path, picks: Picks) -> Tensor:
         raise InputError(f"{quoted(path)} is past the limit of 2 GiB for text; save it as .npy.")
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole vector
     if tables.suits_arrow(path):
-        with path.open("rb") as file, contextlib.suppress(InputError):  # it is named again below
+        with path.open("rb") as file, contextlib.suppress(InputError):  # raised again below
             first_lines = text_of(path, b"".join(file.readlines(_SAMPLE_BYTES)))
             if tensor := _read(path, first_lines, picks, by_arrow=True):
                 return tensor

@@ -1,4 +1,4 @@
-"""Bare vectors: the files of nearest-neighbour benchmarks, and word2vec's binary form."""
+"""Read nearest-neighbour benchmark files (.fvecs, .fbin and so on) and binary word2vec."""
 
 import math
 import re
@@ -25,12 +25,12 @@ WORD2VEC_HEADER = re.compile(rb"(\d+) (\d+)\n")
 
 
 def _bin_header(path: Path, size: int, itemsize: int) -> tuple[int, int, int]:
-    """The count, the length and the header's own bytes. Some writers give each number 64 bits."""
+    """Return a .?bin file's vector count, vector length and header size (8 or 16 bytes)."""
     (count, width), offset = np.fromfile(path, "<u4", 2).tolist(), 8
-    if not width and size >= 16:
+    if not width and size >= 16:  # some writers use 64 bits for each number
         (count, width), offset = np.fromfile(path, "<u8", 2).tolist(), 16
     each = (size - offset) / (count * width or math.inf)
-    # A benchmark's first rows are handed out under the whole set's header, so fewer is no fault.
+    # Benchmarks publish their first rows under the full set's header, so missing rows are fine.
     if each > itemsize or (each < itemsize and each in (1, 2)):
         kind = "true neighbours' ids and distances, or float64" if each == 8 else "another type"
         raise InputError(

@@ -31,7 +31,7 @@ def assert_reads_as(path, matrices, **options):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(binary_files, "BYTES_A_READ", 90)
+    monkeypatch.setattr(binary_files, "BYTES_PER_READ", 90)
 
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", ml_dtypes.bfloat16])

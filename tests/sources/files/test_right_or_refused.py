@@ -266,7 +266,7 @@ def test_a_folder_of_parts_is_one_table(tmp_path):
     assert_holds(keys := load("table"))  # so shard=10 came after shard=9
     assert keys.labels == TEXTS
     WIDE.to_parquet("table/other.parquet")
-    with pytest.raises(InputError, match="has other columns"):
+    with pytest.raises(InputError, match="have different columns"):
         load("table")
 
 

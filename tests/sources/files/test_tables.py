@@ -231,7 +231,7 @@ def test_pyarrow_and_the_standard_library_agree(tmp_path, monkeypatch, writer):
     WRITERS[writer](frame, path := tmp_path / "keys")
     plain = load(path)
     monkeypatch.setattr(tables, "ARROW_BYTES", 0)
-    monkeypatch.setattr(arrow_files, "_BYTES_A_PIECE", 500)
+    monkeypatch.setattr(arrow_files, "_BYTES_PER_CHUNK", 500)
     with monkeypatch.context() as patch:
         patch.delattr(tables.TableBuilder, "add_rows")
         fast = load(path)
@@ -247,7 +247,7 @@ def test_pyarrow_and_the_standard_library_agree(tmp_path, monkeypatch, writer):
     "kind", [pa.list_(pa.float32()), pa.list_(pa.float32(), 14), pa.large_list(pa.float64())]
 )
 def test_arrow_lists_of_every_kind_in_several_batches(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(arrow_files, "_NUMBERS_A_BATCH", 100)
+    monkeypatch.setattr(arrow_files, "_NUMBERS_PER_BATCH", 100)
     table = pa.table({"meta": [{"title": w} for w in WORDS], "emb": pa.array(ROWS, kind)})
     parquet.write_table(table, tmp_path / "train.parquet")
     with pa.ipc.new_stream(str(tmp_path / "data.arrow"), table.schema) as stream:
