@@ -162,7 +162,9 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
 
 def checkpoint(source: Any) -> TensorSet | None:
     """Open the source if it holds a model's weights. Only headers are read, and never a table."""
-    if not isinstance(source, str | os.PathLike) or not tensor_set.may_be(os.fsdecode(source)):
+    if not isinstance(source, str | os.PathLike) or not tensor_set.may_hold_weights(
+        os.fsdecode(source)
+    ):
         return None
     opened = _open(source, Picks())
     return opened if opened.is_model or opened.layers.found else None
@@ -296,7 +298,7 @@ def select(
         chosen = [_of_mlp(mlp, notes) for mlp in mlps]
     else:
         keys = _pick(opened.tensors, tensor, "--tensor", choosing.layer_hint(opened))
-        notes = choosing.notes_on(opened, keys, transpose)
+        notes = choosing.notes_on_tensor(opened, keys, transpose)
         chosen = [Selection(_oriented(keys, picks), transpose, notes=notes)]
     chosen = [_checked(replace(each, is_packed=packed_bits)) for each in chosen]
     if values is not None or values_tensor is not None:

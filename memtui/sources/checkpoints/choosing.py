@@ -1,11 +1,11 @@
-"""Which of a model's MLPs are asked for, and what the answer must say of the rest."""
+"""Choose the MLPs that --layer, --stack and --expert ask for, and note what is left out."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from memtui.errors import InputError, quoted
 from memtui.options.parsing import numbered
-from memtui.sources.checkpoints.layers import FoundMlp, starred
+from memtui.sources.checkpoints.layers import FoundMlp, with_wildcards
 from memtui.sources.checkpoints.layout import LORA, WHOLE
 from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Tensor, listed
@@ -16,29 +16,29 @@ _ADAPTER = "a LoRA adapter, which holds changes to a model's weights and not the
 
 
 class AbsentMlps(InputError):
-    """Layers or experts that were asked for by number."""
+    """The model lacks some of the layers or experts that were asked for by number."""
 
     def __init__(self, message: str, noun: str = "", numbers: Iterable[int] = ()) -> None:
         super().__init__(message)
         self.noun, self.numbers = noun, set(numbers)
 
 
-def _numbers(numbers: Iterable[int]) -> str:
+def _describe_numbers(numbers: Iterable[int]) -> str:
     known = sorted(set(numbers))
     is_run = len(known) > 3 and known[-1] - known[0] == len(known) - 1
     return f"{known[0]} to {known[-1]}" if is_run else str(known)
 
 
-def _narrowed(layers: list[FoundMlp], noun: str, wanted: list[int] | None) -> list[FoundMlp]:
-    """Those whose place has one of these numbers as its layer, or its expert."""
+def _with_numbers(layers: list[FoundMlp], noun: str, wanted: list[int] | None) -> list[FoundMlp]:
+    """Return the MLPs whose `noun` ("layer" or "expert") is in `wanted`, or all for None."""
     if wanted is None:
         return layers
     known = {getattr(each.place, noun) for each in layers} - {None}
     if not known:
         raise InputError(f"there are no {noun}s here; drop --{noun}.")
     if absent := [number for number in wanted if number not in known]:
-        said = f"{noun} {absent[0]} has no MLP here; pick from {_numbers(known)}."
-        raise AbsentMlps(said, noun, absent)
+        message = f"{noun} {absent[0]} has no MLP here; pick from {_describe_numbers(known)}."
+        raise AbsentMlps(message, noun, absent)
     return [each for each in layers if getattr(each.place, noun) in wanted]
 
 
@@ -54,16 +54,16 @@ def _has_adapter(source: TensorSet) -> bool:
     return any(map(LORA.search, source.tensors))
 
 
-def _unknown(source: TensorSet) -> str:
-    return listed(dict.fromkeys(map(starred, source.layers.unknown)), 6)
+def _describe_unknown(source: TensorSet) -> str:
+    return listed(dict.fromkeys(map(with_wildcards, source.layers.unknown)), 6)
 
 
 def notes_on_layers(source: TensorSet, chosen: list[FoundMlp]) -> tuple[str, ...]:
     notes = list(source.notes)
     if source.layers.unknown:
         notes.append(
-            f"left out {_unknown(source)}, in no family of MLP that memtui knows; read one with"
-            " --tensor"
+            f"left out {_describe_unknown(source)}, in no family of MLP that memtui knows; read"
+            " one with --tensor"
         )
     if _has_adapter(source):
         notes.append("left out the LoRA adapter's tensors; merge them in to measure their effect")
@@ -80,7 +80,7 @@ def choose(
     expert: Any,
     transpose: bool,
 ) -> list[FoundMlp]:
-    """Empty if the question is about one tensor instead."""
+    """Return the MLPs that the options select, or [] if a single tensor should be read instead."""
     picks = {"--layer": layer, "--stack": stack, "--expert": expert}
     flags = [flag for flag, pick in picks.items() if pick is not None]
     if tensor is not None:
@@ -94,32 +94,32 @@ def choose(
             " that."
         )
     if not layers and flags:
-        such_as = f", such as {_unknown(source)}" if source.layers.unknown else ""
+        such_as = f", such as {_describe_unknown(source)}" if source.layers.unknown else ""
         raise InputError(
             f"found no MLP layers of a known family; pick a matrix with --tensor{such_as}."
         )
-    # One file may be meant for any of its tensors, unless there is more to say of it than that.
+    # A lone file is read as layers only if a flag asks, or to report why its MLPs are unreadable.
     is_refused = len(source.tensors) > 1 and all(each.keys.refusal for each in layers)
     if not (layers and (flags or source.is_model or is_refused)):
         return []
     numbers = numbered("layer", layer)
-    chosen = _narrowed(_in_stack(layers, stack), "layer", numbers)
-    chosen = _narrowed(chosen, "expert", numbered("expert", expert))
+    chosen = _with_numbers(_in_stack(layers, stack), "layer", numbers)
+    chosen = _with_numbers(chosen, "expert", numbered("expert", expert))
     if transpose and not chosen[0].keys.refusal:
         raise InputError(
             "layers are read the right way round already; drop --transpose, or use --tensor."
         )
     if len(numbers or ()) == 1:
         return chosen
-    return [each._replace(values=None) for each in chosen]  # an overview leaves out the slow pass
+    return [each._replace(values=None) for each in chosen]  # values are too slow for an overview
 
 
 def layer_hint(source: TensorSet) -> str:
     return "give --layer N or --layer all, or " if source.layers.found else ""
 
 
-def notes_on(source: TensorSet, keys: Tensor, transpose: bool) -> tuple[str, ...]:
-    """For a tensor that was asked for by name."""
+def notes_on_tensor(source: TensorSet, keys: Tensor, transpose: bool) -> tuple[str, ...]:
+    """Return the notes for a tensor that was asked for by name, such as a hint to transpose."""
     layouts = [each.layout for each in source.layers.found if each.stored is keys]
     notes = {
         WRONG_WAY_ROUND: not transpose and any(layout.columns for layout in layouts),

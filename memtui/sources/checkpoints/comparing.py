@@ -1,4 +1,4 @@
-"""Check every tensor of a checkpoint, and compare it with its namesake in an earlier one.
+"""Check every tensor of a checkpoint, and compare it with the same tensor in an earlier one.
 
 Tensors are read a few rows at a time, so the memory that this takes does not grow with the model.
 """
@@ -60,13 +60,13 @@ def compare(new: Tensor, old: Tensor | None = None) -> Comparison:
 
 
 def _spellings(names: Iterable[str], prefix: str) -> dict[str, str]:
-    """Return each name by its plain spelling, without the prefix."""
+    """Map each normalised name (without `prefix`, and with gamma as weight) to the original."""
     split = {name: name.removeprefix(prefix).rpartition(".") for name in names}
     return {a + dot + _OLD_SPELLINGS.get(b, b): name for name, (a, dot, b) in split.items()}
 
 
 def _prefixes(names: Iterable[str]) -> list[str]:
-    """Return the starts that most of the names share: "", "model.", "model.language_model."."""
+    """Return "" and the prefixes that most of the names share, such as "model."."""
     starts = Counter(name[: dot.end()] for name in names for dot in re.finditer(r"\.", name))
     most = max(starts.values(), default=0)
     return ["", *(start for start, count in starts.items() if 2 * count > most)]

@@ -1,4 +1,4 @@
-"""Which files of a model's folder are its weights. Folders collect leftovers."""
+"""Find which files in a model's folder are its weights, ignoring leftovers from other saves."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ from memtui.sources.files.tensor import Tensor, damaged, listed, pickle_error
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 WEIGHTS = (".safetensors", ".gguf")
-AN_INDEX = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
+INDEX_NAME = re.compile(r".*\.safetensors\.(.*\.)?index\.(.*\.)?json")
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d+)(?:\.\w+)?\.(?:safetensors|gguf))")
 PICKLE = re.compile(r".*(model.*\.bin|\.pth?|\.ckpt)")
 
@@ -25,9 +25,7 @@ def gguf_header(file: GgufFile) -> tuple[list[Tensor], dict[str, Any]]:
 
 
 class LocalFolder:
-    """The files of a folder on this machine."""
-
-    is_published = False
+    is_on_hub = False
 
     def __init__(self, path: Path) -> None:
         self.path, self.label = path, str(path)
@@ -41,13 +39,13 @@ class LocalFolder:
         return self.path / name
 
     def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
-        """Makes sure that these files are on this machine."""
+        """Download these files if they are missing. A local folder has nothing to do."""
 
     def gguf(self, name: str) -> GgufFile:
         return GgufFile(self.path / name)
 
     def header(self, name: str) -> tuple[list[Tensor], dict[str, Any]]:
-        """A file's tensors, and what it says of its model."""
+        """Return a file's tensors, and the configuration that it holds (only GGUF has one)."""
         path = self.file(name)
         return gguf_header(self.gguf(name)) if is_gguf(head_of(path)) else (read_file(path), {})
 
@@ -62,44 +60,44 @@ class LocalFolder:
 
 
 class WeightFiles(NamedTuple):
-    """One whole copy of a model."""
+    """The files that make up one complete copy of a model's weights."""
 
-    name: str  # the file that stands for it
+    name: str  # the index, or else the first file
     files: list[str]
-    homes: dict[str, str] | None = None  # each tensor's file, if an index says
+    tensor_files: dict[str, str] | None = None  # each tensor's file, if an index says
 
 
 def indexed(folder: LocalFolder, index: str) -> WeightFiles:
     try:
         # Only the name is used, so an index cannot point outside its folder.
-        homes = {t: Path(file).name for t, file in folder.json(index)["weight_map"].items()}
+        files = {t: Path(file).name for t, file in folder.json(index)["weight_map"].items()}
     except (KeyError, TypeError, AttributeError):
         raise damaged(f"{quoted(index)} is not a shard index") from None
-    return WeightFiles(index, sorted(set(homes.values())), homes)
+    return WeightFiles(index, sorted(set(files.values())), files)
 
 
-def with_its_shards(name: str, names: list[str]) -> WeightFiles:
+def shard_set(name: str, names: list[str]) -> WeightFiles:
     if not (numbered := _SHARD.fullmatch(name)):
         return WeightFiles(name, [name])
     before, digits, after, total = numbered.groups()
     files = [f"{before}{i:0{len(digits)}}{after}" for i in range(min(int(total), 10_000) + 1)]
-    if files[0] not in names:  # a few count from 0, and gpt-oss then goes on to the total
+    if files[0] not in names:  # most count from 1, a few from 0, and gpt-oss from 0 to the total
         files = files[1:] or [name]
     elif files[-1] not in names:
         files.pop()
     return WeightFiles(files[0], files)
 
 
-def check_whole(folder: LocalFolder, weights: WeightFiles) -> WeightFiles:
-    if lost := [name for name in weights.files if name not in folder.names]:
+def check_complete(folder: LocalFolder, weights: WeightFiles) -> WeightFiles:
+    if missing := [name for name in weights.files if name not in folder.names]:
         raise InputError(
-            f"the shard {quoted(lost[0])} is missing from {quoted(folder.label)}; download it"
+            f"the shard {quoted(missing[0])} is missing from {quoted(folder.label)}; download it"
             " again."
         )
     return weights
 
 
-def _only_one(folder: LocalFolder, copies: list[WeightFiles]) -> WeightFiles:
+def _only_complete_copy(folder: LocalFolder, copies: list[WeightFiles]) -> WeightFiles:
     whole = [copy for copy in copies if set(copy.files) <= set(folder.names)]
     whole = list({tuple(copy.files): copy for copy in whole}.values())
     if len(whole) > 1:
@@ -107,28 +105,28 @@ def _only_one(folder: LocalFolder, copies: list[WeightFiles]) -> WeightFiles:
             f"{quoted(folder.label)} holds {len(whole):,} sets of weights; add the one that you"
             f" mean to the path: {listed((copy.name for copy in whole), 8)}."
         )
-    return check_whole(folder, (whole or copies)[0])
+    return check_complete(folder, (whole or copies)[0])
 
 
 def find_gguf(folder: LocalFolder) -> WeightFiles:
     names = [name for name in folder.names if name.endswith(".gguf")]
-    names = [name for name in names if "mmproj" not in name.lower()] or names  # a vision tower
-    return _only_one(folder, [with_its_shards(name, names) for name in names])
+    names = [name for name in names if "mmproj" not in name.lower()] or names  # skip vision towers
+    return _only_complete_copy(folder, [shard_set(name, names) for name in names])
 
 
 def find_weights(folder: LocalFolder) -> WeightFiles:
     names = folder.names
-    # Transformers' own names come first. Where a publisher has both, it loads the single file.
+    # Transformers' own names come first. If a hub model has both, it loads the single file.
     usual = [WeightFiles(SINGLE, [SINGLE])] if SINGLE in names else []
-    if INDEX in names and not (usual and folder.is_published):
+    if INDEX in names and not (usual and folder.is_on_hub):
         usual.append(indexed(folder, INDEX))
     if usual:
-        return _only_one(folder, usual)
-    if indexes := [indexed(folder, name) for name in names if AN_INDEX.fullmatch(name)]:
-        return _only_one(folder, indexes)
+        return _only_complete_copy(folder, usual)
+    if indexes := [indexed(folder, name) for name in names if INDEX_NAME.fullmatch(name)]:
+        return _only_complete_copy(folder, indexes)
     loose = [name for name in names if name.endswith(".safetensors")]
     if sets := list(filter(_SHARD.fullmatch, loose)):
-        return _only_one(folder, [with_its_shards(name, names) for name in sets])
+        return _only_complete_copy(folder, [shard_set(name, names) for name in sets])
     if loose:
         return WeightFiles(loose[0], loose)  # parts of one model, unless they share a tensor
     if any(name.endswith(".gguf") for name in names):

@@ -1,6 +1,6 @@
-"""`hf:owner/name[/sub/folder][@revision]`: files from the Hugging Face Hub, in its usual cache.
+"""Read `hf:owner/name[/sub/folder][@revision]` from the Hugging Face Hub, through its cache.
 
-Headers are read where they are, and a file is fetched when it is needed.
+Headers are read remotely, and a file is downloaded only when its numbers are needed.
 """
 
 import contextlib
@@ -31,25 +31,25 @@ from memtui.sources.files.tensor import Tensor, pickle_error
 from memtui.sources.text import reason
 
 PREFIX = "hf:"
-GGUF_HEADER_SIZES = (2**21, 2**24, 2**26)  # it holds the vocabulary, and does not state its length
-_A_FILE = re.compile(r".*\.(safetensors|gguf|json|bin|pth?|ckpt)")
+GGUF_HEADER_SIZES = (2**21, 2**24, 2**26)  # tried in turn, as a header states no length
+_FILE_NAME = re.compile(r".*\.(safetensors|gguf|json|bin|pth?|ckpt)")
 
 
 class Repository(LocalFolder):
-    """One folder of one commit.
+    """One folder of a hub repository, at one commit.
 
-    Opening it fetches only the `first` and the `spare` files, where the repository has them.
-    Offline, the cache need not have the spare ones.
+    Opening it downloads only the `first` and `optional` files, where the repository has them.
+    Offline, the `optional` files may be missing from the cache.
     """
 
-    is_published = True
+    is_on_hub = True
 
     def __init__(
         self,
         source: str,
         first: Sequence[str] = ("config.json",),
         progress: Progress = silent,
-        spare: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> None:
         extras.require("hub")
         import huggingface_hub
@@ -60,12 +60,12 @@ class Repository(LocalFolder):
         if {"", ".", ".."} & set(parts):
             raise InputError(f"{quoted(source)} names no model; write hf:owner/name.")
         self.name, self.revision = "/".join(parts[:2]), revision or None
-        self.named = parts.pop() if len(parts) > 2 and _A_FILE.fullmatch(parts[-1]) else None
+        self.named = parts.pop() if len(parts) > 2 and _FILE_NAME.fullmatch(parts[-1]) else None
         self.subfolder, self.label = "/".join(parts[2:]), "/".join(parts)
         try:
-            snapshot = self._download(self.revision, [*first, *spare], progress)
+            snapshot = self._download(self.revision, [*first, *optional], progress)
         except InputError:
-            if not spare:
+            if not optional:
                 raise
             snapshot = self._download(self.revision, first, progress)
         self.commit = snapshot.name
@@ -95,8 +95,8 @@ class Repository(LocalFolder):
         )
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator[None]:
-        """Drops the client's advice and retries, which would land in the middle of a report."""
+    def _calling_hub(self) -> Iterator[None]:
+        """Turn the hub client's errors into InputError, and hide its logs of advice and retries."""
         handlers, quiet = list(logging.getLogger("huggingface_hub").handlers), lambda _: False
         for handler in handlers:
             handler.addFilter(quiet)
@@ -109,13 +109,13 @@ class Repository(LocalFolder):
                 handler.removeFilter(quiet)
 
     def _download(self, revision: str | None, names: Sequence[str], progress: Progress) -> Path:
-        """On another thread, so that `progress` is called, and can cancel, on this one."""
+        """Download on another thread, so that `progress` runs, and can cancel, on this one."""
         from huggingface_hub.utils.tqdm import tqdm
 
         bars: list[Any] = []
         result: Future[Path] = Future()
 
-        class Unseen(tqdm):
+        class HiddenBar(tqdm):
             def __init__(self, *arguments: Any, **options: Any) -> None:
                 super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
                 if options.get("unit") == "B":
@@ -127,9 +127,9 @@ class Repository(LocalFolder):
         def download() -> None:
             patterns = [glob.escape(self.inside(name)) for name in names]
             try:
-                with self._asking():
+                with self._calling_hub():
                     folder = self._client.snapshot_download(
-                        self.name, revision=revision, allow_patterns=patterns, tqdm_class=Unseen
+                        self.name, revision=revision, allow_patterns=patterns, tqdm_class=HiddenBar
                     )
                 result.set_result(Path(folder))
             except InputError as error:
@@ -140,9 +140,9 @@ class Repository(LocalFolder):
             progress(min(1.0, max((bar.n / bar.total for bar in bars if bar.total), default=0.0)))
         return result.result()
 
-    def _check_room(self, names: Sequence[str]) -> None:
+    def _check_disk_space(self, names: Sequence[str]) -> None:
         hub, needed = self._client, 0
-        with self._asking():
+        with self._calling_hub():
             for name in names:
                 needed += hub.get_hf_file_metadata(self.url(name)).size or 0
         cache = next(path for path in (self.path, *self.path.parents) if path.exists())
@@ -155,7 +155,7 @@ class Repository(LocalFolder):
 
     def fetch(self, names: Sequence[str], progress: Progress = silent) -> None:
         if missing := [name for name in names if not (self.path / name).exists()]:
-            self._check_room(missing)
+            self._check_disk_space(missing)
             self._download(self.commit, missing, progress)
         if failed := [name for name in missing if not (self.path / name).exists()]:
             raise InputError(
@@ -164,35 +164,31 @@ class Repository(LocalFolder):
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """The folder's files. With no network, those in the cache."""
+        """List the folder's files on the hub or, with no network, in the cache."""
         try:
-            with self._asking():
-                every = self._client.list_repo_files(self.name, revision=self.commit)
+            with self._calling_hub():
+                paths = self._client.list_repo_files(self.name, revision=self.commit)
         except InputError:
             cached = sorted(path.name for path in self.path.glob("*") if path.is_file())
             if not any(name.endswith(WEIGHTS) for name in cached):
                 raise
             return cached
-        names = sorted(
-            posixpath.basename(n) for n in every if posixpath.dirname(n) == self.subfolder
-        )
+        names = sorted(name for at, name in map(posixpath.split, paths) if at == self.subfolder)
         if self.named and self.named not in names:
             hint = suggestion(self.named, names) or " Check its page on the hub."
             raise InputError(f"{quoted(self.label)} has no file {quoted(self.named)}.{hint}")
-        weights = [name for name in every if name.endswith(WEIGHTS)]
-        homes = sorted(set(map(posixpath.dirname, weights)))
-        if (self.subfolder and not names) or (
-            homes and self.subfolder not in homes and not self.named
-        ):
+        weights = [name for name in paths if name.endswith(WEIGHTS)]
+        folders = sorted(set(map(posixpath.dirname, weights)))
+        are_elsewhere = folders and self.subfolder not in folders and not self.named
+        if (self.subfolder and not names) or are_elsewhere:
             fault = f"{quoted(self.label)} has no weights of its own"
-            if self.subfolder and not any(name.startswith(f"{self.subfolder}/") for name in every):
+            if self.subfolder and not any(name.startswith(f"{self.subfolder}/") for name in paths):
                 fault = f"{quoted(self.name)} has no folder {quoted(self.subfolder)}"
-            sources = [quoted(f"{PREFIX}{self.name}/{home}".rstrip("/")) for home in homes[:6]]
+            sources = [quoted(f"{PREFIX}{self.name}/{each}".rstrip("/")) for each in folders[:6]]
             raise InputError(f"{fault}; give {' or '.join(sources) or 'another model'}.")
         return names
 
     def url(self, name: str) -> str:
-        """Return the address of a file as it is in this commit."""
         return self._client.hf_hub_url(self.name, self.inside(name), revision=self.commit)
 
     def file(self, name: str) -> Path:
@@ -220,7 +216,7 @@ class Repository(LocalFolder):
             return [replace(t, **reader(t.name)) for t in tensors], config
         if not name.endswith(".safetensors"):
             raise pickle_error(Path(self.label, name))
-        with self._asking():
+        with self._calling_hub():
             header = self._client.parse_safetensors_file_metadata(
                 self.name, self.inside(name), revision=self.commit
             )
@@ -230,15 +226,15 @@ class Repository(LocalFolder):
         ], {}
 
     def gguf(self, name: str) -> GgufFile:
-        """The package reads only whole files, so one not yet fetched has a hole for its weights."""
+        """Open a GGUF file. Until it is downloaded, its header is real and its weights zeros."""
         if (self.path / name).exists():
             return super().gguf(name)
-        files = self._client.HfFileSystem
+        files = self._client.HfFileSystem  # the gguf package needs a local file of the full size
         remote = f"{self.name}@{self.commit}/{self.inside(name)}"
         path = Path(tempfile.mkdtemp(), name)
         weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
         for length in GGUF_HEADER_SIZES:
-            with self._asking(), files().open(remote, cache_type="none") as file:
+            with self._calling_hub(), files().open(remote, cache_type="none") as file:
                 start, size = file.read(length), file.size
             with path.open("wb") as file:
                 file.write(start)

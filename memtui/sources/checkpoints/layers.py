@@ -1,6 +1,6 @@
 """Find a model's MLPs and, from their names, each one's stack, layer and expert.
 
-One hidden neuron is one memory, with a key in and a value out.
+Each hidden neuron is one memory: its input weights are the key, and its output weights the value.
 """
 
 import re
@@ -16,8 +16,8 @@ from memtui.sources.checkpoints.layout import (
     Clues,
     Family,
     Layout,
+    find_layout,
     part_of,
-    settle,
     unpacked_name,
 )
 from memtui.sources.files.tensor import Tensor
@@ -36,9 +36,9 @@ _ROLES = {
 
 
 class MlpPosition(NamedTuple):
-    trunk: str  # the name before the layer's number
+    trunk: str  # the part of the tensor's name before the layer's number
     layer: int
-    branch: str  # and after it
+    branch: str  # the part after that number
     expert: int | None
 
     @property
@@ -47,7 +47,7 @@ class MlpPosition(NamedTuple):
 
 
 def place_of(name: str) -> MlpPosition | None:
-    """None outside the numbered layers."""
+    """Parse a tensor's name into its position. Return None if it is in no numbered layer."""
     expert = _EXPERT.search(name)
     name = _T5_SUBLAYER.sub(r"\1", _EXPERT.sub("", name))
     if not (numbers := list(_NUMBER.finditer(name))):
@@ -59,8 +59,8 @@ def place_of(name: str) -> MlpPosition | None:
     return MlpPosition(trunk, int(number[2]), branch, int(expert[1]) if expert else None)
 
 
-def _own_words(name: str, among: Sequence[str]) -> list[str]:
-    """The parts of a name that the others do not all share."""
+def _distinct_parts(name: str, among: Sequence[str]) -> list[str]:
+    """Return the dot-separated parts of `name` that some name in `among` lacks."""
     words, *others = (re.findall(r"[^.]+(?:\.\d+(?=\.))*", each) for each in (name, *among))
     return [word for word in words if not all(word in other for other in others)]
 
@@ -70,29 +70,28 @@ def _trunk_names(trunks: Sequence[str]) -> dict[str, str]:
         trunk: next((role for role, sign in _ROLES.items() if re.search(sign, trunk)), "")
         for trunk in trunks
     }
-    if senses := {"vision", "audio"} & set(roles.values()):
+    if modalities := {"vision", "audio"} & set(roles.values()):
         roles = {trunk: role or "text" for trunk, role in roles.items()}
     names = {}
     for trunk, role in roles.items():
         alike = [other for other in trunks if roles[other] == role]
-        is_needed = senses or len(trunks) > 1
-        names[trunk] = (
-            ".".join(filter(None, [role, *_own_words(trunk, alike)])) if is_needed else ""
-        )
+        is_needed = modalities or len(trunks) > 1
+        parts = [role, *_distinct_parts(trunk, alike)] if is_needed else []
+        names[trunk] = ".".join(filter(None, parts))
     return names
 
 
 def stack_names(places: Sequence[MlpPosition]) -> list[str | None]:
-    """Names that, with the layer and the expert, tell all apart. A plain model needs none."""
+    """Name each MLP's stack so that (stack, layer, expert) is unique. A plain model gets None."""
     trunks = _trunk_names(list(dict.fromkeys(place.trunk for place in places)))
-    crowds = defaultdict(list)
+    branches_at = defaultdict(list)
     for place in places:
-        crowds[place._replace(branch="")].append(place.branch)
+        branches_at[place._replace(branch="")].append(place.branch)
     names = []
     for place in places:
         is_shared = re.search("shared|shexp", place.branch)
-        crowd = crowds[place._replace(branch="")]
-        own = ["shared"] if is_shared else _own_words(place.branch, crowd)
+        branches = branches_at[place._replace(branch="")]
+        own = ["shared"] if is_shared else _distinct_parts(place.branch, branches)
         names.append(".".join(filter(None, [trunks[place.trunk], *own])))
     if any(names):
         names = [name or "main" for name in names]
@@ -112,16 +111,14 @@ _BY_KEYS = {family.keys: family for family in FAMILIES}
 EMBEDDING = re.compile(r"\b(wte|embed_tokens|tokens?_emb\w*)\.weight")
 _LIKE_AN_MLP = re.compile(r"(?i)mlp|ffn|feed_?forward|expert|fc\d|\bff\b|pwconv")
 _ANOTHER_PART = re.compile(r"(?i)att(n|ention)|embed|conv|norm|token|\b(in|out|[qkvo])_proj")
-_NOT_A_MEMORY = re.compile(
-    r"router|gate_inp|(\b|expert_)gate\.(wg\.)?weight|(bias|scale|zeros)\w*$"
-)
+_NOT_AN_MLP = re.compile(r"router|gate_inp|(\b|expert_)gate\.(wg\.)?weight|(bias|scale|zeros)\w*$")
 
 
 class FoundMlp(NamedTuple):
-    """One MLP, or one expert."""
+    """One MLP, or one expert of a mixture, with the tensors of its keys and values."""
 
     place: MlpPosition
-    stored: Tensor  # which holds the keys, and perhaps more
+    stored: Tensor  # the checkpoint's tensor, which may hold more than these keys
     keys: Tensor
     values: Tensor | None
     layout: Layout
@@ -133,7 +130,7 @@ class FoundMlps(NamedTuple):
     unknown: list[str]  # matrices that may be an MLP's, and are in no family
 
 
-def starred(name: str) -> str:
+def with_wildcards(name: str) -> str:
     return re.sub(r"(?<![^.])\d+(?=\.)", "*", name)
 
 
@@ -141,10 +138,10 @@ def _each_expert(
     family: Family, place: MlpPosition, keys: Tensor, values: Tensor | None, clues: Clues
 ) -> Iterator[FoundMlp]:
     try:
-        # A packed matrix has lost its shape.
+        # A quantised matrix may be packed, so its shape says nothing.
         is_packed = keys.refusal or (values and values.refusal)
-        layout = Layout() if is_packed else settle(family, keys, values, clues)
-    except InputError as error:  # for whoever asks for this one
+        layout = Layout() if is_packed else find_layout(family, keys, values, clues)
+    except InputError as error:  # raised only if this MLP is asked for
         keys, layout = replace(keys, refusal=str(error)), Layout()
     if layout is None:
         return
@@ -160,7 +157,7 @@ def _each_expert(
 def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
     if sum(size > 1 for size in tensor.shape) not in (2, 3):
         return False
-    if _NOT_A_MEMORY.search(name) or LORA.search(name):
+    if _NOT_AN_MLP.search(name) or LORA.search(name):
         return False
     place = place_of(name)
     in_a_layer = place and not _ANOTHER_PART.search(place.branch) and len(tensor.shape) == 2
@@ -169,7 +166,7 @@ def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
 
 def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> FoundMlps:
     named = {unpacked_name(name): tensor for name, tensor in tensors.items()}
-    patterns = set(map(starred, named))
+    patterns = set(map(with_wildcards, named))
     embedding = next((t for name, t in named.items() if EMBEDDING.search(name)), None)
     blocks = defaultdict(list)
     for name, tensor in named.items():
@@ -185,8 +182,8 @@ def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> Fou
         if (
             place is None
             or not (keys.refusal or is_stacked or (after and len(keys.shape) == 2))
-            or not (values or family.is_telling)
-            or (family.unless and starred(before + family.unless + after) in patterns)
+            or not (values or family.name_is_sufficient)
+            or (family.unless and with_wildcards(before + family.unless + after) in patterns)
         ):
             continue
         clues = Clues(config, blocks[place.block], named.get(f"{before}{word}.bias"), embedding)

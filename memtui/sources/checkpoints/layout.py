@@ -20,16 +20,16 @@ class Family(NamedTuple):
     up: str | None = None  # in a gated MLP, the matrix that only scales each neuron
     is_fused: bool = False  # `keys` holds the gate and `up` together
     either_way: bool = False  # some store it (in, out) and others (out, in)
-    unless: str | None = None  # beside this, `keys` is another family's `up`
-    is_telling: bool = False  # the keys' name is enough, even with no values beside them
+    unless: str | None = None  # if this matrix exists too, `keys` is another family's `up`
+    name_is_sufficient: bool = False  # the keys' name is enough, even with no values beside them
 
 
 FAMILIES = (
-    Family("mlp.c_fc", "mlp.c_proj", either_way=True, is_telling=True),  # GPT-2, StarCoder2
-    Family("intermediate.dense", "output.dense", is_telling=True),  # BERT, ViT, Swin
-    Family("ffn.lin1", "ffn.lin2", is_telling=True),  # DistilBERT
+    Family("mlp.c_fc", "mlp.c_proj", either_way=True, name_is_sufficient=True),  # GPT-2, StarCoder2
+    Family("intermediate.dense", "output.dense", name_is_sufficient=True),  # BERT, ViT, Swin
+    Family("ffn.lin1", "ffn.lin2", name_is_sufficient=True),  # DistilBERT
     Family("mlp.lin1", "mlp.lin2"),  # SAM
-    Family("gate_proj", "down_proj", "up_proj", is_telling=True),  # Llama, Qwen, DeepSeek
+    Family("gate_proj", "down_proj", "up_proj", name_is_sufficient=True),  # Llama, Qwen, DeepSeek
     Family("gate_up_proj", "down_proj", is_fused=True, either_way=True),  # Phi-3, GLM, gpt-oss
     Family("up_proj", "down_proj", unless="gate_proj"),  # Nemotron, MPT
     Family("fc1", "fc2"),  # OPT, Whisper, BART, CLIP, DINOv2
@@ -55,7 +55,7 @@ FAMILIES = (
     Family("ffn_up_shexp", "ffn_down_shexp", unless="ffn_gate_shexp"),
 )
 
-# The rest is what only the config's model_type, or a GGUF file's architecture, can tell.
+# The tables below go by the config's model_type, or a GGUF file's architecture.
 
 # Whether a square c_fc has its keys in columns.
 _KEYS_ARE_COLUMNS = {
@@ -64,7 +64,7 @@ _KEYS_ARE_COLUMNS = {
 }
 # These fuse the gate and `up` under a name that elsewhere means one matrix.
 _ALSO_FUSED = ("chatglm", "glm4", "phi3", "modern-bert")
-# Any other model could order its gate_up_proj in any way.
+# The models for which the order of the gate and `up` in gate_up_proj is known.
 KNOWN_GATE_UP = """
     afmoe aria axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2 deepseek_v2 deepseek_v3
     deepseek_v32 deepseek_v4 dia diffusion_gemma dots1 dots3_note ernie4_5_moe ernie4_5_vl_moe
@@ -77,22 +77,22 @@ KNOWN_GATE_UP = """
     qwen3_moe qwen3_next qwen3_omni_moe qwen3_vl_moe qwen4_exp qwen4_moe solar_open step3p7
     unlimited_ocr zamba2 zaya gpt_oss
 """.split()  # noqa: SIM905
-# The gate is the first half of a fused matrix, but for these: (model type, part of the name).
+# The gate is the first half of a fused matrix, except in these: (model type, part of the name).
 _INTERLEAVED = (("gpt_oss", "gate_up_proj"),)
 _GATE_IS_SECOND = (("phi4_multimodal", "audio"),)
 
 
 WHOLE = slice(None)
-_BY_HAND = "put the model's config.json beside it, or pick a matrix with --tensor"
+_FIX_LAYOUT = "put the model's config.json beside it, or pick a matrix with --tensor"
 
 
 class Layout(NamedTuple):
-    columns: bool = False  # the values are stored the other way round
-    gate: slice = WHOLE  # the neurons' part of a fused matrix
+    columns: bool = False  # each key is a column, and each value a row
+    gate: slice = WHOLE  # the part of a fused matrix that holds the keys
 
 
 class Clues(NamedTuple):
-    """What the rest of the checkpoint says about one MLP."""
+    """Evidence from the rest of a checkpoint on how one MLP's matrices are laid out."""
 
     config: Mapping[str, Any]
     block: list[Tensor]  # the tensors of its layer
@@ -110,13 +110,13 @@ class Clues(NamedTuple):
 
 
 def _sizes(tensor: Tensor, columns: bool) -> tuple[int, int]:
-    """(how many vectors, their length)."""
+    """Return the number of vectors in a matrix and their length, reading by columns or by rows."""
     rows, width = tensor.shape[-2:]
     return (width, rows) if columns else (rows, width)
 
 
 def _in_columns(keys: Tensor, clues: Clues) -> bool:
-    """For a matrix that would fit its values either way round."""
+    """Return whether the keys are columns, judging by the bias, the model's width or its type."""
     rows, width = keys.shape[-2:]
     if rows != width:
         if clues.bias and clues.bias.shape in ((rows,), (width,)):  # one entry a neuron
@@ -132,7 +132,7 @@ def _in_columns(keys: Tensor, clues: Clues) -> bool:
         return _KEYS_ARE_COLUMNS[clues.model_type]
     raise InputError(
         f"cannot tell whether the keys of {quoted(keys.name)} ({describe_shape(keys.shape)}) are"
-        f" its rows or its columns; {_BY_HAND} (and --transpose for columns)."
+        f" its rows or its columns; {_FIX_LAYOUT} (and --transpose for columns)."
     )
 
 
@@ -145,16 +145,16 @@ def _gate(family: Family, keys: Tensor, neurons: int, model_type: str) -> slice:
     if not (is_known and is_ordered):
         raise InputError(
             f"{quoted(keys.name)} fuses two matrices, and nothing says which part is the gate;"
-            f" {'save the gate alone, as .npy' if model_type else _BY_HAND}."
+            f" {'save the gate alone, as .npy' if model_type else _FIX_LAYOUT}."
         )
     if is_among(_INTERLEAVED):
         return slice(None, None, 2)
     return slice(neurons, None) if is_among(_GATE_IS_SECOND) else slice(neurons)
 
 
-def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) -> Layout | None:
-    """None if the shapes are not an MLP's. Refuses if they could be one in several ways."""
-    # Stacked experts are no nn.Linear, so each model has its own order. GGUF has only one.
+def find_layout(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) -> Layout | None:
+    """Infer an MLP's layout. Return None if the shapes fit no MLP, and raise if ambiguous."""
+    # Stacked experts are not nn.Linear, so their axis order varies by model, except in GGUF.
     either_way = family.either_way or (len(keys.shape) == 3 and not family.keys.endswith("_exps"))
     ways = [(columns, 1) for columns in ((False, True) if either_way else (False,))]
     if values is not None:
@@ -166,7 +166,7 @@ def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) ->
             for parts in ((2,) if family.is_fused else (1, 2))
             if _sizes(keys, columns)[0] == parts * _sizes(values, not columns)[0]
         ]
-        if len(ways) > 1:  # an MLP gives back vectors as long as those it takes
+        if len(ways) > 1:  # an MLP's output is as wide as its input
             ways = [w for w in ways if _sizes(keys, w[0])[1] == _sizes(values, not w[0])[1]]
     if not ways:
         return None
@@ -179,7 +179,7 @@ def settle(family: Family, keys: Tensor, values: Tensor | None, clues: Clues) ->
 
 
 def part_of(tensor: Tensor, index: Index, layout: Layout = Layout()) -> Tensor:  # noqa: B008
-    """One expert of a stack, or a fused matrix's gate, named as NumPy would index it."""
+    """Return one expert of a stack, or a fused matrix's gate, named in NumPy's index notation."""
     gate = layout.gate
     if not index and gate == WHOLE:
         return tensor
@@ -203,9 +203,9 @@ def part_of(tensor: Tensor, index: Index, layout: Layout = Layout()) -> Tensor: 
 LORA = re.compile(r"(?i)lora[._](a|b|down|up|embedding_[ab])\b")
 _PACKED = re.compile(r"\.(qweight|q_weight|weight_packed|W_q|weight\._data)$")
 _PACKED_EXPERTS = re.compile(r"(?<=_proj)_blocks$")
-_NAMES = {"gptq": "GPTQ", "awq": "AWQ", "mxfp4": "MXFP4", "hqq": "HQQ"}
-# What each method keeps beside a weight.
-_SIGNS = {
+_METHOD_NAMES = {"gptq": "GPTQ", "awq": "AWQ", "mxfp4": "MXFP4", "hqq": "HQQ"}
+# The extra tensors by which each quantisation method can be recognised.
+_METHOD_MARKERS = {
     "g_idx": "GPTQ",
     "qzeros": "GPTQ or AWQ",
     "absmax|quant_state|SCB": "bitsandbytes",
@@ -216,7 +216,7 @@ _SIGNS = {
 
 
 def unpacked_name(name: str) -> str:
-    """What the tensor was called before it was quantised."""
+    """Return the name that a tensor had before it was quantised."""
     return _PACKED_EXPERTS.sub("", _PACKED.sub(".weight", name))
 
 
@@ -224,11 +224,11 @@ def _module(name: str) -> str:
     return re.sub(r"\.weight\..*|\.[^.]*$", "", name)
 
 
-def _method(tensor: Tensor, beside: str, config: Mapping[str, Any]) -> str | None:
+def _quant_method(tensor: Tensor, beside: str, config: Mapping[str, Any]) -> str | None:
     settings = config.get("quantization_config")
     if isinstance(settings, dict) and (method := settings.get("quant_method")):
-        return _NAMES.get(str(method), printable(method))
-    for sign, method in _SIGNS.items():
+        return _METHOD_NAMES.get(str(method), printable(method))
+    for sign, method in _METHOD_MARKERS.items():
         if re.search(sign, beside):
             return method
     if "scale" in beside:
@@ -236,8 +236,8 @@ def _method(tensor: Tensor, beside: str, config: Mapping[str, Any]) -> str | Non
     return tensor.dtype if unpacked_name(tensor.name).endswith(".weight") else None
 
 
-def refuse_quantised(tensors: list[Tensor], config: Mapping[str, Any]) -> list[Tensor]:
-    """The same tensors, of which the quantised ones say so if they are asked for."""
+def mark_quantised(tensors: list[Tensor], config: Mapping[str, Any]) -> list[Tensor]:
+    """Return the tensors, with a `refusal` set on the quantised ones so that reading raises."""
     if all(tensor.dtype in FLOATS for tensor in tensors):  # most models, and they have thousands
         return tensors
     modules = defaultdict(list)
@@ -247,7 +247,7 @@ def refuse_quantised(tensors: list[Tensor], config: Mapping[str, Any]) -> list[T
     def marked(tensor: Tensor) -> Tensor:
         if tensor.dtype in FLOATS or len(tensor.shape) < 2 or "." not in tensor.name:
             return tensor
-        if not (method := _method(tensor, " ".join(modules[_module(tensor.name)]), config)):
+        if not (method := _quant_method(tensor, " ".join(modules[_module(tensor.name)]), config)):
             return tensor
         refusal = (
             f"{quoted(tensor.name)} is quantised ({method}), so its numbers are not the weights;"

@@ -11,10 +11,10 @@ from typing import Any
 
 from memtui.errors import InputError, quoted
 from memtui.sources.checkpoints import folders
-from memtui.sources.checkpoints.folders import AN_INDEX, LocalFolder, WeightFiles
+from memtui.sources.checkpoints.folders import INDEX_NAME, LocalFolder, WeightFiles
 from memtui.sources.checkpoints.hub import PREFIX, Repository
 from memtui.sources.checkpoints.layers import FoundMlps, find_layers
-from memtui.sources.checkpoints.layout import refuse_quantised
+from memtui.sources.checkpoints.layout import mark_quantised
 from memtui.sources.files.gguf_files import is_gguf
 from memtui.sources.files.reader import head_of
 from memtui.sources.files.safetensors_files import is_safetensors
@@ -53,24 +53,22 @@ def _read(
         try:
             config = folder.json(_CONFIG)
         except InputError:
-            if folder.is_published:
+            if folder.is_on_hub:
                 raise
             notes += (f"left out {_CONFIG}, which is not a JSON object",)
     tensors = []
-    homes: dict[str, str] = {}
+    file_of: dict[str, str] = {}
     for file, (held, _) in zip(weights.files, headers, strict=True):
-        for tensor in (t for t in held if (weights.homes or {}).get(t.name, file) == file):
-            if homes.setdefault(tensor.name, file) != file:
+        for tensor in (t for t in held if (weights.tensor_files or {}).get(t.name, file) == file):
+            if file_of.setdefault(tensor.name, file) != file:
                 raise InputError(
-                    f"{quoted(homes[tensor.name])} and {quoted(file)} both hold"
+                    f"{quoted(file_of[tensor.name])} and {quoted(file)} both hold"
                     f" {quoted(tensor.name)}; give the file that you mean, or remove the leftover."
                 )
             tensors.append(tensor)
-    if lost := [name for name in weights.homes or () if name not in homes]:
-        notes += (f"{quoted(weights.name)} names {listed(lost, 2)}, not found in its shards",)
-    return TensorSet(
-        {t.name: t for t in refuse_quantised(tensors, config)}, is_model, config, notes
-    )
+    if missing := [name for name in weights.tensor_files or () if name not in file_of]:
+        notes += (f"{quoted(weights.name)} names {listed(missing, 2)}, not found in its shards",)
+    return TensorSet({t.name: t for t in mark_quantised(tensors, config)}, is_model, config, notes)
 
 
 def read_folder(folder: LocalFolder) -> TensorSet:
@@ -81,11 +79,11 @@ def read_folder(folder: LocalFolder) -> TensorSet:
 
 
 def _read_named(folder: LocalFolder, name: str) -> TensorSet:
-    """An index, or a file with the other shards of its set."""
-    names, is_index = folder.names, bool(AN_INDEX.fullmatch(name))
-    weights = folders.indexed(folder, name) if is_index else folders.with_its_shards(name, names)
+    """Read the shards that the index `name` lists, or the file `name` and its sibling shards."""
+    names, is_index = folder.names, bool(INDEX_NAME.fullmatch(name))
+    weights = folders.indexed(folder, name) if is_index else folders.shard_set(name, names)
     if is_index or name.endswith(".gguf"):
-        return _read(folder, folders.check_whole(folder, weights), True)
+        return _read(folder, folders.check_complete(folder, weights), True)
     if not set(weights.files) <= set(names):
         note = f"{quoted(name)} is one of {len(weights.files):,} shards, and was read alone"
         return _read(folder, WeightFiles(name, [name]), False, (note,))
@@ -94,11 +92,10 @@ def _read_named(folder: LocalFolder, name: str) -> TensorSet:
 
 def _holds_weights(path: Path) -> bool:
     head = head_of(path)
-    return is_safetensors(head) or is_gguf(head) or bool(AN_INDEX.fullmatch(path.name))
+    return is_safetensors(head) or is_gguf(head) or bool(INDEX_NAME.fullmatch(path.name))
 
 
-def may_be(text: str) -> bool:
-    """Return whether a source is of a kind that can hold a model's weights."""
+def may_hold_weights(text: str) -> bool:
     if text.startswith(PREFIX):
         return True
     with contextlib.suppress(OSError, ValueError):  # opening the source will name the fault
@@ -109,7 +106,7 @@ def may_be(text: str) -> bool:
 
 
 def read(text: str, path: Path) -> TensorSet | None:
-    """None for anything but the hub, a folder, a shard index, .safetensors and GGUF."""
+    """Open a hub model, folder, shard index, .safetensors or GGUF file. Otherwise return None."""
     if text.startswith(PREFIX):
         hub = Repository(text)
         return _read_named(hub, hub.named) if hub.named else read_folder(hub)

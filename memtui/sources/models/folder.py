@@ -78,7 +78,7 @@ class Folder(ModelFiles):
     def weights(self) -> dict[str, OnDisk]:
         folder, weights = self.place.folder, dict[str, OnDisk]()
         read_folder(folder)  # which refuses what is cut off, or there twice
-        homes = find_weights(folder).homes or {}
+        homes = find_weights(folder).tensor_files or {}
         for file in self.weight_files:
             for name, stored, data in map_tensors(folder.path / file):
                 if homes.get(name, file) == file:

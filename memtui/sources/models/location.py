@@ -60,8 +60,8 @@ class ModelLocation:
         """The shards, or nothing for a model in Transformers' format."""
         folder = self.folder
         if named:
-            shards = folders.with_its_shards(named, folder.names)
-            return folders.check_whole(folder, shards).files
+            shards = folders.shard_set(named, folder.names)
+            return folders.check_complete(folder, shards).files
         if (folder.path / CONFIG).is_file():
             return []
         if (folder.path / ADAPTER).is_file():
