@@ -1,4 +1,4 @@
-"""A capture that is opened as a file of keys, which leaves out its queries and its mask."""
+"""Messages for a capture that is opened as a plain file of keys, without its queries or mask."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from memtui.options.shell import joined
 from memtui.sources.files.tensor import Tensor
 from memtui.sources.keyset import ASKED_THEMSELVES
 
-_OF_A_LAYER = re.compile(r"layers\.(\d+)\.\w+")
+_LAYER_TENSOR = re.compile(r"layers\.(\d+)\.\w+")
 
 
 class CaptureAsKeys(NamedTuple):
@@ -20,17 +20,17 @@ class CaptureAsKeys(NamedTuple):
         return joined(["memtui", "heads", self.path, *picks, "-s", "ladder"])
 
     def refusal(self) -> InputError:
-        """Where no tensor was named."""
+        """Return the error for a capture that was opened without --tensor."""
         keys = next((name for name in self.tensors if name.endswith(".keys")), "NAME")
         return InputError(
             f"{quoted(self.path)} is a capture; '{self._command()}' measures it with its real"
-            f" queries, and --tensor {keys} asks a layer's keys about themselves."
+            f" queries, and --tensor {keys} uses a layer's keys as their own queries."
         )
 
     def note(self, keys: Tensor, head: int | None) -> str:
-        """`head` counts the keys' heads, each of which several of the queries' may share."""
+        """Return a note with the command that uses the real queries. `head` is a KV head."""
         picks = []
-        if layer := _OF_A_LAYER.fullmatch(keys.name):
+        if layer := _LAYER_TENSOR.fullmatch(keys.name):
             picks = ["--layer", layer[1]]
             queries = self.tensors.get(f"layers.{layer[1]}.queries")
             if head is not None and queries and len(queries.shape) == len(keys.shape) == 3:

@@ -1,4 +1,4 @@
-"""One run of a model, as its attention layers received it: a source of one Problem a head.
+"""The inputs of a model's attention layers in one run, which give one Problem for each head.
 
 Nothing in this package needs PyTorch.
 """
@@ -20,7 +20,7 @@ _MOST_GROUPS, _LEAST_IN_A_GROUP = 8, 16
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Queries and keys are those after RoPE and any norm, as float32, float16 or bfloat16."""
+    """One attention layer's inputs, after RoPE and any norm, in float32, float16 or bfloat16."""
 
     number: int
     queries: Array  # (heads, Q, d_k)
@@ -40,7 +40,7 @@ class Layer:
         return head // (len(self.queries) // len(self.keys))
 
     def check_finite(self, found: Array) -> None:
-        """What was computed from its numbers, which are all finite themselves."""
+        """Raise InputError if `found`, computed from this layer's finite numbers, overflowed."""
         if not np.isfinite(found).all():
             raise InputError(
                 f"layer {self.number}'s numbers are so large that attention overflows float32;"
@@ -49,7 +49,7 @@ class Layer:
 
 
 class CachedLayer(NamedTuple):
-    """What a smaller cache gives back of a layer."""
+    """A layer's vectors as read back from a compressed KV cache, and what that cache keeps."""
 
     keys: Array
     values: Array
@@ -60,7 +60,7 @@ class CachedLayer(NamedTuple):
     top_k: int = 0  # above 0, each query reads only this many of its best keys
 
 
-CacheTransform = Callable[[Layer], CachedLayer]  # a way to hold a cache
+CacheTransform = Callable[[Layer], CachedLayer]  # simulates one way to compress the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,29 +70,29 @@ class Capture:
     positions: Array  # (Q,): query i sees keys 0 to positions[i]
     targets: Array  # (Q,): its target key, or −1 for none
     layers: Sequence[int]  # the numbers of those that have attention
-    layer: Callable[[int], Layer]  # reads one
+    layer: Callable[[int], Layer]  # returns the layer with this number
     tokens: Array | None = None  # (T,) ids
-    labels: Sequence[str] | None = None  # (T,) the tokens' text, as the user's: not yet printable
+    labels: Sequence[str] | None = None  # (T,) the tokens' text, not yet escaped for printing
     pairs: int | None = None  # if the input was the probe
     copy_accuracy: float | None = None
     notes: tuple[str, ...] = ()  # such as which layers are not attention
     model_type: str | None = None  # Transformers' name for the family
     layout: CacheLayout | None = None  # as the model's configuration has it
     replies: Array | None = None  # of a chat: the positions that predict an assistant's token
-    conversations: int | None = None  # of a log, in this context and the others
+    conversations: int | None = None  # how many of a log's were run, across all contexts
     others: tuple["Capture", ...] = ()  # a log's further contexts, if they were asked for
 
     @cached_property
     def queries(self) -> int:
-        """Those that have a target."""
+        """The number of queries that have a target."""
         return int(np.count_nonzero(self.targets >= 0))
 
     def laid_out(self, shapes: Sequence[Shape]) -> CacheLayout:
-        """With the shapes that its layers were seen to have."""
+        """Return the model's cache layout, with its shapes replaced by these observed ones."""
         return replace(self.layout or CacheLayout(self.model_type, ()), shapes=tuple(shapes))
 
     def by_length(self) -> list[tuple[float, "Capture"]]:
-        """Its queries in groups that see about as many tokens, each with the median number."""
+        """Group the queries by context length. Return each group's median length and Capture."""
         asked = np.flatnonzero(self.targets >= 0)
         asked = asked[np.argsort(self.positions[asked], kind="stable")]
         count, groups = max(1, min(_MOST_GROUPS, len(asked) // _LEAST_IN_A_GROUP)), []
@@ -104,9 +104,12 @@ class Capture:
         return groups
 
     def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
-        """One head's, for the queries that have a target, or else for the outputs of `asked`."""
+        """Return a head's Problem for the queries that have targets, or for the `asked` ones.
+
+        Queries that are `asked` get no targets, so their whole outputs are measured.
+        """
         rows = np.flatnonzero(self.targets >= 0) if asked is None else asked
-        keys, values = (  # contiguous, aligned and writable, as the kernels are compiled for
+        keys, values = (  # contiguous, aligned and writable, as the kernels require
             Stored(np.require(tensor[layer.kv_head(head)], np.float32, ("C", "A", "W")))
             for tensor in (layer.keys, layer.values)
         )

@@ -42,7 +42,7 @@ def is_json(path: FilePath) -> bool:
 
 
 def is_log(path: FilePath) -> bool:
-    """Tell a log of chats from a text. JSON Lines is never taken for prose."""
+    """Return whether a file is a log of chats rather than prose. JSON Lines always is."""
     head = _head(path)
     if not _STARTS_AS_JSON.match(head):
         return bool(_RECORD_AFTER_TEXT.match(head))
@@ -50,7 +50,7 @@ def is_log(path: FilePath) -> bool:
 
 
 def _requests(value: Any) -> Iterator[tuple[dict[str, Any], list[Any]]]:
-    """Yield each object that has messages, with them. A batch has each request in a `body`."""
+    """Yield each nested object that has messages, such as a batch's `body`, and its messages."""
     record = {"messages": value} if is_turns(value) else value
     if isinstance(record, dict):
         if messages := messages_of(record):
@@ -65,10 +65,8 @@ def _requests(value: Any) -> Iterator[tuple[dict[str, Any], list[Any]]]:
 
 def _chats_in(where: str, value: Any) -> Iterator[Chat]:
     if not (requests := list(_requests(value))):
-        fields = (
-            f", only {quoted(', '.join(value), 60)}" if value and isinstance(value, dict) else ""
-        )
-        raise BadRecord(_NO_MESSAGES + fields)
+        fields = quoted(", ".join(value), 60) if value and isinstance(value, dict) else ""
+        raise BadRecord(f"{_NO_MESSAGES}, only {fields}" if fields else _NO_MESSAGES)
     for record, messages in requests:
         if messages:
             reply = logged_reply(value if len(requests) == 1 else record)
@@ -80,7 +78,7 @@ def _is_cut_off(error: json.JSONDecodeError) -> bool:
 
 
 def _values(text: str, start: int, stop: int) -> Iterator[tuple[int, Any]]:
-    """Yield each value with its start. A list of records is taken apart, so each has its line."""
+    """Yield each JSON value with its offset. A list of records yields each record separately."""
     while (gap := _GAP.match(text, start)) and (start := gap.end()) < stop:
         value, end = _DECODER.raw_decode(text, start)
         if isinstance(value, list) and value and not is_turns(value):
@@ -91,7 +89,7 @@ def _values(text: str, start: int, stop: int) -> Iterator[tuple[int, Any]]:
 
 
 def _records(prefix: Prefix) -> Iterator[tuple[int, Any]]:
-    """Yield the records that end within the prefix, each with its start."""
+    """Yield the offset and value of each record that ends within the prefix."""
     text, start = prefix.text, None
     try:
         for start, value in _values(text, 0, len(text)):
@@ -109,7 +107,7 @@ def _records(prefix: Prefix) -> Iterator[tuple[int, Any]]:
 
 
 def _line_of(error: json.JSONDecodeError) -> int:
-    """Return the line at fault. In JSON Lines, a record that is cut off is noticed in the next."""
+    """Return the line at fault. In JSON Lines, the parser notices a cut-off record a line late."""
     lines = error.doc.split("\n")
     if not all(line[:1] in '{["' or not line.strip() for line in lines) or lines[0].strip() == "[":
         return min(error.lineno, error.doc.rstrip().count("\n") + 1)

@@ -29,7 +29,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 @dataclass(frozen=True)
 class Chat:
-    """A turn's content is a string, or a list of strings if the log has it in several parts."""
+    """One conversation. A turn's content is a string, or a list of strings if logged in parts."""
 
     where: str  # for a message, such as "line 3 of 'chats.jsonl'"
     turns: list[Turn]
@@ -39,7 +39,7 @@ class Chat:
 
 
 class BadRecord(Exception):
-    """The message completes a sentence that starts with the record's line."""
+    """A record cannot be read. The message completes "line 3 of 'chats.jsonl' …"."""
 
 
 def is_turns(value: Any) -> bool:
@@ -97,7 +97,7 @@ class _MessageReader:
         self.media: str | None = None
 
     def _blocks(self, content: Any, others: tuple[str, ...] = ()) -> dict[str, list[Any]]:
-        """Sort content into the strings under "text", and the blocks of each of the `others`."""
+        """Group content by kind: strings under "text", and blocks under each kind in `others`."""
         found: dict[str, list[Any]] = {kind: [] for kind in ("text", *others)}
         for block in _as_list(content):
             if not isinstance(block, dict | str):
@@ -121,9 +121,8 @@ class _MessageReader:
 
     def turns(self, message: Any) -> Iterator[Turn]:
         """Yield the message itself, and then a turn for each tool result in it."""
-        if not isinstance(message, dict) or not (
-            given := message.get("role") or message.get("from")
-        ):
+        given = isinstance(message, dict) and (message.get("role") or message.get("from"))
+        if not given:
             raise BadRecord("has a message with no role")
         role = str(given).strip().lower()
         content = message.get("content") or message.get("value")
@@ -138,9 +137,8 @@ class _MessageReader:
             content = json.dumps(content, ensure_ascii=False)
         self.media = self.media or next(filter(message.get, ("images", "audio")), None)
 
-        blocks = self._blocks(
-            content or message.get("refusal"), ("thinking", "tool_use", "tool_result")
-        )
+        content = content or message.get("refusal")
+        blocks = self._blocks(content, ("thinking", "tool_use", "tool_result"))
         thoughts = [next(filter(None, map(message.get, _REASONING_FIELDS)), None)]
         thoughts += [block.get("thinking") for block in blocks["thinking"]]
         parts = blocks["text"]
@@ -164,13 +162,12 @@ def _settings(record: dict[str, Any]) -> dict[str, Any]:
         raise BadRecord("has chat_template_kwargs that are not an object")
     if record.get("reasoning_effort") == "none":
         return settings | {"enable_thinking": False}
-    return settings | {
-        name: record[name] for name in ("reasoning_effort", "documents") if record.get(name)
-    }
+    passed_on = ("reasoning_effort", "documents")
+    return settings | {name: record[name] for name in passed_on if record.get(name)}
 
 
 def messages_of(record: dict[str, Any]) -> list[Any] | None:
-    """Return the record's own list of messages, or None if it has none."""
+    """Return the list of messages at the record's top level, or None if it has none."""
     for name in MESSAGE_LISTS:
         if is_turns(messages := embedded_json(record.get(name))):
             return messages
@@ -188,6 +185,4 @@ def chat_of(where: str, record: dict[str, Any], messages: list[Any], reply: list
     if system and turns[0]["role"] != "system":
         turns.insert(0, {"role": "system", "content": reader.text(system)})
     tools = _as_list(_from_json(record.get("tools") or record.get("functions") or [], "tools"))
-    return Chat(
-        where, turns + more, list(map(_tool, tools)) or None, _settings(record), reader.media
-    )
+    return Chat(where, turns + more, [*map(_tool, tools)] or None, _settings(record), reader.media)

@@ -1,6 +1,6 @@
-"""A capture file, read and written a layer at a time. docs/captures.md has the format.
+"""Read and write capture files one layer at a time. docs/captures.md describes the format.
 
-safetensors' own writer wants every tensor in memory at once.
+The safetensors library's writer is not used, because it needs every tensor in memory at once.
 """
 
 import json
@@ -28,11 +28,11 @@ INTEGERS = {f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64)}
 NUMBERS = FLOATS | INTEGERS | {"F64"}
 _VECTORS = ("queries", "keys", "values")
 _PARTS = ("scale", "window", "softcap", "sinks", *_VECTORS)
-_BY_TOKEN = ("positions", "targets", "tokens")
+_TOKEN_TENSORS = ("positions", "targets", "tokens")
 _LAYER = re.compile(r"layers\.(0|[1-9][0-9]{0,8})\.(\w+)")
-_NUMBERS_A_CHECK = 2**20
+_NUMBERS_PER_CHECK = 2**20
 _CODES = {safetensors.dtype_name(code): code for code in NUMBERS}
-_HEADER_BYTES_A_LAYER = 1024  # seven entries of under 140 bytes
+_HEADER_BYTES_PER_LAYER = 1024  # seven entries of under 140 bytes
 
 
 def _version_of(header: safetensors.Header) -> str | None:
@@ -49,8 +49,8 @@ def _is_finite(array: Array) -> bool:
     flat = array.reshape(-1)
     with np.errstate(invalid="ignore"):
         return all(
-            np.isfinite(flat[start : start + _NUMBERS_A_CHECK]).all()
-            for start in range(0, len(flat), _NUMBERS_A_CHECK)
+            np.isfinite(flat[start : start + _NUMBERS_PER_CHECK]).all()
+            for start in range(0, len(flat), _NUMBERS_PER_CHECK)
         )
 
 
@@ -90,7 +90,7 @@ class _File:
         return InputError(f"in {self.shown}, {what}; see docs/captures.md and write it again.")
 
     def _shape(self, name: str, kinds: set[str], *wanted: int | str) -> tuple[int, ...]:
-        """The tensor's shape, which must be `wanted`. A word there stands for any size but 0."""
+        """Check a tensor's type, and return its shape. A str in `wanted` allows any size > 0."""
         if name not in self.tensors:
             raise self._fault(f"{name} is missing")
         shape, kind = self.tensors[name].shape, self.tensors[name].type_code
@@ -136,11 +136,11 @@ class _File:
             # A misspelt window or sink must not pass for an absent one.
             if (match := _LAYER.fullmatch(name)) and match[2] in _PARTS:
                 numbers.add(int(match[1]))
-            elif name not in _BY_TOKEN:
+            elif name not in _TOKEN_TENSORS:
                 known = [f"layers.{match[1] if match else 0}.{part}" for part in _PARTS]
-                hint = suggestion(name, [*known, *_BY_TOKEN])
+                hint = suggestion(name, [*known, *_TOKEN_TENSORS])
                 raise InputError(
-                    f"{self.shown} has a tensor {quoted(name)}, which is no part of a capture;"
+                    f"{self.shown} has a tensor {quoted(name)}, which is not part of a capture;"
                     f" rename or drop it.{hint}"
                 )
         if not numbers:
@@ -148,7 +148,7 @@ class _File:
         return sorted(numbers)
 
     def _settings(self, number: int, queries: int, length: int) -> dict[str, Any]:
-        """Checks a layer's shapes, and reads all of it but the vectors."""
+        """Check a layer's shapes, and return its scale, window, soft cap and sink scores."""
         at = f"layers.{number}."
         heads, _, key_dim = self._shape(at + "queries", FLOATS, "heads", queries, "d_k")
         kv_heads, _, _ = self._shape(at + "keys", FLOATS, "kv_heads", length, key_dim)
@@ -168,7 +168,7 @@ class _File:
             "sink_scores": sinks,
         }
 
-    def _described(self, name: str, is_valid: Callable[[Any], object], expected: str) -> Any:
+    def _metadata_value(self, name: str, is_valid: Callable[[Any], object], expected: str) -> Any:
         if name not in self.metadata:
             return None
         try:
@@ -201,7 +201,7 @@ class _File:
                 queries, keys, values = map(self._read, names)
             return Layer(number, queries, keys, values, **chosen)
 
-        replies = self._described(
+        replies = self._metadata_value(
             "replies",
             lambda x: isinstance(x, list) and all(type(n) is int and 0 <= n < length for n in x),
             "a list of positions in JSON",
@@ -214,12 +214,12 @@ class _File:
             numbers,
             layer,
             self._integers("tokens", length) if "tokens" in self.tensors else None,
-            self._described(
+            self._metadata_value(
                 "labels", lambda x: _is_texts(x) and len(x) == length, f"{length} strings in JSON"
             ),
-            self._described("pairs", lambda x: type(x) is int and x > 0, "a whole number"),
-            self._described("copy_accuracy", lambda x: 0 <= x <= 1, "a number from 0 to 1"),
-            tuple(self._described("notes", _is_texts, "a list of strings in JSON") or ()),
+            self._metadata_value("pairs", lambda x: type(x) is int and x > 0, "a whole number"),
+            self._metadata_value("copy_accuracy", lambda x: 0 <= x <= 1, "a number from 0 to 1"),
+            tuple(self._metadata_value("notes", _is_texts, "a list of strings in JSON") or ()),
             self.metadata.get("model_type"),
             self._layout(),
             None if replies is None else np.array(replies, np.int64),
@@ -227,8 +227,8 @@ class _File:
         )
 
     def _layout(self) -> CacheLayout | None:
-        written = self._described("layout", _layout_from, "as memtui wrote it")
-        rope = self._described("rope", _rope_from, "as memtui wrote it") or RopeScaling()
+        written = self._metadata_value("layout", _layout_from, "as memtui wrote it")
+        rope = self._metadata_value("rope", _rope_from, "as memtui wrote it") or RopeScaling()
         return written and replace(_layout_from(written), rope=_rope_from(rope))
 
 
@@ -271,7 +271,7 @@ def _metadata(capture: Capture) -> dict[str, str]:
 
 
 class Writer:
-    """Tensors go after a gap, which the header fills once the run's results are known."""
+    """Writes a capture's tensors after a gap, which `finish` fills with the header."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -291,8 +291,8 @@ class Writer:
     def add(self, capture: Capture, layer: Layer) -> None:
         if not self._gap:
             room = len(json.dumps(_metadata(capture))) // 8 * 8
-            self._gap = room + _HEADER_BYTES_A_LAYER * (len(capture.layers) + 1)
-            for name in _BY_TOKEN:
+            self._gap = room + _HEADER_BYTES_PER_LAYER * (len(capture.layers) + 1)
+            for name in _TOKEN_TENSORS:
                 if (integers := getattr(capture, name)) is not None:
                     self._put(name, np.asarray(integers, np.int64))
         held = vars(layer) | {"sinks": layer.sink_scores}
@@ -309,7 +309,7 @@ class Writer:
 
 @contextmanager
 def saving(destination: FilePath) -> Iterator[Writer]:
-    """Checks the path at once. The block must end with the writer's `finish`."""
+    """Check the path, and yield a Writer for it. The block must end by calling `finish`."""
     path = user_path(destination)
     with reading(path):
         _refuse_to_clobber(path)

@@ -1,4 +1,4 @@
-"""What a model is run on: the probe, a text or token ids; and which positions have a target."""
+"""A model's input (the repeated-token probe, a text or token ids), and each position's target."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from memtui.sources.text import FilePath, text_prefixes
 
 DEFAULT_PAIRS = 200
 _CHAT_TOKENS = 4096  # of one conversation, unless more or fewer are asked for
-FEWEST_TOKENS = 8  # to judge a cache by
+FEWEST_TOKENS = 8  # that are needed to evaluate a cache
 # Vocabularies are in order of frequency, after the bytes. The probe takes these ids first, since a
 # model barely knows its rare tokens: SmolLM2 copies 93% of 300 of these, and 65% of any.
 _COMMON = range(1000, 10_000)
@@ -26,7 +26,7 @@ PAIRS = Whole(2, 10**7, "200")
 _TOKENS = Whole(1, 10**9, "512", is_binary=True)
 _NUMBERS = {"pairs": PAIRS, "tokens": _TOKENS, "seed": Whole(0, 2**63 - 1)}
 _NOT_A_LOG = 'The JSON has no "messages" or "conversations", so it is read as plain text.'
-_CHARACTERS_A_TOKEN = 6  # a generous guess, for the first read
+_CHARACTERS_PER_TOKEN = 6  # a generous guess, for the first read
 _SPARE_TOKENS = 256  # cutting a text changes its last few tokens, so these are read and dropped
 
 
@@ -34,7 +34,7 @@ class Vocabulary(Protocol):
     size: int
     context: int | None  # the most tokens in one run
 
-    def start_and_ordinary(self) -> tuple[int, Array]: ...
+    def start_and_ordinary_tokens(self) -> tuple[int, Array]: ...
     def encode(self, text: str) -> Sequence[int]: ...
     def chat_template(self, engine: str | None, where: str) -> ChatEncoder: ...
 
@@ -48,17 +48,17 @@ class Contexts(NamedTuple):
     conversations: int | None = None
 
     def scored(self, index: int) -> Array:
-        """Return the positions of one context at which a cache is judged."""
+        """Return the positions in context `index` at which a cache is evaluated."""
         return scored_positions(len(self.ids[index]), self.replies[index] if self.replies else None)
 
 
 def scored_positions(length: int, replies: Array | None) -> Array:
-    """A chat is judged on its replies, and any other input on its second half."""
+    """Return the positions to score: a chat's `replies`, or else the input's second half."""
     return np.arange(length // 2, length) if replies is None else replies
 
 
 class Serving(NamedTuple):
-    """The server whose choices a run follows."""
+    """The inference engine and context length that a run imitates."""
 
     engine: str | None = None
     context: int | None = None  # given only if the model's RoPE frequencies depend on it
@@ -66,12 +66,12 @@ class Serving(NamedTuple):
 
 @dataclass(frozen=True)
 class Prompt:
-    """The probe, unless there is a `text` or there are `ids`. Numbers may be given as text."""
+    """A model's input: a `text` file, token `ids`, or else the probe. Numbers may be strings."""
 
     pairs: int | None = None
     text: FilePath | None = None
     ids: FilePath | Sequence[int] | None = None
-    tokens: int | None = None  # keeps only the first so many of `text` or `ids`
+    tokens: int | None = None  # cuts `text` or `ids` to this many tokens
     seed: int = 0
     needs_replies: bool = False  # take a log's replies, and not just its first conversation
     serving: Serving = Serving()
@@ -104,9 +104,8 @@ class Prompt:
         # One token more than the context is enough to refuse the input.
         count = min(filter(None, [self.tokens, context and context + 1]), default=None)
         ids = self.first_ids(vocabulary.encode, count)
-        checked = checked_ids(
-            ids, vocabulary.size, context, f"keep the first with --tokens {context}"
-        )
+        fix = f"keep the first with --tokens {context}"
+        checked = checked_ids(ids, vocabulary.size, context, fix)
         return Contexts([checked], (_NOT_A_LOG,) if self.text and is_json(self.text) else ())
 
     def first_ids(self, encode: Callable[[str], Sequence[int]], count: int | None) -> Sequence[int]:
@@ -125,7 +124,7 @@ class Prompt:
         template, taken = self._template(vocabulary), Replies(self.tokens, context)
         taken.take(read_chats(self.text), template)
         if not taken.ids:
-            raise NoReplies(*taken.why_none)
+            raise NoReplies(*taken.refusal)
         ids = [checked_ids(each, vocabulary.size) for each in taken.ids]
         return Contexts(ids, (*taken.notes, *template.notes()), taken.scored, taken.conversations)
 
@@ -148,7 +147,7 @@ class Prompt:
         return Contexts([checked], (*notes, *template.notes()), [np.concatenate(replies)], 1)
 
     def _probe(self, vocabulary: Vocabulary) -> Array:
-        start, ordinary = vocabulary.start_and_ordinary()
+        start, ordinary = vocabulary.start_and_ordinary_tokens()
         most, limit = len(ordinary), f"{len(ordinary):,} ordinary tokens"
         if vocabulary.context and (fitting := (vocabulary.context - 1) // 2) < most:
             most, limit = fitting, f"a context of {vocabulary.context:,} tokens"
@@ -160,15 +159,14 @@ class Prompt:
         # A whole permutation, so that a longer probe keeps a shorter one's tokens.
         drawn = np.random.default_rng(self.seed).permutation(ordinary)
         if vocabulary.size > 2 * _COMMON.stop:
-            drawn = drawn[
-                np.argsort((drawn < _COMMON.start) | (drawn >= _COMMON.stop), kind="stable")
-            ]
+            is_rare = (drawn < _COMMON.start) | (drawn >= _COMMON.stop)
+            drawn = drawn[np.argsort(is_rare, kind="stable")]
         drawn = drawn[:pairs]
         return np.concatenate([[start], drawn, drawn]).astype(np.int64)
 
 
 def checked_ids(ids: Sequence[int], size: int, context: int | None = None, fix: str = "") -> Array:
-    """Refuse ids outside a vocabulary of this `size`, or more of them than the `context`."""
+    """Return the ids as an array. Raise if any is outside `size`, or they exceed `context`."""
     if not ids:
         raise InputError("the input has no tokens; give some text or ids.")
     for place, token in enumerate(ids):
@@ -183,9 +181,9 @@ def checked_ids(ids: Sequence[int], size: int, context: int | None = None, fix: 
 
 
 def targets_of(ids: Array) -> Array:
-    """Each position's target, or −1.
+    """Return the position that an induction head should attend to from each position, or −1.
 
-    Position t aims at p + 1 if its token occurs exactly once before, at p, and token p + 1 equals
+    The target of t is p + 1 if its token occurs exactly once before, at p, and token p + 1 equals
     token t + 1.
     """
     ids = np.asarray(ids)
@@ -212,7 +210,7 @@ def _first_tokens(
     path: FilePath, encode: Callable[[str], Sequence[int]], count: int | None
 ) -> Sequence[int]:
     wanted = (count or 0) + _SPARE_TOKENS
-    for text, is_whole in text_prefixes(path, _CHARACTERS_A_TOKEN * wanted):
+    for text, is_whole in text_prefixes(path, _CHARACTERS_PER_TOKEN * wanted):
         if is_whole and not text.strip():
             raise InputError(f"{quoted(path)} is empty; give a file with some text or ids.")
         if is_whole or count:

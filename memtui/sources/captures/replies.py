@@ -17,7 +17,7 @@ _MOST_CONVERSATIONS = 1000  # that are searched for a reply, without --tokens
 
 
 class Exchange(NamedTuple):
-    """One reply with everything before it."""
+    """The token ids of one assistant reply, preceded by those of its whole prompt."""
 
     ids: list[int]
     reply_start: int  # the index of the reply's first token
@@ -39,21 +39,17 @@ def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     return next(differences, min(len(first), len(second)))
 
 
-def _conversations(count: int, verb: str) -> str:
-    return f"{words.plural(count, 'conversation is', 'conversations are')} {verb}"
-
-
 @dataclass
 class Replies:
-    """The contexts taken from a log. Replies share one if the template keeps old turns."""
+    """The contexts taken from a log. Replies share one if the template leaves old turns as is."""
 
-    tokens: int | None  # the most to run, if the user said
-    context: int | None  # the most in one context
+    tokens: int | None  # the most tokens to run, from --tokens
+    context: int | None  # the most tokens in one context
     ids: list[list[int]] = field(default_factory=list)
     scored: list[Array] = field(default_factory=list)
     conversations: int = 0
     notes: list[str] = field(default_factory=list)
-    why_none: tuple[str, str] = ("the log has no reply from the assistant", "give one that has")
+    refusal: tuple[str, str] = ("the log has no reply from the assistant", "give one that has")
     _is_full: bool = False
     _too_long: int = 0
 
@@ -80,9 +76,9 @@ class Replies:
     def _explain_cut(self, exchange: Exchange, is_by_tokens: bool) -> None:
         cause = f"a prompt of {exchange.reply_start:,} tokens leaves no room for its reply in"
         if is_by_tokens:
-            self.why_none = f"{cause} --tokens {self.tokens}", "raise --tokens, or drop it"
+            self.refusal = f"{cause} --tokens {self.tokens}", "raise --tokens, or drop it"
         else:
-            self.why_none = f"{cause} a context of {self.context:,}", "give shorter conversations"
+            self.refusal = (f"{cause} a context of {self.context:,}", "give shorter conversations")
             self._too_long += 1
 
     def take(self, chats: Iterator[Chat], encoder: ChatEncoder) -> None:
@@ -91,10 +87,8 @@ class Replies:
         for chat in islice(chats, max(_MOST_CONVERSATIONS, self.tokens or 0)):
             if chat.media:
                 with_media += 1
-                cause = (
-                    f"{chat.where} has content of the kind {chat.media!r}, which memtui cannot run"
-                )
-                self.why_none = cause, "give conversations of text alone"
+                cause = f"has content of the kind {chat.media!r}, which memtui cannot run"
+                self.refusal = f"{chat.where} {cause}", "give conversations of text alone"
                 continue
             before, has_reply = len(self.ids), False
             for exchange in encoder.exchanges(chat):
@@ -104,10 +98,8 @@ class Replies:
             self.conversations += len(self.ids) > before
             without_reply += not has_reply
             if not has_reply and chat.turns[-1]["role"] == "assistant":
-                cause = (
-                    "the log's replies are empty, or hold only what the chat template leaves out"
-                )
-                self.why_none = cause, "give a log with replies in text"
+                cause = "are empty, or hold only what the chat template leaves out"
+                self.refusal = f"the log's replies {cause}", "give a log with replies in text"
             if self._is_full:
                 break
         if next(chats, None):
@@ -118,4 +110,5 @@ class Replies:
             (self._too_long, f"longer than the context of {self.context or 0:,} tokens, and cut"),
         ):
             if count:
-                self.notes.append(f"{_conversations(count, verb)}.")
+                subject = words.plural(count, "conversation is", "conversations are")
+                self.notes.append(f"{subject} {verb}.")

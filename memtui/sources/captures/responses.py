@@ -30,7 +30,7 @@ def _streamed(chunks: list[Any]) -> list[Any]:
 
 
 def _in_body(body: Any) -> list[Any]:
-    """Read a `response` or a `completion`. A proxy may have logged the raw HTTP body there."""
+    """Return the reply in a `response` or `completion` field, which may be a raw HTTP body."""
     if isinstance(body, str) and _EVENT_STREAM.match(body):
         return _streamed([embedded_json(data) for data in _EVENT_DATA.findall(body)])
     match embedded_json(body):
@@ -55,7 +55,6 @@ def logged_reply(value: Any) -> list[Any]:
             return replies
         case dict():
             bodies = (_in_body(value.get(name)) for name in ("completion", "response"))
-            return next(
-                filter(None, itertools.chain(bodies, map(logged_reply, value.values()))), []
-            )
+            nested = map(logged_reply, value.values())
+            return next(filter(None, itertools.chain(bodies, nested)), [])
     return []

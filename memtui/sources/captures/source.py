@@ -1,4 +1,4 @@
-"""Where captures come from, and the one walk over their layers."""
+"""The interface of anything that gives captures, with the one loop over their layers."""
 
 import mmap
 import tempfile
@@ -23,7 +23,7 @@ Found = TypeVar("Found")
 Visit = Callable[[Capture, Layer, Progress], object]
 
 
-def _holding(layer: Layer, arrays: list[Array]) -> Layer:
+def _with_vectors(layer: Layer, arrays: list[Array]) -> Layer:
     queries, keys, values = arrays
     return replace(layer, queries=queries, keys=keys, values=values)
 
@@ -37,7 +37,7 @@ class CaptureSource(ABC):
 
     @abstractmethod
     def check(self, prompt: Prompt, needs_targets: bool = True) -> None:
-        """Refuses bad input, without loading any weights."""
+        """Raise InputError if the prompt cannot be run, without loading any weights."""
 
     @abstractmethod
     def _run(
@@ -47,24 +47,24 @@ class CaptureSource(ABC):
         progress: Progress,
         holds: Sequence[CacheTransform] = (),
     ) -> Iterator[Capture]:
-        """Shows `visit` each layer, and yields whenever it can pause. With none, it keeps them."""
+        """Pass each layer to `visit`, or keep all if it is None. Yield wherever it can pause."""
 
     def capture(
         self, prompt: Prompt, progress: Progress = silent, needs_targets: bool = True
     ) -> Capture:
-        """With every layer at hand, to be looked at again and again."""
+        """Run the prompt, and return a Capture whose layers can all be read repeatedly."""
         self.check(prompt, needs_targets)
         *_, capture = self._run(prompt, None, progress)
         return capture
 
     def capture_on_disk(self, prompt: Prompt, progress: Progress = silent) -> Capture:
-        """As `capture`, but mapped from a file with no name, which goes when the capture does."""
+        """Like `capture`, but map the layers from a temporary file that is deleted with them."""
 
         def keep(_: Capture, layer: Layer, __: Progress) -> Layer:
-            """With arrays of its own shapes that take no memory."""
+            """Write the layer's vectors, and return it with placeholders that take no memory."""
             arrays = [layer.queries, layer.keys, layer.values]
             file.writelines(each.tobytes() for each in arrays)
-            return _holding(layer, [np.broadcast_to(a.dtype.type(0), a.shape) for a in arrays])
+            return _with_vectors(layer, [np.broadcast_to(a.dtype.type(0), a.shape) for a in arrays])
 
         try:
             with tempfile.TemporaryFile() as file:
@@ -82,7 +82,7 @@ class CaptureSource(ABC):
             for like in (layer.queries, layer.keys, layer.values):
                 arrays.append(np.ndarray(like.shape, like.dtype, mapped, start))
                 start += like.nbytes
-            kept[layer.number] = _holding(layer, arrays)
+            kept[layer.number] = _with_vectors(layer, arrays)
         return replace(capture, layer=kept.__getitem__)
 
     def walk(
@@ -94,9 +94,10 @@ class CaptureSource(ABC):
         needs_targets: bool = True,
         holds: Sequence[CacheTransform] = (),
     ) -> Iterator[tuple[Capture, list[Found]]]:
-        """Measures each context's layers as they are made, and drops them. Yields what is found.
+        """Call `measure` on each layer as it is made, then drop it. Yield the results so far.
 
-        A model is run on the caches that `holds` make in the same pass, and keeps its predictions.
+        A model also runs once with each cache transform in `holds`, in the same pass, and keeps
+        those runs' predictions.
         """
         self.check(prompt, needs_targets)
         found: list[Found] = []
@@ -120,7 +121,7 @@ class CaptureSource(ABC):
 
 
 class FixedCapture(CaptureSource):
-    """A run that has been made: one from a file, or one that is kept in memory."""
+    """A source with one finished capture, read from a file or kept in memory."""
 
     is_model = False
 

@@ -130,7 +130,7 @@ class ModelFiles(ABC):
                 self._labels[token] = self._label(token)
         return [self._labels[token] for token in ids.tolist()]
 
-    def start_and_ordinary(self) -> tuple[int, Array]:
+    def start_and_ordinary_tokens(self) -> tuple[int, Array]:
         special, size = [], self.size
         for role in ("bos", "eos", "pad"):
             for owner in (self._tokenizer, self.text_config):

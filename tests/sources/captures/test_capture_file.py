@@ -174,7 +174,7 @@ import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
 from memtui.errors import InputError
 from memtui.sources.captures.prompts import Prompt
-from memtui.sources.models import open_source
+from memtui.sources.models.opening import open_source
 print(open_source(sys.argv[1]).capture(Prompt()).layer(3).keys.shape)
 try:
     open_source(sys.argv[2])

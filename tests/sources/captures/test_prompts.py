@@ -11,7 +11,7 @@ def vocabulary(size=1000, context=None):
     return SimpleNamespace(
         size=size,
         context=context,
-        start_and_ordinary=lambda: (0, np.arange(1, size)),
+        start_and_ordinary_tokens=lambda: (0, np.arange(1, size)),
         encode=lambda text: list(map(ord, text)),
     )
 
