@@ -55,7 +55,7 @@ class CacheLayout:
     rope: RopeScaling = _NO_SCALING
 
     @property
-    def numbers_a_token(self) -> int:
+    def numbers_per_token(self) -> int:
         """While no window is full."""
         own = (shape for shape in self.shapes if shape.number not in self.shared)
         return sum(self.latent or s.kv_heads * (s.key_dim + s.value_dim) for s in own)

@@ -1,4 +1,4 @@
-"""What each layer of a model adds to the residual stream, found from its structure alone."""
+"""Find the modules that add to a model's residual stream, from the model's structure alone."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from memtui.sources.checkpoints.layout import FAMILIES
 from memtui.sources.models.attention import NotReproduced
 
 _VALUE_MATRICES = {family.values.removeprefix("mlp.") for family in FAMILIES}
-_OF_A_LAYERS_EMBEDDING = "per_layer_projection"  # Gemma 4 adds one to the stream in every layer
+_PER_LAYER_EMBEDDING = "per_layer_projection"  # Gemma 4 adds one to the stream in every layer
 
 
 class WholeBlock(NamedTuple):
-    """One that cannot be split into neurons, such as a mixture of experts."""
+    """A part of a layer that cannot be split into neurons, such as a mixture of experts."""
 
     name: str
     module: Any
@@ -38,7 +38,7 @@ def _is_matrix(module: Any) -> bool:
 
 
 def _values_in(name: str, part: Any) -> Any:
-    """Some families have an MLP's matrices loose in the layer."""
+    """Return the MLP's output matrix, which is `part` itself or one of its children, or None."""
     for own_name, module in [(name, part), *part.named_children()]:
         if own_name in _VALUE_MATRICES and _is_matrix(module):
             return module
@@ -46,13 +46,13 @@ def _values_in(name: str, part: Any) -> Any:
 
 
 def layer_list(body: Any, attending: Collection[Any]) -> Any:
-    """Return the list of the model's layers, which holds all these modules, or None."""
+    """Return the ModuleList of layers that contains all the `attending` modules, or None."""
     stacks = (each for each in body.modules() if isinstance(each, torch.nn.ModuleList))
     return next((each for each in stacks if set(attending) <= set(each.modules())), None)
 
 
 def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
-    """`attending` are the modules that called the attention in a run."""
+    """Classify the parts of each layer. `attending` are the modules that called attention."""
     if (layers := layer_list(body, attending)) is None:
         raise NotReproduced("does not keep its layers in one list")
     found = Anatomy(layers[0], {}, {}, {}, list(filter(_is_norm, body.modules())))
@@ -64,7 +64,7 @@ def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
                 found.attentions[number] = part
             elif number not in found.values and (values := _values_in(name, part)) is not None:
                 found.values[number] = values
-            elif not _is_matrix(part) or name == _OF_A_LAYERS_EMBEDDING:
+            elif not _is_matrix(part) or name == _PER_LAYER_EMBEDDING:
                 index = sum(earlier.layer == number for earlier in found.blocks)
                 found.blocks[Address(BLOCK, number, index)] = WholeBlock(name, part)
     return found

@@ -1,4 +1,4 @@
-"""The attention that a model is run with: just what a capture describes, checked against its own.
+"""Attention that computes only what a capture describes, and is checked against the model's own.
 
 No array has tokens × tokens entries, the mask included.
 """
@@ -20,18 +20,18 @@ from memtui.core.problem import is_seen
 from memtui.core.rows import Array
 
 NAME = "memtui"
-_SCORES_A_BLOCK = 2**23
+_SCORES_PER_BLOCK = 2**23
 _QUERIES_CHECKED = 24
 _HARMLESS_TENSORS = ("position_ids", "cache_position", "s_aux")
 
 
 class NotReproduced(Exception):
-    """The message ends a sentence that starts with the model's name."""
+    """memtui cannot reproduce what a model does. The message follows the model's name."""
 
 
 @dataclass(frozen=True, eq=False)
 class Attention:
-    """What one layer asks for. The fields are those of `Layer`, as tensors on the device."""
+    """One layer's attention inputs: the fields of `Layer`, as tensors on the device."""
 
     number: int
     queries: Tensor
@@ -41,13 +41,13 @@ class Attention:
     window: int = 0
     softcap: float = 0.0
     sink_scores: Tensor | None = None
-    # Hides more: (query positions (Q, 1), key positions (T,)) → seen, as (Q, T) or (heads, Q, T).
+    # An extra mask: (query positions (Q, 1), key positions (T,)) → (Q, T) or (heads, Q, T).
     sees: Callable[[Tensor, Tensor], Tensor] | None = None
-    module: Any = None  # the model's, which asked
+    module: Any = None  # the model's attention module that made the call
     top_k: int = 0  # above 0, each query keeps only this many of its best scores
 
     def output(self, tick: Callable[[], object] = lambda: None) -> Tensor:
-        """(heads, T, d_v)"""
+        """Compute the output, as (heads, T, d_v). `tick` is called before each block of queries."""
         heads, length, key_dim = self.queries.shape
         plain = not self.softcap and self.sink_scores is None and self.sees is None
         plain = plain and not self.top_k
@@ -61,14 +61,14 @@ class Attention:
                 self.queries[None], keys, values, is_causal=True, scale=self.scale
             )[0]
         output = self.queries.new_empty(heads, length, self.values.shape[-1])
-        step = max(1, _SCORES_A_BLOCK // (heads * length))
+        step = max(1, _SCORES_PER_BLOCK // (heads * length))
         for start in range(0, length, step):
             tick()
             output[:, start : start + step] = self._block(start, min(start + step, length))
         return output
 
-    def weighed(self, products: Tensor, seen: Tensor | None = None) -> Tensor:
-        """The weights for q·k, as (heads, Q, keys)."""
+    def weights_for(self, products: Tensor, seen: Tensor | None = None) -> Tensor:
+        """Turn the products q·k into attention weights. Both have the shape (heads, Q, keys)."""
         scores = products * self.scale
         if self.softcap:
             scores = self.softcap * torch.tanh(scores / self.softcap)
@@ -90,13 +90,13 @@ class Attention:
         rows = columns[start - first :, None]
         seen = is_seen(columns, rows, self.window)
         seen = seen & self.sees(rows, columns) if self.sees else seen
-        weights = self.weighed((grouped @ keys.mT).view(-1, stop - start, stop - first), seen)
+        weights = self.weights_for((grouped @ keys.mT).view(-1, stop - start, stop - first), seen)
         weights = weights.reshape(len(keys), -1, stop - first)
         return (weights @ values).view(len(self.queries), stop - start, -1)
 
 
-class _OwnMask:
-    """The model's own mask, made a few rows at a time."""
+class _ModelMask:
+    """The model's own attention mask, built a few rows at a time rather than whole."""
 
     def __init__(self, **recipe: Any) -> None:
         self._recipe = recipe | {
@@ -105,10 +105,10 @@ class _OwnMask:
             "allow_is_bidirectional_skip": False,
         }
 
-    def __getitem__(self, axes: tuple[slice, ...]) -> "_OwnMask":
-        """Gemma 4 cuts out the rows whose logits are wanted, which here are all of them."""
+    def __getitem__(self, axes: tuple[slice, ...]) -> "_ModelMask":
+        """Allow only a slice of everything, which Gemma 4 takes when all logits are wanted."""
         if any(axis not in (slice(None), slice(0, None)) for axis in axes):
-            raise NotReproduced("cuts its mask")
+            raise NotReproduced("slices its attention mask")
         return self
 
     def rows(self, start: int, stop: int) -> Tensor:
@@ -117,9 +117,9 @@ class _OwnMask:
 
     @functools.cached_property
     def window(self) -> int | None:
-        """None if the mask is not causal, with or without a window."""
+        """The size of the sliding window, 0 for a plain causal mask, or None for any other."""
         length, window = self._recipe["kv_length"], self._recipe.get("local_size") or 0
-        step = max(1, _SCORES_A_BLOCK // length)
+        step = max(1, _SCORES_PER_BLOCK // length)
         for start in range(0, length, step):
             seen = self.rows(start, min(start + step, length))
             columns = torch.arange(length, device=seen.device)
@@ -133,13 +133,11 @@ def _describe(
 ) -> Attention:
     for name, value in options.items():
         if isinstance(value, Tensor) and name not in _HARMLESS_TENSORS:
-            raise NotReproduced(
-                f"gives layer {number}'s attention a {name}, which no capture holds"
-            )
-    if not isinstance(mask, _OwnMask) or mask.window is None:
+            raise NotReproduced(f"gives layer {number}'s attention a {name} that no capture holds")
+    if not isinstance(mask, _ModelMask) or mask.window is None:
         raise NotReproduced(
             f"has a mask in layer {number} that is neither causal nor a sliding window, such as"
-            " chunks, a bias or a view ahead"
+            " a chunked, biased or bidirectional one"
         )
     if len(q) % len(k) or k.shape[:2] != v.shape[:2]:
         raise NotReproduced(f"does not have one query, key and value a token in layer {number}")
@@ -157,61 +155,61 @@ def _describe(
     )
 
 
-def _check(module: Any, asked: Attention, output: Tensor, mask: _OwnMask, options: Any) -> None:
-    """Compares some queries' outputs with those of the model's own eager attention."""
-    if not all(each.isfinite().all() for each in (asked.queries, asked.keys, asked.values)):
-        raise NotReproduced(f"gives NaN or infinity in layer {asked.number}")
+def _check(module: Any, inputs: Attention, output: Tensor, mask: _ModelMask, options: Any) -> None:
+    """Raise NotReproduced unless sampled queries' outputs match the model's eager attention."""
+    if not all(each.isfinite().all() for each in (inputs.queries, inputs.keys, inputs.values)):
+        raise NotReproduced(f"gives NaN or infinity in layer {inputs.number}")
     own = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
     if own is None:
-        raise NotReproduced(f"has no eager attention to check layer {asked.number} against")
-    last = asked.queries.shape[1] - 1
+        raise NotReproduced(f"has no eager attention to check layer {inputs.number} against")
+    last = inputs.queries.shape[1] - 1
     rows = sorted({last * i // (_QUERIES_CHECKED - 1) for i in range(_QUERIES_CHECKED)})
     seen = torch.cat([mask.rows(row, row + 1)[:, : last + 1] for row in rows])
     bias = torch.where(seen, 0.0, torch.finfo(torch.float32).min)
-    vectors = (each[None].float() for each in (asked.queries[:, rows], asked.keys, asked.values))
+    vectors = (each[None].float() for each in (inputs.queries[:, rows], inputs.keys, inputs.values))
     expected = own(module, *vectors, bias[None, None], **options)[0][0].transpose(0, 1)
-    # Head by head, or a loud one would hide a quiet one's error.
+    # Compare each head alone, or one with large outputs would hide another's error.
     errors = (output[:, rows] - expected).flatten(1).norm(dim=1)
     tolerance = max(5e-3, 4 * torch.finfo(output.dtype).eps)
     if not (errors <= tolerance * expected.flatten(1).norm(dim=1) + 1e-7).all():
-        raise NotReproduced(f"has attention in layer {asked.number} that memtui cannot reproduce")
+        raise NotReproduced(f"has attention in layer {inputs.number} that memtui cannot reproduce")
 
 
 class ModelRun(NamedTuple):
-    """One input. A changed one's attention is not checked, as the unchanged one's is."""
+    """One input to run. Its attention is checked against the model's unless it has a `change`."""
 
     ids: Array
-    see: Callable[[Attention], object] = lambda _: None  # each layer's, once it is checked
-    change: Callable[[Attention], Attention] | None = None  # gives another to compute
-    layers_skipped: int = 0  # of those with attention, if the run is resumed at a later one
+    see: Callable[[Attention], object] = lambda _: None  # called on each checked layer
+    change: Callable[[Attention], Attention] | None = None  # replaces each layer's inputs
+    layers_skipped: int = 0  # attention layers before the one at which the run resumes
 
 
 @dataclass
 class Pass:
-    """Runs that go through the model together, a row each. The shorter are padded at the end."""
+    """A batch of runs that go through the model together. Shorter ones are padded at the end."""
 
     runs: Sequence[ModelRun]
     tick: Callable[[], object] = lambda: None
-    layers_met: int = 0
+    layers_done: int = 0
 
     def attend(
         self, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any
     ) -> Tensor:
-        """(rows, T, heads, d_v)"""
+        """Compute one layer's attention for every run, as (runs, T, heads, d_v)."""
         number = getattr(module, "layer_idx", None)
-        number = self.layers_met if number is None else number
+        number = self.layers_done if number is None else number
         if (len(q), q.shape[2]) != (len(self.runs), k.shape[2]):
             raise NotReproduced(f"does not have one query, key and value a token in layer {number}")
         outputs = q.new_zeros(len(q), q.shape[2], q.shape[1], v.shape[3])
         for row, run in enumerate(self.runs):
             queries, keys, values = (each[row, :, : len(run.ids)] for each in (q, k, v))
-            asked = _describe(number, module, queries, keys, values, mask, options)
-            output = (run.change(asked) if run.change else asked).output(self.tick)
+            inputs = _describe(number, module, queries, keys, values, mask, options)
+            output = (run.change(inputs) if run.change else inputs).output(self.tick)
             if not run.change:
-                _check(module, asked, output, mask, options)
-                run.see(asked)
+                _check(module, inputs, output, mask, options)
+                run.see(inputs)
             outputs[row, : len(run.ids)] = output.transpose(0, 1)
-        self.layers_met += 1
+        self.layers_done += 1
         self.tick()
         return outputs
 
@@ -221,7 +219,7 @@ _current: ContextVar[Callable[..., Tensor]] = ContextVar("attend")
 
 @contextmanager
 def attending(attend: Callable[..., Tensor]) -> Iterator[None]:
-    """Meanwhile, every layer's attention is this function, which is called as `Pass.attend` is."""
+    """Use `attend`, which is called like `Pass.attend`, as every layer's attention in the block."""
     token = _current.set(attend)
     try:
         yield
@@ -236,4 +234,4 @@ def _attend(
 
 
 AttentionInterface.register(NAME, _attend)
-AttentionMaskInterface.register(NAME, _OwnMask)
+AttentionMaskInterface.register(NAME, _ModelMask)

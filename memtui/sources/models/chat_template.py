@@ -48,7 +48,7 @@ class ChatTemplate:
         self._left_out: set[str] = set()  # what the template had no place for, such as "tools"
 
     def notes(self) -> list[str]:
-        """Say what the template has left out of the chats so far."""
+        """Return a note of what the template has left out of the chats so far, if anything."""
         if not self._left_out:
             return []
         lost = words.joined(sorted(self._left_out))
@@ -75,7 +75,7 @@ class ChatTemplate:
         return self._tokenizer.get_chat_template(tools=chat.tools)
 
     def _probe(self, chat: Chat, *turns: Turn) -> str | None:
-        """Return what the template makes of these turns, or None if it refuses them."""
+        """Return the template's rendering of these turns, or None if it refuses them."""
         if (key := repr((bool(chat.tools), turns))) not in self._probed:
             self._probed[key] = None
             with contextlib.suppress(InputError):
@@ -108,7 +108,7 @@ class ChatTemplate:
         return turn
 
     def _with_system_merged(self, chat: Chat, turns: list[Turn]) -> list[Turn]:
-        """For a template with no system role, llama-server joins the first two messages."""
+        """Merge the first two messages if the template has no system role, as llama-server does."""
         if self._engine != "llama.cpp" or turns[0]["role"] != "system" or len(turns) < 2:
             return turns
         if _MARK in (self._probe(chat, _turn("system"), _turn("user", "Hello")) or ""):
@@ -120,8 +120,7 @@ class ChatTemplate:
         if chat.media:
             raise InputError(
                 f"{chat.where} has content of the kind {chat.media!r}, which memtui cannot run;"
-                " give a"
-                " conversation of text alone."
+                " give a conversation of text alone."
             )
         turns = [self._adapted(chat, turn) for turn in self._with_system_merged(chat, turns)]
         try:
@@ -202,7 +201,7 @@ class ChatTemplate:
         return prompt + opening.replace(_REASONING_MARK, reasoning) + started
 
     def ids(self, text: str) -> list[int]:
-        """Tokenize a rendered chat. Only vLLM adds no start token where the template has none."""
+        """Tokenize a rendered chat. Add the tokenizer's start token if missing, except for vLLM."""
         # A log may hold half of an emoji, which no tokenizer takes.
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         with refusing("cannot tokenize the conversation", "give --ids"):
@@ -223,12 +222,9 @@ class ChatTemplate:
                 continue
             prompt, reply = self._prompt_and_reply(chat, chat.turns[:index], turn)
             reply = self._with_reasoning(chat, turn, prompt, reply)
-            written = {
-                "tool calls": turn["tool_calls"][0]["function"]["name"]
-                if "tool_calls" in turn
-                else "",
-                "reasoning texts": turn.get("reasoning_content", "").strip(),
-            }
+            called = turn["tool_calls"][0]["function"]["name"] if "tool_calls" in turn else ""
+            reasoning = turn.get("reasoning_content", "").strip()
+            written = {"tool calls": called, "reasoning texts": reasoning}
             self._left_out |= {what for what, text in written.items() if text not in reply}
             if "".join(turn["content"]).strip() or any(x and x in reply for x in written.values()):
                 # The model stops at the token that ends its turn.

@@ -1,4 +1,4 @@
-"""A config.json, as Transformers reads it."""
+"""Read a model's config.json with Transformers, and refuse what is not a causal model."""
 
 import copy
 import json
@@ -13,18 +13,16 @@ from memtui.sources.models.quiet import SAFELY, quietly, refusing
 
 
 def model_class(config: Any) -> Any:
-    """None if Transformers has none that predicts text. A model that sees pictures does too."""
-    for classes in (
-        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
-        transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    ):
+    """Return Transformers' class that predicts text for `config`, multimodal or not, or None."""
+    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    for classes in (causal, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING):
         if type(config) in classes:
             return classes[type(config)]
     return None
 
 
-def numbers_a_token(config: Any) -> int | None:
-    """In Transformers' own cache, from a run with no weights. Not every family can run so."""
+def numbers_per_token(config: Any) -> int | None:
+    """Measure one token's numbers in Transformers' cache by a weightless run. None if it fails."""
     try:
         with quietly(), torch.device("meta"), torch.no_grad():
             config = copy.deepcopy(config.get_text_config())
@@ -43,23 +41,23 @@ def is_known(config: Any) -> bool:
     return config.model_type in transformers.CONFIG_MAPPING
 
 
-def _other_kind(config: Any) -> str | None:
+def _why_not_causal(config: Any) -> str | None:
     if config.is_encoder_decoder:
         return "is an encoder-decoder"
     is_masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     if is_masked and not getattr(config, "is_decoder", False):
-        return "is an encoder, whose tokens see ahead"
+        return "is an encoder, whose attention is not causal"
     return None if model_class(config) else "is not a causal language model"
 
 
 def read_config(name: str, path: Path) -> Any:
-    """That of a family which Transformers does not know has only what the file says."""
+    """Return the configuration. An unknown model type gets the file's fields and no defaults."""
     with refusing(f"cannot read the config.json of {quoted(name)}", "save it again"):
         written = json.loads(path.read_bytes())
         if written.get("model_type") not in transformers.CONFIG_MAPPING:
             return transformers.PreTrainedConfig(**written | written.pop("text_config", {}))
         config = transformers.AutoConfig.from_pretrained(path.parent, **SAFELY)
-        if fault := _other_kind(config):
+        if fault := _why_not_causal(config):
             raise InputError(
                 f"{quoted(name)} {fault}; give a causal language model with softmax attention, or"
                 " write a capture yourself (docs/captures.md)."

@@ -1,4 +1,4 @@
-"""A model's files, in either format: its configuration, its vocabulary and its weights."""
+"""The interface that a Transformers folder and a GGUF file share."""
 
 import functools
 import re
@@ -21,7 +21,7 @@ from memtui.sources.refusals import CannotRun
 
 
 def _with_bytes(piece: str) -> str:
-    """A token with part of a character, whose bytes are spelled as SentencePiece's: <0xE6>."""
+    """Decode a byte-level token, writing a partial character as SentencePiece does: <0xE6>."""
     byte_of = {glyph: byte for byte, glyph in bytes_to_unicode().items()}
     if not byte_of.keys() >= set(piece):
         return piece
@@ -38,7 +38,7 @@ def refusal(name: str, fault: str) -> CannotRun:
 
 
 class ModelFiles(ABC):
-    """Nothing is fetched or read of the weights until `fetch_weights`."""
+    """A model's configuration, tokenizer and weights. Only `fetch_weights` downloads weights."""
 
     def __init__(self, place: ModelLocation, config: Any) -> None:
         self.place, self.name, self.config = place, place.name, config
@@ -65,14 +65,14 @@ class ModelFiles(ABC):
 
     @abstractmethod
     def weights(self) -> dict[str, OnDisk]:
-        """By the names that Transformers loads."""
+        """Return the weights under the names that Transformers loads."""
 
     def finish(self, model: Any) -> None:  # noqa: B027 - most have nothing to do
-        """Applies what a configuration has no place for."""
+        """Apply to the loaded model any settings that its configuration cannot express."""
 
     @abstractmethod
     def _load_tokenizer(self) -> Any:
-        """None if there is none."""
+        """Load the tokenizer, or return None if the model has none."""
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
@@ -91,12 +91,12 @@ class ModelFiles(ABC):
     def has_chat_template(self) -> bool:
         return bool(getattr(self._tokenizer, "chat_template", None))
 
-    def encode(self, text: str, as_it_is: bool = False) -> list[int]:
-        """Unless it is taken `as_it_is`, the tokenizer adds its special tokens."""
+    def encode(self, text: str, verbatim: bool = False) -> list[int]:
+        """Return the text's token ids, with the tokenizer's special tokens unless `verbatim`."""
         tokenizer = self.tokenizer()
         with refusing("cannot tokenize the text", "give --ids"):
-            ids = tokenizer(text, add_special_tokens=not as_it_is)["input_ids"]
-        has_two_starts = not as_it_is and ids[:2] == [tokenizer.bos_token_id] * 2
+            ids = tokenizer(text, add_special_tokens=not verbatim)["input_ids"]
+        has_two_starts = not verbatim and ids[:2] == [tokenizer.bos_token_id] * 2
         return ids[1:] if has_two_starts and not text.startswith(2 * tokenizer.bos_token) else ids
 
     def chat_template(self, engine: str | None, where: str) -> ChatTemplate:

@@ -20,7 +20,7 @@ from memtui.sources.models.on_disk import OnDisk
 from memtui.sources.models.quiet import SAFELY
 from memtui.sources.refusals import CannotRun
 
-_UNPACKED = ("fp8", "mxfp4")  # the quantised formats that Transformers can widen on any device
+_DEQUANTISABLE = ("fp8", "mxfp4")  # by Transformers, on any device
 
 
 def _check_family(place: ModelLocation) -> None:
@@ -59,7 +59,7 @@ class Folder(ModelFiles):
         _check_family(place)
         if not any(name.endswith(WEIGHTS) or PICKLE.fullmatch(name) for name in place.folder.names):
             raise CannotRun(f"{quoted(place.name)} has no weights", f"put them beside its {CONFIG}")
-        if (method := place.quantisation.get("quant_method")) not in (None, *_UNPACKED):
+        if (method := place.quantisation.get("quant_method")) not in (None, *_DEQUANTISABLE):
             raise CannotRun(
                 f"{quoted(place.name)} is quantised with {quoted(method)}, which memtui cannot run",
                 "give a GGUF file of it, or the model that it was made from",
@@ -77,11 +77,11 @@ class Folder(ModelFiles):
 
     def weights(self) -> dict[str, OnDisk]:
         folder, weights = self.place.folder, dict[str, OnDisk]()
-        read_folder(folder)  # which refuses what is cut off, or there twice
-        homes = find_weights(folder).tensor_files or {}
+        read_folder(folder)  # raises on a truncated file or a duplicate tensor
+        file_of = find_weights(folder).tensor_files or {}
         for file in self.weight_files:
             for name, stored, data in map_tensors(folder.path / file):
-                if homes.get(name, file) == file:
+                if file_of.get(name, file) == file:
                     weights[name] = _on_disk(stored, data)
         return weights
 

@@ -1,6 +1,6 @@
-"""A GGUF file's settings as a Transformers configuration: the model that llama.cpp would run.
+"""Convert a GGUF file's settings to a Transformers configuration that runs as llama.cpp does.
 
-Transformers' own reader leaves settings out without a word, such as the scaling of RoPE.
+Transformers' own reader silently leaves out some settings, such as the scaling of RoPE.
 """
 
 import math
@@ -14,8 +14,8 @@ ConfigFields = dict[str, Any]
 Tensors = dict[str, Any]  # of every shard, by name
 
 
-class Unusual(Exception):
-    """The message ends a sentence that starts with the model's name."""
+class UnsupportedGguf(Exception):
+    """A GGUF file has a setting that memtui cannot run. The message follows the model's name."""
 
 
 def _head_dim(file: GgufFile) -> int:
@@ -32,8 +32,8 @@ def _rope(file: GgufFile) -> ConfigFields:
     if kind == "linear":
         return rope | {"rope_type": kind, "factor": factor}
     if kind != "yarn":
-        raise Unusual(f"scales RoPE by {kind}")
-    gain, undone = 0.1 * math.log(factor), file.setting("rope.scaling.yarn_log_multiplier", 0)
+        raise UnsupportedGguf(f"scales RoPE by {kind}")
+    gain, multiplier = 0.1 * math.log(factor), file.setting("rope.scaling.yarn_log_multiplier", 0)
     trained = file.setting("rope.scaling.original_context_length", file.setting("context_length"))
     return rope | {
         "rope_type": kind,
@@ -42,7 +42,7 @@ def _rope(file: GgufFile) -> ConfigFields:
         "beta_fast": file.setting("rope.scaling.yarn_beta_fast", 32.0),
         "beta_slow": file.setting("rope.scaling.yarn_beta_slow", 1.0),
         "attention_factor": file.setting("rope.scaling.attn_factor", 1.0)
-        * ((1 + gain) / (1 + undone * gain)),
+        * ((1 + gain) / (1 + multiplier * gain)),
     }
 
 
@@ -87,7 +87,7 @@ def _experts(file: GgufFile, count: str = "num_experts") -> ConfigFields:
 
 def _llama(file: GgufFile, tensors: Tensors) -> ConfigFields:
     if _rotary_share(file) != 1:
-        raise Unusual("turns only part of each key by RoPE")
+        raise UnsupportedGguf("applies RoPE to only part of each key")
     if file.setting("expert_count"):
         return {"model_type": "mixtral", **_experts(file, "num_local_experts")}
     return {"model_type": "llama", "mlp_bias": "blk.0.ffn_down.bias" in tensors}
@@ -101,7 +101,7 @@ def _mistral3(file: GgufFile, _: Tensors) -> ConfigFields:
 
 def _granite(file: GgufFile, _: Tensors) -> ConfigFields:
     if not file.setting("rope.scaling.finetuned", True):  # Granite's switch for RoPE itself
-        raise Unusual("is a Granite model without RoPE, which memtui cannot run")
+        raise UnsupportedGguf("is a Granite model without RoPE, which memtui cannot run")
     return {
         "model_type": "granite",
         "attention_multiplier": file.setting("attention.scale") or _head_dim(file) ** -0.5,
@@ -134,7 +134,7 @@ def _qwen3_5(file: GgufFile, _: Tensors) -> ConfigFields:
 
 
 def _gemma(file: GgufFile, layers_of_27b: int) -> ConfigFields:
-    """Only the 27B models scale their queries by other than the head's size."""
+    """Return Gemma 2's and 3's shared settings. Only 27B scales queries by width / heads."""
     by_width = file.setting("embedding_length") // file.setting("attention.head_count")
     is_27b = layers_of(file) == layers_of_27b
     return _windows(file) | {"query_pre_attn_scalar": by_width if is_27b else _head_dim(file)}
@@ -149,8 +149,8 @@ def _gemma2(file: GgufFile, _: Tensors) -> ConfigFields:
 
 
 def _rope_by_window(file: GgufFile) -> ConfigFields:
-    near = {"rope_type": "default", "rope_theta": file.setting("rope.freq_base_swa", 10_000.0)}
-    return {"rope_parameters": {"full_attention": _rope(file), "sliding_attention": near}}
+    sliding = {"rope_type": "default", "rope_theta": file.setting("rope.freq_base_swa", 10_000.0)}
+    return {"rope_parameters": {"full_attention": _rope(file), "sliding_attention": sliding}}
 
 
 def _gemma3(file: GgufFile, _: Tensors) -> ConfigFields:
@@ -160,7 +160,7 @@ def _gemma3(file: GgufFile, _: Tensors) -> ConfigFields:
 
 def _gemma4(file: GgufFile, tensors: Tensors) -> ConfigFields:
     windows, widths = windows_of(file), by_layer(file, "feed_forward_length")
-    kv_heads, far = by_layer(file, "attention.head_count_kv"), windows.index(0)
+    kv_heads, first_full = by_layer(file, "attention.head_count_kv"), windows.index(0)
     return {
         "model_type": "gemma4_text",
         **_windows(file),
@@ -168,8 +168,8 @@ def _gemma4(file: GgufFile, tensors: Tensors) -> ConfigFields:
         "head_dim": file.setting("attention.key_length_swa"),
         "global_head_dim": _head_dim(file),
         "num_key_value_heads": kv_heads[0],
-        "num_global_key_value_heads": kv_heads[far],
-        "attention_k_eq_v": f"blk.{far}.attn_v.weight" not in tensors,
+        "num_global_key_value_heads": kv_heads[first_full],
+        "attention_k_eq_v": f"blk.{first_full}.attn_v.weight" not in tensors,
         "num_kv_shared_layers": int(file.setting("attention.shared_kv_layers", 0)),
         "use_double_wide_mlp": widths[-1] != widths[0],
         "hidden_size_per_layer_input": file.setting("embedding_length_per_layer_input"),
@@ -187,12 +187,12 @@ def _gpt_oss(file: GgufFile, _: Tensors) -> ConfigFields:
 
 
 def _phi3(file: GgufFile, _: Tensors) -> ConfigFields:
-    """llama.cpp ignores its window."""
+    """Return Phi-3's settings, without the sliding window, which llama.cpp ignores."""
     rope = {"rope_theta": _rope(file)["rope_theta"], "partial_rotary_factor": _rotary_share(file)}
     return {"model_type": "phi3", "rope_parameters": rope | {"rope_type": "default"}}
 
 
-def _as(model_type: str) -> Callable[[GgufFile, Tensors], ConfigFields]:
+def _only_model_type(model_type: str) -> Callable[[GgufFile, Tensors], ConfigFields]:
     return lambda *_: {"model_type": model_type}
 
 
@@ -200,11 +200,11 @@ def _as(model_type: str) -> Callable[[GgufFile, Tensors], ConfigFields]:
 ARCHITECTURES: dict[str, Callable[[GgufFile, Tensors], ConfigFields]] = {
     "llama": _llama,
     "mistral3": _mistral3,
-    "smollm3": _as("smollm3"),
+    "smollm3": _only_model_type("smollm3"),
     "granite": _granite,
-    "qwen2": _as("qwen2"),
-    "qwen3": _as("qwen3"),
-    "qwen3vl": _as("qwen3"),
+    "qwen2": _only_model_type("qwen2"),
+    "qwen3": _only_model_type("qwen3"),
+    "qwen3vl": _only_model_type("qwen3"),
     "qwen3moe": _qwen3_moe,
     "qwen3vlmoe": _qwen3_moe,
     "qwen35": _qwen3_5,
@@ -219,5 +219,5 @@ ARCHITECTURES: dict[str, Callable[[GgufFile, Tensors], ConfigFields]] = {
 
 def settings_of(file: GgufFile, tensors: Tensors) -> ConfigFields:
     if file.architecture not in ARCHITECTURES:
-        raise Unusual(f"is of an architecture, {file.architecture}, that memtui cannot run")
+        raise UnsupportedGguf(f"is of an architecture, {file.architecture}, that memtui cannot run")
     return _common(file, tensors) | ARCHITECTURES[file.architecture](file, tensors)

@@ -11,7 +11,7 @@ from memtui.errors import InputError, printable, quoted
 from memtui.progress import Progress
 from memtui.sources.models.configs import model_class
 from memtui.sources.models.files import ModelFiles
-from memtui.sources.models.gguf_configs import Unusual, settings_of
+from memtui.sources.models.gguf_configs import UnsupportedGguf, settings_of
 from memtui.sources.models.gguf_tokenizer import load_tokenizer, unknown_splitter
 from memtui.sources.models.gguf_weights import Weights, on_disk
 from memtui.sources.models.layouts import gguf_rope_scaling
@@ -32,7 +32,7 @@ class GgufModel(ModelFiles):
         with refusing(f"cannot read the settings of {quoted(place.name)}", fix):
             try:
                 settings = settings_of(place.gguf, self._stored)
-            except Unusual as fault:
+            except UnsupportedGguf as fault:
                 cause = f"{quoted(place.name)} {printable(fault)}"
                 raise CannotRun(cause, "give the model that it was made from") from None
             super().__init__(place, transformers.AutoConfig.for_model(**settings))
@@ -49,26 +49,26 @@ class GgufModel(ModelFiles):
     def fetch_weights(self, progress: Progress) -> None:
         if not self.is_fetched:
             super().fetch_weights(progress)
-            del self.place.gguf  # which was only the header
+            del self.place.gguf  # the cached file held only the header
             self._stored = self._tensors(self.place)
 
-    def _is_spare(self, name: str) -> bool:
-        """Whether llama.cpp too predicts the next token without it."""
+    def _is_optional(self, name: str) -> bool:
+        """Return whether a tensor that the model has no weight for can safely be left unloaded."""
         if not (in_a_layer := re.match(r"blk\.(\d+)\.(\w+)", name)):
             return name in (_DIVISORS, *_LONGROPE_DIVISORS.values())
         number, layers = int(in_a_layer[1]), self.config.num_hidden_layers
         if number >= layers:
-            return number < self.place.gguf.setting("block_count")  # it drafts further tokens
+            return number < self.place.gguf.setting("block_count")  # a multi-token prediction layer
         is_shared = number >= layers - getattr(self.config, "num_kv_shared_layers", 0)
         return is_shared and in_a_layer[2] in ("attn_k", "attn_v", "attn_k_norm")
 
     def weights(self) -> dict[str, OnDisk]:
-        """Those that the model has no place for keep their own names, for loading to refuse."""
+        """Return weights by Transformers' names. Extras keep GGUF's names, so loading refuses."""
         with torch.device("meta"):
             wanted = model_class(self.config)(self.config).state_dict()
         weights = Weights(str(self.place.gguf.architecture), self.config, self._stored)
         found = {name: weights.get(name, like.shape) for name, like in wanted.items()}
-        left = (name for name in weights.unused if not self._is_spare(name))
+        left = (name for name in weights.unused if not self._is_optional(name))
         found |= {name: on_disk(self._stored[name]) for name in left}
         return {name: weight for name, weight in found.items() if weight is not None}
 

@@ -122,9 +122,9 @@ def unknown_splitter(file: GgufFile) -> str | None:
 
 
 def load_tokenizer(file: GgufFile) -> Any:
-    """Return None if there is no vocabulary of a known kind.
+    """Build the file's tokenizer, or return None if it has no vocabulary of a known kind.
 
-    With an `unknown_splitter`, the tokenizer is good only for naming tokens.
+    If the file has an `unknown_splitter`, the tokenizer is good only for decoding tokens.
     """
     if file.field("tokenizer.ggml.model") not in _KINDS:
         return None
@@ -159,7 +159,7 @@ def load_tokenizer(file: GgufFile) -> Any:
         chat_template=_templates(metadata),
         **special,
     )
-    if kind == "llama":  # set last, because Transformers copies the backend and this cannot be
+    if kind == "llama":  # last, as Transformers copies the backend, and this step cannot be copied
         scores = dict(zip(tokens, stored.get("scores") or [0.0] * len(tokens), strict=False))
         merging = pre_tokenizers.PreTokenizer.custom(_MergeByScore(scores))
         tokenizer.backend_tokenizer.pre_tokenizer = merging

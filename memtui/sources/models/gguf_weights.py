@@ -1,4 +1,4 @@
-"""A GGUF file's tensors as Transformers names and arranges them: the converter's work, undone."""
+"""Rename and rearrange a GGUF file's tensors for Transformers, undoing llama.cpp's converter."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ from memtui.sources.files.gguf_files import dequantised, shape_of
 from memtui.sources.models.on_disk import OnDisk, Picked
 from memtui_kernels.unpack import BLOCKS, unpack
 
-_PAIRED = ("llama", "mistral3", "smollm3", "granite")  # have each rotary pair side by side
+_INTERLEAVED_ROPE = ("llama", "mistral3", "smollm3", "granite")  # rotary pairs are adjacent
 _ONE_ADDED_TO_NORMS = ("gemma2", "gemma3", "qwen35", "qwen35moe")
 # Transformers' endings, as the `gguf` package's table of names expects them.
 _ENDINGS = {
@@ -37,8 +37,8 @@ def on_disk(stored: Any) -> OnDisk:
     return OnDisk(shape_of(stored), read)
 
 
-def _order(*sizes: int) -> torch.Tensor:
-    """Where each row is, if these four axes are stored with the middle two swapped."""
+def _unswapping_order(*sizes: int) -> torch.Tensor:
+    """Return the row order that swaps back the middle two of four flattened axes of `sizes`."""
     outer, first, second, inner = sizes
     places = torch.arange(outer * first * second * inner).view(outer, second, first, inner)
     return places.transpose(1, 2).flatten()
@@ -65,18 +65,17 @@ class Weights:
         gate, up = (self._take(name.replace("gate_up", part)) for part in ("gate", "up"))
         if gate is None or up is None:
             return None
+        joined = torch.cat([gate, up], 1)
         if self._architecture != "gpt-oss":
-            return torch.cat([gate, up], 1)
-        return torch.cat([gate, up], 1).changed(
-            lambda rows: rows[:, _order(1, gate.shape[1], 2, 1)]
-        )
+            return joined
+        return joined.changed(lambda rows: rows[:, _unswapping_order(1, gate.shape[1], 2, 1)])
 
     def _value_heads_grouped(self, name: str, weight: OnDisk) -> OnDisk:
-        """Qwen3.5's recurrent layers have their value heads dealt out among the key heads."""
+        """Regroup Qwen3.5's value heads by key head. GGUF stores them interleaved."""
         config, part = self._config, name.partition("linear_attn.")[2].partition(".")[0]
         key_heads, heads = config.linear_num_key_heads, config.linear_num_value_heads
         width = 1 if len(weight) == heads and part != "out_proj" else config.linear_value_head_dim
-        order = _order(1, key_heads, heads // key_heads, width)
+        order = _unswapping_order(1, key_heads, heads // key_heads, width)
         if part == "out_proj":
             return weight.changed(lambda rows: rows[:, order])
         before = len(weight) - len(order)  # queries and keys
@@ -84,15 +83,15 @@ class Weights:
         return weight.changed(lambda rows: (-rows).log()) if part == "A_log" else weight
 
     def get(self, name: str, shape: torch.Size) -> Any:
-        """None if the file has no such tensor."""
+        """Return the weight that Transformers calls `name`, or None if the file lacks it."""
         weight, architecture = self._take(name), self._architecture
         if weight is None and "experts.gate_up_proj" in name:
             weight = self._gate_and_up(name)
         if weight is None:
             return None
-        if architecture in _PAIRED and re.search(r"\.[qk]_proj\.", name):
+        if architecture in _INTERLEAVED_ROPE and re.search(r"\.[qk]_proj\.", name):
             half = self._config.head_dim // 2
-            return weight.reordered(_order(len(weight) // (2 * half), 2, half, 1))
+            return weight.reordered(_unswapping_order(len(weight) // (2 * half), 2, half, 1))
         if "linear_attn." in name:
             weight = weight if ".norm." in name else self._value_heads_grouped(name, weight)
         elif architecture in _ONE_ADDED_TO_NORMS and name.endswith("norm.weight"):

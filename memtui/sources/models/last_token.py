@@ -1,4 +1,4 @@
-"""A prompt that has been read once, so that its last token can be run again, with silences."""
+"""Run a prompt once, then rerun only its last token with heads or neurons silenced (zeroed)."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,12 +18,12 @@ from memtui.sources.models.anatomy import anatomy_of
 from memtui.sources.models.attention import Attention, ModelRun, Pass
 from memtui.sources.models.runner import Runner
 
-_SILENCES_A_BATCH = 16
+_SILENCES_PER_BATCH = 16
 Silences = Collection[Address]
 
 
 class Reading(NamedTuple):
-    """What one layer's heads read from the last token."""
+    """The last token's attention weights in one layer, and the values that they apply to."""
 
     weights: Tensor  # (heads, tokens seen), which are the newest
     earlier_values: Tensor  # (kv_heads, tokens seen − 1, d_v)
@@ -32,15 +32,15 @@ class Reading(NamedTuple):
 
 @dataclass
 class LastTokenRun:
-    """One run of the last token, for each of several sets of silences.
+    """A batched run of the last token, with one row for each set of silenced memories.
 
-    In a traced one, each memory's output is cut loose from what caused it and each norm is held, so
-    that the gradient follows only the direct path.
+    If `is_traced`, each head's and neuron's output is detached and each norm's divisor is frozen,
+    so that gradients follow only the direct path to the logits.
     """
 
     silences: Sequence[Silences]
     is_traced: bool
-    # By the address of the first of its memories: (rows, tokens, memories, width).
+    # Keyed by the address of a layer's first head or neuron: (rows, tokens, memories, width).
     outputs: dict[Address, Tensor] = field(default_factory=dict)
     reads: dict[int, Reading] = field(default_factory=dict)  # by layer
     embedding: Any = None
@@ -49,12 +49,12 @@ class LastTokenRun:
     logits: Any = None
 
     def prediction(self, count: int) -> tuple[Array, list[int]]:
-        """The first row's probabilities, and its likeliest tokens."""
+        """Return the first row's next-token probabilities, and its `count` likeliest tokens."""
         likeliest = self.logits[0].topk(min(count, self.logits.shape[1])).indices
         return self.logits[0].cpu().double().softmax(0).numpy(), likeliest.tolist()
 
-    def through(self, first: Address, output: Tensor, memories: int, width: int) -> Tensor:
-        """What the model goes on with, in place of some memories' output."""
+    def apply_silences(self, first: Address, output: Tensor, memories: int, width: int) -> Tensor:
+        """Return `output` with the silenced memories zeroed. A traced run also records it."""
         own = output.detach().reshape(len(self.silences), -1, memories, width)
         own = own.clone(memory_format=torch.contiguous_format)
         for row, silences in enumerate(self.silences):
@@ -68,11 +68,11 @@ class LastTokenRun:
 
     def at_neurons(self, layer: int, _: Any, arguments: tuple[Tensor, ...]) -> Tensor:
         [activations] = arguments
-        return self.through(Address(NEURON, layer, 0), activations, activations.shape[-1], 1)
+        return self.apply_silences(Address(NEURON, layer, 0), activations, activations.shape[-1], 1)
 
     def at_block(self, address: Address, _: Any, __: Any, made: Any) -> Any:
         output, *more = made if isinstance(made, tuple) else [made]
-        output = self.through(address, output, 1, output.shape[-1])
+        output = self.apply_silences(address, output, 1, output.shape[-1])
         return (output, *more) if isinstance(made, tuple) else output
 
     def at_embedding(self, _: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -87,26 +87,26 @@ class LastTokenRun:
         self.scores = made.detach()[:, -1].to(torch.float32, copy=True)
 
 
-def _cut_loose(_: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
-    """So that a gate on the heads' output counts as a constant."""
+def _detach_inputs(_: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
+    """A pre-hook that detaches attention's inputs, so a gate on its output is a constant."""
 
-    def loose(value: Any) -> Any:
+    def detached(value: Any) -> Any:
         return value.detach() if isinstance(value, Tensor) else value
 
-    return tuple(map(loose, arguments)), {name: loose(value) for name, value in named.items()}
+    return tuple(map(detached, arguments)), {name: detached(value) for name, value in named.items()}
 
 
-def _last_token(kept: Attention, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """The weights, as (heads, rows, keys), and the outputs, as (rows, heads, d_v).
+def _attend_from_last(kept: Attention, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the last token's attention weights (heads, rows, keys) and outputs (rows, heads, d_v).
 
-    Each row has its own query, key and value. They share the earlier tokens', which are not copied.
-    The letters: row, group of heads, head in it, token, dimension.
+    Each row has its own query, key and value, and shares the earlier tokens' without a copy. The
+    einsum letters are row, group of heads, head in the group, token and dimension.
     """
     keys, values = kept.keys[:, :-1].float(), kept.values[:, :-1].float()
     queries = q[:, :, -1].float().unflatten(1, (len(keys), -1))
     earlier = torch.einsum("rghd,gtd->ghrt", queries, keys)
     own = torch.einsum("rghd,rgd->ghr", queries, k[:, :, -1].float())
-    weights = kept.weighed(torch.cat([earlier, own[..., None]], -1).flatten(0, 1))
+    weights = kept.weights_for(torch.cat([earlier, own[..., None]], -1).flatten(0, 1))
     grouped = weights.unflatten(0, (len(keys), -1))
     outputs = torch.einsum("ghrt,gtd->rghd", grouped[..., :-1], values)
     outputs += torch.einsum("ghr,rgd->rghd", grouped[..., -1], v[:, :, -1].float())
@@ -119,17 +119,17 @@ def _agree(step: LastTokenRun, logits: Tensor) -> bool:
 
 
 class ReadPrompt:
-    """It keeps each layer's keys and values, and nothing of tokens × tokens."""
+    """A prompt that was run once. It keeps the keys and values, but no tokens × tokens array."""
 
     def __init__(self, runner: Runner, ids: Array, progress: Progress) -> None:
         self.runner, self.ids = runner, ids
         self._kept: dict[Any, Attention] = {}  # by module
 
-        def keep(asked: Attention) -> None:
-            seen = slice(-asked.window, None)
-            keys, values = (each[:, seen].clone() for each in (asked.keys, asked.values))
-            queries = asked.queries[:, -1:].clone()
-            self._kept[asked.module] = replace(asked, queries=queries, keys=keys, values=values)
+        def keep(inputs: Attention) -> None:
+            seen = slice(-inputs.window, None)
+            keys, values = (each[:, seen].clone() for each in (inputs.keys, inputs.values))
+            queries = inputs.queries[:, -1:].clone()
+            self._kept[inputs.module] = replace(inputs, queries=queries, keys=keys, values=values)
 
         [predictions] = runner.run([ModelRun(ids, keep)], progress)
         [(_, expected)] = predictions.slices(np.array([len(ids) - 1]))
@@ -142,7 +142,7 @@ class ReadPrompt:
             self.is_cached = False
             self.intact = self.step([()], is_traced=True)
         if not _agree(self.intact, expected):
-            raise runner.files.refusal("predicts otherwise when its last token is run again")
+            raise runner.files.refusal("gives different logits when its last token is rerun")
         self._latest = self.intact
         self.counts = {first: output.shape[2] for first, output in self.intact.outputs.items()}
 
@@ -158,14 +158,14 @@ class ReadPrompt:
     ) -> Tensor:
         kept = self._kept[module]
         with torch.no_grad():
-            weights, output = _last_token(kept, q, k, v)
+            weights, output = _attend_from_last(kept, q, k, v)
             output = output[:, None].to(q.dtype)
             if not self.is_cached:
                 whole = Pass([ModelRun(self.ids)]).attend(module, q, k, v, mask, options)
                 output = torch.cat([whole[:, :-1], output], 1)
         if step.is_traced:
             step.reads[kept.number] = Reading(weights[:, 0], kept.values[:, :-1], v[0, :, -1:])
-        return step.through(Address(HEAD, kept.number, 0), output, *output.shape[2:])
+        return step.apply_silences(Address(HEAD, kept.number, 0), output, *output.shape[2:])
 
     @contextmanager
     def _hooked(self, step: LastTokenRun) -> Iterator[None]:
@@ -188,9 +188,9 @@ class ReadPrompt:
             if step.is_traced:
                 before(anatomy.first_layer, step.at_embedding)
                 for part in anatomy.attentions.values():
-                    before(part, _cut_loose, with_kwargs=True)
+                    before(part, _detach_inputs, with_kwargs=True)
                 for norm in anatomy.norms:
-                    after(norm, held_norm.hold)
+                    after(norm, held_norm.freeze_divisor)
             yield
 
     def step(self, silences: Sequence[Silences], is_traced: bool = False) -> LastTokenRun:
@@ -203,7 +203,7 @@ class ReadPrompt:
         return step
 
     def traced(self, silences: Silences) -> LastTokenRun:
-        """The latest is kept, since another answer or rival needs only its gradient."""
+        """Return a traced run with these silences. The latest is cached for other token pairs."""
         if not silences:
             return self.intact
         if set(self._latest.silences[0]) != set(silences):
@@ -211,8 +211,8 @@ class ReadPrompt:
         return self._latest
 
     def scores_without(self, silences: Sequence[Silences], progress: Progress) -> Iterator[Tensor]:
-        """Each row's, a batch at a time."""
-        each = _SILENCES_A_BATCH if self.is_cached else 1
+        """Yield the unembedding's output for each set of silences, running them in batches."""
+        each = _SILENCES_PER_BATCH if self.is_cached else 1
         for start in range(0, len(silences), each):
             progress(start / len(silences))
             yield from self.step(silences[start : start + each]).scores

@@ -1,4 +1,4 @@
-"""A model's CacheLayout, from its configuration or its GGUF header alone."""
+"""Work out a model's CacheLayout from its configuration or its GGUF header alone."""
 
 import re
 from typing import Any
@@ -17,12 +17,11 @@ _WINDOWS = {
 }
 _RECURRENT = ("linear_attention", "conv", "hybrid", "hybrid_sliding")
 _WITHOUT_MEMORY = ("mlp", "moe")
-# Settings that speak of a cache that is not counted here.
+# Settings that imply a kind of cache that is not counted here.
 _UNCOUNTED = re.compile(r"index(er|_head_dim|_topk)|compress_ra|^wkv\.|lru_width|cross_attention_l")
-_OF_A_STATE = re.compile(r"mamba|ssm|conv_kernel|linear_att|hybrid")
+_RECURRENT_SETTING = re.compile(r"mamba|ssm|conv_kernel|linear_att|hybrid")
 
-# What llama.cpp knows of an architecture, and its files do not say. Every so many layers, one sees
-# the whole context.
+# llama.cpp's defaults, which GGUF files omit. A period of n gives every nth layer full attention.
 _PERIODS = {"gemma2": 2, "gpt-oss": 2, "gemma3n": 5, "gemma3": 6}
 _PERIODS |= dict.fromkeys(["afmoe", "cohere2", "exaone4", "exaone-moe", "llama4", "olmo2"], 4)
 _USUAL_WINDOWS = {"gemma2": 4096, "llama4": 8192}
@@ -38,84 +37,86 @@ def uncounted(name: str, what: str) -> InputError:
     )
 
 
-def _first(config: Any, *names: str) -> Any:
-    """Families call one setting by several names."""
+def _setting(config: Any, *names: str) -> Any:
+    """Return the first of these attributes that is set. Families use different names for one."""
     return next(filter(None, (getattr(config, name, None) for name in names)), None)
 
 
 def _state_of_a_layer(config: Any) -> FixedState | None:
-    if value_heads := _first(config, "linear_num_value_heads"):  # gated DeltaNet
+    if value_heads := _setting(config, "linear_num_value_heads"):  # gated DeltaNet
         keys = config.linear_num_key_heads * config.linear_key_head_dim
         values = value_heads * config.linear_value_head_dim
         kernel = config.linear_conv_kernel_dim
         return FixedState(2 * keys + values, kernel, values * config.linear_key_head_dim)
-    if width := _first(config, "linear_head_dim"):  # Kimi's
+    if width := _setting(config, "linear_head_dim"):  # Kimi's
         inner = config.linear_num_heads * width
         return FixedState(3 * inner, config.linear_conv_kernel_dim, inner * width)
-    if kernel := _first(config, "conv_L_cache"):
+    if kernel := _setting(config, "conv_L_cache"):
         return FixedState(config.hidden_size, kernel)
-    if size := _first(config, "mamba_d_state", "ssm_state_size"):
-        heads = _first(config, "mamba_n_heads", "mamba_num_heads", "n_mamba_heads")
-        width = _first(config, "mamba_d_head", "mamba_head_dim", "mamba_headdim")
+    if size := _setting(config, "mamba_d_state", "ssm_state_size"):
+        heads = _setting(config, "mamba_n_heads", "mamba_num_heads", "n_mamba_heads")
+        width = _setting(config, "mamba_d_head", "mamba_head_dim", "mamba_headdim")
         inner = heads * width if heads and width else config.mamba_expand * config.hidden_size
-        groups = _first(config, "mamba_n_groups", "n_groups", "mamba_ngroups") or 0  # Mamba 2's
-        kernel = _first(config, "mamba_d_conv", "conv_kernel")
+        groups = _setting(config, "mamba_n_groups", "n_groups", "mamba_ngroups") or 0  # Mamba 2's
+        kernel = _setting(config, "mamba_d_conv", "conv_kernel")
         return FixedState(inner + 2 * groups * size, kernel, inner * size)
     return None
 
 
 def _shape(number: int, config: Any, window: int) -> Shape:
     heads = config.num_attention_heads
-    if _first(config, "kv_lora_rank"):
+    if _setting(config, "kv_lora_rank"):
         key_dim = config.qk_nope_head_dim + config.qk_rope_head_dim
         return Shape(number, heads, key_dim, config.v_head_dim, window)
-    kv_heads = _first(config, "num_key_value_heads", "num_kv_heads") or heads
-    if _first(config, "multi_query") and not _first(config, "new_decoder_architecture"):
+    kv_heads = _setting(config, "num_key_value_heads", "num_kv_heads") or heads
+    if _setting(config, "multi_query") and not _setting(config, "new_decoder_architecture"):
         kv_heads = 1
     if window and config.model_type == "mimo_v2_flash":
         kv_heads *= 2
-    key_dim = _first(config, "head_dim", "kv_channels") or config.hidden_size // heads
-    return Shape(number, kv_heads, key_dim, _first(config, "v_head_dim") or key_dim, window)
+    key_dim = _setting(config, "head_dim", "kv_channels") or config.hidden_size // heads
+    return Shape(number, kv_heads, key_dim, _setting(config, "v_head_dim") or key_dim, window)
 
 
 def _kinds(config: Any) -> list[str]:
-    if kinds := _first(config, "layer_types"):
+    if kinds := _setting(config, "layer_types"):
         return list(kinds)
-    slides = _first(config, "sliding_window") and getattr(config, "use_sliding_window", True)
+    slides = _setting(config, "sliding_window") and getattr(config, "use_sliding_window", True)
     return ["sliding_attention" if slides else "full_attention"] * config.num_hidden_layers
 
 
 def stated_context(config: Any) -> int | None:
-    context = _first(config, "max_position_embeddings")
+    context = _setting(config, "max_position_embeddings")
     return context if context and context > 0 else None
 
 
 def rope_scaling(config: Any) -> RopeScaling:
-    """A model with settings for each kind of layer, as Gemma 3, states its stretched context."""
-    rope = _first(config, "rope_parameters") or {}
+    """Return the RoPE scaling that a Transformers configuration states.
+
+    A model with settings for each kind of layer (Gemma 3) gets none: its context is already scaled.
+    """
+    rope = _setting(config, "rope_parameters") or {}
     original = rope.get("original_max_position_embeddings") or stated_context(config) or 0
     return RopeScaling(rope.get("rope_type", "default"), rope.get("factor") or 1.0, original)
 
 
 def _of_config(name: str, config: Any) -> CacheLayout:
     kinds, settings = _kinds(config), [key for key, value in config.to_dict().items() if value]
-    if strange := set(kinds).difference(_WINDOWS, _RECURRENT, _WITHOUT_MEMORY):
-        raise uncounted(name, f"{quoted(min(strange))} layers")
+    if unknown := set(kinds).difference(_WINDOWS, _RECURRENT, _WITHOUT_MEMORY):
+        raise uncounted(name, f"{quoted(min(unknown))} layers")
     recurrent = sum(kind in _RECURRENT for kind in kinds)
     one = _state_of_a_layer(config) if recurrent else FixedState()
     if one is None:
         raise uncounted(name, "recurrent layers of a new kind")
     for key in settings:
-        if _UNCOUNTED.search(key) or (
-            _OF_A_STATE.search(key) and not _first(config, "layer_types")
-        ):
+        is_unplaced = _RECURRENT_SETTING.search(key) and not _setting(config, "layer_types")
+        if _UNCOUNTED.search(key) or is_unplaced:
             raise uncounted(name, quoted(key))
     shapes = []
     for number, kind in enumerate(kinds):
         if kind in _WINDOWS:
             own, window = config.per_layer_config[number], _WINDOWS[kind]
-            shapes.append(_shape(number, own, (window and _first(own, window)) or 0))
-    modes, rank = _first(config, "kv_sharing_modes") or (), _first(config, "kv_lora_rank")
+            shapes.append(_shape(number, own, (window and _setting(own, window)) or 0))
+    modes, rank = (_setting(config, "kv_sharing_modes") or (), _setting(config, "kv_lora_rank"))
     return CacheLayout(
         config.model_type,
         tuple(shapes),
@@ -129,12 +130,12 @@ def _of_config(name: str, config: Any) -> CacheLayout:
 
 
 def layers_of(file: GgufFile) -> int:
-    """Without those that only draft further tokens."""
+    """Return the number of layers, not counting those for multi-token prediction."""
     return file.setting("block_count") - file.setting("nextn_predict_layers", 0)
 
 
 def by_layer(file: GgufFile, name: str, default: Any = 0) -> list[Any]:
-    """A setting that may be one value, or a list."""
+    """Return a setting's value for each layer, whether the file has one value or a list."""
     value, layers = file.setting(name, default), layers_of(file)
     return value[:layers] if isinstance(value, list) else [value] * layers
 
@@ -153,9 +154,8 @@ def _gguf_state(file: GgufFile, kv_heads: list[int]) -> FixedState:
     if file.architecture == "falcon-h1":  # each of its layers is both kinds
         layers = len(kv_heads)
     elif str(file.architecture).startswith("nemotron_h"):  # some are only an MLP
-        layers = list(zip(kv_heads, by_layer(file, "feed_forward_length"), strict=True)).count(
-            (0, 0)
-        )
+        widths = by_layer(file, "feed_forward_length")
+        layers = list(zip(kv_heads, widths, strict=True)).count((0, 0))
     if kernel := file.setting("shortconv.l_cache"):
         return FixedState(layers * file.setting("embedding_length"), kernel)
     kernel = file.setting("ssm.conv_kernel", 0)
@@ -168,7 +168,7 @@ def _gguf_state(file: GgufFile, kv_heads: list[int]) -> FixedState:
 
 
 def gguf_rope_scaling(file: GgufFile) -> RopeScaling:
-    """A GGUF file states its stretched context, so only Phi-3's LongRoPE needs describing."""
+    """Return Phi-3's LongRoPE scaling, or none: GGUF files state the scaled context already."""
     original = file.setting("rope.scaling.original_context_length", 0)
     if file.architecture != "phi3" or not 0 < original < file.setting("context_length", 0):
         return RopeScaling()
@@ -209,7 +209,7 @@ def _of_gguf(name: str, file: GgufFile) -> CacheLayout:
 
 
 def layout_of(name: str, described: Any) -> CacheLayout:
-    """`described` is a GGUF file, or the Transformers configuration of a text model."""
+    """Return the cache layout of a GGUF file, or of a text model's Transformers configuration."""
     try:
         if isinstance(described, GgufFile):
             layout = _of_gguf(name, described)
@@ -221,5 +221,5 @@ def layout_of(name: str, described: Any) -> CacheLayout:
     if not is_sound:
         raise uncounted(name, "none of the usual settings for its layers and heads")
     if not layout.shapes:
-        raise InputError(f"{quoted(name)} has no attention, and so no KV cache; give one that has.")
+        raise InputError(f"{quoted(name)} has no attention, so no KV cache; give another model.")
     return layout

@@ -1,4 +1,4 @@
-"""A model that computes in float32, with every one of its files' weights and no others."""
+"""Load a model to compute in float32, checking that it uses exactly the weights in its files."""
 
 import re
 from typing import Any
@@ -15,24 +15,23 @@ from memtui.sources.models.on_disk import OnDisk
 from memtui.sources.models.quiet import SAFELY, refusing
 
 MOST_HELD = 10**9  # bytes of float32 weights in the CPU's memory; a larger model stays on disk
-# Masks and frequencies that older releases of Transformers saved, and that it now computes.
 _OPTIONS = {
     "dtype": torch.float32,
     "attn_implementation": "eager",
     "output_loading_info": True,
-    "ignore_mismatched_sizes": True,  # to name them
+    "ignore_mismatched_sizes": True,  # so that `_check_report` can name them
 }
 
 
-def _room(device: torch.device) -> float:
-    """For weights in float32. The rest is left for the runs."""
+def _weight_budget(device: torch.device) -> float:
+    """Return how many bytes of float32 weights to keep on the device, leaving room for runs."""
     if device.type == "cuda":
         return 0.7 * torch.cuda.mem_get_info(device)[0]
     return min(MOST_HELD, memory_bytes() / 4) if device.type == "cpu" else memory_bytes() / 2
 
 
 def _is_packed(files: ModelFiles) -> bool:
-    """In one of Transformers' own quantised formats."""
+    """Return whether the weights are in one of Transformers' own quantised formats."""
     return files.place.is_quantised and not files.place.gguf_names
 
 
@@ -42,23 +41,21 @@ def _class_and_config(files: ModelFiles) -> tuple[Any, Any]:
 
 
 def check_room(files: ModelFiles, device: torch.device) -> None:
-    """Before any download. Transformers unpacks a model whole."""
+    """Check, before any download, that a model that Transformers dequantises fits in memory."""
     if not _is_packed(files):
         return
     require("models", "accelerate", purpose="a quantised model")
     if device.type == "cpu":
         kind, config = _class_and_config(files)
-        with (
-            refusing(f"cannot build {quoted(files.name)}", "check its config"),
-            torch.device("meta"),
-        ):
+        failure = f"cannot build {quoted(files.name)}"
+        with refusing(failure, "check its config"), torch.device("meta"):
             count = kind(config).num_parameters()
         fix = "give a GGUF file of it, or the model that it was made from"
         check_memory(4 * count, f"{quoted(files.name)} in float32", fix)
 
 
-def _is_spare(name: str, config: Any) -> bool:
-    """Whether the next token is predicted without it. Some layers only draft further ones."""
+def _is_optional(name: str, config: Any) -> bool:
+    """Return whether next-token prediction can do without a tensor, such as a draft layer's."""
     layer = re.search(r"\blayers\.(\d+)\.", name)
     drafts = getattr(config, "num_nextn_predict_layers", None) or 0
     is_draft = bool(layer and 0 <= int(layer[1]) - config.num_hidden_layers < drafts)
@@ -72,11 +69,11 @@ def _check_report(files: ModelFiles, report: dict[str, Any]) -> None:
             f"{quoted(files.name)} has no weights that fit {quoted(min(lost))}; give a whole causal"
             " language model, with its own configuration."
         )
-    if dropped := [n for n in report["unexpected_keys"] if not _is_spare(n, files.text_config)]:
+    if dropped := [n for n in report["unexpected_keys"] if not _is_optional(n, files.text_config)]:
         more = f", nor for {len(dropped) - 1:,} more" if len(dropped) > 1 else ""
         raise InputError(
             f"the configuration of {quoted(files.name)} has no place for its tensor"
-            f" {quoted(min(dropped))}{more}, so another model would be measured; mend the"
+            f" {quoted(min(dropped))}{more}, so another model would be measured; fix the"
             " configuration, or save the model without what it does not use."
         )
 
@@ -89,12 +86,12 @@ def load(files: ModelFiles, device: torch.device) -> Any:
             model, report = kind.from_pretrained(path, use_safetensors=True, **_OPTIONS, **SAFELY)
         else:
             weights: dict[str, Any] = files.weights()
-            is_held = 4 * sum(each.numel() for each in weights.values()) <= _room(device)
+            fits = 4 * sum(each.numel() for each in weights.values()) <= _weight_budget(device)
             for name, weight in weights.items():
-                if isinstance(weight, OnDisk) and (is_held or weight.ndim == 1):
+                if isinstance(weight, OnDisk) and (fits or weight.ndim == 1):
                     weights[name] = weight.whole().contiguous()
             # The other ways to run a mixture of experts take all their weights at once.
-            experts = {} if is_held else {"experts_implementation": "eager"}
+            experts = {} if fits else {"experts_implementation": "eager"}
             model, report = kind.from_pretrained(
                 None, config=config, state_dict=weights, **experts, **_OPTIONS
             )

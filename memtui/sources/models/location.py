@@ -1,4 +1,4 @@
-"""Where a model is, and what it says of itself. No weights are fetched for this."""
+"""Locate a model and read its settings, without downloading any weights."""
 
 import functools
 import re
@@ -32,16 +32,15 @@ _OLLAMAS_SETTING = re.compile(r"[^.]+\.(rope\.(global|local)\.|vision\.|mm\.)")
 
 
 class ModelLocation:
-    """`hf:owner/name`, with any folder or GGUF file in it; or a path to either."""
+    """A model's folder or GGUF file, given as a local path or as `hf:owner/name[/path]`."""
 
     def __init__(self, source: str, progress: Progress) -> None:
         self.source, named = source, None
         self.folder: LocalFolder
         self.repository: Repository | None = None
         if source.startswith(PREFIX):
-            self.folder = self.repository = hub = Repository(
-                source, _SETTINGS_FILES, progress, _OLDER_FILES
-            )
+            hub = Repository(source, _SETTINGS_FILES, progress, _OLDER_FILES)
+            self.folder = self.repository = hub
             self.name, named = source.removeprefix(PREFIX), hub.named
             if named and not named.endswith(".gguf"):
                 raise InputError(
@@ -57,7 +56,7 @@ class ModelLocation:
             self._check_gguf()
 
     def _gguf_names(self, named: str | None) -> list[str]:
-        """The shards, or nothing for a model in Transformers' format."""
+        """Return the names of the GGUF shards, or [] for a model in Transformers' format."""
         folder = self.folder
         if named:
             shards = folders.shard_set(named, folder.names)
@@ -105,13 +104,13 @@ class ModelLocation:
 
     @functools.cached_property
     def gguf(self) -> GgufFile:
-        """The first shard, which has the settings. Its tensors may not have been fetched."""
+        """The first GGUF shard, which has the settings. Its tensors may not be downloaded yet."""
         with reading(self.source):
             return self.folder.gguf(self.gguf_names[0])
 
     @functools.cached_property
     def config(self) -> Any:
-        """Transformers' own, which knows the defaults that a config.json leaves out."""
+        """The Transformers configuration, with defaults for what config.json leaves out."""
         require("models")
         from memtui.sources.models.configs import read_config
 
@@ -119,7 +118,7 @@ class ModelLocation:
 
     @property
     def quantisation(self) -> dict[str, Any]:
-        """The settings of a folder's quantised weights, or nothing."""
+        """The quantisation settings of a Transformers folder, or {} if it is not quantised."""
         if (self.folder.path / MODELOPT).exists():
             return {"quant_method": "modelopt"} | self.folder.json(MODELOPT).get("quantization", {})
         return dict(getattr(self.config, "quantization_config", None) or {})
@@ -133,12 +132,12 @@ class ModelLocation:
 
     @functools.cached_property
     def checked_layout(self) -> CacheLayout:
-        """For when no run will show the layers' real shapes."""
+        """The cache layout, checked against a weightless run, for when the model is not run."""
         layout = self.layout()
         if not self.gguf_names:
-            from memtui.sources.models.configs import numbers_a_token
+            from memtui.sources.models.configs import numbers_per_token
 
-            if numbers_a_token(self.config) not in (None, layout.numbers_a_token):
+            if numbers_per_token(self.config) not in (None, layout.numbers_per_token):
                 raise uncounted(self.name, "other keys and values than its settings suggest")
         return layout
 

@@ -1,7 +1,7 @@
-"""A float32 weight that stays in its file, at its stored precision.
+"""A weight that acts as a float32 tensor but stays in its file, at its stored precision.
 
-A product widens it a block of rows at a time, and an embedding only the rows that it needs. Since
-this is below autograd, a gradient keeps no copy either.
+A matrix product converts it a block of rows at a time, and an embedding converts only the rows that
+it needs. This happens below autograd, so a gradient keeps no copy either.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,15 +13,15 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
-Picked: TypeAlias = slice | Tensor  # some places along the first axis
+Picked: TypeAlias = slice | Tensor  # indices along the first axis
 Read = Callable[[Picked], Tensor]
 
-_NUMBERS_A_BLOCK = 2**20
+_NUMBERS_PER_BLOCK = 2**20
 _ROWS_FOR_MANY_TOKENS = 512  # with fewer, the product spends its time packing the tokens
 
 
 class OnDisk(Tensor):  # type: ignore[misc]  # mypy skips PyTorch
-    """Any operation but those in `_OPERATIONS` is given a whole copy."""
+    """A tensor that is read on demand. An operation not in `_OPERATIONS` gets a full copy."""
 
     read: Read
     is_transposed: bool  # a matrix whose `read` gives its columns
@@ -45,7 +45,7 @@ class OnDisk(Tensor):  # type: ignore[misc]  # mypy skips PyTorch
         with torch.inference_mode(False) if is_view else nullcontext():
             if own := _OPERATIONS.get(operation):
                 made = own(*given, **named)
-            else:  # such as `linear`, into `t` and `mm`
+            else:  # for example, `linear` decomposes into `t` and `mm`
                 made = operation.decompose(*given, **named)
             if made is not NotImplemented:
                 return made
@@ -65,12 +65,12 @@ class OnDisk(Tensor):  # type: ignore[misc]  # mypy skips PyTorch
         return OnDisk(self.shape, lambda picked: self.read(order[picked]))
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> "OnDisk":
-        """`change` keeps the first axis, and treats each place along it alone."""
+        """Return a lazy `change` of this weight. `change` must treat each row independently."""
         shape = len(self), *change(torch.empty(1, *self.shape[1:], device="meta")).shape[1:]
         return OnDisk(shape, lambda picked: change(self.rows(picked)))
 
 
-def _same(weight: OnDisk, **_: Any) -> OnDisk:
+def _alias(weight: OnDisk, **_: Any) -> OnDisk:
     return OnDisk(weight.shape, weight.read, weight.device, weight.is_transposed)
 
 
@@ -91,7 +91,7 @@ def _product(tokens: Tensor, weight: Tensor) -> Any:
     if isinstance(tokens, OnDisk) or not isinstance(weight, OnDisk):
         return NotImplemented
     count, width = weight.shape[::-1] if weight.is_transposed else weight.shape
-    step = max(1, _NUMBERS_A_BLOCK // width, min(len(tokens), _ROWS_FOR_MANY_TOKENS))
+    step = max(1, _NUMBERS_PER_BLOCK // width, min(len(tokens), _ROWS_FOR_MANY_TOKENS))
     make = tokens.new_empty if weight.is_transposed else tokens.new_zeros
     product = make(len(tokens), weight.shape[1])
     for start in range(0, count, step):
@@ -109,17 +109,17 @@ def _with_bias(bias: Tensor, tokens: Tensor, weight: Tensor, **factors: Any) -> 
     return product if product is NotImplemented else product.add_(bias)
 
 
-def _looked_up(weight: OnDisk, places: Tensor, *_: Any) -> Tensor:
+def _look_up(weight: OnDisk, places: Tensor, *_: Any) -> Tensor:
     return weight.rows(places.flatten()).reshape(*places.shape, *weight.shape[1:])
 
 
 def _indexed(weight: OnDisk, places: Sequence[Tensor]) -> Any:
     is_by_row = len(places) == 1 and places[0].dtype == torch.int64
-    return _looked_up(weight, places[0]) if is_by_row else NotImplemented
+    return _look_up(weight, places[0]) if is_by_row else NotImplemented
 
 
 def _selected(weight: OnDisk, axis: int, place: int) -> Any:
-    """One expert of a mixture."""
+    """Read one index of the first axis, such as one expert of a mixture."""
     return NotImplemented if axis else weight.rows(slice(place, place + 1 or None))[0]
 
 
@@ -133,7 +133,7 @@ def _stacked(weights: Sequence[OnDisk], dim: int = 0) -> Any:
     return OnDisk((len(weights), *weights[0].shape), read)
 
 
-def _joined(weights: Sequence[OnDisk], dim: int = 0) -> Any:
+def _concatenated(weights: Sequence[OnDisk], dim: int = 0) -> Any:
     if not dim % weights[0].ndim or not all(isinstance(each, OnDisk) for each in weights):
         return NotImplemented
     shape = list(weights[0].shape)
@@ -142,7 +142,7 @@ def _joined(weights: Sequence[OnDisk], dim: int = 0) -> Any:
 
 
 def _are_equal(one: Tensor, other: Tensor) -> bool:
-    """Transformers compares an embedding with the unembedding, before it ties them."""
+    """Compare two weights in blocks. Transformers compares embeddings before it ties them."""
     places = torch.arange(len(one)).split(_ROWS_FOR_MANY_TOKENS)
     return one.shape == other.shape and all(one[some].equal(other[some]) for some in places)
 
@@ -150,7 +150,7 @@ def _are_equal(one: Tensor, other: Tensor) -> bool:
 _OPERATIONS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _product,
     aten.addmm.default: _with_bias,
-    aten.embedding.default: _looked_up,
+    aten.embedding.default: _look_up,
     aten.index.Tensor: _indexed,
     aten.select.int: _selected,
     aten.t.default: _transposed,
@@ -158,12 +158,12 @@ _OPERATIONS: dict[Any, Callable[..., Any]] = {
     aten.permute.default: lambda weight, axes: (
         _transposed(weight) if list(axes) == [1, 0] else NotImplemented
     ),
-    # Loading does these.
-    aten.alias.default: _same,
-    aten.detach.default: _same,
-    aten.clone.default: _same,
+    # Transformers uses these while loading.
+    aten.alias.default: _alias,
+    aten.detach.default: _alias,
+    aten.clone.default: _alias,
     aten._to_copy.default: _moved,
     aten.stack.default: _stacked,
-    aten.cat.default: _joined,
+    aten.cat.default: _concatenated,
     aten.equal.default: _are_equal,
 }

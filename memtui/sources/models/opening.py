@@ -17,7 +17,7 @@ Source = FilePath | Capture | CaptureSource | ModelLocation
 
 
 def find_source(source: Source, progress: Progress = silent) -> CaptureSource | ModelLocation:
-    """`hf:owner/name[@revision]`, a model's folder, a GGUF file, or a capture file."""
+    """Return a capture file as a source, or a hub model's, folder's or GGUF file's location."""
     if isinstance(source, CaptureSource | ModelLocation):
         return source
     if isinstance(source, Capture):
@@ -29,7 +29,7 @@ def find_source(source: Source, progress: Progress = silent) -> CaptureSource | 
     if given.startswith("hf:"):
         return ModelLocation(given, progress)
     path = user_path(given)
-    if path.name == CONFIG and os.path.isfile(path):  # noqa: PTH113 - and this for too long a name
+    if path.name == CONFIG and os.path.isfile(path):  # noqa: PTH113 - Path's raises on long names
         path = path.parent
     elif os.path.isfile(path):  # noqa: PTH113
         with reading(path):
@@ -51,7 +51,7 @@ def open_source(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> CaptureSource:
-    """A model's weights are fetched and loaded by its first capture."""
+    """Open a model or a capture. A model's weights are not loaded until it is first run."""
     if isinstance(source, str) and source.startswith("hf:"):
         require("models")  # which has the hub's client too
     if isinstance(found := find_source(source, progress), CaptureSource):

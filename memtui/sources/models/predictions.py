@@ -1,4 +1,4 @@
-"""What a model's predictions say: how well it copies, and how far a changed cache moves them."""
+"""Score a model's predictions: copy accuracy, and the KL divergence that a changed cache causes."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ def copy_accuracy(
 
 
 def _kls(true: torch.Tensor, changed: torch.Tensor) -> Array:
-    """In float32, the rounding of the logarithms would outweigh a 16-bit cache's KL."""
+    """Return each row's KL(true ‖ changed). Float32 rounding would swamp a 16-bit cache's KL."""
     p, q = (logits.cpu().double().log_softmax(-1) for logits in (true, changed))
     terms = (p.exp() * (p - q)).masked_fill(p == -torch.inf, 0)  # a token ruled out
     return terms.sum(-1).nan_to_num(torch.inf, torch.inf).clamp(min=0).numpy()
@@ -37,7 +37,7 @@ def _kls(true: torch.Tensor, changed: torch.Tensor) -> Array:
 def compare(
     true: Predictions, changed: Sequence[Predictions], positions: Array, progress: Progress
 ) -> tuple[Array, Array]:
-    """KL(true ‖ changed) in nats, and if the likeliest tokens agree: (changed, positions)."""
+    """Return KL(true ‖ changed) in nats and top-1 agreement, each as (runs, positions)."""
     kls, agrees = np.empty((2, len(changed), len(positions)))
     done = 0
     for some, ours in true.slices(positions):
@@ -51,25 +51,25 @@ def compare(
     return kls, agrees
 
 
-def _quick_kls(true: torch.Tensor, chances: torch.Tensor, changed: torch.Tensor) -> Array:
-    """Return the same KLs several times faster, given the true softmax as `chances`.
+def _quick_kls(true: torch.Tensor, probabilities: torch.Tensor, changed: torch.Tensor) -> Array:
+    """Return `_kls` several times faster, given the true softmax as `probabilities`.
 
     With the step between the logits centred on its mean, KL = ln(1 + mean(e^step − 1)). Nothing
     large cancels there, so float32 is enough unless a step overflows.
     """
     step = changed - true
-    step -= torch.linalg.vecdot(chances, step)[:, None]
-    kls = torch.linalg.vecdot(chances, step.expm1_()).log1p().clamp(min=0)
+    step -= torch.linalg.vecdot(probabilities, step)[:, None]
+    kls = torch.linalg.vecdot(probabilities, step.expm1_()).log1p().clamp(min=0)
     return kls.cpu().numpy() if kls.isfinite().all() else _kls(true, changed)
 
 
 class Judge:
-    """Compares many changed runs with one true run, on the queries: the tokens that repeat."""
+    """Compares many changed runs with one true run, at the positions that have a target."""
 
     def __init__(self, true: Predictions, ids: Array) -> None:
         self._true, self._ids = true, ids
         self._queries = np.flatnonzero(targets_of(ids) >= 0)
-        self._kept: list[tuple[Array, torch.Tensor, torch.Tensor]] = []  # the first of the slices
+        self._kept: list[tuple[Array, torch.Tensor, torch.Tensor]] = []  # cached first slices
         for piece in self._slices(self._queries):
             self._kept.append(piece)
             if len(self._kept) * piece[1].nbytes > _BYTES_KEPT:

@@ -1,4 +1,4 @@
-"""A user's words as a model's tokens: a prompt, and the token that would follow it."""
+"""Tokenize a user's prompt, and the answers that might follow it."""
 
 import contextlib
 import re
@@ -40,17 +40,17 @@ def _takes_a_space(before: str, text: str) -> bool:
 def following(
     files: ModelFiles, ids: Array, name: str, text: str, may_add_a_space: bool = True
 ) -> list[int]:
-    """The tokens of `text` as it would follow the prompt. `id:N` is that token."""
+    """Return the tokens of `text` as it would follow the prompt `ids`. "id:N" gives token N."""
     if by_id := _BY_ID.fullmatch(text):
         if int(by_id[1]) >= files.size:
-            raise InputError(f"the {name} {text} is no token; give an id under {files.size:,}.")
+            raise InputError(f"the {name} {text} is not a token; give an id under {files.size:,}.")
         return [int(by_id[1])]
     tokenizer, before = files.tokenizer(), files.decode(ids[-_TAIL:].tolist())
     is_in_prose = may_add_a_space and ids[-1] not in tokenizer.all_special_ids
     added = f" {text}" if is_in_prose and _takes_a_space(before, text) else text
-    # It may merge with the prompt's last token, which is fixed. A line break keeps it apart.
+    # The text may merge with the prompt's last token, which is fixed. A line break prevents that.
     for start in (before, "\n", ""):
-        alone, joined = (files.encode(each, as_it_is=True) for each in (start, start + added))
+        alone, joined = (files.encode(each, verbatim=True) for each in (start, start + added))
         if joined[: len(alone)] == alone:
             break
     tokens = joined[len(alone) :]
@@ -71,6 +71,6 @@ def _spelling(files: ModelFiles, ids: Array, token: int, label: str) -> str:
 
 
 def spellings(files: ModelFiles, ids: Array, labels: Mapping[int, str]) -> dict[int, str]:
-    """What `following` reads as each token: its text if that will do, or else its id."""
+    """Return text for each token that `following` reads back as it: its label, or "id:N"."""
     with quietly():  # once, for speed
         return {token: _spelling(files, ids, token, label) for token, label in labels.items()}

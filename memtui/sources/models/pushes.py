@@ -1,4 +1,4 @@
-"""A margin between two tokens, split into the terms of the residual stream. See docs/ask.md."""
+"""Split the logit margin between two tokens into each memory's direct push. See docs/ask.md."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from memtui.errors import InputError, quoted
 from memtui.progress import Progress
 from memtui.sources.models.last_token import LastTokenRun, ReadPrompt
 
-_ROUNDING = 2e-5  # in float32, of the sizes of what is summed
+_ROUNDING = 2e-5  # float32 tolerance, relative to the size of the terms
 
 
 class HeadReads(NamedTuple):
@@ -30,7 +30,7 @@ def _last(tensor: Tensor) -> Tensor:
 
 
 class Split:
-    """With the norms held, the margin is linear: each term is an output times its gradient."""
+    """A logit margin as a sum of terms, each an output times its gradient with norms frozen."""
 
     def __init__(self, read: ReadPrompt, step: LastTokenRun, answer: int, rival: int) -> None:
         self._read, self._step, self._tokens = read, step, (answer, rival)
@@ -64,7 +64,7 @@ class Split:
         return self._scale * float(scores[answer] - scores[rival])
 
     def _traced_margin(self) -> Tensor:
-        """From only two rows of the unembedding, so that the gradient does not read it all."""
+        """Compute the margin from two rows of the unembedding, so the gradient reads no more."""
         rows, bias = list(self._tokens), self._unembedding.bias
         scores = self._unembedding.weight[rows].float() @ self._step.hidden[0].float()
         scores = scores if bias is None else scores + bias[rows]
@@ -100,7 +100,7 @@ class Split:
         return HeadReads(np.pad(weights, ((0, 0), (unseen, 0))), positions)
 
     def promoted(self, neurons: Sequence[Address], count: int) -> list[list[int]]:
-        """For each, the tokens whose logits its output raises most, by the direct path."""
+        """Return, for each neuron, the `count` tokens whose logits it directly raises most."""
         if not neurons:
             return []
         step = self._step
@@ -122,6 +122,6 @@ class Split:
             return logits.topk(count).indices.tolist()
 
     def margins_without(self, memories: Sequence[Address], progress: Progress) -> list[float]:
-        """Measured by running the model, with each silenced beside those that already are."""
+        """Rerun the model with each memory also silenced in turn, and return the margins."""
         silences = [(*self._step.silences[0], each) for each in memories]
         return list(map(self._margin, self._read.scores_without(silences, progress)))

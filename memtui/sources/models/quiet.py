@@ -1,4 +1,4 @@
-"""Calling Transformers without its warnings, bars and tracebacks."""
+"""Call Transformers without its warnings, progress bars and tracebacks."""
 
 import logging
 import warnings
@@ -14,11 +14,8 @@ SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Keeps the libraries' warnings and bars off the terminal.
-
-    Puts everything back afterwards, for a program that uses Transformers itself.
-    """
-    with ExitStack() as stack:
+    """Hide the libraries' warnings and progress bars, and restore their settings afterwards."""
+    with ExitStack() as stack:  # the calling program may use Transformers itself
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         from transformers.utils import logging as bars
@@ -27,16 +24,14 @@ def quietly() -> Iterator[None]:
             if logger.level != logging.CRITICAL:  # setting it visits every logger there is
                 stack.callback(logger.setLevel, logger.level)
                 logger.setLevel(logging.CRITICAL)
-        hook = bars.set_tqdm_hook(
-            lambda make, given, named: make(*given, **named | {"disable": True})
-        )
+        hook = bars.set_tqdm_hook(lambda bar, args, named: bar(*args, **named | {"disable": True}))
         stack.callback(bars.set_tqdm_hook, hook)
         yield
 
 
 @contextmanager
 def refusing(what: str, fix: str) -> Iterator[None]:
-    """The libraries raise errors of every type on a bad file."""
+    """Run quietly, and turn a library's error of any type into InputError("what (…); fix.")."""
     try:
         with quietly():
             yield

@@ -20,25 +20,26 @@ _SHARE_OF_MEMORY = 1 / 8  # for the recorded outputs; beyond that, only some lay
 
 
 def _copy(output: Any) -> Any:
-    """The next layer may change its input in place."""
+    """Clone a layer's output, which the next layer may change in place."""
     if isinstance(output, tuple):
         return tuple(map(_copy, output))
     return output.clone() if isinstance(output, torch.Tensor) else output
 
 
 class ResumableRun:
-    """One unchanged run, with its layers' outputs recorded.
+    """An unchanged run with its layers' outputs recorded, so changed runs can skip layers.
 
-    Some models hand more than that output from layer to layer, such as shared keys. Resuming is
-    therefore tried on the unchanged model, and a model that then answers otherwise is run whole.
+    Some models pass more than that output between layers, such as shared keys. Resuming is
+    therefore tested on the unchanged model, and if the result differs, every run starts at the
+    first layer.
     """
 
     def __init__(self, runner: Runner, ids: Array, context: int | None, progress: Progress) -> None:
         self._runner, self._ids, self._context = runner, ids, context
         self._layers = list(layer_list(runner.body, runner.attending.values()) or ())
-        homes = {part: n for n, layer in enumerate(self._layers) for part in layer.modules()}
+        layer_of = {part: n for n, layer in enumerate(self._layers) for part in layer.modules()}
         # For each attention's number, the place of its layer in the model's list.
-        self._places = {number: homes.get(part, 0) for number, part in runner.attending.items()}
+        self._places = {number: layer_of.get(part, 0) for number, part in runner.attending.items()}
         self._outputs: dict[int, Any] = {}
         width = getattr(runner.files.text_config, "hidden_size", 0)
         needed = 4 * len(ids) * width * len(self._layers)
@@ -49,23 +50,22 @@ class ResumableRun:
 
         with contextlib.ExitStack() as hooks:
             for index in range(stride - 1, len(self._layers) - 1, stride):
-                hooks.enter_context(
-                    self._layers[index].register_forward_hook(partial(record, index))
-                )
-            self.unchanged = self._run(0, lambda asked: asked, progress)
+                hook = self._layers[index].register_forward_hook(partial(record, index))
+                hooks.enter_context(hook)
+            self.unchanged = self._run(0, lambda inputs: inputs, progress)
         if self._outputs and not self._resumes_exactly():
             self._outputs.clear()
 
     def _resumes_exactly(self) -> bool:
         try:
-            resumed = self._run(max(self._outputs) + 1, lambda asked: asked, silent)
+            resumed = self._run(max(self._outputs) + 1, lambda inputs: inputs, silent)
         except InputError:
             return False
         return torch.equal(*(each.states.last_hidden_state for each in (resumed, self.unchanged)))
 
     @contextlib.contextmanager
     def _skipping(self, count: int) -> Iterator[None]:
-        """Meanwhile, the first `count` layers only return the last one's recorded output."""
+        """Within the block, make the first `count` layers return the last one's recorded output."""
         for layer in self._layers[:count]:
             layer.forward = lambda *_, **__: _copy(self._outputs[count - 1])
         try:

@@ -24,9 +24,9 @@ from memtui.sources.models.rope import frequencies_for
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
 
-_LOGITS_A_SLICE = 6 * 2**20
+_LOGITS_PER_SLICE = 6 * 2**20
 _LOGITS_FROM_DISK = 2**25  # each slice reads the whole unembedding
-_TOKENS_A_BATCH, _MOST_PADDING = 4096, 96
+_TOKENS_PER_BATCH, _MOST_PADDING = 4096, 96
 _TRIAL_TOKENS = 12
 
 
@@ -37,7 +37,7 @@ def find_device(name: str | None) -> torch.device:
         with quietly():
             device = torch.device(str(name).strip().lower())
             torch.zeros(1, device=device).item()
-    except Exception:  # each backend has its own
+    except Exception:  # each backend raises its own type
         raise InputError(
             f"PyTorch has no device {quoted(name)} here; give cpu, or a GPU that it can use, such"
             " as cuda, cuda:1 or mps."
@@ -45,29 +45,29 @@ def find_device(name: str | None) -> torch.device:
     return device
 
 
-class _Callers(Exception):
-    """Carries an error of the caller's own through the model, as its cause."""
+class _CallbackError(Exception):
+    """Wraps a callback's error, as its cause, so that it is not blamed on the model."""
 
 
-def _shielded(callback: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_errors(callback: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         try:
             return callback(*arguments)
         except Exception as error:
-            raise _Callers from error
+            raise _CallbackError from error
 
     return call
 
 
 def _body_of(model: Any) -> Any:
-    """The part that turns ids into hidden states. Some models' `get_decoder` misses it."""
+    """Return the module that turns ids into hidden states, which `get_decoder` can miss."""
     parts = (model.get_decoder(), *model.modules())
     bodies = (part for part in parts if isinstance(part, transformers.PreTrainedModel))
     return next((body for body in bodies if body.get_output_embeddings() is None), model)
 
 
 def working_bytes(config: Any) -> int:
-    """Roughly what a layer's work on one token takes."""
+    """Estimate the bytes of working memory that one layer needs for each token."""
     width, inner = getattr(config, "hidden_size", 0), getattr(config, "intermediate_size", None)
     return 4 * (4 * width + 2 * (inner if isinstance(inner, int) else width))
 
@@ -82,10 +82,10 @@ class Runner:
             parameter.requires_grad_(name.endswith(".bias") and parameter.is_floating_point())
         self.biases = [each for each in self.model.parameters() if each.requires_grad]
         self.attending: dict[int, Any] = {}  # each attention layer's module, by its number
-        self.layers = self._try_out()
+        self.layers = self._self_test()
 
-    def _try_out(self) -> list[int]:
-        """Checks that the model predicts as it did untouched. Returns its attention layers."""
+    def _self_test(self) -> list[int]:
+        """Check that memtui's attention keeps the logits. Return the attention layers' numbers."""
         length = min(_TRIAL_TOKENS, self.files.context or _TRIAL_TOKENS)
         ids = np.random.default_rng(0).integers(self.files.size, size=length)
         with self.running():
@@ -96,9 +96,9 @@ class Runner:
         self.layers = []
         met: list[int] = []
 
-        def meet(asked: attention.Attention) -> None:
-            met.append(asked.number)
-            self.attending[asked.number] = asked.module
+        def meet(inputs: attention.Attention) -> None:
+            met.append(inputs.number)
+            self.attending[inputs.number] = inputs.module
 
         [predictions] = self.run([ModelRun(ids, meet)])
         if not met:
@@ -113,7 +113,7 @@ class Runner:
     def _refuse_broken_weights(self) -> None:
         for name, weight in self.model.named_parameters():
             if not (weight.whole() if isinstance(weight, OnDisk) else weight).isfinite().all():
-                raise _Callers from InputError(
+                raise _CallbackError from InputError(
                     f"the tensor {quoted(name)} of {quoted(self.files.name)} holds NaN or infinity;"
                     " give an undamaged checkpoint."
                 )
@@ -128,7 +128,7 @@ class Runner:
         try:
             with quietly(), torch.inference_mode(not with_gradients):
                 yield
-        except _Callers as carrier:
+        except _CallbackError as carrier:
             raise carrier.__cause__ or carrier from None
         except NotReproduced as fault:
             raise self.files.refusal(str(fault)) from None
@@ -143,9 +143,9 @@ class Runner:
             torch.set_num_threads(threads)
 
     def _batches(self, runs: Sequence[ModelRun]) -> list[list[int]]:
-        """Weights on disk are read once for each batch, so runs of about one length share one."""
+        """Group the runs' indices by length, since weights on disk are read once for each batch."""
         room = memory_bytes() / 8 / max(1, working_bytes(self.files.text_config))
-        most = min(_TOKENS_A_BATCH, room) if self.is_on_disk else 0
+        most = min(_TOKENS_PER_BATCH, room) if self.is_on_disk else 0
         batches: list[list[int]] = []
         longest = 0
         for index in sorted(range(len(runs)), key=lambda index: -len(runs[index].ids)):
@@ -161,14 +161,14 @@ class Runner:
                 longest = length
         return batches
 
-    def _together(self, runs: Sequence[ModelRun], progress: Progress) -> list["Predictions"]:
-        """The longest is first."""
-        tick = _shielded(lambda: progress(together.layers_met / max(1, len(self.layers))))
-        shielded = [
-            ModelRun(run.ids, _shielded(run.see), run.change and _shielded(run.change))
+    def _run_batch(self, runs: Sequence[ModelRun], progress: Progress) -> list["Predictions"]:
+        """Run the inputs as one batch. The first must be the longest."""
+        tick = _wrap_errors(lambda: progress(together.layers_done / max(1, len(self.layers))))
+        wrapped = [
+            ModelRun(run.ids, _wrap_errors(run.see), run.change and _wrap_errors(run.change))
             for run in runs
         ]
-        together = Pass(shielded, tick, runs[0].layers_skipped)
+        together = Pass(wrapped, tick, runs[0].layers_skipped)
         ids = np.stack([np.resize(run.ids, len(runs[0].ids)) for run in runs])
         with self.running(), attention.attending(together.attend):
             states = self.body(input_ids=self.batch(ids)[0], use_cache=False)
@@ -185,12 +185,12 @@ class Runner:
         costs = [len(batch) * len(runs[batch[0]].ids) for batch in batches]
         for batch, share in zip(batches, parts(progress, costs), strict=True):
             with frequencies_for(self.body, context):
-                found = self._together([runs[index] for index in batch], share)
+                found = self._run_batch([runs[index] for index in batch], share)
             made.update(zip(batch, found, strict=True))
         return [made[index] for index in range(len(runs))]
 
     def logits(self, ids: Array, states: Any, positions: Array) -> Tensor:
-        """Runs the model with its body's answer replayed, to keep any scale or cap on its head."""
+        """Return logits by replaying `states` through the model's head, with its scale or cap."""
         with self.running():
             hidden = states.last_hidden_state[:, positions.tolist()]
             self.body.forward = lambda *_, **__: type(states)(last_hidden_state=hidden)
@@ -201,8 +201,7 @@ class Runner:
 
     @functools.cached_property
     def logit_scale(self) -> float:
-        """What the model multiplies its unembedding's output by. It is measured near 0, where a
-        soft cap changes nothing."""
+        """The factor on the unembedding's output, measured near 0, where a soft cap is linear."""
         ids, small = np.zeros(1, np.int64), 2.0**-12
         states = self.run([ModelRun(ids)])[0].states
         with self.model.get_output_embeddings().register_forward_hook(
@@ -212,14 +211,14 @@ class Runner:
 
 
 class Predictions:
-    """One run's next-token logits, made on demand: whole, they can outweigh the model."""
+    """One run's next-token logits, computed on demand, as all of them can outweigh the model."""
 
     def __init__(self, runner: Runner, ids: Array, states: Any) -> None:
         self._runner, self._ids, self.states = runner, ids, states
 
     def slices(self, positions: Array) -> Iterator[tuple[Array, Tensor]]:
-        """Some of `positions` at a time, with their logits as (positions, vocabulary)."""
-        most = _LOGITS_FROM_DISK if self._runner.is_on_disk else _LOGITS_A_SLICE
+        """Yield `positions` in slices, each with its logits as (positions, vocabulary)."""
+        most = _LOGITS_FROM_DISK if self._runner.is_on_disk else _LOGITS_PER_SLICE
         step = max(1, most // self._runner.files.size)
         for start in range(0, len(positions), step):
             some = positions[start : start + step]

@@ -29,7 +29,7 @@ from memtui.sources.models.quiet import quietly
 from memtui.sources.models.resuming import ResumableRun
 from memtui.sources.models.runner import Predictions, Runner, find_device, working_bytes
 
-# Each takes about as long as running the model on so many tokens, whatever its size.
+# For progress: downloading and loading take about as long as running this many tokens.
 _TOKENS_FOR_A_DOWNLOAD, _TOKENS_FOR_LOADING = 1500, 200
 
 
@@ -37,32 +37,32 @@ def _array(tensor: torch.Tensor) -> Array:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
 
 
-def _layer_of(asked: Attention) -> Layer:
+def _layer_of(inputs: Attention) -> Layer:
     return Layer(
-        asked.number,
-        _array(asked.queries),
-        _array(asked.keys),
-        _array(asked.values),
-        asked.scale,
-        asked.window,
-        asked.softcap,
-        None if asked.sink_scores is None else _array(asked.sink_scores.float()),
+        inputs.number,
+        _array(inputs.queries),
+        _array(inputs.keys),
+        _array(inputs.values),
+        inputs.scale,
+        inputs.window,
+        inputs.softcap,
+        None if inputs.sink_scores is None else _array(inputs.sink_scores.float()),
     )
 
 
-def _holding(hold: CacheTransform, asked: Attention) -> Attention:
-    """Each layer attends to what `hold` makes of its keys and values, so the errors compound."""
-    held = hold(_layer_of(asked))
+def _with_cache_transform(hold: CacheTransform, inputs: Attention) -> Attention:
+    """Return attention inputs as read back through `hold`. Its errors carry into later layers."""
+    held = hold(_layer_of(inputs))
     vectors = held.queries, held.keys, held.values
-    queries, keys, values = (torch.from_numpy(each).to(asked.keys) for each in vectors)
+    queries, keys, values = (torch.from_numpy(each).to(inputs.keys) for each in vectors)
     is_whole = ~torch.tensor(held.cuts, device=keys.device)
-    is_whole = is_whole.repeat_interleave(len(asked.queries) // len(keys))[:, None, None]
+    is_whole = is_whole.repeat_interleave(len(inputs.queries) // len(keys))[:, None, None]
 
     def sees(rows: Tensor, columns: Tensor) -> Tensor:
         return is_whole | is_seen(columns, rows, held.window, held.sinks)
 
     changes: dict[str, Any] = {"queries": queries, "keys": keys, "values": values}
-    return replace(asked, **changes, sees=sees if any(held.cuts) else None, top_k=held.top_k)
+    return replace(inputs, **changes, sees=sees if any(held.cuts) else None, top_k=held.top_k)
 
 
 def _files_at(place: ModelLocation) -> ModelFiles:
@@ -104,18 +104,18 @@ class ModelSource(CaptureSource):
         self._check_memory(max(map(len, contexts)))
 
     def _check_memory(self, length: int, kept: int = 0) -> None:
-        """A low estimate, so that nothing that fits is refused. `kept` tokens keep every layer."""
+        """Raise if a low estimate exceeds memory. `kept` tokens have every layer kept in memory."""
         config = self.files.text_config
-        with suppress(InputError):  # then nothing is known, and it is tried
+        with suppress(InputError):  # with no known layout, let the run try
             layout = self.place.layout()
             queries = len(layout.shapes) * getattr(config, "hidden_size", 0)
-            kept *= 4 * (layout.numbers_a_token + queries)
+            kept *= 4 * (layout.numbers_per_token + queries)
         working = length * working_bytes(config) if self._device.type == "cpu" else 0
         what = f"{quoted(self.name)} on {length:,} tokens"
         check_memory(working + kept, what, "give fewer tokens or pairs")
 
-    def _loading_and_running(self, progress: Progress, tokens: int) -> list[Progress]:
-        """In proportion to their times, so that the time left can be told."""
+    def _split_progress(self, progress: Progress, tokens: int) -> list[Progress]:
+        """Split `progress` between loading and running, in proportion to their likely times."""
         if self._runner:
             return parts(progress, [0, tokens])
         with quietly():
@@ -123,7 +123,7 @@ class ModelSource(CaptureSource):
         return parts(progress, [fetching + _TOKENS_FOR_LOADING, tokens])
 
     def runner(self, progress: Progress = silent) -> Runner:
-        """Fetches and loads the weights, the first time."""
+        """Return the Runner, downloading and loading the weights on the first call."""
         if self._runner is None:
             progress(0.0)
             check_room(self.files, self._device)
@@ -144,7 +144,7 @@ class ModelSource(CaptureSource):
         """
         wanted = {(ids.tobytes(), hold): ids for ids in contexts for hold in holds}
         runs = {
-            key: ModelRun(ids, change=key[1] and partial(_holding, key[1]))
+            key: ModelRun(ids, change=key[1] and partial(_with_cache_transform, key[1]))
             for key, ids in wanted.items()
             if key not in self._predicted
         }
@@ -160,8 +160,8 @@ class ModelSource(CaptureSource):
     ) -> Predictions:
         """Predict the run's input with only these layers changed."""
 
-        def change(asked: Attention) -> Attention:
-            return _holding(hold, asked) if asked.number in layers else asked
+        def change(inputs: Attention) -> Attention:
+            return _with_cache_transform(hold, inputs) if inputs.number in layers else inputs
 
         return run.changed(min(layers), change, progress)
 
@@ -169,11 +169,11 @@ class ModelSource(CaptureSource):
         return (ids.tobytes(), hold) in self._predicted
 
     def read(self, ids: Array, progress: Progress = silent) -> ReadPrompt:
-        """The latest is kept, so that more questions about it cost a token each."""
+        """Run a prompt and cache it, so that each further question about it costs one token."""
         if self._read is None or not np.array_equal(self._read.ids, ids):
             self._read = None
             self._check_memory(len(ids))
-            loading, running = self._loading_and_running(progress, len(ids))
+            loading, running = self._split_progress(progress, len(ids))
             self._read = ReadPrompt(self.runner(loading), ids, running)
         return self._read
 
@@ -186,7 +186,7 @@ class ModelSource(CaptureSource):
             return (f"Layers {', '.join(others)} are not softmax attention, and are left out.",)
         return ()
 
-    def _described(self, prompt: Prompt, index: int, kept: dict[int, Layer]) -> Capture:
+    def _describe_capture(self, prompt: Prompt, index: int, kept: dict[int, Layer]) -> Capture:
         contexts, layers, layout = self.contexts(prompt), self.runner().layers, None
         ids = contexts.ids[index]
         with suppress(InputError):  # then the layers' own shapes are all that is known
@@ -218,25 +218,25 @@ class ModelSource(CaptureSource):
         contexts, self._predicted = self.contexts(prompt).ids, {}
         tokens, self._served_context = sum(map(len, contexts)), prompt.serving.context
         self._check_memory(max(map(len, contexts)), kept=0 if visit else tokens)
-        loading, running = self._loading_and_running(progress, tokens * (1 + len(holds)))
+        loading, running = self._split_progress(progress, tokens * (1 + len(holds)))
         runner, reached = self.runner(loading), 0.0
 
         def report(share: float) -> None:
             nonlocal reached
             running(reached := share)
 
-        def see(capture: Capture, kept: dict[int, Layer], asked: Attention) -> None:
+        def see(capture: Capture, kept: dict[int, Layer], inputs: Attention) -> None:
             if visit:
-                visit(capture, _layer_of(asked), lambda _: running(reached))
+                visit(capture, _layer_of(inputs), lambda _: running(reached))
             else:
-                kept[asked.number] = _layer_of(asked)
+                kept[inputs.number] = _layer_of(inputs)
 
         captures, runs = [], []
         for index, ids in enumerate(contexts):
             kept: dict[int, Layer] = {}
-            captures.append(self._described(prompt, index, kept))
+            captures.append(self._describe_capture(prompt, index, kept))
             runs.append(ModelRun(ids, partial(see, captures[-1], kept)))
-            runs += [ModelRun(ids, change=partial(_holding, hold)) for hold in holds]
+            runs += [ModelRun(ids, change=partial(_with_cache_transform, hold)) for hold in holds]
         keys = [(ids.tobytes(), hold) for ids in contexts for hold in (None, *holds)]
         made = runner.run(runs, part(report, 0, 0.97), self._served_context)
         self._predicted = dict(zip(keys, made, strict=True))

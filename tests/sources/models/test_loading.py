@@ -19,7 +19,7 @@ IDS = np.random.default_rng(0).integers(3, 90, 40)
 @pytest.fixture
 def on_disk(monkeypatch):
     monkeypatch.setattr("memtui.sources.models.loading.MOST_HELD", 0)
-    monkeypatch.setattr("memtui.sources.models.on_disk._NUMBERS_A_BLOCK", 200)
+    monkeypatch.setattr("memtui.sources.models.on_disk._NUMBERS_PER_BLOCK", 200)
     monkeypatch.setattr("memtui.sources.models.on_disk._ROWS_FOR_MANY_TOKENS", 5)
 
 

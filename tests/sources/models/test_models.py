@@ -48,8 +48,8 @@ def weights_of(layer, head):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_saved_capture_gives_the_models_own_weights(tiny_model, family, tmp_path, monkeypatch):
-    monkeypatch.setattr("memtui.sources.models.attention._SCORES_A_BLOCK", 1000)
-    monkeypatch.setattr("memtui.sources.models.runner._LOGITS_A_SLICE", 1000)
+    monkeypatch.setattr("memtui.sources.models.attention._SCORES_PER_BLOCK", 1000)
+    monkeypatch.setattr("memtui.sources.models.runner._LOGITS_PER_SLICE", 1000)
     source = open_source(tiny_model(family))
     ids = saved(source, tmp_path / "saved").tokens
     capture = open_source(tmp_path / "saved").capture(Prompt())
