@@ -1,11 +1,11 @@
-"""What a model keeps of the tokens that it has read. Its cache's bytes depend on nothing else."""
+"""The layout of a model's KV cache and recurrent state, which alone decides the cache's size."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 
 class Shape(NamedTuple):
-    """One attention layer's keys and values."""
+    """The sizes of one attention layer's keys and values."""
 
     number: int
     kv_heads: int
@@ -15,11 +15,11 @@ class Shape(NamedTuple):
 
 
 class FixedState(NamedTuple):
-    """What all of a hybrid's recurrent layers hold, whatever the context."""
+    """The total state of a hybrid model's recurrent layers, which does not grow with context."""
 
     channels: int = 0  # of their convolutions
     kernel: int = 0  # the tokens that a convolution spans
-    recurrent: int = 0  # numbers
+    recurrent: int = 0  # how many numbers their recurrent states hold
 
 
 class RopeScaling(NamedTuple):
@@ -33,11 +33,9 @@ class RopeScaling(NamedTuple):
         """Return the longest context, given the one that the model's configuration states."""
         if context and self.kind == "yarn":
             return max(context, int(self.original_context * self.factor))
-        return (
-            int(context * self.factor)
-            if context and self.kind in ("linear", "dynamic")
-            else context
-        )
+        if context and self.kind in ("linear", "dynamic"):
+            return int(context * self.factor)
+        return context
 
 
 _NO_STATE, _NO_SCALING = FixedState(), RopeScaling()
@@ -46,9 +44,9 @@ _NO_STATE, _NO_SCALING = FixedState(), RopeScaling()
 @dataclass(frozen=True)
 class CacheLayout:
     family: str | None  # Transformers' model_type, or a GGUF file's architecture
-    shapes: tuple[Shape, ...]  # as attention is given them
-    shared: tuple[int, ...] = ()  # layers among those that read an earlier layer's cache
-    latent: int = 0  # the width of the one vector a token that keys and values are made from
+    shapes: tuple[Shape, ...]  # as attention receives them, which a latent cache does not store
+    shared: tuple[int, ...] = ()  # the layers that reuse an earlier layer's cache
+    latent: int = 0  # in latent attention (MLA), the width of the one vector cached per token
     state: FixedState = _NO_STATE
     context: int | None = None  # the longest, as the model's configuration states it
     is_bfloat16: bool = False  # the 16-bit type to serve it in; otherwise float16
@@ -56,6 +54,6 @@ class CacheLayout:
 
     @property
     def numbers_per_token(self) -> int:
-        """While no window is full."""
+        """How many numbers each token adds to the cache, until a sliding window fills."""
         own = (shape for shape in self.shapes if shape.number not in self.shared)
         return sum(self.latent or s.kv_heads * (s.key_dim + s.value_dim) for s in own)

@@ -1,4 +1,4 @@
-"""One trial's Problem, from a recipe and a seed. Drawn rows are streamed, and never held."""
+"""Draw one trial's Problem from a recipe and a seed. Random rows are streamed, never stored."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Drawn(Rows):
 
 
 class Orthogonal(Rows):
-    """One random orthonormal basis after another."""
+    """Rows that form a series of random orthonormal bases, each of `width` rows."""
 
     def __init__(self, stream: Stream, threads: int | None) -> None:
         self.width = self.run = stream.width
@@ -47,7 +47,7 @@ class Orthogonal(Rows):
 
 @dataclass(frozen=True)
 class Draw:
-    """Everything random about one trial."""
+    """The random keys, values, queries and targets of one trial."""
 
     recipe: Recipe
     seed: int
@@ -58,7 +58,7 @@ class Draw:
         return np.random.default_rng([role, self.trial, self.seed])
 
     def order_of_keys(self, count: int | None = None) -> Array:
-        """A user's keys are shuffled, so that the first M are a fair sample of them."""
+        """Return a shuffle of a user's keys, so that the first M are a fair sample of them."""
         return self._generator(_ORDER).permutation(count or self.recipe.most_memories)
 
     def keys(self) -> Rows:
@@ -72,46 +72,45 @@ class Draw:
         return Orthogonal(stream, self.threads)
 
     def key_set(self) -> KeySet:
-        """The drawn keys, held as if they were a user's."""
+        """Return the drawn keys as a KeySet, as if they had been read from a user's file."""
         rows = self.keys().read(0, self.recipe.memories)
         return KeySet(f"{self.recipe.key_family} keys", rows, np.arange(len(rows)), 0)
 
     def values(self) -> Rows:
         return Drawn(Stream(self.recipe.value_dim, self.seed, self.trial, _VALUES), self.threads)
 
-    def _queries(self, own: Array) -> Array:
-        """x = ρk + √(1 − ρ²) n, with n a random unit vector at right angles to the target's key."""
-        rho, width = self.recipe.similarity, own.shape[1]
+    def _queries(self, target_keys: Array) -> Array:
+        """Return ρk + √(1 − ρ²) n for each key k, with n a random unit vector orthogonal to k."""
+        rho, width = self.recipe.similarity, target_keys.shape[1]
         if rho == 1:
-            return own
+            return target_keys
         stream = Stream(width, self.seed, self.trial, _NOISE)
-        noise = draw(stream, 0, len(own), self.threads).astype(np.float64)
-        overlap = row_dots(noise, own)
-        for row in np.flatnonzero(np.abs(overlap) > 0.99):  # in few dimensions, along the key
+        noise = draw(stream, 0, len(target_keys), self.threads).astype(np.float64)
+        overlap = row_dots(noise, target_keys)
+        for row in np.flatnonzero(np.abs(overlap) > 0.99):  # nearly parallel, in few dimensions
             noise[row] = 0
-            noise[row, np.abs(own[row]).argmin()] = math.copysign(1, overlap[row])
-            overlap[row] = noise[row] @ own[row]
-        noise -= overlap[:, None] * own
+            noise[row, np.abs(target_keys[row]).argmin()] = math.copysign(1, overlap[row])
+            overlap[row] = noise[row] @ target_keys[row]
+        noise -= overlap[:, None] * target_keys
         noise *= np.sqrt((1 - rho**2) / row_dots(noise, noise))[:, None]
-        return (rho * own + noise).astype(np.float32)
+        return (rho * target_keys + noise).astype(np.float32)
 
     def problem(self, targets: Array, with_values: bool = True) -> Problem:
         keys, values = self.keys(), self.values() if with_values else None
         queries = self._queries(keys.take(targets))
-        return self.as_stored(
-            Problem(keys, values, self.recipe.memories, queries, targets, is_unit=True)
-        )
+        exact = Problem(keys, values, self.recipe.memories, queries, targets, is_unit=True)
+        return self.as_stored(exact)
 
     def as_stored(self, problem: Problem) -> Problem:
-        """In the recipe's number formats."""
+        """Return the problem with its keys and values rounded to the recipe's number formats."""
         recipe = self.recipe
         return rounded(problem, recipe.key_format, recipe.value_format, recipe.rotate, self.threads)
 
     def spread_targets(self, queries: int, by_age: bool) -> tuple[Array, Array]:
-        """One target from each stretch of the memories, and how many memories each stands for.
+        """Pick one target from each range of memories. Return the targets and the ranges' sizes.
 
-        In a store that forgets, the newest memories have nearly all the signal, so there the
-        stretches grow with age.
+        With `by_age` the ranges grow with age, because in a store that forgets, the newest memories
+        have nearly all the signal.
         """
         count = self.recipe.memories
         if count <= queries:

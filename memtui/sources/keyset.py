@@ -1,4 +1,4 @@
-"""A user's keys at unit length, their real queries, and the changes that are made to both."""
+"""A user's keys at unit length, their real queries, and the transforms applied to both."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,14 +16,14 @@ from memtui.options.parsing import OrNone, Whole
 from memtui.progress import Progress, silent
 
 EXACT_NUMBERS = 2**23  # a larger table is read, and a larger matrix scaled, in float32 throughout
-_FLOATS_A_BLOCK = 2**16
+_FLOATS_PER_BLOCK = 2**16
 _ROUNDING = 2.0**-24  # a row this much smaller than most would vanish if added to one
 ASKED_THEMSELVES = "these keys of a capture are asked about themselves"
 UNMASKED = "these keys of a capture are asked without its targets, its mask or its scale"
 
 
 class EmptyKeys(InputError):
-    """A matrix with nothing to measure, which need not stop the others of its source."""
+    """A matrix has too few non-zero keys to measure. Others in its source may still be fine."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class KeySet:
         return self.unit.shape[1]
 
     def problem(self, targets: Array | None = None) -> Problem:
-        """All the keys, with these of them, or all, as the queries."""
+        """Return a Problem of all the keys, whose queries are the keys at `targets` (or all)."""
         values = None if self.values is None else Stored(self.values)
         queries = self.unit if targets is None else self.unit[targets]
         targets = np.arange(len(self)) if targets is None else targets
@@ -59,7 +59,7 @@ class KeySet:
         )
 
     def places(self) -> Array:
-        """Return where each row of the source is among the keys. A dropped row, or −1, gives −1."""
+        """Map source rows to indices of keys. A dropped row, or the index −1, maps to −1."""
         places = np.full(len(self) + self.dropped_rows + 1, -1)
         places[self.row_numbers] = np.arange(len(self))
         return places
@@ -77,12 +77,12 @@ class KeySet:
 
 
 def row_blocks(matrix: Array) -> list[slice]:
-    step = max(1, _FLOATS_A_BLOCK // matrix.shape[1])
+    step = max(1, _FLOATS_PER_BLOCK // matrix.shape[1])
     return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 
 def row_sizes(matrix: Array, name: str) -> Array:
-    """Each row's largest magnitude, which must be finite."""
+    """Return each row's largest absolute value. Raise InputError on NaN or infinity."""
     sizes = np.concatenate([np.abs(matrix[block]).max(axis=1) for block in row_blocks(matrix)])
     if not np.isfinite(sizes).all():
         row = int(np.argmin(np.isfinite(sizes)))
@@ -94,7 +94,10 @@ def row_sizes(matrix: Array, name: str) -> Array:
 
 
 def _lengths(matrix: Array, name: str) -> tuple[Array, bool]:
-    """Each row's length, and True; or, where squares would leave the type's range, its size."""
+    """Return each row's size, and whether the sizes are Euclidean norms.
+
+    They are for a large float32 matrix whose squares stay in range. Otherwise they are `row_sizes`.
+    """
     if matrix.size > EXACT_NUMBERS and matrix.dtype == np.float32:
         with np.errstate(all="ignore"):
             squares = np.einsum("ij,ij->i", matrix, matrix)
@@ -104,7 +107,7 @@ def _lengths(matrix: Array, name: str) -> tuple[Array, bool]:
 
 
 def normalise(matrix: Array, name: str) -> tuple[Array, Array, int]:
-    """The non-zero rows at unit length, their row numbers, and how many were only nearly zero.
+    """Return the non-zero rows at unit length, their indices, and a count of tiny rows dropped.
 
     A float32 matrix is overwritten.
     """
@@ -133,7 +136,7 @@ class Queries:
     relevant: Array | None
     row_numbers: Array  # in their own source
     notes: tuple[str, ...]
-    labels: Sequence[str] = ()  # by those rows
+    labels: Sequence[str] = ()  # indexed by row number in the source
 
     def __len__(self) -> int:
         return len(self.unit)
@@ -142,12 +145,11 @@ class Queries:
         if chosen is None:
             return self
         relevant = None if self.relevant is None else self.relevant[chosen]
-        return Queries(
-            self.unit[chosen], relevant, self.row_numbers[chosen], self.notes, self.labels
-        )
+        unit, row_numbers = self.unit[chosen], self.row_numbers[chosen]
+        return Queries(unit, relevant, row_numbers, self.notes, self.labels)
 
     def problem(self, keys: KeySet) -> Problem:
-        """A query's target is its best right key, if that is known."""
+        """Return a Problem in which each query's target is its most relevant key, if known."""
         targets = NO_TARGETS if self.relevant is None else self.relevant[:, 0].copy()
         return keys.problem(NO_TARGETS).but(queries=self.unit, targets=targets)
 
@@ -158,7 +160,7 @@ def _zero_rows(problem: Problem) -> int:
 
 @dataclass(frozen=True)
 class Changes:
-    """They are made in this order, and each leaves the keys at unit length again."""
+    """Transforms of keys and queries, applied in this order, each followed by normalising."""
 
     truncate: Any = None
     center: bool = False
@@ -172,23 +174,23 @@ class Changes:
         progress: Progress = silent,
     ) -> tuple[KeySet, Queries | None]:
         problem = queries.problem(keys) if queries else keys.problem(np.arange(1))
-        said = []
+        steps = []
         width = OrNone(Whole(2, keys.key_dim), "all")("truncate", self.truncate)
         if width not in (None, keys.key_dim):
             problem = transforms.unit_length(transforms.truncated(problem, width))
-            said.append(f"cut to their first {width:,} dimensions")
+            steps.append(f"cut to their first {width:,} dimensions")
         if self.center:
             problem = transforms.unit_length(transforms.centred(problem))
-            said.append("centred")
+            steps.append("centred")
         if self.whiten and _zero_rows(problem) < len(keys):
             problem = transforms.white_units(problem, threads, progress)
-            said.append("whitened")
-        if not said:
+            steps.append("whitened")
+        if not steps:
             return keys, queries
-        unit, notes = problem.keys.read(0, len(keys)), (*keys.notes, ", then ".join(said))
+        unit, notes = problem.keys.read(0, len(keys)), (*keys.notes, ", then ".join(steps))
         if (zeros := _zero_rows(problem)) == len(keys):
             raise InputError(
-                f"no keys are left once {quoted(keys.name)} is {notes[-1]}; drop that."
+                f"no keys are left once {quoted(keys.name)} is {notes[-1]}; drop that option."
             )
         if zeros:
             notes += (f"{plural(zeros, 'row')} became zero",)

@@ -1,4 +1,4 @@
-"""Binary embeddings, whose 8-bit numbers are each eight signs."""
+"""Unpack binary embeddings, in which each byte holds the signs of eight dimensions."""
 
 import numpy as np
 
@@ -17,11 +17,11 @@ def _are_bytes(numbers: Array) -> bool:
 
 
 def as_keys(matrix: Array, tensor: Tensor, is_packed: bool) -> tuple[Array, list[str]]:
-    """With what to say of it. Only the user knows if bytes are packed bits or small numbers."""
+    """Return the matrix, unpacked into signs if the user said `is_packed`, and any notes."""
     kind, first = tensor.stored_as or tensor.dtype, matrix[:64]
-    if not is_packed:  # text keeps no type, but packed bits soon span their whole range
-        may_be = kind in ("int8", "uint8") or (_are_bytes(first) and np.ptp(first) > 192)
-        return matrix, [_MAY_BE_PACKED] if may_be else []
+    if not is_packed:  # a text file has no type, but packed bits span most of a byte's range
+        may_hold_weights = kind in ("int8", "uint8") or (_are_bytes(first) and np.ptp(first) > 192)
+        return matrix, [_MAY_BE_PACKED] if may_hold_weights else []
     if not _are_bytes(matrix) or 8 * matrix.shape[1] > MAX_DIM:
         raise InputError(
             f"{quoted(tensor.name)} is not rows of up to {MAX_DIM // 8:,} whole 8-bit numbers; drop"

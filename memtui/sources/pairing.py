@@ -1,4 +1,4 @@
-"""Rows of two files that belong together by their labels, though not by their places."""
+"""Match the rows of two files by their labels, where the rows are in different orders."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,20 +8,19 @@ import numpy as np
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 
-_DISTINCT = 0.9  # labels that repeat more than this are classes, not names
+_DISTINCT = 0.9  # with a smaller share of distinct labels, they are classes rather than names
 
 
 def rows_of(
     labels: Sequence[str], among: Sequence[str], noun: str, other: str, may_lack: bool = False
 ) -> tuple[Array | None, str]:
-    """Where each label is `among` the others, and what to say. None leaves the rows in place.
+    """Return the row in `among` of each label, and a caveat to add to a note.
 
-    Where the others `may_lack` a label, its row is −1.
+    The rows are None if the files should be paired by position. With `may_lack`, a missing label
+    gives −1. `noun` and `other` name the two kinds of row in messages.
     """
     counts, rows = Counter(among), {label: row for row, label in enumerate(among)}
-    moved = [
-        (row, label) for row, label in enumerate(labels) if row >= len(among) or among[row] != label
-    ]
+    moved = [(i, label) for i, label in enumerate(labels) if i >= len(among) or among[i] != label]
     are_names = len(counts) > _DISTINCT * len(among)
     are_shared = 2 * sum(label in rows for label in labels) > len(labels)
     if not (are_names and are_shared and any(label in rows for _, label in moved)):
@@ -34,7 +33,7 @@ def rows_of(
         if counts[label] > 1 or not (counts[label] or may_lack):
             raise InputError(
                 f"each {noun} seems to go with the {other} of its label, but"
-                f" {counts[label] or 'no'} {other}s have {quoted(label, 40)}; mend that, or name"
+                f" {counts[label] or 'no'} {other}s have {quoted(label, 40)}; fix that, or name"
                 " other labels with --label-column."
             )
         found[row] = rows.get(label, -1)

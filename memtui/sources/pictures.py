@@ -113,14 +113,14 @@ def _image(path: str, data: bytes) -> Array:
     light = np.asarray(grey, float) / (65_535 if image.mode.startswith("I") else 255)
     opaque = np.asarray(cover, float) / 255
     # What is transparent is white behind a dark figure, and black behind a light one.
-    behind = (light * opaque).sum() < 0.5 * opaque.sum()
-    light = light * opaque + behind * (1 - opaque)
+    background = (light * opaque).sum() < 0.5 * opaque.sum()
+    light = light * opaque + background * (1 - opaque)
     edge = np.concatenate([light[0], light[-1], light[:, 0], light[:, -1]])
     return 1 - light if edge.mean() > light.mean() else light
 
 
-def _averaging(before: int, after: int) -> Array:
-    """How much of each old cell lies in each new one."""
+def _resampling_matrix(before: int, after: int) -> Array:
+    """Return the (after, before) matrix that resamples an axis by averaging over area."""
     edges, starts = np.linspace(0, before, after + 1)[:, None], np.arange(before)
     overlap = np.clip(edges[1:] - starts, 0, 1) - np.clip(edges[:-1] - starts, 0, 1)
     return overlap * after / before
@@ -131,7 +131,7 @@ def _fitted(ink: Array, box: tuple[int, int], is_image: bool) -> Array:
     scale = min(box[0] / width, box[1] / height)
     scale = scale if is_image or scale < 1 else int(scale)  # a drawing's marks stay sharp
     rows, columns = (max(1, round(side * scale)) for side in (height, width))
-    return _averaging(ink.shape[0], rows) @ ink @ _averaging(width, columns).T
+    return _resampling_matrix(ink.shape[0], rows) @ ink @ _resampling_matrix(width, columns).T
 
 
 def read_picture(path: str) -> OwnPicture:

@@ -133,7 +133,7 @@ class Recipe(Group):
 
     @property
     def lean(self) -> float:
-        """The mean cosine between drawn keys."""
+        """The mean cosine between drawn keys, which is 0 unless they are correlated."""
         return self.mean_cosine if self.uses("mean_cosine") else 0.0
 
     @property

@@ -1,4 +1,4 @@
-"""Refusals after which `cache` can still give a model's cache sizes."""
+"""Errors that stop a model from running, after which `cache` can still report cache sizes."""
 
 from memtui.errors import InputError
 
@@ -12,4 +12,4 @@ class CannotRun(InputError):
 
 
 class NoReplies(CannotRun):
-    """The chats have no assistant tokens to judge a cache by."""
+    """The chats have no assistant tokens on which to evaluate a cache."""

@@ -1,4 +1,4 @@
-"""Which matrices of a source are the keys, which way round, and with which values."""
+"""Select the matrices of a source that hold the keys, their orientation, and their values."""
 
 import math
 import os
@@ -25,7 +25,7 @@ from memtui.sources.files.tensor import Index, Tensor, describe_shape, from_arra
 from memtui.sources.keyset import EmptyKeys, KeySet, normalise, row_sizes
 from memtui.sources.text import reading, user_path
 
-_NAMES_IN_A_MESSAGE = 12
+_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Selection:
         return self.width * (8 if self.is_packed else 1)
 
     def load(self, progress: Progress = silent) -> KeySet:
-        """`progress` follows a download, if one is needed."""
+        """Read and normalise the keys, with any values. `progress` follows any download."""
         for tensor in (self.keys, self.values):
             if tensor and tensor.fetch:
                 tensor.fetch(progress)
@@ -108,16 +108,15 @@ class Selection:
 
 
 def without_empty_heads(selections: Sequence[Selection]) -> dict[int, Selection]:
-    """The others, by their positions, each with a note of the heads that were left out."""
+    """Return the non-empty selections by position, each with a note of the heads left out."""
     empty = [
         i
         for i, each in enumerate(selections)
         if each.index and len(selections) > 1 and _is_empty(each)
     ]
     if len(empty) == len(selections):
-        raise EmptyKeys(
-            f"every head of {quoted(selections[0].keys.name)} is empty; give other keys."
-        )
+        name = quoted(selections[0].keys.name)
+        raise EmptyKeys(f"every head of {name} is empty; give other keys.")
     listed = ", ".join(str(selections[i].head) for i in empty)
     noun = "heads" if len(empty) > 1 else "head"
     notes = [f"left out {noun} {listed}, with fewer than two non-zero keys"] if empty else []
@@ -152,7 +151,6 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
     with reading(text):
         path = user_path(text)
         tensors = read_parts(path, picks) if path.is_dir() else []
-        # The hub, a model's folder, .safetensors or GGUF; or else None.
         opened = None if tensors else tensor_set.read(text, path)
         opened = opened or TensorSet({t.name: t for t in tensors or read_file(path, picks)})
         if not opened.tensors:
@@ -162,9 +160,8 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
 
 def checkpoint(source: Any) -> TensorSet | None:
     """Open the source if it holds a model's weights. Only headers are read, and never a table."""
-    if not isinstance(source, str | os.PathLike) or not tensor_set.may_hold_weights(
-        os.fsdecode(source)
-    ):
+    is_path = isinstance(source, str | os.PathLike)
+    if not (is_path and tensor_set.may_hold_weights(os.fsdecode(source))):
         return None
     opened = _open(source, Picks())
     return opened if opened.is_model or opened.layers.found else None
@@ -184,9 +181,7 @@ def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str 
     if name is not None and name in tensors:
         return tensors[name]
     ordered = sorted(tensors.values(), key=lambda tensor: len(tensor.shape) < 2)
-    shown = [
-        f"{printable(t.name)} ({describe_shape(t.shape)})" for t in ordered[:_NAMES_IN_A_MESSAGE]
-    ]
+    shown = [f"{printable(t.name)} ({describe_shape(t.shape)})" for t in ordered[:_NAMES_SHOWN]]
     listing = ", ".join(shown)
     if hidden := len(tensors) - len(shown):
         listing += f" and {hidden:,} more (analyze --list shows all)"
@@ -200,7 +195,7 @@ def _pick(tensors: Mapping[str, Tensor], name: str | None, flag: str, also: str 
 
 
 def _oriented(tensor: Tensor, picks: Picks) -> Tensor:
-    """With the keys along the last axis but one."""
+    """Return the tensor with the keys on its second-to-last axis, following --key-axis."""
     shape, axis = tensor.shape, picks.key_axis
     if len(shape) < 3:
         if axis and not tensor.is_table:
@@ -236,20 +231,20 @@ def _checked(selection: Selection) -> Selection:
 
 
 def _with_values(selection: Selection, values: Tensor) -> Selection:
-    """Values go whichever way round gives one for each key."""
+    """Return the selection with these values, transposed if that gives one for each key."""
     values.check()
     notes = (f"for the values, {note}".replace("the keys", "them") for note in values.notes)
     selection = replace(selection, notes=(*selection.notes, *notes))
     return replace(selection, values=values, transpose_values=values.shape[-2] != selection.count)
 
 
-def _beside_keys(opened: TensorSet, name: str | None, flag: str) -> Tensor:
-    """Values or queries. Of a table, `name` has picked the columns already."""
+def _pick_companion(opened: TensorSet, name: str | None, flag: str) -> Tensor:
+    """Return the tensor of values or queries. For a table, `name` already chose the columns."""
     return _pick(opened.tensors, None if opened.is_table else name, flag)
 
 
-def _matrices(chosen: list[Selection], head: int | str | None) -> list[Selection]:
-    """Each head of each, or the one that is asked for."""
+def _split_heads(chosen: list[Selection], head: int | str | None) -> list[Selection]:
+    """Split the selections into one for each head, or return only the one numbered `head`."""
     matrices = [
         replace(each, index=index, head=number if index else None)
         for each in chosen
@@ -260,9 +255,8 @@ def _matrices(chosen: list[Selection], head: int | str | None) -> list[Selection
 
 def _of_mlp(mlp: FoundMlp, notes: tuple[str, ...]) -> Selection:
     columns, (_, layer, _, expert) = mlp.layout.columns, mlp.place
-    return Selection(
-        mlp.keys, columns, (), mlp.values, not columns, layer, mlp.stack, expert, notes
-    )
+    keys, values = mlp.keys, mlp.values
+    return Selection(keys, columns, (), values, not columns, layer, mlp.stack, expert, notes)
 
 
 def select(
@@ -282,14 +276,14 @@ def select(
     packed_bits: bool = False,
     wants_ids: bool = False,
 ) -> list[Selection]:
-    """The matrices asked for: one tensor, each head of one, one layer, or every layer."""
+    """Return the matrices that the options ask for: a tensor, each of its heads, or MLP layers."""
     axis = _axis(key_axis)
     picks = Picks(column, axis, transpose, label_column, wants_ids=wants_ids)
     opened = _open(source, picks)
     if column is not None and not opened.is_table:
-        raise InputError("--column picks from a table, and this is none; use --tensor, or drop it.")
+        raise InputError("--column needs a table, and this is not one; use --tensor, or drop it.")
     if label_column is not None and not opened.is_table:
-        raise InputError("--label-column picks from a table, and this is none; drop it.")
+        raise InputError("--label-column needs a table, and this is not one; drop it.")
     capture = CaptureAsKeys(os.fsdecode(source), opened.tensors) if opened.is_capture else None
     if capture and tensor is None:
         raise capture.refusal()
@@ -305,14 +299,12 @@ def select(
         if values is not None or opened.is_table:
             holder = source if values is None else values
             opened = _open(holder, Picks(values_tensor, axis, False, label_column, True), "values")
-        found = _beside_keys(opened, values_tensor, "--values-tensor")
+        found = _pick_companion(opened, values_tensor, "--values-tensor")
         found = found if axis is None or len(found.shape) < 3 else _oriented(found, picks)
         chosen = [_checked(_with_values(each, found)) for each in chosen]
     if head is not None and len(chosen[0].keys.shape) < 3:
-        raise InputError(
-            "--head picks from a tensor with leading axes, and this has none; drop it."
-        )
-    matrices = _matrices(chosen, head)
+        raise InputError("--head needs a tensor with leading axes, and this has none; drop it.")
+    matrices = _split_heads(chosen, head)
     if capture is None:
         return matrices
     note = capture.note(matrices[0].keys, matrices[0].head if len(matrices) == 1 else None)
@@ -329,9 +321,9 @@ def select_queries(
     keys: Selection,
     wants_ids: bool = False,
 ) -> list[Selection]:
-    """Laid out as the keys are. `name` picks their tensor or, in a table, other columns."""
+    """Select queries laid out like `keys`. `name` picks their tensor, or a table's columns."""
     picks = Picks(name or column, _axis(key_axis), keys.transpose, label_column, True, wants_ids)
-    found = _beside_keys(_open(source, picks, "queries"), name, "--query-tensor")
+    found = _pick_companion(_open(source, picks, "queries"), name, "--query-tensor")
     found = found if len(found.shape) < 3 else _oriented(found, picks)
     heads, key_heads = (math.prod(each.shape[:-2]) for each in (found, keys.keys))
     if (has_heads := heads > 1) and head is not None and heads != key_heads:
@@ -342,4 +334,4 @@ def select_queries(
     queries = _checked(Selection(found, keys.transpose, is_packed=keys.is_packed))
     if queries.width != keys.width:  # packed keys are often searched with queries of floats
         queries = replace(queries, is_packed=False)
-    return _matrices([queries], head if has_heads else None)
+    return _split_heads([queries], head if has_heads else None)

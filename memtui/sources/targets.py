@@ -1,4 +1,4 @@
-"""Which keys are the right answers to each of a user's queries."""
+"""Find which keys are the right answers to each of a user's queries."""
 
 import io
 import math
@@ -18,16 +18,14 @@ from memtui.sources.files.relevance import Relevance, plain_id
 from memtui.sources.keyset import KeySet, Queries
 from memtui.sources.text import read_bytes, user_path
 
-ORDER, EXACT = (
-    "order",
-    "exact",
-)  # in place of a file: key i is right for query i, or nothing is known
-Targets = Array | Relevance | str | None  # an array has a row of the keys for each query
-_QUERIES_TO_TELL = 2000
+ORDER = "order"  # in place of a file: key i is the right answer to query i
+EXACT = "exact"  # in place of a file: exact search gives the right answers
+Targets = Array | Relevance | str | None  # an array holds each query's row number among the keys
+_QUERIES_SAMPLED = 2000
 
 
 def _is_row_number(word: str) -> bool:
-    """NumPy's savetxt writes 3 as 3.000000000000000000e+00."""
+    """Return whether a word is a whole number ≥ 0, even as np.savetxt's 3.000000e+00."""
     try:
         return float(word).is_integer() and 0 <= float(word) < 2**53
     except ValueError:
@@ -38,7 +36,7 @@ def _read_text(given: Any) -> Array | Relevance:
     path = user_path(given)
     text = text_files.text_of(path, read_bytes(given))
     words, lines = text.split(), text.strip().splitlines()
-    # Row numbers are one a line, or all on one line. A table of numbers is of ids.
+    # Row numbers are one a line, or all on one line. A table of numbers holds ids.
     if all(map(_is_row_number, words)) and len(lines) in (0, 1, len(words)):
         return np.array(words, float).astype(np.int64)
     rows = relevance.rows_of(path, text)
@@ -61,7 +59,7 @@ def read_targets(given: Any) -> Targets:
         try:
             given = read_array(saved)
         except ValueError:
-            raise InputError(f"{quoted(given)} is no array of numbers; save it again.") from None
+            raise InputError(f"{quoted(given)} is not a NumPy array; save it again.") from None
     numbers = np.asarray(given)
     if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
         raise InputError("targets must be a file, or one list of whole numbers.")
@@ -111,15 +109,14 @@ def _check_rows(keys: KeySet, vectors: KeySet, rows: Array) -> None:
     if (outside := (rows < 0) | (rows >= key_rows)).any():
         query = outside.argmax()
         raise InputError(
-            f"query {query} aims at row {rows[query]}, but the keys' rows run from 0 to"
+            f"query {query} has the target row {rows[query]}, but the keys' rows run from 0 to"
             f" {key_rows - 1:,}; count from 0."
         )
     if rows.min() == 0:
         return
-    places, asked = keys.places(), rows[vectors.row_numbers[:_QUERIES_TO_TELL]]
-    own, before = (
-        row_dots(vectors.unit[: len(asked)], keys.unit[places[asked - n]]) for n in (0, 1)
-    )
+    places, asked = keys.places(), rows[vectors.row_numbers[:_QUERIES_SAMPLED]]
+    queries = vectors.unit[: len(asked)]
+    own, before = (row_dots(queries, keys.unit[places[asked - n]]) for n in (0, 1))
     # If the targets meant nothing, the key before each would be the nearer for half the queries.
     if np.mean(before > own) > max(0.8, 0.5 + 2 / math.sqrt(len(asked))):
         raise InputError(
@@ -128,16 +125,16 @@ def _check_rows(keys: KeySet, vectors: KeySet, rows: Array) -> None:
         )
 
 
-def _without_targets(keys: KeySet, vectors: KeySet) -> tuple[Array | None, str]:
-    """Pair the queries with keys by label or by position, if there is a reason to. Say how."""
+def _infer_targets(keys: KeySet, vectors: KeySet) -> tuple[Array | None, str]:
+    """Return each query's key row, matched by label or position (or None), and a note on how."""
     labels, count = vectors.source_labels, _source_rows(vectors)
-    rows, doubt = pairing.rows_of(labels, keys.source_labels, "query", "key")
+    rows, caveat = pairing.rows_of(labels, keys.source_labels, "query", "key")
     if rows is not None:
         return rows, ", each paired with the key of its label"
     # Two series of ids can both run 1, 2, 3 and have nothing to do with each other.
     are_alike = [*labels] == [*keys.source_labels[:count]] and not all(map(str.isdigit, labels))
     if count == _source_rows(keys) or are_alike:
-        return np.arange(count), f", each paired with the key in the same row{doubt}"
+        return np.arange(count), f", each paired with the key in the same row{caveat}"
     return None, ""
 
 
@@ -151,7 +148,7 @@ def aimed(keys: KeySet, vectors: KeySet, targets: Targets) -> Queries:
     count, how, more = _source_rows(vectors), "", list[str]()
     rows: Array | None = None
     if targets is None:
-        rows, how = _without_targets(keys, vectors)
+        rows, how = _infer_targets(keys, vectors)
     elif isinstance(targets, dict):
         (rows, more), how = _by_relevance(keys, vectors, targets), ", matched to the targets by id"
     elif not isinstance(targets, str):

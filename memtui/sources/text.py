@@ -1,4 +1,4 @@
-"""A user's paths and text, and what to say when they cannot be read or written."""
+"""Read and write a user's files and text, turning failures into one-line errors."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from memtui.errors import InputError, printable, quoted
 from memtui_kernels.whole_files import written_whole
 
 FilePath = str | os.PathLike[str]
-# A few words are too little to tell other encodings by. PowerShell's > writes UTF-16, with a mark.
+# Other encodings cannot be detected from a few words. PowerShell's > writes UTF-16 with a BOM.
 UNICODE = ["utf-8", "utf-8-sig", "utf-16"]
 _ENCODING_SAMPLE = 2**12  # bytes; among the encodings above, the first few decide
 
@@ -22,7 +22,7 @@ def user_path(path: FilePath) -> Path:
 
 
 def reason(error: BaseException, limit: int = 160) -> str:
-    """A library's error, to go in brackets within a message."""
+    """Return the first line of a library's error, shortened to go in brackets in a message."""
     line = str(error).strip().partition("\n")[0]
     return printable(line)[:limit].rstrip(".") or type(error).__name__
 
@@ -38,7 +38,7 @@ def reading(source: object, fix: str = "check the path and its permissions") -> 
 
 @contextmanager
 def writing(path: Path, fix: str = "save it somewhere else") -> Iterator[BinaryIO]:
-    """The file appears whole when the block ends. Until then, an earlier one stays as it was."""
+    """Yield a file that replaces `path` atomically, and only if the block succeeds."""
     try:
         with written_whole(path) as file:
             yield file
@@ -95,12 +95,12 @@ def decoded(data: bytes, encodings: list[str]) -> str | None:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """Each ending in a newline. Not StringIO, which would hold four bytes for each character."""
+    """Yield each line, ending in a newline. StringIO would take four bytes for each character."""
     return (line[1] + "\n" for line in re.finditer(r"(?!\Z)([^\r\n]*)(?:\r\n?|\n)?", text))
 
 
 def with_line_feeds(text: str) -> str:
-    """In place of Windows' line breaks, and of lone carriage returns."""
+    """Replace Windows' line breaks, and lone carriage returns, with line feeds."""
     return re.sub(r"\r\n?", "\n", text)
 
 
@@ -109,7 +109,6 @@ def _not_text(path: FilePath, wanted: str = "UTF-8 text") -> InputError:
 
 
 def read_text(path: FilePath, wanted: str = "UTF-8 text") -> str:
-    """Read the whole of a small text file."""
     text = decoded(read_bytes(path), UNICODE)
     if text is None or "\0" in text:
         raise _not_text(path, wanted)
@@ -117,10 +116,8 @@ def read_text(path: FilePath, wanted: str = "UTF-8 text") -> str:
 
 
 class Prefix(NamedTuple):
-    """The start of a text."""
-
     text: str
-    is_whole: bool
+    is_whole: bool  # the text reaches the end of the file
 
 
 def text_prefixes(path: FilePath, length: int) -> Iterator[Prefix]:
