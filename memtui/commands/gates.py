@@ -82,16 +82,25 @@ def figure(row: Mapping[str, Any], name: str) -> float:
     return math.inf if row[name] is None else float(row[name])  # JSON has no infinity
 
 
-def matched(
-    new: Sequence[Item], old: Sequence[Item], *identities: Callable[[Item], Hashable]
+def match_baseline(
+    new: Sequence[Item],
+    old: Sequence[Item],
+    *identities: Callable[[Item], Hashable],
+    must_be_unique: bool = True,
 ) -> list[Item | None]:
-    """Each new item's only match, by the first of the `identities` that gives any."""
+    """Return the old item that matches each new one, or None. Earlier `identities` win.
+
+    An identity that two items on one side share matches nothing, unless `must_be_unique` is off.
+    The first such old item is then the match.
+    """
+    matches: list[Item | None] = [None] * len(new)
     for identity in identities:
-        before, now = (Counter(map(identity, side)) for side in (old, new))
-        found = {name: each for each in old if before[name := identity(each)] == now[name] == 1}
-        if found:
-            return [found.get(identity(each)) for each in new]
-    return [None] * len(new)
+        found = {identity(each): each for each in reversed(old)}
+        if must_be_unique:
+            before, now = (Counter(map(identity, side)) for side in (old, new))
+            found = {key: each for key, each in found.items() if before[key] == now[key] == 1}
+        matches = [was or found.get(identity(each)) for was, each in zip(matches, new, strict=True)]
+    return matches
 
 
 def nothing_matches(path: object) -> InputError:

@@ -109,10 +109,12 @@ class Earlier:
     def paired(self, now: Sequence[Whereabouts]) -> dict[Whereabouts, Whereabouts | None]:
         """By name or, if no name matches, by place."""
         identities = (lambda each: each.tensor, lambda each: (each.stack, _place(each)), _place)
-        pairs = dict(zip(now, gates.matched(now, self.matrices, *identities), strict=True))
-        if self._question.baseline is not None and now and not any(pairs.values()):
+        for identity in identities:
+            if any(matches := gates.match_baseline(now, self.matrices, identity)):
+                break
+        if self._question.baseline is not None and now and not any(matches):
             raise gates.nothing_matches(self._question.baseline)
-        return pairs
+        return dict(zip(now, matches, strict=True))
 
     def was_asked_for(self, where: Whereabouts) -> bool:
         question = self._question
@@ -151,12 +153,8 @@ class Earlier:
 
 def beside(rows: Sequence[Analysis], before: BaselineRows) -> list[Analysis]:
     """One matrix's rows, with `ratio_before`."""
-    now = [row.as_dict() for row in rows]
-    closest_first = (
-        gates.matched(now, before, partial(_identity, names))
-        for names in (_STORAGE + _FURTHER, _STORAGE, ())
-    )
-    earlier = (next(filter(None, found), None) for found in zip(*closest_first, strict=True))
+    closest_first = (partial(_identity, names) for names in (_STORAGE + _FURTHER, _STORAGE, ()))
+    earlier = gates.match_baseline([row.as_dict() for row in rows], before, *closest_first)
     return [
         replace(row, ratio_before=gates.figure(then, "ratio")) if then else row
         for row, then in zip(rows, earlier, strict=True)

@@ -1,7 +1,7 @@
 """Heads beside an earlier run's."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,15 @@ def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
 def _swap(row: Mapping[str, Any]) -> dict[str, Any]:
     """An output from before there were swaps is of the model itself."""
     return {name: row.get(name, usual) for name, usual in MODEL.columns.items()}
+
+
+def _by_store(row: Mapping[str, Any]) -> Hashable:
+    return _place(row), str(_swap(row)["store"])
+
+
+def _by_swap(row: Mapping[str, Any]) -> Hashable:
+    hashable = (str(x) if isinstance(x, list | dict) else x for x in _swap(row).values())
+    return _place(row), *hashable
 
 
 class EarlierHeads:
@@ -46,20 +55,6 @@ class EarlierHeads:
             return [gates.difference("seed", seed, self._question.seed)]
         was, here = _swap(then), _swap(now.as_dict())
         return [gates.difference(n, was[n], here[n]) for n in here if was[n] != here[n]]
-
-    def _earlier(self, rows: Sequence[Head]) -> list[Mapping[str, Any] | None]:
-        """Each row's of the same head and store and, if there is one, of the same settings."""
-        by_store: dict[object, list[Mapping[str, Any]]] = {}
-        for then in self._baseline.rows:
-            by_store.setdefault((_place(then), str(_swap(then)["store"])), []).append(then)
-        return [
-            min(
-                by_store.get((_place(now), now["store"]), []),
-                key=lambda then: _swap(then) != _swap(now),
-                default=None,
-            )
-            for now in map(Head.as_dict, rows)
-        ]
 
     def _gone(self, rows: Sequence[Head]) -> list[str]:
         question, here = self._question, {_place(row.as_dict()) for row in rows}
@@ -99,7 +94,8 @@ class EarlierHeads:
         """The rows with their earlier figures, what is gone, and remarks on the baseline."""
         if self._question.baseline is None:
             return list(rows), [], []
-        earlier = self._earlier(rows)
+        now, before = [row.as_dict() for row in rows], self._baseline.rows
+        earlier = gates.match_baseline(now, before, _by_swap, _by_store, must_be_unique=False)
         if rows and not any(earlier):
             raise gates.nothing_matches(self._question.baseline)
         compared, differences = [], []
