@@ -81,14 +81,14 @@ class OnStores(Seeded):
         """The settings that the command chooses, unless they are given."""
         return ()
 
-    def settings(self) -> dict[str, Any]:
-        """With those at their defaults too, and parsed."""
+    def _with_defaults(self, typed: dict[str, Any]) -> dict[str, Any]:
+        """Return the `typed` settings, parsed, plus the defaults of the others that are in use."""
         found = {
             name: next(point[name] for point in self.points if point.uses(name))
             for name in OPTIONS
             if name in self.options and name not in self._left_open() and self.uses(name)
         }
-        found |= super().settings() | {n: self.given[n] for n in self.given if n in OPTIONS}
+        found |= typed | {n: self.given[n] for n in self.given if n in OPTIONS}
         found["store"] = tuple(dict.fromkeys(point["store"] for point in self.points))
         return {
             name: value[0] if isinstance(value, tuple) and len(value) == 1 else value
@@ -110,6 +110,9 @@ class OnDrawnMemories(OnStores):
     trials: Option[Numbers] = OPTIONS["trials"]
     queries: Option[Numbers] = OPTIONS["queries"]
     seed: Option[Numbers] = OPTIONS["seed"]
+
+    def settings(self) -> dict[str, Any]:
+        return self._with_defaults(super().settings())
 
 
 class OnTheLadder(Question, kw_only=False):

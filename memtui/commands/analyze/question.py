@@ -321,7 +321,7 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
             raise InputError("--ignore has no effect without a gate or --baseline; drop it.")
 
     def settings(self) -> dict[str, Any]:
-        return dict(self.typed) if self.list else super().settings()
+        return dict(self.typed) if self.list else self._with_defaults(super().settings())
 
 
 analyze = library_function("analyze", AnalyzeQuestion, cast(type[_Analysed], _Analysed))

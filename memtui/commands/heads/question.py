@@ -198,8 +198,5 @@ class HeadsQuestion(_WithStores, OnAModel, OnStores, BesideABaseline):
     def uses(self, name: str) -> bool:
         return name not in swaps.SETTINGS or any(swap.uses(name) for swap in self.swaps)
 
-    def settings(self) -> dict[str, Any]:
-        return Question.settings(self)
-
 
 heads = library_function("heads", HeadsQuestion, list[Head])
