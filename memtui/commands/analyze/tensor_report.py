@@ -56,9 +56,9 @@ def failures(checked: Sequence[Checked], max_change: float | None) -> list[str]:
 
 def _opening(checked: Sequence[Checked]) -> str:
     total, counts = words.plural(len(checked), "tensor"), Counter(each.fault for each in checked)
-    if faults := [f"{counts[fault]:,} {fault}" for fault in tensors.FAULTS if counts[fault]]:
-        said = ", ".join(faults).replace(tensors.CHANGED, "changed past the limit")
-        return f"This checkpoint has faults. Of {total}: {said}."
+    labels = {each: each for each in tensors.FAULTS} | {tensors.CHANGED: "changed past the limit"}
+    if faults := [f"{counts[fault]:,} {label}" for fault, label in labels.items() if counts[fault]]:
+        return f"This checkpoint has faults. Of {total}: {', '.join(faults)}."
     if (worst := checked[0]).change is None and all(each.change is None for each in checked):
         return f"None of this checkpoint's {total} has a fault."
     if not worst.change:

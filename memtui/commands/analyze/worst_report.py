@@ -23,7 +23,7 @@ def fate(row: WorstKey) -> str:
     def named(number: int, label: str | None) -> str:
         return f"{number} {quoted(label, 80)}" if label else str(number)
 
-    verb = {"missed": "is missed", "": "is recalled"}.get(_fate(row), "fails")
+    verb = "is missed" if row.missed else "fails" if _fate(row) else "is recalled"
     said = f"Row {named(row.row, row.label)} {verb}"
     if row.rival is None:
         return f"{said}."

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from memtui.commands.cache.plans import Plan
 from memtui.core.number_formats import FORMATS
+from memtui.errors import InputError
 from memtui.sources.cache_layout import CacheLayout, FixedState, Shape
 
 if TYPE_CHECKING:
@@ -33,6 +34,14 @@ class Service(NamedTuple):
     is_memory_limited: bool  # the user gave --bytes
 
 
+class Objection(NamedTuple):
+    cause: str
+    fix: str
+
+    def error(self) -> InputError:
+        return InputError(f"{self.cause}; {self.fix}.")
+
+
 class Engine:
     """No engine in particular: every format, with the cache as Transformers keeps it."""
 
@@ -53,23 +62,26 @@ class Engine:
     def check(self, layout: CacheLayout, place: "ModelLocation | None") -> None:
         """Refuse a model whose cache in this engine memtui cannot count."""
 
-    def objection(self, plan: Plan, shape: Shape | None = None) -> str | None:
+    def objection(self, plan: Plan, shape: Shape | None = None) -> Objection | None:
         """Say why the engine cannot use the plan: at all or, given a shape, in that layer."""
         formats = plan.key_format, plan.value_format
         for name in formats:
             if name not in self.formats:
-                return f"{self.name} has no {name} cache; choose from {', '.join(self.formats)}"
+                choices = ", ".join(self.formats)
+                return Objection(f"{self.name} has no {name} cache", f"choose from {choices}")
         if self.has_one_format and len(set(formats)) > 1:
-            return f"{self.name} has one format for keys and values; give only --key-format"
+            cause = f"{self.name} has one format for keys and values"
+            return Objection(cause, "give only --key-format")
         if self.name and plan.keep < 1:
-            return f"{self.name} cannot window single heads; drop --keep or --engine"
+            return Objection(f"{self.name} cannot window single heads", "drop --keep or --engine")
         widths = (shape.key_dim, shape.value_dim) if shape else ()
         for name, width in zip(formats, widths, strict=False):
             if width % (block := FORMATS[name].block):
                 fitting = [other for other in self.formats if width % FORMATS[other].block == 0]
-                return (
+                return Objection(
                     f"{name} needs a head size that is a multiple of {block}, and this model's is"
-                    f" {width}; choose from {', '.join(fitting)}"
+                    f" {width}",
+                    f"choose from {', '.join(fitting)}",
                 )
         return None
 

@@ -53,8 +53,8 @@ class Offer:
                 )
             if objection := engine.objection(plan, shape):
                 if question.names_plans:
-                    raise InputError(f"{objection}.")
-                self.left_out.setdefault(plan, objection.partition(";")[0])
+                    raise objection.error()
+                self.left_out.setdefault(plan, objection.cause)
         self.plans = [plan for plan in plans if plan not in self.left_out]
         whole = (replace(plan, keep=1.0) for plan in self.plans)  # one token is in every window
         if not (self.context or any(map(self.fits, whole))):

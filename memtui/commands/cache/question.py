@@ -215,7 +215,7 @@ class CacheQuestion(OnAModel):
             for (keys, values), keep in product(self._formats(engine, layout), self.keep or [1.0])
         ]
         if objection := next(filter(None, map(engine.objection, plans)), None):
-            raise InputError(f"{objection}.")
+            raise objection.error()
         return plans
 
 
