@@ -101,7 +101,23 @@ def test_kept_heads_are_verified_on_a_fresh_probe(llama):
     changed = naive_log_chances(llama, ids, kept=row.kept_heads, window=5, sinks=2)
     assert_verified(row, naive_log_chances(llama, ids), changed)
     assert row.copy_accuracy == np.mean(changed[1:-1].argmax(1) == ids[32:])
-    assert memtui.cache(llama, ids=IDS, keep=0.5)[0].copy_accuracy is not None
+
+
+def test_with_your_own_ids_the_kl_is_on_them_and_the_copying_on_a_probe(llama):
+    from memtui.sources.captures.prompts import Prompt
+    from memtui.sources.models.opening import open_source
+
+    [row] = memtui.cache(llama, ids=IDS, keep=0.5)
+    windowed = {"kept": row.kept_heads, "window": 32, "sinks": 4}
+    assert_verified(row, naive_log_chances(llama, IDS), naive_log_chances(llama, IDS, **windowed))
+    probe = open_source(llama).contexts(Prompt(seed=1)).ids[0].tolist()
+
+    def copy_accuracy(**cache):
+        predicted = naive_log_chances(llama, probe, **cache)[1:-1].argmax(1)
+        return np.mean(predicted == probe[len(probe) // 2 + 2 :])
+
+    assert row.copy_accuracy == copy_accuracy(**windowed)
+    assert row.run.copy_accuracy == copy_accuracy()
 
 
 @pytest.mark.parametrize("max_kl", [0.002, 0.02])
