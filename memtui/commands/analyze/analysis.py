@@ -263,9 +263,8 @@ class _Analyser:
     def _own_queries(self, settings: Settings, keys: KeySet) -> Problem:
         """The geometry is that of the keys among themselves. A grid shows none, so it is brief."""
         value_dim = 0 if keys.values is None else keys.values.shape[1]
-        sample = _sample(
-            settings, len(keys), by_query.pair_cost(keys.key_dim, value_dim, 1), False, 0
-        )
+        each_pair = by_query.pair_cost(keys.key_dim, value_dim, 1)
+        sample = _sample(settings, len(keys), each_pair, exact=False, worst=0)
         if self._question.compares_settings and len(keys) > _SAMPLE_SIZES[1]:
             sample = np.sort(draw_of(settings, 0).order_of_keys()[:_GEOMETRY_OF_A_GRID])
         return keys.problem(sample).but(values=None)
@@ -278,11 +277,8 @@ def analyse(
     cuts: Sequence[int | None],
     progress: Progress,
 ) -> tuple[list[Analysis], list[WorstKey]]:
-    outright = (
-        (question.center, question.whiten)
-        if question.changes_outright(keys.layer is not None)
-        else ()
-    )
+    in_place = question.changes_outright(keys.layer is not None)
+    outright = (question.center, question.whiten) if in_place else ()
     widths = {cut: cut or keys.key_dim for cut in sorted(cuts, key=lambda cut: -(cut or 2**32))}
     analyser = _Analyser(question, keys, real, max(widths.values()), len(cuts))
     for cut, share in zip(widths, parts(progress, [*widths.values()]), strict=True):

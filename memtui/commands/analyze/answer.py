@@ -32,14 +32,10 @@ from memtui.stores.registry import NEAREST
 
 def _listing(question: AnalyzeQuestion) -> Answer[Listed]:
     tensors = selection.list_tensors(question.source, question.column, question.key_axis)
-    rows = [
-        Listed(
-            tensor=tensor.name,
-            shape=describe_shape(tensor.shape).replace(" × ", "x"),
-            dtype=tensor.stored_as or tensor.dtype,
-        )
-        for tensor in tensors
-    ]
+    rows = []
+    for tensor in tensors:
+        shape = describe_shape(tensor.shape).replace(" × ", "x")
+        rows.append(Listed(tensor=tensor.name, shape=shape, dtype=tensor.stored_as or tensor.dtype))
     return Answer(rows)
 
 
@@ -154,13 +150,15 @@ def _refuse_mixtures(question: AnalyzeQuestion) -> None:
 
 
 def _too_changed(limit: float | None, rows: Sequence[Analysis]) -> list[str]:
+    if limit is None:
+        return []
     failures = []
     for tensor, change in {printable(row.tensor): row.change for row in rows}.items():
-        if limit is not None and change is None:
+        if change is None:
             failures.append(
                 f"the baseline has no keys like those of {tensor}, so --max-change cannot pass it"
             )
-        elif limit is not None and change is not None and change > limit:
+        elif change > limit:
             failures.append(
                 f"the keys of {tensor} changed by {words.number(change)}, more than --max-change"
                 f" {limit:g}"

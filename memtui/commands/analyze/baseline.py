@@ -142,9 +142,8 @@ class Earlier:
                 earlier = AnalyzeQuestion(**dict[str, Any]({name: self._settings.get(name)}))
             then, now = (each.values_of(name) for each in (earlier, question))
             found += [gates.difference(name, then[0], each) for each in now if each not in then]
-        for name, asked in zip(
-            _STORAGE, (widths, question.key_format, question.top_k), strict=True
-        ):
+        storage = widths, question.key_format, question.top_k
+        for name, asked in zip(_STORAGE, storage, strict=True):
             had = [row[name] for row in rows if name != "top_k" or row[name] is not None]
             if name != "top_k" or any(point.uses(name) for point in points):
                 found += [gates.difference(name, had[0], now) for now in asked if now not in had]
@@ -210,10 +209,8 @@ def with_change(rows: Sequence[Analysis], now: KeySet, then: KeySet) -> list[Ana
     if now.key_dim != then.key_dim:
         return list(rows)
     by_label, _ = pairing.rows_of(now.source_labels, then.source_labels, "key", "key", True)
-    sources, places = (
-        now.row_numbers if by_label is None else by_label[now.row_numbers],
-        then.places(),
-    )
+    sources = now.row_numbers if by_label is None else by_label[now.row_numbers]
+    places = then.places()
     earlier = places[np.minimum(sources, len(places) - 1)]
     changes, both = np.ones(len(now)), np.flatnonzero(earlier >= 0)
     for start, stop in pieces(len(both), now.key_dim):

@@ -48,9 +48,7 @@ def _most_moved(rows: Sequence[Analysis]) -> list[tuple[str, MovedKey]]:
 def _along(rows: Sequence[Analysis], names: Sequence[str]) -> tuple[str, Sequence[str]]:
     """An axis's name and labels: bare numbers, if the rows differ only in their layer or head."""
     for noun in ("layer", "head"):
-        if all(
-            name == f"{noun} {getattr(row, noun)}" for name, row in zip(names, rows, strict=True)
-        ):
+        if list(names) == [f"{noun} {getattr(row, noun)}" for row in rows]:
             return noun, [str(getattr(row, noun)) for row in rows]
     return "store" if len({row.tensor for row in rows}) == 1 else "matrix", names
 

@@ -44,9 +44,7 @@ def recalls_of(
     every = list(dict.fromkeys([*stores, *without_values]))
     is_surveyed, searches = any(store.adds_up for store in every), _searches(every)
     costs = [0 if store.adds_up or store in searches else 3 * problem.key_dim for store in every]
-    passes = [
-        len(problem.queries) * bool(is_made) for is_made in (is_surveyed, searches and not ranking)
-    ]
+    passes = [len(problem.queries) * bool(runs) for runs in (is_surveyed, searches and not ranking)]
     together, searching, *alone = parts(progress, [*passes, *costs])
     if is_surveyed:
         problem = surveyed(problem, stores, threads, together, without_values)
@@ -77,11 +75,8 @@ def _capacity(
     if recalls.are_orthogonal:
         return None
     found = summary.of(recalls.expected[settings.store])
-    return settings.store.extrapolate(
-        settings.memories - fewer,
-        settings.key_dim,
-        *map(rounding.fullness, (found.ratio, found.median)),
-    )
+    ratios = map(rounding.fullness, (found.ratio, found.median))
+    return settings.store.extrapolate(settings.memories - fewer, settings.key_dim, *ratios)
 
 
 def _random_capacity(settings: Settings) -> float | None:

@@ -9,13 +9,7 @@ from memtui.commands import gates
 from memtui.commands.analyze import baseline_report, storing, tables
 from memtui.commands.analyze.question import TARGETS, Analysis, KeyGeometry
 from memtui.core import words
-from memtui.core.chart import (
-    RANDOM_THEORY,
-    Bars,
-    Chart,
-    Histogram,
-    theory_key,
-)
+from memtui.core.chart import RANDOM_THEORY, Bars, Chart, Histogram, theory_key
 from memtui.core.report import Beside, Note, Report, Table
 from memtui.core.words import ACCENT, BOLD, DIM, WARNING
 from memtui.errors import printable
@@ -24,22 +18,17 @@ from memtui.stores import cosines
 from memtui.stores.registry import NEAREST, TYPICAL
 
 _DECIDES = 1.25  # the factor on a capacity from which duplicates are said to decide it
-
 _PICKS = {"stack": "NAME", "layer": "N", "expert": "N", "head": "N"}
-
 _SEARCH_HINT = (
     "That is for a layer that sums all its keys. Search takes only the nearest, and bears far more;"
     " measure it with --top-k 10."
 )
-
 _WORST_HINT = "Add --worst 10 to list the keys that are lost, with their rivals."
-
 _TABLE_NOTE = (
     "The ratio is pooled over all queries, so a few near twins can carry it; the median is the"
     " typical query. Both are expected over random values. Capacity extrapolates to more keys like"
     " these; 'random keys' is theory."
 )
-
 _UNSURE = "! One sampled query carries much of this ratio, so it is unsure; --exact settles it."
 
 
@@ -76,19 +65,13 @@ def _summary(rows: Sequence[Analysis]) -> str:
 
 def _duplicates_note(rows: Sequence[Analysis]) -> str:
     """Of the stores whose capacity a few repeated rows decide."""
-    decided = [
-        row
-        for row in rows
-        if row.capacity and (row.capacity_distinct or 0) > _DECIDES * row.capacity
-    ]
+    decided = [r for r in rows if r.capacity and (r.capacity_distinct or 0) > _DECIDES * r.capacity]
     if not decided:
         return ""
     row = main_row(decided)
     repeats, others = row.geometry.repeated_rows, len({each.store for each in decided}) - 1
     verb, them = ("decides", "it") if repeats == 1 else ("decide", "them")
-    without, with_all = (
-        tables.capacity(row, each) for each in (row.capacity_distinct, row.capacity)
-    )
+    without, with_all = (tables.capacity(row, n) for n in (row.capacity_distinct, row.capacity))
     said = (
         f"{words.plural(repeats, 'duplicate row')} of {printable(row.tensor)} {verb} the capacity:"
         f" without {them}, {row.store} would hold {without} keys, not {with_all}."
@@ -172,10 +155,9 @@ def _overview_chart(rows: Sequence[Analysis]) -> Bars:
     store = main_row(rows).store_name
     shown = [row for row in rows if row.store_name == store]
     noun, differing = _noun(shown), _differing(shown)
-    is_numbered = differing in (["layer"], ["head"])
-    labels = (
-        [str(getattr(row, differing[0])) for row in shown] if is_numbered else tables.places(shown)
-    )
+    labels = tables.places(shown)
+    if differing in (["layer"], ["head"]):
+        labels = [str(getattr(row, differing[0])) for row in shown]
     if shown[0].missed_share is not None:
         missed = [100 * (row.missed_share or 0) for row in shown]
         return Bars(f"Misses by {noun}, in %", noun, "right keys missed, %", labels, missed)

@@ -130,9 +130,7 @@ def _table(rows: Sequence[Analysis]) -> Table:
         ]
         for own in lines
     ]
-    columns = (
-        [f"k = {row.top_k}" for row in lines[0]] if is_search else ["ratio", "median", "fails"]
-    )
+    columns = [f"k = {r.top_k}" for r in lines[0]] if is_search else ["ratio", "median", "fails"]
     truth = "exact search's k best" if rows[0].truth == EXACT_SEARCH else "the targets"
     title = f"The share of {truth} that is missed" if is_search else f"As {rows[0].store}"
     title += f", with {rows[0].variant}" if rows[0].variant else ""

@@ -106,12 +106,8 @@ def of_gains(rows: Sequence[Analysis]) -> Table:
         if getattr(rows[0], f"ratio_{variant}") is not None:
             header += [variant, "capacity", "gain"]
             for line, row in zip(cells, rows, strict=True):
-                after = getattr(row, f"capacity_{variant}")
-                line += [
-                    words.number(getattr(row, f"ratio_{variant}")),
-                    capacity(row, after),
-                    _gain(row.capacity, after),
-                ]
+                ratio, after = getattr(row, f"ratio_{variant}"), getattr(row, f"capacity_{variant}")
+                line += [words.number(ratio), capacity(row, after), _gain(row.capacity, after)]
     title = "The ratio and the capacity, with the keys changed"
     return Table(header, cells if len(header) > 1 else [], title)
 

@@ -42,15 +42,13 @@ class WorstLister:
             lost_anyway, largest = self._largest[store]
             among = lost > lost_anyway
             analysis = replace(analysis, newly_lost=(int(among.sum()), largest))
-        targets, rivals = (
-            (outcome.wanted, outcome.rival) if outcome else (problem.targets, recall.rival)
-        )
+        targets = outcome.wanted if outcome else problem.targets
+        rivals = outcome.rival if outcome else recall.rival
         # How near the rival comes breaks ties, as a search's ratios are mostly 0 or infinite.
         closeness = np.zeros(len(lost))
         if rivals is not None:
-            closeness = row_dots(
-                problem.queries, problem.keys.take(rivals) - problem.keys.take(targets)
-            )
+            gaps = problem.keys.take(rivals) - problem.keys.take(targets)
+            closeness = row_dots(problem.queries, gaps)
         ratios = recall.ratios
         by_ratio = [] if outcome and analysis.truth == EXACT_SEARCH else [-ratios]
         order = np.lexsort((-closeness, *by_ratio, -lost))

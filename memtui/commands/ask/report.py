@@ -13,9 +13,7 @@ from memtui.errors import printable
 
 _PREDICTED = 5
 _LEAST_GAP = 0.1  # logits, under which no difference is worth a word
-
 _DID = "<what it did"
-
 PUSH = (
     "A push is a memory's own term of the margin, by the direct path alone. 'without' is the"
     " margin measured with that memory silenced at the last token, when later layers and norms"
@@ -111,9 +109,8 @@ def push_cell(push: float) -> Cell:
 def without_cell(row: Push) -> Cell:
     if row.margin_without is None:
         return ""
-    return (
-        (f"! {signed(row.margin_without)}", WARNING) if differs(row) else signed(row.margin_without)
-    )
+    margin = signed(row.margin_without)
+    return (f"! {margin}", WARNING) if differs(row) else margin
 
 
 def _table(rows: Sequence[Push]) -> Table:
@@ -161,6 +158,8 @@ def report(rows: Sequence[Push]) -> Report:
     run, odd = rows[0].run, [row for row in rows if differs(row)]
     measured = sum(row.margin_without is not None for row in rows)
     only = f". Only the first {measured} were silenced" if measured < len(rows) else ""
+    flag = f"{FLAG[0]} ", FLAG[1]
+    flagged = [Note(f"The two differ widely. {silenced(row)}", term=flag) for row in odd[:1]]
     return [
         [
             Note(prediction(run), BOLD),
@@ -169,12 +168,6 @@ def report(rows: Sequence[Push]) -> Report:
             *(Note(f"{note}.", ACCENT) for note in run.notes),
         ],
         [_table(rows)],
-        [
-            Note(f"{PUSH}{only}.", DIM),
-            *(
-                Note(f"The two differ widely. {silenced(row)}", term=(f"{FLAG[0]} ", FLAG[1]))
-                for row in odd[:1]
-            ),
-        ],
+        [Note(f"{PUSH}{only}.", DIM), *flagged],
         [by_layer(run)],
     ]

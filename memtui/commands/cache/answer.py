@@ -61,10 +61,8 @@ def _bytes_alone(
     run = offer.run(offer.model_context or USUAL_CONTEXT, notes, source=name, refusal=refusal)
     best = on_a_cpu = None
     if question.must_fit and not refusal:
-        best, on_a_cpu = (
-            offer.largest_that_fits(),
-            offer.largest_that_fits(offer.may_run_on_a_cpu()),
-        )
+        best = offer.largest_that_fits()
+        on_a_cpu = offer.largest_that_fits(offer.may_run_on_a_cpu())
     rows = {plan: offer.row(plan, run) for plan in offer.plans}
     return _answer(question, place, Advice(rows, run, best, None if on_a_cpu == best else on_a_cpu))
 

@@ -107,9 +107,8 @@ def measure_errors(
     shape, asked = layer.shape, scored(capture)
     interleaved = bool(engine.interleaves(capture.model_type))
     uniform = [_uniform(plan, cut) for plan in plans for cut in {False, plan.keep < 1}]
-    errors = LayerErrors(
-        shape, np.zeros(shape.kv_heads), {p: np.zeros(shape.kv_heads) for p in uniform}
-    )
+    zeros = np.zeros(shape.kv_heads)
+    errors = LayerErrors(shape, zeros, {plan: zeros.copy() for plan in uniform})
     # Plans with the same keys have the same weights, so one pass serves their values side by side.
     sharing: dict[tuple[str, int, int, int], list[Plan]] = defaultdict(list)
     value_kind = {}
@@ -146,9 +145,8 @@ def measure_errors(
                     values=Stored(np.hstack([values[value_kind[plan]] for plan in members])),
                     mask=Mask(last, window, sinks),
                 )
-                moved = (
-                    SOFTMAX.recall(changed, threads).outputs().reshape(len(last), len(members), -1)
-                )
+                outputs = SOFTMAX.recall(changed, threads).outputs()
+                moved = outputs.reshape(len(last), len(members), -1)
                 moved -= true[:, None]
                 for plan, total in zip(members, np.einsum("qpd,qpd->p", moved, moved), strict=True):
                     errors.moved[plan][kv_head] += total
@@ -160,12 +158,9 @@ def with_heads_chosen(plan: Plan, layers: Sequence[LayerErrors]) -> Plan:
     """Keeps the heads whose own output a window would move most."""
     if plan.keep == 1:
         return plan
-    need = {
-        (errors.shape.number, head): loss
-        for errors in layers
-        for head, loss in enumerate(
-            errors.by_head(plan, is_cut=True) / np.maximum(errors.true, np.finfo(float).tiny)
-        )
-    }
+    need: dict[tuple[int, int], float] = {}
+    for errors in layers:
+        losses = errors.by_head(plan, is_cut=True) / np.maximum(errors.true, np.finfo(float).tiny)
+        need |= {(errors.shape.number, head): loss for head, loss in enumerate(losses)}
     neediest = sorted(need, key=need.__getitem__, reverse=True)
     return replace(plan, kept=frozenset(neediest[: round(plan.keep * len(need))]))

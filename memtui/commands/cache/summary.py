@@ -32,9 +32,8 @@ def room(run: CacheRun) -> str:
 
 def tokens(count: int, run: CacheRun) -> str:
     """Return "8,192 tokens", or "4 users with 8,192 tokens each"."""
-    return (
-        f"{run.users:,} users with {count:,} tokens each" if run.users > 1 else f"{count:,} tokens"
-    )
+    length = f"{count:,} tokens"
+    return f"{run.users:,} users with {length} each" if run.users > 1 else length
 
 
 def served_context(row: CachePlan, run: CacheRun) -> int:

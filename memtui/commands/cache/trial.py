@@ -111,11 +111,8 @@ class Trial:
 
     def _foreseen(self, model: "ModelSource") -> list[HeldCache]:
         """The plans that will be verified, as far as that is known before the errors are."""
-        question, model_type, offer = (
-            self._question,
-            model.files.text_config.model_type,
-            self._offer,
-        )
+        question, offer = self._question, self._offer
+        model_type = model.files.text_config.model_type
         self._check(model_type, self._layout)
         if question.save is not None and len(model.contexts(self._prompt).ids) > 1:
             raise InputError(

@@ -45,9 +45,8 @@ class Vllm(Engine):
     has_one_format = True
 
     def pairs(self, layout: CacheLayout | None = None) -> Pairs:
-        return parse_pairs(
-            f"{'bf16' if layout and layout.is_bfloat16 else 'f16'} fp8_e4m3 fp8_e5m2"
-        )
+        unquantised = "bf16" if layout and layout.is_bfloat16 else "f16"
+        return parse_pairs(f"{unquantised} fp8_e4m3 fp8_e5m2")
 
     def is_portable(self, plan: Plan) -> bool:
         return plan.key_format != "fp8_e5m2"

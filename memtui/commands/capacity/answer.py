@@ -93,9 +93,8 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
         for attempt in attempts(part(progress, 0.02, 1), 3):
             [last] = _measure(settings, [size_for(guess)], attempt)
             guess = estimate(last)
-            reached = (
-                max(guess, 2) <= last.memories * _NEAR and last.memories <= max(guess, 2) * _NEAR
-            )
+            wanted = max(guess, 2)
+            reached = wanted <= last.memories * _NEAR and last.memories <= wanted * _NEAR
             if reached or size_for(guess) == last.memories:
                 break
     capacity = estimate(last)
@@ -118,11 +117,8 @@ def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capaci
     error = None
     if near.ratio_se is not None and far.ratio_se is not None:
         # As if the two runs were independent, which overstates it.
-        error = (
-            2
-            * math.hypot((1 + steps) * far.ratio * far.ratio_se, steps * near.ratio * near.ratio_se)
-            / slope
-        )
+        terms = (1 + steps) * far.ratio * far.ratio_se, steps * near.ratio * near.ratio_se
+        error = 2 * math.hypot(*terms) / slope
     return _result(settings, far, "extrapolated", far.memories + (1 - far.ratio**2) / slope, error)
 
 
@@ -211,9 +207,8 @@ def _find(settings: Settings, max_memories: int | None, progress: Progress) -> C
 
 def expected_cost(settings: Settings, max_memories: int | None) -> float:
     """For sharing out a progress bar."""
-    size = min(
-        theory.capacity(settings) or 4 * settings.key_dim, max_memories or affordable(settings)
-    )
+    expected = theory.capacity(settings) or 4 * settings.key_dim
+    size = min(expected, max_memories or affordable(settings))
     return max(_SPARE_BUDGET, settings.sampling.trials * cost(settings, size))
 
 

@@ -38,18 +38,10 @@ def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], is_narrow: bool
         size, error = (row.capacity, row.capacity_se) if isinstance(row, Capacity) else (None, None)
         predicted = theory.capacity(settings)
         is_short = is_narrow and (predicted or 0) >= _LONG
-        cells.append(
-            [
-                name,
-                measured_capacity(row, is_narrow),
-                (
-                    f"{max(error / size, 0.001):.1%}" if size and error and not is_narrow else "",
-                    DIM,
-                ),
-                words.short_count(predicted) if is_short else words.count(predicted),
-                words.count(theory.rule_of_thumb(settings)),
-            ]
-        )
+        plus_minus = f"{max(error / size, 0.001):.1%}" if size and error and not is_narrow else ""
+        in_theory = words.short_count(predicted) if is_short else words.count(predicted)
+        rule = words.count(theory.rule_of_thumb(settings))
+        cells.append([name, measured_capacity(row, is_narrow), (plus_minus, DIM), in_theory, rule])
         colour = ACCENT if isinstance(name, str) else name[1].split()[0]
         bars.append((math.log(size or 1), DIM if colour == "default" else colour))
     longest = max(size for size, _ in bars)
@@ -61,27 +53,24 @@ def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], is_narrow: bool
     )
 
 
-def _marks(rows: Sequence[Capacity]) -> list[tuple[str, str]]:
+def _marks(rows: Sequence[Capacity]) -> dict[str, str]:
     """(short, long) notes on the marks that these rows carry."""
-    notes = []
+    notes = {}
     if any(row.method == "extrapolated" for row in rows):
-        notes.append(
-            ("~ extrapolated", "~ extrapolated from the slope measured on a smaller store.")
-        )
+        notes["~ extrapolated"] = "~ extrapolated from the slope measured on a smaller store."
     if any(row.undersampled for row in rows):
-        notes.append(
-            ("! unsure", "! too few rare near neighbours were sampled, so this tends to read high.")
-        )
+        why = "too few rare near neighbours were sampled, so this tends to read high"
+        notes["! unsure"] = f"! {why}."
     return notes
 
 
 def capacity_marks(rows: Sequence[Capacity]) -> str:
-    return "  ".join(short for short, _ in _marks(rows))
+    return "  ".join(_marks(rows))
 
 
 def _notes(found: Mapping[Settings, Capacity]) -> list[str]:
     rows = list(found.values())
-    notes = [long for _, long in _marks(rows)]
+    notes = list(_marks(rows).values())
     if any(row.method == "not reached" and row.theory != math.inf for row in rows):
         notes.append(
             "not reached: the store was not full as far as was simulated. --max-memories looks"

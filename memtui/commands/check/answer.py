@@ -27,28 +27,20 @@ _TRIALS, _STANDARD_ERRORS = 32, 4.5  # a right answer strays this far once in 10
 
 
 def _repeatable(most_threads: int | None) -> Verdict:
-    if threads.workers_for(most_threads, 10) == 1:
+    if (workers := threads.workers_for(most_threads, 10)) == 1:
         return True, "does not apply: there is one thread"
     one, many = (
         measure("softmax", memories=20_000, trials=2, threads=n).ratio for n in (1, most_threads)
     )
-    return (
-        one == many,
-        f"1 thread and {threads.workers_for(most_threads, 10)} differ by {abs(one - many):.2g}",
-    )
+    return one == many, f"1 thread and {workers} differ by {abs(one - many):.2g}"
 
 
 def _theory(store: str, most_threads: int | None) -> Verdict:
     row = measure(store, memories=1000, trials=_TRIALS, threads=most_threads)
     assert row.theory and row.ratio_se
     off = abs(row.ratio - row.theory) / row.ratio_se
-    return (
-        off < _STANDARD_ERRORS,
-        (
-            f"{row.ratio:.4g} against {row.theory:.4g}: {off:.1f} errors off, limit"
-            f" {_STANDARD_ERRORS}"
-        ),
-    )
+    detail = f"{row.ratio:.4g} against {row.theory:.4g}: {off:.1f} errors off"
+    return off < _STANDARD_ERRORS, f"{detail}, limit {_STANDARD_ERRORS}"
 
 
 CHECKS: dict[str, Callable[[int | None], Verdict]] = {
@@ -113,9 +105,7 @@ def _report(rows: Sequence[Check], found: Mapping[str, Any]) -> Report:
             f"{name} {'yes' if has else 'no'}" for name, has in found["extras"].items()
         ),
     }
-    folder = (
-        found["cache_folder"] or "no writable folder, so every run compiles; set MEMTUI_CACHE_DIR"
-    )
+    no_folder = "no writable folder, so every run compiles; set MEMTUI_CACHE_DIR"
     cells: list[list[Cell]] = [
         [("ok", GOOD) if row.passed else ("FAILED", BAD), row.name, (row.detail, DIM)]
         for row in rows
@@ -126,7 +116,7 @@ def _report(rows: Sequence[Check], found: Mapping[str, Any]) -> Report:
     return [
         [
             *(Note(text, term=(name.ljust(10), DIM)) for name, text in about.items()),
-            Unwrapped([("cache".ljust(10), DIM), printable(folder)]),
+            Unwrapped([("cache".ljust(10), DIM), printable(found["cache_folder"] or no_folder)]),
         ],
         [Table(["<", "<", "<"], cells)],
         [verdict],

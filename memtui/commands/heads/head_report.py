@@ -30,16 +30,13 @@ OTHER_WORK = (
     "A head that does not copy may do other work, such as following the last token or the syntax;"
     " this measures only the recall of what came next last time."
 )
-
 ONLY_REPEATS = (
     "only tokens that repeat are measured; to see which memories answer a question, give it to"
     " 'memtui ask'"
 )
 
 _GIVES_OUT = 0.5  # copy accuracy
-
 _CURVES = 3
-
 _FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 
 RECALLS = (
@@ -56,14 +53,12 @@ def name(row: Head) -> str:
 def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
     """Of the median, which ranks the heads: one stray query can carry the pooled ratio."""
     has_lengths = len({row.tokens for row in rows}) > 1
-    return {
-        f"head {name(row)}"
-        + (f" with {row.swap}" if row.is_swapped else "")
-        + (f" at {row.tokens:,} tokens" if has_lengths else ""): gates.Growth(
-            row.ratio_median_before, row.ratio_median
-        )
-        for row in rows
-    }
+    found = {}
+    for row in rows:
+        swap = f" with {row.swap}" if row.is_swapped else ""
+        label = f"head {name(row)}{swap}" + (f" at {row.tokens:,} tokens" if has_lengths else "")
+        found[label] = gates.Growth(row.ratio_median_before, row.ratio_median)
+    return found
 
 
 def growth_table(rows: Sequence[Head]) -> Table:
@@ -80,9 +75,8 @@ def best_first(rows: Sequence[Head]) -> list[Head]:
 
 def summary(rows: Sequence[Head]) -> str:
     best, recalling = best_first(rows)[0], sum(row.recalls for row in rows)
-    level = (
-        f"{words.number(best.ratio_median, 2 if best.ratio_median >= 0.01 else 1)} of the signal"
-    )
+    digits = 2 if best.ratio_median >= 0.01 else 1
+    level = f"{words.number(best.ratio_median, digits)} of the signal"
     if best.ratio_median == math.inf:
         level = "no signal at all"
     if len(rows) == 1:
@@ -128,11 +122,8 @@ def evidence(run: Run, is_brief: bool = False) -> str:
     if run.pairs and not is_brief:
         said += f" ({run.pairs:,} random ones, twice)"
     queries = words.plural(run.queries, "query", "queries")
-    said += (
-        f": only its {words.plural(run.queries, 'repeat')}"
-        if is_on_repeats(run)
-        else f": {queries}"
-    )
+    repeats = words.plural(run.queries, "repeat")
+    said += f": only its {repeats}" if is_on_repeats(run) else f": {queries}"
     if run.copy_accuracy is not None:
         copied = words.percent(run.copy_accuracy)
         said += f", {copied} copied" if is_brief else f", of which the model copies {copied}"
@@ -232,16 +223,8 @@ def chart(rows: Sequence[Head]) -> Chart:
     series = [Series(RANDOM_THEORY, theory=[(run[0].tokens, run[0].theory or 0) for run in runs])]
     for rank, own in enumerate(_followed(runs)):
         points, (marker, style) = [(row.tokens, row.ratio_median) for row in own], look(rank)
-        series.append(
-            Series(
-                f"head {name(own[0])}",
-                points,
-                marker=marker,
-                style=style,
-                is_joined=True,
-                rank=rank,
-            )
-        )
+        line = Series(f"head {name(own[0])}", points, marker=marker, style=style, rank=rank)
+        series.append(line._replace(is_joined=True))
     return against_tokens(
         "Median interference / signal against tokens",
         series,
@@ -260,10 +243,8 @@ def query_chart(title: str, query: Query) -> RecallBars:
 
 def _of_one_run(rows: Sequence[Head]) -> Report:
     recalling = sum(row.recalls for row in rows)
-    best, note = (
-        best_first(rows)[: min(max(recalling, _FEWEST_SHOWN), _MOST_SHOWN)],
-        f"{RECALLS}; weight is its mean on the target.",
-    )
+    best = best_first(rows)[: min(max(recalling, _FEWEST_SHOWN), _MOST_SHOWN)]
+    note = f"{RECALLS}; weight is its mean on the target."
     if recalling > len(best):
         note += f" {recalling - len(best):,} more recall; --csv has them all."
     return [

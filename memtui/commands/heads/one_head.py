@@ -59,9 +59,8 @@ def _origins(problem: Problem, weights: Array) -> list[tuple[float, float]]:
     assert problem.values and problem.mask
     values, token = problem.values.read(0, problem.memories), np.arange(problem.memories)
     target, position = problem.targets[0], problem.mask.last[0]
-    signal = (
-        abs(weights[target]) * (problem.true_values or problem.values).lengths(problem.targets)[0]
-    )
+    [length] = (problem.true_values or problem.values).lengths(problem.targets)
+    signal = abs(weights[target]) * length
     left, found = token != target, []
     for fits in (token == 0, abs(token - target) <= NEAR, token >= position - NEAR, np.True_):
         share = np.where(left & fits, weights, 0.0)

@@ -75,9 +75,8 @@ def recall_character(
     length = np.linalg.norm(ink - ink.mean())
     value = np.pad((ink - ink.mean()) / length, (0, width - size))[None]
     problem = draw_of(settings, 0).problem(np.array([one_target(settings)]))
-    recall = settings.store.recall(
-        problem.but(true_values=None), settings.sampling.threads, progress
-    )
+    threads = settings.sampling.threads
+    recall = settings.store.recall(problem.but(true_values=None), threads, progress)
     if problem.true_values:  # it is the picture that is rounded, not the drawn value in its place
         assert recall.others is not None
         alone = problem.but(values=Stored(value), true_values=None, targets=np.array([0]))
@@ -86,9 +85,8 @@ def recall_character(
     # The target's weight only sets the brightness, so it is divided out.
     recalled = recall.outputs(value)[0, :size] / (recall.weight[0] or 1e-150)
     pixels = np.nan_to_num(recalled * length + ink.mean()).reshape(picture.shape)
-    return Recalled(
-        settings.store.name, tuple(map(tuple, pixels.tolist())), float(recall.ratios[0])
-    )
+    ratio = float(recall.ratios[0])
+    return Recalled(settings.store.name, tuple(map(tuple, pixels.tolist())), ratio)
 
 
 def drafts(question: RecallQuestion, progress: Progress) -> Iterator[Draft]:

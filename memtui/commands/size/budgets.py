@@ -179,12 +179,11 @@ def chart(
         f"{CROSSING} one passes another": bool(found),
     }
     series = [_series(curve, letters[curve.name]) for curve in curves]
+    heights = [y for each in series for _, y in each.theory or each.points]
     return Curves(
         title,
         Axis("bytes", *span, ticks),
-        axis_around(
-            "memories per MB", [y for each in series for _, y in each.theory or each.points]
-        ),
+        axis_around("memories per MB", heights),
         series,
         [_mark(crossing) for crossing in found],
         cursor=(budget, words.size_in_bytes(budget)) if budget else None,

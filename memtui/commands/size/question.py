@@ -4,13 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from memtui.commands.options import (
-    MAX_RATIO,
-    Number,
-    Numbers,
-    OnDrawnMemories,
-    OnTheLadder,
-)
+from memtui.commands.options import MAX_RATIO, Number, Numbers, OnDrawnMemories, OnTheLadder
 from memtui.core.answer import Result
 from memtui.core.question import library_function
 from memtui.errors import InputError

@@ -129,9 +129,8 @@ class _MeasuredRatios(Ratios):
         self.resolution = 0.0 if trials.are_fixed else 0.01
 
     def _point(self, memories: int, key_dim: int) -> Settings:
-        return self.settings.but(
-            memories=min(memories, _FOR_A_SLOPE) if self._is_line else memories, key_dim=key_dim
-        )
+        simulated = min(memories, _FOR_A_SLOPE) if self._is_line else memories
+        return self.settings.but(memories=simulated, key_dim=key_dim)
 
     def can_tell(self, memories: int, key_dim: int) -> bool:
         if memories > min(MAX_MEMORIES, self.settings.store.most_memories(key_dim)):
@@ -144,9 +143,8 @@ class _MeasuredRatios(Ratios):
         figures = [_bounded(row.ratio, row.ratio_se, row.trials)]
         if point.store.has_uneven_signals:  # each of these is 1 at the capacity
             figures.append(_bounded(row.ratio_median, row.ratio_median_se, row.trials))
-            figures.append(
-                _bounded(2 * row.failed_share, 2 * (row.failed_share_se or 0), row.trials)
-            )
+            failed, error = 2 * row.failed_share, 2 * (row.failed_share_se or 0)
+            figures.append(_bounded(failed, error, row.trials))
         if _can_miss(point):
             # It fails seldom and wholly, so a few failures that were not met could carry the ratio.
             unseen = _SURE / (row.trials * min(point.memories, point.sampling.queries))

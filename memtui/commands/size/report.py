@@ -25,7 +25,6 @@ _MODEL_NOTE = (
     "It is all for random keys. Trained ones usually hold far less: measure yours with 'memtui"
     " analyze'."
 )
-
 _MISSED_NOTES = {
     "beta": "Where no β reaches the target, the row gives the best one; raise d_k.",
     "key_dim": (
@@ -34,9 +33,7 @@ _MISSED_NOTES = {
     ),
     "memories": "Where it is not reached, not even one memory fits and is clean enough.",
 }
-
 _LIMIT_NOTE = "A row with ≥, or that is not reached, stops at the largest store tried."
-
 _SCALE_NOTE = (
     "The scales are attention's, for queries and keys of length 1 and for RMS-normalised ones"
     " (length √d_k)."
@@ -44,9 +41,7 @@ _SCALE_NOTE = (
 
 
 def _recall_command(settings: Settings, row: Size, solved: str) -> str:
-    changed = {
-        name: value for name in DEFAULTS if (value := settings.in_use(name)) != DEFAULTS[name]
-    }
+    changed = {n: value for n in DEFAULTS if (value := settings.in_use(n)) != DEFAULTS[n]}
     if solved == "beta" and row.beta:  # rounded up, so that the printed β meets the target too
         step = 10.0 ** (math.floor(math.log10(row.beta)) - 4)
         changed["beta"] = float(f"{math.ceil(row.beta / step - 1e-6) * step:.5g}")
@@ -61,11 +56,9 @@ def _remark(row: Size) -> Cell:
 
 
 def _with_error(value: int, error: float | None) -> str:
-    return (
-        f"{value:,} ± {words.count(float(f'{error:.2g}'))}"
-        if error and error >= 0.05
-        else f"{value:,}"
-    )
+    if error and error >= 0.05:
+        return f"{value:,} ± {words.count(float(f'{error:.2g}'))}"
+    return f"{value:,}"
 
 
 def _table(found: Solved, solved: str) -> Table:
@@ -77,6 +70,7 @@ def _table(found: Solved, solved: str) -> Table:
         memories = ("≥ " if row.at_limit else "") + _with_error(row.memories, row.memories_se)
         beta = "" if row.beta is None or is_budget else words.number(row.beta, 4)
         more = point.store.bytes_to_write(row.key_dim)
+        scales = row.scale_unit, row.scale_rms
         return [
             wording.describe(point, *names),
             words.size_in_bytes(row.bytes) if row.bytes and has_budgets else "",
@@ -84,10 +78,7 @@ def _table(found: Solved, solved: str) -> Table:
             (_with_error(row.key_dim, row.key_dim_se), BOLD if solved == "key_dim" else ""),
             (words.with_error(row.beta or 0, row.beta_se) if row.beta_se else beta, BOLD * is_beta),
             words.number(row.ratio),
-            *(
-                words.number(scale, 4) if is_beta else ""
-                for scale in (row.scale_unit, row.scale_rms)
-            ),
+            *(words.number(scale, 4) if is_beta else "" for scale in scales),
             words.size_in_bytes(row.state_bytes),
             ("" if is_beta else row.state + f" + {words.size_in_bytes(more)}" * bool(more), DIM),
             _remark(row),
@@ -114,9 +105,7 @@ def caveats(question: SizeQuestion, found: Solved) -> list[str]:
 
 def _notes(found: Solved, solved: str) -> list[str]:
     points, rows = zip(*found, strict=True)
-    missed = [
-        row for row in rows if not row.reached and (row.method == "theory" or not row.memories)
-    ]
+    missed = any(not row.reached and (row.method == "theory" or not row.memories) for row in rows)
     measured = [row for row in rows if row.method != "theory"]
     shared = {"value_dim", "key_format", "value_format"} - set(wording.differences(*points))
     formats = wording.describe(points[0], *(name for name in DEFAULTS if name in shared))

@@ -52,10 +52,8 @@ def memory_axis(several: Sequence[Settings]) -> Axis:
     for settings in several:
         capacity = theory.rough_capacity(settings)
         wanted = 2 * min(capacity, 2**31) if capacity and capacity < math.inf else 0
-        ends += [
-            min(max(wanted, 4 * settings.key_dim), settings.recipe.most_memories),
-            settings.memories,
-        ]
+        wanted = min(max(wanted, 4 * settings.key_dim), settings.recipe.most_memories)
+        ends += [wanted, settings.memories]
     return Axis(_MEMORIES, 2, 10 ** max(1, math.ceil(2 * math.log10(max(ends))) / 2))
 
 
@@ -123,9 +121,8 @@ def age_chart(curves: Sequence[Curve], oldest: int, highest: float = 100, **more
 def _along(rows: Collection[Measurement]) -> str:
     """Return the setting to draw against: M if it varies, and otherwise the one that does."""
     varying = setting_chart.varying(rows)
-    return next(
-        (name for name in ("memories", "age") if name in varying), [*varying, "memories"][0]
-    )
+    preferred = [name for name in ("memories", "age") if name in varying]
+    return [*preferred, *varying, "memories"][0]
 
 
 def _chart(curves: Sequence[Curve], rows: Collection[Measurement], along: str) -> Curves:
