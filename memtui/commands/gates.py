@@ -1,4 +1,4 @@
-"""Limits that turn a command into a check, and the earlier run that one of them is against."""
+"""Gates, the limits that make a command exit 1, and the baselines that some gates compare with."""
 
 import json
 import math
@@ -18,20 +18,21 @@ Item = TypeVar("Item")
 _AGAINST_A_BASELINE = ("max_growth", "max_change")
 
 
-def given(question: Question) -> list[str]:
-    """The gates that a question has, as flags."""
+def given_flags(question: Question) -> list[str]:
+    """Return the flags of the gates that the user gave, such as "--max-ratio"."""
     names = ("max_ratio", "max_missed", *_AGAINST_A_BASELINE)
     return [flag(name) for name in names if name in question.given]
 
 
 def check_has_baseline(question: Question) -> None:
+    """Refuse --max-growth or --max-change if there is no --baseline."""
     for name in _AGAINST_A_BASELINE:
         if name in question.given and "baseline" not in question.given:
-            raise InputError(f"{flag(name)} is against an earlier run; add --baseline.")
+            raise InputError(f"{flag(name)} compares with an earlier run; add --baseline.")
 
 
 def too_high(limit: float | None, rows: Mapping[str, Any]) -> list[str]:
-    """The failures under --max-ratio, for rows by the name of what they belong to."""
+    """Return a failure for each row that fails --max-ratio. The keys of `rows` are their names."""
     if limit is None:
         return []
     failures = []
@@ -46,7 +47,7 @@ def too_high(limit: float | None, rows: Mapping[str, Any]) -> list[str]:
 
 
 class Baseline(NamedTuple):
-    """An earlier --json output."""
+    """The parts of an earlier --json output that a new run is compared with."""
 
     settings: Mapping[str, Any]
     rows: Sequence[Mapping[str, Any]]
@@ -54,10 +55,13 @@ class Baseline(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]] | None = None  # of a checkpoint's tensors
 
 
-def read_baseline(path: FilePath, command: str, kinds: Mapping[str, Any]) -> Baseline:
-    """Before the work starts, so that a wrong file is refused at once. `kinds` are its fields'."""
+def read_baseline(path: FilePath, command: str, field_types: Mapping[str, Any]) -> Baseline:
+    """Read an earlier --json output, and refuse it unless its rows have the `field_types`.
+
+    Call this before measuring, so that a wrong file is refused at once.
+    """
     text, ratio = read_text(path, "JSON"), int | float | None
-    kinds = {"ratio": ratio, "ratio_median": ratio, **kinds}
+    field_types = {"ratio": ratio, "ratio_median": ratio, **field_types}
     try:
         document = json.loads(text)
         baseline = Baseline(
@@ -67,7 +71,7 @@ def read_baseline(path: FilePath, command: str, kinds: Mapping[str, Any]) -> Bas
             {name: tuple(shape) for name, shape in document.get("shapes", {}).items()} or None,
         )
         for row in baseline.rows:
-            if not all(isinstance(row[name], kind) for name, kind in kinds.items()):
+            if not all(isinstance(row[name], kind) for name, kind in field_types.items()):
                 raise TypeError
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(
@@ -78,8 +82,9 @@ def read_baseline(path: FilePath, command: str, kinds: Mapping[str, Any]) -> Bas
     return baseline
 
 
-def figure(row: Mapping[str, Any], name: str) -> float:
-    return math.inf if row[name] is None else float(row[name])  # JSON has no infinity
+def read_ratio(row: Mapping[str, Any], name: str) -> float:
+    """Return a ratio from a baseline's row. JSON has no infinity, so null stands for it."""
+    return math.inf if row[name] is None else float(row[name])
 
 
 def match_baseline(
@@ -103,14 +108,14 @@ def match_baseline(
     return matches
 
 
-def nothing_matches(path: object) -> InputError:
+def no_match_error(path: object) -> InputError:
     return InputError(
-        f"no row of {quoted(path)} matches these; make it with the same stores, layers and input."
+        f"no row of {quoted(path)} matches this run; use the same stores, layers and input."
     )
 
 
-def difference(name: str, then: Any, now: Any) -> str:
-    """How a baseline's setting differs, in words that follow "measured"."""
+def describe_difference(name: str, then: Any, now: Any) -> str:
+    """Say how one setting differs, in words that follow "the baseline was measured"."""
 
     def said(value: Any) -> str:
         if value is None or value is False:
@@ -120,9 +125,9 @@ def difference(name: str, then: Any, now: Any) -> str:
     return f"with {said(then)}, and these with {said(now)}"
 
 
-def on_differences(question: Question, differences: Sequence[str]) -> list[str]:
-    """A gate refuses a baseline of other settings. Without one, this is a note on it."""
-    if differences and (limits := given(question)):
+def check_differences(question: Question, differences: Sequence[str]) -> list[str]:
+    """Return a note on each setting that differs from the baseline's, or raise if a gate is set."""
+    if differences and (limits := given_flags(question)):
         raise InputError(
             f"the baseline was measured {differences[0]}, so {limits[0]} cannot judge by it; use"
             " the same settings, or make it again."
@@ -130,14 +135,16 @@ def on_differences(question: Question, differences: Sequence[str]) -> list[str]:
     return [f"the baseline was measured {each}" for each in differences]
 
 
-def warnings(remarks: Sequence[str]) -> list[Note]:
+def as_warnings(remarks: Sequence[str]) -> list[Note]:
     return [Note(f"Note: {remark}.", words.WARNING) for remark in remarks]
 
 
 class Growth(NamedTuple):
+    """One ratio, in the baseline and now."""
+
     before: float | None  # None where the baseline has no such row
     now: float
-    floor: float = 1e-300  # under this, a figure is rounding error
+    floor: float = 1e-300  # a smaller ratio is only rounding error, and counts as this value
 
     @property
     def factor(self) -> float | None:
@@ -148,8 +155,8 @@ class Growth(NamedTuple):
         return max(self.now, self.floor) / max(self.before, self.floor)
 
 
-def grown(limit: float | None, noun: str, figures: Mapping[str, Growth]) -> list[str]:
-    """The failures under --max-growth. A row with nothing to compare with has not passed."""
+def growth_failures(limit: float | None, noun: str, figures: Mapping[str, Growth]) -> list[str]:
+    """Return the failures under --max-growth. A row that the baseline lacks also fails."""
     if limit is None:
         return []
     failures = []
@@ -165,7 +172,7 @@ def grown(limit: float | None, noun: str, figures: Mapping[str, Growth]) -> list
 
 
 def growth_table(noun: str, figures: Mapping[str, Growth]) -> Table:
-    """Empty without a baseline."""
+    """Tabulate each ratio before and now. The table is empty if no row has a baseline."""
     cells = [
         [
             name,

@@ -24,17 +24,17 @@ if TYPE_CHECKING:
     from memtui.sources.captures.capture import Capture
     from memtui.sources.captures.source import CaptureSource
 else:
-    ArrayLike = Capture = CaptureSource = object  # --help does not wait for NumPy
+    ArrayLike = Capture = CaptureSource = object  # so that --help need not import NumPy
 
 # What a caller may give. None takes the default.
 Number = float | str | None  # as a number, or as it would be typed: "2k", "2^20"
-Numbers = Number | Iterable[Number]  # or, where lists are taken, "a,b,c" or "lo:hi" for doublings
+Numbers = Number | Iterable[Number]  # a list may also be "a,b,c", or "lo:hi" for doublings
 Name = str | None
 Names = Name | Iterable[str]
 Stores = str | Store | Iterable[str | Store] | None
 File = str | PathLike[str] | None
 KeySource: TypeAlias = File | ArrayLike
-ModelOrCapture: TypeAlias = File | Capture | CaptureSource  # the explorer keeps its own open
+ModelOrCapture: TypeAlias = File | Capture | CaptureSource  # the explorer passes an open one
 
 KEY_SOURCES = ".npy, .npz, .safetensors, a table, a model's folder, or hf:owner/name"
 parse_limit = Real(0, 1e6)
@@ -52,7 +52,7 @@ class Seeded(Question):
 
 
 class OnStores(Seeded):
-    """The settings of the stores that do not forget. A subclass also declares `store`."""
+    """Adds the settings of the stores that never forget. A subclass must also declare `store`."""
 
     beta: Option[Numbers] = OPTIONS["beta"]
     beta_rule: Option[Names] = OPTIONS["beta_rule"]
@@ -65,7 +65,7 @@ class OnStores(Seeded):
 
     @functools.cached_property
     def points(self) -> list[Settings]:
-        """The experiments that it asks for. Any keys are read, and what cannot run is refused."""
+        """The Settings of each experiment. Reads any key file, and refuses what cannot be run."""
         return self._points()
 
     def _points(self) -> list[Settings]:
@@ -77,8 +77,8 @@ class OnStores(Seeded):
     def refuse_unused(self) -> None:
         refuse_unused(self.given, self.uses, (point.store for point in self.points))
 
-    def _left_open(self) -> Collection[str]:
-        """The settings that the command chooses, unless they are given."""
+    def _chosen_by_command(self) -> Collection[str]:
+        """Name the settings that the command picks itself, whose defaults stay out of the JSON."""
         return ()
 
     def _with_defaults(self, typed: dict[str, Any]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class OnStores(Seeded):
         found = {
             name: next(point[name] for point in self.points if point.uses(name))
             for name in OPTIONS
-            if name in self.options and name not in self._left_open() and self.uses(name)
+            if name in self.options and name not in self._chosen_by_command() and self.uses(name)
         }
         found |= typed | {n: self.given[n] for n in self.given if n in OPTIONS}
         found["store"] = tuple(dict.fromkeys(point["store"] for point in self.points))
@@ -98,7 +98,7 @@ class OnStores(Seeded):
 
 
 class OnDrawnMemories(OnStores):
-    """With the settings of every store, and of random memories."""
+    """Adds the settings of the stores that forget, and those for drawing random memories."""
 
     key_dim: Option[Numbers] = OPTIONS["key_dim"]
     value_dim: Option[Numbers] = OPTIONS["value_dim"]
@@ -116,7 +116,7 @@ class OnDrawnMemories(OnStores):
 
 
 class OnTheLadder(Question, kw_only=False):
-    """Several stores, and lists of their settings."""
+    """Lets a question take several stores, by default the ladder, and lists of settings."""
 
     lists: ClassVar[Collection[str]] = [name for name, option in OPTIONS.items() if option.is_list]
 
@@ -126,6 +126,8 @@ class OnTheLadder(Question, kw_only=False):
 
 
 class PickingKeys(Question):
+    """Adds the options that select a matrix of keys from a source, and preprocess it."""
+
     tensor: Option[Name] = of_keys("NAME", "the tensor that holds the keys, one a row")
     layer: Option[Numbers] = of_keys("N", "this MLP layer of a model", combine=with_commas)
     stack: Option[Name] = of_keys("NAME", "only this stack of a model, such as decoder or vision")
@@ -148,14 +150,14 @@ class PickingKeys(Question):
 
 
 class OnAnyKeys(OnDrawnMemories, PickingKeys):
-    """With a key family, or the user's own keys."""
+    """Adds the choice of keys: a family of random ones, or the user's own."""
 
     key_family: Option[Names] = OPTIONS["key_family"]
     mean_cosine: Option[Numbers] = OPTIONS["mean_cosine"]
     keys: Option[KeySource] = of_keys("SOURCE", f"{KEY_SOURCES}; M defaults to all of them")
 
-    def what_was_read(self) -> dict[str, Any]:
-        """An Answer's notes and extras on a user's keys."""
+    def notes_on_keys(self) -> dict[str, Any]:
+        """Return the `notes` and `extras` for an Answer that describe the user's keys, if any."""
         if (keys := self.points[0].recipe.keys) is None:
             return {}
         read = {"tensor": keys.name, "memories": len(keys), "key_dim": keys.key_dim}

@@ -1,4 +1,4 @@
-"""The list of commands. `--help` reads this, so no command is imported until it is named."""
+"""The list of commands. Each is named by a string, so that `--help` imports none of them."""
 
 from typing import NamedTuple
 

@@ -1,7 +1,7 @@
-"""How much a user's keys can hold in each store, and why.
+"""Measure one matrix of a user's keys in each store, key format and width.
 
-With no values given, the interference is its expectation over random ones, Σ wᵢ², so nothing is
-drawn and the figures are deterministic. Only what rounding does to a value is drawn.
+If no values are given, the interference is its expectation over random values, Σ wᵢ², so the
+results are deterministic. Only the error from rounding a value is estimated from random draws.
 """
 
 import itertools
@@ -34,29 +34,29 @@ from memtui.stores.registry import ANALYSED, NEAREST, STORES
 from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)
-_GEOMETRY_OF_A_GRID = 128  # queries
-_PATIENCE_FOR_THE_WORST = 20  # a sample would miss them, so ask every key for a minute or two
-_SLOW = 2.5e12  # operations: a store that needs more runs only if it is asked for
+_GRID_GEOMETRY_QUERIES = 128
+_WORST_BUDGET_FACTOR = 20  # a sample would miss the worst keys, so --worst may take a minute or two
+_SLOW_COST = 2.5e12  # operations: a store that needs more runs only if it is asked for
 
 
-def _sample(
-    settings: Settings, among: int, each_pair: int, exact: bool, worst: int
+def _sample_queries(
+    settings: Settings, query_count: int, pair_cost: int, exact: bool, worst: int
 ) -> Array | None:
-    """Which of the queries to ask, unless all of them take only seconds."""
-    budget = by_query.BUDGET * (_PATIENCE_FOR_THE_WORST if worst else 1)
-    affordable = max(int(budget / settings.memories / each_pair), _SAMPLE_SIZES[0])
-    if exact or among <= max(affordable, worst):
+    """Return the indices of a random sample of the queries, or None to use every query."""
+    budget = by_query.BUDGET * (_WORST_BUDGET_FACTOR if worst else 1)
+    affordable = max(int(budget / settings.memories / pair_cost), _SAMPLE_SIZES[0])
+    if exact or query_count <= max(affordable, worst):
         return None
-    order = draw_of(settings, 0).order_of_keys(among)
+    order = draw_of(settings, 0).order_of_keys(query_count)
     return np.sort(order[: min(affordable, _SAMPLE_SIZES[1])])
 
 
-def _usual_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]]:
-    """The ladder, but for the stores that are out of reach at this size, and notes on those."""
+def _default_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]]:
+    """Return the default stores that are fast enough for these keys, and notes on the others."""
     stores, notes = [], []
     for store in (STORES[name] for name in ANALYSED):
         cost = len(keys) * store.cost(min(keys.unit.shape), 0, 0) * max(keys.key_dim / len(keys), 1)
-        if len(keys) > store.most_memories(keys.key_dim) or (cost > _SLOW and not exact):
+        if len(keys) > store.most_memories(keys.key_dim) or (cost > _SLOW_COST and not exact):
             notes.append(
                 f"left out {store}, which is slow at this size; ask for it with -s {store}"
             )
@@ -73,7 +73,7 @@ def _points(
     if stores is None and (only := question.only_store(keys.layer is not None)):
         stores = [only]
     elif stores is None:
-        stores, notes = _usual_stores(keys, question.exact)
+        stores, notes = _default_stores(keys, question.exact)
         if question.has_real_queries:
             stores.append(NEAREST)
     names = ("store", *STORE_SETTINGS, "top_k")
@@ -92,24 +92,24 @@ def _points(
 def _variants(
     question: AnalyzeQuestion,
     changes: Collection[str],
-    bare: Problem,
-    repeats: Array,
+    problem: Problem,
+    is_repeat: Array,
     whitening: Progress,
 ) -> Iterator[tuple[str, Problem]]:
-    """The problem with its keys changed, one at a time, as each holds a copy of them."""
+    """Yield the problem with centred, whitened or deduplicated keys, one at a time to save RAM."""
     if "center" in changes:
-        yield "centered", transforms.unit_length(transforms.centred(bare))
+        yield "centered", transforms.unit_length(transforms.centred(problem))
     if "whiten" in changes:
-        white = transforms.white_units(bare, question.threads, whitening)
+        white = transforms.white_units(problem, question.threads, whitening)
         for name in question.key_format:
             rotation_for(name, white.key_dim, "the whitened keys' rank", question.rotate)
         yield "whitened", white
-    if repeats.any() and (~repeats[bare.targets]).sum() > 1:
-        yield "distinct", transforms.without(bare, repeats)
+    if is_repeat.any() and (~is_repeat[problem.targets]).sum() > 1:
+        yield "distinct", transforms.without(problem, is_repeat)
 
 
-def _settings(question: AnalyzeQuestion, keys: KeySet) -> Settings:
-    """All but those that take lists."""
+def _shared_settings(question: AnalyzeQuestion, keys: KeySet) -> Settings:
+    """Return the Settings that every row shares, leaving out the options that take lists."""
     names = OPTIONS.keys() & question.given.keys() - set(question.lists)
     shared = {name: question.given[name] for name in names}
     if keys.values is not None and question.value_format != UNROUNDED:
@@ -118,7 +118,7 @@ def _settings(question: AnalyzeQuestion, keys: KeySet) -> Settings:
 
 
 class _Formats:
-    """The stores, with their keys in each number format, the largest first."""
+    """Runs the stores on the keys rounded to each number format, largest format first."""
 
     def __init__(
         self, question: AnalyzeQuestion, settings: Settings, points: Sequence[Settings]
@@ -143,7 +143,7 @@ class _Formats:
         with_outer: bool = False,
         rankings: Mapping[str, Ranking] | None = None,
     ) -> dict[str, Recalls]:
-        """The geometry needs `outer` on unrounded keys, which can share their pass."""
+        """Return the recalls by format. `with_outer` adds `outer` on f32 keys, for the geometry."""
         found, shares = {}, parts(progress, [1] * len(self.stored))
         for (name, stored), share in zip(self.stored.items(), shares, strict=True):
             extra = [OUTER] if with_outer and name == UNROUNDED else []
@@ -155,7 +155,7 @@ class _Formats:
 
 
 class _Analyser:
-    """One matrix, a width at a time. Every setting is asked the same queries."""
+    """Collects the rows for one matrix, a width at a time. Every row uses the same queries."""
 
     def __init__(
         self, question: AnalyzeQuestion, keys: KeySet, real: Queries | None, widest: int, cuts: int
@@ -167,7 +167,7 @@ class _Analyser:
         self.worst = WorstLister(question.worst or 0, compares, question.threads)
         self.rows: list[Analysis] = []
 
-    def _searching(self, sample: Array | None, progress: Progress) -> Searcher:
+    def _get_searcher(self, sample: Array | None, progress: Progress) -> Searcher:
         if self._searcher is None:
             real = self._real_as_read and self._real_as_read.only(sample)
             full = real.problem(self._as_read) if real else self._as_read.problem(sample)
@@ -176,27 +176,29 @@ class _Analyser:
         return self._searcher
 
     def add(self, keys: KeySet, real: Queries | None, cut: int | None, progress: Progress) -> None:
-        question, settings = self._question, _settings(self._question, keys)
+        question, settings = self._question, _shared_settings(self._question, keys)
         points, notes = _points(settings, keys, question)
         formats, count = _Formats(question, settings, points), len(real or keys)
         sample = self._shared_sample(settings, keys, points, count)
         searches = sum(point.uses("top_k") for point in points)
         changes = [name for name in ("center", "whiten") if name in question.given]
-        changes = [] if question.changes_outright(keys.layer is not None) else changes
+        changes = [] if question.changes_in_place(keys.layer is not None) else changes
         one_pass, sums = 1 / len(formats.stored), 1 if keys.values is None else 6
         costs = [one_pass * bool(real or searches), bool(searches), sums * (len(points) > searches)]
         truth, ranking, main, surveying, changing = parts(
             progress, [*costs, one_pass * bool(real), len(changes)]
         )
         if real:
-            real = replace(real.only(sample), relevant=self._searching(sample, truth).right_keys(1))
+            real = replace(
+                real.only(sample), relevant=self._get_searcher(sample, truth).right_keys(1)
+            )
         problem, rankings = real.problem(keys) if real else keys.problem(sample), {}
         if searches:
-            search = partial(self._searching(sample, truth).search, keys is self._as_read)
+            search = partial(self._get_searcher(sample, truth).search, keys is self._as_read)
             rankings = formats.rankings(problem, search, ranking)
         found = formats.recalls(problem, main, not real, rankings)
 
-        own = self._own_queries(settings, keys) if real else problem.but(values=None)
+        own = self._keys_as_queries(settings, keys) if real else problem.but(values=None)
         as_given = None if real else found.get(UNROUNDED)
         as_given = as_given or recalls_of([OUTER], own, self._threads, surveying)
         assert as_given.survey
@@ -254,19 +256,24 @@ class _Analyser:
     def _shared_sample(
         self, settings: Settings, keys: KeySet, points: Sequence[Settings], count: int
     ) -> Array | None:
-        """As the widest keys can afford."""
+        """Sample the queries at the cost of the widest keys, so that all widths get one sample."""
         value_dim = 0 if keys.values is None else keys.values.shape[1]
         kinds = len({OUTER.name, *(point.store.name for point in points)})
         each_pair = by_query.pair_cost(self._widest, value_dim, kinds)
-        return _sample(settings, count, each_pair, self._question.exact, self._question.worst or 0)
+        return _sample_queries(
+            settings, count, each_pair, self._question.exact, self._question.worst or 0
+        )
 
-    def _own_queries(self, settings: Settings, keys: KeySet) -> Problem:
-        """The geometry is that of the keys among themselves. A grid shows none, so it is brief."""
+    def _keys_as_queries(self, settings: Settings, keys: KeySet) -> Problem:
+        """Return the problem in which keys query each other, from which the geometry is taken.
+
+        A comparison of settings does not show the geometry, so it uses only a small sample.
+        """
         value_dim = 0 if keys.values is None else keys.values.shape[1]
         each_pair = by_query.pair_cost(keys.key_dim, value_dim, 1)
-        sample = _sample(settings, len(keys), each_pair, exact=False, worst=0)
+        sample = _sample_queries(settings, len(keys), each_pair, exact=False, worst=0)
         if self._question.compares_settings and len(keys) > _SAMPLE_SIZES[1]:
-            sample = np.sort(draw_of(settings, 0).order_of_keys()[:_GEOMETRY_OF_A_GRID])
+            sample = np.sort(draw_of(settings, 0).order_of_keys()[:_GRID_GEOMETRY_QUERIES])
         return keys.problem(sample).but(values=None)
 
 
@@ -277,12 +284,13 @@ def analyse(
     cuts: Sequence[int | None],
     progress: Progress,
 ) -> tuple[list[Analysis], list[WorstKey]]:
-    in_place = question.changes_outright(keys.layer is not None)
-    outright = (question.center, question.whiten) if in_place else ()
+    """Return one matrix's rows and its worst keys. `cuts` are the widths; None is full width."""
+    in_place = question.changes_in_place(keys.layer is not None)
+    center_whiten = (question.center, question.whiten) if in_place else ()
     widths = {cut: cut or keys.key_dim for cut in sorted(cuts, key=lambda cut: -(cut or 2**32))}
     analyser = _Analyser(question, keys, real, max(widths.values()), len(cuts))
     for cut, share in zip(widths, parts(progress, [*widths.values()]), strict=True):
-        changes = Changes(cut, *outright)
+        changes = Changes(cut, *center_whiten)
         changing, rest = parts(share, [changes.whiten, 2])
         analyser.add(*changes.apply(keys, real, question.threads, changing), cut, rest)
 

@@ -1,4 +1,4 @@
-"""Each matrix of the source, loaded one at a time, and the verdict on them all."""
+"""Answer `analyze`: load and measure each matrix of the source in turn, then apply the gates."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -16,8 +16,8 @@ from memtui.commands.analyze import (
     worst_report,
 )
 from memtui.commands.analyze.question import Analysis, AnalyzeQuestion, Listed, WorstKey
-from memtui.commands.analyze.reading import Unread, Whereabouts
-from memtui.commands.analyze.tensors import Checked
+from memtui.commands.analyze.reading import LazyMatrix, MatrixId
+from memtui.commands.analyze.tensors import TensorCheck
 from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.errors import InputError, printable
@@ -42,50 +42,53 @@ def _listing(question: AnalyzeQuestion) -> Answer[Listed]:
 class _Found(NamedTuple):
     rows: list[Analysis]
     worst: list[WorstKey]
-    gone: list[str]  # that the baseline had
+    gone: list[str]  # a sentence on each thing that was lost since the baseline
 
 
-def _of_matrix(
+def _analyse_matrix(
     question: AnalyzeQuestion,
     widths: Sequence[int | None],
-    now: Unread,
-    then: Unread | baseline.BaselineRows | None,
+    now: LazyMatrix,
+    then: LazyMatrix | baseline.BaselineRows | None,
     progress: Progress,
 ) -> _Found:
-    """Its keys, and the baseline's, are held only while this runs."""
-    costs = [now.is_remote, 1, *([then.is_remote, 1] if isinstance(then, Unread) else [])]
+    """Measure one matrix and compare it with the baseline's. The keys are freed on return."""
+    costs = [now.is_remote, 1, *([then.is_remote, 1] if isinstance(then, LazyMatrix) else [])]
     loading, measuring, *of_baseline = parts(progress, costs)
     keys, real = now.load(loading)
     from memtui.commands.analyze.analysis import analyse  # only now, so that bad input fails fast
 
     rows, worst = analyse(question, keys, real, widths, measuring)
     gone: list[str] = []
-    if isinstance(then, Unread):
+    if isinstance(then, LazyMatrix):
         with baseline.prefix_baseline_errors():
-            old, asking = then.load(of_baseline[0])
+            old, old_queries = then.load(of_baseline[0])
             plain = question.but(center=False, whiten=False)
-            plain = question if question.changes_outright(old.layer is not None) else plain
-            before, _ = analyse(plain, old, asking, widths, of_baseline[1])
+            plain = question if question.changes_in_place(old.layer is not None) else plain
+            before, _ = analyse(plain, old, old_queries, widths, of_baseline[1])
         rows, then = baseline.with_change(rows, keys, old), [row.as_dict() for row in before]
     elif then:
-        baseline.on_truth(question, rows, then)
-        gone = baseline.resets(rows, then)  # with the earlier tensors, their change shows this
+        baseline.check_same_truth(question, rows, then)
+        gone = baseline.reset_keys(rows, then)  # for JSON only; old keys give the change itself
     if not then:
         return _Found(rows, worst, [])
-    gone = [] if tensors.is_ignored(question, keys.name) else gone + baseline.losses(rows, then)
-    return _Found(baseline.beside(rows, then), worst, gone)
+    gone = [] if tensors.is_ignored(question, keys.name) else gone + baseline.lost_keys(rows, then)
+    return _Found(baseline.with_ratio_before(rows, then), worst, gone)
 
 
-def _of_source(
+def _analyse_source(
     question: AnalyzeQuestion,
     checkpoint: TensorSet | None,
-    earlier: baseline.Earlier,
+    earlier: baseline.AnalyzeBaseline,
     reported: Collection[str],
     progress: Progress,
 ) -> tuple[_Found, list[str]]:
-    """Also return remarks on the baseline. The faults of the `reported` tensors are known."""
+    """Measure every matrix, and return the results with notes on the baseline.
 
-    def absent(where: Whereabouts) -> list[str]:
+    `reported` names the tensors that already failed a check, which are not reported again.
+    """
+
+    def absent(where: MatrixId) -> list[str]:
         if where.tensor in reported or tensors.is_ignored(question, where.tensor):
             return []
         name = printable(where.tensor)
@@ -93,7 +96,7 @@ def _of_source(
 
     matrices = reading.matrices(question, checkpoint, earlier.matrices)
     widths, pairs = reading.widths(question, matrices.values()), earlier.paired([*matrices])
-    remarks = gates.on_differences(question, earlier.differences(widths))
+    remarks = gates.check_differences(question, earlier.differences(widths))
     whole = _Found([], [], [])
     for each in earlier.matrices:
         if each not in pairs.values() and earlier.was_asked_for(each):
@@ -101,7 +104,7 @@ def _of_source(
     for (where, was), share in zip(pairs.items(), parts(progress, [1] * len(pairs)), strict=True):
         then = was and (earlier.keys.get(was) or earlier.rows[was])
         try:
-            found = _of_matrix(question, widths, matrices[where], then, share)
+            found = _analyse_matrix(question, widths, matrices[where], then, share)
         except EmptyKeys:
             if not was:
                 raise
@@ -110,22 +113,22 @@ def _of_source(
         whole.worst.extend(found.worst)
         whole.gone.extend(found.gone)
     if earlier.rows and whole.rows and all(row.ratio_before is None for row in whole.rows):
-        raise gates.nothing_matches(question.baseline)
+        raise gates.no_match_error(question.baseline)
     return whole, remarks
 
 
 def _check_tensors(
     question: AnalyzeQuestion,
     checkpoint: TensorSet | None,
-    earlier: baseline.Earlier,
+    earlier: baseline.AnalyzeBaseline,
     progress: Progress,
-) -> tuple[Sequence[Checked], list[str]]:
-    """Return a checkpoint's tensors, if there is a gate or a baseline, and remarks on them."""
+) -> tuple[Sequence[TensorCheck], list[str]]:
+    """Check a checkpoint's tensors if there is a gate or a baseline. Also return any notes."""
     if checkpoint is None:
         if question.ignore:
-            raise InputError("--ignore is for a checkpoint's tensors, and this is none; drop it.")
+            raise InputError("--ignore needs a checkpoint, and this source is not one; drop it.")
         return [], []
-    if not gates.given(question) and earlier.tensors is None:
+    if not gates.given_flags(question) and earlier.tensors is None:
         return [], []
     gate = tensors.TensorGate(question, checkpoint, earlier.tensors)
     if earlier.rows and earlier.tensors is None:
@@ -136,9 +139,9 @@ def _check_tensors(
     return gate.run(progress), gate.remarks
 
 
-def _refuse_mixtures(question: AnalyzeQuestion) -> None:
+def _refuse_conflicts(question: AnalyzeQuestion) -> None:
     if question.worst and question.baseline is not None:
-        raise InputError("--worst is of one source; drop it, or the baseline.")
+        raise InputError("--worst cannot be used with --baseline; drop one of them.")
     if question.tunes_search and not any(point.uses("top_k") for point in question.points):
         given = next(n for n in ("max_missed", "rescore", "round_queries") if n in question.given)
         raise InputError(f"{flag(given)} is for search; add {NEAREST} to the stores, or drop -s.")
@@ -149,7 +152,7 @@ def _refuse_mixtures(question: AnalyzeQuestion) -> None:
         )
 
 
-def _too_changed(limit: float | None, rows: Sequence[Analysis]) -> list[str]:
+def _change_failures(limit: float | None, rows: Sequence[Analysis]) -> list[str]:
     if limit is None:
         return []
     failures = []
@@ -172,24 +175,26 @@ def _key_failures(
     rows = [row for row in rows if not tensors.is_ignored(question, row.tensor)]
     named = {
         f"{name} on {printable(row.tensor)}": row
-        for name, row in zip(storing.names(rows), rows, strict=True)
+        for name, row in zip(storing.labels(rows), rows, strict=True)
     }
     growths = {name: baseline_report.growth(row) for name, row in named.items()}
     return [
         *gates.too_high(question.max_ratio, named),
-        *gates.grown(question.max_growth, "ratio", growths),
-        *_too_changed(question.max_change, [row for row in rows if row.tensor not in reported]),
+        *gates.growth_failures(question.max_growth, "ratio", growths),
+        *_change_failures(question.max_change, [row for row in rows if row.tensor not in reported]),
     ]
 
 
-def _tensors_in_json(checkpoint: TensorSet | None, checked: Sequence[Checked]) -> dict[str, Any]:
-    """The shapes let this output serve as a baseline for every tensor."""
+def _tensors_in_json(
+    checkpoint: TensorSet | None, checked: Sequence[TensorCheck]
+) -> dict[str, Any]:
+    """Return the tensors' JSON. With the shapes, a later run can find missing or reshaped ones."""
     listed = [{"name": each.name, "change": each.change, "fault": each.fault} for each in checked]
     return {"tensors": listed, "shapes": tensors.shapes_of(checkpoint)} if checkpoint else {}
 
 
-def _judged(question: AnalyzeQuestion, rows: Sequence[Analysis]) -> Sequence[Analysis]:
-    """One store speaks for a whole model."""
+def _judged_rows(question: AnalyzeQuestion, rows: Sequence[Analysis]) -> Sequence[Analysis]:
+    """Return the rows to report and gate: for several matrices and no -s, only the main store's."""
     if question.store is None and len({row.tensor for row in rows}) > 1:
         main = report.main_row(rows).store
         return [row for row in rows if row.store == main]
@@ -205,36 +210,38 @@ def _keys_in_json(rows: Sequence[Analysis]) -> list[dict[str, Any]]:
 
 
 def _is_stored_as_bits(question: AnalyzeQuestion) -> bool:
-    """Where bytes are compared, packed bits must not count as 32 times as many."""
+    """Whether to measure packed bits as `sign`. As f32, their size would be 32 times too large."""
     is_changed = question.given.keys() & {"key_format", "center", "whiten"}
     return question.packed_bits and question.compares_settings and not is_changed
 
 
 def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
-    _refuse_mixtures(question)
+    _refuse_conflicts(question)
     if question.list:
         return _listing(question)
     if _is_stored_as_bits(question):
         question = question.but(key_format="sign")
-    checkpoint, earlier = selection.checkpoint(question.source), baseline.Earlier(question)
-    is_gated = bool(gates.given(question))
+    checkpoint, earlier = selection.checkpoint(question.source), baseline.AnalyzeBaseline(question)
+    is_gated = bool(gates.given_flags(question))
     checking, measuring = parts(progress, [bool(checkpoint and (is_gated or earlier.tensors)), 9])
     checked, remarks = _check_tensors(question, checkpoint, earlier, checking)
     faults = tensor_report.failures(checked, question.max_change)
     reported = {each.name for each in checked if each.fault}
     try:
-        (rows, worst, gone), more = _of_source(question, checkpoint, earlier, reported, measuring)
+        (rows, worst, gone), more = _analyse_source(
+            question, checkpoint, earlier, reported, measuring
+        )
     except InputError as error:
-        if not (is_gated and faults):  # a broken checkpoint fails its gate, and is no bad input
+        if not (is_gated and faults):  # a broken checkpoint is a gate failure, not bad input
             raise
         rows, worst, gone, more = [], [], [], [f"no keys were measured: {str(error).rstrip('.')}"]
-    rows, unmet = storing.recommended(rows, question.max_missed)
-    judged, remarks = _judged(question, rows), remarks + more
+    rows, unmet = storing.recommend(rows, question.max_missed)
+    judged, remarks = _judged_rows(question, rows), remarks + more
     failures = [*faults, *gone] if is_gated else []
     failures += [*_key_failures(question, judged, reported), *unmet]
-    notes = [report.reading(own[0]) for own in report.by_geometry(rows)]
-    remarks += report.on_pairing(rows) if question.targets is None else []
-    notes += storing.doubts(rows, question.max_missed)
+    notes = [report.input_note(group[0]) for group in report.by_geometry(rows)]
+    remarks += report.wrong_targets_note(rows) if question.targets is None else []
+    notes += storing.margin_warning(rows, question.max_missed)
     stores = [str(store) for store in question.store or dict.fromkeys(row.store for row in rows)]
     shared: dict[str, Any] = {
         "notes": [*notes, *remarks, *(() if is_gated else (*faults[:-1], *gone))],
@@ -242,7 +249,7 @@ def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
         "settings": {"store": stores},
     }
     if question.worst:
-        shown, worst = worst_report.shown(rows, worst)
+        shown, worst = worst_report.rows_to_show(rows, worst)
         chart = partial(worst_report.chart, worst) if worst else None
         advice = storing.advice(rows, question.max_missed)
         text = [*tensor_report.report(checked), *worst_report.report(shown, worst, advice)]

@@ -1,4 +1,4 @@
-"""A source beside its baseline, which is an earlier --json output or an earlier source."""
+"""Compare a source with its baseline, which is an earlier --json output or an earlier source."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ import numpy as np
 from memtui.commands import gates
 from memtui.commands.analyze import reading
 from memtui.commands.analyze.question import TARGETS, Analysis, AnalyzeQuestion, MovedKey
-from memtui.commands.analyze.reading import Unread, Whereabouts
+from memtui.commands.analyze.reading import LazyMatrix, MatrixId
 from memtui.core.rows import pieces, row_dots
 from memtui.errors import InputError, printable
 from memtui.options.parsing import numbered
@@ -25,14 +25,14 @@ from memtui.sources.text import user_path
 
 BaselineRows = Sequence[Mapping[str, Any]]
 
-_UNMOVED = 1e-12  # a change that is only the rounding of a unit key
+_ROUNDING_CHANGE = 1e-12  # a smaller change is only the rounding error of a unit key
 _MOST_MOVED = 10
 _TRAINED_RANK, _RANDOM_RANK = 0.8, 0.9  # as shares of the effective rank of random keys
-_KINDS = {"tensor": str, "store": str, "memories": int | float, "key_dim": int | float}
-# Only an output has these, however it was saved. One in CSV is no baseline, and is told so.
+_FIELD_TYPES = {"tensor": str, "store": str, "memories": int | float, "key_dim": int | float}
+# Recognises memtui's own output in any encoding. CSV matches too, so that it is refused clearly.
 _OUTPUT = re.compile(rb'"schema":\s*\d|"ratio_median":|tensor,layer,store,')
-_STORAGE = ("truncate", "key_format", "top_k")  # a row has its own of these
-_FURTHER = ("rescore", "beta", "beta_rule", "ref_length", "bias")  # and these, unless it is old
+_STORAGE = ("truncate", "key_format", "top_k")  # settings that each row records
+_NEWER_FIELDS = ("rescore", "beta", "beta_rule", "ref_length", "bias")  # old outputs lack these
 _MEASURING = ("beta", "beta_rule", "ref_length", "bias", "value_format", "rotate")
 _SEARCHING = ("rescore", "round_queries")
 _READING = ("transpose", "packed_bits")
@@ -50,21 +50,21 @@ def _is_output(baseline: Any) -> bool:
 
 @contextlib.contextmanager
 def prefix_baseline_errors() -> Iterator[None]:
-    """Say that an error is the baseline's, whose tensors have the same names as the source's."""
+    """Start any InputError with "in the baseline", since both sources use the same tensor names."""
     try:
         yield
     except InputError as error:
         raise InputError(f"in the baseline, {error}") from None
 
 
-def _place(where: Whereabouts) -> Hashable:
-    """For two files of one kind: a plain matrix is named after its file, and prefixes vary."""
+def _place(where: MatrixId) -> Hashable:
+    """Identify a matrix without its name, which may come from a file name or have a new prefix."""
     indices = where.tensor.rpartition("[")[2] if where.layer is None else ""
     return where.layer, where.expert, indices if indices.endswith("]") else ""
 
 
 def _with_storage(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Older outputs have it only in their settings."""
+    """Return the row with truncate, key_format and top_k, which old outputs kept in `settings`."""
     if "key_format" in row:
         return dict(row)
     return {
@@ -75,17 +75,17 @@ def _with_storage(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[s
     }
 
 
-class Earlier:
-    """What there was of each matrix: its rows, or its keys. Without a baseline it has none."""
+class AnalyzeBaseline:
+    """The baseline's rows (from JSON) or keys (from a source), by matrix. Empty without one."""
 
     def __init__(self, question: AnalyzeQuestion) -> None:
         gates.check_has_baseline(question)
         self._question, self._settings = question, dict[str, Any]()
-        self.rows: dict[Whereabouts, list[Mapping[str, Any]]] = {}
-        self.keys: dict[Whereabouts, Unread] = {}
+        self.rows: dict[MatrixId, list[Mapping[str, Any]]] = {}
+        self.keys: dict[MatrixId, LazyMatrix] = {}
         self.tensors: TensorSet | Mapping[str, Index] | None = None  # or only their shapes
         if _is_output(question.baseline):
-            self._read(gates.read_baseline(question.baseline, "analyze", _KINDS))
+            self._read(gates.read_baseline(question.baseline, "analyze", _FIELD_TYPES))
         elif question.baseline is not None:
             with prefix_baseline_errors():
                 self.tensors = opened = selection.checkpoint(question.baseline)
@@ -94,29 +94,30 @@ class Earlier:
     def _read(self, baseline: gates.Baseline) -> None:
         if self._question.max_change is not None:
             raise InputError(
-                "--max-change compares the keys themselves, and --json keeps none; give the earlier"
-                " checkpoint as --baseline."
+                "--max-change compares the keys themselves, which a --json output does not contain;"
+                " give the earlier checkpoint as --baseline."
             )
         self._settings, self.tensors = dict(baseline.settings), baseline.shapes
         for row in baseline.rows:
-            where = Whereabouts(row["tensor"], *map(row.get, Whereabouts._fields[1:]))
+            where = MatrixId(row["tensor"], *map(row.get, MatrixId._fields[1:]))
             self.rows.setdefault(where, []).append(_with_storage(row, baseline.settings))
 
     @property
-    def matrices(self) -> list[Whereabouts]:
+    def matrices(self) -> list[MatrixId]:
         return [*self.rows, *self.keys]
 
-    def paired(self, now: Sequence[Whereabouts]) -> dict[Whereabouts, Whereabouts | None]:
-        """By name or, if no name matches, by place."""
+    def paired(self, now: Sequence[MatrixId]) -> dict[MatrixId, MatrixId | None]:
+        """Map each matrix to the baseline's: by name or, if no name matches, by layer and index."""
         identities = (lambda each: each.tensor, lambda each: (each.stack, _place(each)), _place)
         for identity in identities:
             if any(matches := gates.match_baseline(now, self.matrices, identity)):
                 break
         if self._question.baseline is not None and now and not any(matches):
-            raise gates.nothing_matches(self._question.baseline)
+            raise gates.no_match_error(self._question.baseline)
         return dict(zip(now, matches, strict=True))
 
-    def was_asked_for(self, where: Whereabouts) -> bool:
+    def was_asked_for(self, where: MatrixId) -> bool:
+        """Whether the question's --tensor, --layer and similar options select this matrix."""
         question = self._question
         picks = {n: numbered(n, getattr(question, n)) for n in ("layer", "expert", "head")}
         return (
@@ -126,8 +127,8 @@ class Earlier:
         )
 
     def differences(self, widths: Sequence[int | None]) -> list[str]:
-        """Of the settings that bear on the stores that both runs have."""
-        question, rows = self._question, [row for own in self.rows.values() for row in own]
+        """Describe each setting that differs from the baseline's and affects a store in both."""
+        question, rows = self._question, [row for each in self.rows.values() for row in each]
         points = [p for p in question.points if p.store.name in {row["store"] for row in rows}]
         if not points:
             return []
@@ -141,21 +142,27 @@ class Earlier:
             with prefix_baseline_errors():
                 earlier = AnalyzeQuestion(**dict[str, Any]({name: self._settings.get(name)}))
             then, now = (each.values_of(name) for each in (earlier, question))
-            found += [gates.difference(name, then[0], each) for each in now if each not in then]
+            found += [
+                gates.describe_difference(name, then[0], each) for each in now if each not in then
+            ]
         storage = widths, question.key_format, question.top_k
         for name, asked in zip(_STORAGE, storage, strict=True):
             had = [row[name] for row in rows if name != "top_k" or row[name] is not None]
             if name != "top_k" or any(point.uses(name) for point in points):
-                found += [gates.difference(name, had[0], now) for now in asked if now not in had]
+                found += [
+                    gates.describe_difference(name, had[0], now) for now in asked if now not in had
+                ]
         return found
 
 
-def beside(rows: Sequence[Analysis], before: BaselineRows) -> list[Analysis]:
-    """One matrix's rows, with `ratio_before`."""
-    closest_first = (partial(_identity, names) for names in (_STORAGE + _FURTHER, _STORAGE, ()))
+def with_ratio_before(rows: Sequence[Analysis], before: BaselineRows) -> list[Analysis]:
+    """Return one matrix's rows, each with the ratio of the closest matching baseline row."""
+    closest_first = (
+        partial(_identity, names) for names in (_STORAGE + _NEWER_FIELDS, _STORAGE, ())
+    )
     earlier = gates.match_baseline([row.as_dict() for row in rows], before, *closest_first)
     return [
-        replace(row, ratio_before=gates.figure(then, "ratio")) if then else row
+        replace(row, ratio_before=gates.read_ratio(then, "ratio")) if then else row
         for row, then in zip(rows, earlier, strict=True)
     ]
 
@@ -164,15 +171,17 @@ def _identity(settings: Sequence[str], row: Mapping[str, Any]) -> Hashable:
     return str([row.get(name) for name in ("store", *settings)])
 
 
-def on_truth(question: AnalyzeQuestion, rows: Sequence[Analysis], before: BaselineRows) -> None:
-    """A gate refuses a baseline whose queries had other right keys. An old one had targets."""
+def check_same_truth(
+    question: AnalyzeQuestion, rows: Sequence[Analysis], before: BaselineRows
+) -> None:
+    """Under a gate, refuse a baseline with another ground truth. Old outputs all used targets."""
     then, now = before[0].get("truth") or TARGETS, rows[0].truth
     if rows[0].real_queries and then != now:
-        gates.on_differences(question, [f"against {then}, and these against {now}"])
+        gates.check_differences(question, [f"against {then}, and these against {now}"])
 
 
-def losses(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
-    """What one matrix had in the baseline, and has no more."""
+def lost_keys(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
+    """Return a sentence for each loss since the baseline: fewer non-zero keys, or a lower d_k."""
     name, found = printable(rows[0].tensor), []
     if rows[0].memories < (had := before[0]["memories"]):
         found.append(
@@ -187,10 +196,10 @@ def losses(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
     return found
 
 
-def resets(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
-    """Find an MLP whose keys were reset to random, which lowers its ratio and so passes for a gain.
+def reset_keys(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
+    """Return a sentence if an MLP's keys look reset to random, which would pass for a lower ratio.
 
-    Trained keys lean together, and their effective rank is well below that of random ones.
+    Trained keys are correlated, so their effective rank is well below that of random keys.
     """
     now, then = rows[0], before[0].get("effective_rank")
     if now.layer is None or now.key_dim != before[0]["key_dim"] or not isinstance(then, float):
@@ -205,7 +214,10 @@ def resets(rows: Sequence[Analysis], before: BaselineRows) -> list[str]:
 
 
 def with_change(rows: Sequence[Analysis], now: KeySet, then: KeySet) -> list[Analysis]:
-    """Each key against the one of its label in the baseline, or else the one in its row."""
+    """Return the rows with the keys' mean change, 1 − cosine, and the keys that moved most.
+
+    Keys are paired with the baseline's by label, or else by row. An unpaired key's change is 1.
+    """
     if now.key_dim != then.key_dim:
         return list(rows)
     by_label, _ = pairing.rows_of(now.source_labels, then.source_labels, "key", "key", True)
@@ -216,7 +228,7 @@ def with_change(rows: Sequence[Analysis], now: KeySet, then: KeySet) -> list[Ana
     for start, stop in pieces(len(both), now.key_dim):
         steps = now.unit[both[start:stop]] - then.unit[earlier[both[start:stop]]]
         changes[both[start:stop]] = row_dots(steps, steps) / 2  # 1 − cosine, without cancelling
-    changes[changes < _UNMOVED] = 0
+    changes[changes < _ROUNDING_CHANGE] = 0
     vanished = np.setdiff1d(np.arange(len(then)), earlier)
     changes = np.concatenate([changes, np.ones(len(vanished))])
 

@@ -1,4 +1,4 @@
-"""What has moved since the baseline, in words, tables and charts."""
+"""Report what has changed since the baseline, in sentences, tables and charts."""
 
 from collections.abc import Sequence
 
@@ -15,8 +15,8 @@ from memtui.errors import printable
 _MOST_KEYS = 10
 _CHANGE = "change, 1 − cosine"
 _CHANGE_NOTE = (
-    "A key's change is 1 less its cosine with the same key in the baseline, and a matrix's is the"
-    " mean of its keys'. 0 is unmoved, and 1 is unrelated or zero."
+    "A key's change is 1 minus its cosine with the same key in the baseline: 0 if it has not moved,"
+    " and 1 if it is unrelated or zero. A matrix's change is the mean over its keys."
 )
 
 
@@ -26,9 +26,9 @@ def growth(row: Analysis) -> gates.Growth:
     return found if is_exponential else found._replace(floor=ROUNDING_ERROR)
 
 
-def _named(rows: Sequence[Analysis]) -> dict[str, Analysis]:
-    """By as much as it takes to tell them apart."""
-    places, kinds = tables.places(rows), storing.names(rows)
+def _by_label(rows: Sequence[Analysis]) -> dict[str, Analysis]:
+    """Return the rows by label. A label names the matrix, the store or both, whichever differ."""
+    places, kinds = tables.places(rows), storing.labels(rows)
     parts = [each for each in (places, kinds) if len(set(each)) > 1] or [kinds]
     return dict(zip(map(", ".join, zip(*parts, strict=True)), rows, strict=True))
 
@@ -38,15 +38,15 @@ def _each_matrix(rows: Sequence[Analysis]) -> list[Analysis]:
 
 
 def _most_moved(rows: Sequence[Analysis]) -> list[tuple[str, MovedKey]]:
-    """With where each is, if there are several matrices."""
+    """Return the keys that moved most, each with its matrix's name ("" for a single matrix)."""
     matrices = _each_matrix(rows)
     places = tables.places(matrices) if len(matrices) > 1 else [""] * len(matrices)
     found = [(at, key) for at, row in zip(places, matrices, strict=True) for key in row.most_moved]
     return sorted(found, key=lambda each: -each[1].change)[:_MOST_KEYS]
 
 
-def _along(rows: Sequence[Analysis], names: Sequence[str]) -> tuple[str, Sequence[str]]:
-    """An axis's name and labels: bare numbers, if the rows differ only in their layer or head."""
+def _x_axis(rows: Sequence[Analysis], names: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """Return an axis title and labels, which are bare numbers if only the layer or head differs."""
     for noun in ("layer", "head"):
         if list(names) == [f"{noun} {getattr(row, noun)}" for row in rows]:
             return noun, [str(getattr(row, noun)) for row in rows]
@@ -56,7 +56,7 @@ def _along(rows: Sequence[Analysis], names: Sequence[str]) -> tuple[str, Sequenc
 def chart(rows: Sequence[Analysis]) -> Bars:
     if len({row.tensor for row in rows}) > 1:
         rows = [row for row in rows if row.store_name == rows[0].store_name]
-    noun, labels = _along(rows, list(_named(rows)))
+    noun, labels = _x_axis(rows, list(_by_label(rows)))
     return Bars(
         f"The ratio by {noun}, before and now",
         noun,
@@ -74,13 +74,13 @@ def _by_matrix(rows: Sequence[Analysis]) -> list[Bars]:
     matrices = _each_matrix(rows)
     if len(matrices) < 2 or not any(row.change for row in matrices):
         return []
-    noun, labels = _along(matrices, tables.places(matrices))
+    noun, labels = _x_axis(matrices, tables.places(matrices))
     changes = [row.change or 0 for row in matrices]
     return [Bars(f"Change by {noun}", noun, _CHANGE, labels, changes, marks_tallest=True)]
 
 
 def change_charts(rows: Sequence[Analysis]) -> list[Bars]:
-    """Which matrices moved most, and which keys."""
+    """Chart the change by matrix, and the keys that moved most. Empty if no key moved."""
     if not (keys := _most_moved(rows)):
         return []
     labels = [f"{at} row {key.row}".strip() for at, key in keys]
@@ -90,7 +90,7 @@ def change_charts(rows: Sequence[Analysis]) -> list[Bars]:
 
 
 def _opening(rows: Sequence[Analysis]) -> str:
-    growths = {name: growth(row).factor for name, row in _named(rows).items()}
+    growths = {name: growth(row).factor for name, row in _by_label(rows).items()}
     name = max(growths, key=lambda name: growths[name] or 0)
     factor = growths[name] or 0
     said = f"The ratio grew most for {name}, {words.number(factor)} times."
@@ -107,7 +107,7 @@ def _opening(rows: Sequence[Analysis]) -> str:
 
 
 def _table(rows: Sequence[Analysis]) -> Table:
-    named, is_one = _named(rows), len({row.tensor for row in rows}) == 1
+    named, is_one = _by_label(rows), len({row.tensor for row in rows}) == 1
     noun = "ratio" if is_one or len({row.store for row in rows}) > 1 else f"{rows[0].store} ratio"
     table = gates.growth_table(noun, {name: growth(row) for name, row in named.items()})
     if is_one:

@@ -1,4 +1,4 @@
-"""How a user's keys lie: their cosines, their duplicates and their closest pairs."""
+"""The geometry of a user's keys: their cosines, their duplicates and their closest pairs."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,20 @@ from memtui.core.problem import Survey
 from memtui.core.rows import Array
 from memtui.sources.keyset import KeySet, row_blocks
 
-_PAIRS, _TELLING_COLUMNS = 10, 16
-_TWINS = 0.999  # the cosine from which two keys are one, saved twice
+_PAIRS, _PREFIX_COLUMNS = 10, 16
+_DUPLICATE_COSINE = 0.999  # two keys at least this close count as one key saved twice
 
 
 def _hashes(unit: Array, rows: Array) -> Array:
-    """64 bits for each of the rows that are marked."""
+    """Return a 64-bit hash of each row of `unit` that the boolean mask `rows` selects."""
     factors = np.random.default_rng(0).integers(0, 2**63, unit.shape[1], np.uint64) * 2 + 1
     blocks = (unit[block][rows[block]] for block in row_blocks(unit))
     return np.concatenate([(each + 0).view(np.uint32) @ factors for each in blocks])  # −0 is 0
 
 
 def _duplicates(unit: Array, suspects: Array) -> Array:
-    """Whether each row repeats an earlier one. A few columns clear most of the suspects."""
-    starts = _hashes(unit[:, :_TELLING_COLUMNS], suspects)
+    """Mark the `suspects` that equal an earlier row. Hashing a few columns rules most out."""
+    starts = _hashes(unit[:, :_PREFIX_COLUMNS], suspects)
     _, kinds, counts = np.unique(starts, return_inverse=True, return_counts=True)
     repeats = suspects.copy()
     repeats[suspects] = counts[kinds] > 1
@@ -42,19 +42,19 @@ def _closest_pairs(keys: KeySet, rows: Array, nearest: Array, cosines: Array) ->
 def describe(
     keys: KeySet, rows: Array, found: Survey, effective_rank: float, notes: Sequence[str]
 ) -> tuple[KeyGeometry, Array]:
-    """`found` is a full survey with these `rows` of the keys as its queries.
+    """Return the keys' geometry, and a mask of the keys that (nearly) repeat an earlier one.
 
-    Also gives which keys repeat an earlier one.
+    `found` must be a full survey whose queries were the keys at `rows`.
     """
     assert found.nearest is not None and found.nearest_scores is not None
     assert found.histogram is not None
     count, total = len(keys), keys.unit.sum(axis=0, dtype=np.float64)
     cosines = np.clip(found.nearest_scores, -1, 1)
     suspects = np.ones(count, bool)
-    suspects[rows] = cosines >= _TWINS
+    suspects[rows] = cosines >= _DUPLICATE_COSINE
     duplicates = _duplicates(keys.unit, suspects)
     repeats = duplicates.copy()
-    repeats[np.maximum(rows, found.nearest)[cosines >= _TWINS]] = True
+    repeats[np.maximum(rows, found.nearest)[cosines >= _DUPLICATE_COSINE]] = True
     described = KeyGeometry(
         tensor=keys.name,
         memories=count,

@@ -1,4 +1,4 @@
-"""`memtui analyze`: all of a user's keys."""
+"""The options and result rows of `memtui analyze`, which measures a user's own keys."""
 
 import builtins
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ from memtui.options.parsing import OrNone, Real, Whole, as_given, one_list, one_
 from memtui.stores.base import BaseStore
 from memtui.stores.registry import ANALYSABLE, ANALYSED, NEAREST, TYPICAL
 
-TARGETS, EXACT_SEARCH = "targets", "exact search"  # what can say which keys are right for a query
+TARGETS, EXACT_SEARCH = "targets", "exact search"  # the two kinds of ground truth for a query
 STORE_SETTINGS = ("beta", "beta_rule", "ref_length", "bias")
 _MOST_RESCORED = 4096
 
@@ -53,7 +53,7 @@ class MovedKey(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class KeyGeometry(Result):
-    """How a user's keys lie. Pairs and cosines cover only the keys that served as queries."""
+    """The geometry of a user's keys. Pairs and cosines cover only the keys used as queries."""
 
     tensor: str
     memories: int
@@ -73,7 +73,7 @@ class KeyGeometry(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Result):
-    """One store, holding all of a user's keys."""
+    """The results for one store that holds a whole matrix of a user's keys."""
 
     tensor: str
     layer: int | None
@@ -81,9 +81,9 @@ class Analysis(Result):
     memories: int
     key_dim: int
     ratio: float
-    ratio_se: float | None  # from sampling the queries; 0 if every key was one
+    ratio_se: float | None  # from sampling the queries; 0 if every key was a query
     ratio_median: float
-    failed_share: float  # of the queries, with a ratio of 1 or more
+    failed_share: float  # the share of queries with a ratio of 1 or more
     capacity: float | None  # extrapolated to more keys like these
     capacity_random: float | None
     ratio_values: float | None = None
@@ -104,16 +104,16 @@ class Analysis(Result):
     stack: str | None = None
     expert: int | None = None
     head: int | None = None
-    real_queries: bool = False  # or else the keys were their own
+    real_queries: bool = False  # if False, the keys served as their own queries
     capacity_distinct: float | None = None  # without the rows that repeat another, if any do
     ratio_before: float | None = None  # in the baseline
-    missed_share: float | None = None  # in a search: 1 less the recall@k, against `truth`
+    missed_share: float | None = None  # in a search: 1 minus recall@k, against `truth`
     truncate: int | None = None
     key_format: str = UNROUNDED
     top_k: int | None = None
     bytes_per_key: int = 0
-    recommended: bool = False  # the fewest bytes within max_missed
-    change: float | None = None  # 1 less the mean cosine with the baseline's keys
+    recommended: bool = False  # this is the smallest setting that stays within max_missed
+    change: float | None = None  # 1 minus the mean cosine with the baseline's keys
     missed_share_se: float | None = None
     truth: str | None = None  # "targets" or "exact search", for real queries or a search
     rescore: int | None = None  # the candidates that a search ranks again by the full vectors
@@ -125,28 +125,28 @@ class Analysis(Result):
     full_dim: int = field(default=0, repr=False)  # of the keys as they were read
     geometry: KeyGeometry = field(repr=False)
     most_moved: tuple[MovedKey, ...] = field(default=(), repr=False)
-    # In a list of the worst: how many are lost that the dearest setting keeps, and which that is.
+    # With --worst: how many queries do better in the largest setting, and that setting's name.
     newly_lost: tuple[int, str] | None = field(default=None, repr=False)
 
     @property
     def store_name(self) -> str:
-        """The store, with any of its settings that differ between the rows."""
+        """The store's name, followed by any of its settings that differ between the rows."""
         return f"{self.store}, {self.variant}" if self.variant else self.store
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorstKey(Result):
-    """One key, or one real query's. Rows count from 0 in their source."""
+    """A badly recalled key, or a real query's right key. Rows count from 0 in their source."""
 
     tensor: str
     store: str
     row: int
     label: str | None
     ratio: float
-    rival: int | None  # the other key of most weight
+    rival: int | None  # the wrong key that gets the most weight
     rival_label: str | None
     rival_cosine: float | None  # with the query
-    query: int | None  # its row, if the queries are real or keys search for other keys
+    query: int | None  # the query's row, for real queries or a search
     query_label: str | None = None
     missed: bool | None = None  # by a search
     truncate: int | None = None
@@ -154,7 +154,7 @@ class WorstKey(Result):
     top_k: int | None = None
     rescore: int | None = None
     missed_share: float | None = None  # of this query's right keys
-    analysis: Analysis = field(repr=False)  # of all the keys
+    analysis: Analysis = field(repr=False)  # the row for the whole matrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,12 +183,12 @@ def _parse_patterns(_: str, value: str | Iterable[str]) -> list[str]:
 class _OnASource(Question, kw_only=False):
     source: Option[KeySource] = of_keys("SOURCE", KEY_SOURCES, is_required=True)
     store: Option[Stores] = OPTIONS["store"].but(
-        default=None, usually="the ladder, but for delta", all_means=ANALYSABLE
+        default=None, usually="the ladder, without delta", all_means=ANALYSABLE
     )
 
 
 class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
-    """Measure how much your own keys can hold, beside what random keys would.
+    """Measure how much your own keys can hold, compared with random keys.
     For a model with no layer named, give the capacity of every layer. With lists
     of --key-format or --truncate, measure what search misses in each.
     """
@@ -277,37 +277,38 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         return self.query_file is not None or self.query_tensor is not None
 
     def values_of(self, name: str) -> tuple[Any, ...]:
-        """Return an option's values, be it a list, a single value or at its default."""
+        """Return an option's values as a tuple, whether it holds a list or a single value."""
         value = getattr(self, name)
         return value if isinstance(value, tuple) else (value,)
 
     @property
     def tunes_search(self) -> bool:
-        """Whether an option was given that only a search can answer."""
+        """Whether the user gave an option that applies only to nearest-neighbour search."""
         return self.max_missed is not None or self.round_queries or any(self.rescore)
 
     @property
     def compares_settings(self) -> bool:
-        """Whether the question is how to store the keys."""
+        """Whether the user is tuning search, or comparing several formats, widths or k."""
         lists = self.key_format, self.top_k, one_or_many("truncate", self.truncate, as_given)
         return self.tunes_search or any(len(each) > 1 for each in lists)
 
     def only_store(self, is_an_mlp: bool = False) -> BaseStore | None:
-        """Return the default store if there is just one. Embeddings are searched; an MLP is not."""
+        """Return the single store that the options imply, or None to use the default list."""
         asks_k = "top_k" in self.given and not self.has_real_queries
         if not (self.worst or self.compares_settings or asks_k):
             return None
         is_search = self.has_real_queries or self.tunes_search or asks_k
+        # Embeddings are stored to be searched, but an MLP's keys are not.
         return NEAREST if is_search or (self.compares_settings and not is_an_mlp) else TYPICAL
 
-    def changes_outright(self, is_an_mlp: bool = False) -> bool:
-        """Whether centring and whitening replace the keys, or are only shown beside them."""
+    def changes_in_place(self, is_an_mlp: bool = False) -> bool:
+        """Whether --center and --whiten replace the keys, instead of adding columns to compare."""
         stores = self.store or [self.only_store(is_an_mlp)]
         is_search = all(store and store.uses("top_k") for store in stores)
         return bool(self.worst) or self.max_missed is not None or is_search
 
     def _points(self) -> builtins.list[Settings]:
-        """Return the stores that may be used. Their keys come later, a set at a time."""
+        """Return the Settings of every store that may be used. The keys are added per matrix."""
         may_search = self.has_real_queries or self.only_store() is NEAREST
         usual = (*ANALYSED, NEAREST) if may_search else ANALYSED
         given = {name: self.given[name] for name in self.given if name in OPTIONS}
@@ -315,9 +316,9 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
 
     def refuse_unused(self) -> None:
         super().refuse_unused()
-        if self.list and (limits := gates.given(self)):
+        if self.list and (limits := gates.given_flags(self)):
             raise InputError(f"--list measures nothing for {limits[0]} to judge; drop one of them.")
-        if self.ignore and not gates.given(self) and self.baseline is None:
+        if self.ignore and not gates.given_flags(self) and self.baseline is None:
             raise InputError("--ignore has no effect without a gate or --baseline; drop it.")
 
     def settings(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The matrices of keys that a question asks about, with their real queries, not yet read."""
+"""Find the matrices of keys that a question selects, and their queries, without loading them."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -21,8 +21,8 @@ from memtui.sources.targets import aimed, read_targets
 KeysAndQueries = tuple[KeySet, Queries | None]
 
 
-class Whereabouts(NamedTuple):
-    """Of a matrix in its source, as a row has them."""
+class MatrixId(NamedTuple):
+    """Identifies a matrix within its source, by the same fields that a result row has."""
 
     tensor: str
     stack: str | None = None
@@ -31,7 +31,7 @@ class Whereabouts(NamedTuple):
     head: int | None = None
 
 
-class Unread(NamedTuple):
+class LazyMatrix(NamedTuple):
     load: Callable[[Progress], KeysAndQueries]
     key_dim: int
     is_remote: bool = False
@@ -40,7 +40,7 @@ class Unread(NamedTuple):
 def _queries_for(
     keys: Sequence[Selection], question: AnalyzeQuestion, wants_ids: bool
 ) -> list[Selection | None]:
-    """One matrix of queries serves all the keys; several go with theirs, head by head."""
+    """Return the queries for each matrix of keys: one set shared by all, or one set per head."""
     if not question.has_real_queries:
         if question.targets is not None:
             raise InputError("--targets is for real queries; add --query-file SOURCE.")
@@ -50,18 +50,18 @@ def _queries_for(
     queries = selection.select_queries(holder, question.query_tensor, *layout, keys[0], wants_ids)
     if len(queries) not in (1, len(keys)):
         raise InputError(
-            f"there are {len(queries):,} sets of queries for {len(keys):,} of keys; give one set,"
-            " or one for each."
+            f"there are {len(queries):,} sets of queries for {len(keys):,} sets of keys; give one"
+            " set, or one for each."
         )
     return [*queries] * (len(keys) // len(queries))
 
 
 def matrices(
-    question: AnalyzeQuestion, checkpoint: TensorSet | None, earlier: Collection[Whereabouts] = ()
-) -> dict[Whereabouts, Unread]:
-    """A layer or expert that was asked for may be absent only if it is among the `earlier`.
+    question: AnalyzeQuestion, checkpoint: TensorSet | None, earlier: Collection[MatrixId] = ()
+) -> dict[MatrixId, LazyMatrix]:
+    """Return a loader for each selected matrix. `checkpoint` is the source, if already open.
 
-    `checkpoint` is the question's source, if that is open already.
+    A missing layer or expert is an error, unless it is among `earlier`, the baseline's matrices.
     """
 
     def load(keys: Selection, asking: Selection | None, progress: Progress) -> KeysAndQueries:
@@ -72,7 +72,7 @@ def matrices(
         return replace(loaded, notes=notes), aimed(loaded, asking.load(), targets)
 
     if isinstance(held := question.source, KeySet):
-        return {Whereabouts(held.name): Unread(lambda _: (held, None), held.key_dim)}
+        return {MatrixId(held.name): LazyMatrix(lambda _: (held, None), held.key_dim)}
     targets = read_targets(question.targets) if question.has_real_queries else None
     wants_ids = isinstance(targets, dict)
     picks = {name: getattr(question, name) for name in (*SOURCE_OPTIONS, "values", "values_tensor")}
@@ -86,15 +86,15 @@ def matrices(
         return matrices(narrowed, checkpoint, earlier) if rest else {}
     askers = _queries_for(selections, question, wants_ids)
     return {
-        Whereabouts(each.name, each.stack, each.layer, each.expert, each.head): Unread(
+        MatrixId(each.name, each.stack, each.layer, each.expert, each.head): LazyMatrix(
             partial(load, each, askers[i]), each.key_dim, each.keys.fetch is not None
         )
         for i, each in selection.without_empty_heads(selections).items()
     }
 
 
-def widths(question: AnalyzeQuestion, unread: Collection[Unread]) -> list[int | None]:
-    """Those to cut the keys to, None for all. One that a format cannot take is refused now."""
+def widths(question: AnalyzeQuestion, unread: Collection[LazyMatrix]) -> list[int | None]:
+    """Return the --truncate widths (None for full), refusing any that a key format cannot take."""
     if not (key_dims := {each.key_dim for each in unread}):
         return []
     cuts = one_or_many("truncate", question.truncate, OrNone(Whole(2, min(key_dims)), "all"))

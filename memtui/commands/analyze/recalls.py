@@ -1,4 +1,4 @@
-"""Several stores' recall of one problem, in as few passes as can be, and the row of each."""
+"""Run several stores on one problem in as few passes as possible, and build each store's row."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Recalls(NamedTuple):
 
     expected: dict[BaseStore, Recall]
     given: dict[BaseStore, Recall]
-    survey: Survey | None  # search alone needs none
+    survey: Survey | None  # None if no store needed one, as with search alone
     are_orthogonal: bool
 
 
@@ -40,7 +40,10 @@ def recalls_of(
     is_rounded: bool = False,
     ranking: Ranking | None = None,
 ) -> Recalls:
-    """`ranking` is what a search returns, if that is known already."""
+    """Run each store on the problem. The stores in `without_values` skip the given values.
+
+    Pass `ranking` if the search results are already known, so that the search is not repeated.
+    """
     every = list(dict.fromkeys([*stores, *without_values]))
     is_surveyed, searches = any(store.adds_up for store in every), _searches(every)
     costs = [0 if store.adds_up or store in searches else 3 * problem.key_dim for store in every]
@@ -80,7 +83,7 @@ def _capacity(
 
 
 def _random_capacity(settings: Settings) -> float | None:
-    """At the sharpness that is in force for these keys, whatever rule it came from."""
+    """Return the theory's capacity for random keys, at the β that the user's keys were given."""
     if settings.recipe.is_rounded:
         return None
     if settings.store.changes_with_size:
@@ -96,7 +99,7 @@ def row_of(
     rounding: ValueRounding,
     count: int,
 ) -> Analysis:
-    """There are `count` queries in all, of which these may be a sample."""
+    """Build one store's result row. `count` is the number of queries before any sampling."""
     store, keys = settings.store, settings.recipe.keys
     assert keys is not None
     recall = rounding.expected(found.expected[store])

@@ -1,4 +1,4 @@
-"""What `analyze` found, in words and charts."""
+"""The text report and the charts of `analyze`."""
 
 import itertools
 import math
@@ -17,28 +17,28 @@ from memtui.options.declaring import flag
 from memtui.stores import cosines
 from memtui.stores.registry import NEAREST, TYPICAL
 
-_DECIDES = 1.25  # the factor on a capacity from which duplicates are said to decide it
+_DUPLICATES_MATTER = 1.25  # warn if dropping duplicates raises a capacity by this factor
 _PICKS = {"stack": "NAME", "layer": "N", "expert": "N", "head": "N"}
 _SEARCH_HINT = (
-    "That is for a layer that sums all its keys. Search takes only the nearest, and bears far more;"
+    "That is for a layer that sums over all its keys. Nearest-neighbour search can hold far more;"
     " measure it with --top-k 10."
 )
 _WORST_HINT = "Add --worst 10 to list the keys that are lost, with their rivals."
 _TABLE_NOTE = (
-    "The ratio is pooled over all queries, so a few near twins can carry it; the median is the"
-    " typical query. Both are expected over random values. Capacity extrapolates to more keys like"
-    " these; 'random keys' is theory."
+    "The ratio is pooled over all queries, so a few near-duplicates can dominate it; the median is"
+    " the typical query. Both are expected over random values. Capacity extrapolates to more keys"
+    " like these; 'random keys' is theory."
 )
-_UNSURE = "! One sampled query carries much of this ratio, so it is unsure; --exact settles it."
+_UNSURE = "! One sampled query dominates this ratio, so it is uncertain; add --exact."
 
 
 def by_geometry(rows: Sequence[Analysis]) -> list[list[Analysis]]:
-    """Those of one matrix, cut to one width."""
+    """Group consecutive rows that belong to the same matrix at the same width."""
     return [list(group) for _, group in itertools.groupby(rows, key=lambda row: id(row.geometry))]
 
 
 def main_row(rows: Sequence[Analysis]) -> Analysis:
-    """The store to speak of when there is room for one."""
+    """Return the row to headline: topk's for real queries, otherwise the typical store's."""
     wanted = NEAREST if rows[0].real_queries else TYPICAL
     return next((row for row in rows if row.store == wanted.name), rows[0])
 
@@ -48,8 +48,10 @@ def _summary(rows: Sequence[Analysis]) -> str:
     failing = words.percent(row.failed_share)
     who = f"{row.queries:,} {'sampled real' if row.sampled else 'real'} queries"
     if row.missed_share is not None:
-        asked = storing.askers(row)
-        return f"Among these {row.memories:,} keys, search {storing.outcome(row)}, on {asked}."
+        asked = storing.describe_queries(row)
+        return (
+            f"Among these {row.memories:,} keys, search {storing.describe_misses(row)}, on {asked}."
+        )
     text = (
         f"As {row.store_name} memories, these {row.memories:,} keys interfere at"
         f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
@@ -57,29 +59,36 @@ def _summary(rows: Sequence[Analysis]) -> str:
     )
     if row.capacity and row.capacity < math.inf and row.capacity_random:
         text += (
-            f" Such a store would hold about {tables.capacity(row, row.capacity)} keys like"
+            f" Such a store would hold about {tables.capacity_text(row, row.capacity)} keys like"
             f" these, where it holds {words.rounded_count(row.capacity_random)} random ones."
         )
     return text
 
 
 def _duplicates_note(rows: Sequence[Analysis]) -> str:
-    """Of the stores whose capacity a few repeated rows decide."""
-    decided = [r for r in rows if r.capacity and (r.capacity_distinct or 0) > _DECIDES * r.capacity]
+    """Return a warning if a few duplicate rows limit some store's capacity, or else ""."""
+    decided = [
+        r
+        for r in rows
+        if r.capacity and (r.capacity_distinct or 0) > _DUPLICATES_MATTER * r.capacity
+    ]
     if not decided:
         return ""
     row = main_row(decided)
     repeats, others = row.geometry.repeated_rows, len({each.store for each in decided}) - 1
     verb, them = ("decides", "it") if repeats == 1 else ("decide", "them")
-    without, with_all = (tables.capacity(row, n) for n in (row.capacity_distinct, row.capacity))
+    without, with_all = (
+        tables.capacity_text(row, n) for n in (row.capacity_distinct, row.capacity)
+    )
     said = (
         f"{words.plural(repeats, 'duplicate row')} of {printable(row.tensor)} {verb} the capacity:"
         f" without {them}, {row.store} would hold {without} keys, not {with_all}."
     )
-    return f"{said} So it is for {words.plural(others, 'more store')}." if others else said
+    return f"{said} The same goes for {words.plural(others, 'more store')}." if others else said
 
 
-def reading(row: Analysis) -> str:
+def input_note(row: Analysis) -> str:
+    """Describe the keys that were read for this row, and any sampling, for the Answer's notes."""
     notes, asked = list(row.geometry.notes), row.geometry.queries
     if row.sampled:
         notes.append(tables.sampling(row))
@@ -88,8 +97,8 @@ def reading(row: Analysis) -> str:
     return words.reading(row.tensor, row.memories, row.key_dim, row.dropped_rows, notes)
 
 
-def on_pairing(rows: Sequence[Analysis]) -> list[str]:
-    """A search that is little better than chance most often has the wrong targets."""
+def wrong_targets_note(rows: Sequence[Analysis]) -> list[str]:
+    """Return a note if search misses nearly everything, which usually means the wrong targets."""
     searches = [row for row in rows if row.truth == TARGETS and row.missed_share is not None]
     if searches and all(tables.lost_share(row) > 0.98 for row in searches):
         return [
@@ -121,7 +130,7 @@ def _search_hint(row: Analysis) -> str:
 
 
 def cosine_chart(geometry: KeyGeometry) -> Histogram:
-    """On a log scale, because the few pairs in the tail are the ones that interfere."""
+    """Return a histogram of cosines, on a log scale: the few pairs in the tail interfere most."""
     counts = geometry.cosine_histogram
     deviations = math.sqrt(2 * math.log(max(sum(counts), 2))) + 0.5  # past the last random pair
     reach = min(1.0, deviations / math.sqrt(geometry.key_dim))
@@ -151,7 +160,7 @@ def _noun(rows: Sequence[Analysis]) -> str:
 
 
 def _overview_chart(rows: Sequence[Analysis]) -> Bars:
-    """One store's capacity in each of several matrices, or what search misses."""
+    """Chart the main store's capacity for each matrix or, for a search, the share missed."""
     store = main_row(rows).store_name
     shown = [row for row in rows if row.store_name == store]
     noun, differing = _noun(shown), _differing(shown)
@@ -175,8 +184,8 @@ def _overview_chart(rows: Sequence[Analysis]) -> Bars:
     )
 
 
-def _of_one(rows: Sequence[Analysis]) -> Report:
-    """Every store, on one tensor."""
+def _one_matrix_report(rows: Sequence[Analysis]) -> Report:
+    """Report every store on a single matrix."""
     geometry = rows[0].geometry
     has_sums = any(row.missed_share is None or row.ratio_values is not None for row in rows)
     facts = Table(["<", ""], tables.facts(geometry), "The keys")
@@ -189,7 +198,7 @@ def _of_one(rows: Sequence[Analysis]) -> Report:
         [tables.heading(rows[0], printable(geometry.tensor))],
         [tables.of_stores(rows)] if has_sums else [],
         [Note(_TABLE_NOTE + _missing_note(rows), DIM), _unsure(rows)] if has_sums else [],
-        [tables.of_gains(rows)],
+        [tables.gains_table(rows)],
         [Beside(facts, tables.of_pairs(geometry, 5))],
         [cosine_chart(geometry)],
         [Note(_WORST_HINT, DIM)] if any(0 < tables.lost_share(row) < 1 for row in rows) else [],
@@ -207,7 +216,7 @@ def _opening(rows: Sequence[Analysis]) -> str:
         return f"As {store} memories, up to {failing} of the queries fail in {these}."
     randoms = {words.rounded_count(row.capacity_random) for row in rows if row.capacity_random}
     beside = f", where random keys give {min(randoms)}" if len(randoms) == 1 else ""
-    low, high = (tables.capacity(row, row.capacity) for row in (held[0], held[-1]))
+    low, high = (tables.capacity_text(row, row.capacity) for row in (held[0], held[-1]))
     return (
         f"As {store} memories, {these} would each hold {low} to {high} keys like their own{beside}."
         " Capacity is the M at which interference equals signal."
@@ -215,7 +224,7 @@ def _opening(rows: Sequence[Analysis]) -> str:
 
 
 def _headings(rows: Sequence[Analysis]) -> list[Note]:
-    """One for all the tensors of which the same is said."""
+    """Describe the matrices, with one heading for all those whose descriptions are equal."""
     alike: dict[Note, list[Analysis]] = {}
     for row in rows:
         alike.setdefault(tables.heading(row, ""), []).append(row)
@@ -229,8 +238,8 @@ def _headings(rows: Sequence[Analysis]) -> list[Note]:
     ]
 
 
-def _of_many(rows: Sequence[Analysis]) -> Report:
-    """One store, on each layer, expert or head."""
+def _many_matrices_report(rows: Sequence[Analysis]) -> Report:
+    """Report a single store on each layer, expert or head."""
     differing = _differing(rows)
     picks = " ".join(f"{flag(name)} {_PICKS[name]}" for name in differing) or "--tensor NAME"
     has_chart = any(row.capacity for row in rows) and differing in (["layer"], ["head"])
@@ -240,7 +249,7 @@ def _of_many(rows: Sequence[Analysis]) -> Report:
         [tables.overview(rows)],
         [_unsure(rows)],
         [chart(rows)] if has_chart else [],
-        [Note(f"Add {picks} for one in full, or -s STORE for another store.", DIM)],
+        [Note(f"Add {picks} for the full report on one, or -s STORE for another store.", DIM)],
     ]
 
 
@@ -268,10 +277,10 @@ def report(rows: Sequence[Analysis], most_missed: float | None, remarks: Sequenc
         sections += baseline_report.report(rows, []) if _is_compared(rows) else []
     elif _is_compared(rows):
         sections = baseline_report.report(rows, _headings(widest))
-        sections += [[tables.of_gains(rows)] if len(widest) == 1 else [], [_unsure(rows)]]
+        sections += [[tables.gains_table(rows)] if len(widest) == 1 else [], [_unsure(rows)]]
     elif len(widest) == 1:
-        sections = _of_one(rows)
+        sections = _one_matrix_report(rows)
     else:
         for store in dict.fromkeys(row.store_name for row in rows):
-            sections += _of_many([row for row in rows if row.store_name == store])
-    return [gates.warnings(remarks), tables.warnings(rows), *sections]
+            sections += _many_matrices_report([row for row in rows if row.store_name == store])
+    return [gates.as_warnings(remarks), tables.warnings(rows), *sections]

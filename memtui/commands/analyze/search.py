@@ -1,7 +1,7 @@
 """Nearest-neighbour search over stored keys, scored as recall@k against the right keys.
 
 The right keys are the user's targets or, without any, what exact search finds among the keys as
-they were read. With no queries, some of the keys serve, and each searches the others.
+they were read. If the user gives no queries, some keys serve as queries and search the other keys.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ Ranking = tuple[Array, Array]  # each query's keys and their scores, best first;
 
 
 class SearchOutcome(NamedTuple):
-    """For each query."""
+    """How a search did. Each array has one entry per query."""
 
     missed: Array  # the share of its right keys that search did not return
     wanted: Array  # the best right key that was missed, or else the best right key
@@ -29,18 +29,18 @@ class SearchOutcome(NamedTuple):
 
     @property
     def estimate(self) -> summary.Estimate:
-        """The mean share missed. The queries count as a sample of those that will be asked."""
+        """The mean share missed, with a standard error that treats the queries as a sample."""
         return summary.mean(self.missed.tolist())
 
 
-def _unit_again(rounded: Array) -> Array:
+def _unit_rows(rounded: Array) -> Array:
     lengths = np.sqrt(np.einsum("ij,ij->i", rounded, rounded))
     return rounded / np.where(lengths > 0, lengths, 1)[:, None]
 
 
 def by_cosine(problem: Problem) -> Problem:
-    """Undo what rounding did to the keys' lengths, as a search by cosine does."""
-    return problem.but(keys=Mapped(problem.keys, _unit_again))
+    """Return the problem with its rounded keys rescaled to unit length, as cosine search does."""
+    return problem.but(keys=Mapped(problem.keys, _unit_rows))
 
 
 def _are_among(rows: Array, others: Array) -> Array:
@@ -55,7 +55,11 @@ def _first(rows: Array, is_wanted: Array, otherwise: Array | int) -> Array:
 
 
 class Searcher:
-    """`full` has the keys and queries as they were read. `own` is the queries' rows, if keys."""
+    """Searches rounded or truncated keys, and scores the results against the ground truth.
+
+    `full` has the keys and queries as they were read. `relevant` is the user's targets, if any.
+    If the queries are keys, `own` gives their rows, so that no key finds itself.
+    """
 
     def __init__(
         self,
@@ -66,7 +70,7 @@ class Searcher:
         progress: Progress,
     ) -> None:
         self._question, self._full, self._relevant, self._own = question, full, relevant, own
-        # One more is the runner-up, and one more again may be the query itself.
+        # Rank one extra key as the runner-up, and another if a query can find itself.
         deepest = max(*question.top_k, *(count or 0 for count in question.rescore))
         self._depth = deepest + 1 + (own is not None)
         self.truth = EXACT_SEARCH if relevant is None else TARGETS
@@ -81,17 +85,17 @@ class Searcher:
         if self._exact is None:
             assert self._relevant is not None
             return self._relevant
-        return self._others(self._exact)[0][:, :k]
+        return self._without_self(self._exact)[0][:, :k]
 
-    def _others(self, ranking: Ranking) -> Ranking:
-        """Drop each query's own key or, if its ranking does not reach that, the last."""
+    def _without_self(self, ranking: Ranking) -> Ranking:
+        """Drop each query's own key from its ranking or, if that key is absent, the last entry."""
         if self._own is None:
             return ranking
         order = np.argsort(ranking[0] == self._own[:, None], kind="stable")[:, :-1]
         return np.take_along_axis(ranking[0], order, 1), np.take_along_axis(ranking[1], order, 1)
 
     def search(self, is_as_read: bool, stored: Problem, name: str, progress: Progress) -> Ranking:
-        """Rank the keys that are `stored` in the format of this name, or are just as read."""
+        """Rank the `stored` keys, rounded to format `name`. `is_as_read` means untransformed."""
         question, width = self._question, stored.key_dim
         if name == UNROUNDED:
             return (self._exact if is_as_read else None) or self._ranked(stored, progress)
@@ -100,15 +104,15 @@ class Searcher:
         rotation = rotation_for(name, width, "d_k", question.rotate)
         queries = round_rows(stored.queries, name, rotation, question.threads)
         if name != "sign" or rotation:
-            return self._ranked(by_cosine(stored).but(queries=_unit_again(queries)), progress)
+            return self._ranked(by_cosine(stored).but(queries=_unit_rows(queries)), progress)
         # Sums of ±1 are exact, so keys at the same Hamming distance tie, and the earlier one wins.
         bits = stored.but(keys=Mapped(stored.keys, np.sign), queries=np.sign(queries))
         rows, scores = self._ranked(bits, progress)
         return rows, scores / width
 
     def returned(self, ranking: Ranking, rescore: int | None) -> Ranking:
-        """Return what the user is given: the first `rescore`, ranked again by the full vectors."""
-        rows, scores = self._others(ranking)
+        """Return the final ranking, with the top `rescore` keys re-ranked by their full vectors."""
+        rows, scores = self._without_self(ranking)
         if rescore is None:
             return rows, scores
         candidates, full = rows[:, :rescore], self._full

@@ -1,4 +1,4 @@
-"""Ways to store the same keys, side by side: the cheapest that will do, a table and a chart."""
+"""Compare ways to store the same keys (format, width, rescoring), and recommend the smallest."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -10,13 +10,13 @@ from memtui.core.number_formats import FORMATS, UNROUNDED
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
 
-_ADVICE = "Add --max-missed 0.05 for the fewest bytes that miss at most 5%."
+_ADVICE = "Add --max-missed 0.05 to find the smallest setting that misses at most 5%."
 _UNCHANGED = (
-    "These keys are not centred or whitened: --csv has those ratios, and --max-missed or --worst"
-    " changes the keys outright."
+    "These figures are for keys that are not centred or whitened. --csv has the ratios for the"
+    " changed keys, and --max-missed or --worst measures only those."
 )
 KEYS_AS_QUERIES = "Real queries often miss more than keys do; give some with --query-file."
-_LOSSES = "Add --worst 10 to list the queries that {} newly loses."
+_LOSSES = "Add --worst 10 to list the queries that do worse with {}."
 
 
 def _storage(row: Analysis) -> Hashable:
@@ -28,6 +28,7 @@ def _setting(row: Analysis) -> Hashable:
 
 
 def is_grid(rows: Sequence[Analysis]) -> bool:
+    """Whether some store was measured at more than one format, width, rescoring or k."""
     return len(set(map(_setting, rows))) > len({row.store_name for row in rows})
 
 
@@ -43,20 +44,20 @@ def right_keys(row: Analysis) -> str:
     return f"the targets, at k = {row.top_k:,}"
 
 
-def askers(row: Analysis) -> str:
+def describe_queries(row: Analysis) -> str:
     if row.real_queries:
         return f"{row.queries:,} {'sampled ' if row.sampled else ''}real queries"
     return f"{row.queries:,} of the keys as queries, each searching the others"
 
 
-def outcome(row: Analysis) -> str:
-    """Return "misses 5.0% ± 0.4 of exact search's best 10 (recall@10 is 0.950)"."""
+def describe_misses(row: Analysis) -> str:
+    """Return a phrase like "misses 5.0% ± 0.4 of exact search's best 10 (recall@10 is 0.950)"."""
     recall = f"recall@{row.top_k} is {1 - (row.missed_share or 0):.3f}"
-    return f"misses {missed(row)} of {right_keys(row)} ({recall})"
+    return f"misses {missed_text(row)} of {right_keys(row)} ({recall})"
 
 
-def names(rows: Sequence[Analysis]) -> list[str]:
-    """What tells each row from the others of its matrix."""
+def labels(rows: Sequence[Analysis]) -> list[str]:
+    """Return a label for each row that distinguishes it from the other rows of its matrix."""
     if not is_grid(rows):
         return [row.store_name for row in rows]
     return [
@@ -65,30 +66,28 @@ def names(rows: Sequence[Analysis]) -> list[str]:
     ]
 
 
-def _figure(row: Analysis) -> float:
+def _loss(row: Analysis) -> float:
     return row.ratio if row.missed_share is None else row.missed_share
 
 
 def _worst_of_each(rows: Sequence[Analysis]) -> list[Analysis]:
-    """For each setting, the matrix that does worst under it."""
+    """Return, for each setting, the row of the matrix that does worst under it."""
     ordered = {_setting(row): row for row in rows}
-    return list((ordered | {_setting(row): row for row in sorted(rows, key=_figure)}).values())
+    return list((ordered | {_setting(row): row for row in sorted(rows, key=_loss)}).values())
 
 
-def recommended(rows: Sequence[Analysis], most: float | None) -> tuple[list[Analysis], list[str]]:
-    """The rows, with the setting of fewest bytes that misses at `most` so many; or a failure."""
+def recommend(rows: Sequence[Analysis], limit: float | None) -> tuple[list[Analysis], list[str]]:
+    """Mark the smallest setting that misses at most `limit`. Return the rows, and any failure."""
     searches = [row for row in _worst_of_each(rows) if row.missed_share is not None]
-    if most is None or not searches:
+    if limit is None or not searches:
         return list(rows), []
-    if not (within := [row for row in searches if _figure(row) <= most]):
-        best = min(searches, key=_figure)
+    if not (within := [row for row in searches if _loss(row) <= limit]):
+        best = min(searches, key=_loss)
         return list(rows), [
-            f"no setting is within --max-missed {most:g}; the best, {stored_as(best)},"
-            f" {outcome(best)}"
+            f"no setting is within --max-missed {limit:g}; the best, {stored_as(best)},"
+            f" {describe_misses(best)}"
         ]
-    best = min(
-        within, key=lambda row: (row.bytes_per_key, row.top_k, row.rescore or 0, _figure(row))
-    )
+    best = min(within, key=lambda row: (row.bytes_per_key, row.top_k, row.rescore or 0, _loss(row)))
     return [replace(row, recommended=_setting(row) == _setting(best)) for row in rows], []
 
 
@@ -99,8 +98,8 @@ def _grouped(rows: Sequence[Analysis], key: Callable[[Analysis], Hashable]) -> l
     return list(groups.values())
 
 
-def missed(row: Analysis) -> str:
-    """To a tenth of a per cent, since settings are told apart by that."""
+def missed_text(row: Analysis) -> str:
+    """Format the share missed with its error, to 0.1%, since settings can differ by that little."""
     share = row.missed_share or 0
     said = f"{share:.1%}" if share >= 0.01 else words.percent(share)
     error = 100 * (row.missed_share_se or 0)
@@ -108,27 +107,27 @@ def missed(row: Analysis) -> str:
 
 
 def _table(rows: Sequence[Analysis]) -> Table:
-    """One store: a line for each way to store the keys, the fewest bytes first."""
+    """Tabulate one store's results, with a line for each way to store the keys, smallest first."""
     ordered = sorted(rows, key=lambda row: (row.bytes_per_key, row.rescore or 0, row.top_k or 0))
     lines = _grouped(ordered, _storage)
     is_search = rows[0].missed_share is not None
 
-    def figures(own: Sequence[Analysis]) -> list[Cell]:
+    def figures(line: Sequence[Analysis]) -> list[Cell]:
         if is_search:
-            return [(missed(row), GOOD if row.recommended else "") for row in own]
-        ratio = words.with_error(own[0].ratio, own[0].ratio_se)
-        return [ratio, words.number(own[0].ratio_median), words.percent(own[0].failed_share)]
+            return [(missed_text(row), GOOD if row.recommended else "") for row in line]
+        ratio = words.with_error(line[0].ratio, line[0].ratio_se)
+        return [ratio, words.number(line[0].ratio_median), words.percent(line[0].failed_share)]
 
     cells: list[list[Cell]] = [
         [
-            f"{own[0].bytes_per_key:,}",
-            f"{own[0].key_dim:,}",
-            own[0].key_format,
-            f"{own[0].rescore:,}" if own[0].rescore else "",
-            *figures(own),
-            ("recommended" if any(row.recommended for row in own) else "", GOOD),
+            f"{line[0].bytes_per_key:,}",
+            f"{line[0].key_dim:,}",
+            line[0].key_format,
+            f"{line[0].rescore:,}" if line[0].rescore else "",
+            *figures(line),
+            ("recommended" if any(row.recommended for row in line) else "", GOOD),
         ]
-        for own in lines
+        for line in lines
     ]
     columns = [f"k = {r.top_k}" for r in lines[0]] if is_search else ["ratio", "median", "fails"]
     truth = "exact search's k best" if rows[0].truth == EXACT_SEARCH else "the targets"
@@ -137,14 +136,14 @@ def _table(rows: Sequence[Analysis]) -> Table:
     return Table(["bytes", "d_k", "<format", "rescore", *columns, "<"], cells, title)
 
 
-def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
-    """Of search, if any row is of that. A line joins one format's widths."""
+def chart(rows: Sequence[Analysis], limit: float | None = None) -> Curves:
+    """Chart the share missed (without a search, the ratio) against bytes, a line per format."""
     searches = [row for row in rows if row.missed_share is not None]
     shown, scale = _worst_of_each(searches or rows), 100 if searches else 1
     shown.sort(key=lambda row: row.key_dim)
 
     def point(row: Analysis) -> tuple[float, float]:
-        return row.bytes_per_key, scale * _figure(row)
+        return row.bytes_per_key, scale * _loss(row)
 
     def name(row: Analysis) -> str:
         others = {(each.store_name, each.top_k) for each in shown} - {(row.store_name, row.top_k)}
@@ -157,7 +156,7 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
         Series(name(own[0]), [*map(point, own)], (), (), *look(index), is_joined=True)
         for index, own in enumerate(lines)
     ]
-    level = (most and 100 * most) if searches else 1
+    level = (limit and 100 * limit) if searches else 1
     ticks = [(size, f"{size:,}") for size in sorted({row.bytes_per_key for row in shown})]
     y_label = "right keys missed, %" if searches else RATIO
     return Curves(
@@ -172,7 +171,7 @@ def chart(rows: Sequence[Analysis], most: float | None = None) -> Curves:
     )
 
 
-def _on_disk(row: Analysis) -> str:
+def _disk_note(row: Analysis) -> str:
     size = FORMATS[UNROUNDED].bytes(row.full_dim)
     return f"Rescoring also keeps the full vectors on disk, at {size:,} bytes a key."
 
@@ -181,22 +180,22 @@ def _best(rows: Sequence[Analysis]) -> Analysis | None:
     return next((row for row in _worst_of_each(rows) if row.recommended), None)
 
 
-def doubts(rows: Sequence[Analysis], most: float | None) -> list[str]:
-    """Say if other queries could well put the recommended setting over the limit."""
-    if most is None or (best := _best(rows)) is None:
+def margin_warning(rows: Sequence[Analysis], limit: float | None) -> list[str]:
+    """Return a warning if other queries could well put the recommended setting over the limit."""
+    if limit is None or (best := _best(rows)) is None:
         return []
     is_the_truth = best.key_format == UNROUNDED and best.key_dim == best.full_dim
     least = 0 if is_the_truth else 1 / best.queries  # no miss among a few queries proves little
-    if _figure(best) + 2 * (best.missed_share_se or least) <= most:
+    if _loss(best) + 2 * (best.missed_share_se or least) <= limit:
         return []
     return [
-        f"the recommended setting is within two standard errors of --max-missed {most:g}, so other"
+        f"the recommended setting is within two standard errors of --max-missed {limit:g}, so other"
         " queries may exceed the limit"
     ]
 
 
-def advice(rows: Sequence[Analysis], most: float | None) -> str:
-    """Return the recommendation, if there is one."""
+def advice(rows: Sequence[Analysis], limit: float | None) -> str:
+    """Return the sentences that recommend a setting, or "" if none is recommended."""
     if (best := _best(rows)) is None:
         return ""
     largest = max(rows, key=lambda row: row.bytes_per_key)
@@ -206,31 +205,33 @@ def advice(rows: Sequence[Analysis], most: float | None) -> str:
         plain = stored_as(replace(largest, rescore=None))
         said += f", {words.number(saving, 2)} times fewer than {plain}"
     sentences = [
-        f"{said}. On {askers(best)}, search then {outcome(best)}.",
-        *(f"{doubt.capitalize()}." for doubt in doubts(rows, most)),
-        *([_on_disk(best)] if best.rescore else []),
+        f"{said}. On {describe_queries(best)}, search then {describe_misses(best)}.",
+        *(f"{doubt.capitalize()}." for doubt in margin_warning(rows, limit)),
+        *([_disk_note(best)] if best.rescore else []),
     ]
     return " ".join(sentences)
 
 
-def _opening(rows: Sequence[Analysis], most: float | None) -> str:
+def _opening(rows: Sequence[Analysis], limit: float | None) -> str:
     first, ways = rows[0], len(set(map(_storage, rows)))
     how = f"in {ways} ways" if ways > 1 else f"as {stored_as(first)}"
     if searches := [row for row in rows if row.missed_share is not None]:
         deepest = [row for row in searches if row.top_k == max(r.top_k or 0 for r in searches)]
-        ends = " to ".join(dict.fromkeys(missed(pick(deepest, key=_figure)) for pick in (min, max)))
-        said = f"search misses {ends} of {right_keys(deepest[0])}, on {askers(first)}"
+        ends = " to ".join(
+            dict.fromkeys(missed_text(pick(deepest, key=_loss)) for pick in (min, max))
+        )
+        said = f"search misses {ends} of {right_keys(deepest[0])}, on {describe_queries(first)}"
     else:
         low, high = (words.number(pick(row.ratio for row in rows)) for pick in (min, max))
         said = f"the ratio runs from {low} to {high}"
-    verdict = "" if most is None else f" None is within --max-missed {most:g}."
+    verdict = "" if limit is None else f" None is within --max-missed {limit:g}."
     return f"With these {first.memories:,} keys stored {how}, {said}.{verdict}"
 
 
-def report(rows: Sequence[Analysis], most: float | None, headings: Sequence[Note]) -> Report:
+def report(rows: Sequence[Analysis], limit: float | None, headings: Sequence[Note]) -> Report:
     shown, matrices = _worst_of_each(rows), len({row.tensor for row in rows})
     hints = [f"Each figure is that of the worst of {matrices:,} matrices."] if matrices > 1 else []
-    if most is None and any(row.top_k for row in rows):
+    if limit is None and any(row.top_k for row in rows):
         hints.append(_ADVICE)
     if rows[0].ratio_centered is not None or rows[0].ratio_whitened is not None:
         hints.append(_UNCHANGED)
@@ -239,13 +240,13 @@ def report(rows: Sequence[Analysis], most: float | None, headings: Sequence[Note
     elif not rows[0].real_queries:
         hints.append(KEYS_AS_QUERIES)
     if any(row.rescore for row in rows) and not any(r.recommended and r.rescore for r in rows):
-        hints.append(_on_disk(rows[0]))
+        hints.append(_disk_note(rows[0]))
     if len(set(map(_storage, rows))) > 1:
-        hints.append(_LOSSES.format("it" if any(row.recommended for row in rows) else "each way"))
+        hints.append(_LOSSES.format("it" if any(row.recommended for row in rows) else "each one"))
     return [
-        [Note(advice(rows, most) or _opening(shown, most), BOLD)],
+        [Note(advice(rows, limit) or _opening(shown, limit), BOLD)],
         headings,
         *([_table(own)] for own in _grouped(shown, lambda row: row.store_name)),
-        [chart(rows, most)] if len(shown) > 1 else [],
+        [chart(rows, limit)] if len(shown) > 1 else [],
         [Note(" ".join(hints), DIM)],
     ]

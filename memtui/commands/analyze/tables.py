@@ -1,10 +1,10 @@
-"""What `analyze` found, as tables."""
+"""The tables and headings of `analyze`'s report."""
 
 import math
 from collections.abc import Sequence
 
 from memtui.commands.analyze.question import Analysis, KeyGeometry
-from memtui.commands.analyze.storing import missed
+from memtui.commands.analyze.storing import missed_text
 from memtui.core import words
 from memtui.core.report import Note, Table
 from memtui.core.words import DIM, FLAG, Cell
@@ -13,25 +13,25 @@ from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED
 
 
 def relative_error(row: Analysis) -> float:
-    """Of its capacity, which goes as 1 / ratio²."""
+    """Return the relative standard error of the row's capacity, which scales as 1 / ratio²."""
     return 2 * (row.ratio_se or 0) / (row.ratio or 1)
 
 
-def capacity(row: Analysis, value: float | None) -> str:
-    """An extrapolation has three digits at best, and fewer if it is from a sample."""
+def capacity_text(row: Analysis, value: float | None) -> str:
+    """Format an extrapolated capacity to three digits, or fewer if the sampling error is large."""
     error = relative_error(row)
     return words.rounded_count(value, value * error if value and error > 0.003 else None)
 
 
 def place(row: Analysis) -> str:
-    """Where a matrix is in its source, as the options pick it."""
+    """Name the row's matrix as the options select it, such as "layer 3 expert 1"."""
     named = {"layer": row.layer, "expert": row.expert, "head": row.head}
     numbers = [f"{name} {number}" for name, number in named.items() if number is not None]
     return " ".join([printable(row.stack or ""), *numbers]).strip() or printable(row.tensor)
 
 
 def places(rows: Sequence[Analysis]) -> list[str]:
-    """Each row's place, or its tensor's name if two matrices would have one place."""
+    """Name each row's matrix by layer, expert and head, or by tensor if those are ambiguous."""
     is_ambiguous = len(set(map(place, rows))) < len({row.tensor for row in rows})
     return [printable(row.tensor) if is_ambiguous else place(row) for row in rows]
 
@@ -42,33 +42,37 @@ def sampling(row: Analysis) -> str:
     return "exact over all pairs"
 
 
-def _grave_notes(row: Analysis) -> list[str]:
-    from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # the explorer need not wait
+def _serious_notes(row: Analysis) -> list[str]:
+    from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # late, for a fast start-up
 
     grave = (WRONG_WAY_ROUND, ASKED_THEMSELVES, UNMASKED)
     return [note for note in row.geometry.notes if note.startswith(grave)]
 
 
 def warnings(rows: Sequence[Analysis]) -> list[Note]:
-    """The notes that change what the figures mean, and so come before them."""
-    notes = dict.fromkeys(note for row in rows for note in _grave_notes(row))
+    """Return the notes that change what the results mean, to be shown above the results."""
+    notes = dict.fromkeys(note for row in rows for note in _serious_notes(row))
     return [Note(f"Note: {printable(note)}.", words.WARNING) for note in notes]
 
 
 def heading(row: Analysis, name: str) -> Note:
     text = f"{name}: M = {row.memories:,} keys of d_k = {row.key_dim:,}, {sampling(row)}"
-    notes = [note for note in row.geometry.notes if note not in _grave_notes(row)]
+    notes = [note for note in row.geometry.notes if note not in _serious_notes(row)]
     return Note("; ".join([text, *words.left_out(row.dropped_rows, notes)]) + ".", DIM)
 
 
 def lost_share(row: Analysis) -> float:
-    """Of the queries: those that fail or, in a search, miss."""
+    """Return the share of queries that fail or, for a search, the share of right keys missed."""
     return row.failed_share if row.missed_share is None else row.missed_share
 
 
-def _lost(row: Analysis) -> list[str]:
-    """Under "fails" and "missed"."""
-    return [words.percent(row.failed_share), ""] if row.missed_share is None else ["", missed(row)]
+def _lost_cells(row: Analysis) -> list[str]:
+    """Return the row's cells for the "fails" and "missed" columns, one of which is empty."""
+    return (
+        [words.percent(row.failed_share), ""]
+        if row.missed_share is None
+        else ["", missed_text(row)]
+    )
 
 
 def _optional(number: int | None) -> str:
@@ -84,8 +88,8 @@ def of_stores(rows: Sequence[Analysis], is_narrow: bool = False, chosen: str = "
             words.with_error(row.ratio, row.ratio_se),
             FLAG if row.undersampled else "",
             words.number(row.ratio_median),
-            *_lost(row),
-            words.short_count(row.capacity) if is_narrow else capacity(row, row.capacity),
+            *_lost_cells(row),
+            words.short_count(row.capacity) if is_narrow else capacity_text(row, row.capacity),
             (words.short_count if is_narrow else words.rounded_count)(row.capacity_random),
             ""
             if row.ratio_values is None
@@ -100,14 +104,14 @@ def _gain(before: float | None, after: float | None) -> str:
     return f"×{words.number(after / before, 2)}" if before and after and before < math.inf else ""
 
 
-def of_gains(rows: Sequence[Analysis]) -> Table:
+def gains_table(rows: Sequence[Analysis]) -> Table:
     header, cells = ["<store"], [[row.store_name] for row in rows]
     for variant in ("centered", "whitened"):
         if getattr(rows[0], f"ratio_{variant}") is not None:
             header += [variant, "capacity", "gain"]
             for line, row in zip(cells, rows, strict=True):
                 ratio, after = getattr(row, f"ratio_{variant}"), getattr(row, f"capacity_{variant}")
-                line += [words.number(ratio), capacity(row, after), _gain(row.capacity, after)]
+                line += [words.number(ratio), capacity_text(row, after), _gain(row.capacity, after)]
     title = "The ratio and the capacity, with the keys changed"
     return Table(header, cells if len(header) > 1 else [], title)
 
@@ -132,7 +136,7 @@ def of_pairs(geometry: KeyGeometry, most: int) -> Table:
 
 
 def overview(rows: Sequence[Analysis]) -> Table:
-    """A line for each layer, expert or head."""
+    """Return a table with a line for each layer, expert or head."""
     has_stacks = len({row.stack for row in rows}) > 1
     is_ambiguous = len(set(map(place, rows))) < len(rows)
 
@@ -150,10 +154,10 @@ def overview(rows: Sequence[Analysis]) -> Table:
             "ratio": words.with_error(row.ratio, row.ratio_se),
             "<": FLAG if row.undersampled else "",
             "median": words.number(row.ratio_median),
-            **dict(zip(("fails", "missed"), _lost(row), strict=True)),
-            "capacity": capacity(row, row.capacity),
-            "centered": capacity(row, row.capacity_centered) if row.capacity_centered else "",
-            "whitened": capacity(row, row.capacity_whitened) if row.capacity_whitened else "",
+            **dict(zip(("fails", "missed"), _lost_cells(row), strict=True)),
+            "capacity": capacity_text(row, row.capacity),
+            "centered": capacity_text(row, row.capacity_centered) if row.capacity_centered else "",
+            "whitened": capacity_text(row, row.capacity_whitened) if row.capacity_whitened else "",
             "own values": "" if row.ratio_values is None else words.number(row.ratio_values),
             "zero rows": f"{row.dropped_rows:,}" if row.dropped_rows else "",
             "duplicates": f"{row.duplicate_rows:,}" if row.duplicate_rows else "",

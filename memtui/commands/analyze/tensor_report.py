@@ -1,11 +1,11 @@
-"""What the gate found in a checkpoint's tensors, as failures and as a table."""
+"""Report the checks of a checkpoint's tensors, as failures and as a table."""
 
 import os
 from collections import Counter
 from collections.abc import Sequence
 
 from memtui.commands.analyze import tensors
-from memtui.commands.analyze.tensors import Checked
+from memtui.commands.analyze.tensors import TensorCheck
 from memtui.core import words
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BAD, BOLD, DIM, Cell
@@ -19,7 +19,7 @@ _CHANGE_NOTE = (
 )
 
 
-def _failure(tensor: Checked, max_change: float | None) -> str:
+def _failure(tensor: TensorCheck, max_change: float | None) -> str:
     name = printable(tensor.name)
     if tensor.fault == tensors.NOT_FINITE:
         return f"{name} is not finite: it holds NaN or infinity"
@@ -34,15 +34,15 @@ def _failure(tensor: Checked, max_change: float | None) -> str:
     return f"{changed}, more than --max-change {max_change:g}"
 
 
-def _pattern(checked: Sequence[Checked]) -> str:
-    """Return a pattern for all the faulty tensors if one fits them alone, or else for the worst."""
+def _ignore_pattern(checked: Sequence[TensorCheck]) -> str:
+    """Return an --ignore pattern that matches just the faulty tensors, or else the worst's name."""
     names = [tensor.name for tensor in checked if tensor.fault]
-    start = os.path.commonprefix(names)  # noqa: RUF071 - these are no paths
+    start = os.path.commonprefix(names)  # noqa: RUF071 - these are not paths
     matches = sum(tensor.name.startswith(start) for tensor in checked)
     return f"{start}*" if 1 < len(names) == matches < len(checked) else names[0]
 
 
-def failures(checked: Sequence[Checked], max_change: float | None) -> list[str]:
+def failures(checked: Sequence[TensorCheck], max_change: float | None) -> list[str]:
     """Return a sentence for each of the worst tensors, and then one that offers --ignore."""
     if not (faulty := [tensor for tensor in checked if tensor.fault]):
         return []
@@ -50,11 +50,11 @@ def failures(checked: Sequence[Checked], max_change: float | None) -> list[str]:
     if len(faulty) > _MOST_LISTED:
         more = words.plural(len(faulty) - _MOST_LISTED, "more tensor fails", "more tensors fail")
         listed.append(f"{more}; --json lists them all")
-    example = quoted(_pattern(checked), 200)
+    example = quoted(_ignore_pattern(checked), 200)
     return [*listed, f"if a tensor was meant to change, --ignore {example} leaves it out"]
 
 
-def _opening(checked: Sequence[Checked]) -> str:
+def _opening(checked: Sequence[TensorCheck]) -> str:
     total, counts = words.plural(len(checked), "tensor"), Counter(each.fault for each in checked)
     labels = {each: each for each in tensors.FAULTS} | {tensors.CHANGED: "changed past the limit"}
     if faults := [f"{counts[fault]:,} {label}" for fault, label in labels.items() if counts[fault]]:
@@ -63,10 +63,10 @@ def _opening(checked: Sequence[Checked]) -> str:
         return f"None of this checkpoint's {total} has a fault."
     if not worst.change:
         return f"None of this checkpoint's {total} differs from the baseline's."
-    return f"Of this checkpoint's {total}, the one that changed most did so by {worst.change:.2g}."
+    return f"Among this checkpoint's {total}, the largest change is {worst.change:.2g}."
 
 
-def report(checked: Sequence[Checked]) -> Report:
+def report(checked: Sequence[TensorCheck]) -> Report:
     if not checked:
         return []
     count = _MOST_LISTED if checked[0].fault else _LISTED_IF_SOUND

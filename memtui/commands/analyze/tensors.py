@@ -1,4 +1,4 @@
-"""The gate on a whole checkpoint: which tensors are not finite, missing, reshaped or changed."""
+"""Check a whole checkpoint for tensors that are not finite, missing, reshaped or changed."""
 
 import fnmatch
 from collections.abc import Mapping, Sequence
@@ -15,14 +15,14 @@ from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Index, Tensor
 
 FAULTS = NOT_FINITE, MISSING, RESHAPED, CHANGED = "not finite", "missing", "reshaped", "changed"
-# Half way to a tensor that was zeroed or reset. A ratio cannot see that, as random keys interfere
-# least, so --max-growth alone also holds every matrix to this change.
+# Half the change of a tensor that was zeroed or reset. The ratio cannot detect a reset, as random
+# keys interfere least, so --max-growth alone also fails any matrix that changes more than this.
 REPLACED = 0.5
 
 Shapes = Mapping[str, Index]
 
 
-class Checked(NamedTuple):
+class TensorCheck(NamedTuple):
     name: str
     change: float | None = None
     fault: str | None = None
@@ -30,7 +30,7 @@ class Checked(NamedTuple):
 
     @property
     def severity(self) -> tuple[int, float]:
-        """Sorts the worst first."""
+        """A sort key that puts the worst tensor first."""
         return (*FAULTS, None).index(self.fault), -(self.change or 0)
 
 
@@ -39,18 +39,18 @@ def shapes_of(checkpoint: TensorSet) -> dict[str, Index]:
 
 
 def is_ignored(question: AnalyzeQuestion, name: str) -> bool:
-    """The name may also be that of a part of a tensor, such as one expert of a stack."""
+    """Whether --ignore matches this tensor or, for a slice such as "experts[3]", its parent."""
     names = name, name.rpartition("[")[0] or name
     return any(fnmatch.fnmatchcase(each, pattern) for pattern in question.ignore for each in names)
 
 
 class TensorGate:
-    """The baseline is an earlier checkpoint, or only the shapes that its JSON output lists."""
+    """Checks a checkpoint's tensors against an earlier checkpoint, or the shapes in its JSON."""
 
     def __init__(
         self, question: AnalyzeQuestion, now: TensorSet, earlier: TensorSet | Shapes | None
     ) -> None:
-        self._question, self._now, self._is_gated = question, now, bool(gates.given(question))
+        self._question, self._now, self._is_gated = question, now, bool(gates.given_flags(question))
         self._old = earlier.tensors if isinstance(earlier, TensorSet) else {}
         self._shapes = shapes_of(earlier) if isinstance(earlier, TensorSet) else dict(earlier or {})
         self._namesakes = comparing.namesakes(now.tensors, self._shapes)
@@ -65,22 +65,24 @@ class TensorGate:
             if not fnmatch.filter([*now.tensors, *self._shapes], pattern)
         ]
         if self._shapes and not self._namesakes:
-            self._refuse("no tensor of the baseline has the name of one here", "save both alike")
+            self._cannot_check("the baseline shares no tensor name", "save both in one format")
             self._shapes = {}
 
-    def _refuse(self, cause: str, fix: str) -> None:
-        """A gate cannot pass what it cannot check. Without a gate, this is only remarked on."""
+    def _cannot_check(self, cause: str, fix: str) -> None:
+        """Raise if a gate is set, as it must not pass unchecked tensors. Otherwise add a note."""
         if self._is_gated:
-            raise InputError(f"{cause}, so {gates.given(self._question)[0]} cannot judge; {fix}.")
+            raise InputError(
+                f"{cause}, so {gates.given_flags(self._question)[0]} cannot judge; {fix}."
+            )
         self.remarks.append(f"{cause}, so that was not compared")
 
-    def _counts(self, *names: str) -> bool:
+    def _is_checked(self, *names: str) -> bool:
         return not any(
             comparing.COMPUTED.fullmatch(name) or is_ignored(self._question, name) for name in names
         )
 
     def _is_picked(self, name: str) -> bool:
-        """--tensor, --layer, --expert and --stack narrow what is compared with the baseline."""
+        """Whether --tensor, --layer, --expert and --stack select this tensor for comparison."""
         if self._question.tensor is not None:
             return name == self._question.tensor
         if not (place := place_of(name)):
@@ -100,12 +102,12 @@ class TensorGate:
     def _can_read(self, tensor: Tensor, progress: Progress) -> bool:
         if not tensor.has_real_numbers:
             name = quoted(tensor.name)
-            self._refuse(f"{name} holds {tensor.dtype}", f"add --ignore {name}")
+            self._cannot_check(f"{name} holds {tensor.dtype}", f"add --ignore {name}")
         elif tensor.fetch:
             tensor.fetch(part(progress, 0, 0))
         return tensor.has_real_numbers
 
-    def _check(self, tensor: Tensor, progress: Progress) -> Checked:
+    def _check(self, tensor: Tensor, progress: Progress) -> TensorCheck:
         was = self._namesakes.get(tensor.name, "") if self._is_picked(tensor.name) else ""
         shape = self._shapes.get(was, tensor.shape)
         old = self._old.get(was) if shape == tensor.shape else None
@@ -114,30 +116,30 @@ class TensorGate:
             found = comparing.compare(tensor, old)
         progress(1.0)
         if not found.was_finite:
-            self._refuse(f"{quoted(was)} is not finite in the baseline", "give a sound baseline")
+            self._cannot_check(f"{quoted(was)} is not finite in the baseline", "give another one")
         if not found.is_finite:
-            return Checked(tensor.name, fault=NOT_FINITE)
+            return TensorCheck(tensor.name, fault=NOT_FINITE)
         if shape != tensor.shape:
-            return Checked(tensor.name, fault=RESHAPED, shapes=(tensor.shape, shape))
+            return TensorCheck(tensor.name, fault=RESHAPED, shapes=(tensor.shape, shape))
         limit = self._limit(tensor)
         is_changed = limit is not None and (found.change or 0) > limit
-        return Checked(tensor.name, found.change, CHANGED if is_changed else None)
+        return TensorCheck(tensor.name, found.change, CHANGED if is_changed else None)
 
-    def _check_absent(self, name: str, progress: Progress) -> Checked:
+    def _check_absent(self, name: str, progress: Progress) -> TensorCheck:
         tied = comparing.tied_embedding(self._now.tensors, self._now.config)
         if name != comparing.OUTPUT_LAYER or not tied or tied.shape != self._shapes[name]:
-            return Checked(name, fault=MISSING)
+            return TensorCheck(name, fault=MISSING)
         if not (old := self._old.get(name)) or not self._can_read(old, progress):
-            return Checked(name)
+            return TensorCheck(name)
         change = comparing.compare(tied, old).change
-        return Checked(name, change, MISSING if change is None or change > REPLACED else None)
+        return TensorCheck(name, change, MISSING if change is None or change > REPLACED else None)
 
-    def run(self, progress: Progress) -> Sequence[Checked]:
-        """Return every tensor that counts, the worst first."""
+    def run(self, progress: Progress) -> Sequence[TensorCheck]:
+        """Check every tensor that is not ignored or computed. Return the results, worst first."""
         tensors = [
             tensor
             for name, tensor in self._now.tensors.items()
-            if self._counts(name, self._namesakes.get(name, name))
+            if self._is_checked(name, self._namesakes.get(name, name))
         ]
         shares = parts(progress, [tensor.size + 1 for tensor in tensors])
         checked = list(map(self._check, tensors, shares))
@@ -145,6 +147,6 @@ class TensorGate:
         checked += [
             self._check_absent(name, part(progress, 1, 1))
             for name in sorted(absent)
-            if self._counts(name) and self._is_picked(name)
+            if self._is_checked(name) and self._is_picked(name)
         ]
         return sorted(checked, key=lambda each: each.severity)

@@ -1,4 +1,4 @@
-"""The queries that a store serves worst, each with the rival key that it gets instead."""
+"""Find the queries that a store recalls worst, each with the rival key that it gets instead."""
 
 from dataclasses import replace
 
@@ -15,7 +15,11 @@ from memtui.stores.base import BaseStore
 
 
 class WorstLister:
-    """When it `compares` settings, it lists what each loses that the first and largest does not."""
+    """Collects the worst queries of each setting in `rows`.
+
+    If it `compares` settings, it lists only the queries that do worse than in the first, largest
+    one.
+    """
 
     def __init__(self, count: int, compares: bool, threads: int | None) -> None:
         self._count, self._compares, self._threads = count, compares, threads
@@ -44,7 +48,7 @@ class WorstLister:
             analysis = replace(analysis, newly_lost=(int(among.sum()), largest))
         targets = outcome.wanted if outcome else problem.targets
         rivals = outcome.rival if outcome else recall.rival
-        # How near the rival comes breaks ties, as a search's ratios are mostly 0 or infinite.
+        # Break ties by the rival's lead in score, as a search's ratios are mostly 0 or infinite.
         closeness = np.zeros(len(lost))
         if rivals is not None:
             gaps = problem.keys.take(rivals) - problem.keys.take(targets)

@@ -1,4 +1,4 @@
-"""The keys that fail, or the queries that are lost, each with its rival."""
+"""The report for --worst: the keys that fail or the queries that miss, each with its rival."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from memtui.errors import printable, quoted
 _SHORT_LABEL = 16  # two such fit on a line of 80 columns, beside the figures
 
 
-def _fate(row: WorstKey) -> str:
+def _status(row: WorstKey) -> str:
     if row.missed is not None:
         return "missed" if row.missed else ""
     return "fails" if row.ratio >= 1 else ""
@@ -23,7 +23,7 @@ def fate(row: WorstKey) -> str:
     def named(number: int, label: str | None) -> str:
         return f"{number} {quoted(label, 80)}" if label else str(number)
 
-    verb = "is missed" if row.missed else "fails" if _fate(row) else "is recalled"
+    verb = "is missed" if row.missed else "fails" if _status(row) else "is recalled"
     said = f"Row {named(row.row, row.label)} {verb}"
     if row.rival is None:
         return f"{said}."
@@ -35,14 +35,14 @@ def _cosine(row: WorstKey) -> str:
 
 
 def table(rows: Sequence[WorstKey], picked: int | None = None) -> Table:
-    """A line each. Search has no use for a ratio."""
+    """Tabulate the keys, one per line. A search has no ratio column, as it would say nothing."""
     cells: list[list[Cell]] = [
         [
             "" if row.query is None else str(row.query),
             (str(row.row), "bold reverse" if index == picked else ""),
             printable(row.label or ""),
-            (words.number(row.ratio) if row.missed is None else "", BAD if _fate(row) else ""),
-            (_fate(row), BAD),
+            (words.number(row.ratio) if row.missed is None else "", BAD if _status(row) else ""),
+            (_status(row), BAD),
             words.NONE if row.rival is None else str(row.rival),
             printable(row.rival_label or ""),
             _cosine(row),
@@ -53,30 +53,30 @@ def table(rows: Sequence[WorstKey], picked: int | None = None) -> Table:
     return Table(header, cells, shortened="<label")
 
 
-def _spread_out(rows: Sequence[WorstKey]) -> Table:
-    """A line for each label, so that there is room to read it."""
+def _tall_table(rows: Sequence[WorstKey]) -> Table:
+    """Tabulate the keys with separate lines for query, key and rival, so that long labels fit."""
     cells: list[list[Cell]] = []
     for row in rows:
         if row.query is not None:
-            cells.append([("query", DIM), str(row.query), "", (_shown(row.query_label), BOLD)])
-        verdict = _fate(row) if row.missed is not None else f"ratio {words.number(row.ratio, 2)}"
-        judged = (verdict, BAD if _fate(row) else "")
-        cells.append([("key", DIM), str(row.row), judged, _shown(row.label)])
+            cells.append([("query", DIM), str(row.query), "", (_one_line(row.query_label), BOLD)])
+        verdict = _status(row) if row.missed is not None else f"ratio {words.number(row.ratio, 2)}"
+        judged = (verdict, BAD if _status(row) else "")
+        cells.append([("key", DIM), str(row.row), judged, _one_line(row.label)])
         if row.rival is not None:
             cosine = (f"cos {_cosine(row)}", DIM)
-            cells.append([("rival", DIM), str(row.rival), cosine, _shown(row.rival_label)])
+            cells.append([("rival", DIM), str(row.rival), cosine, _one_line(row.rival_label)])
         cells.append([""] * 4)
     return Table(["<", "row", "<", "<label"], cells[:-1], shortened="<label")
 
 
-def _shown(label: str | None) -> str:
+def _one_line(label: str | None) -> str:
     return printable(" ".join((label or "").split()))
 
 
-def shown(
+def rows_to_show(
     analyses: Sequence[Analysis], worst: Sequence[WorstKey]
 ) -> tuple[list[Analysis], list[WorstKey]]:
-    """If one setting is recommended, only that one's."""
+    """Return the analyses and worst keys of the recommended setting, or of all if there is none."""
     chosen = [row for row in analyses if row.recommended] or list(analyses)
     wanted = set(map(_identity, chosen))
     return chosen, [row for row in worst if _identity(row) in wanted]
@@ -93,7 +93,7 @@ def _opening(whole: Analysis, listed: int) -> str:
     if whole.missed_share is None:
         said = f"As {whole.store_name} memories, {lost} fail."
     else:
-        said = f"On {storing.askers(whole)}, search {storing.outcome(whole)}."
+        said = f"On {storing.describe_queries(whole)}, search {storing.describe_misses(whole)}."
     if whole.newly_lost:
         count, largest = whole.newly_lost
         said = f"With {storing.stored_as(whole)}, {said[0].lower()}{said[1:]}"
@@ -115,15 +115,15 @@ def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey], advice: str)
         if first:
             heading = [*tables.warnings([first]), tables.heading(first, printable(whole.tensor))]
         sections.append([Note(_opening(whole, len(own)), BOLD), *heading])
-        sections.append([_spread_out(own) if is_wordy else table(own)])
+        sections.append([_tall_table(own) if is_wordy else table(own)])
     return sections
 
 
 def chart(rows: Sequence[WorstKey]) -> Curves:
-    """A search's ratios are mostly 0 or infinite, so it shows how near each rival came."""
+    """Chart each key's ratio. A search's is mostly 0 or infinite, so chart its rival's cosine."""
     is_search = all(row.missed is not None for row in rows)
     figures: dict[str, list[float]] = {}
-    for name, row in zip(storing.names([row.analysis for row in rows]), rows, strict=True):
+    for name, row in zip(storing.labels([row.analysis for row in rows]), rows, strict=True):
         figure = (row.rival_cosine or 0) if is_search else row.ratio
         figures.setdefault(f"{name}, {row.tensor}", []).append(figure)
     series = [

@@ -221,5 +221,5 @@ def answer(question: CapacityQuestion, progress: Progress) -> Answer[Capacity]:
         chart=partial(report.chart, found),
         report=partial(report.report, found),
         cases=points,
-        **question.what_was_read(),
+        **question.notes_on_keys(),
     )

@@ -78,13 +78,19 @@ def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
     def answer(found: Sequence[Head]) -> Answer[Head]:
         found, gone, remarks = baseline.beside(found, source.is_model)
         gone = [*baseline.lost_copying(found), *gone]
-        failures = gates.grown(question.max_growth, "median ratio", head_report.growths(found))
+        failures = gates.growth_failures(
+            question.max_growth, "median ratio", head_report.growths(found)
+        )
         return Answer(
             found,
-            [*(gone if gates.given(question) else ()), *failures],
+            [*(gone if gates.given_flags(question) else ()), *failures],
             partial(report.chart, found) if found else None,
             partial(report.report, found, question.save, [*gone, *remarks]),
-            notes=[*remarks, *(() if gates.given(question) else gone), *report.cautions(found)],
+            notes=[
+                *remarks,
+                *(() if gates.given_flags(question) else gone),
+                *report.cautions(found),
+            ],
             extras={"runs": [own[0].run.as_dict() for own in head_report.by_run(found)]},
         )
 

@@ -52,9 +52,9 @@ class EarlierHeads:
         seed = OPTIONS["seed"].parse("the baseline's seed", self._baseline.settings.get("seed", 0))
         is_drawn = is_model and now.pairs is not None  # a capture does not keep its seed
         if is_drawn and seed != self._question.seed:
-            return [gates.difference("seed", seed, self._question.seed)]
+            return [gates.describe_difference("seed", seed, self._question.seed)]
         was, here = _swap(then), _swap(now.as_dict())
-        return [gates.difference(n, was[n], here[n]) for n in here if was[n] != here[n]]
+        return [gates.describe_difference(n, was[n], here[n]) for n in here if was[n] != here[n]]
 
     def _gone(self, rows: Sequence[Head]) -> list[str]:
         question, here = self._question, {_place(row.as_dict()) for row in rows}
@@ -97,12 +97,14 @@ class EarlierHeads:
         now, before = [row.as_dict() for row in rows], self._baseline.rows
         earlier = gates.match_baseline(now, before, _by_swap, _by_store, must_be_unique=False)
         if rows and not any(earlier):
-            raise gates.nothing_matches(self._question.baseline)
+            raise gates.no_match_error(self._question.baseline)
         compared, differences = [], []
         for row, then in zip(rows, earlier, strict=True):
             if then:
                 differences += self._differences(row, then, is_model)
-                pooled, median = (gates.figure(then, name) for name in ("ratio", "ratio_median"))
+                pooled, median = (
+                    gates.read_ratio(then, name) for name in ("ratio", "ratio_median")
+                )
                 row = replace(row, ratio_before=pooled, ratio_median_before=median)
             compared.append(row)
-        return compared, self._gone(rows), gates.on_differences(self._question, differences[:1])
+        return compared, self._gone(rows), gates.check_differences(self._question, differences[:1])

@@ -31,4 +31,4 @@ def wrote(saved: object) -> list[Part]:
 
 def report(rows: Sequence[Head], saved: object, remarks: Sequence[str] = ()) -> Report:
     sections = (swap_report if _has_swaps(rows) else head_report).sections(rows) if rows else []
-    return [gates.warnings(remarks), *sections, wrote(saved)]
+    return [gates.as_warnings(remarks), *sections, wrote(saved)]

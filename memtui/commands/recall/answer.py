@@ -105,7 +105,7 @@ def drafts(question: RecallQuestion, progress: Progress) -> Iterator[Draft]:
             chart,
             lambda: report.report(settings, row, chart()),
             cases=[settings],
-            **question.what_was_read(),
+            **question.notes_on_keys(),
         )
 
     for so_far in trials.refine([settings], measuring):

@@ -125,7 +125,7 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
             return any(theory.ratio(point) is None for point in self.points)
         return super().uses(name)
 
-    def _left_open(self) -> Collection[str]:
+    def _chosen_by_command(self) -> Collection[str]:
         return ("trials", *(("memories", "key_dim") if self.bytes else (self.solved,)))
 
     def settings(self) -> dict[str, Any]:

@@ -165,7 +165,7 @@ def report(question: SizeQuestion, found: Solved) -> Report:
         [Note(title, BOLD)],
         [_table(found, question.solved)],
         [chart_of(found)] if has_chart else [],
-        gates.warnings(caveats(question, found)),
+        gates.as_warnings(caveats(question, found)),
         [Note(" ".join(_notes(found, question.solved)), DIM)],
         [_test(found, question.solved)],
     ]

@@ -21,7 +21,7 @@ def drafts(question: SweepQuestion, progress: Progress) -> Iterator[Draft]:
             chart=partial(report.chart, rows),
             report=partial(report.report, rows),
             cases=list(rows),
-            **question.what_was_read(),
+            **question.notes_on_keys(),
         )
 
     for so_far in trials.refine(question.points, progress):

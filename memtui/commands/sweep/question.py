@@ -65,7 +65,7 @@ class SweepQuestion(AtGivenSizes, OnTheLadder):
         check_memory(trials * _BYTES_A_TRIAL, "this sweep", "lower --trials, or shorten a list")
         return points
 
-    def _left_open(self) -> Collection[str]:
+    def _chosen_by_command(self) -> Collection[str]:
         return ("memories",)
 
 
