@@ -1,4 +1,4 @@
-"""Which memories answered a prompt: their pushes first, and then the margin without each."""
+"""Answer `ask`: first each memory's push on the logit margin, then the margin with it ablated."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -42,10 +42,10 @@ def drafts(question: AskQuestion, progress: Progress) -> Iterator[Draft]:
             f"this is a capture of {quoted(source.name)}, which cannot be run on a prompt; give"
             " the model, as hf:owner/name or a folder."
         )
-    from memtui.commands.ask.asking import Asking  # and with it PyTorch
+    from memtui.commands.ask.asking import Attribution  # late, since it imports PyTorch
 
-    asking = Asking(question, source, reading)
+    asking = Attribution(question, source, reading)
     rows = asking.rows(question.top)
     yield partial(_answer, rows)
     count = question.top or USUAL_TOP
-    yield partial(_answer, [*asking.measured(rows[:count], silencing), *rows[count:]])
+    yield partial(_answer, [*asking.with_ablations(rows[:count], silencing), *rows[count:]])

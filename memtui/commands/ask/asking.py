@@ -1,4 +1,4 @@
-"""One question put to a loaded model, and its rows."""
+"""Run a loaded model on one prompt, and split the logit margin into a row per head or neuron."""
 
 import functools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from memtui.commands.ask.posing import Posing, check_silences, labels_of
+from memtui.commands.ask.posing import TokenisedQuestion, check_silences, labels_of
 from memtui.commands.ask.question import AskQuestion, AskRun, Likely, Push
 from memtui.core import words
 from memtui.core.address import HEAD, NEURON, Address
@@ -20,12 +20,12 @@ _LIKELIEST, _PROMOTED = 10, 3
 _ROWS_AT_ONCE = 64
 
 
-class Asking:
+class Attribution:
     def __init__(self, question: AskQuestion, source: CaptureSource, progress: Progress) -> None:
         assert isinstance(source, ModelSource)
         self._files, self._silences = source.files, question.without or ()
-        self._posing = Posing(question, source.files)
-        read = source.read(self._posing.ids, progress)
+        self._tokenised = TokenisedQuestion(question, source.files)
+        read = source.read(self._tokenised.ids, progress)
         check_silences(self._silences, read.counts, source.name)
         self._blocks = {
             address: block.name
@@ -34,24 +34,26 @@ class Asking:
         }
         step = read.traced(self._silences)
         self._probabilities, self._likeliest = step.prediction(_LIKELIEST)
-        self._tokens = self._posing.tokens(self._likeliest)
+        self._tokens = self._tokenised.tokens(self._likeliest)
         self._split = Split(read, step, *self._tokens)
         self._reads = functools.cache(self._split.reads)
-        self._run = self._summed_up()
+        self._run = self._summary()
 
     def _notes(self) -> tuple[str, ...]:
-        notes = list(self._posing.notes(self._probabilities))
+        notes = list(self._tokenised.notes(self._probabilities))
         for name in dict.fromkeys(self._blocks.values()):
-            own = [address for address, its_name in self._blocks.items() if its_name == name]
-            layers = f"layer{'s' * (len(own) > 1)} {words.listed([each.layer for each in own])}"
+            blocks = [address for address, its_name in self._blocks.items() if its_name == name]
+            layers = (
+                f"layer{'s' * (len(blocks) > 1)} {words.listed([each.layer for each in blocks])}"
+            )
             notes.append(
                 f"The {name} of {layers} cannot be split into neurons, so it counts as one part a"
-                f" layer, such as {own[0]}, in the neurons' sum"
+                f" layer, such as {blocks[0]}, in the neurons' sum"
             )
         return tuple(notes)
 
-    def _summed_up(self) -> AskRun:
-        files, ids, split = self._files, self._posing.ids, self._split
+    def _summary(self) -> AskRun:
+        files, ids, split = self._files, self._tokenised.ids, self._split
         heads, neurons = np.zeros((2, 1 + max(first.layer for first in split.pushes)))
         for first, pushes in split.pushes.items():
             (heads if first.kind == HEAD else neurons)[first.layer] += pushes.sum()
@@ -103,7 +105,7 @@ class Asking:
         )
 
     def rows(self, count: int | None) -> list[Push]:
-        """The largest pushes, or with None all of them."""
+        """Return the `count` largest pushes by absolute size, or all of them if `count` is None."""
         firsts, pushes = list(self._split.pushes), list(self._split.pushes.values())
         starts = np.cumsum([0, *map(len, pushes)])
         sizes = np.abs(np.concatenate(pushes))
@@ -116,8 +118,8 @@ class Asking:
             for index, owner in zip(largest, owners, strict=True)
         ]
 
-    def measured(self, rows: Sequence[Push], progress: Progress) -> list[Push]:
-        """With the margin without each, and what each neuron promotes."""
+    def with_ablations(self, rows: Sequence[Push], progress: Progress) -> list[Push]:
+        """Return the rows with the margin after ablating each, and the tokens a neuron promotes."""
         batches = [rows[n : n + _ROWS_AT_ONCE] for n in range(0, len(rows), _ROWS_AT_ONCE)]
         found = []
         for batch, share in zip(batches, parts(progress, list(map(len, batches))), strict=True):

@@ -1,4 +1,4 @@
-"""The question in a model's own terms: the prompt's ids, the two tokens, and the silences."""
+"""Turn a question into token ids for the prompt, answer and rival, and check `--without`."""
 
 import contextlib
 import os
@@ -23,8 +23,8 @@ def labels_of(files: ModelFiles, ids: Sequence[int] | Array) -> list[str]:
     return files.labels(np.asarray(ids)) or [f"id:{token}" for token in ids]
 
 
-class Posing:
-    """It needs no weights, so bad input is refused before any are fetched."""
+class TokenisedQuestion:
+    """A question as token ids. It needs no weights, so bad input is refused before a download."""
 
     def __init__(self, question: AskQuestion, files: ModelFiles) -> None:
         self._question, self._files = question, files
@@ -66,25 +66,25 @@ class Posing:
         return ids
 
     def tokens(self, likeliest: Sequence[int]) -> tuple[int, int]:
-        """The answer and the rival."""
+        """Return the ids of the answer and the rival. One not given is the likeliest token left."""
         given = {name: tokens[0] for name, tokens in self._given.items()}
         free = (token for token in likeliest if token not in given.values())
         answer = given["answer"] if "answer" in given else next(free)
         return answer, given["rival"] if "rival" in given else next(free)
 
     def notes(self, probabilities: Array) -> Iterator[str]:
-        """Wherever the question may not be the one that was meant."""
+        """Yield a warning for each way in which the input may not be what the user meant."""
         prompt = self._question.prompt or ""
         yield from (note.removesuffix(".") for note in self._template_notes)
-        # Some tokenizers do keep the space before a digit apart.
+        # Some tokenizers make the space before a digit a token, so there it is harmless.
         is_before_a_digit = self._label(int(probabilities.argmax())).isdigit()
         if prompt.endswith(" ") and not self._question.chat and not is_before_a_digit:
             yield (
                 "The prompt ends in a space. Most tokenizers join that to the next word, so the"
                 " model may predict oddly; drop it"
             )
-        if os.path.isfile(prompt):  # noqa: PTH113 - Path's raises for too long a name
-            yield "The prompt is the name of a file; to ask what the file holds, use --text"
+        if os.path.isfile(prompt):  # noqa: PTH113 - Path.is_file raises on a long name
+            yield "The prompt is the name of a file; to use the file's contents, give --text"
         for name in self._given:
             yield from self._notes_on(name, probabilities)
 
@@ -102,19 +102,22 @@ class Posing:
             if probabilities[joined] > probabilities[token]:
                 yield (
                     f"The {name} is {used}, but {words.token(self._label(joined))}, with no space,"
-                    f" is likelier, at {words.percent(probabilities[joined])}; for that, give"
-                    f" id:{joined}"
+                    f" is likelier, at {words.percent(probabilities[joined])}; to use that token,"
+                    f" give id:{joined}"
                 )
 
 
 def check_silences(silences: Sequence[Address], counts: Mapping[Address, int], model: str) -> None:
-    """`counts` has how many memories follow on from each first one."""
+    """Refuse to silence a memory that the model lacks.
+
+    `counts` maps the first address of each run of heads or neurons to the length of that run.
+    """
     for address in silences:
         kind, layer = address.kind, address.layer
-        own = {first: count for first, count in counts.items() if first.kind == kind}
+        of_kind = {first: count for first, count in counts.items() if first.kind == kind}
         here = [
             index
-            for first, count in own.items()
+            for first, count in of_kind.items()
             if first.layer == layer
             for index in range(first.index, first.index + count)
         ]
@@ -122,8 +125,8 @@ def check_silences(silences: Sequence[Address], counts: Mapping[Address, int], m
             continue
         if here:
             fix = f"choose from layer {layer}'s {kind}s {words.listed(here)}"
-        elif own:
-            fix = f"choose from layers {words.listed(sorted({first.layer for first in own}))}"
+        elif of_kind:
+            fix = f"choose from layers {words.listed(sorted({first.layer for first in of_kind}))}"
         else:
             fix = "write a name from its table, such as 0.1"
         raise InputError(f"{quoted(model)} has no {kind} {address}; {fix}.")

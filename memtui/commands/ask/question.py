@@ -1,4 +1,4 @@
-"""`memtui ask`: which of a model's memories answered a prompt."""
+"""The options and result rows of `memtui ask`, which finds the memories that answer a prompt."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Likely(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AskRun(Result):
-    """One prompt, and what the model made of it."""
+    """The model's prediction for one prompt, and the logit margin of the answer over the rival."""
 
     source: str
     tokens: int
@@ -41,9 +41,9 @@ class AskRun(Result):
     rival: str
     probability: float  # the answer's
     rival_probability: float
-    margin: float  # the answer's logit less the rival's, before any soft cap
+    margin: float  # the answer's logit minus the rival's, before any soft cap
     heads: float  # these three add up to the margin
-    neurons: float  # with the blocks that cannot be split
+    neurons: float  # includes the blocks that cannot be split into neurons
     rest: float
     likeliest: tuple[Likely, ...]
     without: tuple[str, ...]  # the memories that were silenced first
@@ -52,7 +52,7 @@ class AskRun(Result):
     intact_margin: float = field(repr=False)  # with nothing silenced
     labels: Sequence[str] = field(repr=False)  # of the prompt's tokens
     ids: tuple[int, int] = field(repr=False)  # the answer's and the rival's
-    spellings: dict[int, str] = field(repr=False, hash=False)  # as --answer takes those, by id
+    spellings: dict[int, str] = field(repr=False, hash=False)  # by id, as --answer takes them
     heads_by_layer: Sequence[float] = field(repr=False)
     neurons_by_layer: Sequence[float] = field(repr=False)
     has_chat_template: bool = field(repr=False)
@@ -61,16 +61,16 @@ class AskRun(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Push(Result):
-    """One memory's term of the margin."""
+    """One head's or neuron's direct contribution to the logit margin."""
 
     kind: str  # head, neuron, or block for one that cannot be split
     layer: int
     index: int
     push: float
-    margin_without: float | None = None  # measured; None where it was not run
+    margin_without: float | None = None  # with this memory silenced; None if that was not run
     reads: str | None = None  # the token that gave most of a head's push
     reads_position: int | None = None
-    weight: float | None = None  # the head's attention on it
+    weight: float | None = None  # the head's attention weight on that token
     activation: float | None = None
     promotes: list[str] | None = field(default=None, hash=False)
     block: str = field(default="", repr=False)  # its name in the model
@@ -83,7 +83,7 @@ class Push(Result):
 
     @property
     def name(self) -> str:
-        """As `without` takes it."""
+        """The memory's name as `--without` takes it, such as "9.6" or "11.n2926"."""
         return str(self.address)
 
 
@@ -103,7 +103,7 @@ _asking = partial(value_option, group=ASKING)
 
 
 class Posed(Question):
-    """What the explorer takes too."""
+    """The options of `ask` that the explorer shares."""
 
     answer: Option[Name] = _asking(
         "TEXT",
@@ -128,7 +128,7 @@ class _Prompted(Question, kw_only=False):
         help="hf:owner/name, a model's folder or a GGUF file"
     )
     prompt: Option[Name] = value_option(
-        "PROMPT", "the text to go on from, in quotes", parse_text, group="the model", follows=True
+        "PROMPT", "the text to continue, in quotes", parse_text, group="the model", follows=True
     )
 
 

@@ -1,4 +1,4 @@
-"""Which memories answered, in sentences, a table and a chart."""
+"""The report of `ask`: sentences, a table of pushes and a chart by layer."""
 
 import math
 from collections.abc import Sequence
@@ -12,12 +12,11 @@ from memtui.core.words import ACCENT, BAD, BOLD, DIM, FLAG, GOOD, WARNING, Cell,
 from memtui.errors import printable
 
 _PREDICTED = 5
-_LEAST_GAP = 0.1  # logits, under which no difference is worth a word
+_LEAST_GAP = 0.1  # in logits; a smaller difference is not reported
 _DID = "<what it did"
 PUSH = (
-    "A push is a memory's own term of the margin, by the direct path alone. 'without' is the"
-    " margin measured with that memory silenced at the last token, when later layers and norms"
-    " respond too"
+    "A push is a memory's direct contribution to the margin. 'without' is the margin measured with"
+    " that memory silenced at the last token, so it includes the response of later layers and norms"
 )
 
 
@@ -57,7 +56,7 @@ def named(row: Push) -> str:
 
 
 def strongest(rows: Sequence[Push]) -> str:
-    """For the answer, and against it."""
+    """Say which memory pushed most for the answer, and which pushed most against it."""
     sentences = []
     for sign, way in ((1, "for"), (-1, "against")):
         if row := next((row for row in rows if sign * row.push > 0), None):
@@ -70,7 +69,7 @@ def strongest(rows: Sequence[Push]) -> str:
 
 
 def differs(row: Push) -> bool:
-    """Whether silencing it moves the margin far from what its push alone would."""
+    """Whether silencing the memory moves the margin by much more or less than its push predicts."""
     if row.margin_without is None:
         return False
     loss = row.run.margin - row.margin_without
@@ -78,7 +77,7 @@ def differs(row: Push) -> bool:
 
 
 def silenced(row: Push) -> str:
-    """What its silence did to the margin, beside what its push alone would."""
+    """Say how silencing the memory moved the margin, compared with what its push predicts."""
     assert row.margin_without is not None
     change = row.margin_without - row.run.margin
     said = f"Without {row.name} the margin moves by {signed(change)}"
@@ -119,12 +118,12 @@ def _table(rows: Sequence[Push]) -> Table:
 
 
 def others_name(run: AskRun) -> str:
-    """For all that is not a head."""
+    """Return the label for everything that is not a head: "neurons", or "others" with blocks."""
     return "others" if run.has_blocks else "neurons"
 
 
 def by_layer(run: AskRun, picked: tuple[str, int] | None = None) -> SignedBars:
-    """`picked` is a kind of memory, and a layer."""
+    """Chart the total push of each layer. `picked` is the (kind of memory, layer) to highlight."""
     others = others_name(run)
     return SignedBars(
         "Pushes by layer",
