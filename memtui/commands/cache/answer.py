@@ -1,4 +1,4 @@
-"""From a question to its rows: their bytes and, where the model can be run, what they cost it."""
+"""Answer `cache`: each plan's size and, if the model can be run, its error and KL divergence."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -47,14 +47,14 @@ def _answer(
     )
 
 
-def _bytes_alone(
+def _sizes_only(
     question: CacheQuestion,
     name: str,
     place: ModelLocation | None,
     layout: CacheLayout,
     fault: CannotRun | None = None,
 ) -> Answer[CachePlan]:
-    """Answer without running the model. `fault` is why it could not be run, if it was to be."""
+    """Answer with sizes only. `fault` is the reason, if a run was wanted but was impossible."""
     offer = Offer(question, engine_for(question, place), layout, place)
     notes = (summary.only_bytes(fault.cause),) if fault else ()
     refusal = str(fault).removesuffix(".") if isinstance(fault, NoReplies) else ""
@@ -77,7 +77,7 @@ def _layout(found: CaptureSource | ModelLocation) -> CacheLayout:
 def _nothing_fits(question: CacheQuestion, place: ModelLocation) -> bool:
     """Whether no plan fits the user's memory, so that the weights need not be fetched."""
     if question.must_fit and not question.keep and question.save is None:
-        with suppress(InputError):  # the run may yet find the layout
+        with suppress(InputError):  # running the model may still reveal the layout
             offer = Offer(question, engine_for(question, place), place.layout(), place)
             return offer.largest_that_fits() is None
     return False
@@ -89,9 +89,9 @@ def drafts(question: CacheQuestion, progress: Progress) -> Iterator[Draft]:
     found = find_source(question.source, opening)
     place = found if isinstance(found, ModelLocation) else found.place
     if question.sizes or (place and _nothing_fits(question, place)):
-        yield partial(_bytes_alone, question, found.name, place, _layout(found))
+        yield partial(_sizes_only, question, found.name, place, _layout(found))
         return
-    from memtui.commands.cache.trial import Trial  # and with it Numba
+    from memtui.commands.cache.trial import Trial  # late, since it imports Numba
 
     def measured(advise: Callable[[], Advice]) -> Answer[CachePlan]:
         return _answer(question, place, advise())
@@ -101,11 +101,11 @@ def drafts(question: CacheQuestion, progress: Progress) -> Iterator[Draft]:
         for advise in Trial(question, source, engine_for(question, place)).drafts(measuring):
             yield partial(measured, advise)
     except CannotRun as fault:
-        # With no reply to score, a budget fails, as it does when no plan is within it.
+        # A log with no reply to score fails the budget (exit 1), just as when no plan meets it.
         if question.save is not None if isinstance(fault, NoReplies) else question.needs_a_run:
             raise
         try:
             layout = _layout(found)
         except InputError:
             raise fault from None
-        yield partial(_bytes_alone, question, found.name, place, layout, fault)
+        yield partial(_sizes_only, question, found.name, place, layout, fault)

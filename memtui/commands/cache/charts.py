@@ -1,4 +1,4 @@
-"""The plans' errors against their bytes, and one plan's by layer."""
+"""The charts of `cache`: each plan's error against its size, and one plan's error by layer."""
 
 import string
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ def name(row: CachePlan) -> str:
 
 
 def mark(index: int) -> str:
-    """What stands for a row in the chart."""
+    """Return the letter that stands for row `index` in the chart and the table."""
     return string.ascii_letters[index] if index < len(string.ascii_letters) else "+"
 
 
@@ -26,7 +26,7 @@ def _point(row: CachePlan) -> tuple[float, float]:
 
 
 def _frontier(rows: Sequence[CachePlan]) -> list[CachePlan]:
-    """The plans that no other beats in both bytes and error, smallest first."""
+    """Return the Pareto frontier, smallest first: the plans that none beats in size and error."""
     found: list[CachePlan] = []
     for row in sorted(rows, key=_point):
         if not found or _point(row)[1] < _point(found[-1])[1]:
@@ -35,7 +35,7 @@ def _frontier(rows: Sequence[CachePlan]) -> list[CachePlan]:
 
 
 def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legend = ()) -> Curves:
-    """Each row by its `mark`. The one at `picked`, or else the recommended one, stands out."""
+    """Plot error against size. Highlight the row at `picked`, or else the recommended one."""
     low, high = (pick(row.bytes_per_token for row in rows) for pick in (min, max))
     sizes = sorted({float(f"{low * (high / low) ** (step / 3):.2g}") for step in range(4)})
     x = Axis("bytes a token", low / 1.08, high * 1.08, [(s, words.size_in_bytes(s)) for s in sizes])
@@ -44,11 +44,11 @@ def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legen
     marks: list[Mark] = []
     for index, row in enumerate(rows):
         named = f"{name(row)}, recommended" if row.recommended else name(row)
-        own = Mark(_point(row), mark(index), f"{BOLD} {ACCENT}", "", named)
+        point = Mark(_point(row), mark(index), f"{BOLD} {ACCENT}", "", named)
         if row.recommended if picked is None else index == picked:
-            marks.insert(0, own._replace(style=f"{GOOD} reverse", text=name(row)))
+            marks.insert(0, point._replace(style=f"{GOOD} reverse", text=name(row)))
         else:
-            marks.append(own)
+            marks.append(point)
     line = [_point(row) for row in _frontier(rows) if _point(row)[1] >= y.low]
     best = Series("none is better in both", line, is_joined=True)
     letters = [(f"{mark(0)}-{mark(len(rows) - 1)}", f"{BOLD} {ACCENT}"), (" plans", DIM)]
@@ -57,7 +57,7 @@ def error_chart(rows: Sequence[CachePlan], picked: int | None = None, key: Legen
 
 
 def layer_chart(row: CachePlan, layers: Sequence[int], is_whole: bool) -> Bars:
-    """The layers that are not measured yet have no bar."""
+    """Chart one plan's error by layer. `is_whole` says that every layer has been measured."""
     assert row.run
     errors, share = dict(row.layer_errors), row.bytes_per_token / row.run.f16_bytes_per_token
     size = f"{words.size_in_bytes(row.bytes_per_token)}, {share:.0%} of f16"

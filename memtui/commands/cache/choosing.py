@@ -1,4 +1,4 @@
-"""Choose the plan to recommend, running the model on as few plans as that needs."""
+"""Choose the plan to recommend, while running the model on as few plans as possible."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from memtui.commands.cache.question import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.verifying import Verifier
 
 _NEARLY_AS_GOOD = 1.3  # of two plans whose errors are this close, either may have the lower KL
-_DOUBT = 1.5  # a plan is run unless its error points to more than this many budgets
+_SKIP_MARGIN = 1.5  # skip a plan if its predicted KL is over this many times the budget
 
 
 def smallest_within(
@@ -20,7 +20,7 @@ def smallest_within(
     kl_of: Callable[[Plan], float],
     known: Mapping[Plan, float] | None = None,
 ) -> Plan | None:
-    """Return the first of `plans` that is measured to be within the budget. `known` has any KLs.
+    """Return the first of `plans` whose measured KL is at most `max_kl`. `known` has earlier KLs.
 
     A run is slow, so a plan whose error puts it well outside the budget is skipped. The KL grows
     roughly as error², by a factor that is taken as 1 and then as the lowest measured. That guess
@@ -32,7 +32,7 @@ def smallest_within(
         smaller = plans if best is None else plans[: plans.index(best)]
         untried = [plan for plan in smaller if plan not in measured]
         factors = [kl / errors[plan] ** 2 for plan, kl in measured.items() if errors[plan]]
-        factor = min(factors) / _DOUBT if factors else 1.0
+        factor = min(factors) / _SKIP_MARGIN if factors else 1.0
         hopeful = [plan for plan in untried if factor * errors[plan] ** 2 <= max_kl]
         if not untried or (best and not hopeful):
             return best
@@ -44,7 +44,7 @@ def smallest_within(
 class Chooser:
     question: CacheQuestion
     offer: Offer
-    rows: Mapping[Plan, CachePlan]  # with their errors
+    rows: Mapping[Plan, CachePlan]  # each row already has its error
     run: CacheRun
     verifier: Verifier | None
 
@@ -64,7 +64,7 @@ class Chooser:
     def _smallest(self, plans: Sequence[Plan]) -> Plan | None:
         def cost(plan: Plan) -> tuple[float, float]:
             if self.question.bytes:  # a smaller cache is no gain once the whole context fits
-                return -(self.offer.served(plan) or 0), self._error(plan)
+                return -(self.offer.served_context(plan) or 0), self._error(plan)
             return self.rows[plan].bytes_per_token, self._error(plan)
 
         plans, verifier = sorted(plans, key=cost), self.verifier

@@ -25,8 +25,8 @@ def rounded_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
-class Service(NamedTuple):
-    """What a server is asked to provide."""
+class ServerLoad(NamedTuple):
+    """The context length, number of users and cache size that a server's flags must provide."""
 
     context: int  # tokens for each user
     users: int
@@ -43,7 +43,7 @@ class Objection(NamedTuple):
 
 
 class Engine:
-    """No engine in particular: every format, with the cache as Transformers keeps it."""
+    """The base engine, used when none is named: any format, stored as Transformers stores it."""
 
     name: str | None = None
     formats: Sequence[str] = tuple(FORMATS)
@@ -51,8 +51,8 @@ class Engine:
     has_one_format = False  # for keys and values alike
     most_users: int | None = None
 
-    def pairs(self, layout: CacheLayout | None = None) -> Pairs:
-        """Return the formats that are measured by default."""
+    def default_pairs(self, layout: CacheLayout | None = None) -> Pairs:
+        """Return the (key format, value format) pairs that are measured by default."""
         return parse_pairs(f"{COMMON_PAIRS} fp8_e4m3 fp8_e5m2")
 
     def is_portable(self, plan: Plan) -> bool:
@@ -63,7 +63,7 @@ class Engine:
         """Refuse a model whose cache in this engine memtui cannot count."""
 
     def objection(self, plan: Plan, shape: Shape | None = None) -> Objection | None:
-        """Say why the engine cannot use the plan: at all or, given a shape, in that layer."""
+        """Return why the engine cannot use the plan, or None. With `shape`, check that layer."""
         formats = plan.key_format, plan.value_format
         for name in formats:
             if name not in self.formats:
@@ -126,26 +126,26 @@ class Engine:
         return any(self.hadamard_sizes(shape))
 
     def query_format(self, key_format: str) -> str | None:
-        """Return the format that queries are rounded to beside such keys, if any."""
+        """Return the format that the engine rounds queries to for this key format, or None."""
         return None
 
     def interleaves(self, model_type: str | None) -> bool | None:
         """Whether a key's channels are stored as 0, d/2, 1, d/2 + 1, … None if that is unknown."""
         return False
 
-    def flags(self, plan: Plan, layout: CacheLayout, service: Service | None) -> str | None:
+    def flags(self, plan: Plan, layout: CacheLayout, service: ServerLoad | None) -> str | None:
         return None
 
     def environment(self, plan: Plan) -> str | None:
-        """Return NAME=value, if the plan needs that beside the flags."""
+        """Return the environment variable that the plan needs, as NAME=value, or None."""
         return None
 
     def program(self, place: "ModelLocation | None") -> list[str]:
-        """Return the command's words before the flags. `place` is None for a capture."""
+        """Return the start of the server's command line. `place` is None for a capture."""
         return []
 
     def not_counted(self, is_memory_limited: bool) -> str:
-        """Name the memory that is needed beside the cache."""
+        """Return a phrase that lists the memory which the server needs on top of the cache."""
         return "the weights and the model's working memory"
 
     def caveat(self, plan: Plan, command: str) -> str:

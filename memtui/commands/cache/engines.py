@@ -9,7 +9,7 @@ ENGINES = {"llama.cpp": LlamaCpp(), "vllm": Vllm()}
 
 
 def engine_named(name: str | None, is_gguf: bool = False) -> Engine:
-    """A GGUF file gets llama.cpp unless another engine is named."""
+    """Return the named engine. With no name, return llama.cpp for GGUF, and otherwise NO_ENGINE."""
     if name is None:
         return ENGINES["llama.cpp"] if is_gguf else NO_ENGINE
     return ENGINES[name]

@@ -1,4 +1,4 @@
-"""How far a plan moves each layer's attention output, from a capture alone."""
+"""Measure how much each plan changes each layer's attention output, from a capture alone."""
 
 import math
 from collections import defaultdict
@@ -20,11 +20,11 @@ from memtui.sources.captures.prompts import scored_positions
 from memtui.sources.refusals import NoReplies
 from memtui.stores.attention import SOFTMAX
 
-_QUERIES_IN_HAND = 2048
+_QUERIES_PER_BATCH = 2048
 
 
-def scored(capture: Capture) -> Array:
-    """Return the indices of the queries at which a cache is judged."""
+def scored_queries(capture: Capture) -> Array:
+    """Return the indices of the queries on which a cache's error is measured."""
     positions = scored_positions(capture.length, capture.replies)
     if not len(asked := np.flatnonzero(np.isin(capture.positions, positions))):
         if capture.replies is not None:
@@ -39,7 +39,7 @@ def scored(capture: Capture) -> Array:
 def rounded_keys(
     keys: Array, name: str, rotation: int, interleaved: bool, threads: int | None
 ) -> Array:
-    """Rounded in the engine's channel order, and given back in the model's."""
+    """Round the keys in the engine's channel order, and return them in the model's order."""
     keys = np.ascontiguousarray(keys, np.float32)
     if not interleaved:
         return round_rows(keys, name, rotation, threads)
@@ -57,17 +57,17 @@ def rounded_queries(queries: Array, name: str | None, threads: int | None) -> Ar
 
 
 def _uniform(plan: Plan, is_cut: bool) -> Plan:
-    """The plan with every head whole, or with every head windowed."""
+    """Return the plan with every head windowed if `is_cut`, and otherwise with none windowed."""
     return replace(plan, keep=0.0 if is_cut else 1.0, kept=frozenset() if is_cut else None)
 
 
 @dataclass(frozen=True)
 class LayerErrors:
-    """One layer's sums of squares, a KV head each. They add up to any choice of heads to keep."""
+    """One layer's squared outputs and errors, per KV head so that heads can be chosen later."""
 
     shape: Shape
-    true: Array
-    moved: dict[Plan, Array]
+    true: Array  # the sum of squares of the unchanged output
+    moved: dict[Plan, Array]  # the sum of squares of the change in it
 
     @classmethod
     def pooled(cls, contexts: Sequence["LayerErrors"]) -> "LayerErrors":
@@ -79,7 +79,7 @@ class LayerErrors:
         return self.moved[_uniform(plan, is_cut)]
 
     def error(self, plan: Plan) -> float:
-        cuts = enumerate(plan.cuts(self.shape))
+        cuts = enumerate(plan.windowed_heads(self.shape))
         moved = float(sum(self.by_head(plan, is_cut)[head] for head, is_cut in cuts))
         if not moved:
             return 0.0
@@ -88,10 +88,10 @@ class LayerErrors:
 
 
 def _batches(layer: Layer, kv_head: int, asked: Array) -> Iterable[tuple[list[int], Array]]:
-    """Heads that share their keys are asked together, unless each has a sink of its own."""
+    """Yield (heads, queries) batches. Heads that share keys go together, unless they have sinks."""
     heads = [head for head in range(len(layer.queries)) if layer.kv_head(head) == kv_head]
     for group in [heads] if layer.sink_scores is None else [[head] for head in heads]:
-        step = max(1, _QUERIES_IN_HAND // len(group))
+        step = max(1, _QUERIES_PER_BATCH // len(group))
         for start in range(0, len(asked), step):
             yield group, asked[start : start + step]
 
@@ -104,7 +104,7 @@ def measure_errors(
     threads: int | None,
     progress: Progress,
 ) -> LayerErrors:
-    shape, asked = layer.shape, scored(capture)
+    shape, asked = layer.shape, scored_queries(capture)
     interleaved = bool(engine.interleaves(capture.model_type))
     uniform = [_uniform(plan, cut) for plan in plans for cut in {False, plan.keep < 1}]
     zeros = np.zeros(shape.kv_heads)
@@ -114,7 +114,8 @@ def measure_errors(
     value_kind = {}
     for plan in errors.moved:
         for_keys, for_values = engine.rotations(plan, shape)
-        window, sinks = (layer.window, 0) if plan.keep else plan.reach(shape, capture.length)
+        windowed = plan.window_and_sinks(shape, capture.length)
+        window, sinks = (layer.window, 0) if plan.keep else windowed
         sharing[plan.key_format, for_keys, window, sinks].append(plan)
         value_kind[plan] = plan.value_format, for_values
 
@@ -155,7 +156,7 @@ def measure_errors(
 
 
 def with_heads_chosen(plan: Plan, layers: Sequence[LayerErrors]) -> Plan:
-    """Keeps the heads whose own output a window would move most."""
+    """Return the plan with `kept` set to the KV heads whose output a window would change most."""
     if plan.keep == 1:
         return plan
     need: dict[tuple[int, int], float] = {}

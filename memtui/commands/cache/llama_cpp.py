@@ -1,4 +1,4 @@
-"""llama.cpp's KV cache, and llama-server's flags. docs/cache.md says where each rule was read."""
+"""llama.cpp's KV cache and llama-server's flags. docs/cache.md gives the source of each rule."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ from memtui.commands.cache.engine import (
     UNQUANTISED,
     Engine,
     Pairs,
-    Service,
+    ServerLoad,
     parse_pairs,
     rounded_up,
 )
@@ -57,7 +57,7 @@ class LlamaCpp(Engine):
     rotates = True
     most_users = 256
 
-    def pairs(self, layout: CacheLayout | None = None) -> Pairs:
+    def default_pairs(self, layout: CacheLayout | None = None) -> Pairs:
         return parse_pairs(f"{COMMON_PAIRS} q8_0/q5_1 q5_1/q4_1")
 
     def is_portable(self, plan: Plan) -> bool:
@@ -96,7 +96,7 @@ class LlamaCpp(Engine):
         is_known = model_type in _INTERLEAVED + _NOT_INTERLEAVED
         return model_type in _INTERLEAVED if is_known else None
 
-    def flags(self, plan: Plan, layout: CacheLayout, service: Service | None) -> str:
+    def flags(self, plan: Plan, layout: CacheLayout, service: ServerLoad | None) -> str:
         # A quantised value cache does not load without flash attention.
         flags = [f"-fa on -ctk {plan.key_format} -ctv {plan.value_format}"]
         if service and service.is_memory_limited:
@@ -136,7 +136,7 @@ class LlamaCpp(Engine):
             )
         if _NO_CHECKPOINTS in command:
             said.append(
-                f"With {_NO_CHECKPOINTS}, the server keeps to your bytes, but rereads a prompt"
+                f"With {_NO_CHECKPOINTS}, the server stays within --bytes, but rereads a prompt"
                 " whose earlier text has changed."
             )
         if not self.is_portable(plan):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from memtui.commands.cache.engine import Engine, Service
+from memtui.commands.cache.engine import Engine, ServerLoad
 from memtui.commands.cache.plans import Plan
 from memtui.commands.cache.question import CachePlan, CacheQuestion, CacheRun
 from memtui.commands.cache.sizes import USUAL_CONTEXT, CacheSizes
@@ -40,7 +40,7 @@ class Offer:
         self.context = self._context()
         if question.keep and (self.sizes.is_latent or layout.shared):
             raise InputError(
-                "this model's heads or layers share their cache, so none can be windowed alone;"
+                "this model's heads or layers share their cache, so none can have its own window;"
                 " drop --keep."
             )
         self.left_out: dict[Plan, str] = {}
@@ -56,7 +56,9 @@ class Offer:
                     raise objection.error()
                 self.left_out.setdefault(plan, objection.cause)
         self.plans = [plan for plan in plans if plan not in self.left_out]
-        whole = (replace(plan, keep=1.0) for plan in self.plans)  # one token is in every window
+        whole = (
+            replace(plan, keep=1.0) for plan in self.plans
+        )  # a single token fits in any window
         if not (self.context or any(map(self.fits, whole))):
             raise InputError(
                 f"{words.size_in_bytes(question.bytes)} holds no cache of this model; give more,"
@@ -64,7 +66,7 @@ class Offer:
             )
 
     def _context(self) -> int | None:
-        """Return each user's context, if it is the same for every plan."""
+        """Return each user's context length, or None if it is unset or depends on the plan."""
         question = self._question
         if question.context:
             return min(question.context, self.model_context or question.context)
@@ -85,20 +87,20 @@ class Offer:
         """Whether --backend cpu would allow more plans."""
         return self._engine.name == "llama.cpp" and not all(map(self.is_allowed, self.plans))
 
-    def served(self, plan: Plan) -> int | None:
-        """Return the context in the plan's flags. With only --bytes, the longest that fits."""
+    def served_context(self, plan: Plan) -> int | None:
+        """Return the context length for the plan's flags. With only --bytes, the longest to fit."""
         if self.context or not self._question.bytes:
             return self.context
         longest = self.sizes.longest(plan, self._question.bytes)
         return min(longest, self.model_context or longest)
 
     def rope_context(self) -> int | None:
-        """Return a context that has the served RoPE frequencies, if those depend on the context."""
+        """Return a context length that selects the server's RoPE frequencies, for LongRoPE only."""
         layout = self.sizes.layout
         if layout.rope.kind != "longrope":
             return None
         default, short = self._engine.default_context(layout), layout.rope.original_context
-        served = (self.served(replace(plan, keep=1.0)) or default for plan in self.plans)
+        served = (self.served_context(replace(plan, keep=1.0)) or default for plan in self.plans)
         choices = {each and (short if each <= short else self.model_context) for each in served}
         if len(choices) > 1:
             raise InputError(
@@ -108,7 +110,7 @@ class Offer:
         return choices.pop()
 
     def largest_that_fits(self, on_a_cpu: bool = False) -> Plan | None:
-        """Of two plans of one size, take the one with wider keys, whose errors count for more."""
+        """Return the largest plan that fits. Ties go to wider keys, whose errors matter more."""
 
         def size(plan: Plan) -> tuple[float, int]:
             return self.sizes.per_token(plan, 1), FORMATS[plan.key_format].bytes(32)
@@ -117,7 +119,7 @@ class Offer:
         return max(filter(self.fits, allowed), key=size, default=None)
 
     def run(self, length: int, notes: tuple[str, ...], **more: Any) -> CacheRun:
-        """Describe the whole answer. Without a context, bytes a token are taken at `length`."""
+        """Return the CacheRun that all rows share. With no context set, sizes are at `length`."""
         question, sizes = self._question, self.sizes
         if question.context and question.context != self.context:
             capped = (
@@ -144,11 +146,11 @@ class Offer:
 
     def _flags(self, plan: Plan) -> str | None:
         question, service = self._question, None
-        if (context := self.served(plan)) == 0:
+        if (context := self.served_context(plan)) == 0:
             return None
         if context:
             size = self.sizes.allocated(plan, context)
-            service = Service(context, question.users, size, bool(question.bytes))
+            service = ServerLoad(context, question.users, size, bool(question.bytes))
         return self._engine.flags(plan, self.sizes.layout, service)
 
     def row(self, plan: Plan, run: CacheRun) -> CachePlan:

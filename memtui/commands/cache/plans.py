@@ -1,4 +1,4 @@
-"""A way to hold a cache."""
+"""A Plan is one way to store a KV cache: its number formats, and which heads keep only a window."""
 
 from dataclasses import dataclass
 
@@ -14,18 +14,18 @@ class Plan:
     value_format: str = UNCOMPRESSED
     rotate: bool = False  # where the engine and the head size allow it
     keep: float = 1.0  # the share of KV heads that keep every token
-    window: int = WINDOW  # the others keep this many of the newest
-    sinks: int = SINKS  # and this many of the first
+    window: int = WINDOW  # the other heads keep this many of the newest tokens
+    sinks: int = SINKS  # and this many of the first tokens
     kept: frozenset[tuple[int, int]] | None = None  # (layer, KV head), once they are chosen
 
-    def cuts(self, shape: Shape) -> list[bool]:
-        """Whether each KV head is windowed."""
+    def windowed_heads(self, shape: Shape) -> list[bool]:
+        """Return, for each KV head of the layer, whether it keeps only a window."""
         assert self.kept is not None or self.keep == 1, "choose the heads first"
         heads = range(shape.kv_heads)
         return [self.kept is not None and (shape.number, head) not in self.kept for head in heads]
 
-    def reach(self, shape: Shape, length: int) -> tuple[int, int]:
-        """A windowed head's window and sinks. A layer that slides has lost its first tokens."""
+    def window_and_sinks(self, shape: Shape, length: int) -> tuple[int, int]:
+        """Return what a windowed head keeps. No sinks remain once the model's own window slides."""
         if 0 < shape.window < length:
             return min(self.window, shape.window), 0
         return self.window, self.sinks

@@ -1,4 +1,4 @@
-"""`memtui cache`: what a smaller KV cache costs a real model."""
+"""The options and result rows of `memtui cache`, which measures the cost of a smaller KV cache."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ DEFAULT_MAX_ERROR = 0.05  # where the model is not run
 
 @dataclass(frozen=True, kw_only=True)
 class CachePlan(Result):
-    """One way to hold a model's KV cache, and what it costs. What was not run is None."""
+    """One way to store a model's KV cache, with its size and harm. Unmeasured fields are None."""
 
     key_format: str
     value_format: str
@@ -32,17 +32,17 @@ class CachePlan(Result):
     keep: float  # the share of KV heads that keep every token
     kept_heads: tuple[str, ...] | None  # as "layer.kv_head"; None if all do
     bytes_per_token: float
-    error: float | None = None  # of attention's output, relative; the root mean square over layers
+    error: float | None = None  # the relative error of attention's output, as an RMS over layers
     worst_layer: int | None = None
     kl: float | None = None  # measured, in nats
-    kl_se: float | None = None  # from stretches of the text; None if it is too short
-    agreement: float | None = None
+    kl_se: float | None = None  # from blocks of the text; None if the text is too short
+    agreement: float | None = None  # how often the likeliest next token is unchanged
     copy_accuracy: float | None = None  # on a probe
     recommended: bool = False
-    flags: str | None  # the engine's
+    flags: str | None  # the engine's command-line flags for this plan
     environment: str | None  # NAME=value, if the engine needs that beside the flags
     cache_bytes: int | None = None  # as the engine allocates it, for all users at the context
-    max_context: int | None = None  # for each user, that fits the bytes that were given
+    max_context: int | None = None  # the longest context per user that fits in --bytes
     is_allowed: bool = field(default=True, repr=False)  # on the user's back end
     layer_errors: tuple[tuple[int, float], ...] = field(default=(), repr=False)  # (layer, error)
     run: "CacheRun | None" = field(repr=False)
@@ -50,7 +50,7 @@ class CachePlan(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class CacheRun(Result):
-    """What a model's cache plans were judged on, and by."""
+    """The model, the input and the limits that all the plans of one `cache` run share."""
 
     source: str
     input: str | None = None  # passage, text, chats, ids, probe or capture; None if nothing ran
@@ -64,17 +64,17 @@ class CacheRun(Result):
     max_error: float | None = None
     left_out: tuple[tuple[str, str], ...]  # ("keys/values", why)
     notes: tuple[str, ...]
-    conversations: int | None = None  # of a log, that were run
+    conversations: int | None = None  # how many conversations of a log were run
     context: int | None = None  # for each user; at most the model's own
     users: int = 1
-    # For the wording.
+    # For the report.
     is_context_capped: bool = field(default=False, repr=False)  # the first note then says so
     refusal: str = field(default="", repr=False)  # why no plan can be recommended
-    room: int | None = field(default=None, repr=False)
-    length: int = field(default=0, repr=False)  # at which the bytes a token are
+    room: int | None = field(default=None, repr=False)  # --bytes
+    length: int = field(default=0, repr=False)  # the context length that bytes_per_token assumes
     longest_input: int = field(default=0, repr=False)
     model_context: int | None = field(default=None, repr=False)
-    is_quantised: bool = field(default=False, repr=False)  # its weights
+    is_quantised: bool = field(default=False, repr=False)  # the model's weights are quantised
 
 
 _of_plans = partial(value_option, group="the plans")
@@ -82,9 +82,9 @@ _of_memory = partial(value_option, group="your memory")
 
 
 class CacheQuestion(OnAModel):
-    """Measure what each way of shrinking a model's KV cache costs, recommend the
-    least harmful that fits your memory, or else the smallest within a budget,
-    and run the model on it to make sure.
+    """Measure what each way of shrinking a model's KV cache costs. Recommend the
+    least harmful plan that fits your memory, or else the smallest within a KL
+    budget, and check that plan by running the model.
     """
 
     answered_by = "memtui.commands.cache.answer:drafts"
@@ -107,7 +107,7 @@ class CacheQuestion(OnAModel):
         "LIST", "such as f16,q8_0,q4_0", parse_format, usually="a dozen pairs"
     )
     value_format: Option[Names] = _of_plans(
-        "LIST", "crossed with the keys'; f16 if only those are given", parse_format
+        "LIST", "tried with each key format; f16 if only --key-format is given", parse_format
     )
     rotate: Option[bool | None] = switch_option(
         "rotate before rounding", default=None, group="the plans", usually="as the engine does"
@@ -118,7 +118,7 @@ class CacheQuestion(OnAModel):
     window: Option[Number] = _of_plans(
         "N", "the other heads keep the newest N", Whole(1, 10**9), default=WINDOW
     )
-    sinks: Option[Number] = _of_plans("N", "and the first N", Whole(0, 10**9), default=SINKS)
+    sinks: Option[Number] = _of_plans("N", "and also the first N", Whole(0, 10**9), default=SINKS)
     backend: Option[Name] = _of_plans(
         "NAME",
         "cpu also allows the pairs that llama.cpp's GPU builds run slowly",
@@ -146,7 +146,7 @@ class CacheQuestion(OnAModel):
         "X", "the most KL to allow; exit 1 if none fits", Real(0, 1000), usually=f"{DEFAULT_MAX_KL}"
     )
     max_error: Option[Number] = value_option(
-        "X", "or the most error", Real(0, 1000), usually=f"{DEFAULT_MAX_ERROR} without a KL"
+        "X", "the most error to allow", Real(0, 1000), usually=f"{DEFAULT_MAX_ERROR} without a KL"
     )
     text: Option[File] = of_input(
         "FILE", "your own text, or a log of chats", usually="1,024 tokens of prose"
@@ -157,7 +157,7 @@ class CacheQuestion(OnAModel):
 
     @property
     def names_plans(self) -> bool:
-        """Whether the user chose the plans. One that is unusable is then refused, not left out."""
+        """Whether the user chose the plans. If so, an unusable plan is an error, not skipped."""
         return bool(self.key_format or self.value_format or self.keep)
 
     @property
@@ -178,7 +178,7 @@ class CacheQuestion(OnAModel):
             )
         for name in ("window", "sinks"):
             if name in self.given and not self.keep:
-                raise InputError(f"--{name} has no effect without --keep; add that, or drop it.")
+                raise InputError(f"--{name} has no effect without --keep; add --keep, or drop it.")
         inputs = [flag(name) for name in ("text", "ids", "pairs", "tokens") if name in self.given]
         if self.sizes and (unused := [*self.needs_a_run, *inputs]):
             raise InputError(
@@ -199,7 +199,7 @@ class CacheQuestion(OnAModel):
         keys, values = self.key_format, self.value_format
         is_latent = bool(layout and engine.keeps_latent(layout))
         if not self.names_plans:
-            return [pair for pair in engine.pairs(layout) if not is_latent or pair[0] == pair[1]]
+            return [(k, v) for k, v in engine.default_pairs(layout) if not is_latent or k == v]
         if (engine.has_one_format or is_latent) and not (keys and values):
             return [(name, name) for name in keys or values or [UNCOMPRESSED]]
         if is_latent and len({*keys, *values}) > 1:

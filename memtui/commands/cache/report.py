@@ -40,11 +40,9 @@ def _input(run: CacheRun) -> str:
         said += f" of {_INPUTS[run.input]}. The figures rest on the last {run.scored_tokens:,}"
     said += ", which is few." if run.scored_tokens < _FEW_TOKENS else "."
     if run.input == "passage":
-        said += " Check with --text on your own, at the length you serve."
+        said += " Check on your own text with --text, at the length you serve."
     elif run.context and run.context > 2 * run.longest_input:
-        said += (
-            f" The longest context run is {run.longest_input:,} tokens; a longer one may differ."
-        )
+        said += f" The longest input was {run.longest_input:,} tokens; a longer one may differ."
     return said
 
 
@@ -69,7 +67,7 @@ def _left_out(run: CacheRun) -> str:
     if not run.left_out:
         return ""
     plans, reasons = zip(*run.left_out, strict=True)
-    return f"Left out: {', '.join(plans)}. For one, {reasons[0]}."
+    return f"Left out: {', '.join(plans)}. For example, {reasons[0]}."
 
 
 def _table(rows: Sequence[CachePlan], run: CacheRun) -> Table:
@@ -98,22 +96,22 @@ def _table(rows: Sequence[CachePlan], run: CacheRun) -> Table:
 def _worst_layers(row: CachePlan) -> str:
     worst = sorted(row.layer_errors, key=lambda each: -each[1])[:3]
     listed = ", ".join(f"{number} ({words.number(error, 2)})" for number, error in worst)
-    return f"Under {name(row)}, the layers that suffer most: {listed}."
+    return f"Under {name(row)}, the layers with the most error: {listed}."
 
 
 def _table_note(rows: Sequence[CachePlan], run: CacheRun) -> str:
     said = []
     if run.context:
-        said.append(f"Cache is what is allocated for {summary.tokens(run.context, run)}.")
+        said.append(f"'cache' is the memory allocated for {summary.tokens(run.context, run)}.")
     elif not run.input:
         said.append(f"B/token is at {run.length:,} tokens.")
     if run.room:
-        said.append(f"Fits is the longest context that {summary.room(run)} can serve.")
+        said.append(f"'fits' is the longest context that {summary.room(run)} can serve.")
     if not all(row.is_allowed for row in rows):
         said.append("* is not recommended, since some GPU back ends run it slowly or not at all.")
     if not run.input:
         return " ".join([*said, _left_out(run)])
-    said.append("Error is how far attention's output moves, and the layer is where it moves most.")
+    said.append("'error' is the change in attention's output, and 'layer' is where it is largest.")
     if any(row.rotate for row in rows):
         said.append("Rounded vectors are rotated first.")
     if any(row.recommended for row in rows):
@@ -129,7 +127,7 @@ def _table_note(rows: Sequence[CachePlan], run: CacheRun) -> str:
 def _kept_heads(rows: Sequence[CachePlan]) -> Report:
     return [
         [
-            Note(f"Whole under {name(row)}, as layer.kv_head:", BOLD),
+            Note(f"Heads that keep every token under {name(row)}, as layer.kv_head:", BOLD),
             Note(" ".join(row.kept_heads) or "none"),
         ]
         for row in rows

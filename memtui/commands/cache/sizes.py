@@ -1,4 +1,4 @@
-"""A cache's bytes: what it holds, what an engine allocates for it, and how long a context fits."""
+"""Compute a cache's size, what an engine allocates for it, and the longest context that fits."""
 
 from bisect import bisect_right
 
@@ -30,22 +30,22 @@ class CacheSizes:
         for shape in self.shapes:
             each = FORMATS[plan.key_format].bytes(shape.key_dim)
             each += FORMATS[plan.value_format].bytes(shape.value_dim) if shape.value_dim else 0
-            cuts = sum(plan.cuts(shape))
+            cuts = sum(plan.windowed_heads(shape))
             tokens = engine.allocated_tokens(length, shape.window, users)
             total += each * (shape.kv_heads - cuts) * tokens
-            total += each * cuts * users * min(length, sum(plan.reach(shape, length)))
+            total += each * cuts * users * min(length, sum(plan.window_and_sinks(shape, length)))
         return total
 
     def per_token(self, plan: Plan, length: int) -> float:
-        """Return what one conversation holds after `length` tokens, divided by that length."""
+        """Return the bytes that one conversation of `length` tokens holds, divided by `length`."""
         return self._bytes(plan, length, 1, Engine()) / length
 
     def allocated(self, plan: Plan, context: int) -> int:
-        """Return what the engine allocates for all the users, with its padding."""
+        """Return the bytes that the engine allocates for all the users, including padding."""
         return self._bytes(plan, context, self.users, self.engine)
 
     def longest(self, plan: Plan, room: int) -> int:
-        """Return the longest context that fits. If the cache stops growing, it is the model's."""
+        """Return the longest context that fits in `room` bytes; the model's own if all fit."""
         contexts = range(1, LONGEST_CONTEXT + 1)
         fitting = bisect_right(contexts, room, key=lambda context: self.allocated(plan, context))
         own = self.engine.longest_context(self.layout)

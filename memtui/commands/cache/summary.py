@@ -82,7 +82,7 @@ def _without_a_plan(rows: Sequence[CachePlan], run: CacheRun) -> str:
 
 
 def _range(rows: Sequence[CachePlan], run: CacheRun) -> str:
-    """Give the largest plan, and the smallest that gains anything, where only bytes are known."""
+    """Describe the largest and the smallest useful plan, for a report that has only sizes."""
 
     def each(row: CachePlan) -> str:
         if row.max_context is not None:
@@ -135,7 +135,7 @@ def _recommendation(rows: Sequence[CachePlan], run: CacheRun) -> str:
 
 
 def _copying(rows: Sequence[CachePlan], run: CacheRun) -> str:
-    """Describe the smallest windowed cache that keeps most of the copying, or else the best."""
+    """Describe the smallest windowed plan that keeps 90% of the copy accuracy, or else the best."""
     cut = [row for row in rows if row.kept_heads is not None and row.copy_accuracy is not None]
     if not cut or (whole := run.copy_accuracy) is None:
         return ""
@@ -149,7 +149,7 @@ def _copying(rows: Sequence[CachePlan], run: CacheRun) -> str:
 
 
 def cpu_hint(row: CachePlan, run: CacheRun) -> str:
-    """Point to a plan that is better than the recommended one, but slow on a GPU."""
+    """Return a sentence on a plan that beats the recommended one, but is slow on a GPU."""
     size = f"{words.size_in_bytes(row.bytes_per_token)} a token"
     if run.room and not run.context:
         size = f"{served_context(row, run):,} tokens"

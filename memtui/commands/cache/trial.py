@@ -1,4 +1,4 @@
-"""One run for every plan's error, and the model's verdict on those that might be recommended."""
+"""Measure every plan's error in one run of the model, then the KL of the plans worth checking."""
 
 import math
 from collections import defaultdict
@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, cast
 
 from memtui.commands.cache.choosing import Chooser
 from memtui.commands.cache.engine import Engine
-from memtui.commands.cache.errors import LayerErrors, measure_errors, scored, with_heads_chosen
+from memtui.commands.cache.errors import (
+    LayerErrors,
+    measure_errors,
+    scored_queries,
+    with_heads_chosen,
+)
 from memtui.commands.cache.offer import Advice, Offer
 from memtui.commands.cache.plans import Plan
 from memtui.commands.cache.question import (
@@ -20,7 +25,7 @@ from memtui.commands.cache.question import (
     CacheQuestion,
     CacheRun,
 )
-from memtui.commands.cache.verifying import HeldCache, Verifier
+from memtui.commands.cache.verifying import SimulatedCache, Verifier
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress, parts
 from memtui.sources.cache_layout import CacheLayout
@@ -34,8 +39,8 @@ if TYPE_CHECKING:
 
 PASSAGE = Path(__file__).with_name("passage.txt")
 _PASSAGE_TOKENS = 1024
-_USUAL_SEARCH = 1.5  # runs
-# Captures of these from before they had a layout do not say that a latent vector is cached.
+_TYPICAL_SEARCH_RUNS = 1.5  # for the progress bar
+# These model types cache a latent vector. Old captures have no layout, and so do not record that.
 _LATENT = (
     *("deepseek_v2", "deepseek_v3", "deepseek_v32", "glm4_moe_lite", "longcat_flash"),
     *("kimi_linear", "youtu"),
@@ -64,7 +69,7 @@ class Trial:
                 " model; give the model, or use --max-error without --verify and --max-kl."
             )
         self._layout: CacheLayout | None = None
-        with suppress(InputError):  # the run may yet show the layout
+        with suppress(InputError):  # running the model may still reveal the layout
             self._layout = source.place and source.place.layout()
         self._offer = self._layout and Offer(question, engine, self._layout, source.place)
         serving = Serving(engine.name, self._offer.rope_context() if self._offer else None)
@@ -73,7 +78,7 @@ class Trial:
         self._verifies = source.is_model and question.verify is not False
 
     def _check(self, model_type: str | None, layout: CacheLayout | None) -> None:
-        """Refuses a model whose cache in this engine cannot be simulated."""
+        """Refuse a model whose cache in this engine cannot be simulated."""
         name, engine = quoted(self._source.name), self._engine
         if engine.keeps_latent(layout) if layout else engine.name and model_type in _LATENT:
             cause = f"{name} caches a latent vector, whose rounding memtui cannot simulate"
@@ -99,18 +104,18 @@ class Trial:
         if capture.length < FEWEST_TOKENS and capture.replies is None:
             raise InputError(
                 f"the input is too short to judge a cache by; give at least {FEWEST_TOKENS}"
-                " tokens, and better a thousand."
+                " tokens, and preferably a thousand."
             )
         question, engine = self._question, self._engine
         plans = Offer(question, engine, capture.laid_out([layer.shape])).plans
         return measure_errors(capture, layer, plans, engine, question.threads, progress)
 
-    def _holding(self, plan: Plan, model_type: str | None) -> HeldCache:
+    def _simulated(self, plan: Plan, model_type: str | None) -> SimulatedCache:
         interleaved = bool(self._engine.interleaves(model_type))
-        return HeldCache(plan, self._engine, interleaved, self._question.threads)
+        return SimulatedCache(plan, self._engine, interleaved, self._question.threads)
 
-    def _foreseen(self, model: "ModelSource") -> list[HeldCache]:
-        """The plans that will be verified, as far as that is known before the errors are."""
+    def _caches_to_verify(self, model: "ModelSource") -> list[SimulatedCache]:
+        """Return the caches already known to need a KL, so that they can share the first run."""
         question, offer = self._question, self._offer
         model_type = model.files.text_config.model_type
         self._check(model_type, self._layout)
@@ -122,15 +127,15 @@ class Trial:
         if not (offer and self._verifies) or question.keep:
             return []
         if question.verify or len(offer.plans) == 1:
-            return [self._holding(plan, model_type) for plan in offer.plans]
+            return [self._simulated(plan, model_type) for plan in offer.plans]
         largest = offer.largest_that_fits() if question.must_fit else None
-        return [self._holding(largest, model_type)] if largest else []
+        return [self._simulated(largest, model_type)] if largest else []
 
     def drafts(self, progress: Progress) -> Iterator[Callable[[], Advice]]:
-        """Of the layers so far. The model gives its verdicts once they are all there."""
-        question, holds = self._question, self._foreseen(self._model) if self._model else []
+        """Yield functions that give the advice from the layers so far. KLs need every layer."""
+        question, holds = self._question, self._caches_to_verify(self._model) if self._model else []
         is_foreseen = holds and (question.verify or not question.must_fit)
-        later = 0.2 * len(holds) if is_foreseen else _USUAL_SEARCH if self._verifies else 0
+        later = 0.2 * len(holds) if is_foreseen else _TYPICAL_SEARCH_RUNS if self._verifies else 0
         running, verifying = parts(progress, [1.3 + len(holds), later])
         walk = self._source.walk(self._prompt, self._measure, running, question.save, False, holds)
         for capture, layers in walk:
@@ -144,7 +149,7 @@ class Trial:
         if self._question.keep:  # heads that were chosen on one probe are tested on another
             probe = Prompt(capture.pairs, seed=prompt.seed ^ 1)
         judged_on = probe if probe and prompt.is_probe else prompt
-        holding = partial(self._holding, model_type=capture.model_type)
+        holding = partial(self._simulated, model_type=capture.model_type)
         return Verifier(self._model, judged_on, probe, holding, progress)
 
     def _input(self, capture: Capture) -> str:
@@ -170,7 +175,7 @@ class Trial:
             source=capture.name,
             input=self._input(capture),
             tokens=sum(each.length for each in contexts),
-            scored_tokens=sum(len(scored(each)) for each in contexts),
+            scored_tokens=sum(len(scored_queries(each)) for each in contexts),
             conversations=capture.conversations,
             longest_input=max(each.length for each in contexts),
             is_quantised=bool(place and place.is_quantised),

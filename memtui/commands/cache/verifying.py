@@ -1,4 +1,4 @@
-"""Running the model on a changed cache, to measure its KL."""
+"""Run the model on a simulated cache, to measure the KL divergence from the unchanged model."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ class Verified(NamedTuple):
 
 
 def standard_error(values: Array) -> float | None:
-    """Of the mean, from the means of stretches of text: neighbouring tokens err together."""
+    """Return the mean's standard error, or None if there are too few values.
+
+    It is taken from the means of blocks of text, since neighbouring tokens' errors are correlated.
+    """
     count = min(_STRETCHES, len(values) // _SHORTEST_STRETCH)
     if count < _FEWEST_STRETCHES:
         return None
@@ -40,8 +43,8 @@ def standard_error(values: Array) -> float | None:
 
 
 @dataclass(frozen=True)
-class HeldCache:
-    """What a layer's cache gives back, under a plan."""
+class SimulatedCache:
+    """Called on a layer, returns its keys, values and queries as the plan would store them."""
 
     plan: Plan
     engine: Engine
@@ -54,21 +57,21 @@ class HeldCache:
         return CachedLayer(
             rounded_keys(layer.keys, plan.key_format, for_keys, self.interleaved, self.threads),
             rounded_values(layer.values, plan.value_format, for_values, self.threads),
-            plan.cuts(shape),
-            *plan.reach(shape, layer.keys.shape[1]),
+            plan.windowed_heads(shape),
+            *plan.window_and_sinks(shape, layer.keys.shape[1]),
             rounded_queries(layer.queries, self.engine.query_format(plan.key_format), self.threads),
         )
 
 
 class Verifier:
-    """The KL is taken on `prompt`, and the copy accuracy on `probe`, which may be the same."""
+    """Measures each plan's KL on `prompt`, and its copy accuracy on `probe`, if there is one."""
 
     def __init__(
         self,
         source: ModelSource,
         prompt: Prompt,
         probe: Prompt | None,
-        holding: Callable[[Plan], HeldCache],
+        holding: Callable[[Plan], SimulatedCache],
         progress: Progress,
     ) -> None:
         self._source, self._holding, self._progress = source, holding, progress
@@ -78,7 +81,7 @@ class Verifier:
         self._probe = [] if probe is None else source.contexts(probe).ids
         self.verdicts: dict[Plan, Verified] = {}
 
-    def _copied(self, hold: HeldCache | None, progress: Progress) -> float | None:
+    def _copy_accuracy(self, hold: SimulatedCache | None, progress: Progress) -> float | None:
         from memtui.sources.models.predictions import copy_accuracy
 
         if not self._probe:
@@ -87,18 +90,18 @@ class Verifier:
         return copy_accuracy(predictions, self._probe[0])
 
     def unchanged_copy_accuracy(self) -> float | None:
-        return self._copied(None, part(self._progress, 0, 0))
+        return self._copy_accuracy(None, part(self._progress, 0, 0))
 
     def has_run(self, plan: Plan) -> bool:
         return self._source.has_run(self._contexts[0], self._holding(plan))
 
     def verify(self, plans: Sequence[Plan], is_the_last: bool = False) -> None:
-        """They go through the model together."""
+        """Measure the plans that are not yet in `verdicts`, in one pass through the model."""
         from memtui.sources.models.predictions import compare
 
         if not (plans := [plan for plan in plans if plan not in self.verdicts]):
             return
-        # A search does not know its length, so each of its steps takes half of what is left.
+        # A search does not know its length, so each step takes half of the remaining progress.
         progress, self._progress = parts(self._progress, [1, 0 if is_the_last else 1])
         holds = list(map(self._holding, plans))
         to_run = sum(not self.has_run(plan) for plan in plans) / len(plans)
@@ -112,7 +115,7 @@ class Verifier:
         kls, agrees = np.concatenate(compared, axis=-1)
         for row, share in enumerate(parts(copying, [1] * len(plans))):
             figures = float(kls[row].mean()), standard_error(kls[row]), float(agrees[row].mean())
-            self.verdicts[plans[row]] = Verified(*figures, self._copied(holds[row], share))
+            self.verdicts[plans[row]] = Verified(*figures, self._copy_accuracy(holds[row], share))
 
     def kl(self, plan: Plan) -> float:
         self.verify([plan])

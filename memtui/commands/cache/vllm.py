@@ -1,4 +1,4 @@
-"""vLLM's KV cache and flags, as its source gives them. vLLM itself is never run.
+"""vLLM's KV cache and flags, as read from its source code. vLLM itself is never run.
 
 Only plain attention is covered. For other layouts, vLLM's allocation depends on the GPU, the back
 end and the batch size.
@@ -10,7 +10,7 @@ from memtui.commands.cache.engine import (
     UNQUANTISED,
     Engine,
     Pairs,
-    Service,
+    ServerLoad,
     parse_pairs,
     rounded_up,
 )
@@ -25,7 +25,7 @@ _BLOCK = 64  # tokens; the flags set it, because the default depends on the rele
 
 
 def _unsupported(layout: CacheLayout, place: "ModelLocation | None") -> str | None:
-    """Name the part of a model that memtui cannot follow in vLLM."""
+    """Name a feature of the model whose vLLM cache memtui cannot size, or return None."""
     quantisation = place.quantisation if place else {}
     found = {
         "sliding windows": any(shape.window for shape in layout.shapes),
@@ -44,7 +44,7 @@ class Vllm(Engine):
     formats = ("f16", "bf16", "fp8_e4m3", "fp8_e5m2")
     has_one_format = True
 
-    def pairs(self, layout: CacheLayout | None = None) -> Pairs:
+    def default_pairs(self, layout: CacheLayout | None = None) -> Pairs:
         unquantised = "bf16" if layout and layout.is_bfloat16 else "f16"
         return parse_pairs(f"{unquantised} fp8_e4m3 fp8_e5m2")
 
@@ -63,7 +63,7 @@ class Vllm(Engine):
             )
         if what := _unsupported(layout, place):
             raise InputError(
-                f"memtui cannot follow vLLM's cache for a model with {what}; read the cache's size"
+                f"memtui cannot size vLLM's cache for a model with {what}; read the cache's size"
                 " in vLLM's log, or drop --engine vllm."
             )
 
@@ -83,7 +83,7 @@ class Vllm(Engine):
     def query_format(self, key_format: str) -> str | None:
         return key_format if key_format == "fp8_e4m3" else None
 
-    def flags(self, plan: Plan, layout: CacheLayout, service: Service | None) -> str:
+    def flags(self, plan: Plan, layout: CacheLayout, service: ServerLoad | None) -> str:
         name = plan.key_format
         flags = f"--kv-cache-dtype {name}"
         if name in UNQUANTISED:  # "auto" is the type of the weights, which depends on the GPU

@@ -65,7 +65,7 @@ def naive_error(tensors, n, *changes, **more):
 
 @pytest.mark.parametrize("extras", [{}, {"window": 20}, {"softcap": 2}, {"sinks": [0, 3, -2, 9]}])
 def test_errors_match_the_reference(saved, extras, monkeypatch):
-    monkeypatch.setattr(errors, "_QUERIES_IN_HAND", 50)
+    monkeypatch.setattr(errors, "_QUERIES_PER_BATCH", 50)
     tensors = random_tensors(**extras)
     rows = memtui.cache(saved(tensors), key_format="q8_0,q4_1", value_format="f16,q5_0,q4_0")
     assert len(rows) == 6
