@@ -1,4 +1,4 @@
-"""Which attention heads of a real model recall, and how cleanly."""
+"""Answer `heads`: measure each attention head layer by layer, then run the model with any swaps."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from memtui.commands import gates
 from memtui.commands.heads import head_report, layer_swaps, report
-from memtui.commands.heads.baseline import EarlierHeads
+from memtui.commands.heads.baseline import HeadsBaseline
 from memtui.commands.heads.measuring import measure_layer, run_of
 from memtui.commands.heads.question import Head, HeadsQuestion, Run
 from memtui.commands.heads.swaps import Swap
@@ -21,7 +21,7 @@ from memtui.sources.captures.capture import Capture, Layer
 from memtui.sources.captures.prompts import Prompt
 from memtui.sources.models.opening import open_source
 
-_PASSES_FOR_A_SWAP = 5  # roughly, beside loading and measuring; it only shares out the progress bar
+_PASSES_FOR_A_SWAP = 5  # a rough cost relative to measuring, used only for the progress bar
 
 
 def _check_among(noun: str, wanted: Iterable[int], known: Sequence[int], capture: Capture) -> None:
@@ -57,7 +57,7 @@ def _with_swapped_layers(
 
 
 def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
-    baseline, swaps, rows = EarlierHeads(question), question.swaps, list[Head]()
+    baseline, swaps, rows = HeadsBaseline(question), question.swaps, list[Head]()
     prompts = [
         Prompt(pairs, question.text, question.ids, question.tokens, question.seed)
         for pairs in sorted(question.pairs or [None])
@@ -66,32 +66,27 @@ def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
         raise InputError("a capture holds one input; give --save with one number of --pairs.")
 
     def measure(capture: Capture, layer: Layer, progress: Progress) -> list[Head]:
-        wanted = baseline.but_its_own("layer", question.layer)
+        wanted = baseline.not_in_baseline("layer", question.layer)
         _check_among("attention layer", wanted, capture.layers, capture)
         every = range(len(layer.queries))
-        _check_among("head", baseline.but_its_own("head", question.head), every, capture)
+        _check_among("head", baseline.not_in_baseline("head", question.head), every, capture)
         heads = [head for head in question.head or every if head in every]
         if not heads or (question.layer and layer.number not in question.layer):
             return []
         return measure_layer(capture, layer, heads, swaps, question.threads, progress)
 
     def answer(found: Sequence[Head]) -> Answer[Head]:
-        found, gone, remarks = baseline.beside(found, source.is_model)
+        found, gone, remarks = baseline.compare(found, source.is_model)
         gone = [*baseline.lost_copying(found), *gone]
-        failures = gates.growth_failures(
-            question.max_growth, "median ratio", head_report.growths(found)
-        )
+        is_gated, growths = bool(gates.given_flags(question)), head_report.growths(found)
+        failures = gates.growth_failures(question.max_growth, "median ratio", growths)
         return Answer(
             found,
-            [*(gone if gates.given_flags(question) else ()), *failures],
+            [*(gone if is_gated else ()), *failures],
             partial(report.chart, found) if found else None,
             partial(report.report, found, question.save, [*gone, *remarks]),
-            notes=[
-                *remarks,
-                *(() if gates.given_flags(question) else gone),
-                *report.cautions(found),
-            ],
-            extras={"runs": [own[0].run.as_dict() for own in head_report.by_run(found)]},
+            notes=[*remarks, *(() if is_gated else gone), *report.cautions(found)],
+            extras={"runs": [each[0].run.as_dict() for each in head_report.by_run(found)]},
         )
 
     opening, running = parts(progress, [1, 9])
@@ -104,7 +99,7 @@ def drafts(question: HeadsQuestion, progress: Progress) -> Iterator[Draft]:
         earlier = rows
         walking, swapping = parts(share, [1, _PASSES_FOR_A_SWAP * len(runnable)])
         for capture, layers in source.walk(prompt, measure, walking, question.save):
-            run = run_of(capture)  # a model's copying is known only at the end
+            run = run_of(capture)  # the copy accuracy is known only after the last layer
             latest = [row for layer in layers for row in layer]
             if latest and latest[0].run != run:
                 latest = [replace(row, run=run) for row in latest]

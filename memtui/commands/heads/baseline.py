@@ -1,4 +1,4 @@
-"""Heads beside an earlier run's."""
+"""Compare the heads with those of an earlier `heads --json` output."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from memtui.core import words
 from memtui.experiments.settings import OPTIONS
 
 _PLACE = ("layer", "head", "tokens")
-_MOST_COPYING_LOST, _STANDARD_ERRORS = 0.1, 3  # a loss must pass both to count
+_MOST_COPYING_LOST, _STANDARD_ERRORS = 0.1, 3  # a drop in copy accuracy must exceed both
 
 
 def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
@@ -20,7 +20,7 @@ def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def _swap(row: Mapping[str, Any]) -> dict[str, Any]:
-    """An output from before there were swaps is of the model itself."""
+    """Return a row's swap settings. Old outputs have none, and describe the unchanged model."""
     return {name: row.get(name, usual) for name, usual in MODEL.columns.items()}
 
 
@@ -33,7 +33,7 @@ def _by_swap(row: Mapping[str, Any]) -> Hashable:
     return _place(row), *hashable
 
 
-class EarlierHeads:
+class HeadsBaseline:
     def __init__(self, question: HeadsQuestion) -> None:
         gates.check_has_baseline(question)
         self._question, self._baseline = question, gates.Baseline({}, [])
@@ -41,10 +41,10 @@ class EarlierHeads:
             kinds = dict.fromkeys((*_PLACE, "queries"), int | float) | {"pairs": int | float | None}
             self._baseline = gates.read_baseline(question.baseline, "heads", kinds)
 
-    def but_its_own(self, noun: str, numbers: Iterable[int] | None) -> list[int]:
-        """A layer or head that the baseline had is no slip of the hand if it is not there now."""
-        own = {row[noun] for row in self._baseline.rows}
-        return [number for number in numbers or () if number not in own]
+    def not_in_baseline(self, noun: str, numbers: Iterable[int] | None) -> list[int]:
+        """Return the layer or head `numbers` that the baseline lacks, and so may be typos."""
+        known = {row[noun] for row in self._baseline.rows}
+        return [number for number in numbers or () if number not in known]
 
     def _differences(self, now: Head, then: Mapping[str, Any], is_model: bool) -> list[str]:
         if (now.pairs, now.queries) != (then["pairs"], then["queries"]):
@@ -56,7 +56,7 @@ class EarlierHeads:
         was, here = _swap(then), _swap(now.as_dict())
         return [gates.describe_difference(n, was[n], here[n]) for n in here if was[n] != here[n]]
 
-    def _gone(self, rows: Sequence[Head]) -> list[str]:
+    def _lost_heads(self, rows: Sequence[Head]) -> list[str]:
         question, here = self._question, {_place(row.as_dict()) for row in rows}
         lengths, heads = {row.tokens for row in rows}, dict[int, set[int]]()
         for layer, head, tokens in set(map(_place, self._baseline.rows)) - here:
@@ -64,15 +64,15 @@ class EarlierHeads:
             if is_asked and tokens in (lengths or [tokens]):
                 heads.setdefault(layer, set()).add(head)
         return [
-            f"layer {layer} has lost {words.plural(len(own), 'head')} that the baseline had:"
-            f" {words.listed(sorted(own))}"
-            for layer, own in sorted(heads.items())
+            f"layer {layer} has lost {words.plural(len(lost), 'head')} that the baseline had:"
+            f" {words.listed(sorted(lost))}"
+            for layer, lost in sorted(heads.items())
         ]
 
     def lost_copying(self, rows: Sequence[Head]) -> list[str]:
-        """Report each input on which the model copies clearly less than in the baseline.
+        """Return a sentence for each input on which the copy accuracy has clearly dropped.
 
-        Its heads can recall as well as ever while later layers lose what they fetch.
+        The heads' ratios can stay the same while later layers lose what the heads fetch.
         """
         found = []
         for run in dict.fromkeys(row.run for row in rows):
@@ -88,10 +88,10 @@ class EarlierHeads:
                 )
         return found
 
-    def beside(
+    def compare(
         self, rows: Sequence[Head], is_model: bool
     ) -> tuple[list[Head], list[str], list[str]]:
-        """The rows with their earlier figures, what is gone, and remarks on the baseline."""
+        """Return the rows with their baseline ratios, sentences on lost heads, and other notes."""
         if self._question.baseline is None:
             return list(rows), [], []
         now, before = [row.as_dict() for row in rows], self._baseline.rows
@@ -102,9 +102,8 @@ class EarlierHeads:
         for row, then in zip(rows, earlier, strict=True):
             if then:
                 differences += self._differences(row, then, is_model)
-                pooled, median = (
-                    gates.read_ratio(then, name) for name in ("ratio", "ratio_median")
-                )
+                pooled, median = (gates.read_ratio(then, n) for n in ("ratio", "ratio_median"))
                 row = replace(row, ratio_before=pooled, ratio_median_before=median)
             compared.append(row)
-        return compared, self._gone(rows), gates.check_differences(self._question, differences[:1])
+        remarks = gates.check_differences(self._question, differences[:1])
+        return compared, self._lost_heads(rows), remarks

@@ -1,4 +1,4 @@
-"""A model's heads as they were trained: a map of the heads, or their ratios against length."""
+"""Report a model's heads as trained: a map of the heads, or their ratios against context length."""
 
 import itertools
 import math
@@ -35,7 +35,7 @@ ONLY_REPEATS = (
     " 'memtui ask'"
 )
 
-_GIVES_OUT = 0.5  # copy accuracy
+_FAILING_ACCURACY = 0.5  # recall counts as failed below this copy accuracy
 _CURVES = 3
 _FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 
@@ -51,7 +51,7 @@ def name(row: Head) -> str:
 
 
 def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
-    """Of the median, which ranks the heads: one stray query can carry the pooled ratio."""
+    """Return each head's median ratio before and now. One stray query can skew a pooled ratio."""
     has_lengths = len({row.tokens for row in rows}) > 1
     found = {}
     for row in rows:
@@ -62,14 +62,14 @@ def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
 
 
 def growth_table(rows: Sequence[Head]) -> Table:
-    """Of those that recall or did, the ones that grew most."""
-    telling = [row for row in rows if row.recalls or (row.ratio_median_before or 1) < 1] or rows
-    ranked = sorted(growths(telling).items(), key=lambda named: -(named[1].factor or 0))
+    """Tabulate the heads whose ratio grew most, among those that recall now or did before."""
+    relevant = [row for row in rows if row.recalls or (row.ratio_median_before or 1) < 1] or rows
+    ranked = sorted(growths(relevant).items(), key=lambda named: -(named[1].factor or 0))
     return gates.growth_table("median ratio", dict(ranked[:_MOST_SHOWN]))
 
 
 def best_first(rows: Sequence[Head]) -> list[Head]:
-    """By the median: a few strong signals can give a useless head a low pooled ratio."""
+    """Sort by median ratio, since a few strong signals can give a poor head a low pooled ratio."""
     return sorted(rows, key=lambda row: row.ratio_median)
 
 
@@ -95,7 +95,7 @@ def verdict(row: Head) -> Cell:
 
 
 def at_a_glance(row: Head) -> list[list[Cell]]:
-    """One head's verdict and figures, most needed first."""
+    """Return one head's verdict and figures as groups of cells, the most important first."""
     figures: list[list[Cell]] = [
         [(f"Head {name(row)} ", f"bold {ACCENT}"), verdict(row)],
         [("median ", DIM), (words.number(row.ratio_median), BOLD)],
@@ -113,22 +113,22 @@ def at_a_glance(row: Head) -> list[list[Cell]]:
 
 
 def is_on_repeats(run: Run) -> bool:
-    """Of a user's input to a model. A capture that was written by hand has targets of its own."""
+    """Whether the queries are the repeats in a user's input, not a probe's or a hand-made set."""
     return run.pairs is None and run.copy_accuracy is not None
 
 
 def evidence(run: Run, is_brief: bool = False) -> str:
-    said = f"{printable(run.source)} on {run.tokens:,} tokens"
+    text = f"{printable(run.source)} on {run.tokens:,} tokens"
     if run.pairs and not is_brief:
-        said += f" ({run.pairs:,} random ones, twice)"
+        text += f" ({run.pairs:,} random ones, twice)"
     queries = words.plural(run.queries, "query", "queries")
     repeats = words.plural(run.queries, "repeat")
-    said += f": only its {repeats}" if is_on_repeats(run) else f": {queries}"
+    text += f": only its {repeats}" if is_on_repeats(run) else f": {queries}"
     if run.copy_accuracy is not None:
         copied = words.percent(run.copy_accuracy)
-        said += f", {copied} copied" if is_brief else f", of which the model copies {copied}"
+        text += f", {copied} copied" if is_brief else f", of which the model copies {copied}"
     ask = "View 9 takes a question." if is_brief else f"{ONLY_REPEATS.capitalize()}."
-    return " ".join([f"{said}.", *[ask] * is_on_repeats(run), *map(printable, run.notes)])
+    return " ".join([f"{text}.", *[ask] * is_on_repeats(run), *map(printable, run.notes)])
 
 
 def _table(rows: Sequence[Head]) -> Table:
@@ -149,15 +149,15 @@ def _table(rows: Sequence[Head]) -> Table:
 
 
 def by_run(rows: Sequence[Head]) -> list[list[Head]]:
-    """Shortest input first."""
+    """Group the rows by input length, shortest first."""
     ordered = sorted(rows, key=lambda row: row.tokens)
     return [list(run) for _, run in itertools.groupby(ordered, key=lambda row: row.tokens)]
 
 
-def where_it_gives_out(runs: Sequence[Sequence[Head]]) -> str:
-    """By the model's own copying, which is what its heads are for."""
+def length_limit(runs: Sequence[Sequence[Head]]) -> str:
+    """Say at what context length the model's copy accuracy falls below one half."""
     copied = [(run[0].tokens, run[0].run.copy_accuracy or 0.0) for run in runs]
-    held = [(tokens, share) for tokens, share in copied if share >= _GIVES_OUT]
+    held = [(tokens, share) for tokens, share in copied if share >= _FAILING_ACCURACY]
     if not held:
         return f"The model copies under half of the tokens even at {copied[0][0]:,} tokens."
     (tokens, share), first = held[-1], copied[0]
@@ -173,15 +173,15 @@ def where_it_gives_out(runs: Sequence[Sequence[Head]]) -> str:
     )
 
 
-def _followed(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
-    """The heads that are best in the typical run, each across all runs."""
+def _best_across_runs(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
+    """Return each of the best few heads' rows at every length, ranked by their median run."""
     across = zip(*runs, strict=True)
     ranked = sorted(across, key=lambda rows: sorted(r.ratio_median for r in rows)[len(rows) // 2])
     return [list(rows) for rows in ranked[:_CURVES]]
 
 
 def _length_table(runs: Sequence[Sequence[Head]]) -> Table:
-    best = _followed(runs)
+    best = _best_across_runs(runs)
     cells: list[list[Cell]] = [
         [
             f"{run[0].pairs:,}",
@@ -208,7 +208,10 @@ def head_map(rows: Sequence[Head], picked: tuple[int, int] | None = None) -> Rat
 def against_tokens(
     title: str, series: Sequence[Series], sizes: Sequence[float], **more: Any
 ) -> Curves:
-    """At these ascending numbers of tokens. The axis holds 1, where half the queries fail."""
+    """Chart median ratios against the ascending lengths `sizes`. The y axis always includes 1.
+
+    At a median ratio of 1, half of the queries fail.
+    """
     points = [mark.point for mark in more.get("marks", ())]
     points += [point for each in series for point in (*each.points, *each.theory)]
     ticks = [(tokens, f"{tokens:,.0f}") for tokens in (sizes[0], sizes[-1], *sizes)]
@@ -221,7 +224,7 @@ def chart(rows: Sequence[Head]) -> Chart:
     if len(runs := by_run(rows)) == 1:
         return head_map(rows)
     series = [Series(RANDOM_THEORY, theory=[(run[0].tokens, run[0].theory or 0) for run in runs])]
-    for rank, own in enumerate(_followed(runs)):
+    for rank, own in enumerate(_best_across_runs(runs)):
         points, (marker, style) = [(row.tokens, row.ratio_median) for row in own], look(rank)
         line = Series(f"head {name(own[0])}", points, marker=marker, style=style, rank=rank)
         series.append(line._replace(is_joined=True))
@@ -244,7 +247,7 @@ def query_chart(title: str, query: Query) -> RecallBars:
 def _of_one_run(rows: Sequence[Head]) -> Report:
     recalling = sum(row.recalls for row in rows)
     best = best_first(rows)[: min(max(recalling, _FEWEST_SHOWN), _MOST_SHOWN)]
-    note = f"{RECALLS}; weight is its mean on the target."
+    note = f"{RECALLS}; 'weight' is its mean attention weight on the target."
     if recalling > len(best):
         note += f" {recalling - len(best):,} more recall; --csv has them all."
     return [
@@ -260,13 +263,13 @@ def _of_lengths(rows: Sequence[Head]) -> Report:
     runs = by_run(rows)
     longest, run = runs[-1], runs[-1][0].run
     note = (
-        f"{printable(run.source)}, on one draw of random tokens at each length. Copied is how often"
-        " its likeliest next token is right, and heads is how many recall. The best heads have"
-        " their median ratios, and the theory is softmax's on as many random keys of dimension"
-        f" {longest[0].key_dim}."
+        f"{printable(run.source)}, on one draw of random tokens at each length. 'copied' is how"
+        " often its likeliest next token is right, and 'heads' is how many heads recall. Next are"
+        " the best heads' median ratios. 'theory' is softmax's ratio on as many random keys of"
+        f" dimension {longest[0].key_dim}."
     )
     return [
-        [Note(f"{where_it_gives_out(runs)} At {run.tokens:,}: {summary(longest)}", BOLD)],
+        [Note(f"{length_limit(runs)} At {run.tokens:,}: {summary(longest)}", BOLD)],
         [chart(rows)],
         [_length_table(runs)],
         [Note(" ".join([note, *map(printable, run.notes)]), DIM)],

@@ -1,4 +1,4 @@
-"""Which layers could take a swap, by what the model does with it. A capture gets only errors."""
+"""Report which layers tolerate a swap. A capture cannot be run, so it gets only output errors."""
 
 from collections.abc import Mapping, Sequence
 
@@ -36,12 +36,12 @@ def _verdict(run: Run, alone: Sequence[SwappedLayer], caveat: str) -> str:
     every, harmless = tried[0], [own for own in tried if is_harmless(own, run.copy_accuracy)]
     if len(every.layers) == 1:
         return f"Layer {every.layers[0]} can take {swap}{caveat}: {_harm(every)}."
-    said = f"Each of {_layers(every.layers)} can take {swap}{caveat}."
+    text = f"Each of {_layers(every.layers)} can take {swap}{caveat}."
     if every in harmless:
-        return f"{said} So can all of them together: {_harm(every)}."
+        return f"{text} So can all of them together: {_harm(every)}."
     best = max(harmless, key=lambda own: len(own.layers))
     return (
-        f"{said} Not all of them can at once, for then {_harm(every)}. Swap {_layers(best.layers)}:"
+        f"{text} Not all of them can at once, for then {_harm(every)}. Swap {_layers(best.layers)}:"
         f" {_harm(best)}."
     )
 
@@ -65,7 +65,10 @@ def _table(run: Run, alone: Sequence[SwappedLayer], errors: Mapping[int, str]) -
 def sections(
     run: Run, errors: Mapping[str, Mapping[int, str]], caveats: Mapping[str, str]
 ) -> Report:
-    """`errors` has each swap's output error by layer. A caveat ends a sentence about its swap."""
+    """Return the report by layer. `errors` has each swap's output error for each layer.
+
+    `caveats` has a clause for each swap, often empty, that is added to the verdict on that swap.
+    """
     if not run.layers:
         numbers = sorted({number for own in errors.values() for number in own})
         cells = [[str(number), *(own[number] for own in errors.values())] for number in numbers]

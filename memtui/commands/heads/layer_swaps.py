@@ -1,4 +1,4 @@
-"""Run the model with a store in one layer's place, then in several, and measure the harm."""
+"""Run the model with a store replacing attention in one layer or several, and measure the harm."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def is_harmless(found: SwappedLayer | SwappedLayers, unchanged_copying: float | 
 
 
 def can_run(swap: Swap) -> bool:
-    """The model goes on with a layer's output, so the weights must still be a softmax."""
+    """Whether the model can be run with this swap: it must change something, and be a softmax."""
     return swap.store.normalises and swap != MODEL
 
 
 @dataclass(frozen=True)
 class _SwappedAttention:
-    """Gives a layer's attention what the swap gives each of its heads."""
+    """Called on a layer, returns the queries, keys, values and mask that apply the swap to it."""
 
     swap: Swap
     capture: Capture
@@ -77,10 +77,10 @@ class LayerSwapper:
     def together(
         self, swap: Swap, alone: Sequence[SwappedLayer], progress: Progress
     ) -> list[SwappedLayers]:
-        """Swap all the harmless layers at once. Return each set that was tried.
+        """Swap all the harmless layers at once, and return the result of each set that was tried.
 
-        If their harms add up to too much, smaller sets follow until one is harmless. Each has the
-        layers of lowest KL, as many as are expected to stay within the limit.
+        If the combined harm is too great, try smaller sets until one is harmless. Each set takes
+        the layers of lowest KL, as many as are expected to stay within the limit.
         """
         copying = self._capture.copy_accuracy
         chosen = sorted((own for own in alone if is_harmless(own, copying)), key=lambda own: own.kl)

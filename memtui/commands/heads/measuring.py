@@ -1,4 +1,4 @@
-"""One layer's heads, each under each swap."""
+"""Measure the heads of one layer, each under every swap."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,7 @@ from memtui.stores.scored import surveyed
 
 Value = TypeVar("Value")
 
-_BYTES_IN_HAND = 80e6  # for the float32 copies of the heads that are being measured
+_MAX_COPY_BYTES = 80e6  # for the float32 copies of the heads that are being measured
 _WORTH_A_THREAD = 2e7  # operations; a smaller head is mostly Python, which threads only slow
 
 
@@ -29,17 +29,17 @@ def _each_head(
     threads: int | None,
     progress: Progress,
 ) -> list[Value]:
-    """`work(head, threads, progress)` for each head.
+    """Return `work(head, threads, progress)` for each head.
 
-    A head to a thread is fastest, since one's bookkeeping then overlaps another's kernel. Where
-    that many copies would not fit, the threads share each head instead.
+    One thread per head is fastest, since one head's Python then overlaps another's kernel. If the
+    heads are small, or that many copies would not fit, the threads share each head instead.
     """
     from memtui_kernels.runtime.threads import workers_for
 
     workers, done = workers_for(threads, len(heads)), dict.fromkeys(heads, 0.0)
     floats = layer.queries[0].size + layer.keys[0].size + layer.values[0].size
     is_small = layer.queries.shape[1] * layer.keys[0].size < _WORTH_A_THREAD / 4
-    if workers == 1 or is_small or workers * 4 * floats > _BYTES_IN_HAND:
+    if workers == 1 or is_small or workers * 4 * floats > _MAX_COPY_BYTES:
         shares = parts(progress, [1] * len(heads))
         return [work(head, threads, share) for head, share in zip(heads, shares, strict=True)]
 
@@ -68,10 +68,10 @@ def run_of(capture: Capture) -> Run:
 def _recalls(
     problem: Problem, swaps: Sequence[Swap], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Swap, Recall]]:
-    """The first swap's comes first. All σ on the same scores share one pass over them."""
+    """Yield each swap's recall, starting with the first. Swaps with equal scores share a pass."""
     sharing: dict[object, list[Swap]] = {}
     for swap in swaps:
-        sharing.setdefault(swap.change, []).append(swap)
+        sharing.setdefault(swap.score_settings, []).append(swap)
     shares = parts(progress, [len(group) for group in sharing.values()])
     for group, share in zip(sharing.values(), shares, strict=True):
         stores = [swap.store for swap in group]

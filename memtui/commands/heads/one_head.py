@@ -1,4 +1,4 @@
-"""One head up close: a query's real weights, and the tokens that its interference comes from."""
+"""One head in detail: a query's attention weights, and the tokens that cause its interference."""
 
 import functools
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ _SAMPLE = 256  # queries
 
 
 class Origin(NamedTuple):
-    """Some of the tokens that are not the target. Parts are vectors, so ratios do not add up."""
+    """The interference from one group of tokens. Groups add as vectors, so ratios do not sum."""
 
     name: str
     weight: float
-    ratio: float  # the length of their part of the output, over the signal
+    ratio: float  # the length of the group's part of the output, divided by the signal
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +54,10 @@ class Query:
 
 
 def _origins(problem: Problem, weights: Array) -> list[tuple[float, float]]:
-    """Each one's weight and ratio, for a problem of one query. A token counts for the first that
-    it fits."""
+    """Return the weight and ratio of each group in ORIGINS, for a problem with a single query.
+
+    A token that fits several groups counts only in the first.
+    """
     assert problem.values and problem.mask
     values, token = problem.values.read(0, problem.memories), np.arange(problem.memories)
     target, position = problem.targets[0], problem.mask.last[0]
@@ -65,7 +67,7 @@ def _origins(problem: Problem, weights: Array) -> list[tuple[float, float]]:
     for fits in (token == 0, abs(token - target) <= NEAR, token >= position - NEAR, np.True_):
         share = np.where(left & fits, weights, 0.0)
         left &= ~fits
-        # Scaled first, as a weight of 1e-200 is no float32, and its square no float64.
+        # Scale first: a weight of 1e-200 underflows float32, and its square underflows float64.
         largest = float(np.abs(share).max())
         scaled = (share / (largest or 1)).astype(np.float32) @ values
         noise = largest * np.linalg.norm(scaled.astype(np.float64))
@@ -97,7 +99,7 @@ def usual_origins(
 
 
 def one_query(store: BaseStore, problem: Problem, index: int, threads: int | None) -> Query:
-    """`index` counts the queries that have a target, from 0."""
+    """Return the weights and interference of one query. `index` counts those with a target."""
     problem = problem.asking(slice(index, index + 1))
     assert problem.mask and problem.scoring
     weights, position = store.shares(problem, threads), int(problem.mask.last[0])

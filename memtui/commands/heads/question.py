@@ -1,4 +1,4 @@
-"""`memtui heads`: which attention heads of a real model recall."""
+"""The options and result rows of `memtui heads`, which finds the attention heads that recall."""
 
 import functools
 import math
@@ -35,21 +35,21 @@ class Head(Result):
     kv_head: int
     memories: int  # the most keys that a query sees
     queries: int
-    weight: float  # the mean one on the target, known as the induction score
+    weight: float  # the mean attention weight on the target, known as the induction score
     ratio: float
     ratio_median: float
     failed_share: float
-    tokens: int  # of the input, which tells the runs apart
-    pairs: int | None  # if that was the probe
+    tokens: int  # the input's length, which tells the runs apart
+    pairs: int | None  # the probe's size, if the input was the probe
     key_dim: int
     theory: float | None  # this store's ratio on as many random keys of this size
     ratio_before: float | None = None  # in the baseline
     ratio_median_before: float | None = None
-    # What stands in the head's place. A setting that has no effect is None.
+    # The swap: the store that replaces the head's attention. A setting that has no effect is None.
     store: str = MODEL.store.name
-    error: float | None = 0.0  # of its output, if its weights are a softmax
+    error: float | None = 0.0  # the output's relative error; None unless the weights are a softmax
     state_bytes: int = 0
-    ratio_median_model: float = math.nan  # the head's own, as it was trained
+    ratio_median_model: float = math.nan  # the head's median ratio with no swap
     beta: float | None = None  # in place of the model's scale
     beta_rule: str | None = DEFAULTS["beta_rule"]
     ref_length: int | None = None
@@ -63,7 +63,7 @@ class Head(Result):
     value_format: str = UNROUNDED
     rotate: bool | None = None
     center: bool = False
-    # For the report: the length that errors are pooled by, how the head attends, and its setting.
+    # For the report. `output_length` weights each head when errors are pooled.
     output_length: float = field(default=0.0, repr=False)
     scale: float = field(default=1.0, repr=False)
     model_window: int = field(default=0, repr=False)
@@ -78,12 +78,12 @@ class Head(Result):
 
     @property
     def recalled(self) -> bool:
-        """Before the swap."""
+        """Whether the head recalled before the swap."""
         return self.ratio_median_model < 1
 
     @functools.cached_property
     def swap(self) -> str:
-        """What stands in the head's place, in words."""
+        """The store and settings that replace the head's attention, such as "window 128+4"."""
         return swaps.described({name: getattr(self, name) for name in MODEL.columns})
 
     @property
@@ -92,7 +92,7 @@ class Head(Result):
 
 
 class SwappedLayer(NamedTuple):
-    """What the model does with a store in the place of one layer's attention."""
+    """The model's KL and copy accuracy with a store replacing one layer's attention."""
 
     store: str
     layer: int
@@ -102,7 +102,7 @@ class SwappedLayer(NamedTuple):
 
 
 class SwappedLayers(NamedTuple):
-    """The same for several layers at once."""
+    """The model's KL and copy accuracy with a store replacing attention in several layers."""
 
     store: str
     layers: tuple[int, ...]
@@ -113,7 +113,7 @@ class SwappedLayers(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Run(Result):
-    """One input to a model."""
+    """One input to a model, with the model's copy accuracy and the results of any layer swaps."""
 
     source: str
     tokens: int

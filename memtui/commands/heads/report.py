@@ -1,4 +1,4 @@
-"""What `heads` found: of the model as it is, or with other stores in its heads' place."""
+"""Choose the report and chart of `heads`: for the model as trained, or for its swaps."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,10 @@ def _has_swaps(rows: Sequence[Head]) -> bool:
 
 
 def cautions(rows: Sequence[Head]) -> list[str]:
-    """As an Answer's notes, which take no full stop."""
-    said = swap_report.cautions(rows) if _has_swaps(rows) else ()
+    """Return the caveats on these rows as an Answer's notes, with no capital or full stop."""
+    notes = swap_report.cautions(rows) if _has_swaps(rows) else ()
     repeats = [head_report.ONLY_REPEATS for row in rows[:1] if head_report.is_on_repeats(row.run)]
-    return [*repeats, *(sentence[0].lower() + sentence[1:-1] for sentence in said)]
+    return [*repeats, *(sentence[0].lower() + sentence[1:-1] for sentence in notes)]
 
 
 def chart(rows: Sequence[Head]) -> Chart:

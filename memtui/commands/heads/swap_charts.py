@@ -1,4 +1,4 @@
-"""The best head under each swap, as bars or against the context's length."""
+"""Chart the best head under each swap, as bars or against context length."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -27,8 +27,8 @@ def by_swap(rows: Iterable[Head]) -> dict[str, list[Head]]:
     return grouped(rows, lambda row: row.swap)
 
 
-def best_places(rows: Sequence[Head]) -> list[str]:
-    """The model's own best heads, in its typical run."""
+def ranked_heads(rows: Sequence[Head]) -> list[str]:
+    """Return the heads' names, best first, by their median ratio with no swap in the median run."""
 
     def typical(own: Sequence[Head]) -> float:
         return sorted(row.ratio_median_model for row in own)[len(own) // 2]
@@ -38,19 +38,19 @@ def best_places(rows: Sequence[Head]) -> list[str]:
 
 
 def _off_the_scale(ratios: Iterable[float]) -> str:
-    """After a name, for what a log axis cannot show."""
+    """Return a label suffix such as " (reaches 0)" for ratios that a log axis cannot show."""
     off = sorted({ratio for ratio in ratios if not 0 < ratio < math.inf})
     return f" (reaches {' and '.join(map(words.number, off))})" if off else ""
 
 
 def rung(store: str, points: Sequence[Point]) -> Series:
-    """One store's line against tokens. Where lines would tangle, the best known stores' stay."""
+    """Return one store's line against tokens. Where lines overlap, well-known stores are kept."""
     rank = 0 if store not in LADDER else 1 if store in _BEST_KNOWN else 2
     finite = [point for point in points if 0 < point[1] < math.inf]
     return Series(
         store + _off_the_scale(ratio for _, ratio in points),
         points,
-        errors=[None] * len(points),  # measured, so a paper marks each
+        errors=[None] * len(points),  # so that a saved figure marks each measured point
         marker="•" if len(finite) == 1 else "",
         is_joined=True,
         landmark=(finite[-1][0], geometric_mean(y for _, y in finite)) if finite else None,
@@ -58,22 +58,22 @@ def rung(store: str, points: Sequence[Point]) -> Series:
     )
 
 
-def _whose(row: Head) -> str:
+def _axis_label(row: Head) -> str:
     return f"{MEDIAN}, head {name(row)}"
 
 
 def by_store(rows: Sequence[Head]) -> Bars:
-    """Of one head, on one input."""
+    """Chart one head's median ratio under each swap. The rows must share one head and one input."""
     medians = {row.swap: row.ratio_median for row in rows}
     if all(row.is_swapped for row in rows):
         medians = {"as trained": rows[0].ratio_median_model} | medians
     labels = [swap + _off_the_scale([median]) for swap, median in medians.items()]
     title = f"Head {name(rows[0])} under each store"
-    return Bars(title, "store", _whose(rows[0]), labels, [*medians.values()], is_log=True)
+    return Bars(title, "store", _axis_label(rows[0]), labels, [*medians.values()], is_log=True)
 
 
 def best_head(rows: Sequence[Head]) -> Mapping[str, list[Head]]:
-    best = best_places(rows)[0]
+    best = ranked_heads(rows)[0]
     return by_swap(sorted((row for row in rows if name(row) == best), key=lambda row: row.tokens))
 
 
@@ -86,6 +86,6 @@ def chart(rows: Sequence[Head]) -> Chart:
     series = [rung(swap, [(r.tokens, r.ratio_median) for r in own]) for swap, own in best.items()]
     title = f"Head {name(firsts[0])}: median interference / signal against tokens"
     sizes = sorted({row.tokens for row in rows})
-    key = [[("Lines that would tangle are left to the table.", DIM)]] if len(series) > 1 else []
+    key = [[("Overlapping lines are shown only in the table.", DIM)]] if len(series) > 1 else []
     curves = head_report.against_tokens(title, series, sizes, has_names=True, key=key)
-    return curves._replace(y=curves.y._replace(label=_whose(firsts[0])))
+    return curves._replace(y=curves.y._replace(label=_axis_label(firsts[0])))

@@ -1,4 +1,4 @@
-"""Which heads survive which swap: a sentence for each, a table, and the ladder."""
+"""Report which heads still recall under each swap, in sentences, tables and a chart."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from memtui.commands.heads import head_report, layer_report
 from memtui.commands.heads.head_report import name
 from memtui.commands.heads.question import Head
-from memtui.commands.heads.swap_charts import best_head, best_places, by_swap, chart, grouped
+from memtui.commands.heads.swap_charts import best_head, by_swap, chart, grouped, ranked_heads
 from memtui.core import words
 from memtui.core.limits import ROUNDING_ERROR
 from memtui.core.report import Note, Report, Table
@@ -23,8 +23,8 @@ SHIFTED = (
 )
 _MOST_HEADS, _MOST_NAMED = 5, 10  # in a table's columns, and in one of its cells
 _ERRORS = (
-    "Error is how far attention's output moves, over its length, on these queries and with each"
-    " layer given its true input."
+    "'error' is the change in attention's output, relative to the output's length, on these queries"
+    " and with each layer given its unchanged input."
 )
 
 
@@ -39,8 +39,8 @@ def cautions(rows: Sequence[Head]) -> list[str]:
     return [UNTRAINED, SHIFTED] if feels_a_shift else [UNTRAINED]
 
 
-def _untested(rows: Sequence[Head]) -> str:
-    """Where the input is too short to try a store that drops keys, the end of a sentence."""
+def _short_input_caveat(rows: Sequence[Head]) -> str:
+    """Return a clause to add if the input is too short to test a store that drops keys, or ""."""
     row = max(rows, key=lambda row: row.memories)
     kept = (row.window or 0) + (row.sinks or 0) or row.top_k
     if kept and kept >= row.memories:
@@ -60,21 +60,21 @@ def _survivors(still: int, did: int) -> str:
 
 
 def survival(rows: Sequence[Head]) -> str:
-    """Of one swap, on one input."""
+    """Say how many heads still recall. The rows must share one swap and one input."""
     if not rows[0].is_swapped:
-        said = head_report.summary(rows)
-        return f"As trained, {said[0].lower()}{said[1:]}"
+        text = head_report.summary(rows)
+        return f"As trained, {text[0].lower()}{text[1:]}"
     did = sum(row.recalled for row in rows)
     still, new = (sum(row.recalls for row in rows if row.recalled == was) for was in (True, False))
     if len(rows) == 1:
         verbs = ("does not recall", "now recalls"), ("no longer recalls", "still recalls")
-        said = f"head {name(rows[0])} {verbs[did][rows[0].recalls]}, {_level(rows[0].ratio_median)}"
+        text = f"head {name(rows[0])} {verbs[did][rows[0].recalls]}, {_level(rows[0].ratio_median)}"
     elif not did:
-        said = f"{new or 'none'} of {len(rows):,} heads recall{'s' * (new < 2)}; none did before"
+        text = f"{new or 'none'} of {len(rows):,} heads recall{'s' * (new < 2)}; none did before"
     else:
         more = f", and {new:,} more {'starts' if new == 1 else 'start'} to" if new else ""
-        said = _survivors(still, did) + more
-    return f"With {rows[0].swap}, {said}{_untested(rows) if still or new else ''}."
+        text = _survivors(still, did) + more
+    return f"With {rows[0].swap}, {text}{_short_input_caveat(rows) if still or new else ''}."
 
 
 def error_text(error: float | None) -> str:
@@ -82,7 +82,7 @@ def error_text(error: float | None) -> str:
 
 
 def pooled_error(rows: Sequence[Head]) -> float | None:
-    """Over these heads' outputs together."""
+    """Return the relative error of these heads' outputs taken together, or None if unmeasured."""
     if rows[0].error is None:
         return None
     moved = math.hypot(*(row.error * row.output_length for row in rows if row.error))
@@ -95,7 +95,7 @@ def _median(row: Head) -> Cell:
 
 
 def _table(rows: Sequence[Head]) -> Table:
-    places = best_places(rows)
+    places = ranked_heads(rows)
     recalling = len({name(row) for row in rows if row.recalled})
     shown, is_one = places[: min(max(recalling, 1), _MOST_HEADS)], len(places) == 1
     cells = []
@@ -140,7 +140,8 @@ def _by_layer(rows: Sequence[Head]) -> Report:
     if not every or any(len(heads) < heads[0].heads_in_layer for heads in every):
         return []
     errors = {s: {n: error_text(pooled_error(own[n])) for n in own} for s, own in layers.items()}
-    return layer_report.sections(rows[0].run, errors, {s: _untested(swaps[s]) for s in errors})
+    caveats = {swap: _short_input_caveat(swaps[swap]) for swap in errors}
+    return layer_report.sections(rows[0].run, errors, caveats)
 
 
 def _length_table(rows: Sequence[Head]) -> Table:
@@ -151,19 +152,19 @@ def _length_table(rows: Sequence[Head]) -> Table:
     return Table(header, cells, f"Head {name(first[0])}'s median, by the tokens in the input")
 
 
-def _key(rows: Sequence[Head]) -> str:
-    said = [f"{head_report.RECALLS}.", *([_ERRORS] if any(row.error for row in rows) else [])]
-    said.append(f"State is one head's, for {max(row.memories for row in rows):,} tokens.")
+def _legend(rows: Sequence[Head]) -> str:
+    notes = [f"{head_report.RECALLS}.", *([_ERRORS] if any(row.error for row in rows) else [])]
+    notes.append(f"'state' is one head's size at {max(row.memories for row in rows):,} tokens.")
     for store in dict.fromkeys(row.store for row in rows):
         if store in STORES and STORES[store].bytes_to_write(rows[0].key_dim):
-            said.append(f"{store}'s leaves out the d_k² numbers that it needs to keep writing.")
-    return " ".join(said)
+            notes.append(f"{store}'s state leaves out the d_k × d_k matrix that writing needs.")
+    return " ".join(notes)
 
 
 def sections(rows: Sequence[Head]) -> Report:
     runs = head_report.by_run(rows)
     longest, is_curve = runs[-1], len(runs) > 1
-    places = best_places(rows)
+    places = ranked_heads(rows)
     model_first = sorted(by_swap(longest).values(), key=lambda own: own[0].is_swapped)
     return [
         [Note(f"At {longest[0].tokens:,} tokens, the longest input:")] if is_curve else [],
@@ -175,6 +176,6 @@ def sections(rows: Sequence[Head]) -> Report:
         [chart(rows)] if is_curve or (len(places) > 1 and len(by_swap(rows)) == 1) else [],
         [_length_table(rows)] if is_curve else [],
         [head_report.growth_table(longest)],
-        [Note(_key(longest), DIM)],
+        [Note(_legend(longest), DIM)],
         [Note(" ".join(cautions(rows)))],
     ]

@@ -1,4 +1,4 @@
-"""What is put in a head's place: a store with its settings, and any change to the head's keys."""
+"""A Swap replaces a head's attention: a store, its settings, and any change to the head's keys."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from memtui.stores.registry import PARAMETERS
 if TYPE_CHECKING:
     from memtui.core.problem import Problem
 
-SETTINGS = (*PARAMETERS, *ROUNDING)  # those that can have an effect on a head
-_SIZES = ("window", "sinks", "top_k")  # a name says these even at their defaults: "window 32+4"
+SETTINGS = (*PARAMETERS, *ROUNDING)  # the settings that can affect a head
+_SIZES = ("window", "sinks", "top_k")  # named even at their defaults, as in "window 32+4"
 
 
 def _uses(settings: Settings, name: str) -> bool:
-    """β is the scale of the scores here, so it reaches every store that reads them."""
+    """Whether a setting matters. On a head, β scales the scores for any store that reads them."""
     return settings.store.reads_scores if name == "beta" else settings.uses(name)
 
 
 @functools.lru_cache(maxsize=4096)
 def random_keys_ratio(store: BaseStore, memories: int, key_dim: int) -> float | None:
-    """At the store's usual β, since a head's does not multiply a cosine."""
+    """Return the theory's ratio on random keys. It uses the default β, as a head's is for q·k."""
     usual = store.taking({"beta": None, "beta_rule": DEFAULTS["beta_rule"]})
     ratio: float | None = usual.theory(TheoryCase(memories, max(key_dim, 2)))
     return ratio
@@ -35,7 +35,7 @@ def random_keys_ratio(store: BaseStore, memories: int, key_dim: int) -> float | 
 
 @dataclass(frozen=True)
 class Swap:
-    """Made by `of`, so that equal swaps compare equal."""
+    """A store and settings to use in a head. Build it with `of`, so equal swaps compare equal."""
 
     settings: Settings
     center: bool
@@ -58,17 +58,17 @@ class Swap:
 
     @functools.cached_property
     def columns(self) -> dict[str, Any]:
-        """A row's, with None for a setting that has no effect."""
+        """The swap's fields in a Head row, with None for each setting that has no effect."""
         own = {name: self.settings[name] if self.uses(name) else None for name in SETTINGS}
         return {"store": self.store.name, **own, "center": self.center}
 
     @property
-    def change(self) -> tuple[object, ...]:
-        """Swaps that agree on this have the same scores."""
+    def score_settings(self) -> tuple[object, ...]:
+        """The settings that change the scores. Swaps that agree on these can share one pass."""
         return tuple(self.columns[name] for name in ("beta", "center", *ROUNDING))
 
     def changed(self, problem: Problem, threads: int | None) -> Problem:
-        """A head's problem, as the store is given it."""
+        """Return a head's problem with this swap's β, centring and rounding applied."""
         from memtui.core import rounding, transforms
         from memtui.core.rows import Stored
 
@@ -93,7 +93,7 @@ MODEL = Swap.of(Settings.of(SOFTMAX))  # no swap at all
 
 
 def described(columns: Mapping[str, Any]) -> str:
-    """A swap in words, from a row's columns: "topk 8, q4_0 keys, centred"."""
+    """Describe a swap from a row's columns, such as "topk 8, q4_0 keys, centred"."""
     parts = [columns["store"]]
     for name in SETTINGS:
         value = columns[name]
