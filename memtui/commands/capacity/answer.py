@@ -1,4 +1,4 @@
-"""Find by simulation the M at which a store is full. The theory plays no part in it."""
+"""Find each store's capacity, the M at which it is full, by simulation alone and not by theory."""
 
 import math
 from dataclasses import replace
@@ -32,8 +32,8 @@ def _measure(settings: Settings, sizes: list[int], progress: Progress) -> list[M
     return list(map(measure_all(points, progress).__getitem__, points))
 
 
-def _glance(settings: Settings, memories: int, trials: int, progress: Progress) -> Measurement:
-    return measure(settings.but(memories=memories, trials=trials), progress)
+def _rough_measure(settings: Settings, size: int, trials: int, progress: Progress) -> Measurement:
+    return measure(settings.but(memories=size, trials=trials), progress)
 
 
 def _result(
@@ -66,7 +66,7 @@ def _result(
 def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress) -> Capacity:
     """Estimate the capacity from small stores, then simulate a store of that size.
 
-    Rounded values would drown a small store's slope, so their share is measured apart.
+    In a small store, the error from rounding values would hide the slope, so it is measured apart.
     """
     asked, rounding = settings, ValueRounding.of(settings)
     settings = settings.but(value_format=UNROUNDED)
@@ -80,7 +80,7 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
     def size_for(guess: float) -> int:
         return fallback if guess > limit * _NEAR else max(2, min(round(guess), limit))
 
-    if settings.recipe.keys is not None:  # all of them: a subset would miss most of the near twins
+    if settings.recipe.keys is not None:  # use them all: a subset would miss most near-duplicates
         last = measure(settings.but(memories=limit), progress)
         reached = estimate(last) <= limit
         if transforms.are_orthogonal(settings.recipe.keys.problem()):
@@ -89,7 +89,7 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
         guess = math.inf
         for pilot in (256, 16_384):
             size = min(size_for(guess), pilot)
-            guess = estimate(_glance(settings, size, 8, part(progress, 0, 0.02)))
+            guess = estimate(_rough_measure(settings, size, 8, part(progress, 0, 0.02)))
         for attempt in attempts(part(progress, 0.02, 1), 3):
             [last] = _measure(settings, [size_for(guess)], attempt)
             guess = estimate(last)
@@ -104,8 +104,8 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
     return _result(asked, last, "measured" if reached else "extrapolated", capacity, error)
 
 
-def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capacity:
-    """Extend the last stretch of ratio², if it is a rising line. Under a β rule it is not."""
+def _extrapolate(settings: Settings, last: Measurement, progress: Progress) -> Capacity:
+    """Extrapolate ratio² to 1 from two sizes, if it rises linearly. Under a β rule it does not."""
     has_slope = not (settings.store.changes_with_size or settings.store.has_uneven_signals)
     if not has_slope or last.ratio < ROUNDING_ERROR or last.memories < 8:
         return _result(settings, last, "not reached")
@@ -116,35 +116,36 @@ def _beyond(settings: Settings, last: Measurement, progress: Progress) -> Capaci
     steps = (1 - far.ratio**2) / slope / (far.memories - near.memories)
     error = None
     if near.ratio_se is not None and far.ratio_se is not None:
-        # As if the two runs were independent, which overstates it.
+        # This treats the two runs as independent, which overstates the error.
         terms = (1 + steps) * far.ratio * far.ratio_se, steps * near.ratio * near.ratio_se
         error = 2 * math.hypot(*terms) / slope
     return _result(settings, far, "extrapolated", far.memories + (1 - far.ratio**2) / slope, error)
 
 
 def _fullness(settings: Settings, row: Measurement) -> tuple[float, float | None]:
-    """A figure that passes 1 at the capacity, about in a straight line, and its error."""
+    """Return a figure that grows about linearly with M and is 1 at capacity, and its error."""
     if settings.store.has_uneven_signals:
         return 2 * row.failed_share, row.failed_share_se and 2 * row.failed_share_se
     return row.ratio * row.ratio, row.ratio_se and 2 * row.ratio * row.ratio_se
 
 
 def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
-    """Double M until the store is full, close in, then interpolate between two careful runs."""
+    """Double M until the store is full, bisect, then interpolate between two precise runs."""
     low, high = 1, 2
     while True:
         trials = 4 if high < 1024 else 1
-        last = _glance(settings, high, trials, part(progress, low / limit / 2, high / limit / 2))
+        share_of_bar = part(progress, low / limit / 2, high / limit / 2)
+        last = _rough_measure(settings, high, trials, share_of_bar)
         if _fullness(settings, last)[0] >= 1:
             break
         if high >= limit:
-            return _beyond(settings, last, part(progress, 0.5, 1))
+            return _extrapolate(settings, last, part(progress, 0.5, 1))
         low, high = high, min(2 * high, limit)
     while high > max(low * 1.1, low + 1):
         middle = (low + high) // 2
-        last = _glance(settings, middle, trials, part(progress, 0.5, 0.5))
+        last = _rough_measure(settings, middle, trials, part(progress, 0.5, 0.5))
         low, high = (low, middle) if _fullness(settings, last)[0] >= 1 else (middle, high)
-    # The glances were noisy, so the crossing may lie just outside.
+    # The rough measurements were noisy, so the capacity may lie just outside [low, high].
     for attempt in attempts(part(progress, 0.5, 1), 8):
         runs = _measure(settings, [low, high], attempt)
         (below, below_se), (above, above_se) = (_fullness(settings, run) for run in runs)
@@ -166,7 +167,10 @@ def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
 
 
 def _horizon(settings: Settings, capacity: float, limit: int, progress: Progress) -> int | None:
-    """Bracket it with a few stores, then close in with as many as a spare budget allows."""
+    """Return the youngest age at which the ratio reaches 1, or None if it was not found.
+
+    A few simulated stores bracket the age, then as many as the spare budget allows narrow it down.
+    """
     oldest = math.ceil(2 * capacity)
     filled = oldest + 1 + (settings.store.reach(settings.key_dim) or 0)
     memories = min(filled, limit, affordable(settings.but(trials=1, queries=16), _SPARE_BUDGET))
@@ -179,7 +183,7 @@ def _horizon(settings: Settings, capacity: float, limit: int, progress: Progress
 
     spread = {round((oldest + 1) ** (step / 15)) - 1 for step in range(16)}
     rough = first_lost(spread, 4, part(progress, 0, 0.1))
-    if not rough or memories < filled:  # a fuller store could only bring it nearer to 0
+    if not rough or memories < filled:  # a fuller store could only lower the horizon
         return 0 if rough == 0 else None
     low, high = rough // 2, min(2 * rough, oldest)
     close = {round(low + (high - low) * step / 47) for step in range(48)}
@@ -206,7 +210,7 @@ def _find(settings: Settings, max_memories: int | None, progress: Progress) -> C
 
 
 def expected_cost(settings: Settings, max_memories: int | None) -> float:
-    """For sharing out a progress bar."""
+    """Estimate the operations needed to find this capacity, to divide up a progress bar."""
     expected = theory.capacity(settings) or 4 * settings.key_dim
     size = min(expected, max_memories or affordable(settings))
     return max(_SPARE_BUDGET, settings.sampling.trials * cost(settings, size))

@@ -1,4 +1,4 @@
-"""`memtui capacity`: the ladder."""
+"""The options and result row of `memtui capacity`, which finds how many memories a store holds."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +13,7 @@ from memtui.options.parsing import OrNone, Whole
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity(MoreVaried, Varied):
-    """The M at which a store's ratio reaches 1 or, if its signals are uneven, half fail."""
+    """The M at which a store's ratio reaches 1 or, with uneven signals, half the queries fail."""
 
     store: str
     key_dim: int
@@ -22,19 +22,19 @@ class Capacity(MoreVaried, Varied):
     method: Literal["measured", "extrapolated", "not reached"]
     theory: float | None
     rule_of_thumb: float | None
-    simulated_memories: int  # the largest M behind the figure
+    simulated_memories: int  # the largest M that was simulated for this figure
     undersampled: bool
-    beta: float | None  # the base one
+    beta: float | None  # before any β rule scales it
     beta_rule: str | None
     similarity: float
     trials: int
     horizon: int | None  # the youngest age at which the ratio reaches 1, if the store forgets
-    state_bytes: int | None  # when it is full
+    state_bytes: int | None  # the store's size at its capacity
 
 
 class CapacityQuestion(OnAnyKeys, OnTheLadder):
-    """Find by simulation the M at which each store's ratio reaches 1, and set it
-    beside the theory and the rule of thumb. Cheap stores get extra trials.
+    """Find by simulation the M at which each store's ratio reaches 1, and compare it
+    with the theory and the rule of thumb. Cheap stores get extra trials.
     """
 
     answered_by = "memtui.commands.capacity.answer:answer"

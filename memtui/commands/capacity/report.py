@@ -1,4 +1,4 @@
-"""Capacities as a table, and against d_k."""
+"""The report of `capacity`: a table, and charts by store or against d_k."""
 
 import functools
 import math
@@ -15,12 +15,12 @@ from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 
 _KEY_DIMS = [round(2 ** (n / 2)) for n in range(2, 29)]
-_LONG = 1e5  # a count that a narrow table shortens
+_LONG = 1e5  # a narrow table abbreviates counts from this size up
 _CAPACITY = "capacity, in memories"
 
 
 def measured_capacity(row: Capacity | str, is_narrow: bool = False) -> Cell:
-    """A capacity with its marks, or a word on why there is none."""
+    """Format a capacity, marked ! if undersampled and ~ if extrapolated, or say why it has none."""
     if isinstance(row, str):
         return row, DIM
     if row.capacity is None:
@@ -32,7 +32,7 @@ def measured_capacity(row: Capacity | str, is_narrow: bool = False) -> Cell:
 
 
 def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], is_narrow: bool = False) -> Table:
-    """Each row is (name, settings, what was found). Spare width goes to bars on a log scale."""
+    """Tabulate (name, settings, result) rows. Any spare width shows bars on a log scale."""
     cells, bars = [], []
     for name, settings, row in rows:
         size, error = (row.capacity, row.capacity_se) if isinstance(row, Capacity) else (None, None)
@@ -54,7 +54,7 @@ def table(rows: Sequence[tuple[Cell, Settings, Capacity | str]], is_narrow: bool
 
 
 def _marks(rows: Sequence[Capacity]) -> dict[str, str]:
-    """(short, long) notes on the marks that these rows carry."""
+    """Return the notes on the ~ and ! marks that these rows carry, as {short form: long form}."""
     notes = {}
     if any(row.method == "extrapolated" for row in rows):
         notes["~ extrapolated"] = "~ extrapolated from the slope measured on a smaller store."
@@ -73,13 +73,13 @@ def _notes(found: Mapping[Settings, Capacity]) -> list[str]:
     notes = list(_marks(rows).values())
     if any(row.method == "not reached" and row.theory != math.inf for row in rows):
         notes.append(
-            "not reached: the store was not full as far as was simulated. --max-memories looks"
-            " further."
+            "not reached: the store was not full at the largest size simulated. Raise"
+            " --max-memories to look further."
         )
     for store in {point.store.name: point.store for point in found}.values():
         own = [row for row in rows if row.store == store.name]
         if store.about.caveat and any(row.theory for row in own):
-            notes.append(f"The theory is exact, but for {store.name}'s: {store.about.caveat}.")
+            notes.append(f"The theory is exact, except for {store.name}: {store.about.caveat}.")
         if store.has_uneven_signals:
             note = f"{store.name} is full once half of its queries fail."
             if store.forgets:
@@ -121,7 +121,7 @@ def against_key_dim(curves: Sequence[Curve], **more: Any) -> Curves:
 
 
 def by_store(curves: Sequence[Curve]) -> Bars:
-    """For curves of one row each."""
+    """Return a bar for each store's capacity. Each curve must have exactly one row."""
     rows: list[Capacity] = [curve.rows[0] for curve in curves]
     names = [
         curve.name if row.method == "measured" else f"{curve.name} ({row.method})"

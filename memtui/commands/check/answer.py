@@ -1,4 +1,4 @@
-"""Every check, and the machine that they ran on."""
+"""Answer `check`: run every self-test, and describe the machine."""
 
 import functools
 import platform
@@ -23,7 +23,7 @@ from memtui.stores.registry import LADDER, STORES
 from memtui_kernels.cpu import target
 from memtui_kernels.runtime import cache, threads
 
-_TRIALS, _STANDARD_ERRORS = 32, 4.5  # a right answer strays this far once in 10,000 seeds
+_TRIALS, _STANDARD_ERRORS = 32, 4.5  # a correct install exceeds this once in 10,000 seeds
 
 
 def _repeatable(most_threads: int | None) -> Verdict:
@@ -48,7 +48,7 @@ CHECKS: dict[str, Callable[[int | None], Verdict]] = {
     **{f"{n} kernels = NumPy": functools.partial(references.recall, n) for n in references.CHECKED},
     "decay = NumPy": references.decay,
     "your own sigma = NumPy": references.own_sigma,
-    "lstsq update = NumPy": references.one_more_row,
+    "lstsq update = NumPy": references.lstsq_update,
     "analyze kernel = NumPy": references.own_keys,
     "masks, soft cap = NumPy": references.masked_attention,
     "orthogonal keys = NumPy": references.orthogonal_keys,

@@ -1,4 +1,4 @@
-"""`memtui check`: does this install, on this machine, give right answers?"""
+"""The options and result row of `memtui check`, which tests this install on this machine."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Each kernel and number format against plain NumPy, at sizes that leave a remainder in loops."""
+"""Compare each kernel and number format with plain NumPy, at sizes that leave loop remainders."""
 
 import functools
 import math
@@ -42,7 +42,7 @@ _BETA, _DECAY, _WINDOW, _SINKS, _TOP_K = 5.0, 0.99, 90, 3, 5
 # Philox4x32-10's published answer for a counter and a key of zeros.
 _KNOWN_WORDS = (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
 
-Weigher = Callable[[Array, Array], Array]  # of keys and queries
+Weigher = Callable[[Array, Array], Array]  # (keys, queries) → weights
 
 
 def _softmax(scores: Array, counted: Any) -> Array:
@@ -127,8 +127,8 @@ def own_sigma(threads: int | None) -> Verdict:
     )
 
 
-def one_more_row(threads: int | None) -> Verdict:
-    """Potter's update, which `lstsq` uses for a write that follows a recall, and on a head."""
+def lstsq_update(threads: int | None) -> Verdict:
+    """Check Potter's update, which `lstsq` uses on a head and for a write after a recall."""
     keys, values = unit_rows(0, 303, 37), unit_rows(1, 303, 21)
     memory = Memory("lstsq", threads=threads)
     for start, stop in ((0, 300), (300, 301), (301, 302), (302, 303)):
@@ -145,7 +145,7 @@ def one_more_row(threads: int | None) -> Verdict:
 
 def own_keys(threads: int | None) -> Verdict:
     pairs = []
-    for keys in (unit_rows(2, 300, 37), unit_rows(2, 300, 70)):  # wide ones score each pair once
+    for keys in (unit_rows(2, 300, 37), unit_rows(2, 300, 70)):  # wide keys take the symmetric path
         weights = np.maximum(keys @ keys.T, 0) ** 2 - np.eye(len(keys))
         [row] = analyze(keys, "relu2", threads=threads)
         pairs.append((row.ratio, math.sqrt((weights**2).sum() / len(keys))))
@@ -153,7 +153,7 @@ def own_keys(threads: int | None) -> Verdict:
 
 
 def masked_attention(threads: int | None) -> Verdict:
-    """Causal, then with a window, sinks and a soft cap as well."""
+    """Check causal attention, first plain and then with a window, sinks and a soft cap."""
     keys, values, queries = (unit_rows(seed, 300, 37) for seed in range(3))
     places, scores, pairs = np.arange(len(keys)), queries @ keys.T, []
     age = places[:, None] - places
@@ -245,7 +245,7 @@ def rounding(threads: int | None) -> Verdict:
 
 
 def rotated_rounding(threads: int | None) -> Verdict:
-    """Of stored rows, and of rows that are rounded as they are drawn."""
+    """Check rounding after a Hadamard rotation, for stored rows and for rows as they are drawn."""
     turn = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / _BLOCK**0.5
     rows = draw(Stream(_BLOCK, 0, 0, 0), 0, 70, threads)
     wanted = _ROUNDED["q4_0"](rows @ turn) @ turn
@@ -254,7 +254,7 @@ def rotated_rounding(threads: int | None) -> Verdict:
 
 
 def packed_weights(threads: int | None) -> Verdict:
-    """A Q4_K block is two factors, eight groups' scales and minima of 6 bits, and 256 levels."""
+    """Check unpacking a GGUF Q4_K block: 2 factors, 8 scales and minima of 6 bits, 256 levels."""
     rng, factors = np.random.default_rng(4), np.array([0.5, 0.25], "<f2")
     groups, levels = rng.integers(64, size=(2, 8)), rng.integers(16, size=(8, 32))
     early, late = np.hsplit(groups, 2)

@@ -1,4 +1,4 @@
-"""The trials of one experiment; and one recall up close, as weights or as a stored picture."""
+"""Answer `recall`, and show a single recall in detail, as weights or as a recalled picture."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -25,12 +25,12 @@ from memtui.progress import Progress, parts, silent
 from memtui.sources.pictures import GLYPHS, Picture
 
 _BINS = 1024
-_LEAST_PADDED = 64  # every format and rotation takes a power of two from here on
+_LEAST_PADDED = 64  # every format and rotation accepts a power of two of at least this
 _TARGET = 8  # the same memory at every M, so that raising M only adds bars
 
 
-def one_target(settings: Settings) -> int:
-    """The memory that is shown when only one can be."""
+def shown_target(settings: Settings) -> int:
+    """Return the index of the memory to query when only one recall is shown."""
     last = settings.memories - 1
     if settings.store.forgets:
         return last - (min(_TARGET, last) if settings.recipe.age is None else settings.recipe.age)
@@ -38,11 +38,11 @@ def one_target(settings: Settings) -> int:
 
 
 def profile(settings: Settings, progress: Progress = silent) -> Profile:
-    count, target = settings.memories, one_target(settings)
+    count, target = settings.memories, shown_target(settings)
     problem = draw_of(settings, 0).problem(np.array([target]))
     bins = min(count, _BINS)
     firsts = -(-np.arange(bins) * count // bins)
-    # Kept as ln of the size, above and below zero: exponential weights have no common scale yet.
+    # ln |weight| of the extremes above and below zero: blocks of exponentials share no scale yet.
     extremes = np.full((2, bins), -np.inf)
     own, own_log_factor = 0.0, 0.0
     with np.errstate(divide="ignore", over="ignore"):
@@ -58,7 +58,7 @@ def profile(settings: Settings, progress: Progress = silent) -> Profile:
                 side[touched] = np.maximum(side[touched], np.log(largest) + log_factor)
         log_own = np.log(abs(own)) + own_log_factor if own else max(extremes.max(), -700)
         above, below = np.exp(np.minimum(extremes - log_own, 69))
-    if own < 0:  # relative to it, every sign turns
+    if own < 0:  # dividing by a negative target weight flips every sign
         above, below = below, above
     return Profile(count, target, tuple((-below).tolist()), tuple(above.tolist()), bool(own))
 
@@ -74,10 +74,10 @@ def recall_character(
     # Centred and of unit length, like the random values that it is stored among.
     length = np.linalg.norm(ink - ink.mean())
     value = np.pad((ink - ink.mean()) / length, (0, width - size))[None]
-    problem = draw_of(settings, 0).problem(np.array([one_target(settings)]))
+    problem = draw_of(settings, 0).problem(np.array([shown_target(settings)]))
     threads = settings.sampling.threads
     recall = settings.store.recall(problem.but(true_values=None), threads, progress)
-    if problem.true_values:  # it is the picture that is rounded, not the drawn value in its place
+    if problem.true_values:  # round the picture, not the random value that it replaces
         assert recall.others is not None
         alone = problem.but(values=Stored(value), true_values=None, targets=np.array([0]))
         alone = rounded(alone, UNROUNDED, name, settings.recipe.rotate)

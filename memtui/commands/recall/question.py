@@ -1,4 +1,4 @@
-"""`memtui recall`, and `memtui.measure`: one store at one size."""
+"""The options of `memtui recall` and `memtui.measure`, which measure one store at one size."""
 
 from memtui.commands.options import MAX_RATIO, AtGivenSizes
 from memtui.core.question import library_function

@@ -1,4 +1,4 @@
-"""One recall's weights and pictures, and what a measurement means."""
+"""The report of `recall`: a chart of one recall's weights, and a verdict on the measurement."""
 
 from dataclasses import dataclass
 
@@ -14,18 +14,18 @@ from memtui.sources.pictures import Picture
 
 @dataclass(frozen=True)
 class Profile:
-    """The extremes of the other memories' weights, in equal bins. The target's weight is 1."""
+    """The lowest and highest non-target weight in each bin of memories, over the target's."""
 
     memories: int
     target: int
     lows: tuple[float, ...]
     highs: tuple[float, ...]
-    target_has_weight: bool = True  # without any, it is the strongest memory's that is 1
+    target_has_weight: bool = True  # if False, weights are relative to the strongest one
 
 
 @dataclass(frozen=True)
 class Recalled:
-    """A character's picture as one store gives it back."""
+    """A character's picture after it was stored in one store and recalled."""
 
     store: str
     picture: Picture
@@ -71,12 +71,12 @@ def long_verdict(settings: Settings, result: Measurement) -> tuple[str, str]:
         return "interference wins", style
     if most_fail(result.failed_share):
         return "most queries fail", BAD
-    if result.failed_share and word != "noisy":  # a low pooled ratio can hide them
+    if result.failed_share and word != "noisy":  # a low pooled ratio can hide failures
         return f"{words.percent(result.failed_share)} of queries fail", f"bold {ACCENT}"
     if word == "noisy" and settings.grows_steadily and not settings.recipe.is_rounded:
         return f"{result.ratio**2:.0%} full, still recalls", style
-    said = {"exact": "recalls exactly", "clean": "recalls cleanly"}
-    return said.get(word, "recalls, with noise"), style
+    text = {"exact": "recalls exactly", "clean": "recalls cleanly"}
+    return text.get(word, "recalls, with noise"), style
 
 
 def top1(row: Measurement) -> str:

@@ -1,4 +1,4 @@
-"""The trials of many experiments, which share what passes they can."""
+"""Answer `sweep`: run the trials of many experiments, sharing passes where possible."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial

@@ -1,4 +1,4 @@
-"""`memtui sweep`: the ratio against the setting that varies."""
+"""The options of `memtui sweep`, which measures the ratio over lists of settings."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,7 @@ _BYTES_A_TRIAL = 300  # a row keeps each trial's summary until they are pooled
 
 
 def _useful_sizes(settings: Settings) -> list[int]:
-    """Doublings to just past the store's capacity, as far as a few seconds allow."""
+    """Return the default M values: doublings to just past the capacity, or a few seconds' work."""
     lowest = max(4, 1 << (settings.recipe.age or 0).bit_length())
     if settings.recipe.keys is not None:
         return doublings(lowest, len(settings.recipe.keys))
@@ -50,7 +50,7 @@ class SweepQuestion(AtGivenSizes, OnTheLadder):
         if self.memories:
             return grids.grid(given)
         curves = grids.grid({"memories": MAX_MEMORIES} | given)
-        if len(self.age or ()) > 1:  # a curve against age needs one M, which holds the oldest
+        if len(self.age or ()) > 1:  # a curve against age needs one M, above the oldest age
             memories = max(600, 1 + max(age or 0 for age in self.age))
             return [curve.but(memories=min(memories, curve.memories)) for curve in curves]
         sized, count = [], 0

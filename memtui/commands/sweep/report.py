@@ -1,4 +1,4 @@
-"""The ratio against M, age or another setting: measured points on the theory's lines."""
+"""Chart and tabulate the ratio against M, age or another setting, with the theory as lines."""
 
 import functools
 import math
@@ -25,7 +25,7 @@ def _theory_line(settings: Settings, smallest: float, largest: float) -> tuple[P
     spread = (round(largest ** (step / 24)) for step in range(25))
     sizes = {2, 3, round(smallest), settings.key_dim, *spread}
     if settings.recipe.is_orthogonal or not settings.store.adds_up:
-        # Where the keys' directions run out, a curve can have a cliff.
+        # The curve can jump just past M = d_k, so add points there.
         sizes |= {settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim}
     ratios = [(m, theory.ratio(settings, memories=m)) for m in sorted(sizes - {1})]
     return tuple((m, ratio) for m, ratio in ratios if ratio is not None)
@@ -34,20 +34,20 @@ def _theory_line(settings: Settings, smallest: float, largest: float) -> tuple[P
 def _theory(curve: Curve, x: Axis) -> Sequence[Point]:
     if curve.settings is None:
         return [(row.memories, row.theory) for row in curve.rows if row.theory is not None]
-    if curve.settings.recipe.keys is not None:  # they have no theory, and the cache would hold them
+    if curve.settings.recipe.keys is not None:  # a user's keys: no theory, and too large to cache
         return ()
     plain = curve.settings.but(memories=1, age=None, trials=1, seed=0).without_unused()
     return _theory_line(plain, x.low, x.high)
 
 
 def point_of(row: Measurement, x: float, column: str = "ratio") -> Point:
-    """Mere rounding error is put at 0. A tiny exponential is no rounding error."""
+    """Return (x, ratio), with rounding error as 0. With a β, a tiny ratio is real and is kept."""
     ratio = getattr(row, column)
     return x, ratio if ratio > ROUNDING_ERROR or row.beta else 0
 
 
 def memory_axis(several: Sequence[Settings]) -> Axis:
-    """From 2 to past every capacity and every M, in half decades so that it seldom moves."""
+    """Return an M axis from 2 to past every capacity and M, in half decades so it seldom moves."""
     ends = []
     for settings in several:
         capacity = theory.rough_capacity(settings)
@@ -58,7 +58,7 @@ def memory_axis(several: Sequence[Settings]) -> Axis:
 
 
 def at_memories(memories: int) -> tuple[float, str]:
-    """A chart's cursor."""
+    """Return the position and label of a chart's cursor at this M."""
     return memories, f"M = {memories:,}"
 
 
@@ -88,7 +88,7 @@ def ratio_chart(
     beside: Sequence[Series] = (),
     **more: Any,
 ) -> Curves:
-    """A `column` of the rows against M, `beside` any other series. `more` is for the Curves."""
+    """Chart a `column` of the rows against M, plus the series `beside`. `more` goes to Curves."""
     series = [*beside, *(ratio_series(curve, x, column) for curve in curves)]
     marked = Series("", [mark.point for mark in more.get("marks", ())])
     y = _y_axis([*series, marked], x, lowest, highest)
@@ -98,7 +98,7 @@ def ratio_chart(
 
 
 def _by_age(curve: Curve, oldest: int) -> Series:
-    """Against age + 1, so that age 0 has a place. A store that ignores age is flat."""
+    """Return the ratio against age + 1, so age 0 fits a log axis. It is flat if age is ignored."""
     if (row := curve.rows[0]).age is None:
         name = f"{curve.name}, at {words.number(row.ratio)}"
         flat = [point_of(row, (oldest + 1) ** (n / 8)) for n in range(9)]
@@ -118,8 +118,8 @@ def age_chart(curves: Sequence[Curve], oldest: int, highest: float = 100, **more
     return Curves(title, x, y, series, level=1, has_names=True, **more)
 
 
-def _along(rows: Collection[Measurement]) -> str:
-    """Return the setting to draw against: M if it varies, and otherwise the one that does."""
+def _x_setting(rows: Collection[Measurement]) -> str:
+    """Return the setting for the x axis: M or age if either varies, or else one that does."""
     varying = setting_chart.varying(rows)
     preferred = [name for name in ("memories", "age") if name in varying]
     return [*preferred, *varying, "memories"][0]
@@ -148,7 +148,7 @@ def _chart(curves: Sequence[Curve], rows: Collection[Measurement], along: str) -
 
 
 def chart(rows: Mapping[Settings, Measurement]) -> Curves:
-    along = _along(rows.values())
+    along = _x_setting(rows.values())
     return _chart(wording.curves_of(rows, along), rows.values(), along)
 
 
@@ -175,7 +175,7 @@ def _table(curves: Sequence[Curve]) -> Table:
 
 def report(rows: Mapping[Settings, Measurement]) -> Report:
     # The table has columns for M and age. Any other setting is in the name of its row.
-    curves = wording.curves_of(rows, "age" if _along(rows.values()) == "age" else "memories")
+    curves = wording.curves_of(rows, "age" if _x_setting(rows.values()) == "age" else "memories")
     is_unsure = any(row.undersampled for row in rows.values())
     return [
         [chart(rows)],
@@ -190,4 +190,4 @@ def plot_against(rows: Sequence[Measurement], setting: str) -> Curves:
 
 
 def plot(rows: Sequence[Measurement]) -> Curves:
-    return plot_against(rows, _along(rows))
+    return plot_against(rows, _x_setting(rows))
