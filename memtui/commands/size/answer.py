@@ -1,4 +1,4 @@
-"""The smallest d_k or β that holds M memories under a ratio, and the most that bytes can hold."""
+"""Search for the smallest d_k or β that holds M memories, or the most memories that fit a size."""
 
 import math
 from collections.abc import Callable
@@ -19,18 +19,18 @@ from memtui.progress import Progress, parts
 from memtui.stores.attention import MAX_BETA
 from memtui.stores.base import first_where
 
-_STEADY = 0.025  # the standard error to aim at, as a share of the answer
-_FOR_A_SLOPE = 0.25  # how far from an answer its neighbour is measured, as a share of it
+_TARGET_ERROR = 0.025  # the standard error to aim at, as a share of the answer
+_SLOPE_STEP = 0.25  # the slope is measured this far from an answer, as a share of it
 _TIE = 1 + 1e-12  # `outer` can meet a round target exactly, and rounding must not cost a dimension
 
 
-def _step(settings: Settings) -> int:
-    """What d_k must be a multiple of."""
+def _key_dim_step(settings: Settings) -> int:
+    """Return the number that d_k must be a multiple of, for the key format and any rotation."""
     return max(FORMATS[settings.recipe.key_format].block, 2 if settings.in_use("rotate") else 1)
 
 
 def _first_key_dim(ratios: Ratios, holds: Callable[[int], bool], within: float = 0) -> int | None:
-    step = _step(ratios.settings)
+    step = _key_dim_step(ratios.settings)
     low, high = -(-2 // step), ratios.widest // step
     found = first_where(lambda n: holds(n * step), low, high, within)
     return found and found * step
@@ -42,7 +42,7 @@ def _smallest_key_dim(ratios: Ratios, memories: int, target: float) -> int:
             return not ratios.can_tell(memories, d) or ratios.ratio(memories, d) <= limit
 
         found = _first_key_dim(ratios, settles, ratios.resolution) or ratios.widest
-        step = _step(ratios.settings)
+        step = _key_dim_step(ratios.settings)
         return found if ratios.can_tell(memories, found) else max(found - step, step, 2)
 
     found = within(target * _TIE)
@@ -55,7 +55,7 @@ def _smallest_key_dim(ratios: Ratios, memories: int, target: float) -> int:
 
 
 def _smallest_beta(ratio_at: Callable[[float], float], target: float, is_exact: bool) -> float:
-    """Scan, then zoom: on the first β that meets the target or, while none does, on the best."""
+    """Return the smallest β that meets the target or, if none does, the best. It refines a grid."""
     betas = np.geomspace(1e-6, MAX_BETA, 41) if is_exact else np.geomspace(0.1, MAX_BETA, 11)
     for _ in range(14 if is_exact else 5):
         found = np.array([ratio_at(beta) for beta in betas.tolist()])
@@ -94,16 +94,18 @@ def _row(ratios: Ratios, memories: int, key_dim: int, target: float, at_limit: b
     )
 
 
-def _error(at: Callable[[float], Bounded], found: float, step: float, target: float) -> float:
-    """Of where the ratio crosses the target, from the ratio's own error and its slope there.
+def _standard_error(
+    at: Callable[[float], Bounded], found: float, step: float, target: float
+) -> float:
+    """Return the standard error of the answer `found`, from the ratio's error and slope there.
 
-    `found` meets the target, and `found + step` is the nearest that may not.
+    `found` meets the target, and `found + step` is the nearest value that may not.
     """
     here, beyond = at(found), at(found + step)
     if here.is_clear_of(target) and beyond.is_clear_of(target) and beyond.value > target:
         return 0.0
-    reach = math.ceil(found * _FOR_A_SLOPE / abs(step)) * step
-    for other in (found + reach, found - reach):  # where it is worse, the ratio cannot be 0
+    reach = math.ceil(found * _SLOPE_STEP / abs(step)) * step
+    for other in (found + reach, found - reach):  # the worse side first: its ratio is not 0
         if other > 0 and 0 < (ratio := at(other).value) < math.inf:
             power = math.log(ratio / max(here.value, target / 2)) / math.log(other / found)
             share = max(here.error, beyond.error) / target
@@ -113,7 +115,7 @@ def _error(at: Callable[[float], Bounded], found: float, step: float, target: fl
 
 def _least_key_dim(settings: Settings, trials: Trials) -> Size:
     ratios, memories, target = ratios_of(settings, trials), settings.memories, trials.target
-    key_dim, step = _smallest_key_dim(ratios, memories, target), _step(settings)
+    key_dim, step = _smallest_key_dim(ratios, memories, target), _key_dim_step(settings)
     is_measured = ratios.method != "theory"
     falls_short = target * _TIE < ratios.ratio(memories, key_dim) < math.inf
     at_limit = is_measured and (falls_short or not ratios.can_tell(memories, key_dim))
@@ -125,7 +127,7 @@ def _least_key_dim(settings: Settings, trials: Trials) -> Size:
         is_possible = 2 <= width <= ratios.widest
         return ratios.bounded(memories, int(width)) if is_possible else IMPOSSIBLE
 
-    return replace(row, key_dim_se=_error(at, key_dim, -step, target))
+    return replace(row, key_dim_se=_standard_error(at, key_dim, -step, target))
 
 
 def _least_beta(settings: Settings, trials: Trials) -> Size:
@@ -141,11 +143,14 @@ def _least_beta(settings: Settings, trials: Trials) -> Size:
     row = _row(ratios_of(settings.but(beta=beta), trials), memories, key_dim, target, False)
     if is_exact or not row.reached:
         return row
-    return replace(row, beta_se=_error(at, beta, -beta / 100, target))
+    return replace(row, beta_se=_standard_error(at, beta, -beta / 100, target))
 
 
 def _most_memories(settings: Settings, trials: Trials, budget: int, is_key_dim_fixed: bool) -> Size:
-    """Wider keys tell more memories apart, and leave room for fewer: find where those meet."""
+    """Return the row with the most memories that meet the target within `budget` bytes.
+
+    Wider keys tell more memories apart but leave room for fewer, so find where the two limits meet.
+    """
     ratios, target = ratios_of(settings, trials), trials.target
 
     def most(holds: Callable[[int], bool], limit: int) -> int:
@@ -165,10 +170,10 @@ def _most_memories(settings: Settings, trials: Trials, budget: int, is_key_dim_f
     def held(d: int) -> int:
         return room(d) if runs_out_of_room(d) else most(lambda m: is_clean(m, d), room(d))
 
-    widths, wide = [settings.key_dim], None
+    widths, wide, step = [settings.key_dim], None, _key_dim_step(settings)
     if not is_key_dim_fixed:
         wide = _first_key_dim(ratios, runs_out_of_room)
-        widths = [d for d in (wide - _step(settings), wide) if d >= 2] if wide else [ratios.widest]
+        widths = [d for d in (wide - step, wide) if d >= 2] if wide else [ratios.widest]
     key_dim, memories = max(((d, held(d)) for d in widths), key=lambda found: found[1])
     is_cut_short = memories < room(key_dim) and not ratios.can_tell(memories + 1, key_dim)
     gains_by_width = not (wide or is_key_dim_fixed) and held(key_dim // 2) < 0.9 * memories
@@ -184,18 +189,19 @@ def _most_memories(settings: Settings, trials: Trials, budget: int, is_key_dim_f
         return ratios.bounded(fitting, int(width)) if fitting else IMPOSSIBLE
 
     if memories < room(key_dim):
-        error = _error(at, memories, 1, target)
+        error = _standard_error(at, memories, 1, target)
     elif is_key_dim_fixed:
-        error = 0.0 if at(memories).is_clear_of(target) else _error(at, memories, 1, target)
-    else:  # the room decides, and so the error is that of the width which it must have
-        error = _error(at_width, key_dim, -_step(settings), target)
+        is_clear = at(memories).is_clear_of(target)
+        error = 0.0 if is_clear else _standard_error(at, memories, 1, target)
+    else:  # the bytes are the limit, so the error comes from that of the d_k needed
+        error = _standard_error(at_width, key_dim, -step, target)
         error *= (memories - room(2 * key_dim)) / key_dim
     return replace(row, bytes=budget, memories_se=error)
 
 
-def _steadied(search: Callable[[Trials], Size], trials: Trials) -> Size:
+def _search_until_precise(search: Callable[[Trials], Size], trials: Trials) -> Size:
     row = search(trials)
-    while row.unsteadiness > _STEADY and trials.take_more():
+    while row.relative_error > _TARGET_ERROR and trials.take_more():
         row = search(trials)
     return row
 
@@ -211,7 +217,7 @@ def answer(question: SizeQuestion, progress: Progress) -> Answer[Size]:
         if budget is not None:
             is_fixed = "key_dim" in question.given
             search = partial(_most_memories, point, budget=budget, is_key_dim_fixed=is_fixed)
-        row = _steadied(search, Trials(target, "trials" in question.given, share))
+        row = _search_until_precise(search, Trials(target, "trials" in question.given, share))
         if "trials" in question.given and row.method != "theory":
             row = replace(row, trials=point.sampling.trials)
         found.append((point, row))

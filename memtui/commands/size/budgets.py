@@ -1,4 +1,4 @@
-"""Stores side by side over many budgets, and where one comes to hold more than another."""
+"""Compare stores over many byte budgets, and find where one overtakes another."""
 
 import math
 import string
@@ -18,21 +18,24 @@ Sizes = Mapping[int, Size]  # by budget, ascending
 
 _CLEAR_LEAD, _CLEAR_LEAD_IN_THEORY = 1.1, 1.01
 MEASURED, EXTRAPOLATED, AT_LIMIT, CROSSING = "*", "~", "△", "×"
-_HALVINGS = 9  # of a factor of 3 to 100: enough for two digits
+_HALVINGS = 9  # bisection steps: they narrow a factor of 3 to 100 down to two digits
 
 
 class Crossing(NamedTuple):
     rising: Settings
     passed: Settings
-    behind_at: int  # budgets
+    behind_at: int  # the budgets at which `rising` is behind and ahead
     ahead_at: int
-    bytes: float  # between them
+    bytes: float  # the estimated crossing, between those budgets
     memories: float
     is_theory: bool
 
 
 def lead(one: Size, other: Size) -> int:
-    """1 or −1 if one or the other clearly holds more. A figure at its limit may be too low."""
+    """Return 1 if `one` clearly holds more, −1 if `other` does, and otherwise 0.
+
+    A row that is `at_limit` is only a lower bound, so it never counts as behind.
+    """
     margin = _CLEAR_LEAD_IN_THEORY if one.method == other.method == "theory" else _CLEAR_LEAD
     for sign, more, fewer in ((1, one, other), (-1, other, one)):
         if more.memories > max(fewer.memories * margin, fewer.memories + 1) and not fewer.at_limit:
@@ -56,13 +59,13 @@ def _between(curves: Mapping[Settings, Sizes], a: Settings, b: Settings) -> Iter
 
 
 def crossings(curves: Mapping[Settings, Sizes]) -> list[Crossing]:
-    """Smallest first, each placed where the straight lines between the points meet."""
+    """Return where one store overtakes another, by log-log interpolation, smallest budget first."""
     found = (each for pair in combinations(curves, 2) for each in _between(curves, *pair))
     return sorted(found, key=lambda each: each.bytes)
 
 
 def refined(crossing: Crossing, target: float, progress: Progress = silent) -> Crossing:
-    """Placed by asking both stores in between."""
+    """Return the crossing located more exactly, by bisection with `size` on both stores."""
     low, high = crossing.behind_at, crossing.ahead_at
     for step in range(_HALVINGS):
         middle = round(math.sqrt(low * high))
@@ -80,11 +83,11 @@ class Holding(NamedTuple):
     sizes: Sizes
     style: str
     is_picked: bool
-    missing: str = "…"  # in place of a figure
+    missing: str = "…"  # shown for a budget that has no row
 
 
 def _letters(names: Sequence[str]) -> dict[str, str]:
-    """Each name's first letter that is still free. In ASCII, x is a crossing."""
+    """Give each name its first unused letter as a marker, except x, the ASCII crossing mark."""
     chosen: dict[str, str] = {}
     for name in names:
         free = set(string.ascii_lowercase) - {"x", *chosen.values()}
@@ -105,9 +108,8 @@ def _place(crossing: Crossing) -> str:
 
 def left_out(points: Iterable[Settings]) -> list[str]:
     names = dict.fromkeys(point.store.name for point in points if point.store.bytes_to_write(2))
-    return [
-        f"{name}'s bytes are for reading; adding memories takes d_k² more numbers" for name in names
-    ]
+    extra = "the d_k × d_k matrix that it needs to keep adding memories"
+    return [f"{name}'s bytes leave out {extra}" for name in names]
 
 
 def sentences(found: Sequence[Crossing]) -> list[str]:
@@ -118,29 +120,29 @@ def sentences(found: Sequence[Crossing]) -> list[str]:
 
 
 def verdict(sizes: Mapping[str, Size | None], budget: int) -> str:
-    """Which store holds the most in these bytes. One that has no row yet is None."""
+    """Say which store holds the most in `budget` bytes. A store with no result yet maps to None."""
     here, within = {name: size for name, size in sizes.items() if size}, words.size_in_bytes(budget)
     if not here:
         return f"what each store holds in {within} is being worked out"
     best = max(here.values(), key=lambda size: size.memories)
     first = [name for name, size in here.items() if lead(best, size) == 0 and not size.at_limit]
     first = first or [best.store]
-    said = f"{words.joined(first)} {'holds' if len(first) == 1 else 'hold'} the most in {within}"
+    text = f"{words.joined(first)} {'holds' if len(first) == 1 else 'hold'} the most in {within}"
     if best.memories <= 1:
-        said = f"no store holds more than one memory in {within}"
+        text = f"no store holds more than one memory in {within}"
     if len(here) < len(sizes) or any(size.at_limit for size in here.values()):
-        return f"{said}, of those known"
+        return f"{text}, of those known"
     how = {"theory": "in theory", "measured": "as measured"}.get(best.method, "by extrapolation")
-    return said if best.memories <= 1 else f"{said}: {best.memories:,} memories, {how}"
+    return text if best.memories <= 1 else f"{text}: {best.memories:,} memories, {how}"
 
 
 def _point(budget: float, memories: float) -> Point:
-    """Every store holds more in more bytes. What differs is how many for each."""
+    """Return (bytes, memories per MB), which separates the stores better than memories alone."""
     return budget, memories / (budget / 1e6)
 
 
 def _series(curve: Holding, letter: str) -> Series:
-    """Theory is a line, and a measurement a letter: a small one if it is extrapolated."""
+    """Return a line for theory, or else letters: upper case if measured, lower if extrapolated."""
     held = {budget: size for budget, size in curve.sizes.items() if size.memories}
     points = [_point(budget, size.memories) for budget, size in held.items()]
     series = Series(curve.name, style=curve.style, is_picked=curve.is_picked)

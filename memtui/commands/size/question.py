@@ -1,4 +1,4 @@
-"""`memtui size`: the smallest d_k, or β, for a target; or the most memories for some bytes."""
+"""The options and result row of `memtui size`, which solves for d_k, β or the most memories."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, flag, value_option
 from memtui.options.parsing import Choice, byte_count, means_all, one_or_many
 
-_OF_MEASURING = ("trials", "queries", "seed", "threads")
+_MEASURING_OPTIONS = ("trials", "queries", "seed", "threads")
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Sought(Result):
-    """The budget, and a measured answer's standard error."""
+class _SearchColumns(Result):
+    """The columns of Size that give the byte budget, and a measured answer's standard error."""
 
     bytes: int | None = None
     key_dim_se: float | None = None
@@ -29,13 +29,13 @@ class _Sought(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(MoreVaried, _Sought, Varied):
-    """The least d_k or β, or the most memories, that meet a target; or else the best there is."""
+class Size(MoreVaried, _SearchColumns, Varied):
+    """The smallest d_k or β, or the most memories, that meet a target ratio, or come nearest."""
 
     store: str
     memories: int
     key_dim: int
-    beta: float | None  # the base one
+    beta: float | None  # before any β rule scales it
     theory: float | None
     reached: bool
     state_bytes: int
@@ -44,14 +44,14 @@ class Size(MoreVaried, _Sought, Varied):
     scale_rms: float | None  # and for those of length √d_k
     beta_rule: str | None
     similarity: float
-    ratio: float | None  # that was held to the target: if signals are uneven, the worst of three
+    ratio: float | None  # with uneven signals, the worst of pooled, median and 2 × failed share
     method: str  # "theory", "measured" or "extrapolated"
     undersampled: bool
     at_limit: bool  # a larger store might do better, but is too large to measure
 
     @property
-    def unsteadiness(self) -> float:
-        """The standard error, as a share of what was sought."""
+    def relative_error(self) -> float:
+        """The standard error as a share of the value that was solved for."""
         sought = ("key_dim", "memories", "beta")
         return sum(se / getattr(self, n) for n in sought if (se := getattr(self, f"{n}_se")))
 
@@ -87,7 +87,7 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
         byte_count,
         split=one_or_many,
     )
-    trials: Option[Numbers] = OPTIONS["trials"].but(usually="as many as make the answer steady")
+    trials: Option[Numbers] = OPTIONS["trials"].but(usually="enough for an error of 2.5%")
     solve: Option[str] = value_option(
         "WHAT", "key-dim or beta", _parse_solve, default="key_dim", usually="key-dim"
     )
@@ -95,7 +95,7 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
 
     @property
     def solved(self) -> str:
-        """The name of the setting that is sought."""
+        """The name of the setting to solve for: "key_dim", "beta" or "memories"."""
         if self.bytes is not None:
             if self.solve == "beta" or "memories" in self.given:
                 raise InputError(
@@ -105,8 +105,7 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
         if self.solve in self.given:
             other = "beta" if self.solve == "key_dim" else "key-dim"
             raise InputError(
-                f"{flag(self.solve)} is what is being solved for; leave it out, or add"
-                f" --solve {other}."
+                f"{flag(self.solve)} is what is being solved for; drop it, or add --solve {other}."
             )
         return self.solve
 
@@ -114,14 +113,14 @@ class SizeQuestion(OnDrawnMemories, OnTheLadder):
         solved, points = self.solved, super()._points()
         if self.store is None or means_all(self.typed["store"]):
             points = [point for point in points if point.uses(solved)]
-            if solved != "memories":  # the theory answers at once, so measure only if it must be
+            if solved != "memories":  # theory is instant, so measure only if no store has any
                 points = [point for point in points if theory.ratio(point) is not None] or points
         if without := [point.store.name for point in points if not point.uses(solved)]:
             raise InputError(f"{without[0]} has no β; choose another store, such as softmax.")
         return points
 
     def uses(self, name: str) -> bool:
-        if name in _OF_MEASURING:
+        if name in _MEASURING_OPTIONS:
             return any(theory.ratio(point) is None for point in self.points)
         return super().uses(name)
 

@@ -1,4 +1,4 @@
-"""A store's ratio at any M and d_k, for the searches: the theory's, or else measured."""
+"""A store's ratio at any M and d_k, for `size` to search: from theory, or else by simulation."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,16 +12,16 @@ from memtui.experiments.settings import Settings
 from memtui.progress import Progress
 
 _BUDGET = 3e10  # operations in one measurement of a first search, which makes a few dozen
-_PATIENCE = 3e11  # a search that has spent this is not made again
-_MORE = 3  # times as many trials, each time that it is
+_TOTAL_BUDGET = 3e11  # operations after which a search is not repeated
+_TRIALS_FACTOR = 3  # each repeat takes this many times the trials
 _MOST_TRIALS, _ENOUGH_FOR_AN_ERROR = 100_000, 8
-_SURE = 4  # standard errors
-_FOR_A_SLOPE = 4096  # memories
+_BOUND_ERRORS = 4  # a bound lies this many standard errors from its ratio
+_SLOPE_MEMORIES = 4096  # if ratio² is linear in M, larger stores are extrapolated from this
 _BEYOND_ANY_MACHINE = 2**40
 
 
 class Bounded(NamedTuple):
-    """A ratio, between bounds that it is all but sure to lie within."""
+    """A ratio, with lower and upper confidence bounds."""
 
     value: float
     low: float
@@ -30,7 +30,7 @@ class Bounded(NamedTuple):
 
     @property
     def error(self) -> float:
-        return (self.high - self.low) / (2 * _SURE) if self.high < math.inf else 0.0
+        return (self.high - self.low) / (2 * _BOUND_ERRORS) if self.high < math.inf else 0.0
 
     def is_clear_of(self, target: float) -> bool:
         return self.trials >= _ENOUGH_FOR_AN_ERROR and not self.low <= target <= self.high
@@ -40,18 +40,18 @@ IMPOSSIBLE = Bounded(math.inf, math.inf, math.inf)
 
 
 def _bounded(value: float, error: float | None, trials: int) -> Bounded:
-    margin = _SURE * error if error and value < math.inf else 0
+    margin = _BOUND_ERRORS * error if error and value < math.inf else 0
     return Bounded(value, value - margin, value + margin, trials)
 
 
 def _can_miss(point: Settings) -> bool:
-    """A search cannot, if each query is the very key that it stores."""
+    """Whether the store is a search that can miss, which needs queries that differ from keys."""
     is_exact = point.recipe.similarity == 1 and not point.recipe.is_rounded
     return point.store.has_uneven_signals and not (point.store.forgets or is_exact)
 
 
 class Trials:
-    """Those of one search. Each point's are kept, so that a steadier search only adds to them."""
+    """Runs and keeps the trials of one search, so that a more precise repeat only adds to them."""
 
     def __init__(self, target: float, are_fixed: bool, progress: Progress) -> None:
         self.target, self.are_fixed, self._progress = target, are_fixed, progress
@@ -60,21 +60,21 @@ class Trials:
         self._latest: dict[Settings, Measurement] = {}
 
     def take_more(self) -> bool:
-        """From now on, unless that would take too long."""
-        if self.are_fixed or self._spent > _PATIENCE or self._factor > _MOST_TRIALS:
+        """Use more trials from now on. Return False if the count is fixed or more is too slow."""
+        if self.are_fixed or self._spent > _TOTAL_BUDGET or self._factor > _MOST_TRIALS:
             return False
-        self._factor *= _MORE
+        self._factor *= _TRIALS_FACTOR
         return True
 
     def counts(self, point: Settings) -> list[int]:
-        """The trials to take, in stages. A ratio far from the target needs only the first."""
+        """Return the increasing trial counts to try. A ratio far from the target stops early."""
         first = max(2, min(point.sampling.trials, int(_BUDGET / cost(point))))
         most = min(first * self._factor, _MOST_TRIALS)
         return sorted({max(first, most // share) for share in (16, 8, 4, 2, 1)})
 
     def measured(self, point: Settings, trials: int) -> Measurement:
-        """In at least so many trials."""
-        from memtui.experiments.trials import refine  # the theory never waits for Numba
+        """Return the measurement at this point, from at least `trials` trials."""
+        from memtui.experiments.trials import refine  # late, so theory never loads Numba
 
         done = self._latest[point].trials if point in self._latest else 0
         if point not in self._running:
@@ -89,15 +89,15 @@ class Trials:
 
     def _report(self, _: float) -> None:
         # A search's length is not known in advance, so the share only ever nears 1.
-        self._progress(self._spent / (self._spent + _PATIENCE / 2))
+        self._progress(self._spent / (self._spent + _TOTAL_BUDGET / 2))
 
 
 class Ratios:
-    """The theory's."""
+    """A store's ratio at any M and d_k, from its theory. The subclass measures it instead."""
 
     method = "theory"
     widest = most_memories = _BEYOND_ANY_MACHINE
-    resolution = 0.0  # the share of its answer within which a search may stop
+    resolution = 0.0  # a search may stop within this share of its answer
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -129,7 +129,7 @@ class _MeasuredRatios(Ratios):
         self.resolution = 0.0 if trials.are_fixed else 0.01
 
     def _point(self, memories: int, key_dim: int) -> Settings:
-        simulated = min(memories, _FOR_A_SLOPE) if self._is_line else memories
+        simulated = min(memories, _SLOPE_MEMORIES) if self._is_line else memories
         return self.settings.but(memories=simulated, key_dim=key_dim)
 
     def can_tell(self, memories: int, key_dim: int) -> bool:
@@ -138,7 +138,7 @@ class _MeasuredRatios(Ratios):
         return cost(self._point(memories, key_dim)) <= 2 * _BUDGET
 
     def _at(self, point: Settings, trials: int) -> Bounded:
-        """Where signals are uneven, any one figure can flatter a store, so it gives the worst."""
+        """Measure the ratio. With uneven signals one figure can flatter a store: take the worst."""
         row = self._trials.measured(point, trials)
         figures = [_bounded(row.ratio, row.ratio_se, row.trials)]
         if point.store.has_uneven_signals:  # each of these is 1 at the capacity
@@ -146,13 +146,13 @@ class _MeasuredRatios(Ratios):
             failed, error = 2 * row.failed_share, 2 * (row.failed_share_se or 0)
             figures.append(_bounded(failed, error, row.trials))
         if _can_miss(point):
-            # It fails seldom and wholly, so a few failures that were not met could carry the ratio.
-            unseen = _SURE / (row.trials * min(point.memories, point.sampling.queries))
+            # Misses are rare but total, so a few that were not sampled could dominate the ratio.
+            unseen = _BOUND_ERRORS / (row.trials * min(point.memories, point.sampling.queries))
             figures.append(figures[0]._replace(high=math.sqrt(figures[0].high ** 2 + unseen)))
         return Bounded(*map(max, zip(*figures, strict=True)))
 
     def _extrapolated(self, point: Settings, trials: int, memories: int) -> Bounded:
-        """ratio² is a line in M, which starts above 0 if a memory's own value is rounded."""
+        """Extrapolate to `memories`. ratio² is linear in M, from above 0 if values are rounded."""
 
         def along(alone: float, ratio: float) -> float:
             alone, ratio = max(alone, 0), max(ratio, 0)
@@ -164,7 +164,7 @@ class _MeasuredRatios(Ratios):
         return Bounded(along(one.value, many.value), low, high, many.trials)
 
     def bounded(self, memories: int, key_dim: int) -> Bounded:
-        """Infinite where it is out of reach, so that no search claims what was not measured."""
+        """Return the ratio, or infinity if it is too costly to measure, so no search accepts it."""
         if not self.can_tell(memories, key_dim):
             return IMPOSSIBLE
         point = self._point(memories, key_dim)
@@ -178,7 +178,7 @@ class _MeasuredRatios(Ratios):
         return found
 
     def method_at(self, memories: int) -> str:
-        return "extrapolated" if self._is_line and memories > _FOR_A_SLOPE else "measured"
+        return "extrapolated" if self._is_line and memories > _SLOPE_MEMORIES else "measured"
 
     def is_undersampled(self, memories: int, key_dim: int) -> bool:
         if not self.can_tell(memories, key_dim):

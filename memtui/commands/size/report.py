@@ -1,4 +1,4 @@
-"""What `size` found: the table, its caveats, and a command that tests the best row."""
+"""The report of `size`: the table, its caveats, and a command that tests the best row."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -22,16 +22,16 @@ Solved = list[tuple[Settings, Size]]
 
 _UNSTEADY = 0.04  # a standard error that is worth a warning, as a share of the answer
 _MODEL_NOTE = (
-    "It is all for random keys. Trained ones usually hold far less: measure yours with 'memtui"
-    " analyze'."
+    "These figures are for random keys. Trained keys usually hold far less: measure yours with"
+    " 'memtui analyze'."
 )
 _MISSED_NOTES = {
     "beta": "Where no β reaches the target, the row gives the best one; raise d_k.",
     "key_dim": (
-        "Where no d_k reaches the target, the row gives the best ratio that can be had, and the d_k"
-        " past which more gains under 0.1%. For softmax, raise β."
+        "Where no d_k reaches the target, the row gives the best possible ratio, and the d_k beyond"
+        " which it improves by less than 0.1%. For softmax, raise β."
     ),
-    "memories": "Where it is not reached, not even one memory fits and is clean enough.",
+    "memories": "'not reached' means that not even one memory fits and meets the target.",
 }
 _LIMIT_NOTE = "A row with ≥, or that is not reached, stops at the largest store tried."
 _SCALE_NOTE = (
@@ -90,17 +90,17 @@ def _table(found: Solved, solved: str) -> Table:
 
 
 def caveats(question: SizeQuestion, found: Solved) -> list[str]:
-    """What no column says."""
-    said = budgets.left_out(point for point, _ in found)
-    if unsteady := [row for _, row in found if row.unsteadiness > _UNSTEADY]:
-        worst = max(unsteady, key=lambda row: row.unsteadiness)
-        fix = "drop --trials to take more" if "trials" in question.given else "more would take long"
-        others = f", and {len(unsteady) - 1:,} more are unsteady" if unsteady[1:] else ""
-        said.append(
-            f"the trials settle {worst.store}'s answer only to {words.percent(worst.unsteadiness)}"
+    """Return the warnings that no column shows: bytes that are not counted, and large errors."""
+    notes = budgets.left_out(point for point, _ in found)
+    if unsteady := [row for _, row in found if row.relative_error > _UNSTEADY]:
+        worst = max(unsteady, key=lambda row: row.relative_error)
+        fix = "drop --trials to take more" if "trials" in question.given else "more would be slow"
+        others = f", and {len(unsteady) - 1:,} more are uncertain" if unsteady[1:] else ""
+        notes.append(
+            f"{worst.store}'s answer has a standard error of {words.percent(worst.relative_error)}"
             f"{others}; {fix}"
         )
-    return said
+    return notes
 
 
 def _notes(found: Solved, solved: str) -> list[str]:
@@ -119,11 +119,11 @@ def _notes(found: Solved, solved: str) -> list[str]:
     if measured:
         notes.append("A measured row has no theory; ± is its standard error.")
     if any(row.method == "extrapolated" for row in rows):
-        notes.append("One that is extrapolated follows the slope of a smaller store.")
+        notes.append("An extrapolated row follows the slope of a smaller store.")
     if any(point.store.has_uneven_signals for point in points):
         notes.append(
-            "Where a store forgets or picks, the ratio is the worst of the pooled one, the median"
-            " and twice the share that fail."
+            "For a store that forgets or selects keys, the ratio is the worst of the pooled ratio,"
+            " the median and twice the share of queries that fail."
         )
     if any(row.undersampled for row in rows):
         notes.append(f"! {wording.UNDERSAMPLED}")
@@ -180,7 +180,7 @@ def chart_of(found: Solved) -> Chart:
 
 
 def _chart(curves: Sequence[Curve]) -> Chart:
-    """Of the rows that reached their target."""
+    """Chart the rows that reached their target, and refuse if none did."""
     spent = sorted({row.bytes for curve in curves for row in curve.rows if row.bytes})
     curves = [curve._replace(rows=[row for row in curve.rows if row.reached]) for curve in curves]
     if not (curves := [curve for curve in curves if curve.rows]):

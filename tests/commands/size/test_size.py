@@ -120,7 +120,7 @@ def test_a_measured_budget_agrees_with_the_theory_of_a_format_that_barely_rounds
 def test_an_unsteady_answer_says_so(command):
     for form in ("", "--csv"):
         run = command(f"size -s delta -M 3 --trials 8 {form}")
-        assert "the trials settle delta's answer only to" in " ".join((run.out + run.err).split())
+        assert "delta's answer has a standard error of" in " ".join((run.out + run.err).split())
 
 
 def test_a_list_of_budgets_gives_each_ones_row_and_draws_those_stores(command):
@@ -134,6 +134,6 @@ def test_a_list_of_budgets_gives_each_ones_row_and_draws_those_stores(command):
 
 def test_what_the_bytes_leave_out_is_said(command):
     said = " ".join(command("size -s lstsq,outer --bytes 1MB").out.split())
-    assert "matrix + 61 MB" in said and "lstsq's bytes are for reading" in said
-    assert "for reading" in command("size -s lstsq --bytes 1MB --csv").err
-    assert "for reading" not in command("size -s outer --bytes 1MB").out
+    assert "matrix + 61 MB" in said and "lstsq's bytes leave out the d_k × d_k matrix" in said
+    assert "adding memories" in command("size -s lstsq --bytes 1MB --csv").err
+    assert "leave out" not in command("size -s outer --bytes 1MB").out
