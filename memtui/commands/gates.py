@@ -117,12 +117,12 @@ def no_match_error(path: object) -> InputError:
 def describe_difference(name: str, then: Any, now: Any) -> str:
     """Say how one setting differs, in words that follow "the baseline was measured"."""
 
-    def said(value: Any) -> str:
+    def shown(value: Any) -> str:
         if value is None or value is False:
             return f"no {flag(name)}"
         return flag(name) if value is True else f"{flag(name)} {as_typed(value)}"
 
-    return f"with {said(then)}, and these with {said(now)}"
+    return f"with {shown(then)}, and these with {shown(now)}"
 
 
 def check_differences(question: Question, differences: Sequence[str]) -> list[str]:

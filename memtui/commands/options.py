@@ -162,8 +162,8 @@ class OnAnyKeys(OnDrawnMemories, PickingKeys):
             return {}
         read = {"tensor": keys.name, "memories": len(keys), "key_dim": keys.key_dim}
         read |= {"dropped_rows": keys.dropped_rows, "notes": keys.notes}
-        said = words.reading(keys.name, len(keys), keys.key_dim, keys.dropped_rows, keys.notes)
-        return {"notes": [said], "extras": {"keys": [read]}}
+        text = words.reading(keys.name, len(keys), keys.key_dim, keys.dropped_rows, keys.notes)
+        return {"notes": [text], "extras": {"keys": [read]}}
 
 
 class AtGivenSizes(OnAnyKeys):

@@ -189,9 +189,8 @@ class _Analyser:
             progress, [*costs, one_pass * bool(real), len(changes)]
         )
         if real:
-            real = replace(
-                real.only(sample), relevant=self._get_searcher(sample, truth).right_keys(1)
-            )
+            relevant = self._get_searcher(sample, truth).right_keys(1)
+            real = replace(real.only(sample), relevant=relevant)
         problem, rankings = real.problem(keys) if real else keys.problem(sample), {}
         if searches:
             search = partial(self._get_searcher(sample, truth).search, keys is self._as_read)
@@ -231,7 +230,7 @@ class _Analyser:
     def _cases(
         self, point: Settings, stored: Problem, recalls: Recalls, rankings: Mapping[str, Ranking]
     ) -> Iterator[tuple[Recalls, SearchOutcome | None, dict[str, Any]]]:
-        """Yield what each of a point's rows is made from. A search has a row for each --rescore."""
+        """Yield (recalls, search outcome, fields) for each row. A search has one per --rescore."""
         question, searcher, is_real = self._question, self._searcher, bool(self._real_as_read)
         varying = [name for name in STORE_SETTINGS if len(question.values_of(name)) > 1]
         fields: dict[str, Any] = {
@@ -260,9 +259,8 @@ class _Analyser:
         value_dim = 0 if keys.values is None else keys.values.shape[1]
         kinds = len({OUTER.name, *(point.store.name for point in points)})
         each_pair = by_query.pair_cost(self._widest, value_dim, kinds)
-        return _sample_queries(
-            settings, count, each_pair, self._question.exact, self._question.worst or 0
-        )
+        exact, worst = self._question.exact, self._question.worst or 0
+        return _sample_queries(settings, count, each_pair, exact, worst)
 
     def _keys_as_queries(self, settings: Settings, keys: KeySet) -> Problem:
         """Return the problem in which keys query each other, from which the geometry is taken.

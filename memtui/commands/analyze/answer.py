@@ -228,9 +228,8 @@ def answer(question: AnalyzeQuestion, progress: Progress) -> Answer[Any]:
     faults = tensor_report.failures(checked, question.max_change)
     reported = {each.name for each in checked if each.fault}
     try:
-        (rows, worst, gone), more = _analyse_source(
-            question, checkpoint, earlier, reported, measuring
-        )
+        found, more = _analyse_source(question, checkpoint, earlier, reported, measuring)
+        rows, worst, gone = found
     except InputError as error:
         if not (is_gated and faults):  # a broken checkpoint is a gate failure, not bad input
             raise

@@ -142,16 +142,12 @@ class AnalyzeBaseline:
             with prefix_baseline_errors():
                 earlier = AnalyzeQuestion(**dict[str, Any]({name: self._settings.get(name)}))
             then, now = (each.values_of(name) for each in (earlier, question))
-            found += [
-                gates.describe_difference(name, then[0], each) for each in now if each not in then
-            ]
+            found += [gates.describe_difference(name, then[0], x) for x in now if x not in then]
         storage = widths, question.key_format, question.top_k
         for name, asked in zip(_STORAGE, storage, strict=True):
             had = [row[name] for row in rows if name != "top_k" or row[name] is not None]
             if name != "top_k" or any(point.uses(name) for point in points):
-                found += [
-                    gates.describe_difference(name, had[0], now) for now in asked if now not in had
-                ]
+                found += [gates.describe_difference(name, had[0], x) for x in asked if x not in had]
         return found
 
 

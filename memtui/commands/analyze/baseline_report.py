@@ -93,17 +93,17 @@ def _opening(rows: Sequence[Analysis]) -> str:
     growths = {name: growth(row).factor for name, row in _by_label(rows).items()}
     name = max(growths, key=lambda name: growths[name] or 0)
     factor = growths[name] or 0
-    said = f"The ratio grew most for {name}, {words.number(factor)} times."
-    said = said if factor > 1 else "No ratio is above the baseline's."
+    text = f"The ratio grew most for {name}, {words.number(factor)} times."
+    text = text if factor > 1 else "No ratio is above the baseline's."
     if not (matrices := _each_matrix(rows)):
-        return said
+        return text
     most = max(range(len(matrices)), key=lambda index: matrices[index].change or 0)
     change = f"{matrices[most].change:.2g}"
     if not matrices[most].change:
-        return f"No key has moved since the baseline. {said}"
+        return f"No key has moved since the baseline. {text}"
     if len(matrices) == 1:
-        return f"Since the baseline, these keys have changed by {change}. {said}"
-    return f"Since the baseline, {tables.places(matrices)[most]} moved most, by {change}. {said}"
+        return f"Since the baseline, these keys have changed by {change}. {text}"
+    return f"Since the baseline, {tables.places(matrices)[most]} moved most, by {change}. {text}"
 
 
 def _table(rows: Sequence[Analysis]) -> Table:

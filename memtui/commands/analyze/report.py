@@ -48,10 +48,8 @@ def _summary(rows: Sequence[Analysis]) -> str:
     failing = words.percent(row.failed_share)
     who = f"{row.queries:,} {'sampled real' if row.sampled else 'real'} queries"
     if row.missed_share is not None:
-        asked = storing.describe_queries(row)
-        return (
-            f"Among these {row.memories:,} keys, search {storing.describe_misses(row)}, on {asked}."
-        )
+        misses, asked = storing.describe_misses(row), storing.describe_queries(row)
+        return f"Among these {row.memories:,} keys, search {misses}, on {asked}."
     text = (
         f"As {row.store_name} memories, these {row.memories:,} keys interfere at"
         f" {words.number(row.ratio, 2)} of the signal (1 means recall fails), and"
@@ -80,11 +78,11 @@ def _duplicates_note(rows: Sequence[Analysis]) -> str:
     without, with_all = (
         tables.capacity_text(row, n) for n in (row.capacity_distinct, row.capacity)
     )
-    said = (
+    text = (
         f"{words.plural(repeats, 'duplicate row')} of {printable(row.tensor)} {verb} the capacity:"
         f" without {them}, {row.store} would hold {without} keys, not {with_all}."
     )
-    return f"{said} The same goes for {words.plural(others, 'more store')}." if others else said
+    return f"{text} The same goes for {words.plural(others, 'more store')}." if others else text
 
 
 def input_note(row: Analysis) -> str:

@@ -101,9 +101,9 @@ def _grouped(rows: Sequence[Analysis], key: Callable[[Analysis], Hashable]) -> l
 def missed_text(row: Analysis) -> str:
     """Format the share missed with its error, to 0.1%, since settings can differ by that little."""
     share = row.missed_share or 0
-    said = f"{share:.1%}" if share >= 0.01 else words.percent(share)
+    text = f"{share:.1%}" if share >= 0.01 else words.percent(share)
     error = 100 * (row.missed_share_se or 0)
-    return f"{said} ± {error:.1f}" if error >= 0.1 else f"{said} ± {error:.1g}" if error else said
+    return f"{text} ± {error:.1f}" if error >= 0.1 else f"{text} ± {error:.1g}" if error else text
 
 
 def _table(rows: Sequence[Analysis]) -> Table:
@@ -148,8 +148,8 @@ def chart(rows: Sequence[Analysis], limit: float | None = None) -> Curves:
     def name(row: Analysis) -> str:
         others = {(each.store_name, each.top_k) for each in shown} - {(row.store_name, row.top_k)}
         kind = f"k = {row.top_k}" if searches else row.store_name
-        said = row.key_format + (f" rescoring {row.rescore}" if row.rescore else "")
-        return f"{said}, {kind}" if others else said
+        text = row.key_format + (f" rescoring {row.rescore}" if row.rescore else "")
+        return f"{text}, {kind}" if others else text
 
     lines = _grouped(sorted(shown, key=lambda row: (row.store, row.top_k or 0)), name)
     series = [
@@ -199,13 +199,13 @@ def advice(rows: Sequence[Analysis], limit: float | None) -> str:
     if (best := _best(rows)) is None:
         return ""
     largest = max(rows, key=lambda row: row.bytes_per_key)
-    said = f"Store {stored_as(best)}: {best.bytes_per_key:,} bytes a key"
-    said += " in memory" if best.rescore else ""
+    text = f"Store {stored_as(best)}: {best.bytes_per_key:,} bytes a key"
+    text += " in memory" if best.rescore else ""
     if (saving := largest.bytes_per_key / best.bytes_per_key) > 1:
         plain = stored_as(replace(largest, rescore=None))
-        said += f", {words.number(saving, 2)} times fewer than {plain}"
+        text += f", {words.number(saving, 2)} times fewer than {plain}"
     sentences = [
-        f"{said}. On {describe_queries(best)}, search then {describe_misses(best)}.",
+        f"{text}. On {describe_queries(best)}, search then {describe_misses(best)}.",
         *(f"{doubt.capitalize()}." for doubt in margin_warning(rows, limit)),
         *([_disk_note(best)] if best.rescore else []),
     ]
@@ -217,15 +217,14 @@ def _opening(rows: Sequence[Analysis], limit: float | None) -> str:
     how = f"in {ways} ways" if ways > 1 else f"as {stored_as(first)}"
     if searches := [row for row in rows if row.missed_share is not None]:
         deepest = [row for row in searches if row.top_k == max(r.top_k or 0 for r in searches)]
-        ends = " to ".join(
-            dict.fromkeys(missed_text(pick(deepest, key=_loss)) for pick in (min, max))
-        )
-        said = f"search misses {ends} of {right_keys(deepest[0])}, on {describe_queries(first)}"
+        extremes = min(deepest, key=_loss), max(deepest, key=_loss)
+        ends = " to ".join(dict.fromkeys(map(missed_text, extremes)))
+        text = f"search misses {ends} of {right_keys(deepest[0])}, on {describe_queries(first)}"
     else:
         low, high = (words.number(pick(row.ratio for row in rows)) for pick in (min, max))
-        said = f"the ratio runs from {low} to {high}"
+        text = f"the ratio runs from {low} to {high}"
     verdict = "" if limit is None else f" None is within --max-missed {limit:g}."
-    return f"With these {first.memories:,} keys stored {how}, {said}.{verdict}"
+    return f"With these {first.memories:,} keys stored {how}, {text}.{verdict}"
 
 
 def report(rows: Sequence[Analysis], limit: float | None, headings: Sequence[Note]) -> Report:

@@ -70,10 +70,8 @@ class TensorGate:
 
     def _cannot_check(self, cause: str, fix: str) -> None:
         """Raise if a gate is set, as it must not pass unchecked tensors. Otherwise add a note."""
-        if self._is_gated:
-            raise InputError(
-                f"{cause}, so {gates.given_flags(self._question)[0]} cannot judge; {fix}."
-            )
+        if flags := gates.given_flags(self._question):
+            raise InputError(f"{cause}, so {flags[0]} cannot judge; {fix}.")
         self.remarks.append(f"{cause}, so that was not compared")
 
     def _is_checked(self, *names: str) -> bool:

@@ -24,10 +24,10 @@ def fate(row: WorstKey) -> str:
         return f"{number} {quoted(label, 80)}" if label else str(number)
 
     verb = "is missed" if row.missed else "fails" if _status(row) else "is recalled"
-    said = f"Row {named(row.row, row.label)} {verb}"
+    text = f"Row {named(row.row, row.label)} {verb}"
     if row.rival is None:
-        return f"{said}."
-    return f"{said}; its rival is {named(row.rival, row.rival_label)}."
+        return f"{text}."
+    return f"{text}; its rival is {named(row.rival, row.rival_label)}."
 
 
 def _cosine(row: WorstKey) -> str:
@@ -91,15 +91,15 @@ def _opening(whole: Analysis, listed: int) -> str:
     noun = ("sampled " if whole.sampled else "") + ("queries" if whole.real_queries else "keys")
     lost = f"{round(tables.lost_share(whole) * whole.queries):,} of {whole.queries:,} {noun}"
     if whole.missed_share is None:
-        said = f"As {whole.store_name} memories, {lost} fail."
+        text = f"As {whole.store_name} memories, {lost} fail."
     else:
-        said = f"On {storing.describe_queries(whole)}, search {storing.describe_misses(whole)}."
+        text = f"On {storing.describe_queries(whole)}, search {storing.describe_misses(whole)}."
     if whole.newly_lost:
         count, largest = whole.newly_lost
-        said = f"With {storing.stored_as(whole)}, {said[0].lower()}{said[1:]}"
-        said += f" {words.plural(count, 'query does', 'queries do')} better with {largest}."
+        text = f"With {storing.stored_as(whole)}, {text[0].lower()}{text[1:]}"
+        text += f" {words.plural(count, 'query does', 'queries do')} better with {largest}."
     listing = f" These are the worst {listed:,}, each with its strongest rival."
-    return said + (listing if listed else "")
+    return text + (listing if listed else "")
 
 
 def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey], advice: str) -> Report:

@@ -43,9 +43,7 @@ class Attribution:
         notes = list(self._tokenised.notes(self._probabilities))
         for name in dict.fromkeys(self._blocks.values()):
             blocks = [address for address, its_name in self._blocks.items() if its_name == name]
-            layers = (
-                f"layer{'s' * (len(blocks) > 1)} {words.listed([each.layer for each in blocks])}"
-            )
+            layers = f"layer{'s' * (len(blocks) > 1)} {words.listed([b.layer for b in blocks])}"
             notes.append(
                 f"The {name} of {layers} cannot be split into neurons, so it counts as one part a"
                 f" layer, such as {blocks[0]}, in the neurons' sum"

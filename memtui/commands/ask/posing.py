@@ -84,7 +84,7 @@ class TokenisedQuestion:
                 " model may predict oddly; drop it"
             )
         if os.path.isfile(prompt):  # noqa: PTH113 - Path.is_file raises on a long name
-            yield "The prompt is the name of a file; to use the file's contents, give --text"
+            yield "The prompt is the name of a file; to ask about its contents, use --text"
         for name in self._given:
             yield from self._notes_on(name, probabilities)
 

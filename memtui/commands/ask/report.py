@@ -80,12 +80,12 @@ def silenced(row: Push) -> str:
     """Say how silencing the memory moved the margin, compared with what its push predicts."""
     assert row.margin_without is not None
     change = row.margin_without - row.run.margin
-    said = f"Without {row.name} the margin moves by {signed(change)}"
+    text = f"Without {row.name} the margin moves by {signed(change)}"
     if not differs(row):
-        return f"{said}, to {signed(row.margin_without)}; its push implies {signed(-row.push)}."
+        return f"{text}, to {signed(row.margin_without)}; its push implies {signed(-row.push)}."
     share_lost = -change / row.push if row.push else math.inf  # 1 if only the direct path mattered
     effect = "offsets" if share_lost < 1 else "amplifies"
-    return f"{said}, not {signed(-row.push)}: what follows {effect} it."
+    return f"{text}, not {signed(-row.push)}: what follows {effect} it."
 
 
 def doing(row: Push, is_brief: bool = False) -> str:

@@ -60,7 +60,7 @@ class Engine:
         return True
 
     def check(self, layout: CacheLayout, place: "ModelLocation | None") -> None:
-        """Refuse a model whose cache in this engine memtui cannot count."""
+        """Refuse a model if memtui cannot compute the size of its cache in this engine."""
 
     def objection(self, plan: Plan, shape: Shape | None = None) -> Objection | None:
         """Return why the engine cannot use the plan, or None. With `shape`, check that layer."""
@@ -90,7 +90,7 @@ class Engine:
         return layout.rope.stretched(layout.context)
 
     def default_context(self, layout: CacheLayout) -> int | None:
-        """Return the context that is served when no flag sets one. None follows the input."""
+        """Return the context length served when no flag sets one, or None if the input decides."""
         return None
 
     def keeps_latent(self, layout: CacheLayout) -> bool:

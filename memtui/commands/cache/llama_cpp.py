@@ -129,16 +129,16 @@ class LlamaCpp(Engine):
         return "the weights, llama.cpp's compute buffers, and up to 8 GiB of saved prompts"
 
     def caveat(self, plan: Plan, command: str) -> str:
-        said = []
+        notes = []
         if f"-m {_PLACEHOLDER} " in command:
-            said.append(
+            notes.append(
                 f"Convert the model to GGUF, and give that file in place of {_PLACEHOLDER}."
             )
         if _NO_CHECKPOINTS in command:
-            said.append(
+            notes.append(
                 f"With {_NO_CHECKPOINTS}, the server stays within --bytes, but rereads a prompt"
                 " whose earlier text has changed."
             )
         if not self.is_portable(plan):
-            said.append("This pair is for a CPU: stock GPU builds of llama.cpp may run it slowly.")
-        return " ".join(said)
+            notes.append("This pair is for a CPU: stock GPU builds of llama.cpp may run it slowly.")
+        return " ".join(notes)

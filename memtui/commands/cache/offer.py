@@ -56,9 +56,7 @@ class Offer:
                     raise objection.error()
                 self.left_out.setdefault(plan, objection.cause)
         self.plans = [plan for plan in plans if plan not in self.left_out]
-        whole = (
-            replace(plan, keep=1.0) for plan in self.plans
-        )  # a single token fits in any window
+        whole = (replace(plan, keep=1.0) for plan in self.plans)  # one token fits in any window
         if not (self.context or any(map(self.fits, whole))):
             raise InputError(
                 f"{words.size_in_bytes(question.bytes)} holds no cache of this model; give more,"
@@ -79,7 +77,7 @@ class Offer:
         return not room or self.sizes.allocated(plan, self.context or 1) <= room
 
     def is_allowed(self, plan: Plan) -> bool:
-        """Whether the plan suits the user's hardware. Formats that the user named always do."""
+        """Whether the plan runs fast on the user's back end, or the user asked for it by name."""
         question = self._question
         return question.names_plans or question.backend == "cpu" or self._engine.is_portable(plan)
 

@@ -166,7 +166,7 @@ class CacheQuestion(OnAModel):
 
     @property
     def needs_a_run(self) -> list[str]:
-        """List the given flags that the bytes alone cannot answer."""
+        """The flags given that need the model to be run, and that sizes alone cannot answer."""
         given = [name for name in ("max_kl", "max_error", "keep", "save") if name in self.given]
         return [flag(name) for name in (*given, *(["verify"] if self.verify else []))]
 

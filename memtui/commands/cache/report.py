@@ -32,25 +32,25 @@ _QUANTISED = (
 def _input(run: CacheRun) -> str:
     if run.input is None:
         return f"{printable(run.source)}, from its settings alone; nothing was run."
-    said = f"{printable(run.source)}, on {run.tokens:,} tokens"
+    text = f"{printable(run.source)}, on {run.tokens:,} tokens"
     if run.conversations:
-        said += f" in {words.plural(run.conversations, 'conversation')}, through its chat template."
-        said += f" The figures rest on the assistant's {run.scored_tokens:,} tokens"
+        text += f" in {words.plural(run.conversations, 'conversation')}, through its chat template."
+        text += f" The figures rest on the assistant's {run.scored_tokens:,} tokens"
     else:
-        said += f" of {_INPUTS[run.input]}. The figures rest on the last {run.scored_tokens:,}"
-    said += ", which is few." if run.scored_tokens < _FEW_TOKENS else "."
+        text += f" of {_INPUTS[run.input]}. The figures rest on the last {run.scored_tokens:,}"
+    text += ", which is few." if run.scored_tokens < _FEW_TOKENS else "."
     if run.input == "passage":
-        said += " Check on your own text with --text, at the length you serve."
+        text += " Check on your own text with --text, at the length you serve."
     elif run.context and run.context > 2 * run.longest_input:
-        said += f" The longest input was {run.longest_input:,} tokens; a longer one may differ."
-    return said
+        text += f" The longest input was {run.longest_input:,} tokens; a longer one may differ."
+    return text
 
 
 def _evidence(rows: Sequence[CachePlan], run: CacheRun) -> str:
     in_the_opening = run.is_context_capped + bool(run.refusal)
-    said = [_input(run), *map(printable, run.notes[in_the_opening:])]
+    notes = [_input(run), *map(printable, run.notes[in_the_opening:])]
     has_a_kl = any(row.kl is not None for row in rows)
-    return " ".join([*said, _QUANTISED] if run.is_quantised and has_a_kl else said)
+    return " ".join([*notes, _QUANTISED] if run.is_quantised and has_a_kl else notes)
 
 
 def _memory(run: CacheRun) -> str:
@@ -100,28 +100,28 @@ def _worst_layers(row: CachePlan) -> str:
 
 
 def _table_note(rows: Sequence[CachePlan], run: CacheRun) -> str:
-    said = []
+    notes = []
     if run.context:
-        said.append(f"'cache' is the memory allocated for {summary.tokens(run.context, run)}.")
+        notes.append(f"'cache' is the memory allocated for {summary.tokens(run.context, run)}.")
     elif not run.input:
-        said.append(f"B/token is at {run.length:,} tokens.")
+        notes.append(f"B/token is at {run.length:,} tokens.")
     if run.room:
-        said.append(f"'fits' is the longest context that {summary.room(run)} can serve.")
+        notes.append(f"'fits' is the longest context that {summary.room(run)} can serve.")
     if not all(row.is_allowed for row in rows):
-        said.append("* is not recommended, since some GPU back ends run it slowly or not at all.")
+        notes.append("* is not recommended, since some GPU back ends run it slowly or not at all.")
     if not run.input:
-        return " ".join([*said, _left_out(run)])
-    said.append("'error' is the change in attention's output, and 'layer' is where it is largest.")
+        return " ".join([*notes, _left_out(run)])
+    notes.append("'error' is the change in attention's output, and 'layer' is where it is largest.")
     if any(row.rotate for row in rows):
-        said.append("Rounded vectors are rotated first.")
+        notes.append("Rounded vectors are rotated first.")
     if any(row.recommended for row in rows):
         best = "least harmful that fits" if run.context else "one with most usable context"
         best = best if run.room else "smallest found"
         budget = summary.budget(run)
-        said.append(f"▸ is the {best}{budget and ' within '}{budget}.")
+        notes.append(f"▸ is the {best}{budget and ' within '}{budget}.")
     if 0 < sum(row.kl is not None for row in rows) < len(rows):
-        said.append("Rows with no KL were not run; --verify runs them all.")
-    return " ".join([*said, _left_out(run)])
+        notes.append("Rows with no KL were not run; --verify runs them all.")
+    return " ".join([*notes, _left_out(run)])
 
 
 def _kept_heads(rows: Sequence[CachePlan]) -> Report:

@@ -53,28 +53,28 @@ class CacheSizes:
 
     def notes(self) -> list[str]:
         """Explain each way in which the bytes differ from those of plain attention."""
-        layout, engine, said = self.layout, self.engine, []
+        layout, engine, notes = self.layout, self.engine, []
         if self.is_latent:
-            said.append(
+            notes.append(
                 f"Each layer caches one latent vector a token, of {layout.latent:,} numbers."
             )
         elif layout.latent:
-            said.append(
+            notes.append(
                 f"{engine.name} caches this model's keys and values, not its latent vector."
             )
         if layout.shared:
             layers = words.plural(len(layout.shared), "layer reads", "layers read")
-            said.append(f"{layers} an earlier layer's cache.")
+            notes.append(f"{layers} an earlier layer's cache.")
         if self.state:
             state = words.size_in_bytes(self.state)
-            said.append(
+            notes.append(
                 f"The bytes include {state} of recurrent state a user, whatever the context."
             )
         if sliding := [shape.window for shape in self.shapes if shape.window]:
             layers = words.plural(len(sliding), "layer holds", "layers hold")
-            said.append(f"{layers} only a window of {max(sliding):,} tokens.")
+            notes.append(f"{layers} only a window of {max(sliding):,} tokens.")
         elif any(shape.window for shape in layout.shapes):
-            said.append(
+            notes.append(
                 f"{engine.name} ignores this model's sliding window, and keeps the whole context."
             )
-        return said
+        return notes

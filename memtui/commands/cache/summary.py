@@ -31,7 +31,7 @@ def room(run: CacheRun) -> str:
 
 
 def tokens(count: int, run: CacheRun) -> str:
-    """Return "8,192 tokens", or "4 users with 8,192 tokens each"."""
+    """Return a phrase such as "8,192 tokens", or "4 users with 8,192 tokens each"."""
     length = f"{count:,} tokens"
     return f"{run.users:,} users with {length} each" if run.users > 1 else length
 
@@ -66,19 +66,19 @@ def failure(rows: Sequence[CachePlan], run: CacheRun) -> str:
 
 
 def _without_a_plan(rows: Sequence[CachePlan], run: CacheRun) -> str:
-    said = f"N{failure(rows, run)[1:]}."
+    text = f"N{failure(rows, run)[1:]}."
     if not (candidates := [row for row in fitting(rows, run) if row.is_allowed]):
         smallest = rows[-1]
         needed = words.size_in_bytes(smallest.cache_bytes or 0)
         return (
-            f"{said} The smallest, {name(smallest)}, needs"
+            f"{text} The smallest, {name(smallest)}, needs"
             f" {'just over that' if needed == room(run) else needed}, and fits"
             f" {tokens(smallest.max_context or 0, run)} in that room."
         )
     nearest = min(candidates, key=lambda row: (math.inf if row.kl is None else row.kl, row.error))
     kl = "" if nearest.kl is None else f" and a KL of {words.number(nearest.kl, 2)}"
     error = words.number(nearest.error, 2)
-    return f"{said} The nearest, {name(nearest)}, has an error of {error}{kl}."
+    return f"{text} The nearest, {name(nearest)}, has an error of {error}{kl}."
 
 
 def _range(rows: Sequence[CachePlan], run: CacheRun) -> str:
@@ -100,17 +100,17 @@ def _harm(best: CachePlan, run: CacheRun) -> str:
         return "That is the largest that fits; its error was not measured."
     if best.kl is None or best.agreement is None:
         return f"Attention's output moves by {words.percent(best.error)}; no KL was measured."
-    said = (
+    text = (
         f"{'In its replies, the model' if run.conversations else 'The model'} then picks the same"
         f" next token {best.agreement:.1%} of the time, at a KL of {kl_text(best)}."
     )
     if run.scored_tokens < _TOO_FEW_TOKENS:
-        return f"{said} That is from only {run.scored_tokens:,} tokens, too few to choose by."
+        return f"{text} That is from only {run.scored_tokens:,} tokens, too few to choose by."
     if run.max_kl is None and best.kl > DEFAULT_MAX_KL:
-        return f"{said} That is over the usual budget of {DEFAULT_MAX_KL}."
+        return f"{text} That is over the usual budget of {DEFAULT_MAX_KL}."
     if run.max_kl is not None and best.kl + 2 * (best.kl_se or 0) > run.max_kl:
-        return f"{said} That is so near the budget of {run.max_kl} that other text may exceed it."
-    return said
+        return f"{text} That is so near the budget of {run.max_kl} that other text may exceed it."
+    return text
 
 
 def _recommendation(rows: Sequence[CachePlan], run: CacheRun) -> str:
@@ -126,12 +126,12 @@ def _recommendation(rows: Sequence[CachePlan], run: CacheRun) -> str:
         formats += ", rotated"
     if best.kept_heads is not None:
         formats += f", with {len(best.kept_heads):,} of {run.kv_heads:,} KV heads whole"
-    said = f"Use {formats}: {_size(best, run)}. {_harm(best, run)}"
+    text = f"Use {formats}: {_size(best, run)}. {_harm(best, run)}"
     if run.room and not run.context:
         longest = served_context(best, run)
         whole = ", the model's whole context" if longest == run.model_context else ""
-        said += f" {room(run)} then holds {tokens(longest, run)}{whole}."
-    return said
+        text += f" {room(run)} then holds {tokens(longest, run)}{whole}."
+    return text
 
 
 def _copying(rows: Sequence[CachePlan], run: CacheRun) -> str:

@@ -104,7 +104,7 @@ class Vllm(Engine):
         return "the weights and vLLM's working memory"
 
     def caveat(self, plan: Plan, command: str) -> str:
-        said = "This follows the source of vLLM 0.36, on one GPU; vLLM was not run."
+        text = "This follows the source of vLLM 0.36, on one GPU; vLLM was not run."
         if self.is_portable(plan):
-            return said
-        return f"{said} Of its usual back ends, only FlashInfer starts with fp8_e5m2."
+            return text
+        return f"{text} Of its usual back ends, only FlashInfer starts with fp8_e5m2."

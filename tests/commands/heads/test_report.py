@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from memtui.commands.heads.head_report import where_it_gives_out
+from memtui.commands.heads.head_report import length_limit
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,4 @@ def test_it_says_where_recall_gives_out(copied, sentence):
         [SimpleNamespace(tokens=tokens, run=SimpleNamespace(copy_accuracy=share))]
         for tokens, share in zip((100, 200, 400), copied, strict=True)
     ]
-    assert sentence in where_it_gives_out(runs)
+    assert sentence in length_limit(runs)
