@@ -6,6 +6,7 @@ normal deviates by Box-Muller, 16 bits for the radius and 16 for the angle.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -175,7 +176,9 @@ def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int, int, int]) -> 
 _ORTHONORMALISE = Kernel(_orthonormalise)
 
 
-def orthonormal_bases(rows: Array, threads: int | None = None) -> Array:
+def orthonormal_bases(
+    rows: Array, threads: int | None = None, progress: Callable[[float], object] | None = None
+) -> Array:
     """Turn each run of `width` random rows into an orthonormal basis; the last may be partial.
 
     It is by Gram-Schmidt, so a row depends only on the rows before it.
@@ -188,4 +191,6 @@ def orthonormal_bases(rows: Array, threads: int | None = None) -> Array:
         stop, bases = min(start + step, size), -(-(count - start) // width)
         _ORTHONORMALISE.run(bases, (padded, width, start, stop), 0, threads)
         effort.spent(2 * width * bases * (stop**2 - start**2))
+        if progress:
+            progress((stop / size) ** 2)
     return padded[:, :width].astype(np.float32)

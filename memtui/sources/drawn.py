@@ -9,6 +9,7 @@ from memtui.core.limits import check_orthogonal
 from memtui.core.problem import Problem
 from memtui.core.rounding import rounded
 from memtui.core.rows import Array, Rows, Stored, row_dots
+from memtui.progress import Progress, part, silent
 from memtui.sources.keyset import KeySet
 from memtui.sources.recipe import Recipe
 from memtui_kernels.draw import Stream, draw, orthonormal_bases
@@ -33,16 +34,18 @@ class Drawn(Rows):
 
 
 class Orthogonal(Rows):
-    """Rows that form a series of random orthonormal bases, each of `width` rows."""
+    """One random orthonormal basis after another. `progress` gets the number of rows made."""
 
-    def __init__(self, stream: Stream, threads: int | None) -> None:
+    def __init__(self, stream: Stream, threads: int | None, progress: Progress) -> None:
         self.width = self.run = stream.width
-        self._stream, self._threads = stream, threads
+        self._stream, self._threads, self._progress, self._made = stream, threads, progress, 0
 
     def read(self, start: int, stop: int) -> Array:
         first = start - start % self.width
         rows = draw(self._stream, first, stop, self._threads)
-        return orthonormal_bases(rows, self._threads)[start - first :]
+        report = part(self._progress, self._made, self._made + len(rows))
+        self._made += len(rows)
+        return orthonormal_bases(rows, self._threads, report)[start - first :]
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Draw:
     seed: int
     trial: int
     threads: int | None = None
+    on_rows_made: Progress = silent  # called with the number of orthogonal keys made so far
 
     def _generator(self, role: int) -> np.random.Generator:
         return np.random.default_rng([role, self.trial, self.seed])
@@ -69,7 +73,7 @@ class Draw:
         if not recipe.is_orthogonal:
             return Drawn(stream, self.threads)
         check_orthogonal(recipe.memories, recipe.key_dim)
-        return Orthogonal(stream, self.threads)
+        return Orthogonal(stream, self.threads, self.on_rows_made)
 
     def key_set(self) -> KeySet:
         """Return the drawn keys as a KeySet, as if they had been read from a user's file."""
