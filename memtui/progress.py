@@ -1,14 +1,9 @@
 """Long work reports the share of it that is done. To cancel the work, raise from the callback."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
-
-from memtui_kernels import effort
+from collections.abc import Callable, Sequence
+from itertools import accumulate, count, pairwise
 
 Progress = Callable[[float], object]
-
-_AS_EXPECTED = 0.9  # the rest of a metered share is for work that overruns its estimate
 
 
 def silent(_: float) -> None:
@@ -31,27 +26,23 @@ def attempts(progress: Progress, most: int) -> list[Progress]:
     return parts(progress, [0.25**attempt for attempt in range(most)])
 
 
-@contextlib.contextmanager
-def metered(progress: Progress, operations: float) -> Iterator[Progress]:
-    """Report the kernels' `effort` within, as a share of about this many operations.
+def may_overrun(progress: Progress) -> Progress:
+    """Return a callback for a share of an estimate. Shares above 1 creep through the last tenth."""
+    return lambda done: progress(0.9 * done if done <= 1 else 1 - 0.1 / done)
 
-    It gives a callback for what else is known of the same share; the further of the two counts.
-    A generator must not yield within, or its caller's work would be counted.
-    """
-    done = reached = 0.0
+
+def open_ended(progress: Progress) -> Progress:
+    """Return a callback for work of unknown length. Any call moves the share a little nearer 1."""
+    calls = count(1)
+    return lambda _: may_overrun(progress)(next(calls) / 100)
+
+
+def never_falling(progress: Progress) -> Progress:
+    """Return a callback that passes on the highest share that it has been given so far."""
+    highest = 0.0
 
     def report(share: float) -> None:
-        nonlocal reached
-        reached = max(reached, share)
-        progress(reached)
+        nonlocal highest
+        progress(highest := max(highest, share))
 
-    def hear(more: float) -> None:
-        nonlocal done
-        done += more / operations
-        report(_AS_EXPECTED * done if done <= 1 else 1 - (1 - _AS_EXPECTED) / done)
-
-    token = effort.listener.set(hear if operations else None)
-    try:
-        yield report
-    finally:
-        effort.listener.reset(token)
+    return report

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import memtui
-from memtui.progress import metered
-from memtui_kernels import effort
+from memtui.core import least_squares
+from memtui.core.rows import Stored
+from memtui.core.subspace import Blocks
+from memtui.progress import may_overrun, open_ended
 from memtui_kernels.draw import orthonormal_bases
 from memtui_kernels.product import product, self_product
 
@@ -46,23 +48,38 @@ def test_whitening_reports_as_it_goes(truncate):
     assert len(set(shares)) > 20
 
 
-def test_a_solve_can_be_cancelled_midway_and_nobody_listens_afterwards():
+@pytest.mark.parametrize("options", [{"store": "lstsq"}, {"key_family": "orthogonal"}])
+def test_a_trial_can_be_cancelled_midway(options):
     def cancel(share):
         if 0 < share < 0.2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        memtui.measure("lstsq", memories=1000, key_dim=500, **ONE_TRIAL, progress=cancel)
-    assert effort.listener.get() is None
+        memtui.measure(**options, memories=1000, key_dim=500, **ONE_TRIAL, progress=cancel)
+
+
+@pytest.mark.parametrize("count", [600, 300], ids=["tall", "wide"])
+def test_dependent_keys_keep_reporting_after_cholesky_fails(count):
+    keys, shares = Blocks(Stored(np.tile(KEYS[:100], (count // 100, 1))), count), []
+    least_squares.solve(keys, least_squares.gram_of(keys, 1), 1, progress=shares.append)
+    assert np.diff([*shares, 1]).min() > -1e-12
+    assert len({share for share in shares if share > 0.9}) > 3
 
 
 def test_work_that_overruns_its_estimate_keeps_moving_and_never_looks_done():
     shares = []
-    with metered(shares.append, 2):
-        for _ in range(10):
-            effort.spent(1)
+    for step in range(1, 11):
+        may_overrun(shares.append)(step / 2)
     assert shares[:2] == [0.45, 0.9]
     assert np.diff([*shares, 1]).min() > 0
+
+
+def test_work_of_unknown_length_keeps_moving_and_never_looks_done():
+    shares = []
+    tick = open_ended(shares.append)
+    for _ in range(1000):
+        tick(1.0)
+    assert np.diff([0, *shares, 1]).min() > 0
 
 
 def test_work_that_is_cut_up_is_still_right():

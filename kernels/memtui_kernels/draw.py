@@ -6,13 +6,11 @@ normal deviates by Box-Muller, 16 bits for the radius and 16 for the angle.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from memtui_kernels import effort
 from memtui_kernels.cpu.simd import (
     address,
     bits_of,
@@ -29,7 +27,7 @@ from memtui_kernels.cpu.simd import (
 )
 from memtui_kernels.cpu.target import DOUBLES, FLOATS, LANES, WHOLE, Array, Pointer, Scalar, Strip
 from memtui_kernels.elementary import minus_log2, sin_cos
-from memtui_kernels.product import BLOCK, DOUBLE_LANES, add_scaled, dot
+from memtui_kernels.product import BLOCK, DOUBLE_LANES, OptionalProgress, add_scaled, dot
 from memtui_kernels.rounding import ROWS_A_TASK, Rounding, write_rows
 from memtui_kernels.runtime.kernel import Kernel, inline, on_demand
 from memtui_kernels.runtime.numba_internals import call_at
@@ -177,7 +175,7 @@ _ORTHONORMALISE = Kernel(_orthonormalise)
 
 
 def orthonormal_bases(
-    rows: Array, threads: int | None = None, progress: Callable[[float], object] | None = None
+    rows: Array, threads: int | None = None, progress: OptionalProgress = None
 ) -> Array:
     """Turn each run of `width` random rows into an orthonormal basis; the last may be partial.
 
@@ -190,7 +188,6 @@ def orthonormal_bases(
     for start in range(0, size, step):
         stop, bases = min(start + step, size), -(-(count - start) // width)
         _ORTHONORMALISE.run(bases, (padded, width, start, stop), 0, threads)
-        effort.spent(2 * width * bases * (stop**2 - start**2))
         if progress:
             progress((stop / size) ** 2)
     return padded[:, :width].astype(np.float32)

@@ -4,11 +4,11 @@ Queries go in the lanes. A *panel* is a (rows, LANES) matrix that holds one stri
 Q·Kᵀ and W·V are both "any matrix times a panel", and neither keys nor values are ever repacked.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from memtui_kernels import effort
 from memtui_kernels.cpu.simd import (
     address,
     fma,
@@ -23,13 +23,15 @@ from memtui_kernels.cpu.target import CACHE_LINE, LANES, Array, Pointer, Scalar,
 from memtui_kernels.runtime.kernel import Kernel, inline, routine, scratch
 from memtui_kernels.runtime.threads import allowed
 
+OptionalProgress = Callable[[float], object] | None  # gets the share done; may raise to cancel
+
 BLOCK = 64  # memories handled at a time, so that their keys, values and scores stay in cache
 _TILE_ROWS = 6
 _STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 DOUBLE_LANES = LANES // 2  # of float64
 _ROWS = 36  # of the left matrix, for each task
 _DEPTH = 256  # terms summed at a time, so that a panel's share stays in the first-level cache
-_WORK_A_CALL = 4e9  # operations for each thread, between two reports of `effort`
+_WORK_A_CALL = 4e9  # operations for each thread, between two reports of progress
 SET, ADD = np.False_, np.True_  # Numba would compile a routine once for each of False and True
 
 
@@ -223,7 +225,9 @@ def _depths(panels: Array) -> Array:
     return depths
 
 
-def _product(left: Array, right: Array, lower_only: bool, threads: int | None) -> Array:
+def _product(
+    left: Array, right: Array, lower_only: bool, threads: int | None, progress: OptionalProgress
+) -> Array:
     rows, depth = left.shape
     transposed = abs(left.strides[0]) < abs(left.strides[1])
     flat = np.array(left.T if transposed else left, np.float64, order="C").ravel()
@@ -236,16 +240,21 @@ def _product(left: Array, right: Array, lower_only: bool, threads: int | None) -
     for top in range(0, rows, step):
         count = min(step, rows - top)
         _PRODUCT.run(-(-count // _ROWS), (*job, lower_only, out, top), room, threads)
-        effort.spent(count * (depth * (2 * top + count) if lower_only else each_row))
+        if progress:
+            progress(((top + count) / rows) ** (2 if lower_only else 1))
     return out
 
 
-def product(left: Array, right: Array, threads: int | None = None) -> Array:
+def product(
+    left: Array, right: Array, threads: int | None = None, progress: OptionalProgress = None
+) -> Array:
     """left · right in float64, from any type and order, with the same bits on any threads."""
-    return _product(left, right, False, threads)
+    return _product(left, right, False, threads, progress)
 
 
-def self_product(rows: Array, threads: int | None = None) -> Array:
+def self_product(
+    rows: Array, threads: int | None = None, progress: OptionalProgress = None
+) -> Array:
     """rowsᵀ · rows, for half the work."""
-    lower = _product(rows.T, rows, True, threads)
+    lower = _product(rows.T, rows, True, threads, progress)
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

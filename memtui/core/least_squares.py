@@ -18,7 +18,7 @@ from memtui.core.limits import check_rank
 from memtui.core.problem import Problem
 from memtui.core.rows import Array, Rows, Stored, pieces
 from memtui.core.subspace import Blocks, coordinates, inverse
-from memtui_kernels import effort
+from memtui.progress import Progress, open_ended, part, parts, silent
 from memtui_kernels.product import product, self_product
 
 _SOLVABLE = 1e10  # the squared condition number: a solve loses that factor of precision
@@ -49,15 +49,16 @@ class _OneBlasThread:
 _one_blas_thread = _OneBlasThread()
 
 
-def _invert_lower(matrix: Array, threads: int | None) -> Array:
+def _invert_lower(matrix: Array, threads: int | None, progress: Progress) -> Array:
     """By halves: NumPy has no triangular inverse, and its general one does eight times the work."""
     half = len(matrix) // 2
     if half <= 48:
         return np.linalg.inv(matrix.T).T  # an upper triangle needs no pivots, which mix scales
-    inverse = np.zeros_like(matrix)
-    top = inverse[:half, :half] = _invert_lower(matrix[:half, :half], threads)
-    bottom = inverse[half:, half:] = _invert_lower(matrix[half:, half:], threads)
-    inverse[half:, :half] = -product(bottom, product(matrix[half:, :half], top, threads), threads)
+    inverse, steps = np.zeros_like(matrix), parts(progress, [1, 1, 3, 3])
+    top = inverse[:half, :half] = _invert_lower(matrix[:half, :half], threads, steps[0])
+    bottom = inverse[half:, half:] = _invert_lower(matrix[half:, half:], threads, steps[1])
+    corner = product(matrix[half:, :half], top, threads, steps[2])
+    inverse[half:, :half] = -product(bottom, corner, threads, steps[3])
     return inverse
 
 
@@ -76,16 +77,18 @@ class Whitening(NamedTuple):
     def mapped(self, rows: Array, threads: int | None) -> Array:
         return rows if self.basis is None else coordinates(rows, self.basis, threads)
 
-    def white(self, rows: Array, threads: int | None) -> Array:
-        return product(self.mapped(rows, threads), self.root, threads)
+    def white(self, rows: Array, threads: int | None, progress: Progress = silent) -> Array:
+        return product(self.mapped(rows, threads), self.root, threads, progress)
 
-    def outer(self, keys: Blocks, values: Rows, threads: int | None) -> Array:
+    def outer(self, keys: Blocks, values: Rows, threads: int | None, progress: Progress) -> Array:
         """(KT)ᵀV, which takes a white query to what it recalls."""
         total = np.zeros((len(self.root), values.width))
+        summing, whitening = parts(progress, [keys.count, self.root.shape[1]])
         for start, stop in pieces(keys.count, keys.rows.width):
             mapped = self.mapped(keys.rows.read(start, stop), threads)
-            total += product(mapped.T, values.read(start, stop), threads)
-        return product(self.root.T, total, threads)
+            share = part(summing, start / keys.count, stop / keys.count)
+            total += product(mapped.T, values.read(start, stop), threads, share)
+        return product(self.root.T, total, threads, whitening)
 
 
 def _is_sound(root: Array, squares: Array | float) -> bool:
@@ -97,12 +100,14 @@ def _is_mild(scales: Array) -> bool:
     return 0 < scales.max() < _MILD_SCALES * scales.min(initial=np.inf, where=scales > 0)
 
 
-def _cholesky_root(gram: Array, squares: Array | float, threads: int | None) -> Array | None:
+def _cholesky_root(
+    gram: Array, squares: Array | float, threads: int | None, progress: Progress
+) -> Array | None:
     """None unless it is sound."""
     with _one_blas_thread, contextlib.suppress(np.linalg.LinAlgError):  # of dependent keys
         factor = np.linalg.cholesky(gram)
-        effort.spent(len(gram) ** 3 / 3)
-        root = _invert_lower(factor, threads).T
+        progress(1 / 3)
+        root = _invert_lower(factor, threads, part(progress, 1 / 3, 1)).T
         return root if _is_sound(root, squares) else None
     return None
 
@@ -121,22 +126,28 @@ def orthonormal(columns: Array) -> Array:
 
 
 def _in_basis(
-    found: Whitening, keys: Blocks, basis: Array, threads: int | None
+    found: Whitening, keys: Blocks, basis: Array, threads: int | None, tick: Progress
 ) -> tuple[Whitening, bool]:
     """Solved again in this basis, scaled to give unit columns; and whether that is sound."""
     gram = np.zeros((basis.shape[1],) * 2)
     for block in keys:
-        gram += self_product(coordinates(block, basis, threads), threads)
+        gram += self_product(coordinates(block, basis, threads, tick), threads, tick)
     units = inverse(np.sqrt(np.diag(gram)))
     found, gram = found._replace(basis=basis * units), gram * np.outer(units, units)
-    if (root := _cholesky_root(gram, np.sqrt(np.square(gram).sum()), threads)) is not None:
+    if (root := _cholesky_root(gram, np.sqrt(np.square(gram).sum()), threads, tick)) is not None:
         return found._replace(root=root), True
     lengths, axes, _ = _eigen(gram)
     return found._replace(root=axes / lengths), False
 
 
 def _levelled(
-    keys: Blocks, gram: Array, scales: Array, axes: Array, are_alike: bool, threads: int | None
+    keys: Blocks,
+    gram: Array,
+    scales: Array,
+    axes: Array,
+    are_alike: bool,
+    threads: int | None,
+    tick: Progress,
 ) -> Whitening:
     """For keys / scales that span these axes."""
     key_dim, rank = axes.shape
@@ -147,49 +158,66 @@ def _levelled(
     basis = scales[:, None] * axes if is_dependent else np.eye(key_dim)[:, scales > 0]
     if is_dependent and not _is_mild(scales):
         levelling = subspace.levelling(Blocks(Stored(basis), key_dim))
-        basis = coordinates(basis, levelling, threads)
-    found, is_sound = _in_basis(found, keys, basis, threads)
+        basis = coordinates(basis, levelling, threads, tick)
+    found, is_sound = _in_basis(found, keys, basis, threads, tick)
     assert found.basis is not None
     if not is_sound:
         step = found.root
         if not (are_alike and step.shape[1] == rank):
-            step = subspace.levelling(found.mapped(block, threads) for block in keys)
-        return _in_basis(found, keys, coordinates(found.basis, step, threads), threads)[0]
-    root = product(found.basis, found.root, threads)
+            blocks = (coordinates(block, found.basis, threads, tick) for block in keys)
+            step = subspace.levelling(blocks)
+        basis = coordinates(found.basis, step, threads, tick)
+        return _in_basis(found, keys, basis, threads, tick)[0]
+    root = product(found.basis, found.root, threads, tick)
     if _is_mild(scales) and _is_sound(root, np.trace(gram)):  # merely dependent, after all
         return found._replace(root=root, basis=None)
     return found
 
 
-def _solve_tall(keys: Blocks, gram: Array, is_unit: bool, threads: int | None) -> Whitening:
-    if (root := _cholesky_root(gram, gram.diagonal(), threads)) is not None:
+def _solve_tall(
+    keys: Blocks,
+    gram: Array,
+    is_unit: bool,
+    threads: int | None,
+    progress: Progress,
+    tick: Progress,
+) -> Whitening:
+    if (root := _cholesky_root(gram, gram.diagonal(), threads, progress)) is not None:
         return Whitening(gram, root)
     scales = np.sqrt(gram.diagonal())
     if not ((is_unit and _is_mild(scales)) or subspace.are_alike(keys, scales)):
         with _one_blas_thread:
             scales, axes = subspace.span(keys)
-        return _levelled(keys, gram, scales, axes, False, threads)
+        return _levelled(keys, gram, scales, axes, False, threads, tick)
     units = inverse(scales)
     lengths, axes, null = _eigen(gram * np.outer(units, units))
     is_sound = _is_sound(axes / lengths, 1)
     if not _is_mild(scales):
         if is_sound:  # these few rows have the keys' Gram matrix, and save a pass
             keys = Blocks(Stored((scales[:, None] * axes * lengths).T), len(lengths))
-        return _levelled(keys, gram, scales, axes, True, threads)
+        return _levelled(keys, gram, scales, axes, True, threads, tick)
     # Undoing the scales tilts the root out of the span, so that part is taken away.
     root = units[:, None] * axes / lengths
     null = orthonormal(np.where(units > 0, units, units.max())[:, None] * null)
-    root -= product(null, product(null.T, root, threads), threads)
+    root -= product(null, product(null.T, root, threads, tick), threads, tick)
     found = Whitening(gram, root, None, axes, scales)
-    return found if is_sound else _in_basis(found, keys, root, threads)[0]
+    return found if is_sound else _in_basis(found, keys, root, threads, tick)[0]
 
 
-def _solve_wide(keys: Blocks, gram: Array, is_unit: bool, threads: int | None) -> Whitening:
+def _solve_wide(
+    keys: Blocks,
+    gram: Array,
+    is_unit: bool,
+    threads: int | None,
+    progress: Progress,
+    tick: Progress,
+) -> Whitening:
     """KKᵀ cannot be rescaled by column, so it serves only where it shows every direction."""
     rows, longest = keys.rows.read(0, keys.count), gram.diagonal().max()
-    if (root := _cholesky_root(gram, longest, threads)) is not None:
-        axes = product(rows.T, root, threads)
-        return Whitening(gram, product(axes, root.T, threads), axes=axes)
+    steps = parts(progress, [keys.count, 2 * rows.shape[1], 2 * rows.shape[1]])
+    if (root := _cholesky_root(gram, longest, threads, steps[0])) is not None:
+        axes = product(rows.T, root, threads, steps[1])
+        return Whitening(gram, product(axes, root.T, threads, steps[2]), axes=axes)
     lengths, mixes, _ = _eigen(gram)
     is_sound = _is_sound(mixes / lengths, longest)
     are_alike = is_unit or subspace.are_alike(keys, np.ones(rows.shape[1]))
@@ -197,27 +225,36 @@ def _solve_wide(keys: Blocks, gram: Array, is_unit: bool, threads: int | None) -
         with _one_blas_thread:
             scales, axes = subspace.span(keys)
         if not (are_alike and is_sound and 0 < len(lengths) == axes.shape[1]):
-            return _levelled(keys, gram, scales, axes, False, threads)
-    axes = product(rows.T, mixes / lengths, threads)
+            return _levelled(keys, gram, scales, axes, False, threads, tick)
+    axes = product(rows.T, mixes / lengths, threads, tick)
     found = Whitening(gram, axes / lengths, axes=axes)
-    return found if is_sound else _in_basis(found, keys, found.root, threads)[0]
+    return found if is_sound else _in_basis(found, keys, found.root, threads, tick)[0]
 
 
-def gram_of(keys: Blocks, threads: int | None) -> Array:
+def gram_of(keys: Blocks, threads: int | None, progress: Progress = silent) -> Array:
     rows, count = keys.rows, keys.count
     check_rank(count, rows.width)
     if count < rows.width:
-        return self_product(rows.read(0, count).T, threads)
+        return self_product(rows.read(0, count).T, threads, progress)
     gram = np.zeros((rows.width, rows.width))
     for start, stop in pieces(count, rows.width):
-        gram += self_product(rows.read(start, stop), threads)
+        share = part(progress, start / count, stop / count)
+        gram += self_product(rows.read(start, stop), threads, share)
     return gram
 
 
-def solve(keys: Blocks, gram: Array, threads: int | None, is_unit: bool = False) -> Whitening:
+def solve(
+    keys: Blocks,
+    gram: Array,
+    threads: int | None,
+    is_unit: bool = False,
+    progress: Progress = silent,
+) -> Whitening:
     """Knowing that the keys have unit length saves dependent ones a pass."""
     by_shape = _solve_wide if keys.count < keys.rows.width else _solve_tall
-    return by_shape(keys, gram, is_unit, threads)
+    # Dependent keys take an unknown number of further steps, which all report to `tick`.
+    tick = open_ended(part(progress, 0.9, 1))
+    return by_shape(keys, gram, is_unit, threads, part(progress, 0, 0.9), tick)
 
 
 _solved = weakref.WeakKeyDictionary[Rows, tuple[int, Whitening]]()
@@ -228,12 +265,14 @@ def known(keys: Rows, count: int) -> Whitening | None:
     return kept if kept_count == count else None
 
 
-def of(problem: Problem, count: int, threads: int | None) -> Whitening:
+def of(problem: Problem, count: int, threads: int | None, progress: Progress = silent) -> Whitening:
     """For the first `count` keys. It is kept as long as they are: an analysis asks thrice."""
     if kept := known(problem.keys, count):
         return kept
     keys = Blocks(problem.keys, count)
-    found = solve(keys, gram_of(keys, threads), threads, problem.is_unit)
+    for_gram = count * problem.key_dim * min(count, problem.key_dim)
+    summing, solving = parts(progress, [for_gram, operations(problem, count) - for_gram])
+    found = solve(keys, gram_of(keys, threads, summing), threads, problem.is_unit, solving)
     _solved[problem.keys] = count, found
     return found
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from memtui.core.rows import Array, Rows, row_dots
+from memtui.progress import Progress, parts, silent
 from memtui_kernels.product import product
 
 NOISE_FLOOR = 1e-13  # of the largest squared singular value; float32 leaves about 1e-15
@@ -105,10 +106,13 @@ def are_alike(keys: Blocks, scales: Array) -> bool:
     return squares.max() < _ALIKE * shortest and not hides_entries(keys, scales)
 
 
-def coordinates(rows: Array, basis: Array, threads: int | None) -> Array:
+def coordinates(
+    rows: Array, basis: Array, threads: int | None, progress: Progress = silent
+) -> Array:
     """rows · basis, with 0 where the terms cancel: a long key's error would drown a short key."""
-    result = product(rows, basis, threads)
-    result[np.abs(result) < _CANCELLED * product(np.abs(rows), np.abs(basis), threads)] = 0
+    first, second = parts(progress, [1, 1])
+    result = product(rows, basis, threads, first)
+    result[np.abs(result) < _CANCELLED * product(np.abs(rows), np.abs(basis), threads, second)] = 0
     return result
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from memtui.core.problem import Problem
 from memtui.core.rows import Array, Mapped, Stored, pieces
-from memtui.progress import Progress, metered
+from memtui.progress import Progress, parts, silent
 
 _KEYS_TO_TELL = 8
 
@@ -22,23 +22,26 @@ def to_unit(rows: Array) -> Array:
     return scaled.astype(np.float32)
 
 
-def _changed(problem: Problem, change: Callable[[Array], Array]) -> Problem:
-    queries = _gathered(Mapped(Stored(problem.queries), change), len(problem.queries))
+def _changed(
+    problem: Problem, change: Callable[[Array], Array], progress: Progress = silent
+) -> Problem:
+    queries = _gathered(Mapped(Stored(problem.queries), change), len(problem.queries), progress)
     return problem.but(keys=Mapped(problem.keys, change), queries=queries, is_unit=False)
 
 
-def _gathered(rows: Mapped, count: int) -> Array:
+def _gathered(rows: Mapped, count: int, progress: Progress) -> Array:
     out = np.empty((count, rows.width), np.float32)
     for start, stop in pieces(count, 4 * rows.width):
         out[start:stop] = rows.read(start, stop)
+        progress(stop / count)
     return out
 
 
-def unit_length(problem: Problem) -> Problem:
+def unit_length(problem: Problem, progress: Progress = silent) -> Problem:
     """The other transforms work as rows are read. This one comes last, and keeps its keys."""
     scaled = _changed(problem, to_unit)
     assert isinstance(scaled.keys, Mapped)
-    return scaled.but(keys=Stored(_gathered(scaled.keys, problem.memories)), is_unit=True)
+    return scaled.but(keys=Stored(_gathered(scaled.keys, problem.memories, progress)), is_unit=True)
 
 
 def truncated(problem: Problem, width: int) -> Problem:
@@ -54,12 +57,12 @@ def centred(problem: Problem) -> Problem:
     return _changed(problem, lambda rows: rows - mean)
 
 
-def whitened(problem: Problem, threads: int | None = None) -> Problem:
+def whitened(problem: Problem, threads: int | None = None, progress: Progress = silent) -> Problem:
     """In a basis where KᵀK is the identity."""
     from memtui.core import least_squares
 
     solved = least_squares.of(problem, problem.memories, threads)
-    return _changed(problem, lambda rows: solved.white(rows, threads))
+    return _changed(problem, lambda rows: solved.white(rows, threads), progress)
 
 
 def white_units(problem: Problem, threads: int | None, progress: Progress) -> Problem:
@@ -67,9 +70,11 @@ def white_units(problem: Problem, threads: int | None, progress: Progress) -> Pr
     from memtui.core import least_squares
 
     count, width = problem.memories, problem.key_dim
-    applying = 2 * (count + len(problem.queries)) * width * min(count, width)
-    with metered(progress, least_squares.operations(problem, count) + applying):
-        return unit_length(whitened(problem, threads))
+    each = 2 * width * min(count, width)
+    costs = [least_squares.operations(problem, count), each * len(problem.queries), each * count]
+    solving, on_queries, on_keys = parts(progress, costs)
+    least_squares.of(problem, count, threads, solving)  # cached, so `whitened` finds it done
+    return unit_length(whitened(problem, threads, on_queries), on_keys)
 
 
 def without(problem: Problem, dropped: Array) -> Problem:

@@ -20,7 +20,7 @@ from memtui.experiments import theory
 from memtui.experiments.grids import cost
 from memtui.experiments.rows import Measurement
 from memtui.experiments.settings import Settings
-from memtui.progress import Progress, metered, part, parts, silent
+from memtui.progress import Progress, may_overrun, never_falling, part, parts, silent
 from memtui.sources.drawn import Draw
 from memtui.stores.weighing import by_query, by_score
 
@@ -161,9 +161,9 @@ def _trial_by_age(shared: SharedPass, trial: int, progress: Progress) -> Iterato
         yield summary.of(recall.only(slice(age, None, len(shared))), correct=hits)
 
 
-def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
+def _problem(settings: Settings, draw: Draw) -> tuple[Problem, Array]:
     """A trial's problem, and how many memories each of its queries stands for."""
-    draw, keys, queries = draw_of(settings, trial), settings.recipe.keys, settings.sampling.queries
+    keys, queries = settings.recipe.keys, settings.sampling.queries
     if not _any_target_will_do(settings):
         targets, stands_for = draw.spread_targets(queries, settings.store.forgets)
         return draw.problem(targets), stands_for
@@ -176,23 +176,16 @@ def _problem(settings: Settings, trial: int) -> tuple[Problem, Array]:
     return problem, np.ones(len(problem.targets))
 
 
-def _orthogonalising(settings: Settings) -> list[int]:
-    """The operations of Gram-Schmidt, to make a trial's queries and then all of its keys."""
-    count, width = settings.memories, settings.key_dim
-    each = 2 * width * min(count, width) if settings.recipe.is_orthogonal else 0
-    return [each * min(count, settings.sampling.queries * width), each * count]
-
-
 def _trial(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
     if shared[-1].in_use("age") is not None:
         yield from _trial_by_age(shared, trial, progress)
         return
-    to_pose, to_ask = _orthogonalising(shared[-1])
-    posing, asking = parts(progress, [to_pose, to_ask or 1])
-    with metered(posing, to_pose):
-        problem, stands_for = _problem(shared[-1], trial)
-    with metered(asking, to_ask) as report:
-        answers = list(_ask(shared, problem, report))
+    settings, report = shared[-1], never_falling(progress)
+    # Orthogonal keys are made twice: the bases that hold the targets, and then all of them.
+    rows = settings.memories + min(settings.memories, settings.sampling.queries * settings.key_dim)
+    draw = replace(draw_of(settings, trial), on_rows_made=part(may_overrun(report), 0, 1 / rows))
+    problem, stands_for = _problem(settings, draw)
+    answers = list(_ask(shared, problem, report))
     for point, (recall, correct) in zip(shared, answers, strict=True):
         held = slice(point.memories)  # the first queries are after the first memories
         hits = None if correct is None else correct[held]

@@ -4,6 +4,7 @@ A growing store keeps its solution W = K⁺V up to date, a key at a time.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from memtui.core.problem import Problem
 from memtui.core.recall import Recall
 from memtui.core.rows import Array, Rows, Stored, pieces, row_dots
 from memtui.core.subspace import Blocks, inverse
-from memtui.progress import Progress, metered, part, silent
+from memtui.progress import Progress, part, parts, silent
 from memtui.stores.weighing.by_blocks import running_totals
 from memtui.stores.weighing.weights import Block
 from memtui_kernels.product import product
@@ -40,25 +41,28 @@ def _weights_of(
 
 
 def _streamed_recalls(
-    problem: Problem, values: Rows, counts: Sequence[int], threads: int | None
+    problem: Problem, values: Rows, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
     """At each count, from one pass that sums KᵀK and KᵀV side by side."""
-    width = problem.key_dim
+    width, done = problem.key_dim, 0
 
     def add(total: Array, start: int, stop: int) -> None:
         block = problem.keys.read(start, stop)
-        total += product(block.T, np.hstack([block, values.read(start, stop)]), threads)
+        share = part(summing, *(max(at - done, 0) / (count - done or 1) for at in (start, stop)))
+        total += product(block.T, np.hstack([block, values.read(start, stop)]), threads, share)
 
     empty = np.zeros((width, width + values.width))
     totals = running_totals(empty, add, counts, _GRAIN, _GRAIN, silent)
-    for count, total in zip(counts, totals, strict=True):
-        keys = Blocks(problem.keys, count)
-        solved = least_squares.solve(keys, total[:, :width], threads, problem.is_unit)
+    costs = _streamed_costs(problem, counts)
+    for count, own, share in zip(counts, costs, parts(progress, [*map(sum, costs)]), strict=True):
+        summing, solving, on_values, asking = parts(share, own)
+        total, keys, done = next(totals), Blocks(problem.keys, count), count
+        solved = least_squares.solve(keys, total[:, :width], threads, problem.is_unit, solving)
         if solved.basis is None:
-            outer = product(solved.root.T, total[:, width:], threads)
+            outer = product(solved.root.T, total[:, width:], threads, on_values)
         else:
-            outer = solved.outer(keys, values, threads)
-        yield _recall(problem, keys, solved, outer, threads)
+            outer = solved.outer(keys, values, threads, on_values)
+        yield _recall(problem, keys, solved, outer, threads, asking)
 
 
 def _is_precise(solved: Whitening) -> bool:
@@ -67,16 +71,24 @@ def _is_precise(solved: Whitening) -> bool:
 
 
 def _recall(
-    problem: Problem, keys: Blocks, solved: Whitening, outer: Array | None, threads: int | None
+    problem: Problem,
+    keys: Blocks,
+    solved: Whitening,
+    outer: Array | None,
+    threads: int | None,
+    progress: Progress,
 ) -> Recall:
     own_keys = problem.keys.take(problem.targets)
-    white = solved.white(problem.queries, threads)
+    are_keys = np.array_equal(own_keys, problem.queries)
+    value_dim = problem.values.width if problem.values else 0
+    steps = parts(progress, [problem.key_dim, 0 if are_keys else problem.key_dim, value_dim])
+    white = solved.white(problem.queries, threads, steps[0])
     own = every = row_dots(white, white)
-    if not (are_keys := np.array_equal(own_keys, problem.queries)):
-        own = row_dots(white, solved.white(own_keys, threads))
+    if not are_keys:
+        own = row_dots(white, solved.white(own_keys, threads, steps[1]))
     if problem.values is not None:
         signals = own[:, None] * problem.values.take(problem.targets)
-        return Recall.of(problem, own, product(white, outer, threads) - signals)
+        return Recall.of(problem, own, product(white, outer, threads, steps[2]) - signals)
     if are_keys and white.shape[1] == keys.count and own.all():  # independent keys: KK⁺ = I
         return Recall.of(problem, own, np.zeros_like(own))
     others = every - own**2  # in white coordinates Σ wᵢ² = |x|², with no pass over the keys
@@ -86,29 +98,38 @@ def _recall(
         for start, block, _ in _weights_of(white[lost], keys, solved, threads):
             block[problem.targets[lost, None] == start + np.arange(block.shape[1])] = 0
             others[lost] += row_dots(block, block)
+            progress(1.0)  # this pass has no share of its own, but can be cancelled
     return Recall.of(problem, own, np.maximum(others, 0))
 
 
-def _recall_of_first(problem: Problem, count: int, threads: int | None) -> Recall:
-    keys, solved = Blocks(problem.keys, count), least_squares.of(problem, count, threads)
-    outer = solved.outer(keys, problem.values, threads) if problem.values else None
-    batches = (slice(*span) for span in pieces(len(problem.queries), problem.key_dim))
-    return Recall.joined(
-        [_recall(problem.asking(batch), keys, solved, outer, threads) for batch in batches]
-    )
+def _recall_of_first(
+    problem: Problem, count: int, threads: int | None, progress: Progress
+) -> Recall:
+    solving, on_values, asking = parts(progress, _costs(problem, count))
+    keys, solved = Blocks(problem.keys, count), least_squares.of(problem, count, threads, solving)
+    outer = solved.outer(keys, problem.values, threads, on_values) if problem.values else None
+    found, asked = [], len(problem.queries)
+    for start, stop in pieces(asked, problem.key_dim):
+        batch, share = problem.asking(slice(start, stop)), part(asking, start / asked, stop / asked)
+        found.append(_recall(batch, keys, solved, outer, threads, share))
+    return Recall.joined(found)
 
 
-def _operations(problem: Problem, counts: Sequence[int], streamed: Sequence[int]) -> int:
-    width, asked = problem.key_dim, len(problem.queries)
+def _costs(problem: Problem, count: int) -> list[int]:
+    """Return the operations to solve for `count` keys, to sum their values, and to query them."""
+    width, rank = problem.key_dim, min(count, problem.key_dim)
     value_dim = problem.values.width if problem.values else 0
-    total = 2 * max(streamed, default=0) * width * (width + value_dim)
-    for count in counts:
-        total += 2 * min(count, width) * (width * value_dim + asked * (width + value_dim))
-        if count in streamed:
-            total += width**3
-        else:
-            total += least_squares.operations(problem, count) + 2 * count * width * value_dim
-    return total
+    on_values = 2 * (count + rank) * width * value_dim
+    asking = 2 * rank * len(problem.queries) * (width + value_dim)
+    return [least_squares.operations(problem, count), on_values, asking]
+
+
+def _streamed_costs(problem: Problem, counts: Sequence[int]) -> list[list[int]]:
+    """Return each count's operations: to sum its new rows, solve, whiten KᵀV and query."""
+    width, value_dim = problem.key_dim, problem.values.width if problem.values else 0
+    each = 2 * width * (width + value_dim)
+    rest = [width**3, 2 * width**2 * value_dim, each * len(problem.queries)]
+    return [[each * (count - done), *rest] for done, count in pairwise([0, *counts])]
 
 
 def recall_at(
@@ -119,19 +140,19 @@ def recall_at(
     values = problem.values
     streams = values is not None and values.is_streamed
     large = [count for count in counts if streams and count >= problem.key_dim]
-    with metered(progress, _operations(problem, counts, large)):
-        small = counts[: len(counts) - len(large)]
-        found = [_recall_of_first(problem, count, threads) for count in small]
-        if values and large:
-            found += _streamed_recalls(problem, values, large, threads)
+    small = counts[: len(counts) - len(large)]
+    costs = [sum(_costs(problem, count)) for count in small]
+    *shares, streaming = parts(progress, [*costs, sum(map(sum, _streamed_costs(problem, large)))])
+    found = [_recall_of_first(problem, n, threads, p) for n, p in zip(small, shares, strict=True)]
+    if values and large:
+        found += _streamed_recalls(problem, values, large, threads, streaming)
     progress(1.0)
     yield from found
 
 
 def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
     keys = Blocks(problem.keys, problem.memories)
-    with metered(part(progress, 0, 0.7), least_squares.operations(problem, keys.count)):
-        solved = least_squares.of(problem, keys.count, threads)
+    solved = least_squares.of(problem, keys.count, threads, part(progress, 0, 0.7))
     for block in _weights_of(solved.white(problem.queries, threads), keys, solved, threads):
         yield block
         progress(0.7 + 0.3 * (block.start + block.weights.shape[1]) / keys.count)
@@ -237,7 +258,7 @@ class Solution:
             is_in_doubt = basis is not None or axes.shape[1] < keys.count
             if is_dependent and is_in_doubt and subspace.hides_entries(keys, scales):
                 self._left_out = np.inf  # only a solve can tell whether a key is inside the span
-        outer = solved.outer(keys, Stored(values), threads)
+        outer = solved.outer(keys, Stored(values), threads, silent)
         self._key_squares = float(np.trace(gram)) if basis is None else len(root)
         if basis is None and self._key_squares * np.square(root).sum() > _UPDATABLE / 10:
             # White coordinates leave room for updates.
