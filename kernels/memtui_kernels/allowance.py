@@ -1,4 +1,4 @@
-"""The CPUs and memory that this process is allowed. Asking does not load Numba."""
+"""The CPUs and memory that this process may use. This module does not load Numba."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ _THREAD_VARIABLES = (
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders where this process's cgroups and their parents may be, in v2 and in v1."""
+    """Yield every folder that may hold this process's cgroups or their parents (v1 and v2)."""
     groups = {Path()}  # a container sees its own group as the top one
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -39,7 +39,7 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 
 
 def cgroup_quota(root: Path = Path("/")) -> float:
-    """The tightest CPU quota, in cores."""
+    """Return the tightest CPU quota of this process's cgroups, in cores, or infinity."""
     found = (
         _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         for folder in _cgroups(root, "cpu")
@@ -48,7 +48,7 @@ def cgroup_quota(root: Path = Path("/")) -> float:
 
 
 def cgroup_memory(root: Path = Path("/")) -> float:
-    """The tightest memory limit, in bytes."""
+    """Return the tightest memory limit of this process's cgroups, in bytes, or infinity."""
     found = (
         _numbers(folder, "memory.max") or _numbers(folder, "memory.limit_in_bytes")
         for folder in _cgroups(root, "memory")
@@ -58,7 +58,7 @@ def cgroup_memory(root: Path = Path("/")) -> float:
 
 @functools.cache
 def cpus() -> int:
-    """`os.cpu_count` ignores affinity and quotas."""
+    """Return the number of usable CPUs. Unlike `os.cpu_count`, this obeys affinity and quotas."""
     has_affinity = hasattr(os, "sched_getaffinity")
     count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     return math.ceil(min(count, cgroup_quota()))
@@ -72,5 +72,5 @@ def _set_by_environment() -> int | None:
 
 
 def thread_count(wish: int | None = None) -> int:
-    """The user's wish, or else the scheduler's and OpenMP's, and never more than the CPUs."""
+    """Return the user's count, else the job scheduler's or OpenMP's, capped at the CPU count."""
     return min(wish or _set_by_environment() or cpus(), cpus())

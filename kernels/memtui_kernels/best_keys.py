@@ -1,4 +1,4 @@
-"""Each query's k highest scores among keys that come a range at a time."""
+"""Top-k search: each query's k highest scores, among keys that are added a range at a time."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _FEWEST_TASKS = 8  # with fewer panels of queries than this, tasks share out the
 
 @routine
 def _insert(scores: Pointer, rows: Pointer, count: int, score: float, row: int) -> None:
-    """Into a falling list, in place of its last. Of equal scores the earlier stays ahead."""
+    """Insert a score into a descending list, dropping the last. Earlier rows win ties."""
     place = count - 1
     while place > 0 and scores[place - 1] < score:
         scores[place], rows[place] = scores[place - 1], rows[place - 1]
@@ -58,7 +58,7 @@ _SEARCH = Kernel(_search)
 
 
 class BestKeys:
-    """With `spans`, each query chooses only from its own (first, last) key."""
+    """A running top-k search. `spans` limits each query to its own (first, last) range of keys."""
 
     def __init__(
         self, queries: Array, k: int, threads: int | None = None, spans: Array | None = None
@@ -70,12 +70,12 @@ class BestKeys:
         self._scores, self._rows = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int64)
 
     def add(self, keys: Array, start: int) -> None:
-        """Keys `start` onward, as C-ordered float32. Add them in order."""
+        """Search C-ordered float32 keys, numbered from `start`. Call this in ascending order."""
         job = (keys, int(start), self._queries, self._spans, self._scores, self._rows)
         _SEARCH.run(self._rows[..., 0, 0].size, job, (BLOCK + 1) * LANES, self._threads)
 
     def found(self) -> tuple[Array, Array]:
-        """(queries, k) rows and scores, best first. With too few keys, the rest are −1 and −inf."""
+        """Return (queries, k) key indices and scores, best first, padded with −1 and −inf."""
         rows, scores = (
             each.transpose(0, 2, 1, 3).reshape(len(each) * LANES, -1)[: self._count]
             for each in (self._rows, self._scores)

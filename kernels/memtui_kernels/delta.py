@@ -40,9 +40,9 @@ _WALK = Kernel(_walk_back)
 
 
 class BackwardPass:
-    """Feed it blocks of keys, from the newest block to the oldest.
+    """Computes delta-rule weights from blocks of keys, given newest block first.
 
-    With `spans`, each query meets only the writes from its own (first, last) key.
+    `spans` limits each query to the writes in its own (first, last) range of keys.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class BackwardPass:
         self._count, self._rule, self._threads = len(queries), (float(rate), float(decay)), threads
 
     def weights(self, keys: Array, start: int = 0) -> Array:
-        """The (queries, keys) weights of a block whose rows are in the order written."""
+        """Return the (queries, keys) weights of the next block, whose rows are oldest first."""
         panels, _, lanes = self._residuals.shape
         out = np.zeros((panels, len(keys), lanes))
         keys = np.array(keys, np.float64, order="C")
@@ -68,5 +68,5 @@ class BackwardPass:
 
     @property
     def remaining(self) -> float:
-        """The largest coordinate of any r: how much the older memories can still matter."""
+        """The largest entry of any query's residual r, which bounds the older memories' weights."""
         return float(np.abs(self._residuals).max())

@@ -39,7 +39,7 @@ _EXACT = Rounding()
 
 @dataclass(frozen=True)
 class Stream:
-    """An endless matrix of random unit rows, which kernels draw as they go."""
+    """An endless matrix of random unit rows, which kernels generate as they need them."""
 
     width: int
     seed: int
@@ -55,7 +55,7 @@ class Stream:
 
     @property
     def code(self) -> tuple[Any, Any]:
-        """For `draw_block`: the routines that draw and round, which all kernels share."""
+        """The addresses of the shared drawing and rounding routines, for `draw_block`."""
         return _drawer(), self.rounding.code
 
 
@@ -77,7 +77,7 @@ def philox(
 
 @inline
 def _normal_pair(word: Strip) -> tuple[Strip, Strip]:
-    """Two normal deviates, up to a constant factor that normalising removes."""
+    """Turn 32 random bits into two normal deviates, up to a factor that normalising removes."""
     radius = sqrt(minus_log2(fma(to_float(word >> 16), 2.0**-16, 2.0**-17)))
     sine, cosine = sin_cos(fma(to_float(word & 0xFFFE), 2.0**-15, 2.0**-15 - 1))
     other_half_circle = word << 31
@@ -85,7 +85,7 @@ def _normal_pair(word: Strip) -> tuple[Strip, Strip]:
 
 
 def block_size(width: int) -> int:
-    """The floats that `draw_block` needs."""
+    """Return the number of floats that the output buffer of `draw_block` needs."""
     return (width + _GROUP) * BLOCK
 
 
@@ -126,7 +126,7 @@ _drawer = on_demand(_unit_vectors, FLOATS, DOUBLES, WHOLE, WHOLE, WHOLE)
 def draw_block(
     out: Pointer, stream: Pointer, first: int, count: int, width: int, drawer: Any, rounder: Any
 ) -> None:
-    """Write vectors `first` onward as the columns of a (width, BLOCK) matrix.
+    """Write a stream's vectors from index `first` on, as the columns of a (width, BLOCK) matrix.
 
     `drawer` and `rounder` are the stream's `code`.
     """
@@ -148,7 +148,7 @@ _DRAW = Kernel(_draw_rows)
 
 
 def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> Array:
-    """Rows `start` to `stop` of a stream, as float32: the bits that the fused kernels use."""
+    """Return a stream's rows `start` to `stop` in float32, exactly as the kernels draw them."""
     out = np.empty((stop - start, stream.width), np.float32)
     job = (stream.encoded(), int(start), out, *stream.code)
     _DRAW.run(-(-len(out) // ROWS_A_TASK), job, block_size(stream.width), threads)
@@ -156,7 +156,7 @@ def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> A
 
 
 def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int, int, int]) -> None:
-    """Rows `start` to `stop` of one basis, whose earlier rows are done."""
+    """Run Gram-Schmidt on rows `start` to `stop` of one basis, whose earlier rows are done."""
     rows, size, start, stop = job
     width = rows.shape[1]
     first, end = task * size + start, min(task * size + stop, len(rows))
@@ -179,7 +179,7 @@ def orthonormal_bases(
 ) -> Array:
     """Turn each run of `width` random rows into an orthonormal basis; the last may be partial.
 
-    It is by Gram-Schmidt, so a row depends only on the rows before it.
+    This uses Gram-Schmidt, so a row depends only on the rows before it.
     """
     count, width = rows.shape
     padded = np.zeros((count, -(-width // DOUBLE_LANES) * DOUBLE_LANES))

@@ -1,4 +1,4 @@
-"""Elementary functions on strips. NumPy's stay scalar in Numba; polynomials do not."""
+"""Elementary functions on strips, as polynomials, because Numba does not vectorise NumPy's."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from memtui_kernels.runtime.kernel import inline
 
 _LOG2_E = math.log2(math.e)
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
-_FLUSH_BELOW = -100.0  # 2⁻¹⁰⁰ is nothing beside 1, and keeps products clear of slow denormals
+_FLUSH_BELOW = -100.0  # results below 2⁻¹⁰⁰ become 0, which avoids slow denormals
 
 
 def _fit(function: Callable[[Array], Array], low: float, high: float, degree: int) -> Array:
@@ -41,14 +41,14 @@ def floor(x: Strip) -> Strip:
 
 @inline
 def exp(x: Strip, rate: float) -> Strip:
-    """e^(rate · x) for x ≤ 0 ≤ rate. The NaN of an overflow stays NaN."""
+    """Return e^(rate · x), for x ≤ 0 ≤ rate. A NaN from an earlier overflow stays NaN."""
     to_bits = rate * _LOG2_E
     rounded = fma(x, to_bits, ROUNDER)
     f = fma(x, to_bits, ROUNDER - rounded)
     c5, c4, c3, c2, c1 = _EXP2
-    if REGISTER_BITS == 512:  # the number of operations limits this, so Horner's rule
+    if REGISTER_BITS == 512:  # limited by throughput, so use Horner's rule
         power = fma(polynomial(f, _EXP2), f, 1.0)
-    else:  # the length of their chain does, so Estrin's scheme
+    else:  # limited by latency, so use Estrin's scheme
         square = f * f
         power = fma(fma(fma(f, c5, c4), square, fma(f, c3, c2)), square, fma(f, c1, 1.0))
     result = from_bits(bits_of(power) + (bits_of(rounded) << 23))
@@ -57,7 +57,7 @@ def exp(x: Strip, rate: float) -> Strip:
 
 @inline
 def tanh(x: Strip) -> Strip:
-    """Near 0 it is a series, because 1 − e^−2|x| cancels there."""
+    """Return tanh x. Near 0 this uses a series, because 1 − e^−2|x| loses precision there."""
     square, small = x * x, exp(0.0 - maximum(x, 0.0 - x), 2.0)
     far = if_above(x, 0.0, 1.0 - small, small - 1.0) / (1.0 + small)
     return if_above(square, 0.4, far, fma(x * square, polynomial(square, _TANH), x))
@@ -65,7 +65,7 @@ def tanh(x: Strip) -> Strip:
 
 @inline
 def minus_log2(x: Strip) -> Strip:
-    """−log₂ x for 0 < x < 1."""
+    """Return −log₂ x, for 0 < x < 1."""
     bits = bits_of(x)
     gap = 2.0 - from_bits((bits & 0x007FFFFF) | 0x3F800000)  # from the mantissa up to 2
     return fma(gap, polynomial(gap, _LOG2), to_float(126 - (bits >> 23)))
@@ -73,6 +73,6 @@ def minus_log2(x: Strip) -> Strip:
 
 @inline
 def sin_cos(quarter_turns: Strip) -> tuple[Strip, Strip]:
-    """The sine and cosine of an angle within a quarter turn of 0."""
+    """Return the sine and cosine of an angle from −1 to 1, measured in quarter turns."""
     square = quarter_turns * quarter_turns
     return quarter_turns * polynomial(square, _SIN), polynomial(square, _COS)

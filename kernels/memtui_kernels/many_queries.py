@@ -36,7 +36,7 @@ def _spaced(values: Array, stride: int) -> Array:
 
 
 class QueryPass:
-    """Sums for each query and each σ, over the keys that the query sees other than its target.
+    """Computes weighted sums for each query and σ, over the visible keys other than its target.
 
     `targets` names the memory that each query leaves out, or is −1. With `mask` as
     (last, window, sinks), query i sees key j if j ≤ last[i], and either the window is 0,
@@ -97,7 +97,7 @@ class QueryPass:
         )
         self._totals.running[self._is_exp, 1] = NO_SCORE
         stride = query_group.stride_for(self._width)
-        # Once, where the copy is no larger than the sums; or else each task does it for itself.
+        # Pad the values once if the copy is no larger than the sums. Otherwise each task does so.
         if stride != self._width and len(values) <= self._valued * count:
             values = _spaced(values, stride)
         encoded = np.array([sigma.encoded() for sigma in sigmas]).reshape(-1, len(Sigma._fields))
@@ -110,7 +110,7 @@ class QueryPass:
         self._layout = query_group.QuerySlots(rows, targets, *sight)
 
     def add(self, start: int, stop: int) -> None:
-        """Add keys `start` to `stop`."""
+        """Add keys `start` to `stop` to every query's sums."""
         if not 0 <= start <= stop <= len(self._keys):
             raise ValueError(f"keys {start} to {stop} are not among the {len(self._keys)}")
         ends = np.clip(self._last[GROUP - 1 :: GROUP] + 1, start, stop)
@@ -121,10 +121,10 @@ class QueryPass:
         self._run(schedule, start, stop, Mirror())
 
     def add_own(self, first: int) -> Iterator[float]:
-        """Add the keys from `first` on that are the queries themselves, yielding the share done.
+        """Add the keys from `first` on, which equal the queries, and yield the share done.
 
-        Their scores are symmetric, so a band of queries keeps those with the later keys, whose own
-        queries read them. Each query still meets its keys in order, so the bits are those of `add`.
+        The scores are symmetric, so each band of queries saves its scores with later keys for the
+        later queries to reuse. Keys still come in order, so the result equals `add`'s bit for bit.
         """
         count = len(self._slot_of)
         if not (self._sees_all and first % BLOCK == 0 and 0 <= first <= len(self._keys) - count):
@@ -160,47 +160,47 @@ class QueryPass:
         return self._totals.sums.reshape(shape)[kind]
 
     def vectors(self, kind: int) -> Array:
-        """Σ wᵢvᵢ for σ number `kind`, as (queries, value width)."""
+        """Return Σ wᵢvᵢ for σ number `kind`, with shape (queries, value width)."""
         panel, lane = np.divmod(self._slot_of, LANES)
         return self._panels(kind)[panel, :, lane].astype(np.float64)
 
     def squared_lengths(self, kind: int) -> Array:
-        """Those of `vectors`, in a third of the time that it takes to lay them out."""
+        """Return the squared lengths of `vectors(kind)`, in a third of that method's time."""
         panels = self._panels(kind)
         return np.einsum("pwl,pwl->pl", panels, panels, dtype=np.float64).ravel()[self._slot_of]
 
     def squares(self, kind: int) -> Array:
-        """Σ wᵢ²: the squared interference expected of random unit values."""
+        """Return each query's Σ wᵢ², the expected squared interference of random unit values."""
         if not self._has_squares:
             raise ValueError("squares are summed only with squares=True")
         return self._totals.squares[kind, self._slot_of]
 
     def mass(self, kind: int) -> Array:
-        """Σ wᵢ for an exponential σ, and 0 for any other."""
+        """Return each query's Σ wᵢ if σ number `kind` is exponential, and otherwise 0."""
         return self._totals.running[kind, 0, self._slot_of].astype(np.float64)
 
     def peak(self, kind: int) -> Array:
-        """The score whose exponential weight is 1. NO_SCORE with no keys, or for any other σ."""
+        """Return each query's score of weight 1; NO_SCORE if it saw no key or σ is not exp."""
         found = self._is_exp[kind] & (self._best.nearest >= 0)
         return np.where(found, self._best.top.astype(np.float64), NO_SCORE)[self._slot_of]
 
     def rivals(self, kind: int) -> Array:
-        """The key of the largest |weight|, or −1 if there is none or all weights are 0."""
+        """Return each query's key of largest |weight|, or −1 if no key has any weight."""
         rivals = self._best.nearest if self._is_exp[kind] else self._totals.rivals[kind]
         return rivals[self._slot_of]
 
     @property
     def nearest(self) -> tuple[Array, Array]:
-        """The key of each query's highest score, and that score."""
+        """Each query's highest-scoring key other than its target, and that key's score."""
         self._need_cosines()
         return self._best.nearest[self._slot_of], self._best.top[self._slot_of].astype(np.float64)
 
     @property
     def histogram(self) -> Array:
-        """Counts of all scores, in BINS from −1 to 1. The end bins take those beyond."""
+        """Counts of all scores in BINS bins from −1 to 1. Scores beyond go in the end bins."""
         self._need_cosines()
         return np.array([1, 2]) @ self._best.histograms[..., :BINS].sum(axis=0)
 
     def _need_cosines(self) -> None:
         if not self._has_cosines:
-            raise ValueError("scores are surveyed only with cosines=True")
+            raise ValueError("the nearest keys and the histogram need cosines=True")

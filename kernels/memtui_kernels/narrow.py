@@ -28,18 +28,18 @@ from memtui_kernels.sigma import EXP, NO_SCORE, Sigma, weigh
 MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
 _BLOCK = 256  # memories weighed at a time
 _QUARTER = _BLOCK // 4
-_SHARED_BLOCK = 64  # or these, so that the next query finds them in cache
+_SHARED_BLOCK = 64  # with several queries, so that the next one finds the block in cache
 _FLOATS_A_TASK = 2**17  # at least, or waking a thread costs more than it saves
 _PARTS = _BLOCK * LINE  # floats: a line of partial scores for each key of a block
 
-RowRange = tuple[Pointer, int, int]  # the first, how many, and their width
+RowRange = tuple[Pointer, int, int]  # the first row, the number of rows, and their width
 
 
 @inline
 def _four(rows: RowRange, row: int, step: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-    """Rows to read side by side: far apart, so that the CPU fetches ahead in four places at once.
+    """Return pointers to four rows, `step` apart, so that the CPU prefetches four streams.
 
-    Any past the last row are the last again.
+    A row past the end is replaced by the last row.
     """
     first, count, width = rows
     last = count - 1
@@ -78,7 +78,7 @@ def _multiply_keys(parts: Pointer, keys: RowRange, step: int, query: Pointer) ->
 def _weigh_rows(
     out: Pointer, parts: Pointer, keys: RowRange, query: Pointer, sigma: Pointer, peak: Scalar
 ) -> float:
-    """Write a block's weights, then zeros to the end of the strip. Returns the new peak score."""
+    """Write a block's weights, padded with zeros to whole strips. Return the highest score yet."""
     first, count, width = keys
     strips = (count + LANES - 1) // LANES
     if width == LINE and count == _BLOCK:  # each key is one line already
@@ -100,7 +100,7 @@ def _weigh_rows(
 
 @routine
 def _add_rows(sums: Pointer, weights: Pointer, values: RowRange) -> None:
-    """sums += weights · values. Spare rows have weight 0."""
+    """Add weights · values to `sums`. The weights must be padded with zeros."""
     first, count, width = values
     whole, step = width // LINE * LINE, (count + 3) // 4
     if width == LINE and count == _BLOCK:  # these sums can stay in registers
@@ -162,7 +162,7 @@ def _sum_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
 
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
-    """Add the spans up in order, in float64. Exponential weights are made to sum to 1."""
+    """Add the tasks' partial sums in order, in float64, and normalise exponential weights."""
     sigma, spans, out, width, _, _, _, _ = job
     slots, value_dim = out.shape
     for slot in range(slots):
@@ -199,7 +199,7 @@ _WEIGH = Kernel(_weigh_span)
 def recall(
     sigma: Sigma, keys: Array, values: Array, queries: Array, span: int, threads: int | None
 ) -> Array:
-    """Each query's Σ wᵢvᵢ, over Σ wᵢ for exponential weights. Takes C-ordered float32."""
+    """Return each query's Σ wᵢvᵢ, divided by Σ wᵢ if σ is exp. Arrays are C-ordered float32."""
     (count, key_dim), (memories, value_dim) = queries.shape, values.shape
     width = -(-value_dim // LINE) * LINE
     span = max(span, _FLOATS_A_TASK // (key_dim + width) // LANES * LANES)
@@ -213,7 +213,7 @@ def recall(
 def weights(
     sigma: Sigma, keys: Array, query: Array, threads: int | None = None
 ) -> tuple[Array, float]:
-    """One query's weights, and its peak score. Exponential weights are relative to the peak's."""
+    """Return one query's weights and highest score. If σ is exp, that score has weight 1."""
     tasks = -(-len(keys) // _BLOCK)
     out, peaks = np.zeros((tasks, _BLOCK), np.float32), np.empty(tasks)
     workers = workers_for(threads, -(-keys.size // _FLOATS_A_TASK))

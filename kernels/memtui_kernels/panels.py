@@ -5,8 +5,8 @@ A panel has a row for each memory, and a lane for each query.
 Threads sum fixed spans of memories in float32, which join a float64 total in order. So a result
 has the same bits on any number of threads, and does not drift however many memories there are.
 
-Both kinds of sum are laid out as panels of vectors, then each query's mass, then its peak score.
-Mass and peak are kept for exponential weights only, which are relative to that of the peak.
+Both kinds of sum hold panels of vectors, then each query's mass (Σ wᵢ), then its peak (highest
+score). Only exponential weights use the last two, and are scaled so that the peak has weight 1.
 """
 
 import numpy as np
@@ -34,9 +34,9 @@ BINS = 512  # of the histogram of cosines, from −1 to 1
 
 @routine
 def leave_out(panel: Pointer, count: int, targets: tuple[Pointer, int], by: float) -> None:
-    """Overwrite each query's entry for its own memory, given (indices, the block's first index).
+    """Set each query's entry for its target to `by`. `targets` is (indices, first row's index).
 
-    Leaving it in and subtracting it later would cancel small sums away.
+    Subtracting the target from the total afterwards would lose a small sum to rounding.
     """
     indices, first = targets
     for lane in range(LANES):
@@ -65,7 +65,7 @@ def sum_rows(weights: Pointer, count: int) -> Strip:
 
 @inline
 def add_squares(weights: Pointer, count: int, squares: Pointer) -> None:
-    """In float64, because small weights underflow float32 when squared."""
+    """Add each query's Σ wᵢ² to `squares`, in float64, as small squares underflow float32."""
     total = to_double(zeros_for(weights))
     for i in range(0, count * LANES, LANES):
         weight = to_double(load(weights + i))
@@ -81,10 +81,10 @@ def cap(scores: Pointer, count: int, limit: float) -> None:
 
 @routine
 def hide(panel: Pointer, count: int, bounds: Pointer, first: tuple[int, int], by: float) -> None:
-    """Overwrite what does not count. `bounds` is three strips of rows: after, last and target.
+    """Set masked entries to `by`. `bounds` is three strips of row numbers: after, last, target.
 
-    A query sees up to its last row, but only those past its `after` or, with `first` as
-    (sinks, limit), among the first `sinks` and less than `limit` back.
+    A query sees the rows from `after` + 1 to `last`, except its target. With `first` as
+    (sinks, limit), it also sees the first `sinks` rows, if they are fewer than `limit` back.
     """
     after, last, target = load(bounds), load(bounds + LANES), load(bounds + 2 * LANES)
     sinks, limit = first
@@ -104,7 +104,7 @@ def track_best(
     best: tuple[Pointer, Pointer],
     spare: Pointer,
 ) -> None:
-    """Keep each lane's (highest entry, its index), where row 0 has the index `first`.
+    """Update `best`, each lane's (highest entry, index), from a panel that starts at `first`.
 
     With `by_size`, signs are ignored. The earliest wins a tie, and a NaN never wins.
     """
@@ -123,7 +123,7 @@ def track_best(
 
 @routine
 def tally(cosines: Pointer, count: int, lanes: int, histogram: Pointer, spare: Pointer) -> None:
-    """Count the cosines of the first `lanes` queries. NO_SCORE goes in an extra bin at the end."""
+    """Add the first `lanes` queries' cosines to a histogram. An extra last bin takes NO_SCORE."""
     for i in range(0, count * LANES, LANES):
         cosine = load(cosines + i)
         place = maximum(if_above(cosine, 1 - 1 / BINS, 1 - 1 / BINS, cosine), -1.0) * (BINS / 2)
@@ -135,13 +135,13 @@ def tally(cosines: Pointer, count: int, lanes: int, histogram: Pointer, spare: P
 
 @inline
 def rescale(old_peak: Scalar, peak: Scalar, beta: float) -> float:
-    """The factor that moves exponential weights from `old_peak` up to `peak`, in float64."""
+    """Return the float64 factor that makes exponential weights relative to a new peak score."""
     return np.exp(beta * (np.float64(old_peak) - np.float64(peak)))
 
 
 @inline
 def follow_peak(peak: Strip, beta: float, running: tuple[Pointer, int, Pointer, int]) -> None:
-    """Move a panel's sums to a peak that may have risen, or weights would overflow or vanish.
+    """Rescale a panel's softmax sums to a new highest score, so that no weight overflows.
 
     `running` is (sums, their rows, mass, the distance from mass to peak).
     """
@@ -177,7 +177,7 @@ def merge(total: Array, spans: Array, sigma: Array, width: int) -> None:
                 new = np.float32(rescale(span[peak + slot], highest, beta))
                 total[peak + slot] = highest
                 total[mass + slot] = old * total[mass + slot] + new * span[mass + slot]
-            span[mass + slot], span[peak + slot] = old, new  # those places are free now
+            span[mass + slot], span[peak + slot] = old, new  # reused to hold the two factors
         for slot in range(0, slots, LANES):
             olds, news = load(span + (mass + slot)), load(span + (peak + slot))
             for i in range(slot * width, (slot + LANES) * width, LANES):

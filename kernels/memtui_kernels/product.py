@@ -1,4 +1,4 @@
-"""The one matrix product behind every kernel, the layouts that it works in, and its float64 form.
+"""The matrix product that every kernel uses, its data layouts, and a float64 version for NumPy.
 
 Queries go in the lanes. A *panel* is a (rows, LANES) matrix that holds one strip of queries, so
 Q·Kᵀ and W·V are both "any matrix times a panel", and neither keys nor values are ever repacked.
@@ -36,7 +36,7 @@ SET, ADD = np.False_, np.True_  # Numba would compile a routine once for each of
 
 
 class Matrix(NamedTuple):
-    """Element (i, j) is `at[i * down + j * across]`."""
+    """A strided view of memory, whose element (i, j) is `at[i * down + j * across]`."""
 
     at: Pointer
     rows: int
@@ -51,7 +51,7 @@ def transposed(matrix: Matrix) -> Matrix:
 
 
 def to_panels(matrix: Array, dtype: type = np.float32) -> Array:
-    """(queries, width) as (panels, width, lanes), with zeros in the spare lanes."""
+    """Repack a (queries, width) matrix as (panels, width, lanes), with zeros in spare lanes."""
     count, width = matrix.shape
     lanes = LANES * 4 // np.dtype(dtype).itemsize
     whole, spare = divmod(count, lanes)
@@ -68,7 +68,7 @@ def to_panels(matrix: Array, dtype: type = np.float32) -> Array:
 
 
 def spans_in_panels(spans: Array | None, count: int, dtype: type) -> Array:
-    """Each query's (first, last) key as panels. With no spans, a query sees every key."""
+    """Repack each query's (first, last) visible key as panels. None means every key."""
     spans = np.tile([0, 2**52], (count, 1)) if spans is None else spans
     lanes = LANES * 4 // np.dtype(dtype).itemsize
     padded = np.concatenate([spans, spans[-1:].repeat(-count % lanes, axis=0)])
@@ -77,7 +77,7 @@ def spans_in_panels(spans: Array | None, count: int, dtype: type) -> Array:
 
 @inline
 def panel_span(firsts: Pointer, lanes: int) -> tuple[Scalar, Scalar]:
-    """The start and stop of the keys that any query sees, of a panel from `spans_in_panels`."""
+    """Return the (start, stop) range of the keys that any query of one panel sees."""
     start, last = firsts[0], firsts[lanes]
     for lane in range(lanes):
         start, last = min(start, firsts[lane]), max(last, firsts[lanes + lane])
@@ -115,7 +115,7 @@ def _finish(at: Pointer, product: Strip, add: bool) -> None:
 
 @inline
 def _tile(out: Pointer, add: bool, matrix: Matrix, row: int, panel: Pointer) -> None:
-    """Up to six rows of the product, summed in registers."""
+    """Compute up to six rows of matrix · panel, with the sums held in registers."""
     lanes, down, last = lanes_of(panel), matrix.down, matrix.rows - row - 1
     # Past the last row, read the last row again and drop the result.
     a0 = matrix.at + row * down
@@ -154,7 +154,7 @@ def multiply(
     count: Scalar,
     upcoming: tuple[Pointer, Scalar],
 ) -> None:
-    """Set `count` panels to matrix · panels, or add that to them.
+    """Write matrix · panel to `out` for each of `count` panels or, with `add`, add it to `out`.
 
     The `upcoming` floats are prefetched a little with each tile, to arrive during the arithmetic.
     """
@@ -175,7 +175,7 @@ def multiply(
 def score(
     out: Pointer, keys: Matrix, queries: Pointer, count: Scalar, upcoming: tuple[Pointer, Scalar]
 ) -> None:
-    """`multiply`, a stretch of the width at a time, so that a panel stays in the nearest cache."""
+    """Write keys · queries to `out`, in slices of the width so that a panel stays in L1 cache."""
     ahead, size = upcoming
     share = size // max(count * ((keys.columns + _STRETCH - 1) // _STRETCH), 1)
     for lane in range(0, count * LANES, LANES):
@@ -217,7 +217,7 @@ _PRODUCT = Kernel(_multiply_rows, dtype=np.float64)
 
 
 def _depths(panels: Array) -> Array:
-    """Where each panel's last non-zero term ends. For a triangular matrix that halves the work."""
+    """Return each panel's length without trailing zeros, which halves a triangular product."""
     count, depth, lanes = panels.shape
     depths = np.full(count, depth, np.int64)
     if panels.size and not panels[0, -1].any():
@@ -248,13 +248,13 @@ def _product(
 def product(
     left: Array, right: Array, threads: int | None = None, progress: OptionalProgress = None
 ) -> Array:
-    """left · right in float64, from any type and order, with the same bits on any threads."""
+    """Return left · right in float64, for any dtype and layout. Threads do not change a bit."""
     return _product(left, right, False, threads, progress)
 
 
 def self_product(
     rows: Array, threads: int | None = None, progress: OptionalProgress = None
 ) -> Array:
-    """rowsᵀ · rows, for half the work."""
+    """Return rowsᵀ · rows in float64, computing only one triangle of the symmetric result."""
     lower = _product(rows.T, rows, True, threads, progress)
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

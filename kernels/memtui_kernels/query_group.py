@@ -1,4 +1,4 @@
-"""The task behind `many_queries.py`: one group of queries, taken through a range of keys."""
+"""The kernel of `many_queries.py`, which takes one group of queries through a range of keys."""
 
 from typing import NamedTuple, get_args
 
@@ -24,7 +24,7 @@ from memtui_kernels.sigma import EXP, NO_SCORE, weigh
 GROUP = BLOCK  # queries for each task: a tile of scores is square, so that it can be transposed
 TILE = GROUP * BLOCK
 _PANELS = GROUP // LANES
-_WIDEST_IN_PLACE = 128  # wider values are staggered
+_WIDEST_IN_PLACE = 128  # wider rows of values are padded; see `stride_for`
 
 
 class PassInputs(NamedTuple):
@@ -39,7 +39,7 @@ class PassInputs(NamedTuple):
 
 
 class QuerySlots(NamedTuple):
-    """The queries, sorted into groups, and what each sees."""
+    """The queries' order in their groups, with each query's target and attention mask."""
 
     rows: Array
     targets: Array
@@ -53,14 +53,14 @@ class BestScores(NamedTuple):
     are_wanted: bool
     nearest: Array
     top: Array
-    histograms: Array  # of the scores that count once, and of those that stand for a mirror image
+    histograms: Array  # two for each group: scores that count once, and mirrored ones (twice)
 
 
 class SigmaTotals(NamedTuple):
-    """A row for each σ."""
+    """The running results of a pass. Each array has one row for each σ."""
 
     rivals: Array
-    running: Array  # mass and peak or, if it is not exponential, nothing and the largest |weight|
+    running: Array  # (Σ wᵢ, highest score) if σ is exp; otherwise (unused, largest |weight|)
     squares: Array
     sums: Array
 
@@ -72,13 +72,13 @@ class KeyRange(NamedTuple):
 
 
 class Mirror(NamedTuple):
-    """Tiles of scores that one side of the diagonal keeps, and the other reads transposed."""
+    """Tiles of a symmetric score matrix, saved on one side of the diagonal for the other side."""
 
     tiles: Array = np.empty(0, np.float32)
     origin: int = 0  # a tile's number is origin + group · per_group + block · per_block
     per_group: int = 0
     per_block: int = 0
-    keeps_from: int = 2**62  # a key
+    keeps_from: int = 2**62  # the first key whose scores are saved
     reads: bool = False
 
 
@@ -86,7 +86,7 @@ _PassJob = tuple[PassInputs, QuerySlots, BestScores, SigmaTotals, KeyRange, Mirr
 
 
 def stride_for(width: int) -> int:
-    """How far apart rows of values should lie: if they are wide, an odd number of cache lines.
+    """Return the stride for rows of values. Wide rows get an odd number of cache lines.
 
     Rows as wide as 768 fall in the same few cache sets, and evict each other down a column.
     """
@@ -95,7 +95,7 @@ def stride_for(width: int) -> int:
 
 @routine
 def _staggered(out: Pointer, rows: Matrix, stride: int) -> Matrix:
-    """The rows, copied unless they are `stride` apart already."""
+    """Return the rows at the given stride, copying them to `out` unless they have it already."""
     if rows.down == stride:
         return rows
     for row in range(rows.rows):
@@ -107,7 +107,7 @@ def _staggered(out: Pointer, rows: Matrix, stride: int) -> Matrix:
 
 @routine
 def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: Scalar, depth: int) -> None:
-    """A group's rows, as the first `width` rows of panels that have `depth`."""
+    """Transpose a group's query rows into the first `width` rows of panels `depth` rows deep."""
     for slot in range(GROUP):
         source = queries + rows[slot] * width
         target = panels + (slot // LANES * LANES * depth + slot % LANES)
@@ -125,7 +125,7 @@ def _copy(out: Pointer, scores: Pointer, count: int) -> None:
 def _look(
     bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, ...]
 ) -> tuple[bool, bool]:
-    """Whether a group sees any of a block, and whether it misses any. Writes `hide`'s bounds."""
+    """Return whether a group sees any of a block, and whether any is masked. Fill `bounds`."""
     window, sinks, limit = mask
     if start >= sinks and start + count - 1 <= last[0] - window:  # `last` is sorted
         return False, True
@@ -180,7 +180,7 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
         if reads:
             next_keys = (tile + TILE, np.int64(TILE))
             for lane in range(0, GROUP, LANES):
-                kept = tile + (lane * asked - base * LANES)  # as `own_rows` count from `base`
+                kept = tile + (lane * asked - base * LANES)  # `own_rows` are numbered from `base`
                 _gather(scores + lane * LANES, kept, own_rows, np.int64(LANES), count)
         else:
             score(scores, key_block, own_queries, panels, upcoming)
@@ -202,7 +202,7 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
             sigma = address(sigmas) + kind * sigmas.shape[1]
             own_width = width if kind < valued else 0
             own_sums = address(totals.sums) + (kind * slots + base) * own_width
-            weights = scores  # the last σ may overwrite them
+            weights = scores  # the last σ may overwrite the scores
             if kind < len(sigmas) - 1:
                 weights = copies
                 _copy(weights, scores, count)
@@ -215,7 +215,7 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
                         _rescale_squares(own_squares, mass + slots, tops, sigma[2])
                     moved = (own_sums + lane * own_width, own_width, mass, slots)
                     follow_peak(load(tops), sigma[2], moved)
-                elif misses:  # a user's σ meets no NO_SCORE
+                elif misses:  # a user's σ must never be given NO_SCORE
                     hide(panel, count, bounds + 3 * lane, sinks, 0.0)
                 weigh(panel, count, sigma, load(tops))
                 if misses:
@@ -229,7 +229,7 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
                     add_squares(panel, count, own_squares)
             if own_width:
                 multiply(own_sums, ADD, value_block, weights, panels, next_keys)
-                next_keys = (weights, np.int64(0))  # they are on their way
+                next_keys = (weights, np.int64(0))  # already being prefetched
 
 
 PASS = Kernel(_pass_group, groups=get_args(_PassJob))

@@ -28,7 +28,7 @@ SPAN = 2048  # memories that one thread sums in float32
 
 
 class _Vectors(NamedTuple):
-    """Those that are stored have rows and an empty stream; drawn ones have a stream and no rows."""
+    """Keys or values: either stored rows with an empty stream, or a stream with no rows."""
 
     stored: Array
     stream: Array
@@ -95,7 +95,7 @@ def _weigh_panel(
         store(mass, load(mass) + sum_rows(scores, count))
 
 
-# A linear store never waits for it to compile.
+# `_weigh_panel` is compiled on demand, so that a linear store never waits for it.
 _TARGETS, _RUNNING = map(numba.types.Tuple, [(WHOLES, WHOLE), (FLOATS, WHOLE, FLOATS, WHOLE)])
 _weigher = on_demand(_weigh_panel, FLOATS, WHOLE, DOUBLES, _TARGETS, numba.boolean, _RUNNING)
 
@@ -141,7 +141,7 @@ def _vectors(given: Stream | Array) -> _Vectors:
 
 
 class RunningSums:
-    """Add memories in order, and read the sums at any point.
+    """Accumulates Σ σ(kᵢ·x) vᵢ for each query. Add memories in order, and read at any point.
 
     `targets` names, for each query, one memory to leave out. What remains is the interference.
     """
@@ -168,7 +168,7 @@ class RunningSums:
     def add(
         self, keys: Stream | Array, values: Stream | Array, start: int, stop: int, span: int = SPAN
     ) -> None:
-        """Add memories `start` to `stop`. An array holds just those rows, as C-ordered float32."""
+        """Add memories `start` to `stop`. An array must hold only those, as C-ordered float32."""
         sums = scratch(-(-(stop - start) // span), len(self._total))
         spans = _Spans(int(start), int(stop - start), span, self._width, sums, self._total)
         job = (self._asking, _vectors(keys), _vectors(values), spans)
@@ -192,5 +192,5 @@ class RunningSums:
 
     @property
     def peak(self) -> Array:
-        """Each query's highest score. Exponential weights are relative to its weight."""
+        """Each query's highest score. Exponential weights are scaled so that it has weight 1."""
         return self._total[-self._slots :][: self._count]

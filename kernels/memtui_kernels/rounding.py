@@ -1,4 +1,4 @@
-"""Round vectors to a number format, and give back the float32 that it stands for.
+"""Round vectors to a number format, and return the float32 values that the format would store.
 
 A block holds a vector in each column, so a scale's maximum and a Hadamard butterfly both run
 down the lanes. The block formats follow ggml's definitions, to the bit.
@@ -48,7 +48,7 @@ class Rounding(NamedTuple):
 
     @property
     def code(self) -> Any:
-        """`round_block`, for `call_at`. It is not compiled until something is rounded."""
+        """The address of `round_block`, for `call_at`; or 0 for f32, which compiles nothing."""
         return 0 if self.kind == "f32" else _rounder()
 
 
@@ -64,7 +64,7 @@ def _power_below(size: Strip) -> Strip:
 
 @inline
 def _small_float(x: Strip, digits: float, least_normal: float, largest: float) -> Strip:
-    """To the nearest of `digits` steps a doubling, ties to even. It saturates."""
+    """Round to a float with `digits` steps per power of two. Ties go to even; large x saturates."""
     size = if_above(size_of(x), largest, largest, size_of(x))
     rounder = maximum(_power_below(size), least_normal) * (2.0**23 / digits)
     return _signed((size + rounder) - rounder, x)
@@ -84,7 +84,7 @@ def _bfloat(x: Strip) -> Strip:
 
 @inline
 def _level(x: Strip, highest: float) -> Strip:
-    """Rounded down, and within 0 to `highest`."""
+    """Return the floor of x, clamped to the range 0 to `highest`."""
     return floor(maximum(if_above(x, highest, highest, x), 0.0))
 
 
@@ -103,7 +103,7 @@ def _largest_size(group: Pointer) -> Strip:
 
 @inline
 def _eight_bits(group: Pointer) -> None:
-    """q8_0: ties go away from zero."""
+    """Round 32 numbers to q8_0, in place. Ties go away from zero."""
     step = _largest_size(group) / 127.0
     inverse, kept = _inverse(step), _half(step)
     for i in range(0, _END, BLOCK):
@@ -117,7 +117,7 @@ def _eight_bits(group: Pointer) -> None:
 
 @inline
 def _about_zero(group: Pointer, half: float) -> None:
-    """q4_0 and q5_0: the first entry of the largest size, whatever its sign, is level −`half`."""
+    """Round 32 numbers to q4_0 or q5_0. The first of largest magnitude gets level −`half`."""
     extreme = load(group)
     size = size_of(extreme)
     for i in range(BLOCK, _END, BLOCK):
@@ -132,7 +132,7 @@ def _about_zero(group: Pointer, half: float) -> None:
 
 @inline
 def _from_lowest(group: Pointer, steps: float) -> None:
-    """q4_1 and q5_1: even steps from the lowest entry to the highest."""
+    """Round 32 numbers to q4_1 or q5_1: even steps from the lowest number to the highest."""
     low = high = load(group)
     for i in range(BLOCK, _END, BLOCK):
         x = load(group + i)
@@ -145,7 +145,7 @@ def _from_lowest(group: Pointer, steps: float) -> None:
 
 @inline
 def _microscaled(group: Pointer) -> None:
-    """mxfp4: a power of two times 0, ½, 1, 1½, 2, 3, 4 or 6. Ties go toward zero."""
+    """Round 32 numbers to mxfp4 (2ⁿ times 0, ½, 1, 1½, 2, 3, 4 or 6), with ties toward zero."""
     top = maximum(_largest_size(group), 2.0**-125)
     power, exponent = _power_below(top), to_float(bits_of(top) >> 23) - 126.0
     # ggml floors a float32 logarithm, which just below a power of two rounds up to a whole number.
@@ -174,9 +174,9 @@ def _signs(column: Pointer, width: int) -> None:
 
 @routine
 def _rotate(column: Pointer, width: int, size: int) -> None:
-    """By orthonormal Sylvester-Hadamard blocks, which are their own inverse. Two stages a pass."""
+    """Apply orthonormal Hadamard blocks of `size` in place. Doing so twice undoes it."""
     gap = BLOCK
-    while 4 * gap <= size * BLOCK:
+    while 4 * gap <= size * BLOCK:  # two stages of Sylvester's butterfly in each pass
         for first in range(0, width * BLOCK, 4 * gap):
             for i in range(first, first + gap, BLOCK):
                 at = column + i
@@ -232,7 +232,7 @@ _rounder = on_demand(round_block, FLOATS, WHOLE, WHOLE, WHOLE, WHOLE)
 
 @inline
 def write_rows(out: Pointer, block: Pointer, count: int, width: int) -> None:
-    """A block's first `count` columns, as rows."""
+    """Transpose the first `count` columns of a (width, BLOCK) matrix into rows at `out`."""
     for row in range(count):
         at = out + row * width
         for column in range(width):
@@ -259,7 +259,7 @@ _ROUND = Kernel(_round_rows)
 
 
 def round_matrix(rows: Array, rounding: Rounding, threads: int | None = None) -> Array:
-    """A rounded copy of finite, C-ordered float32 rows."""
+    """Return a rounded copy of the rows, which must be finite, C-ordered float32."""
     kind, rotation = rounding.encoded(rows.shape[1])
     if kind == _F32:
         return rows.copy()

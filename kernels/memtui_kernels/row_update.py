@@ -1,4 +1,4 @@
-"""One more row for a least-squares solution, in place, by Potter's square-root update.
+"""Add a row to a least-squares solution, in place, by Potter's square-root update.
 
 With f = Tᵀk and s = 1 + f·f, it sets W ← W + Tf (v − Wᵀk)ᵀ / s and T ← T − Tf fᵀ / (s + √s).
 """
@@ -16,7 +16,7 @@ _FAINT = 1e-10  # of a key's squared length
 
 
 class Span(NamedTuple):
-    """What a key is tested against. With no axes, the span is the whole space."""
+    """The subspace that the keys so far span. With no axes, it is the whole space."""
 
     axes: Array  # (d_k, rank), orthonormal; or (0, 0)
     units: Array  # 1 / each column's scale, or 0 for a column that has only held zeros
@@ -27,11 +27,11 @@ class Span(NamedTuple):
 def _share_outside(
     outside: Array, along: Pointer, key: Array, axes: Array, units: Array, is_scaled: bool
 ) -> float:
-    """Write the part of the key outside the span. Returns its squared share, in `units`."""
+    """Write the key's component outside the span. Return its share of |key · units|²."""
     width, rank = axes.shape
     for i in range(width):
         outside[i] = key[i] * units[i] if is_scaled else key[i]
-    for _ in range(2):  # the second pass takes out the first's error
+    for _ in range(2):  # the second projection removes the rounding error of the first
         for j in range(rank):
             along[j] = 0
         for i in range(width):
@@ -52,7 +52,7 @@ def _share_outside(
         elif units[i]:
             zeros += 1
     if zeros and rank < used and faintest < _FAINT * whole:
-        return np.inf  # sparse keys leave the scales loose, and these would hide part of this key
+        return np.inf  # sparse keys fix the scales poorly, and these would hide part of this key
     return part / whole if whole else 0.0
 
 
@@ -66,7 +66,7 @@ class _NewRow(NamedTuple):
     value: Array
     key: Array
     most: float  # the largest share outside the span that still counts as inside
-    report: Array  # for the part outside, and then its share
+    report: Array  # output: the key's component outside the span, and then its share
 
 
 @routine
@@ -125,8 +125,8 @@ def add_row(
 ) -> tuple[float, Array]:
     """Update (T, W) for a row (the key's coordinates, value), if the key is inside the span.
 
-    Returns the key's squared share outside it, and that part. If the share is above `most`,
-    nothing is changed. All arrays are C-ordered, and float64 but for the float32 value.
+    Return the share of the key's squared length outside the span, and that component. A share
+    above `most` changes nothing. Arrays are C-ordered float64, except the float32 value.
     """
     report = np.empty(len(key) + 1)
     job = (solution, _NewRow(*row, key, most, report), span)
@@ -137,10 +137,10 @@ def add_row(
 def ask_between_rows(
     solution: tuple[Array, Array], rows: tuple[Array, Array], counts: Array, pairs: Array
 ) -> tuple[Array, Array]:
-    """Add rows that are inside the span, and ask query i once `counts[i]` of them are in.
+    """Add rows that are inside the span, answering query i once `counts[i]` rows are added.
 
     `pairs` is (queries, 2, coordinates): each query, and a key. Returns the weight that each query
-    gives its key, and all that it recalls. The arrays' types are as for `add_row`.
+    gives its key, and each query's output. The arrays' types are as for `add_row`.
     """
     length, width = solution[1].shape
     weights, outputs = np.empty(len(counts)), np.zeros((len(counts), width))

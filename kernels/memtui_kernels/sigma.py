@@ -34,12 +34,12 @@ class Sigma(NamedTuple):
     order: int = 1  # a ReLU's power, or a series' number of terms
     beta: float = 0.0
     bias: float = 0.0
-    gain: float = 1.0  # against underflow: scales a ReLU before its power, or a custom weight
+    gain: float = 1.0  # avoids underflow; scales a ReLU before its power, or a custom weight
     code: int = 0  # a custom σ's `Compiled.code`
 
     @functools.lru_cache(maxsize=64)  # noqa: B019 - a small tuple
     def encoded(self) -> Array:
-        """The fields as float64, which holds any address exactly."""
+        """Return the fields as a float64 array for the kernels. An address fits exactly."""
         if self.kind not in KINDS:
             raise ValueError(f"unknown σ {self.kind!r}; the kernels have {', '.join(KINDS)}")
         if self.kind == "custom" and not self.code:
@@ -73,7 +73,7 @@ def _taylor(s: Strip, terms: int, beta: float) -> Strip:
 
 @routine
 def weigh(scores: Pointer, strips: int, sigma: Pointer, peak: Strip) -> None:
-    """Turn strips of scores into weights. Exponential weights are relative to that of `peak`."""
+    """Turn strips of scores into weights, in place. If σ is exp, `peak` gets weight 1."""
     kind, order, beta, bias, gain = int(sigma[0]), int(sigma[1]), sigma[2], sigma[3], sigma[4]
     offsets = range(0, strips * LANES, LANES)
     if kind == EXP:
@@ -100,7 +100,7 @@ def _jit(function: Any) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    """The line that matters of Numba's long message."""
+    """Return the one informative line of a long error message from Numba."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     lines = [line for line in lines if not line.startswith("Failed in ")]
     if len(lines) > 1 and lines[0].startswith("No implementation of function"):
@@ -109,7 +109,7 @@ def _cause(error: Exception) -> str:
 
 
 def _on_scalars(function: Any) -> Any:
-    """`function`, compiled to take a float64 and return a real number."""
+    """Compile a user's function to map a float64 to a real number, or raise ValueError."""
     if is_jitted(function):
         function = function.py_func  # its own options may raise on a division by zero
     inner = _jit(function) if inspect.isfunction(function) else function
@@ -127,9 +127,9 @@ def _on_scalars(function: Any) -> Any:
 
 
 class Compiled:
-    """A function of one score, as machine code. Where it raises, its weight is NaN.
+    """A user's σ, compiled to machine code. A score at which it raises gets the weight NaN.
 
-    `code` is for `Sigma("custom", code=...)`. Keep this object for as long as that is in use.
+    `code` is for `Sigma("custom", code=...)`. It is valid only while this object lives.
     """
 
     def __init__(self, function: Callable[[float], Any]) -> None:
@@ -161,7 +161,7 @@ class Compiled:
         self.code: int = pointer.value or 0
 
     def evaluate(self, scores: Array) -> Array:
-        """The function at each of `scores`, in float64 and in their shape."""
+        """Return σ of each score, as a float64 array of the same shape."""
         weights = np.array(scores, np.float64, order="C")
         self._evaluate(weights.reshape(-1))
         return weights

@@ -1,4 +1,4 @@
-"""ggml's commonest blocks of weights, as float32.
+"""Dequantise ggml's most common block formats of weights to float32.
 
 A model that stays on disk is unpacked on every pass, and NumPy takes half as long over that as the
 pass itself. The results are the `gguf` package's, to the bit.
@@ -43,7 +43,7 @@ def _signed(byte: int) -> Any:
 
 @inline
 def _about_zero(block: Pointer, out: Pointer, scale: float, has_fifth_bits: bool) -> None:
-    """Q4_0 and Q5_0: a scale, any fifth bits, and two numbers a byte."""
+    """Unpack a Q4_0 or Q5_0 block: a scale, any fifth bits, and two numbers per byte."""
     nibbles, middle = (block + 6, 16) if has_fifth_bits else (block + 2, 8)
     fifths = np.int64(0)
     if has_fifth_bits:
@@ -57,7 +57,7 @@ def _about_zero(block: Pointer, out: Pointer, scale: float, has_fifth_bits: bool
 
 @inline
 def _six_bits(packed: Pointer, group: int, which: int) -> Any:
-    """A group's scale (0) or minimum (1), from the twelve bytes that hold eight of each."""
+    """Return a group's 6-bit scale (`which` = 0) or minimum (1) from the 12 packed bytes."""
     if group < 4:
         return np.float32(_bits(packed[group + 4 * which], 0, 63))
     high = _bits(packed[group - 4 + 4 * which], 6, 3)
@@ -66,7 +66,7 @@ def _six_bits(packed: Pointer, group: int, which: int) -> Any:
 
 @inline
 def _from_minimum(block: Pointer, out: Pointer, halves: Pointer, has_fifth_bits: bool) -> None:
-    """Q4_K and Q5_K: eight groups of 32, each with a scale and a minimum."""
+    """Unpack a Q4_K or Q5_K block: eight groups of 32, each with a scale and a minimum."""
     fifths, fifth_mask = block + 16, 1 if has_fifth_bits else 0
     for group in range(8):
         scale = _half(block, halves) * _six_bits(block + 4, group, 0)
@@ -81,7 +81,7 @@ def _from_minimum(block: Pointer, out: Pointer, halves: Pointer, has_fifth_bits:
 
 @inline
 def _six_bit_levels(block: Pointer, out: Pointer, halves: Pointer) -> None:
-    """Q6_K: sixteen groups of 16, each with a signed scale."""
+    """Unpack a Q6_K block: sixteen groups of 16, each with a signed scale."""
     for group in range(16):
         half, quarter, start = group // 8, group % 8 // 2, 16 * (group % 2)
         scale = _half(block + 208, halves) * _signed(block[192 + group])
@@ -114,10 +114,10 @@ _UNPACK = Kernel(_unpack_blocks)
 
 
 def unpack(packed: Array, kind: str, threads: int | None = None) -> Array:
-    """Bytes, whose last axis is whole blocks."""
+    """Dequantise bytes of ggml type `kind` to float32. The last axis must hold whole blocks."""
     count, size = BLOCKS[kind]
     blocks = np.asarray(packed, np.uint8, order="C").reshape(-1, size)
-    blocks.flags.writeable = False  # as a mapped file's are, or it would be compiled twice
+    blocks.flags.writeable = False  # like a mapped file, so that Numba compiles only once
     numbers = np.empty((len(blocks), count), np.float32)
     job = blocks, numbers, _HALVES, list(BLOCKS).index(kind)
     _UNPACK.run(-(-len(blocks) // _BLOCKS_A_TASK), job, 1, threads)

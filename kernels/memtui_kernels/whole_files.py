@@ -1,6 +1,6 @@
-"""Every file is written here, so that it appears whole or not at all.
+"""Atomic writes. Every file is written through here, so it appears whole or not at all.
 
-It is in this package because the cache of compiled kernels is one of the writers.
+This module is in the kernels' package because the cache of compiled kernels uses it too.
 """
 
 import errno
@@ -16,8 +16,8 @@ _unfinished: set[Path] = set()
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A draft, which takes the place of `path` only if the block ends well."""
-    path = Path(os.path.realpath(path))  # a link stays a link
+    """Open a temporary file, which replaces `path` only if the `with` block raises nothing."""
+    path = Path(os.path.realpath(path))  # write through a symbolic link, not over it
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
         raise OSError(errno.EACCES, "it is read-only, or not a regular file")
     draft = path.with_name(f"memtui-{os.urandom(6).hex()}.partial")
@@ -28,7 +28,7 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
                 draft.chmod(stat.S_IMODE(path.stat().st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())  # a network's disk may say only now that it is full
+            os.fsync(file.fileno())  # a network disk may report only now that it is full
         draft.replace(path)
     finally:
         with suppress(OSError):
@@ -37,7 +37,7 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
 
 
 def discard_unfinished() -> None:
-    """For a process that ends without waiting for the threads that are writing."""
+    """Delete the temporary files of writes in progress. Call this before an abrupt exit."""
     for draft in list(_unfinished):
         with suppress(OSError):
             draft.unlink()

@@ -1,4 +1,4 @@
-"""The NumPy twin of `intrinsics`, for NUMBA_DISABLE_JIT=1: slow, and strict about bounds."""
+"""A NumPy version of `intrinsics`, for NUMBA_DISABLE_JIT=1. It is slow, and checks bounds."""
 
 import ctypes
 import operator
@@ -18,7 +18,7 @@ def _operators(function: Callable[[Array, Array], Array]) -> tuple[Any, Any]:
 
 
 class Strip:
-    """Not a bare array, which would widen to meet a scalar, and change in place under `+=`."""
+    """A SIMD vector. A bare array would widen to a scalar's type, and change in place on `+=`."""
 
     __array_ufunc__ = None  # NumPy's scalars then leave the operators to this class
 
@@ -40,7 +40,7 @@ class Strip:
 
 
 def _lanes(*operands: Any) -> list[Array]:
-    """Any mix of strips and scalars, in the strips' type. Integers wrap around."""
+    """Convert any mix of strips and scalars to arrays of the strips' type. Integers wrap."""
     [dtype] = {each.lanes.dtype for each in operands if isinstance(each, Strip)}
     return [
         each.lanes if isinstance(each, Strip) else np.array(each).astype(dtype) for each in operands
@@ -48,7 +48,7 @@ def _lanes(*operands: Any) -> list[Array]:
 
 
 class Pointer:
-    """It may point anywhere, but reads and writes only inside the array that it came from."""
+    """An offset into an array. Any offset is allowed, but access outside the array raises."""
 
     def __init__(self, memory: Array, offset: int) -> None:
         self.memory, self.offset = memory, offset
@@ -80,7 +80,7 @@ def address(array: Array) -> Pointer:
 
 
 def aligned(at: Pointer) -> Pointer:
-    """A whole cache line on, so that an overrun cannot hide in the room left for alignment."""
+    """Advance a whole cache line, so that no overrun can hide in the padding for alignment."""
     return at + CACHE_LINE // at.memory.itemsize
 
 
@@ -108,7 +108,7 @@ def store(at: Pointer, strip: Strip) -> None:
 
 
 def prefetch(at: Pointer) -> None:
-    """Any address is safe."""
+    """Do nothing: a prefetch has no visible effect, and may be given any address."""
 
 
 def take_ticket(counter: Pointer) -> int:
@@ -129,7 +129,7 @@ def lane_numbers() -> Strip:
 
 
 def fma(a: Any, b: Any, c: Any) -> Strip:
-    """The product of two float32 is exact in float64, as it is in a fused instruction."""
+    """Return a·b + c. The product is exact in float64, as it is in a fused instruction."""
     a, b, c = _lanes(a, b, c)
     return Strip((np.multiply(a, b, dtype=np.float64) + c).astype(c.dtype))
 

@@ -1,4 +1,4 @@
-"""Strips and pointers as Numba compiles them: over LLVM's portable vectors."""
+"""Strips (SIMD vectors) and pointers as Numba intrinsics, built on LLVM's portable vectors."""
 
 import operator
 from collections.abc import Callable
@@ -38,7 +38,7 @@ def _as_strip(context: Any, builder: Any, value: Any, kind: Any, strip: StripTyp
 
 
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Callable[..., Any]]:
-    """The signature and code of `emit(builder, *strips)`, for any mix of strips and scalars."""
+    """Return a signature and code generator that apply `emit`, with scalars broadcast."""
     strip = next(kind for kind in kinds if isinstance(kind, StripType))
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -106,7 +106,7 @@ def _advance(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @intrinsic
 def address(_: Any, array: Array) -> Pointer:
-    """A pointer to an array's first element. The array must be an argument of the routine."""
+    """Return a pointer to the first element of an array that is an argument of the routine."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
@@ -116,7 +116,7 @@ def address(_: Any, array: Array) -> Pointer:
 
 @intrinsic
 def aligned(_: Any, at: Pointer) -> Pointer:
-    """The first address from `at` on that starts a cache line."""
+    """Round a pointer up to the start of a cache line."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         number = builder.add(builder.ptrtoint(values[0], _INT64), _INT64(CACHE_LINE - 1))
@@ -145,7 +145,7 @@ load_double = _loader(LANES)  # as many float64 as a strip has float32
 
 @intrinsic
 def load_line(_: Any, at: Pointer, count: Any) -> Strip:
-    """A line: the first `count` floats, then zeros. What lies beyond them is not touched."""
+    """Load one cache line of floats: `count` from memory, then zeros. No more is read."""
     line = StripType(types.float32, LINE)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -168,7 +168,7 @@ def store(_: Any, at: Pointer, strip: Strip) -> Any:
 
 @intrinsic
 def splat(_: Any, scalar: Any) -> Strip:
-    """A strip with `scalar` in every lane."""
+    """Return a strip with `scalar` in every lane."""
     strip = StripType(scalar)
     return strip(scalar), lambda c, b, _, values: _as_strip(c, b, values[0], scalar, strip)
 
@@ -192,7 +192,7 @@ def lane_numbers(_: Any) -> Strip:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Strip:
-    """a·b + c, fused where the CPU can."""
+    """Return a·b + c, as a fused multiply-add where the CPU has one."""
     return _lanewise(_llvm("fmuladd"), a, b, c)
 
 
@@ -203,7 +203,7 @@ def sqrt(_: Any, strip: Strip) -> Strip:
 
 @intrinsic
 def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Strip:
-    """`then` in the lanes where a > b, and `otherwise` in the rest."""
+    """Return `then` in the lanes where a > b, and `otherwise` in the rest."""
 
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
@@ -222,7 +222,7 @@ def maximum(_: Any, a: Any, b: Any) -> Strip:
 
 @intrinsic
 def polynomial(_: Any, x: Strip, coefficients: Any) -> Strip:
-    """Horner's rule, unrolled; the highest power comes first."""
+    """Evaluate a polynomial by Horner's rule, unrolled. The highest power comes first."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         total, *rest = (
@@ -261,7 +261,7 @@ sum_lanes, max_lanes = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
 
 @intrinsic
 def dot_lines(_: Any, at: Pointer, factors: Strip) -> Strip:
-    """Each of LINE lines' dot product with `factors`. Summed together, they share shuffles."""
+    """Return the dot products of LINE consecutive lines with `factors`, sharing the shuffles."""
     line = StripType(types.float32, LINE)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -280,7 +280,7 @@ def dot_lines(_: Any, at: Pointer, factors: Strip) -> Strip:
 
 @intrinsic
 def multiply_high(_: Any, a: Strip, b: Any) -> Strip:
-    """The upper 32 bits of each 64-bit product."""
+    """Return the upper 32 bits of each lane's 64-bit product."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
         wide = ir.VectorType(ir.IntType(64), LANES)
@@ -311,7 +311,7 @@ to_double = _conversion("fpext", types.float64)
 
 @intrinsic
 def prefetch(_: Any, at: Pointer) -> Any:
-    """Start reading `at` into the second-level cache. Any address is safe."""
+    """Start loading `at` into the L2 cache. Any address is safe."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
         read_level_2_data = [_INT32(flag) for flag in (0, 2, 1)]
@@ -323,7 +323,7 @@ def prefetch(_: Any, at: Pointer) -> Any:
 
 @intrinsic
 def take_ticket(_: Any, counter: Pointer) -> Any:
-    """The counter's value before it is raised by one, atomically."""
+    """Increment a counter atomically, and return its previous value."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.atomic_rmw("add", values[0], _INT64(1), "acq_rel")

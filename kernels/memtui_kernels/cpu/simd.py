@@ -1,6 +1,6 @@
 """Strips and pointers: the small vector language that kernels are written in.
 
-A strip is a few machine registers wide, and LLVM splits it for the CPU at hand. Strips take
+A strip is a SIMD vector a few registers wide, which LLVM splits to suit the CPU. Strips take
 Python's operators, with scalars broadcast. `pointer + n` moves by n elements, as in C. A line is
 a strip of one cache line, for rows that would leave most of a whole strip idle.
 

@@ -1,4 +1,4 @@
-"""What kernels are built from: here, their types, the CPU at hand and how wide a strip suits it."""
+"""The kernels' basic types, the host CPU, and the strip (SIMD vector) width that suits it."""
 
 import os
 from typing import Any

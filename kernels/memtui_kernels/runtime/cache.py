@@ -1,8 +1,8 @@
 """Compiled kernels on disk.
 
 Numba's own cache raises where nothing is writable, crashes on a damaged file and misses edits to
-a callee in another file. This one keeps one checksummed file a kernel, named after everything
-that went into it, and treats any trouble as a miss.
+a callee in another file. This one keeps one checksummed file per kernel, named by a hash of
+all its inputs, and treats any trouble as a cache miss.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def _candidates() -> Iterator[Path]:
 
 @functools.cache
 def folder() -> Path | None:
-    """The first writable place that is this user's own: what is in it gets executed."""
+    """Return the first writable cache folder that this user owns, since its files are executed."""
     for path in _candidates():
         with contextlib.suppress(OSError):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def _build_id() -> str:
 
 
 class KernelCache:
-    """One kernel's files. A `variant` names the CPU and the types that it was compiled for."""
+    """One kernel's cache files. A `variant` names the CPU and the argument types of a build."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -26,21 +26,21 @@ _ROUTINE_FLAGS = {**_FLAGS, **internals.NO_PYTHON_WRAPPER, **internals.ONLY_LINK
 _PRANGE_ONLY = dict.fromkeys(
     ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
 )
-_called_by_address: list[Any] = []  # their code must outlive its address
+_called_by_address: list[Any] = []  # keeps compiled code alive while its address is in use
 
 
 def routine(function: Function) -> Function:
-    """Serial code that only kernels call. It allocates nothing, so it counts no references."""
+    """Compile a serial helper for kernels. It counts no references, so it must not allocate."""
     return numba.njit(**_ROUTINE_FLAGS)(function)
 
 
 def inline(function: Function) -> Function:
-    """A routine that must be inlined to keep its strips in registers."""
+    """Compile a helper as `routine` does, but always inlined, to keep its strips in registers."""
     return numba.njit(forceinline=True, **_ROUTINE_FLAGS)(function)
 
 
 def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
-    """Uninitialised rows for `scratch_row`, with room to start each on a cache line."""
+    """Allocate uninitialised rows, padded so that `scratch_row` can align each to a cache line."""
     room: Array = np.empty((rows, size + CACHE_LINE // 4), dtype)
     if not JIT:
         room.view(np.uint8).fill(0xFF)  # NaN, so that reading before writing shows in the result
@@ -48,7 +48,7 @@ def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
 
 
 def read_only(matrix: Array) -> Array:
-    """As C-ordered float32. Or a mapped file would be another type, and be compiled for again."""
+    """Return a read-only C-ordered float32 view, so that mapped files need no second compile."""
     view = np.ascontiguousarray(matrix, np.float32).view()
     view.flags.writeable = False
     return view
@@ -72,9 +72,9 @@ def _cached(function: Any, name: str, **flags: Any) -> Any:
 
 
 def on_demand(function: Any, *signature: Any) -> Callable[[], Any]:
-    """Gives a routine's code for `call_at`, compiled on its own when it is first asked for.
+    """Return a function that compiles `function` on first use, and gives its `call_at` address.
 
-    Kernels that may call it do not grow by it.
+    The code is compiled separately, so it does not enlarge the kernels that may call it.
     """
 
     @functools.cache
@@ -95,7 +95,7 @@ class Kernel:
     `job` is a flat tuple of arrays and numbers, of the same types on every call, and `buffer`
     points to the thread's own scratch memory. It is compiled on first use and kept on disk.
 
-    A long job is instead one of each of the NamedTuples in `groups`. It travels flat, because
+    A job with many fields is instead one of each NamedTuple in `groups`. It is flattened, because
     Numba's threads take no nested tuples.
     """
 
@@ -111,7 +111,7 @@ class Kernel:
         self._is_grouped, regroup = bool(groups), internals.regrouper(groups)
 
         def work(worker: int, counters: Array, tasks: int, buffers: Array, flat: Any) -> None:
-            """Take tasks until none is left: a thread that is held up simply takes fewer."""
+            """Take tasks until none is left, so that a delayed thread simply takes fewer."""
             job = regroup(flat)
             while True:
                 number = take_ticket(address(counters))

@@ -27,7 +27,7 @@ NO_REFERENCE_COUNTS = {"_nrt": False}
 
 
 class _KernelCode(JITCodeLibrary):
-    """LLVM optimises it once, with its routines linked in. Numba would make three passes."""
+    """A kernel's code, which LLVM optimises once after linking, where Numba would do so thrice."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -44,7 +44,7 @@ class _KernelCode(JITCodeLibrary):
 
 
 class _RoutineCode(_KernelCode):
-    """Left as it is for kernels to link in. Numba would also make machine code that never runs."""
+    """A routine's code, left unoptimised for kernels to link. It needs no machine code itself."""
 
     codegen = SimpleNamespace(set_env=lambda *_: None)
 
@@ -55,15 +55,15 @@ class _RoutineCode(_KernelCode):
         self._finalized = True
 
 
-# Slow, and only for closures, array expressions, `isinstance`, and releasing references.
+# Slow passes, needed only for closures, array expressions, `isinstance` and refcounts.
 _IDLE_PASSES = "inline_closure_likes", "nopython_rewrites", "LiteralPropagation", "ir_legalization"
 
 
 @contextlib.contextmanager
 def _remembering_calls() -> Iterator[None]:
-    """Type each `int64 + int64` and the like once. Numba tries dozens of templates every time.
+    """Cache Numba's typing of calls such as `int64 + int64`, which tries dozens of templates.
 
-    Its lock is held meanwhile, so nobody else's code is compiled this way.
+    Numba's compiler lock is held meanwhile, so no other code is compiled with this patch.
     """
     resolve, known = numba.types.Function.get_call_type, {}
 
@@ -82,15 +82,15 @@ def _remembering_calls() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _keeping_garbage() -> Iterator[None]:
-    """Compiling makes a great many objects, and the collector would walk them again and again."""
+    """Pause the garbage collector, which would repeatedly scan the compiler's many objects."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # or a user's frozen objects would thaw
+        if not gc.get_freeze_count():  # `unfreeze` would also release a user's frozen objects
             gc.freeze()
-            gc.unfreeze()  # all are old now, and wait for the next full collection
+            gc.unfreeze()  # this moves every object to the oldest generation
         if was_collecting:
             gc.enable()
 
@@ -119,7 +119,7 @@ class _KernelCompiler(_RoutineCompiler):
             return super().compile_extra(function)
 
 
-# Neither would release a reference, so neither takes one.
+# These pipelines skip the pass that releases references, so they must not count any.
 OPTIMISED_ONCE = {"pipeline_class": _KernelCompiler, **NO_REFERENCE_COUNTS}
 ONLY_LINKED = {"pipeline_class": _RoutineCompiler, **NO_REFERENCE_COUNTS}
 
@@ -132,7 +132,7 @@ class _NumbaCache(NullCache):
         payload = self._store.read(f"{context.codegen().magic_tuple()} {signature}")
         if payload is None:
             return None
-        # All that loading needs of `context.refresh()`, which takes a third of a second.
+        # Loading needs only this part of `context.refresh()`, which takes a third of a second.
         rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
@@ -142,18 +142,18 @@ class _NumbaCache(NullCache):
 
 
 def keep_in(store: KernelCache, dispatcher: Any) -> None:
-    """Make a dispatcher look in `store` before it compiles, and leave there what it compiles."""
+    """Make a Numba dispatcher load its compiled code from `store`, and save new code there."""
     dispatcher._cache = _NumbaCache(store)
 
 
 def compile_only(dispatcher: Any, signature: tuple[Any, ...]) -> None:
-    """Compile for these types, and refuse any others from now on."""
+    """Compile a dispatcher for this signature, and make it refuse all others."""
     dispatcher.compile(signature)
     dispatcher.disable_compile()
 
 
 def entry_point(dispatcher: Any, signature: tuple[Any, ...]) -> int:
-    """The address, for `call_at`, of a function that returns nothing."""
+    """Compile a function that returns nothing, and return its address for `call_at`."""
     dispatcher.compile(signature)
     compiled = dispatcher.overloads[signature]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
@@ -161,7 +161,7 @@ def entry_point(dispatcher: Any, signature: tuple[Any, ...]) -> int:
 
 @intrinsic
 def _call_compiled(_: Any, code: Any, arguments: Any) -> Any:
-    """Call compiled code by its address. By name, LLVM would optimise it three more times."""
+    """Call compiled code by address. A call by name makes LLVM optimise it three more times."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         shape = context.call_conv.get_function_type(numba.none, arguments)
@@ -180,9 +180,9 @@ call_at = _call_compiled if JIT else _call_interpreted
 
 
 def regrouper(groups: Sequence[Any]) -> Any:
-    """A function from a flat tuple to one of each of these NamedTuples, or with none to itself.
+    """Return a function that splits a flat tuple into one of each NamedTuple in `groups`.
 
-    Compiled, it costs nothing.
+    With no groups, the function returns its argument. In compiled code it costs nothing.
     """
 
     def split(flat: Iterable[Any]) -> list[list[Any]]:

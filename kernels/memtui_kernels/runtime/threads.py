@@ -1,4 +1,4 @@
-"""How many threads a kernel gets, and the lock that lets one kernel in at a time."""
+"""How many threads a kernel gets, and the lock that gives the pool to one kernel at a time."""
 
 import os
 import sys
@@ -23,12 +23,12 @@ def _about_this_process(name: str) -> bytes:
 
 
 def _has_gnu_openmp() -> bool:
-    """Its threads do not survive a fork, whoever started them: the child hangs or is killed."""
+    """Return whether libgomp is loaded. A forked child that uses its threads hangs or dies."""
     return b"/libgomp" in _about_this_process("maps")
 
 
 def _began_as_a_fork() -> bool:
-    """For a fork that came before this module was imported, which no hook has seen."""
+    """Return whether this process is a fork, perhaps made before this module set its hook."""
     fields = _about_this_process("stat").rpartition(b")")[2].split()
     if fields and int(fields[6]):
         return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
@@ -53,12 +53,12 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork
 
 
 def allowed(threads: int | None = None) -> int:
-    """The most threads that a kernel gets, given the user's wish."""
+    """Return the most threads that a kernel may use, given the number that the user asked for."""
     return 1 if _must_be_serial else min(thread_count(threads), numba.config.NUMBA_NUM_THREADS)
 
 
 def workers_for(threads: int | None, tasks: int) -> int:
-    """How many threads to put on `tasks` pieces of work."""
+    """Return how many threads to use for `tasks` pieces of work."""
     return max(1, min(allowed(threads), tasks))
 
 
@@ -70,9 +70,9 @@ def _start_pool() -> None:
 
 
 def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -> bool:
-    """False, with nothing done, if another thread's kernel has the pool. That may take seconds."""
+    """Run `parallel` on the thread pool. If another kernel has the pool, return False at once."""
     global _launched
-    if not _lock.acquire(blocking=False):
+    if not _lock.acquire(blocking=False):  # waiting could take seconds
         return False
     try:
         if not _launched:
@@ -82,7 +82,7 @@ def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -
             parallel(workers, arguments)
             return True
         callers = numba.get_num_threads()
-        numba.set_num_threads(workers)  # or the rest would wake, spin and eat the quota
+        numba.set_num_threads(workers)  # idle threads would spin, and use up the CPU quota
         try:
             parallel(workers, arguments)
         finally:

@@ -1,4 +1,4 @@
-"""If one of these fails after an upgrade of Numba, mend runtime/numba_internals.py."""
+"""If one of these fails after an upgrade of Numba, fix runtime/numba_internals.py."""
 
 import gc
 import pkgutil
@@ -62,7 +62,7 @@ def test_numba_still_has(name):
     try:
         pkgutil.resolve_name(name)
     except (AttributeError, ImportError):
-        pytest.fail(f"Numba {numba.__version__} has moved {name}; mend numba_internals.py")
+        pytest.fail(f"Numba {numba.__version__} has moved {name}; fix numba_internals.py")
 
 
 def test_a_second_dispatcher_takes_the_code_that_the_first_stored(internals):
