@@ -1,1 +1,1 @@
-"""What everything else is made of: a Problem and its Recall, a Question and its Answer."""
+"""The types that everything else uses: Problem and Recall, Question and Answer."""

@@ -1,4 +1,4 @@
-"""Where a memory is in a model, and how that is written: 9.6, 11.n2926 or 3.b0."""
+"""The address of a head, neuron or block in a model, written as 9.6, 11.n2926 or 3.b0."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Any
 
 from memtui.errors import InputError, quoted
 
-HEAD, NEURON, BLOCK = "head", "neuron", "block"  # a block is one that has no neurons to split into
+HEAD, NEURON, BLOCK = "head", "neuron", "block"  # a block cannot be split into neurons
 _LETTERS = {HEAD: "", NEURON: "n", BLOCK: "b"}
 _KINDS = {letter: kind for kind, letter in _LETTERS.items()}
 _WRITTEN = re.compile(r"(\d{1,9})\.([nb]?)(\d{1,9})")
@@ -36,12 +36,12 @@ def parse_address(name: str, value: Any) -> Address:
 
 
 def parse_addresses(name: str, value: Any) -> tuple[Address, ...]:
-    """In the order given, without repeats."""
+    """Parse a list of addresses, or text that lists them. Keep the order, and drop repeats."""
     items = value.replace(",", " ").split() if isinstance(value, str) else value
     listed = items if isinstance(items, Iterable) else [items]
     return tuple(dict.fromkeys(parse_address(name, item) for item in listed))
 
 
 def joined(addresses: Iterable[Address]) -> str:
-    """As `parse_addresses` reads them."""
+    """Join addresses with commas, in the form that `parse_addresses` reads."""
     return ",".join(map(str, addresses))

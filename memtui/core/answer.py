@@ -1,4 +1,4 @@
-"""An Answer is rows, notes, failures and a chart. The verdict is made once, when it is."""
+"""What a command returns: rows, notes, a chart, and the failures that decide the exit status."""
 
 import html
 from collections.abc import Callable, Mapping, Sequence
@@ -16,10 +16,10 @@ _MOST_ROWS = 60
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """A row. Its fields are its columns in JSON and CSV."""
+    """One row of an answer. Its fields are its columns in JSON and CSV."""
 
     def as_dict(self) -> dict[str, Any]:
-        """The columns, ready for a data frame."""
+        """Return the row as a dict of columns, ready for a data frame."""
         return {name: getattr(self, name) for name in self.columns()}
 
     def _repr_html_(self) -> str:
@@ -27,7 +27,7 @@ class Result:
 
     @classmethod
     def columns(cls) -> list[str]:
-        """A result's own come first: scripts may count on their places."""
+        """Return the column names, with inherited ones last. Scripts may rely on this order."""
         names = [each.name for each in fields(cls) if each.repr]
         return sorted(names, key=lambda name: name not in cls.__annotations__)
 
@@ -44,17 +44,17 @@ class Results(list[Row]):
 
 @dataclass(frozen=True, eq=False)
 class Answer(Generic[Row]):
-    """The chart and the report are made only when they are wanted."""
+    """A command's results. The chart and report are functions, called only when they are needed."""
 
     rows: Sequence[Row]
     failures: Sequence[str] = ()  # sentences; with any, the command exits 1
     chart: "Callable[[], Chart] | None" = None
-    report: "Callable[[], Report] | None" = None  # for people; or else the rows and the chart
-    notes: Sequence[str] = ()  # sentences that the rows depend on, and CSV has no room for
+    report: "Callable[[], Report] | None" = None  # None shows the rows and the chart
+    notes: Sequence[str] = ()  # caveats on the rows; with --csv they go to stderr
     extras: Mapping[str, Any] = field(default_factory=dict)  # for JSON, beside the rows
-    settings: Mapping[str, Any] = field(default_factory=dict)  # that the question left open
+    settings: Mapping[str, Any] = field(default_factory=dict)  # chosen while answering, for JSON
     more_charts: "Callable[[], Sequence[Chart]]" = tuple  # a figure's further panels
-    cases: Sequence[Any] = ()  # what each row is of, such as its Settings
+    cases: Sequence[Any] = ()  # what each row measures, such as its Settings
 
     @property
     def by_case(self) -> dict[Any, Row]:
@@ -62,7 +62,7 @@ class Answer(Generic[Row]):
 
 
 def html_table(rows: Sequence[Any]) -> str:
-    """For a notebook, without the columns that are empty, or the middle of a long list."""
+    """Return rows as an HTML table, without empty columns or the middle of a long list."""
 
     def cell(value: Any) -> str:
         text = "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

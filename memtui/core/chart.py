@@ -1,4 +1,4 @@
-"""A chart is data. memtui.draw renders each kind twice: for the terminal, and for a paper."""
+"""Charts as plain data. memtui.draw renders each kind for the terminal and as a figure."""
 
 import math
 import string
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from memtui.core.words import BOLD, DIM, SERIES, Cell
 
 Point = tuple[float, float]
-Legend = Sequence[Sequence[Cell]]  # what a terminal's symbols mean, an item for each
+Legend = Sequence[Sequence[Cell]]  # one item for each symbol that the terminal shows
 
 RATIO = "interference / signal"
 FAILS_ABOVE = "recall fails above"
@@ -19,17 +19,17 @@ _LETTERS = string.ascii_letters.replace("v", "")  # in ASCII, v means "off the b
 
 
 class Axis(NamedTuple):
-    """Without ticks, an axis is marked at round values. Only an x axis with ticks may be linear."""
+    """A chart's axis. No `ticks` means round values. Only an x axis with ticks may be linear."""
 
     label: str
     low: float
     high: float
-    ticks: Sequence[tuple[float, str]] = ()  # most needed first: those that touch are left out
+    ticks: Sequence[tuple[float, str]] = ()  # by priority; overlapping ticks are dropped
     is_log: bool = True
 
 
 class Series(NamedTuple):
-    """Measurements as markers, and their theory as a line. A ratio of 0 is off the scale."""
+    """Measured points, drawn as markers, and their theory, drawn as a line. 0 is off the scale."""
 
     name: str
     points: Sequence[Point] = ()
@@ -42,11 +42,11 @@ class Series(NamedTuple):
     # Where room is short, a series is left out if its landmark is near one of a lower rank.
     landmark: Point | None = None
     rank: int = 0
-    note: str = ""  # after its name in a paper's legend, for what a terminal's markers say
+    note: str = ""  # follows the name in a figure's legend, where a terminal uses markers
 
 
 class Mark(NamedTuple):
-    """One point: a glyph on it, text beside it, or both. A paper's legend has its name."""
+    """A point highlighted by a glyph, text beside it, or both. `name` is for a figure's legend."""
 
     point: Point
     glyph: str = ""
@@ -60,17 +60,17 @@ class Curves(NamedTuple):
     x: Axis
     y: Axis
     series: Sequence[Series]
-    marks: Sequence[Mark] = ()  # most needed first
-    level: float | None = None  # a line across
+    marks: Sequence[Mark] = ()  # most important first
+    level: float | None = None  # the height of a horizontal line
     level_name: str = FAILS_ABOVE
-    cursor: tuple[float, str] | None = None  # an upright line, and its name
-    has_names: bool = False  # the series' are written on their lines
+    cursor: tuple[float, str] | None = None  # a vertical line's position and name
+    has_names: bool = False  # write each series' name on its line
     has_legend: bool = False  # for the series whose markers are letters or digits
     key: Legend = ()
 
 
 class Bars(NamedTuple):
-    """A value for each of some labels. On a log scale, a paper has dots in place of bars."""
+    """A bar chart, with one value for each label. On a log scale, a figure uses dots instead."""
 
     title: str
     x_label: str
@@ -80,42 +80,42 @@ class Bars(NamedTuple):
     errors: Sequence[float | None] = ()
     theory: Sequence[float | None] = ()
     theory_name: str = "theory"
-    name: str = "measured"  # of the values, beside the theory
+    name: str = "measured"  # the legend's name for the values
     is_log: bool = False
     marks_tallest: bool = False
-    before: Sequence[float | None] = ()  # in a baseline
+    before: Sequence[float | None] = ()  # the baseline's values
     key: Legend = ()
 
 
 class SignedBars(NamedTuple):
-    """A few series over the same numbered places, on one scale, each above and below its own 0."""
+    """Bar charts of a few signed series, which share their x positions and their scale."""
 
     title: str
     x_label: str
     y_label: str
-    series: Mapping[str, Sequence[float]]  # by name: a value for each place, from 0
+    series: Mapping[str, Sequence[float]]  # by name: the values at x = 0, 1, 2, ...
     picked: tuple[str, int] | None = None
     key: Legend = ()
 
 
 class RecallBars(NamedTuple):
-    """One recall: the target's weight, and the extremes of the others' in equal bins."""
+    """One query's weights: the target's, and the lowest and highest other weight in each bin."""
 
     title: str
     x_label: str
     y_label: str
     numbers: range  # of the memories
-    target: int  # its place among them
-    own: float  # its weight
+    target: int  # the target's index in `numbers`
+    own: float  # the target's weight
     lows: Sequence[float]
     highs: Sequence[float]
     key: Legend = ()
     target_name: str = "target"
-    labels: Sequence[str] = ()  # of the memories, for where there is room
+    labels: Sequence[str] = ()  # the memories' names, shown if there is room
 
 
 class Histogram(NamedTuple):
-    """Counts in equal bins from −1 to 1, on a log scale, of which `low` to `high` is shown."""
+    """Counts in equal bins from −1 to 1, on a log scale. Only x from `low` to `high` is shown."""
 
     title: str
     x_label: str
@@ -124,27 +124,27 @@ class Histogram(NamedTuple):
     counts: Sequence[int]
     low: float
     high: float
-    density: Callable[[Any], Any]  # the theory's, at an array of places
+    density: Callable[[Any], Any]  # the theoretical density at an array of x values
     theory_name: str
     key: Legend = ()
 
 
 class RatioMap(NamedTuple):
-    """A ratio for each (row, column). Those under 1 stand out."""
+    """A heat map of the ratio at each (row, column). Ratios below 1 are highlighted."""
 
     title: str
     x_label: str
     y_label: str
     ratios: Mapping[tuple[int, int], float]
     ratio_label: str
-    note: str = ""  # over a paper's figure
+    note: str = ""  # the title of the saved figure
     picked: tuple[int, int] | None = None
     key: Legend = ()
 
 
 class Framed(NamedTuple):
     name: Cell
-    pixels: Sequence[Sequence[float]] | None  # 0 is blank and 1 is full; None is yet to come
+    pixels: Sequence[Sequence[float]] | None  # 0 is blank and 1 is full; None is not computed yet
     style: str
     caption: Cell
 
@@ -154,7 +154,7 @@ class Gallery(NamedTuple):
 
     title: str
     pictures: Sequence[Framed]
-    pixels_are_cells: bool = False  # twice as tall as they are wide; or else square
+    pixels_are_cells: bool = False  # pixels are twice as tall as wide, and not square
     key: Legend = ()
 
 
@@ -164,7 +164,7 @@ Chart = Curves | Bars | SignedBars | RecallBars | Histogram | RatioMap | Gallery
 def axis_around(
     label: str, values: Iterable[float], lowest: float = 1e-30, highest: float = 1e30
 ) -> Axis:
-    """These values to the next tenth of a decade, so that it seldom moves, and within limits."""
+    """Return a log axis around the values, rounded out to 0.1 decade so that it seldom moves."""
     logs = [math.log10(value) for value in values if 0 < value < math.inf] or [0.0]
     floor, ceiling = math.log10(lowest), math.log10(highest)
     low = min(max(math.floor(10 * min(logs)) / 10, floor), ceiling - 0.5)
@@ -173,18 +173,18 @@ def axis_around(
 
 
 def tight_axis(label: str, values: Iterable[float], margin: float = 1.1) -> Axis:
-    """For values that differ by little."""
+    """Return a log axis that fits the values closely, for values that differ little."""
     shown = [value for value in values if 0 < value < math.inf] or [1.0]
     return Axis(label, min(shown) / margin, max(shown) * margin)
 
 
 def look(index: int) -> tuple[str, str]:
-    """A marker, which alone tells series apart, and a colour. No colour is given twice."""
+    """Return the marker and colour of series `index`. After six, the colour is the default."""
     return _LETTERS[index % len(_LETTERS)], SERIES[index] if index < len(SERIES) else "default"
 
 
 def measured_key(name: str = "all measured") -> list[Cell]:
-    """For a chart whose lines join measurements."""
+    """Return the legend item for a chart whose lines join measurements, and are not theory."""
     return ["● ", *theory_key(name)]
 
 

@@ -1,7 +1,7 @@
-"""The one least-squares solve: T with TTᵀ = (KᵀK)⁺, which makes the keys KT white.
+"""The solve behind lstsq and whitening: find T with TTᵀ = (KᵀK)⁺, so that KT is white.
 
-Most keys take one Gram matrix and its Cholesky factor. Dependent ones take its eigenvectors. Only
-keys whose scales would hide a direction from it take the slow passes of `subspace`.
+Most keys need only a Gram matrix and its Cholesky factor. Linearly dependent keys need its
+eigenvectors. Keys whose scales would hide a direction from it need the slow passes of `subspace`.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _blas = functools.cache(ThreadpoolController)
 
 
 class _OneBlasThread:
-    """BLAS has one limit for the whole process, so it holds until the last thread has left."""
+    """Limits BLAS to one thread. The limit is process-wide, so the last thread out lifts it."""
 
     def __init__(self) -> None:
         self._lock, self._inside, self._limit = threading.Lock(), 0, contextlib.ExitStack()
@@ -50,7 +50,7 @@ _one_blas_thread = _OneBlasThread()
 
 
 def _invert_lower(matrix: Array, threads: int | None, progress: Progress) -> Array:
-    """By halves: NumPy has no triangular inverse, and its general one does eight times the work."""
+    """Invert a lower triangular matrix by halves. NumPy's general inverse does 8× the work."""
     half = len(matrix) // 2
     if half <= 48:
         return np.linalg.inv(matrix.T).T  # an upper triangle needs no pivots, which mix scales
@@ -63,9 +63,10 @@ def _invert_lower(matrix: Array, threads: int | None, progress: Progress) -> Arr
 
 
 class Whitening(NamedTuple):
-    """Keys whose scales are far apart have no T that float64 can apply.
+    """The result of a solve: `root` is the matrix T that whitens the keys.
 
-    Then `root` is for their coordinates in a `basis` that levels them.
+    If the keys' scales differ too much for float64, `root` instead applies to their coordinates in
+    a well-conditioned `basis`.
     """
 
     gram: Array  # KᵀK, or with fewer keys than dimensions KKᵀ. Their eigenvalues are the same.
@@ -81,7 +82,7 @@ class Whitening(NamedTuple):
         return product(self.mapped(rows, threads), self.root, threads, progress)
 
     def outer(self, keys: Blocks, values: Rows, threads: int | None, progress: Progress) -> Array:
-        """(KT)ᵀV, which takes a white query to what it recalls."""
+        """Return (KT)ᵀV, the matrix that maps a whitened query to its output."""
         total = np.zeros((len(self.root), values.width))
         summing, whitening = parts(progress, [keys.count, self.root.shape[1]])
         for start, stop in pieces(keys.count, keys.rows.width):
@@ -92,7 +93,7 @@ class Whitening(NamedTuple):
 
 
 def _is_sound(root: Array, squares: Array | float) -> bool:
-    """Whether a root survives the rounding of a Gram matrix whose rows have these sizes."""
+    """Return whether T is accurate despite rounding in a Gram matrix of row sizes `squares`."""
     return bool((squares * np.einsum("ij,ij->i", root, root)).sum() < _SOLVABLE)
 
 
@@ -103,8 +104,8 @@ def _is_mild(scales: Array) -> bool:
 def _cholesky_root(
     gram: Array, squares: Array | float, threads: int | None, progress: Progress
 ) -> Array | None:
-    """None unless it is sound."""
-    with _one_blas_thread, contextlib.suppress(np.linalg.LinAlgError):  # of dependent keys
+    """Return T from a Cholesky factor, or None if `gram` is singular or ill-conditioned."""
+    with _one_blas_thread, contextlib.suppress(np.linalg.LinAlgError):  # dependent keys
         factor = np.linalg.cholesky(gram)
         progress(1 / 3)
         root = _invert_lower(factor, threads, part(progress, 1 / 3, 1)).T
@@ -113,7 +114,7 @@ def _cholesky_root(
 
 
 def _eigen(gram: Array) -> tuple[Array, Array, Array]:
-    """The keys' lengths along the directions that are more than rounding; those; and the rest."""
+    """Return the singular values above the noise floor, their axes, and the remaining axes."""
     with _one_blas_thread:
         squares, axes = np.linalg.eigh(gram)
     kept = squares > subspace.NOISE_FLOOR * squares[-1]
@@ -128,7 +129,7 @@ def orthonormal(columns: Array) -> Array:
 def _in_basis(
     found: Whitening, keys: Blocks, basis: Array, threads: int | None, tick: Progress
 ) -> tuple[Whitening, bool]:
-    """Solved again in this basis, scaled to give unit columns; and whether that is sound."""
+    """Solve again in `basis`, with columns scaled to length 1. Also return whether it is stable."""
     gram = np.zeros((basis.shape[1],) * 2)
     for block in keys:
         gram += self_product(coordinates(block, basis, threads, tick), threads, tick)
@@ -149,12 +150,12 @@ def _levelled(
     threads: int | None,
     tick: Progress,
 ) -> Whitening:
-    """For keys / scales that span these axes."""
+    """Solve in a well-conditioned basis, given that keys / scales span the orthonormal `axes`."""
     key_dim, rank = axes.shape
     found = Whitening(gram, np.zeros((key_dim, 1)), None, axes, scales)
     if rank == 0:
         return found
-    is_dependent = rank < np.count_nonzero(scales)  # columns of zeros aside
+    is_dependent = rank < np.count_nonzero(scales)  # not counting columns of zeros
     basis = scales[:, None] * axes if is_dependent else np.eye(key_dim)[:, scales > 0]
     if is_dependent and not _is_mild(scales):
         levelling = subspace.levelling(Blocks(Stored(basis), key_dim))
@@ -169,7 +170,7 @@ def _levelled(
         basis = coordinates(found.basis, step, threads, tick)
         return _in_basis(found, keys, basis, threads, tick)[0]
     root = product(found.basis, found.root, threads, tick)
-    if _is_mild(scales) and _is_sound(root, np.trace(gram)):  # merely dependent, after all
+    if _is_mild(scales) and _is_sound(root, np.trace(gram)):  # no basis is needed
         return found._replace(root=root, basis=None)
     return found
 
@@ -193,10 +194,10 @@ def _solve_tall(
     lengths, axes, null = _eigen(gram * np.outer(units, units))
     is_sound = _is_sound(axes / lengths, 1)
     if not _is_mild(scales):
-        if is_sound:  # these few rows have the keys' Gram matrix, and save a pass
+        if is_sound:  # a few rows with the same Gram matrix replace the keys, to save a pass
             keys = Blocks(Stored((scales[:, None] * axes * lengths).T), len(lengths))
         return _levelled(keys, gram, scales, axes, True, threads, tick)
-    # Undoing the scales tilts the root out of the span, so that part is taken away.
+    # Undoing the scales moves T out of the keys' span, so project it back.
     root = units[:, None] * axes / lengths
     null = orthonormal(np.where(units > 0, units, units.max())[:, None] * null)
     root -= product(null, product(null.T, root, threads, tick), threads, tick)
@@ -212,7 +213,7 @@ def _solve_wide(
     progress: Progress,
     tick: Progress,
 ) -> Whitening:
-    """KKᵀ cannot be rescaled by column, so it serves only where it shows every direction."""
+    """Solve for M < d_k. KKᵀ cannot be rescaled by column, so use it only if it shows the rank."""
     rows, longest = keys.rows.read(0, keys.count), gram.diagonal().max()
     steps = parts(progress, [keys.count, 2 * rows.shape[1], 2 * rows.shape[1]])
     if (root := _cholesky_root(gram, longest, threads, steps[0])) is not None:
@@ -250,7 +251,7 @@ def solve(
     is_unit: bool = False,
     progress: Progress = silent,
 ) -> Whitening:
-    """Knowing that the keys have unit length saves dependent ones a pass."""
+    """Return the keys' Whitening. `is_unit` (unit-length keys) saves dependent keys a pass."""
     by_shape = _solve_wide if keys.count < keys.rows.width else _solve_tall
     # Dependent keys take an unknown number of further steps, which all report to `tick`.
     tick = open_ended(part(progress, 0.9, 1))
@@ -266,8 +267,8 @@ def known(keys: Rows, count: int) -> Whitening | None:
 
 
 def of(problem: Problem, count: int, threads: int | None, progress: Progress = silent) -> Whitening:
-    """For the first `count` keys. It is kept as long as they are: an analysis asks thrice."""
-    if kept := known(problem.keys, count):
+    """Return the Whitening of the first `count` keys, cached for as long as the keys live."""
+    if kept := known(problem.keys, count):  # an analysis asks three times
         return kept
     keys = Blocks(problem.keys, count)
     for_gram = count * problem.key_dim * min(count, problem.key_dim)
@@ -278,7 +279,7 @@ def of(problem: Problem, count: int, threads: int | None, progress: Progress = s
 
 
 def operations(problem: Problem, count: int) -> int:
-    """What `of` takes, if the keys are independent."""
+    """Estimate the operations that `of` needs for independent keys; 0 if the result is cached."""
     if known(problem.keys, count):
         return 0
     rank, longer = sorted([count, problem.key_dim])

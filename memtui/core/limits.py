@@ -1,4 +1,4 @@
-"""Refusing work that is too large: for any machine, or for this one, its container or its job."""
+"""Size limits, and checks that refuse work too large for this machine, container or job."""
 
 import functools
 import math
@@ -10,8 +10,8 @@ from memtui_kernels.allowance import cgroup_memory
 MAX_MEMORIES = 2**32  # the generator's counter has 32 bits for a memory's index
 MAX_DIM = 16_384
 MAX_ORTHOGONAL = 2048  # Gram-Schmidt takes time in the square of a basis's rows
-MAX_RANK = 8192  # of the keys, to whiten them or solve for them
-ROUNDING_ERROR = 1e-5  # a smaller ratio is float32's own, unless the weights are exponential
+MAX_RANK = 8192  # the largest min(M, d_k) for whitening or least squares
+ROUNDING_ERROR = 1e-5  # a smaller ratio is float32 noise, unless the weights are exponential
 
 
 @functools.cache

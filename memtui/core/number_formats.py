@@ -16,7 +16,7 @@ class NumberFormat(NamedTuple):
     vector_bytes: int = 0  # of a scale that the whole vector shares
 
     def bytes(self, width: int) -> int:
-        """Of one vector."""
+        """Return the size in bytes of one vector of `width` numbers, with its scales."""
         blocks = -(-width // self.block)
         numbers = -(-blocks * self.block * self.bits // 8)
         return numbers + blocks * self.block_bytes + self.vector_bytes
@@ -43,11 +43,11 @@ parse_format = Choice(tuple(FORMATS))
 
 
 class MisfitError(InputError):
-    """A dimension that a format, or rotating, cannot take."""
+    """Raised for a dimension that a number format, or the rotation, cannot handle."""
 
 
 def check_fits(format_name: str, width: int, noun: str) -> None:
-    """`noun` names the dimension, such as "d_k"."""
+    """Raise MisfitError unless `width` is whole blocks. `noun` names it, such as "d_k"."""
     block = FORMATS[format_name].block
     if width % block:
         nearest = max((width + block // 2) // block, 1) * block
@@ -58,7 +58,7 @@ def check_fits(format_name: str, width: int, noun: str) -> None:
 
 
 def rotation_for(format_name: str, width: int, noun: str, rotate: bool) -> int:
-    """The size of the Hadamard blocks, or 0 for none. It refuses a width that does not fit."""
+    """Return the Hadamard block size, or 0 for none. Raise MisfitError if `width` does not fit."""
     check_fits(format_name, width, noun)
     if not rotate or format_name == UNROUNDED:
         return 0

@@ -1,4 +1,4 @@
-"""The one output of every store."""
+"""Recall, the output of every store."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from memtui.core.rows import Array, row_dots
 def _with_rounding(
     problem: Problem, weight: Array, others: Array, log_scale: Array | float
 ) -> tuple[Array, Array]:
-    """`others` and their scale, with what rounding did to the target's own value added."""
+    """Add the rounding error of each target's value to `others`. Return it and its log scale."""
     assert problem.values and problem.true_values and others.ndim == 2
     stored, true = (rows.take(problem.targets) for rows in (problem.values, problem.true_values))
     with np.errstate(all="ignore"):
@@ -23,17 +23,17 @@ def _with_rounding(
 
 @dataclass(frozen=True)
 class Recall:
-    """For each query, the output is weight · its target's true value + e^log_scale · others.
+    """Each query's output, split as weight · (its target's true value) + e^log_scale · others.
 
-    Where the queries have no targets, `others` is the whole of it, and there is no signal.
+    Where the queries have no targets, `others` is the whole output, and there is no signal.
     """
 
     weight: Array
     others: Array | None  # None where only its length was kept
     log_scale: Array | float
     signal: Array  # the length of the first term
-    interference: Array  # and of the second
-    rival: Array | None  # the other memory of most weight, or −1; None where a pass keeps none
+    interference: Array  # the length of the second term
+    rival: Array | None  # the non-target memory of most weight, or −1; None if not tracked
 
     @staticmethod
     def of(
@@ -43,7 +43,8 @@ class Recall:
         log_scale: Array | float = 0.0,
         rival: Array | None = None,
     ) -> "Recall":
-        """`others` is Σ wᵢvᵢ over the other memories, or its square: with no values, Σ wᵢ²."""
+        """Build a Recall from `others`: Σ wᵢvᵢ over non-targets, or that sum's squared length."""
+        # With no values, `others` is Σ wᵢ², the squared length expected of random unit values.
         if not len(problem.targets):
             return Recall(weight, others, log_scale, weight, np.full(len(weight), np.inf), rival)
         if problem.values and problem.true_values:
@@ -58,7 +59,7 @@ class Recall:
 
     @staticmethod
     def joined(parts: "list[Recall]") -> "Recall":
-        """Batches of queries as one."""
+        """Concatenate the recalls of several batches of queries."""
         if len(parts) == 1:
             return parts[0]
 
@@ -82,7 +83,7 @@ class Recall:
 
     @property
     def ratios(self) -> Array:
-        """Each query's own. With no signal it is infinite, even if nothing interferes."""
+        """Each query's interference / signal. It is infinite whenever the signal is 0."""
         with np.errstate(all="ignore"):
             return np.where(self.signal == 0, np.inf, self.interference / self.signal)
 

@@ -10,7 +10,7 @@ from memtui.errors import printable
 
 
 class Note(NamedTuple):
-    """A paragraph. With a `term` it hangs beside that, as in a glossary."""
+    """A paragraph. With a `term`, it is indented beside that term, as in a glossary."""
 
     text: str
     style: str = ""
@@ -18,20 +18,20 @@ class Note(NamedTuple):
 
 
 class Unwrapped(NamedTuple):
-    """One line however long, such as a command to copy."""
+    """A line that is never wrapped, such as a command to copy."""
 
     cells: Sequence[Cell]
 
 
 class Table(NamedTuple):
-    """A heading that starts with "<" aligns left. A column of empty cells is left out."""
+    """A table. A heading that starts with "<" aligns left, and an empty column is left out."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     title: str = ""
     spare: Sequence[str] = ()  # the headings of columns to drop, in turn, until it fits
     shortened: str = ""  # the heading of columns whose text loses its middle until it fits
-    keeps_starts: bool = False  # or its end
+    keeps_starts: bool = False  # shorten by cutting the end, not the middle
     bars: Sequence[tuple[float, str]] = ()  # each row's share of any width left over, and style
     bars_heading: str = ""
 
@@ -42,11 +42,11 @@ class Beside(NamedTuple):
 
 
 Part = Note | Unwrapped | Table | Beside | Chart
-Report = list[Sequence[Part]]  # sections, with a blank line between those that say anything
+Report = list[Sequence[Part]]  # sections, with a blank line between the non-empty ones
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
-    """Any rows, plainly."""
+    """Return a plain table of the rows, with a column for each key."""
 
     def cell(value: Any) -> str:
         if isinstance(value, float):

@@ -1,4 +1,4 @@
-"""Stored keys and values in a smaller number format. Queries stay as they are."""
+"""Round a problem's keys and values to a smaller number format. Queries are not rounded."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from memtui_kernels.rounding import Rounding, round_matrix
 def round_rows(
     rows: Array, format_name: str, rotation: int = 0, threads: int | None = None
 ) -> Array:
-    """A float32 copy of finite vectors, along the last axis: rotated, rounded and rotated back.
+    """Return a float32 copy of finite vectors (the last axis): rotated, rounded, rotated back.
 
     `rotation` is the size of the orthonormal Sylvester-Hadamard blocks, or 0 for none.
     """
@@ -26,7 +26,7 @@ def round_rows(
 
 
 class Rounded(Rows):
-    """Other rows, rounded as they are read. The kernels round drawn ones as they draw them."""
+    """Rows that are rounded as they are read. Random rows are rounded inside the kernels."""
 
     def __init__(self, rows: Rows, rounding: Rounding, threads: int | None) -> None:
         self.width, self.run = rows.width, rows.run
@@ -54,7 +54,8 @@ class Rounded(Rows):
 def rounded(
     problem: Problem, key_format: str, value_format: str, rotate: bool, threads: int | None = None
 ) -> Problem:
-    """With `rotate`, at the largest power of two that divides the width."""
+    """Return the problem with keys and values rounded, after a Hadamard rotation if `rotate`."""
+    # The rotation's block size is the largest power of two that divides the width.
 
     def of(rows: Rows, name: str, noun: str) -> Rows:
         return Rounded(rows, Rounding(name, rotation_for(name, rows.width, noun, rotate)), threads)

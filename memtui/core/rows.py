@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-FLOATS_IN_HAND = 2**20  # how much of a matrix is made at a time
+FLOATS_IN_HAND = 2**20  # how much of a matrix is held in memory at a time
 
 
 def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
@@ -24,17 +24,17 @@ def row_dots(a: Array, b: Array) -> Array:
 class Rows(ABC):
     width: int
     is_streamed = False  # the kernels make these rows as they go
-    run = 64  # rows that cost about as much to make together as one alone
-    # The last answers of `take` and `lengths`, which every store asks of a problem's targets.
+    run = 64  # this many consecutive rows cost about as much to make as one
+    # The last results of `take` and `lengths`, cached because every store asks for the targets.
     _taken: tuple[Array, Array] | None = None
     _lengths: tuple[Array, Array] | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
-        """These rows, as C-ordered float32."""
+        """Return rows `start` to `stop`, as C-ordered float32."""
 
     def source(self, start: int, stop: int) -> Any:
-        """These rows as the fused kernel takes them."""
+        """Return these rows for the fused kernel: an array, or a Stream to draw them from."""
         return self.read(start, stop)
 
     def take(self, indices: Array) -> Array:
@@ -59,7 +59,7 @@ class Rows(ABC):
 
 
 class Stored(Rows):
-    """The rows of an array, as they are or in a given order."""
+    """The rows of an array in memory, optionally in a given order."""
 
     def __init__(self, array: Array, order: Array | None = None) -> None:
         self.width, self._array, self._order = array.shape[1], array, order
@@ -74,7 +74,7 @@ class Stored(Rows):
 
 
 class Mapped(Rows):
-    """Other rows, each changed by a function as it is read."""
+    """Rows that are transformed by a function as they are read."""
 
     def __init__(self, rows: Rows, change: Callable[[Array], Array]) -> None:
         self._rows, self._change, self.run = rows, change, rows.run

@@ -1,4 +1,4 @@
-"""Which directions a set of keys spans, and coordinates for them, whatever their scales.
+"""Find the subspace that keys span, and a well-conditioned basis for it, whatever their scales.
 
 Rounding to float32 changes each number by a share of itself. So noise stays noise when rows and
 columns are rescaled, while a real direction that was merely small comes up to full size.
@@ -16,15 +16,15 @@ from memtui_kernels.product import product
 
 NOISE_FLOOR = 1e-13  # of the largest squared singular value; float32 leaves about 1e-15
 _CANCELLED = 1e-12  # a sum this far below its terms is float64's error, not float32's data
-_HIDDEN = 1e-9  # a share of a balanced key that chance all but never gives
-_ALIKE = 1e3  # the ratio of rows' squared lengths within which none drowns another
+_HIDDEN = 1e-9  # an entry of a balanced key this small almost never arises by chance
+_ALIKE = 1e3  # if rows' squared lengths are within this ratio, no row swamps another
 _BLOCK = 1024
 _SWEEPS, _LOG_SWEEPS = 3, 12
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """The first `count` rows in float64, for as many passes as it takes."""
+    """The first `count` rows, as float64 blocks that can be iterated over repeatedly."""
 
     rows: Rows
     count: int
@@ -36,7 +36,7 @@ class Blocks:
 
 
 def inverse(scales: Array) -> Array:
-    """1 / scales, with 0 for 0."""
+    """Return 1 / scales, with 0 where a scale is 0."""
     return np.divide(1.0, scales, out=np.zeros_like(scales), where=scales > 0)
 
 
@@ -46,7 +46,7 @@ def _balanced(block: Array, scales: Array) -> Array:
 
 
 def column_scales(keys: Blocks, scales: Array) -> Array:
-    """From a first guess, scales that give the columns one length once the rows have one."""
+    """Refine column scales so that, once rows are normalised, all columns are equally long."""
     for _ in range(_SWEEPS):
         squares = sum(np.square(_balanced(block, scales)).sum(axis=0) for block in keys)
         scales = scales * np.sqrt(squares)
@@ -55,7 +55,7 @@ def column_scales(keys: Blocks, scales: Array) -> Array:
 
 
 def _geometric_scales(keys: Blocks) -> Array:
-    """A guess from the logarithms, which zeros among the keys' numbers do not mislead."""
+    """Estimate column scales from the mean logarithms of non-zero entries, for sparse keys."""
     logs = np.zeros(keys.rows.width)
     counts = np.maximum(sum(np.count_nonzero(block, axis=0) for block in keys), 1)
     for _ in range(_LOG_SWEEPS):
@@ -79,7 +79,7 @@ def _span_from(keys: Blocks, guess: Array) -> tuple[Array, Array]:
 
 
 def span(keys: Blocks) -> tuple[Array, Array]:
-    """Column scales, and (d_k, rank) orthonormal axes for the span of keys / scales."""
+    """Return column scales, and (d_k, rank) orthonormal axes for the span of keys / scales."""
     scales, axes = _span_from(keys, np.ones(keys.rows.width))
     is_short = axes.shape[1] < min(keys.count, np.count_nonzero(scales))
     if is_short and not all(block.all() for block in keys):
@@ -90,7 +90,7 @@ def span(keys: Blocks) -> tuple[Array, Array]:
 
 
 def hides_entries(keys: Blocks, scales: Array) -> bool:
-    """Whether these scales leave a sparse key's number unseen, which later keys may need."""
+    """Return whether the scales make a sparse key's entry negligible. Later keys may need it."""
     for block in keys:
         sizes = np.abs(_balanced(block[((block == 0) & (scales > 0)).any(axis=1)], scales))
         if ((sizes > 0) & (sizes < _HIDDEN)).any():
@@ -99,7 +99,7 @@ def hides_entries(keys: Blocks, scales: Array) -> bool:
 
 
 def are_alike(keys: Blocks, scales: Array) -> bool:
-    """Whether these scales alone balance the keys, so that a Gram matrix shows their rank."""
+    """Return whether keys / scales have similar lengths, so that a Gram matrix shows their rank."""
     factors = inverse(scales) ** 2
     squares = np.concatenate([np.einsum("ij,ij,j->i", block, block, factors) for block in keys])
     shortest = squares.min(initial=np.inf, where=squares > 0)
@@ -109,7 +109,7 @@ def are_alike(keys: Blocks, scales: Array) -> bool:
 def coordinates(
     rows: Array, basis: Array, threads: int | None, progress: Progress = silent
 ) -> Array:
-    """rows · basis, with 0 where the terms cancel: a long key's error would drown a short key."""
+    """Return rows · basis, with cancelled sums set to 0 lest their error swamp a short key."""
     first, second = parts(progress, [1, 1])
     result = product(rows, basis, threads, first)
     result[np.abs(result) < _CANCELLED * product(np.abs(rows), np.abs(basis), threads, second)] = 0
@@ -117,7 +117,7 @@ def coordinates(
 
 
 def _eliminate(rows: Array) -> tuple[Array, Array]:
-    """Column operations with complete pivoting: (the pivots' rows, the operations as a matrix)."""
+    """Eliminate by columns, with complete pivoting. Return the pivot rows and the transform."""
     count, width = rows.shape
     columns = np.hstack([rows.T, np.eye(width)])
     terms = np.abs(columns)
@@ -140,7 +140,7 @@ def _eliminate(rows: Array) -> tuple[Array, Array]:
 
 
 def levelling(blocks: Iterable[Array]) -> Array:
-    """N such that these rows · N are well conditioned, however the rows and columns are scaled.
+    """Return N such that rows · N is well conditioned, however the rows and columns are scaled.
 
     Each block's rows compete with the pivots so far, so the longest keys are eliminated first.
     """

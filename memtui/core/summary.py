@@ -1,4 +1,4 @@
-"""A Recall's queries summed up in a few numbers, and several independent recalls pooled."""
+"""Summary statistics of one Recall, and estimates pooled over independent trials."""
 
 import math
 from collections.abc import Sequence
@@ -17,10 +17,10 @@ class Summary(NamedTuple):
     interference: float
     median: float
     failed_share: float
-    weight: float  # the mean one on the target
+    weight: float  # the mean weight on the target
     top1: float | None
     queries: int
-    largest_share: float  # of the squared noise, in one query
+    largest_share: float  # the largest share of the squared interference in one query
 
     @property
     def ratio(self) -> float:
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 
 def root_mean_square(lengths: Array, shares: Array | None = None) -> float:
-    """Scaled first: the square of a ratio of 1e-200 is not a float64. `shares` add up to 1."""
+    """Return the RMS, weighted by `shares` that sum to 1. Scaling first avoids underflow."""
     largest = float(lengths.max())
     if not 0 < largest < math.inf:
         return largest
@@ -49,7 +49,7 @@ def _median(ratios: Array, counts: Array) -> float:
 
 
 def of(recall: Recall, stands_for: Array | None = None, correct: Array | None = None) -> Summary:
-    """A query `stands_for` that many memories, and is `correct` if it picked the right value."""
+    """Summarise a recall. `stands_for` weights the queries, and `correct` marks top-1 hits."""
     noise, ratios = recall.interference, recall.ratios
     counts = np.ones(len(noise)) if stands_for is None else stands_for
     shares = counts / (total := counts.sum())
@@ -72,7 +72,7 @@ def mean(samples: Sequence[float]) -> Estimate:
 
 
 def pooled_ratio(signal: Array, noise: Array) -> Estimate:
-    """√(Σ noise² / Σ signal²) over independent samples, and its error by the delta method."""
+    """Return √(Σ noise² / Σ signal²) over independent samples, with its delta-method error."""
     typical_signal, typical_noise = root_mean_square(signal), root_mean_square(noise)
     if typical_signal == 0:
         return Estimate(math.inf, None)
@@ -86,13 +86,13 @@ def pooled_ratio(signal: Array, noise: Array) -> Estimate:
 
 
 def sampled_ratio(recall: Recall, population: int) -> Estimate:
-    """Of queries that were drawn from a `population` without replacement."""
+    """Return the pooled ratio and its error, for queries sampled without replacement."""
     ratio, error = pooled_ratio(recall.signal, recall.interference)
     return Estimate(ratio, error and error * math.sqrt(1 - len(recall.signal) / population))
 
 
 def dominated_by_one(trials: Sequence[Summary]) -> bool:
-    """Without a theory, one query that carries much of the noise is the sign of a heavy tail."""
+    """Return whether one query has over a quarter of the squared noise, a sign of a heavy tail."""
     noise = root_mean_square(np.array([trial.interference for trial in trials]))
     if not 0 < noise < math.inf or sum(trial.queries for trial in trials) < 64:
         return False

@@ -1,4 +1,4 @@
-"""Problems from Problems. Keys and queries change alike; values and targets stay."""
+"""Transforms of a Problem. Keys and queries change alike; values and targets do not change."""
 
 from collections.abc import Callable
 
@@ -12,9 +12,9 @@ _KEYS_TO_TELL = 8
 
 
 def to_unit(rows: Array) -> Array:
-    """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
+    """Return the rows scaled to unit length, as float32. Zero rows stay zero."""
     scaled = rows.astype(np.float64)
-    if rows.itemsize > 4:  # a narrower number's square is always in range
+    if rows.itemsize > 4:  # float64 squares may overflow, so divide by the largest entry first
         sizes = np.abs(rows).max(axis=1, keepdims=True)
         scaled /= np.where(sizes > 0, sizes, 1)
     lengths = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
@@ -38,7 +38,7 @@ def _gathered(rows: Mapped, count: int, progress: Progress) -> Array:
 
 
 def unit_length(problem: Problem, progress: Progress = silent) -> Problem:
-    """The other transforms work as rows are read. This one comes last, and keeps its keys."""
+    """Scale keys and queries to unit length. Apply this last: it holds the keys in memory."""
     scaled = _changed(problem, to_unit)
     assert isinstance(scaled.keys, Mapped)
     return scaled.but(keys=Stored(_gathered(scaled.keys, problem.memories, progress)), is_unit=True)
@@ -49,16 +49,16 @@ def truncated(problem: Problem, width: int) -> Problem:
 
 
 def centred(problem: Problem) -> Problem:
-    """A real head's queries stay: they are no copies of its keys, and have a mean of their own."""
+    """Subtract the mean key from the keys and, unless they are a real head's, the queries."""
     blocks = (problem.keys.read(*span) for span in pieces(problem.memories, problem.key_dim))
     mean = sum(block.sum(axis=0, dtype=np.float64) for block in blocks) / problem.memories
-    if problem.scoring:
+    if problem.scoring:  # a head's queries are not copies of its keys, and have their own mean
         return problem.but(keys=Mapped(problem.keys, lambda rows: rows - mean))
     return _changed(problem, lambda rows: rows - mean)
 
 
 def whitened(problem: Problem, threads: int | None = None, progress: Progress = silent) -> Problem:
-    """In a basis where KᵀK is the identity."""
+    """Return the problem in a basis where KᵀK is the identity. Keys are converted when read."""
     from memtui.core import least_squares
 
     solved = least_squares.of(problem, problem.memories, threads)
@@ -66,7 +66,7 @@ def whitened(problem: Problem, threads: int | None = None, progress: Progress = 
 
 
 def white_units(problem: Problem, threads: int | None, progress: Progress) -> Problem:
-    """Whitened, and then at unit length, which is when the keys are multiplied out."""
+    """Whiten the keys and queries, and then scale them to unit length."""
     from memtui.core import least_squares
 
     count, width = problem.memories, problem.key_dim
@@ -78,7 +78,7 @@ def white_units(problem: Problem, threads: int | None, progress: Progress) -> Pr
 
 
 def without(problem: Problem, dropped: Array) -> Problem:
-    """Without the memories that `dropped` marks, or the queries that are after them."""
+    """Remove the memories that `dropped` marks, and the queries whose targets they are."""
     assert problem.values is None and problem.mask is None
     kept, asked = (
         np.flatnonzero(~dropped),
@@ -91,7 +91,8 @@ def without(problem: Problem, dropped: Array) -> Problem:
 
 
 def are_orthogonal(problem: Problem) -> bool:
-    """As few keys are once whitened. More like them cannot be, so they predict no capacity."""
+    """Return whether the keys are orthonormal, as M ≤ d_k keys are after whitening."""
+    # No more such keys can be added, so they say nothing about capacity.
     if problem.memories > problem.key_dim:
         return False
     keys = problem.keys.read(0, problem.memories)

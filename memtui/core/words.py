@@ -1,4 +1,4 @@
-"""Numbers as people read them, and the styles that text is set in."""
+"""Formatting of numbers and lists for people, and the styles of text."""
 
 import math
 import unicodedata
@@ -22,7 +22,7 @@ FLAG: Cell = ("!", WARNING)
 
 
 def faint(colour: str) -> str:
-    """For a line beside the picked one."""
+    """Return the dimmed style of a colour, for lines other than the selected one."""
     return f"{DIM} {colour}"
 
 
@@ -43,14 +43,14 @@ def number(value: float | None, digits: int = 3) -> str:
 
 
 def count(value: float | None) -> str:
-    """A number of memories: whole, unless it is small."""
+    """Format a number of memories: whole from 1,000 up, and to one decimal place below that."""
     if value is None or value >= 1e10:
         return number(value)
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}".removesuffix(".0")
 
 
 def rounded_count(value: float | None, error: float | None = None) -> str:
-    """A count to the digits that its error supports or, if it is an extrapolation, to three."""
+    """Format a count to the digits that its error supports, or to three if `error` is None."""
     if not value or not math.isfinite(value + (error or 0)):
         return count(value)
     if error:
@@ -68,7 +68,7 @@ def short_count(value: float | None) -> str:
 
 
 def with_error(value: float, error: float | None) -> str:
-    """Both rounded to the error's leading digit, or two of them if that is a 1 or a 2."""
+    """Format "value ± error" to the error's first digit, or two digits if that is 1 or 2."""
     if not error or not math.isfinite(value + error) or error < value * 1e-6:
         return number(value)
     exponent = 0 if 1e-3 <= value < 1e6 else math.floor(math.log10(value))
@@ -111,23 +111,23 @@ def plural(amount: int, noun: str, nouns: str = "") -> str:
 
 
 def listed(numbers: Sequence[int]) -> str:
-    """Ascending ones: "0 to 5", or "1, 3"."""
+    """Format ascending integers, as "0 to 5" if they are consecutive and otherwise as "1, 3"."""
     is_run = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
     return f"{numbers[0]} to {numbers[-1]}" if is_run else ", ".join(map(str, numbers))
 
 
 def joined(names: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """Join names as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def signed(value: float) -> str:
-    """A push, or a change of a margin."""
+    """Format a change, such as of a logit margin, with its sign and two decimal places."""
     return f"{round(value, 2) or 0.0:+.2f}"
 
 
 def token(text: str, is_ascii: bool = False) -> str:
-    """Quoted, so that spaces show, with whatever a terminal might act on or mismeasure escaped."""
+    """Quote a token so that spaces show, escaping what a terminal might act on or mismeasure."""
     return "".join(
         # A mark joins the quote before it, and a variation selector changes its neighbour's width.
         ascii(glyph)[1:-1]
@@ -148,7 +148,7 @@ def reading(name: str, keys: int, key_dim: int, dropped_rows: int, notes: Sequen
 
 
 def verdict(ratio: float) -> tuple[str, str]:
-    """What a ratio means, and the style to say it in."""
+    """Return the word for an interference ratio (exact, clean, noisy or lost) and its style."""
     if ratio < ROUNDING_ERROR:
         return "exact", GOOD
     if ratio < 1:
