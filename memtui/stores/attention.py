@@ -25,7 +25,7 @@ MAX_BETA = 10_000
 
 class Rule(NamedTuple):
     formula: str
-    factor: Callable[[float, int], float]  # of β₀, given M and the reference length L
+    factor: Callable[[float, int], float]  # multiplies β₀, given M and the reference length L
 
 
 RULES = {
@@ -83,7 +83,7 @@ class Sharpness(BaseStore):
         return self.base_beta(key_dim) * RULES[self.beta_rule].factor(memories, self.ref_length)
 
     def sharpened(self, problem: Problem) -> Problem:
-        """β replaces the head's scale. A rule's M is the number of keys that each query sees."""
+        """Apply β to a real head, in place of its scale. A rule's M is each query's key count."""
         import numpy as np
 
         if (scoring := problem.scoring) and self.beta not in (None, scoring.scale):
@@ -141,7 +141,7 @@ class Softmax(Sharpness, Scored):
     def rule_of_thumb(self, key_dim: int) -> float | None:
         beta = self.base_beta(key_dim)
         power = 2 * beta * (1 - beta / key_dim)
-        # Past β = d_k/2 the Gaussian picture behind this rule has cosines above 1.
+        # Above β = d_k/2, this rule's Gaussian approximation needs cosines above 1.
         holds = beta <= key_dim / 2 and power < 700 and not self.changes_with_size
         return math.exp(power) if holds else None
 

@@ -1,4 +1,4 @@
-"""What every store is. It recalls f(x) = Σ wᵢ(x) vᵢ, and its weights are what sets it apart.
+"""The base class of stores. Each recalls f(x) = Σ wᵢ(x) vᵢ, and they differ in their weights.
 
 `--help` imports every store, so stores import NumPy and the kernels only inside their methods.
 """
@@ -25,7 +25,7 @@ _FARTHEST_CAPACITY = 2**40
 
 
 class Tip(NamedTuple):
-    """Something to try in the explorer, which shows it only where it can be done."""
+    """A suggestion of something to try, which the explorer shows only where it can be done."""
 
     text: str
     needs: str  # settings that it changes, "capacity" to jump to, and any "view:NAME" to go to
@@ -33,21 +33,21 @@ class Tip(NamedTuple):
 
 class About(NamedTuple):
     layer: str  # what it is in a network, in two or three words
-    holder: str  # the same, to follow "32 memories in"
+    holder: str  # a noun phrase to follow "32 memories in"
     formula: str
-    why: str  # why it holds what it does
+    why: str  # an explanation of its capacity
     try_next: tuple[Tip, ...]
     rule_of_thumb: str = ""  # as a formula
     caveat: str = ""  # on its theory, where that is not exact
 
 
 class TheoryCase(NamedTuple):
-    """The memories that a theory is about. It reaches sizes that cannot be simulated."""
+    """The sizes and kind of keys to predict for. The sizes may be too large to simulate."""
 
     memories: int
     key_dim: int
     similarity: float = 1.0
-    orthogonal: bool = False  # or else random
+    orthogonal: bool = False  # False means random keys
 
 
 class Footprint(NamedTuple):
@@ -56,9 +56,9 @@ class Footprint(NamedTuple):
 
 
 def first_where(holds: Callable[[int], bool], low: int, high: int, within: float = 0) -> int | None:
-    """The least n from `low` to `high` that `holds`, or one `within` that share of it.
+    """Return the least n from `low` to `high` for which `holds(n)` is true, or None.
 
-    It doubles until one does, and then bisects.
+    This doubles n and then bisects, stopping early once n is known to the relative error `within`.
     """
     below, above = low - 1, low
     while not holds(above):
@@ -73,20 +73,20 @@ def first_where(holds: Callable[[int], bool], low: int, high: int, within: float
 
 @dataclass(frozen=True)
 class BaseStore(Group):
-    """A family's parameters are its `option` fields. It must write `weights`, and no more."""
+    """A kind of memory. Its parameters are `option` fields, and a subclass needs only `weights`."""
 
     name: str
     about: About = field(kw_only=True, compare=False, repr=False)
     on_ladder: bool = field(default=True, kw_only=True, compare=False, repr=False)
 
     def __str__(self) -> str:
-        """What -s takes for this store."""
+        """Return the name that `--store` accepts for this store."""
         return self.name
 
-    # Its weights
+    # Weights and recall
 
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
-        """In float64 blocks, in any order. Those too small to matter may be left out."""
+        """Yield the queries' weights in float64 blocks, in any order. Tiny ones may be omitted."""
         raise NotImplementedError
 
     def recall(
@@ -98,45 +98,45 @@ class BaseStore(Group):
     def recall_at(
         self, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
     ) -> Iterator[Recall]:
-        """The recall when the store holds each of the ascending `counts` of the memories."""
+        """Yield the Recall with the first n memories stored, for each n of the rising `counts`."""
         from memtui.stores.weighing import by_blocks
 
         return by_blocks.recall_at(self.weights, problem, counts, threads, progress)
 
     def outputs(self, problem: Problem, threads: int | None = None) -> Array:
-        """f(x) for each query, by the quickest way there is, for a program's own Memory."""
+        """Return each query's output f(x) by the fastest method. `Memory.recall` uses this."""
         from memtui.stores.weighing import by_blocks
 
         return by_blocks.outputs(self.weights(problem, threads, silent), problem, threads)
 
     def shares(self, problem: Problem, threads: int | None = None) -> Array:
-        """The weight that the first query gives each memory in f(x)."""
+        """Return the weight that the first query gives each memory in f(x)."""
         from memtui.stores.weighing import by_blocks
 
         return by_blocks.joined(self.weights(problem.asking(slice(1)), threads, silent), problem)
 
     def rivals(self, problem: Problem, threads: int | None = None) -> Array:
-        """Each query's rival, for a store whose quick way to a Recall does not find them."""
+        """Return each query's non-target memory of most weight, for a Recall that lacks them."""
         from memtui.stores.weighing import by_blocks
 
         return by_blocks.rivals(self.weights, problem, threads)
 
     def sharpened(self, problem: Problem) -> Problem:
-        """A real head's problem under this store's own β; the same one if that changes nothing."""
+        """Return a real head's problem with this store's β, or the same object if unchanged."""
         return problem
 
     def for_writing(self) -> BaseStore:
-        """This store, for memories that only ever grow, so that it may keep work between calls."""
+        """Return a store for memories that are only appended to, which may cache between calls."""
         return self
 
-    # Its parameters and limits
+    # Parameters and limits
 
     def uses(self, name: str) -> bool:
-        """Whether one of the stores' parameters has an effect here."""
+        """Return whether the named store parameter, such as "beta", affects this store."""
         return name in self.options
 
     def beta_at(self, memories: int, key_dim: int) -> float | None:
-        """The sharpness in force, if it has one."""
+        """Return the β in effect at this size, or None if the store has no β."""
         return None
 
     def base_beta(self, key_dim: int) -> float | None:
@@ -146,40 +146,40 @@ class BaseStore(Group):
         return MAX_MEMORIES
 
     def cost(self, key_dim: int, value_dim: int, queries: int) -> float:
-        """Roughly the float32 operations that one trial spends on each memory."""
+        """Estimate the float32 operations that one trial spends on each memory."""
         return (12 * max(queries, 16) + 200) * (key_dim + value_dim)
 
     def features(self, key_dim: int) -> int | None:
-        """The rows of a matrix of fixed size that could stand in for the memories."""
+        """Return the row count of a fixed-size matrix equivalent to this store, or None."""
         return None
 
     def kept(self, memories: int) -> int:
-        """How many of the memories it must keep, if it keeps them as they are."""
+        """Return how many of the memories the store must keep, if it keeps keys and values."""
         return memories
 
     def footprint(
         self, memories: int, key_dim: int, value_dim: int, formats: tuple[str, str] = ("f32", "f32")
     ) -> Footprint:
-        """A linear store is its float32 matrix. Others keep their memories, if that is smaller."""
+        """Return the bytes needed to recall: a float32 matrix, or keys and values if smaller."""
         each = FORMATS[formats[0]].bytes(key_dim) + FORMATS[formats[1]].bytes(value_dim)
         rows, listed = self.features(key_dim), self.kept(memories) * each
         matrix = FORMATS["f32"].bytes((rows or 0) * value_dim)
-        if rows is not None and (rows == key_dim or matrix <= listed):
+        if rows is not None and (rows == key_dim or matrix <= listed):  # linear: always a matrix
             return Footprint(matrix, "matrix")
         return Footprint(listed, "keys and values")
 
     def bytes_to_write(self, key_dim: int) -> int:
-        """What it needs beyond its footprint, which is enough to recall, to take another memory."""
+        """Return the bytes needed, beyond the footprint, to keep adding memories."""
         return 0
 
-    # Its nature, which tells experiments how to measure it
+    # Properties that tell experiments how to measure the store
 
     def reach(self, key_dim: int) -> int | None:
-        """If it forgets: the writes after which a memory no longer matters."""
+        """Return after how many writes a memory no longer matters, or None if it always does."""
         return None
 
     def edges(self, memories: int) -> tuple[int, ...]:
-        """The ages at which its recall changes all at once, for a chart to show."""
+        """Return the ages at which recall changes abruptly, for a chart to mark."""
         return ()
 
     @property
@@ -189,12 +189,12 @@ class BaseStore(Group):
 
     @property
     def normalises(self) -> bool:
-        """Whether its weights are a softmax, so that its output can be set beside attention's."""
+        """Whether the weights are a softmax, so that outputs can be compared with attention's."""
         return False
 
     @property
     def reads_scores(self) -> bool:
-        """Whether a real head's scale reaches its weights."""
+        """Whether the weights depend on a real head's score scale."""
         return self.normalises
 
     @property
@@ -203,27 +203,27 @@ class BaseStore(Group):
 
     @property
     def has_uneven_signals(self) -> bool:
-        """If so the strongest rule the pooled ratio, and capacity is where half of them fail."""
+        """Whether a few strong signals dominate the ratio, so capacity is where half fail."""
         return self.forgets
 
     @property
     def adds_up(self) -> bool:
-        """Whether a memory's weight depends on its own score alone, so that ratio² grows as M."""
+        """Whether a memory's weight depends only on its own score, so that ratio² grows as M."""
         return False
 
     @property
     def changes_with_size(self) -> bool:
-        """Whether its parameters follow M, so that no pass over the memories serves two sizes."""
+        """Whether the parameters depend on M, so that each M needs its own pass."""
         return False
 
-    # Its theory, if it has one
+    # Theory, where there is one
 
     def theory(self, case: TheoryCase) -> float | None:
-        """The pooled ratio."""
+        """Return the predicted interference / signal ratio, pooled over queries, or None."""
         return None
 
     def theory_capacity(self, case: TheoryCase) -> float | None:
-        """The M at which that ratio first reaches 1; infinite if it never does."""
+        """Return the M at which the predicted ratio reaches 1: inf if never, None if unknown."""
         if self.theory(case._replace(memories=_FARTHEST_CAPACITY)) is None:
             return None
 
@@ -236,13 +236,13 @@ class BaseStore(Group):
         return full - (square(full) - 1) / (square(full) - square(full - 1))
 
     def rule_of_thumb(self, key_dim: int) -> float | None:
-        """The capacity if cosines were Gaussian."""
+        """Return the approximate capacity that follows from treating cosines as Gaussian."""
         return None
 
     def pairs_for_one_event(self, case: TheoryCase) -> float | None:
-        """How many (query, key) pairs it takes to meet a typical source of interference."""
+        """Return how many (query, key) pairs it takes to sample one typical interfering key."""
         return None
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
-        """The capacity for more keys like those that gave these ratios, if it can be told."""
+        """Estimate the capacity from ratios measured at one size, or return None if it cannot."""
         return None

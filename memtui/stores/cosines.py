@@ -1,6 +1,6 @@
 """Averages over the cosine s between random unit vectors, exact at any d_k.
 
-Its density is proportional to (1 − s²)^((d_k − 3)/2). Everything is integrated in logarithms.
+The density of s is proportional to (1 − s²)^((d_k − 3)/2). Everything is integrated in logarithms.
 """
 
 import functools
@@ -21,7 +21,7 @@ _PANELS_IF_ROUGH = 256  # a user's σ may have kinks and jumps anywhere
 def _log_integral(
     log_integrand: Callable[[Any], Any], low: float, high: float, panels: int = 1
 ) -> float:
-    """Close in on where the integrand is not negligible, then apply Gauss-Legendre there."""
+    """Return ln ∫ exp(log_integrand), by Gauss-Legendre over the range that is not negligible."""
     cells = 128 * panels
     while True:
         edges = np.linspace(low, high, cells + 1)
@@ -43,7 +43,7 @@ def _log_weight(weight: Weight, scores: Any) -> Any:
 
 
 def _log_density(angle: Any, d: int) -> Any:
-    """Of the angle whose sine is s, up to a constant. Unlike that of s, it is finite at d = 2."""
+    """Return the log density of arcsin(s), up to a constant. Unlike s's, it is finite at d = 2."""
     return (d - 2) / 2 * -np.log1p(np.tan(angle) ** 2)
 
 
@@ -54,7 +54,7 @@ def _log_normaliser(d: int) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def log_moment(weight: Weight, power: int, d: int) -> float:
-    """ln E[|σ(s)|^power]."""
+    """Return ln E[|σ(s)|^power], for the cosine s of random unit vectors in d dimensions."""
 
     def integrand(angle: Any) -> Any:
         return power * _log_weight(weight, np.sin(angle)) + _log_density(angle, d)

@@ -1,4 +1,4 @@
-"""A user's own σ."""
+"""Stores with a user's own weight function σ, and loading them from a Python file."""
 
 import functools
 import runpy
@@ -50,7 +50,7 @@ class Store(Scored):
     """A store of your own, which weighs each memory by `sigma(s)` of its score s = key·query.
 
     Args:
-        name: What results call it.
+        name: The store's name in results.
         sigma: A function of one number that Numba can compile, with arithmetic, `abs`, `max`,
             `math` or NumPy. It must be finite from −1 to 1.
     """
@@ -92,10 +92,10 @@ class _Loaded(Store):
 
 
 def load(source: str, taken: tuple[str, ...]) -> Store:
-    """FILE.py:NAME, where NAME is a Store in that file, or a function. It gets no `taken` name."""
+    """Load the Store or function in FILE.py:NAME. A name in `taken` gets the file as a prefix."""
     file, _, name = source.rpartition(":")
     if not file.endswith(".py"):
-        raise InputError(f"name the store in {quoted(source)} too, as FILE.py:NAME.")
+        raise InputError(f"{quoted(source)} does not name a store; write FILE.py:NAME.")
     path = user_path(file)
     if not path.is_file():
         raise InputError(f"{quoted(file)} does not exist; check the path.")
@@ -113,7 +113,7 @@ def _load(source: str, path: Path, name: str, taken: tuple[str, ...], _changed_a
         lines = [number for frame, number in frames if frame.f_code.co_filename == str(path)]
         line = f" at line {lines[-1]}" if lines else ""
         cause = printable(f"{type(error).__name__}: {error}")[:200]
-        raise InputError(f"{quoted(path.name)} failed{line} ({cause}); mend it.") from None
+        raise InputError(f"{quoted(path.name)} failed{line} ({cause}); fix that file.") from None
     stores = {each.name: each for each in names.values() if isinstance(each, Store)}
     found = names.get(name, stores.get(name))
     name, sigma = (found.name, found.sigma) if isinstance(found, Store) else (name, found)

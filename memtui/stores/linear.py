@@ -1,4 +1,4 @@
-"""One matrix: written by outer products or by the delta rule, or the best that there is."""
+"""Stores that are one matrix, written by outer products, least squares or the delta rule."""
 
 from __future__ import annotations
 
@@ -43,13 +43,13 @@ def _decay_option() -> Any:
 
 
 def _fades_after(nats_a_write: float) -> int:
-    """The writes after which a memory's squared weight no longer matters."""
+    """Return how many writes make a squared weight negligible, if its log falls this much each."""
     return math.ceil(_FADED / max(nats_a_write, _FADED / MAX_MEMORIES))
 
 
 @dataclass(frozen=True)
 class Outer(Scored):
-    """With a decay its weights depend on age too, and it works from them, as any store can."""
+    """The matrix Σ vkᵀ. With a decay, weights depend on age too, so it uses BaseStore's methods."""
 
     decay: float = _decay_option()
 
@@ -163,7 +163,7 @@ class LeastSquares(BaseStore):
         return 2 * key_dim
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
-        """ratio² = M/d − 1, solved for d. That needs keys that fare alike, as the median shows."""
+        """Return 2d, where ratio² = M/d − 1, if the median shows that all keys do about as well."""
         pooled, typical = 1 + ratio**2, 1 + median**2
         fare_alike = max(pooled, typical) <= _ALIKE * min(pooled, typical)
         return 2 * memories / pooled if fare_alike and memories > key_dim else None
@@ -171,7 +171,7 @@ class LeastSquares(BaseStore):
 
 @dataclass(frozen=True)
 class Delta(BaseStore):
-    """Written by the gated delta rule. Its weights come from a backward pass."""
+    """A matrix written by the gated delta rule. Its weights come from a pass, newest key first."""
 
     lr: float = option(
         1.0,
@@ -187,7 +187,7 @@ class Delta(BaseStore):
         from memtui.core.transforms import unit_length
         from memtui_kernels.delta import BackwardPass
 
-        if problem.scoring:  # as DeltaNet has them: a longer key would make its write diverge
+        if problem.scoring:  # normalise as DeltaNet does, since a longer key's write would diverge
             problem = unit_length(problem)
         spans, count = problem.mask.spans if problem.mask else None, problem.memories
         walk = BackwardPass(problem.queries, self.lr, self.decay, threads, spans)

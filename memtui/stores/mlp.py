@@ -21,7 +21,7 @@ _SWIGLU = Weight("swiglu", lambda s, _: s * s / (1 + math.e**-s))
 def _check_bias(bias: float, recipe: Recipe) -> None:
     if bias > recipe.similarity * (1 - _RESOLUTION):
         raise InputError(
-            f"a bias of {bias:.9g} silences the target too; keep it below the similarity,"
+            f"a bias of {bias:.9g} gives the target a weight of 0; keep it below the similarity,"
             f" {recipe.similarity:g}, by a millionth or more."
         )
 

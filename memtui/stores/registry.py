@@ -13,7 +13,7 @@ STORES: dict[str, BaseStore] = {store.name: store for store in _ALL}
 LADDER = tuple(store.name for store in _ALL if store.on_ladder)
 ANALYSABLE = tuple(store.name for store in _ALL if not store.forgets)
 ANALYSED = tuple(name for name in LADDER if name in ANALYSABLE)
-# The stores to speak of where there is room for one: a modern MLP's, and a retrieval system's.
+# The stores to show where there is room for only one: for a modern MLP, and for retrieval.
 TYPICAL, NEAREST = STORES["relu2"], STORES["topk"]
 PARAMETERS = {name: option for store in _ALL for name, option in store.options.items()}
 ALIASES = {"linear": "outer", "mlp": "relu2", "attention": "softmax"}
@@ -36,6 +36,6 @@ def parse_store(_: str, value: Any) -> BaseStore:
 
 
 def in_order(*stores: BaseStore | str) -> list[BaseStore]:
-    """These stores, each once, in the order of the list above. A user's own come last."""
+    """Return these stores without repeats, in the order of `STORES`. A user's own come last."""
     chosen = {str(store): parse_store("store", store) for store in stores}
     return [chosen.pop(name) for name in STORES if name in chosen] + list(chosen.values())

@@ -26,14 +26,14 @@ def _exp(x: float) -> float:
 
 @dataclass(frozen=True)
 class Scored(BaseStore):
-    """A family writes `weight`, and gets the kernels and the theory."""
+    """A store whose weights are σ(score). A subclass defines `weight`, and inherits the rest."""
 
     def weight(self, memories: int, key_dim: int) -> Weight:
         raise NotImplementedError
 
     def weight_on(self, problem: Problem) -> Weight:
         weight = self.weight(problem.memories, problem.key_dim)
-        return weight._replace(beta=1.0) if problem.scoring else weight  # its scores are scaled
+        return weight._replace(beta=1.0) if problem.scoring else weight  # the head's scale is β
 
     def weights(self, problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
         from memtui.stores.weighing import by_score
@@ -71,7 +71,7 @@ class Scored(BaseStore):
         return True
 
     def _log_each(self, case: TheoryCase, score: float | None = None) -> float:
-        """ln of what one other memory adds to ratio²: a random one, or one with this score."""
+        """Return ln of what one other memory adds to ratio²: a random one, or one with `score`."""
         from memtui.stores import cosines
 
         weight = self.weight(case.memories, case.key_dim)
@@ -102,7 +102,7 @@ class Scored(BaseStore):
         return 1.0 if math.isnan(each := self._log_each(case)) else 1 + _exp(-each)
 
     def pairs_for_one_event(self, case: TheoryCase) -> float | None:
-        """E[σ⁴]/E[σ²]²."""
+        """Return E[σ⁴]/E[σ²]², the number of pairs it takes to sample one typical interferer."""
         from memtui.stores import cosines
 
         weight = self.weight(case.memories, case.key_dim)
@@ -110,7 +110,7 @@ class Scored(BaseStore):
         return _exp(fourth - 2 * second) if second > -math.inf else None
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
-        """ratio² grows in proportion to M − 1, so one measurement gives the whole line."""
+        """Return the M at which the ratio reaches 1, given that ratio² is proportional to M − 1."""
         return 1 + (memories - 1) / ratio / ratio if ratio else math.inf
 
 
@@ -122,10 +122,10 @@ def surveyed(
     without_values: Sequence[BaseStore] = (),
     in_full: bool = True,
 ) -> Problem:
-    """The problem after one pass over its scores, from which every σ among the stores can recall.
+    """Make one pass over the scores for all σ stores, and return the problem with that Survey.
 
-    Those of `without_values` will be asked only about random values, which is quicker.
-    `in_full` is as `by_query.survey` has it.
+    Stores in `without_values` get only the sums for random values, which is quicker. `in_full` also
+    finds the nearest keys and the histogram of scores.
     """
     from memtui.stores.weighing import by_query
 

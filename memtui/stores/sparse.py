@@ -48,7 +48,7 @@ class Window(Sharpness):
         return by_choosing.window_weights(self.window, self.sinks, beta, problem, threads, progress)
 
     def _narrowed(self, problem: Problem) -> Problem:
-        """Where each query has its own mask, a window is softmax under a narrower one."""
+        """Return a masked problem with the window added to its mask, so that softmax can run it."""
         assert problem.mask and problem.scoring
         return self.sharpened(problem).but(mask=problem.mask.narrowed(self.window, self.sinks))
 
@@ -124,7 +124,7 @@ class TopK(Sharpness):
 def searched(
     problem: Problem, stores: Sequence[BaseStore], threads: int | None, progress: Progress
 ) -> Problem:
-    """The problem after one search, from which topk can recall at every k among the stores."""
+    """Search once for the largest k of any topk store, and return the problem with the result."""
     from memtui.stores.weighing import by_choosing
 
     if not (kept := [store.top_k for store in stores if isinstance(store, TopK)]):

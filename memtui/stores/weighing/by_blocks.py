@@ -1,4 +1,4 @@
-"""Everything about a store from its weights alone."""
+"""Compute any store's recall, outputs and rivals from its blocks of weights."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ Weigher = Callable[[Problem, int | None, Progress], Iterator[Block]]
 def decayed_scores(
     decay: float, problem: Problem, threads: int | None, progress: Progress
 ) -> Iterator[Block]:
-    """Each score times decay^age, back to where that is too small for float64 to square."""
+    """Yield blocks of score · decay^age, skipping memories too old to affect the result."""
     count = problem.memories
     if mask := problem.mask:  # ages count back from each query
         for start, stop in pieces(count, problem.key_dim + len(problem.queries)):
@@ -54,7 +54,7 @@ def _recall(blocks: Iterable[Block], problem: Problem, threads: int | None) -> R
             others += row_dots(block, block)
         else:
             others += product(block, values.read(start, stop), threads)
-        if problem.keys.is_streamed:  # drawn memories have no names worth the search
+        if problem.keys.is_streamed:  # random memories have no labels, so skip finding rivals
             continue
         best = np.abs(block).argmax(axis=1)
         size = np.abs(block[every, best])
@@ -65,7 +65,7 @@ def _recall(blocks: Iterable[Block], problem: Problem, threads: int | None) -> R
 def _masked_recall(
     weights: Weigher, problem: Problem, threads: int | None, progress: Progress
 ) -> Recall:
-    """A batch of queries at a time, without the memories that come after them all."""
+    """Return a masked problem's Recall, in batches of queries that each skip later memories."""
     assert problem.mask
     found, asked = [], len(problem.queries)
     for start in range(0, asked, _QUERIES_A_PASS):
@@ -109,7 +109,7 @@ def outputs(blocks: Iterable[Block], problem: Problem, threads: int | None) -> A
 
 
 def joined(blocks: Iterable[Block], problem: Problem) -> Array:
-    """The first query's weights, on the scale of the largest factor."""
+    """Return the first query's weights as one array, relative to the blocks' largest factor."""
     pieces, weights = list(blocks), np.zeros(problem.memories)
     largest = max(piece.log_factor for piece in pieces)
     for start, block, log_factor in pieces:
@@ -125,10 +125,10 @@ def running_totals(
     step: int,
     progress: Progress,
 ) -> Iterator[Any]:
-    """`total` at each count, from one pass of `add(total, start, stop)`, `step` memories a call.
+    """Yield a copy of `total` at each count, calling `add(total, start, stop)` in `step`s.
 
-    The running total only ever takes whole grains. What is left over goes into a copy, so that a
-    figure has the same bits whichever other counts were asked for.
+    The running total takes only whole multiples of `grain`, and any remainder goes into the copy.
+    A result therefore has the same bits whichever other counts were requested.
     """
     done = 0
     for count in counts:

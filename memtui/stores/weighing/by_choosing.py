@@ -1,4 +1,4 @@
-"""Softmax over some of the memories: a window of them, or each query's best."""
+"""Softmax over a subset of the memories: a sliding window, or each query's top k."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -16,7 +16,7 @@ from memtui_kernels.product import product
 
 
 class Top(NamedTuple):
-    """How many of its best scores a query keeps, and the sharpness at (M, d_k)."""
+    """The parameters of top-k attention: k, and a function that gives β for (M, d_k)."""
 
     k: int
     beta_at: Callable[[int, int], float]
@@ -27,7 +27,7 @@ def window_weights(
 ) -> Iterator[Block]:
     assert problem.mask is None, "the window is the same for every query"
     count = problem.memories
-    # The mask can change only at these memories, so one from each stretch speaks for it.
+    # The mask can change only at these memories, so test one memory of each range.
     edges = sorted({0, min(sinks, count), max(count - window, 0), count})
     spans = [span for span in pairwise(edges) if is_seen(span[0], count - 1, window, sinks)]
     cuts = [
@@ -50,7 +50,7 @@ def window_weights(
 def searches(
     k: int, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
-    """Each query's k best memories and their scores, best first, among each count of them."""
+    """Yield each query's k best memories and scores, best first, among the first `counts[i]`."""
     if problem.best and problem.best[0].shape[1] >= k and [*counts] == [problem.memories]:
         yield problem.best[0][:, :k], problem.best[1][:, :k]
         return
@@ -66,12 +66,12 @@ def searches(
 def _best_at(
     top: Top, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
-    """Each query's chosen memories, best first, and their weights. One more is the runner-up."""
+    """Yield each query's top k + 1 memories and their weights, at each count. The last has 0."""
     best = searches(top.k + 1, problem, counts, threads, progress)
     for count, found in zip(counts, best, strict=True):
         rows, scores = (each[:, :count] for each in found)
         beta, sink = top.beta_at(count, problem.key_dim), -np.inf
-        if problem.scoring:  # a soft cap must not raise the places that no key took
+        if problem.scoring:  # a soft cap must not lift the −inf of an empty place
             scores = np.where(rows >= 0, problem.scores(scores), -np.inf)
             beta, sink = 1.0, problem.scoring.sink
         with np.errstate(all="ignore"):  # scores that overflowed

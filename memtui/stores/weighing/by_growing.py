@@ -1,4 +1,4 @@
-"""The best linear store where each query sees its own memories: one solution, a key at a time."""
+"""Least squares under a causal mask, by updating one solution a key at a time."""
 
 import copy
 from collections.abc import Iterator
@@ -19,11 +19,13 @@ _QUERIES_AT_ONCE = 1024
 def _growing(
     keys: Array, values: Array, spans: Array, solution: Solution, held: Array
 ) -> Iterator[tuple[Solution, Array, Array]]:
-    """For each run of the ascending spans that only grow: a solution to go on from, its rows in
-    their order, and how many of them each span has. `solution` holds rows that all the spans have.
+    """Split the queries' ascending key ranges into runs that share their first key.
 
-    Taking a key out again is unstable. So where a window slides, each half of the spans goes on
-    from a copy that holds what they all share, and a key is added only about log(window) times.
+    For each run, yield a solution to continue from, the rows in the order to add them, and each
+    query's number of rows. `solution` holds the rows `held`, which all the ranges share.
+
+    Removing a key is numerically unstable. So where a window slides, each half of the ranges
+    continues from a copy that holds their shared keys, and a key is added about log(window) times.
     """
     (first, shared_last), (shared_first, last) = spans[0], spans[-1]
     only_grows = first == shared_first
@@ -35,7 +37,7 @@ def _growing(
         yield solution, rows, spans[:, 1] + 1 - first
         return
     solution.update(keys[rows], values[rows])
-    # The queries that a window has not yet left the start for need no halving.
+    # Queries whose windows still start at the first key need no halving.
     half = max(len(spans) // 2, int(np.count_nonzero(spans[:, 0] == first)))
     yield from _growing(keys, values, spans[:half], copy.deepcopy(solution), rows)
     yield from _growing(keys, values, spans[half:], solution, rows)
@@ -61,7 +63,7 @@ def recall(problem: Problem, threads: int | None, progress: Progress) -> Recall:
 
 
 def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
-    """Of one query."""
+    """Yield the least-squares weights of a problem's only query, over the keys that it sees."""
     assert problem.mask
     [(first, last)] = problem.mask.spans.tolist()
     keys = Stored(problem.keys.read(first, last + 1))

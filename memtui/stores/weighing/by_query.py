@@ -17,7 +17,7 @@ from memtui_kernels.many_queries import BINS, GROUP, QueryPass
 from memtui_kernels.product import BLOCK
 from memtui_kernels.runtime.threads import workers_for
 
-BUDGET = 6e11  # operations in a pass that counts as taking seconds
+BUDGET = 6e11  # the most operations in a pass that should take only seconds
 _WORK_A_CALL = 1e10
 _SUMS_IN_HAND = 2**21  # floats
 _NARROWEST_MIRRORED = 128  # narrower keys' scores are as quick to compute as to transpose
@@ -28,7 +28,7 @@ def pair_cost(key_dim: int, value_dim: int, stores: int) -> int:
 
 
 def _is_symmetric(problem: Problem) -> bool:
-    """Whether the queries are the keys, in order, and it pays to score each pair once."""
+    """Return whether the queries equal the keys, and are wide enough to gain from symmetry."""
     count, queries = problem.memories, problem.queries
     if problem.mask or problem.key_dim < _NARROWEST_MIRRORED or len(queries) != count:
         return False
@@ -54,7 +54,7 @@ def _passes(
     symmetric: bool,
     **more: Any,
 ) -> Iterator[tuple[Problem, QueryPass]]:
-    """The kernel's sums for one batch of queries after another."""
+    """Yield each batch of queries, with the kernel's finished pass over the keys for it."""
     count, asked = problem.memories, len(problem.queries)
     keys, values = (rows and rows.read(0, count) for rows in (problem.keys, problem.values))
     width = problem.values.width if problem.values else 0
@@ -92,7 +92,7 @@ def _passes(
 
 
 def _joined(batches: Sequence[Sequence[Any]]) -> list[Any]:
-    """Each column of the batches as one array."""
+    """Concatenate the batches' arrays, field by field."""
     if len(batches) == 1:
         return list(batches[0])
     return [np.concatenate(column) for column in zip(*batches, strict=True)]
@@ -106,14 +106,15 @@ def survey(
     in_full: bool = False,
     unvalued: Sequence[Weight] = (),
 ) -> Survey:
-    """`in_full` adds the nearest keys, the histogram and what random values would give.
+    """Make one pass over the scores, and return the sums for every σ.
 
-    The `unvalued` σ are spared the problem's values.
+    `in_full` adds the nearest keys, the histogram and the sums for random values. The σ in
+    `unvalued` skip the problem's values.
     """
     valued = list(dict.fromkeys(weights))
     every, symmetric = list(dict.fromkeys([*valued, *unvalued])), _is_symmetric(problem)
     squares = in_full or problem.values is None
-    # A length will do, unless a rounded value's error must join the sum, or the sum is the output.
+    # Lengths are enough, unless rounding error must be added to the sum, or the sum is the output.
     keeps_vectors = problem.true_values is not None or not len(problem.targets)
     with_values: dict[Weight, list[Sums]] = defaultdict(list)
     without_values: dict[Weight, list[Sums]] = defaultdict(list)
@@ -147,7 +148,7 @@ def survey(
 
 
 def recall(weight: Weight, problem: Problem, threads: int | None, progress: Progress) -> Recall:
-    """From the problem's survey if this σ took part in it, or else from a pass of its own."""
+    """Return a σ's Recall, from the problem's survey if that has it, or else from a new pass."""
 
     def sums_in(found: Survey) -> Mapping[Hashable, Sums]:
         return found.with_values if problem.values else found.without_values

@@ -1,4 +1,4 @@
-"""A σ on the kernels. For a few queries, here, the threads share out the memories."""
+"""Run a σ store on the kernels that suit few queries, where threads divide up the memories."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ from memtui_kernels.product import product
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import Sigma
 
-_WORK_A_CALL = 2e9  # for each thread: some 20 ms, so that work can be dropped between calls
+_WORK_A_CALL = 2e9  # for each thread: some 20 ms, so that work can be cancelled promptly
 _QUERIES_A_PASS = 256
 _FAINT = 1e-25  # a smaller float32 sum may have lost terms to underflow
 # Weights of cosines are scaled by a power of two, which changes no digit, so that the largest is
@@ -29,7 +29,7 @@ _LARGEST, _RANGE = 90, 200
 
 @functools.lru_cache(maxsize=256)
 def kernel_sigma(weight: Weight, is_unit: bool) -> tuple[Sigma, float]:
-    """Also the factor by which the kernels' weights are too large."""
+    """Return σ in the kernels' form, and the factor by which they scale its weights up."""
     sigma = Sigma(weight.kind, weight.order, weight.beta, weight.bias)
     if weight.compiled:
         sigma = sigma._replace(code=weight.compiled.code)
@@ -49,7 +49,7 @@ def _refuse_nan(weight: Weight, numbers: Array) -> None:
 
 
 def _weights_on_a_head(weight: Weight, problem: Problem, stop: int) -> Array:
-    """Of the first memories, in float64. A σ that leaves even that is refused."""
+    """Return float64 weights for the first `stop` memories. Raise InputError if any overflows."""
     found = _in_float64(weight, problem, 0, stop).weights
     if not np.isfinite(found).all():
         query, key = np.argwhere(~np.isfinite(found))[0]
@@ -65,7 +65,7 @@ def _weights_on_a_head(weight: Weight, problem: Problem, stop: int) -> Array:
 
 
 def _recall_on_a_head(weight: Weight, problem: Problem, own: Array, sums: Sums) -> Recall:
-    """Its scores have no bound, so a sum that may have left float32's range is done again."""
+    """Return a real head's Recall. Sums that may overflow or underflow are redone in float64."""
     assert problem.mask and problem.values
     others, log_scale = sums.others.copy(), np.zeros(len(own))
     sizes = np.sqrt(others) if others.ndim == 1 else np.abs(others).max(axis=1)
@@ -106,7 +106,7 @@ def to_recall(weight: Weight, problem: Problem, own_scores: Array, sums: Sums) -
     if weight.compiled and 0 < np.abs(own).max() * factor < 2.0 ** (_LARGEST - _RANGE):
         raise InputError(
             f"the σ of {quoted(weight.name)} spans more than float32 can sum at this similarity;"
-            " soften it."
+            " make it less steep."
         )
     if factor != 1:
         others = others / factor if others.ndim == 2 else others / factor / factor
@@ -116,7 +116,7 @@ def to_recall(weight: Weight, problem: Problem, own_scores: Array, sums: Sums) -
 def _sums_at(
     sigma: Sigma, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[fused.RunningSums]:
-    """The kernel's sums over every memory but each query's target, at each count."""
+    """Yield the kernel's sums at each count, over every memory except each query's target."""
     keys, values = problem.keys, problem.values
     assert values
 
@@ -133,7 +133,7 @@ def _sums_at(
 
 
 def best_other_scores(problem: Problem, threads: int | None, progress: Progress) -> Array:
-    """Each query's highest score but for its target's, which is softmax's running peak."""
+    """Return each query's highest score other than its target's, using softmax's running peak."""
     keys_alone = problem.but(values=Stored(np.empty((0, 0), np.float32)))
     [sums] = _sums_at(Sigma("exp"), keys_alone, [problem.memories], threads, progress)
     return sums.peak
@@ -149,7 +149,7 @@ def recall_at(
 
 
 def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Block:
-    """For the odd query whose weights are out of float32's range, or that has a mask."""
+    """Compute a block of weights in float64, for masked queries or those out of float32's range."""
     queries, keys = problem.queries, problem.keys.read(start, stop)
     with np.errstate(all="ignore"):
         dots = row_dots(queries, keys)[None] if len(queries) == 1 else product(queries, keys.T, 1)
@@ -171,7 +171,7 @@ def weights(
 ) -> Iterator[Block]:
     [query] = problem.queries  # many queries' weights are only ever summed, in the kernels
     sigma, factor = kernel_sigma(weight, problem.is_unit)
-    # A chart of so few drawn keys takes NumPy a millisecond, and the kernel a second to compile.
+    # For so few random keys, NumPy takes a millisecond, and the kernel a second to compile.
     are_few = problem.keys.is_streamed and problem.memories * problem.key_dim <= FLOATS_IN_HAND
     for start, stop in pieces(problem.memories, problem.key_dim):
         block = None
@@ -208,7 +208,7 @@ def outputs(weight: Weight, problem: Problem, threads: int | None) -> Array:
     found = _unmasked_outputs(
         kernel_sigma(weight, False)[0], keys, values, problem.queries, threads
     )
-    if weight.in_logs:  # its weights follow the peak, and cannot all underflow
+    if weight.in_logs:  # the weights are relative to the largest, so cannot all underflow
         return found
     _refuse_nan(weight, found)
     if min(map(abs, found[:, 0].tolist())) < _FAINT:  # quick, and seldom true

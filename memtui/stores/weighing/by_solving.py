@@ -1,4 +1,4 @@
-"""The best linear store: `outer`, asked with the query (KᵀK)⁺x. It runs in float64 throughout.
+"""The least-squares store, which equals `outer` given the query (KᵀK)⁺x. It runs in float64.
 
 A growing store keeps its solution W = K⁺V up to date, a key at a time.
 """
@@ -23,8 +23,8 @@ from memtui_kernels.row_update import Span, add_row, ask_between_rows
 
 _GRAIN = 2048
 _CANCELLED = 1e-4  # a difference this far below its terms may be mostly the solve's error
-_PRECISE = 1e4  # a squared condition number at which that error is a ratio of about 1e-6
-_UPDATABLE = 1e12  # the squared condition number: an update loses its root in precision
+_PRECISE = 1e4  # the squared condition number at which the solve's error is about 1e-6
+_UPDATABLE = 1e12  # limits the squared condition number; an update's error is its root
 _NEW_DIRECTION = 1e-8  # the share of a key's squared length that is clearly no rounding error
 _WHOLE_SPACE = Span(np.empty((0, 0)), np.empty(0), False)
 _FEW = 8  # updates cost less than a solve for this many keys, or for one in this many
@@ -33,7 +33,7 @@ _FEW = 8  # updates cost less than a solve for this many keys, or for one in thi
 def _weights_of(
     white: Array, keys: Blocks, solved: Whitening, threads: int | None
 ) -> Iterator[Block]:
-    """What white queries give the keys."""
+    """Yield blocks of the weights that whitened queries give the keys."""
     queries = product(white, solved.root.T, threads)
     for start, stop in pieces(keys.count, keys.rows.width):
         mapped = solved.mapped(keys.rows.read(start, stop), threads)
@@ -43,7 +43,7 @@ def _weights_of(
 def _streamed_recalls(
     problem: Problem, values: Rows, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[Recall]:
-    """At each count, from one pass that sums KᵀK and KᵀV side by side."""
+    """Yield the Recall at each count, from one pass that sums KᵀK and KᵀV together."""
     width, done = problem.key_dim, 0
 
     def add(total: Array, start: int, stop: int) -> None:
@@ -151,6 +151,7 @@ def recall_at(
 
 
 def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
+    """Return the (M,) weights of one query, given the keys of the last update."""
     keys = Blocks(problem.keys, problem.memories)
     solved = least_squares.of(problem, keys.count, threads, part(progress, 0, 0.7))
     for block in _weights_of(solved.white(problem.queries, threads), keys, solved, threads):
@@ -159,7 +160,7 @@ def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterat
 
 
 class Solution:
-    """A `Whitening` and its W, in the same basis. Both change in place, so threads take turns."""
+    """An incrementally updated least-squares fit: a Whitening and W. It is not thread-safe."""
 
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
@@ -171,7 +172,7 @@ class Solution:
         self._key_squares = self._root_squares = 0.0  # their product bounds the condition
 
     def update(self, keys: Array, values: Array) -> None:
-        """Absorb the new rows, given all float32 rows so far."""
+        """Bring the fit up to date, given all the float32 keys and values so far."""
         done, count = self._count, len(keys)
         if count == done:
             return
@@ -185,12 +186,15 @@ class Solution:
         self._count = count
 
     def outputs(self, queries: Array) -> Array:
-        """What each of (Q, d_k) queries recalls."""
+        """Return the (Q, d_v) outputs for (Q, d_k) queries."""
         return product(self._solved.mapped(queries, self._threads), self._matrix, self._threads)
 
     def ask(self, keys: Array, values: Array, counts: Array, pairs: Array) -> tuple[Array, Array]:
-        """Query i asks the first `counts[i]` rows, which ascend. It answers as many as need only
-        plain updates, and at least one. `pairs` and the result are as for `ask_between_rows`."""
+        """Answer query i from the first `counts[i]` rows, stopping before a full solve is needed.
+
+        The counts ascend, and at least one query is answered. `pairs` and the result are as for
+        `ask_between_rows`.
+        """
         self.update(keys[: counts[0]], values[: counts[0]])
         done, threads = self._count, self._threads
         needs_testing = len(self._span.axes) > 0  # a key may lie outside the span so far
@@ -212,13 +216,13 @@ class Solution:
         return np.concatenate([block.weights[0] for block in blocks])
 
     def _absorb(self, key: Array, value: Array, count: int) -> bool:
-        """Add one pair, or return False if it takes a full solve."""
+        """Add one key and value by a rank-one update. Return False if a full solve is needed."""
         key, root, basis = key.astype(float), self._solved.root, self._solved.basis
         mapped = key if basis is None else self._solved.mapped(key[None], self._threads)[0]
         self._key_squares += float(mapped.dot(mapped))
         if self._key_squares * self._root_squares > _UPDATABLE:
             return False  # extreme leverage, at once or little by little
-        # What is left outside the span must stay too little for a solve to keep.
+        # The total ignored outside the span must stay below what a full solve treats as noise.
         most = subspace.NOISE_FLOOR * max(count / root.shape[1], 1) - self._left_out
         share, outside = add_row((root, self._matrix), (mapped, value), key, self._span, most)
         if share <= most:
@@ -228,7 +232,7 @@ class Solution:
         return bool(is_new) and self._extend(key, value, outside)
 
     def _extend(self, key: Array, value: Array, outside: Array) -> bool:
-        """Greville's update: the new direction fits this key exactly, and moves no other."""
+        """Add a key outside the span by Greville's update. Return whether the fit is stable."""
         squared = outside.dot(outside)
         gain = outside / squared
         self._matrix += np.outer(gain, value - np.einsum("i,ij->j", key, self._matrix))
@@ -254,14 +258,14 @@ class Solution:
             elif basis is None:  # `_extend` needs the span of the keys as they are
                 axes = least_squares.orthonormal(scales[:, None] * axes)
             self._span = Span(np.array(axes, order="C"), inverse(scales), is_scaled)
-            is_dependent = axes.shape[1] < np.count_nonzero(scales)  # columns of zeros aside
+            is_dependent = axes.shape[1] < np.count_nonzero(scales)  # not counting zero columns
             is_in_doubt = basis is not None or axes.shape[1] < keys.count
             if is_dependent and is_in_doubt and subspace.hides_entries(keys, scales):
                 self._left_out = np.inf  # only a solve can tell whether a key is inside the span
         outer = solved.outer(keys, Stored(values), threads, silent)
         self._key_squares = float(np.trace(gram)) if basis is None else len(root)
         if basis is None and self._key_squares * np.square(root).sum() > _UPDATABLE / 10:
-            # White coordinates leave room for updates.
+            # Switch to whitened coordinates, which are well enough conditioned for updates.
             basis, root, self._key_squares = root, np.eye(root.shape[1]), root.shape[1]
         self._solved = Whitening(np.empty((0, 0)), np.array(root, order="C"), basis)
         self._matrix = product(root, outer, threads)

@@ -14,11 +14,11 @@ class Block(NamedTuple):
 
     start: int
     weights: Array
-    log_factor: float = 0.0  # ln of a factor on them all, where they would overflow
+    log_factor: float = 0.0  # the true weights are these times e^log_factor, which may overflow
 
 
 class Weight(NamedTuple):
-    """A σ: its name and parameters in the kernels, and the same function for NumPy arrays."""
+    """A weight function σ: its name and parameters for the kernels, and its NumPy formula."""
 
     kind: str
     formula: Callable[[Any, Weight], Any]
@@ -30,7 +30,7 @@ class Weight(NamedTuple):
 
     @property
     def in_logs(self) -> bool:
-        """Whether calling it gives ln σ, since σ itself would overflow."""
+        """Whether calling this Weight returns ln σ, because σ itself would overflow."""
         return self.kind == "exp"
 
     def __call__(self, scores: Any) -> Any:
