@@ -1,1 +1,1 @@
-"""An experiment is a store on a recipe of memories: its settings, theory, cost and trials."""
+"""Experiments, which each measure one store on generated memories: settings, theory, trials."""

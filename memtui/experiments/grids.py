@@ -1,4 +1,4 @@
-"""The experiments that parsed options span, what they cost, and whether they can be run."""
+"""Expand parsed options into experiments, estimate their cost, and check that they can run."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import flag
 
 MAX_ROWS = 100_000
-# They pick the keys from a source.
+# The options that select one set of keys from a source.
 SOURCE_OPTIONS = (
     "tensor",
     "layer",
@@ -24,7 +24,7 @@ SOURCE_OPTIONS = (
     "label_column",
     "packed_bits",
 )
-CHANGES = ("truncate", "center", "whiten")  # to the keys that were picked
+CHANGES = ("truncate", "center", "whiten")  # the options that transform the selected keys
 # Budgets count operations, not seconds, so that a run repeats exactly on any machine.
 BUDGET = 4e11  # for one store: a few seconds
 
@@ -36,7 +36,7 @@ def cost_of_a_memory(settings: Settings) -> float:
 
 
 def cost(settings: Settings, memories: float | None = None) -> float:
-    """Roughly the operations in one trial; a second at top speed is about 10¹¹ of them."""
+    """Estimate the operations in one trial. A second at top speed is about 10¹¹ operations."""
     memories, each = memories or settings.memories, cost_of_a_memory(settings)
     overhead = 5e7 * (1 if settings.in_use("age") is None else settings.sampling.queries)
     if settings.recipe.is_orthogonal:
@@ -47,7 +47,7 @@ def cost(settings: Settings, memories: float | None = None) -> float:
 
 
 def affordable(settings: Settings, budget: float = BUDGET) -> int:
-    """The largest M whose trials fit the budget and the store's own limits."""
+    """Return the largest M whose trials fit the budget of operations and the store's limits."""
     most = min(settings.recipe.most_memories, settings.store.most_memories(settings.key_dim))
     if settings.recipe.is_orthogonal and settings.key_dim > MAX_ORTHOGONAL:
         most = min(most, MAX_ORTHOGONAL)
@@ -56,7 +56,7 @@ def affordable(settings: Settings, budget: float = BUDGET) -> int:
 
 
 def runnable(settings: Settings) -> Settings:
-    """Refuses now what would otherwise be refused only when its turn came."""
+    """Return the settings, or raise InputError now if their size would be refused mid-run."""
     if settings.recipe.is_orthogonal:
         check_orthogonal(settings.memories, settings.key_dim)
     if settings.memories > settings.store.most_memories(settings.key_dim):
@@ -73,7 +73,7 @@ def check_rows(count: int, qualifier: str = "") -> None:
 
 
 def grid(options: Mapping[str, Any]) -> list[Settings]:
-    """Every distinct experiment that the tuples among these span. M and then age vary fastest."""
+    """Return the distinct experiments that the tuple options span. Age varies fastest, then M."""
     axes = [name for name in OPTIONS if isinstance(options.get(name), tuple)]
     axes.sort(key=lambda name: (name == "age", name == "memories"))
     check_rows(math.prod(len(options[name]) for name in axes))
@@ -85,7 +85,7 @@ def grid(options: Mapping[str, Any]) -> list[Settings]:
 
 
 def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings among these options, with `keys` read. They set d_k, and M if none is."""
+    """Return the settings among the options, loading any `keys`, which set d_k and M's default."""
     settings = {name: options[name] for name in options if name in OPTIONS}
     changes = {name: options[name] for name in CHANGES if name in options}
     picks = {name: options[name] for name in SOURCE_OPTIONS if name in options}

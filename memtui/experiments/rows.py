@@ -1,4 +1,4 @@
-"""What an experiment gives."""
+"""The result rows of an experiment."""
 
 from dataclasses import dataclass, field
 
@@ -6,13 +6,13 @@ from memtui.core.answer import Result
 
 
 def most_fail(failed_share: float) -> bool:
-    """Then no verdict or gate passes, however low the strongest signals make the pooled ratio."""
+    """Return whether most queries fail. If so, no verdict or gate passes, whatever the ratio."""
     return failed_share > 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Varied(Result):
-    """The further settings that can differ between rows, where they have an effect."""
+    """Columns for further settings that can differ between rows. None means it has no effect."""
 
     value_dim: int | None
     lr: float | None
@@ -27,7 +27,7 @@ class Varied(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class MoreVaried(Result):
-    """More such settings. A row names this base first, which makes these its last columns."""
+    """More columns of settings. A row lists this base class first, so that these come last."""
 
     bias: float | None = None
     ref_length: int | None = None
@@ -53,12 +53,12 @@ class Measurement(MoreVaried, Varied):
     undersampled: bool  # rare near neighbours dominate, so the ratio and its error tend to read low
     capacity_theory: float | None
     capacity_rule_of_thumb: float | None
-    beta: float | None  # the one in force at this M
+    beta: float | None  # the β in effect at this M
     beta_rule: str | None
     similarity: float
     age: int | None
     trials: int
-    failed_share: float  # of the queries, with a ratio of their own of 1 or more
+    failed_share: float  # the share of the queries whose own ratio is 1 or more
     failed_share_se: float | None
     state_bytes: int
     ratio_median_se: float | None = field(default=None, repr=False)

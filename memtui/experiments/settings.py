@@ -46,7 +46,7 @@ class Sampling(Group):
 def next_store(
     store: BaseStore | str, direction: int, _: bool = False, *also: BaseStore
 ) -> BaseStore:
-    """The next rung of the ladder, or of `also`, even from a store that is on neither."""
+    """Return the next or previous store among the ladder, `also` and `store`, wrapping around."""
     rungs = in_order(*LADDER, *also, store)
     return rungs[([str(rung) for rung in rungs].index(str(store)) + direction) % len(rungs)]
 
@@ -71,12 +71,12 @@ _NO_PARAMETERS = {name: DEFAULTS[name] for name in PARAMETERS}
 
 @dataclass(frozen=True)
 class Settings:
-    """Made by `of` and `but`, from options by name. Each part checks its own."""
+    """All the settings of one experiment. Build it with `of` or `but`, which check the options."""
 
     store: BaseStore
     recipe: Recipe
     sampling: Sampling
-    parameters: tuple[tuple[str, Any], ...]  # all that were chosen, even for other stores
+    parameters: tuple[tuple[str, Any], ...]  # non-default store parameters, even unused ones
 
     def __post_init__(self) -> None:
         for name, value in self.parameters:
@@ -101,7 +101,7 @@ class Settings:
         )
 
     def __getitem__(self, name: str) -> Any:
-        """The value of the option with this name."""
+        """Return the value of the option with this name."""
         if name in PARAMETERS:
             return dict(self.parameters).get(name, DEFAULTS[name])
         if name == "store":
@@ -125,7 +125,7 @@ class Settings:
 
     @property
     def beta(self) -> float | None:
-        """The sharpness in force at this M, if the store has one."""
+        """The β in effect at this M, or None if the store has no β."""
         return self.store.beta_at(self.memories, self.key_dim)
 
     @property
@@ -137,12 +137,12 @@ class Settings:
 
     @property
     def draws_values(self) -> bool:
-        """With a user's keys and plain queries, the expectation over values stands in for them."""
+        """Whether trials draw random values. A user's keys can often use their expectation."""
         is_plain = self.recipe.similarity == 1 and not (self.sampling.top1 or self.store.forgets)
         return self.recipe.keys is None or not is_plain or self.recipe.value_format != UNROUNDED
 
     def uses(self, name: str) -> bool:
-        """Whether this option has any effect on this experiment."""
+        """Return whether the named option has any effect on this experiment."""
         if name in PARAMETERS:
             return self.store.uses(name)
         if name == "age":
@@ -160,18 +160,18 @@ class Settings:
         )
 
     def varied(self) -> dict[str, Any]:
-        """Return the settings that every row of a list has as fields."""
+        """Return the settings that are columns of every result row, with None for unused ones."""
         return {name: self.in_use(name) for name in (*Varied.columns(), *MoreVaried.columns())}
 
     def chosen(self) -> dict[str, Any]:
-        """The options that `of` makes these settings from."""
+        """Return the options from which `Settings.of` would rebuild these settings."""
         options = {name: self[name] for name in OPTIONS if self[name] != DEFAULTS[name]}
         if self.recipe.keys is not None:
             options |= {"keys": self.recipe.keys, "memories": self.memories}
         return options | {"store": self.store}
 
     def without_unused(self) -> "Settings":
-        """With unused options at their defaults, so that equal experiments compare equal."""
+        """Return a copy with unused options reset, so that equal experiments compare equal."""
         suspects = (*(name for name, _ in self.parameters), "age", "mean_cosine", "rotate")
         unused = [name for name in suspects if self[name] != DEFAULTS[name] and not self.uses(name)]
         return self.but(**{name: DEFAULTS[name] for name in unused}) if unused else self
@@ -183,7 +183,7 @@ _USUAL = Settings(STORES["outer"], Recipe(), Sampling(), ())
 def refuse_unused(
     options: Iterable[str], uses: Callable[[str], bool], stores: Iterable[BaseStore]
 ) -> None:
-    """An option that changes nothing is a mistake, and saying nothing would hide it."""
+    """Raise InputError if a given option has no effect, since that is probably a mistake."""
 
     def takes(store: BaseStore, name: str) -> bool:
         return store.forgets if name == "age" else name in store.options
@@ -199,9 +199,9 @@ def refuse_unused(
     if takers and not any(takes(store, name) for store in chosen.values()):
         usual = [store for store in takers if store in LADDER] or takers
         raise InputError(
-            f"{flag(name)} is not used by {' or '.join(chosen)}; drop it, or choose from"
+            f"{flag(name)} is not used by {' or '.join(chosen)}; remove it, or choose from"
             f" {', '.join(usual)}."
         )
     needs = OPTIONS[name].needs
-    fix = f"without {needs}; add that, or drop it" if needs else "here; drop it"
+    fix = f"without {needs}; add that, or remove it" if needs else "here; remove it"
     raise InputError(f"{flag(name)} has no effect {fix}.")

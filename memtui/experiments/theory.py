@@ -1,6 +1,6 @@
-"""What the stores' theories say of an experiment; None where no theory applies.
+"""The theoretical predictions for an experiment. Each function returns None if no theory applies.
 
-`sizes` replace the experiment's own `memories` or `key_dim`, and may lie past what can be run.
+`sizes` replace the experiment's own `memories` or `key_dim`, and may be too large to run.
 """
 
 import functools
@@ -29,13 +29,13 @@ def capacity_of(store: BaseStore, case: TheoryCase) -> float | None:
 
 
 def capacity(settings: Settings, **sizes: int) -> float | None:
-    """The M at which the ratio first reaches 1; infinite if it never does."""
+    """Return the M at which the theoretical ratio first reaches 1; infinite if it never does."""
     case = case_of(settings, **sizes, memories=1)
     return case and capacity_of(settings.store, case)
 
 
 def rough_capacity(settings: Settings) -> float | None:
-    """For choosing an axis or a range: that of random keys, if these have no theory."""
+    """Return the theoretical capacity, or else that of random keys, to choose an axis or range."""
     return capacity(settings) or capacity_of(settings.store, TheoryCase(1, settings.key_dim))
 
 

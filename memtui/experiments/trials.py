@@ -34,18 +34,18 @@ def _undersampled(settings: Settings, trials: Sequence[Summary]) -> bool:
         return summary.dominated_by_one(trials)
     pairs = sum(trial.queries for trial in trials) * (settings.memories - 1)
     if settings.recipe.similarity == 1:
-        pairs -= sum(math.comb(trial.queries, 2) for trial in trials)  # met from both sides
+        pairs -= sum(math.comb(trial.queries, 2) for trial in trials)  # each is counted twice
     return needed > 10 and pairs < _ENOUGH_EVENTS * needed
 
 
 def _typical(medians: Sequence[float]) -> float:
-    """Their mean, unless some are infinite: one trial that lost half its queries is not all."""
+    """Return the mean of the trials' medians, or their median if any of them is infinite."""
     mean = sum(median / len(medians) for median in medians)
     return mean if mean < math.inf else sorted(medians)[len(medians) // 2]
 
 
 def _pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = False) -> Measurement:
-    """`exhaustive` trials asked for every key and drew nothing, so they have no error."""
+    """Combine trials into a Measurement. An `exhaustive` one queried every key, so has no error."""
     ratio = summary.pooled_ratio(
         *np.array([(trial.signal, trial.interference) for trial in trials]).T
     )
@@ -88,12 +88,12 @@ def draw_of(settings: Settings, trial: int) -> Draw:
 
 
 def _any_target_will_do(settings: Settings) -> bool:
-    """Whether memories are interchangeable, so that the first few can stand for all of them."""
+    """Return whether memories are interchangeable, so that the first few can represent all."""
     return not (settings.recipe.is_orthogonal or settings.store.forgets)
 
 
 def _is_exhaustive(settings: Settings) -> bool:
-    """Whether one trial can hold all of a user's keys, and ask for every one."""
+    """Return whether a single trial can store all of a user's keys, and query every one."""
     if settings.draws_values or settings.memories < settings.recipe.most_memories:
         return False
     return settings.memories**2 * by_query.pair_cost(settings.key_dim, 0, 1) <= by_query.BUDGET
@@ -117,21 +117,21 @@ def _shared_passes(points: Sequence[Settings]) -> list[SharedPass]:
 def _picks_right_value(
     problem: Problem, recall: Recall, threads: int | None, progress: Progress
 ) -> Array:
-    """A second problem: the outputs are its queries, and the values its keys."""
+    """Return whether each query's output has a higher dot product with its value than any other."""
     values = problem.wanted_values
     assert values
     own_values = values.take(problem.targets)
     with np.errstate(invalid="ignore"):  # an output that overflowed picks nothing
         outputs = recall.outputs(own_values)
         outputs /= np.maximum(np.abs(outputs).max(axis=1, keepdims=True), 1e-300)
-    lookup = problem.but(keys=values, queries=outputs)
+    lookup = problem.but(keys=values, queries=outputs)  # search the values for each output
     return row_dots(outputs, own_values) > by_score.best_other_scores(lookup, threads, progress)
 
 
 def _ask(
     shared: SharedPass, problem: Problem, progress: Progress
 ) -> Iterator[tuple[Recall, Array | None]]:
-    """The recall at each of the pass's sizes and, for top-1, which queries were right."""
+    """Yield the Recall at each M of a shared pass, with its top-1 hits if those are wanted."""
     store, sampling = shared[-1].store, shared[-1].sampling
     counts = [point.memories for point in shared]
     reading, *picking = parts(
@@ -147,7 +147,7 @@ def _ask(
 
 
 def _trial_by_age(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
-    """A store has one memory of each age, so every query of a trial gets a store of its own."""
+    """Yield each age's Summary. A store has one memory per age, so each query draws a new store."""
     settings, queries = shared[0], shared[0].sampling.queries
     targets = settings.memories - 1 - np.array([point.recipe.age for point in shared])
     answers = [
@@ -162,14 +162,14 @@ def _trial_by_age(shared: SharedPass, trial: int, progress: Progress) -> Iterato
 
 
 def _problem(settings: Settings, draw: Draw) -> tuple[Problem, Array]:
-    """A trial's problem, and how many memories each of its queries stands for."""
+    """Return a trial's problem, and how many memories each of its queries represents."""
     keys, queries = settings.recipe.keys, settings.sampling.queries
     if not _any_target_will_do(settings):
         targets, stands_for = draw.spread_targets(queries, settings.store.forgets)
         return draw.problem(targets), stands_for
     if keys is not None and not settings.draws_values and settings.memories == len(keys):
         sample = None if _is_exhaustive(settings) else draw.order_of_keys()[:queries]
-        # In their own order, which needs no copy.
+        # The keys stay in their own order, which avoids a copy.
         problem = draw.as_stored(keys.problem(sample).but(values=None))
     else:
         problem = draw.problem(np.arange(min(queries, settings.memories)), settings.draws_values)
@@ -187,13 +187,13 @@ def _trial(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summa
     problem, stands_for = _problem(settings, draw)
     answers = list(_ask(shared, problem, report))
     for point, (recall, correct) in zip(shared, answers, strict=True):
-        held = slice(point.memories)  # the first queries are after the first memories
+        held = slice(point.memories)  # query i targets memory i
         hits = None if correct is None else correct[held]
         yield summary.of(recall.only(held), stands_for[held], hits)
 
 
 def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
-    """Trial by trial, cheap passes first. After each pass, a function that pools those so far."""
+    """Run trials, cheapest first. After each pass, yield a function that pools the results."""
     passes = sorted(_shared_passes(points), key=lambda shared: cost(shared[-1]))
     lengths = [1 if _is_exhaustive(shared[-1]) else shared[-1].sampling.trials for shared in passes]
     costs = [cost(shared[-1]) for shared in passes]
@@ -228,7 +228,7 @@ _NUMBERS_ROUNDED = 2**20  # enough to know a format's error to about 0.1%
 
 
 class ValueRounding(NamedTuple):
-    """What a format does to a random unit value, as root mean squares."""
+    """The RMS length and RMS error of a random unit value after rounding to a number format."""
 
     length: float = 1.0
     error: float = 0.0
@@ -245,12 +245,13 @@ class ValueRounding(NamedTuple):
         return ValueRounding(*sizes)
 
     def expected(self, exact: Recall) -> Recall:
-        """Rounded values are still independent, with a mean of 0, so the squares still add."""
+        """Return the Recall expected with rounded values, given the Recall with exact ones."""
         if not self.error:
             return exact
+        # Rounded values are still independent, with a mean of 0, so the squares add.
         both = np.hypot(self.length * exact.interference, self.error * exact.signal)
         return replace(exact, interference=both)
 
     def fullness(self, exact_ratio: float) -> float:
-        """The other memories' share of the ratio, against the room that rounding leaves them."""
+        """Return the other memories' interference, as a share of what rounding leaves room for."""
         return exact_ratio * self.length / math.sqrt(1 - self.error**2)

@@ -1,4 +1,4 @@
-"""Settings as people read them, and rows grouped into curves that are named after them."""
+"""Describe settings in words, and group result rows into curves named after their settings."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -34,12 +34,12 @@ def setting(settings: Settings, name: str, in_force: bool = True) -> str:
 
 
 def base_beta(settings: Settings) -> float:
-    """Also beside a store without one, where the β that was chosen for others is on screen."""
+    """Return β before any rule. A store with no β gives the chosen one, as the screen shows it."""
     return settings.store.base_beta(settings.key_dim) or settings["beta"] or settings.key_dim**0.5
 
 
 def describe(settings: Settings, *names: str, in_force: bool = True) -> str:
-    """These settings, where they apply: "relu2, M 2,048, d_k 64"."""
+    """Describe those of the named settings that apply, as in "relu2, M 2,048, d_k 64"."""
     said = []
     for name in names:
         if settings.uses(name) or name == "key_dim":
@@ -53,7 +53,7 @@ def source(settings: Settings) -> str:
 
 
 def held(settings: Settings) -> str:
-    """As in "32 memories in a 64 × 64 matrix"."""
+    """Describe what the store holds, as in "32 memories in a 64 × 64 matrix"."""
     what = words.plural(settings.memories, "memory", "memories")
     what = what if settings.recipe.keys is None else f"{settings.memories:,} of your keys"
     matrix = f"{settings.key_dim:,} × {settings['value_dim']:,} matrix"
@@ -61,7 +61,7 @@ def held(settings: Settings) -> str:
 
 
 def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]:
-    """The names of the settings that tell these experiments apart."""
+    """Return the names of the settings that differ between the experiments that use them."""
     return [
         name
         for name in OPTIONS
@@ -70,12 +70,12 @@ def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]
 
 
 def telling_apart(several: Collection[Settings], *ignoring: str) -> list[str]:
-    """The settings to name each of these experiments by."""
+    """Return the settings to label these experiments with: the store, and any that differ."""
     return list(dict.fromkeys(["store", *differences(*several, ignoring=ignoring)]))
 
 
 def conditions(*several: Settings, leaving_out: tuple[str, ...] = (), in_force: bool = True) -> str:
-    """What these experiments share, and a quoted figure depends on."""
+    """Describe the settings that the experiments share, to print beside their results."""
     first, varying = several[0], differences(*several)
     skipped = {"store", "threads", "top1", "key_family", *leaving_out, *varying}
     if "key_dim" in varying and all(each["beta"] is None for each in several):
@@ -99,17 +99,17 @@ def conditions(*several: Settings, leaving_out: tuple[str, ...] = (), in_force: 
 
 
 class Curve(NamedTuple):
-    """Rows that differ in one setting. With `settings`, the theory can be drawn between them."""
+    """Result rows that differ in one setting. With `settings`, a theory line can be drawn too."""
 
     name: str
     rows: Sequence[Any]
-    marker: str  # with none, the rows show only where there is no theory, as a line
+    marker: str  # if empty, the rows are drawn as a line, and only if there is no theory
     style: str
     settings: Settings | None = None
     is_picked: bool = False
 
     def series(self, points: Sequence[Point], column: str, **more: Any) -> Series:
-        """With a point for each row, and the errors of that column."""
+        """Return a Series of `points`, one for each row, with the standard errors of `column`."""
         errors = [getattr(row, f"{column}_se", None) for row in self.rows]
         drawn: dict[str, Any] = {
             "marker": self.marker,
@@ -120,7 +120,7 @@ class Curve(NamedTuple):
 
 
 def curves_of(rows: Mapping[Settings, Any], along: str) -> list[Curve]:
-    """A curve for each experiment that differs in more than `along`, named after that."""
+    """Group rows into curves along the setting `along`, named by the other settings that differ."""
     groups: dict[tuple[Any, ...], list[Settings]] = {}
     for point in rows:
         groups.setdefault(tuple(point[name] for name in OPTIONS if name != along), []).append(point)
@@ -132,7 +132,7 @@ def curves_of(rows: Mapping[Settings, Any], along: str) -> list[Curve]:
 
 
 def curves_of_rows(rows: Sequence[Any], along: str, *ignoring: str) -> list[Curve]:
-    """The same from the rows alone, which is all that `memtui.plot` is given.
+    """Group rows into curves as `curves_of` does, but without Settings, for `memtui.plot`.
 
     A row's β may follow from d_k or from M, so it tells apart only rows that are otherwise alike.
     """
