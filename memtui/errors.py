@@ -1,15 +1,15 @@
-"""Bad input, and how to quote it."""
+"""The error for bad input, and helpers that quote input safely in messages."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """The user's mistake. The message is one line that names the cause and the fix."""
+    """Raised for a user's mistake. The message is one line that names the cause and the fix."""
 
 
 def printable(text: object) -> str:
-    """`text` with line breaks, escape codes and other controls spelled out."""
+    """Return `text` with line breaks, escape codes and other control characters escaped."""
     return "".join(
         character if character.isprintable() else character.encode("unicode_escape").decode()
         for character in str(text)
@@ -22,6 +22,6 @@ def quoted(text: object, limit: int = 120) -> str:
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0.5) -> str:
-    """ " Did you mean 'x'?" for the nearest known word, or nothing."""
+    """Return " Did you mean 'x'?" for the closest known word, or "" if none is close."""
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=likeness)
     return f" Did you mean {quoted(nearest[0])}?" if nearest else ""

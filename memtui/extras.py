@@ -1,4 +1,4 @@
-"""The install: its version, its optional parts, and how to add one."""
+"""This installation: its version, its optional extras, and the command that adds one."""
 
 import functools
 import json
@@ -18,17 +18,17 @@ _EXTRAS = {
     "plot": ("a figure", ("matplotlib",)),
     "models": ("running a model", ("torch", "transformers")),
 }
-_FOR_MODELS = (3, 11)  # the oldest Python
+_FOR_MODELS = (3, 11)  # the oldest Python that the models extra supports
 
 
 def installed() -> dict[str, bool]:
-    """Whether each extra's modules are there. None of them is imported."""
+    """Return whether each extra is installed, without importing any of its modules."""
     return {extra: all(map(find_spec, modules)) for extra, (_, modules) in _EXTRAS.items()}
 
 
 @functools.cache
 def _recorded(name: str) -> str:
-    """A file that the installer left in our metadata, or nothing."""
+    """Return the text of a file in memtui's installed metadata, or "" if there is none."""
     from importlib import metadata
 
     found = next(iter(metadata.distributions(name="memtui")), None)
@@ -36,7 +36,7 @@ def _recorded(name: str) -> str:
 
 
 def _requirement(extras: str) -> list[str]:
-    """memtui with these extras, from wherever it came (PEP 610)."""
+    """Return pip's arguments for memtui with these extras, from its original source (PEP 610)."""
     from urllib.parse import urlsplit
     from urllib.request import url2pathname
 
@@ -52,7 +52,7 @@ def _requirement(extras: str) -> list[str]:
 
 
 def _pip_install(*arguments: str) -> str:
-    """Into the environment that memtui runs in, whichever pip is first on the path."""
+    """Return a command that installs into memtui's own environment, whichever pip is on PATH."""
     if _recorded("INSTALLER").strip() == "uv":
         return shlex.join(["uv", "pip", "install", "-p", sys.executable, *arguments])
     return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
@@ -63,20 +63,20 @@ def upgrade_line(package: str) -> str:
 
 
 def install_line(extra: str) -> str:
-    """The command that adds an extra, for the way that memtui was installed."""
+    """Return the shell command that adds an extra, for the way that memtui was installed."""
     if Path(sys.prefix, "uv-receipt.toml").exists():
         command = ["uv", "tool", "install"]
     elif Path(sys.prefix, "pipx_metadata.json").exists():
         command = ["pipx", "install", "--force"]
     else:
         return _pip_install(*_requirement(extra))
-    # These two keep only the extras that they are given.
+    # uv tool and pipx remove any extra that is not named again.
     wanted = [name for name, is_there in installed().items() if is_there or name == extra]
     return shlex.join([*command, *_requirement(",".join(wanted))])
 
 
 def lacking(extra: str, *modules: str, purpose: str = "") -> str:
-    """What to install, if the extra or those of its `modules` that are named are not there."""
+    """Return how to install an extra, or "" if its modules (or just `modules`) are present."""
     usual, brought = _EXTRAS[extra]
     if not (missing := [name for name in modules or brought if find_spec(name) is None]):
         return ""

@@ -29,11 +29,11 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def _is_finite(array: Array) -> bool:
-    return b"\0" not in np.isfinite(array).tobytes()  # `all` takes longer to start than this to run
+    return b"\0" not in np.isfinite(array).tobytes()  # on small arrays this is faster than `all`
 
 
 def _vectors(name: str, vectors: ArrayLike, width: int | None) -> tuple[Array, bool]:
-    """`vectors` as checked float32 rows, and whether it was a single vector."""
+    """Check `vectors`, and return them as float32 rows, and whether there was a single vector."""
     try:
         array = np.asarray(vectors)
     except (TypeError, ValueError):
@@ -65,13 +65,13 @@ def _checked(result: Array) -> Array:
 
 
 def _aligned_rows(count: int, width: int) -> Array:
-    """Empty rows that start on a cache line. NumPy's do not, so each wide read would touch two."""
+    """Allocate rows aligned to a cache line, so that no SIMD load straddles two lines."""
     room = np.empty(count * width * _FLOAT32.itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray((count, width), _FLOAT32, room, -room.ctypes.data % _CACHE_LINE)
 
 
 def _appended(buffer: Array, count: int, rows: Array) -> Array:
-    """The buffer, or a larger one, with `rows` after its first `count`. Those never change."""
+    """Write `rows` after the buffer's first `count` rows, and return it, enlarged if necessary."""
     needed = count + len(rows)
     if needed > len(buffer) or count == 0:
         larger = _aligned_rows(max(needed, 2 * count), rows.shape[1])
@@ -83,7 +83,7 @@ def _appended(buffer: Array, count: int, rows: Array) -> Array:
 
 
 def _checking_names(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """An unknown keyword is bad input like any other: a ValueError that suggests a name."""
+    """Make an unknown keyword argument raise InputError, which suggests the closest name."""
     known = [name for name in inspect.signature(function).parameters if name != "self"]
 
     @functools.wraps(function)
@@ -109,11 +109,11 @@ class Memory:
         bias: The ReLU's threshold.
         lr: The delta rule's learning rate η.
         key_format: The number format that keys are rounded to as they are written, such as "q4_0".
-        value_format: That of the values.
+        value_format: The number format that values are rounded to.
         rotate: Rotate by a Hadamard matrix before rounding, and back after.
         decay: The decay γ of "outer" and "delta", applied before each write.
         window: How many of the newest memories "window" keeps.
-        sinks: How many of the first ones it keeps too.
+        sinks: How many of the first memories "window" also keeps.
         top_k: How many of the best scores "topk" keeps.
         threads: The most threads to use. None means the CPUs allowed.
     """
@@ -168,7 +168,7 @@ class Memory:
         store = options.pop("store")
         Memory.__init__(self, Store(*store) if isinstance(store, tuple) else store, **options)
         if state["keys"].shape[1]:
-            self._write(state["keys"], state["values"], are_rounded=True)  # twice would move them
+            self._write(state["keys"], state["values"], are_rounded=True)  # never round twice
 
     def __len__(self) -> int:
         return self._count
@@ -197,10 +197,8 @@ class Memory:
             key_rows, _ = _vectors("keys", keys, self._widths[0])
             value_rows, _ = _vectors("values", values, self._widths[1])
             if len(key_rows) != len(value_rows):
-                raise InputError(
-                    f"got {len(key_rows):,} keys but {len(value_rows):,} values; give one of each a"
-                    " memory."
-                )
+                counts = f"{len(key_rows):,} keys but {len(value_rows):,} values"
+                raise InputError(f"got {counts}; give one value for each key.")
             if not 2 <= key_rows.shape[1] <= MAX_DIM:
                 raise InputError(
                     f"keys must have length 2 to {MAX_DIM:,}; got {key_rows.shape[1]:,}."
@@ -212,10 +210,10 @@ class Memory:
             self._values = _appended(self._values, self._count, value_rows)
             self._stored = Stored(self._keys), Stored(self._values)
             self._widths = (key_rows.shape[1], value_rows.shape[1])
-            self._count += len(key_rows)  # last: until now the new rows were spare ones
+            self._count += len(key_rows)  # last, so that an interruption adds no rows
 
     def gradient_step(self, inputs: ArrayLike, gradients: ArrayLike, lr: float = 1.0) -> None:
-        """W ← W − lr · ȳxᵀ, for inputs x and the loss's gradients ȳ at the layer's output.
+        """Apply W ← W − lr · ȳxᵀ, for inputs x and the loss's gradients ȳ at the layer's output.
 
         In an `outer` store that is a write, of the key x and the value −lr · ȳ. Like any
         write, it first applies the store's decay.
@@ -228,7 +226,7 @@ class Memory:
         )
 
     def recall(self, queries: ArrayLike) -> NDArray[np.float64]:
-        """f(x) for each of (Q, d_k) queries, as (Q, d_v); one vector for one query."""
+        """Return the (Q, d_v) outputs f(x) for (Q, d_k) queries, or one vector for one query."""
         with self._lock:
             problem, single = self._problem("queries", queries)
             if len(problem.queries) == 0:
@@ -237,7 +235,7 @@ class Memory:
         return recalled[0] if single else recalled
 
     def weights(self, query: ArrayLike) -> NDArray[np.float64]:
-        """The (M,) weights that one query gives the memories, in the order written."""
+        """Return the (M,) weights that one query gives the memories, in the order written."""
         with self._lock, np.errstate(invalid="ignore"):
             problem, _ = self._problem("query", query)
             if len(problem.queries) != 1:

@@ -1,4 +1,4 @@
-"""Long work reports the share of it that is done. To cancel the work, raise from the callback."""
+"""Progress callbacks, which take the share done from 0 to 1. Raise from one to cancel the work."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, count, pairwise
@@ -15,14 +15,14 @@ def part(progress: Progress, start: float, end: float) -> Progress:
 
 
 def parts(progress: Progress, costs: Sequence[float]) -> list[Progress]:
-    """One callback for each of several steps, with a share in proportion to its cost."""
+    """Split a callback into one for each step, with shares in proportion to the steps' costs."""
     total = sum(costs) or 1
     edges = [spent / total for spent in accumulate(costs, initial=0.0)]
     return [part(progress, start, end) for start, end in pairwise(edges)]
 
 
 def attempts(progress: Progress, most: int) -> list[Progress]:
-    """For a step that may have to be repeated. Each try takes most of the share that is left."""
+    """Split a callback among up to `most` tries of one step. Each gets most of what is left."""
     return parts(progress, [0.25**attempt for attempt in range(most)])
 
 

@@ -20,7 +20,7 @@ class _Console(Console):
 
 
 class _Status(ProgressColumn):
-    """The pen's meter, as rich's BarColumn ignores --ascii and loses its track without colour."""
+    """The bar and its estimate of time. rich's BarColumn ignores --ascii, and needs colour."""
 
     def __init__(self, pen: Pen) -> None:
         super().__init__()
@@ -31,11 +31,11 @@ class _Status(ProgressColumn):
             return Text("compiling kernels for this CPU; they are kept for next time")
         meter = self._pen.meter(task.completed, 24)
         text = Text.assemble(*((part.text, part.style or "") for part in meter))
-        text.append(f" {min(task.completed, 0.99):.0%}")  # 100% would say that it is over
+        text.append(f" {min(task.completed, 0.99):.0%}")  # 100% would look finished
         elapsed, gained = task.elapsed or 0, task.completed - task.fields["share_at_start"]
         if elapsed > _ESTIMATE_AFTER:
             if gained >= _LEAST_TO_ESTIMATE_FROM and task.completed < 1:
-                # From the whole run's pace, so that the estimate grows while a step is held up.
+                # Use the whole run's pace, so that the estimate grows while a step is delayed.
                 left = elapsed * (1 - task.completed) / gained
                 text.append(f", about {words.duration(max(left, 1))} left")
             else:
@@ -59,7 +59,7 @@ class Bar:
 
     def draw(self, share: float, is_compiling: bool) -> None:
         now = self._console.get_time()
-        if is_compiling:  # which says nothing of how long the work will take
+        if is_compiling:  # restart the clock, since compile time does not predict the work's time
             self._display.reset(self._task, is_compiling=True, share_at_start=share)
             self._logged = now
         else:
@@ -72,7 +72,7 @@ class Bar:
             self._display.refresh()
         else:
             self._display.start()
-            self._console.show_cursor()  # or a kill, or ctrl+z, would leave the shell without one
+            self._console.show_cursor()  # a kill or ctrl+z must not leave the cursor hidden
 
     def stop(self) -> None:
         if self._display.live.is_started:

@@ -24,7 +24,8 @@ def _fill(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def run(request: Request) -> int:
-    """From a parser of its own, since the explorer's flags come with no command before them."""
+    """Print the completion script for the chosen shell, and return the exit status."""
+    # This needs its own parser, because the explorer's flags follow no command.
     root = argparse.ArgumentParser("memtui", add_help=False)
     _fill(root, "explore")
     commands = root.add_subparsers()

@@ -33,23 +33,20 @@ def _end_by(number: int, _frame: object) -> None:
 
 
 def _keep_spinning_short() -> None:
-    """Idle threads spin for milliseconds, and on a busy machine take the working ones' turns.
-
-    Each runtime reads its setting as it loads.
-    """
+    """Limit how long idle threads spin, since on a busy machine they starve the working ones."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2²⁰ cycles
-    if "OMP_WAIT_POLICY" not in os.environ:  # these would override it
+    if "OMP_WAIT_POLICY" not in os.environ:  # the two below would override the user's policy
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's: enough for back-to-back loops
         os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM's and Intel's, in milliseconds
 
 
 def _set_up_process(request: Request) -> None:
-    """What a command may decide for the whole process, and a library may not."""
+    """Set up warnings, signals and threads for the whole process, which a library must not do."""
     import logging
 
     from memtui_kernels.allowance import thread_count
 
-    if not (os.environ.get("MEMTUI_DEBUG") or sys.warnoptions):  # these speak to programmers
+    if not (os.environ.get("MEMTUI_DEBUG") or sys.warnoptions):  # both are for programmers
         warnings.simplefilter("ignore")
         logging.disable()
     for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP")):
@@ -60,7 +57,7 @@ def _set_up_process(request: Request) -> None:
     if threads < (os.cpu_count() or 1) or "OMP_NUM_THREADS" in os.environ:
         # BLAS, PyTorch and pyarrow read the first as they load, and tokenizers the second.
         os.environ.update(OMP_NUM_THREADS=str(threads), RAYON_NUM_THREADS=str(threads))
-    _keep_spinning_short()
+    _keep_spinning_short()  # before any runtime loads, as each reads its setting only then
     if sys.platform == "darwin" or (sys.version_info >= (3, 14) and hasattr(os, "fork")):
         import multiprocessing
 
@@ -94,7 +91,7 @@ def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = Non
         )
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # the reader has all that it wanted, as with `| head`
+    except BrokenPipeError:  # the reader closed the pipe early, as with `| head`
         return BROKEN_PIPE
     except SystemExit as done:  # --help and --version
         return int(done.code or 0)
@@ -105,7 +102,7 @@ def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = Non
             return complain(f"{printable(error)}.", INTERNAL_ERROR)
         cause = printable(f"{type(error).__name__}: {error}")[:300]
         return complain(
-            f"internal error ({cause}); please report it, rerun with MEMTUI_DEBUG=1.",
+            f"internal error ({cause}); rerun with MEMTUI_DEBUG=1, and please report it.",
             INTERNAL_ERROR,
         )
     return status

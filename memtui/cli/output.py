@@ -41,7 +41,7 @@ def write_text(request: Request, text: str) -> None:
 
 
 def refuse_to_replace(figure: Path, options: Mapping[str, Any]) -> None:
-    """Refuse a figure whose file is also named by one of these options."""
+    """Raise InputError if the figure would overwrite a file that one of the options names."""
     for name, value in options.items():
         if isinstance(value, str) and is_same_file(value, figure):
             given = "the source" if name == "source" else flag(name)
@@ -52,7 +52,7 @@ def refuse_to_replace(figure: Path, options: Mapping[str, Any]) -> None:
 
 
 def figure_path(request: Request) -> Path | None:
-    """Checked before the work starts, so that none is lost to a slip here."""
+    """Return the --figure path or None, checking it first so that a typo wastes no work."""
     if request.figure is None:
         return None
     path, shown = user_path(request.figure), quoted(request.figure)
@@ -72,14 +72,14 @@ def say(pen: Pen, sentences: Iterable[str]) -> None:
 
 
 def write_figure(pen: Pen, path: Path, charts: Sequence[Chart], command: str) -> None:
-    """After the answer has been printed, so that a failure here loses nothing."""
+    """Save the charts to `path`. Call this after printing, so that a failure loses no results."""
     from memtui.draw import paper
 
     say(pen, paper.save(charts, path, command))
 
 
 def _for_people(answer: Answer[Any], pen: Pen) -> list[Line]:
-    from memtui.draw import terminal  # a script need not wait for plotext
+    from memtui.draw import terminal  # JSON and CSV need not wait for plotext to import
 
     if answer.report:
         report = answer.report()
@@ -91,7 +91,7 @@ def _for_people(answer: Answer[Any], pen: Pen) -> list[Line]:
 
 
 def run(request: Request) -> int:
-    """The exit status is whether the answer has failures."""
+    """Ask the question and print the answer. Return the exit status: 1 if a check failed."""
     pen, path = Pen.for_terminal(request.ascii), figure_path(request)
 
     def work(progress: Progress) -> tuple[Question, Answer[Any], list[Line]]:

@@ -1,4 +1,4 @@
-"""Flags from declared options. Only the command that is named is imported, so --help is instant."""
+"""Build the parser from declared options. Only the named command is imported, so --help is fast."""
 
 import argparse
 import inspect
@@ -79,7 +79,7 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         super().__init__(prog, max_help_position=27)
 
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        """ "-s, --store NAME", as Python does from 3.13 on. Our one private name of argparse."""
+        """Format a flag as "-s, --store NAME", like Python 3.13. Our only private argparse name."""
         if action.option_strings and action.nargs != 0:
             return f"{', '.join(action.option_strings)} {action.metavar}"
         return super()._format_action_invocation(action)
@@ -180,7 +180,7 @@ def _add_output_flags(
 
 
 def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[argparse.Action]:
-    """A command's own options come first, and the settings are in the explorer's order."""
+    """Add a command's flags and return them: its own, then settings in the explorer's order."""
     required_first = sorted(kind.options.values(), key=lambda option: not option.is_required)
     titles = dict.fromkeys(option.group for option in required_first)
     groups = {title: parser.add_argument_group(title) for title in titles}
@@ -215,8 +215,8 @@ def build_parser(command: str, is_ascii: bool = False) -> argparse.ArgumentParse
 
 
 def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
-    """The command comes first, or after flags that take no value. argparse has no default one."""
-    for index, word in enumerate(arguments):
+    """Return the command ("explore" if none is given) and the other arguments."""
+    for index, word in enumerate(arguments):  # only flags with no value may precede the command
         if word in SUMMARIES or word == "explore":
             return word, [*arguments[:index], *arguments[index + 1 :]]
         if word == "help":
@@ -256,7 +256,7 @@ def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     read = parser.parse_known_intermixed_args if following else parser.parse_known_args
     parsed, unknown = read(rest)
     if following and unknown and not unknown[0].startswith("-"):
-        raise InputError(f"{quoted(unknown[0])} is a word too many; put the {following} in quotes.")
+        raise InputError(f"{quoted(unknown[0])} is an extra word; put the {following} in quotes.")
     if unknown and unknown[0] in SUMMARIES:
         raise InputError(f"the command comes first: memtui {unknown[0]} [options].")
     if unknown:

@@ -1,4 +1,4 @@
-"""Long work, with a progress bar on stderr and a ctrl+c that is obeyed at once."""
+"""Run long work with a progress bar on stderr, and respond to ctrl+c at once."""
 
 import os
 import sys
@@ -22,9 +22,10 @@ def _may_be_downloading() -> bool:
 
 
 def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
-    """The work runs on a thread of its own, as Python handles no signal during a kernel call.
+    """Run `work(progress)` under a progress bar, and return its result.
 
-    Whatever it prints, as a user's store or a library may, goes to stderr.
+    The work gets its own thread, because Python handles no signal during a kernel call. Anything
+    that it prints, as a user's store or a library may, goes to stderr.
     """
     outcome, share, started = Future[Value](), 0.0, time.monotonic()
     bar = None
@@ -44,10 +45,10 @@ def with_progress(pen: Pen, work: Callable[[Progress], Value]) -> Value:
         threading.Thread(target=run, name="memtui-compute", daemon=True).start()
         while not wait([outcome], timeout=_DRAW_EVERY).done:
             is_compiling = compiling.is_set()
-            # Until there is something to say, a download may be drawing a bar of its own.
+            # Before the first report of progress, a download may be drawing its own bar.
             may_draw = share or is_compiling or not _may_be_downloading()
             if not bar and may_draw and time.monotonic() - started > _QUIET_AT_FIRST:
-                from memtui.cli.bar import Bar  # 9 ms, which a quick command never spends
+                from memtui.cli.bar import Bar  # saves a quick command 9 ms
 
                 bar = Bar(pen, sys.stderr)
             if bar:

@@ -43,7 +43,7 @@ def to_json(settings: Mapping[str, Any], rows: Sequence[_Row], **more: Any) -> s
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, list):  # of texts, which may hold any separator
+    if isinstance(value, list):  # its strings may contain any separator
         return json.dumps(value)
     if isinstance(value, tuple):
         value = " ".join(map(str, value))

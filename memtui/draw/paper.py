@@ -1,4 +1,4 @@
-"""Charts as figures for a paper. Marker shapes tell series apart, so that they read in grey."""
+"""Draw charts with matplotlib. Series differ in marker shape, so figures work in greyscale."""
 
 import io
 import math
@@ -46,12 +46,12 @@ _FOR_FILES: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "
 
 
 def _text(given: object) -> str:
-    """A user's, which must not be read as mathematics."""
+    """Escape a user's text, so that matplotlib does not typeset it as mathematics."""
     return printable(given).replace("$", r"\$")
 
 
 def _on_log_axis(values: Iterable[float | None]) -> list[float]:
-    """What has no place there becomes a gap."""
+    """Replace the values that a log axis cannot show with NaN, which leaves a gap."""
     return [value if value and 0 < value < math.inf else math.nan for value in values]
 
 
@@ -60,7 +60,7 @@ def _finish(ax: Axes, x_label: str, y_label: str, handles: Sequence[Any] = ()) -
     ax.spines[["top", "right"]].set_visible(False)
     for axis in (ax.xaxis, ax.yaxis):
         low, high = sorted(axis.get_view_interval())
-        if axis.get_scale() == "log" and high < 300 * low:  # too few decades to go by
+        if axis.get_scale() == "log" and high < 300 * low:  # too few decades to label
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 3 * low else MaxNLocator(5))
             axis.set_major_formatter("{x:,g}")
             axis.set_minor_formatter(NullFormatter())
@@ -70,7 +70,7 @@ def _finish(ax: Axes, x_label: str, y_label: str, handles: Sequence[Any] = ()) -
 
 
 def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
-    """A line can run on for many decades, and the axes would follow it."""
+    """Return a series' theory line, cut to near the data so that it does not stretch the axes."""
     measured = [y for each in chart.series for _, y in each.points if 0 < y < math.inf]
     low, high = min([chart.y.low, *measured]) / 10, max([chart.y.high, *measured]) * 10
     in_range = [(x, y) for x, y in series.theory if chart.x.low <= x <= chart.x.high]
@@ -78,7 +78,7 @@ def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
 
 
 def _series(ax: Axes, chart: Curves, series: Series, index: int) -> list[Any]:
-    """Gives what stands for it in the legend."""
+    """Draw one series and its theory line, and return the handles for the legend."""
     is_reference = series.name == RANDOM_THEORY
     colour = _FAINT if is_reference else _COLOURS[index % len(_COLOURS)]
     label, lines = _text(", ".join(filter(None, [series.name, series.note]))), []
@@ -119,7 +119,7 @@ def _set_ticks(ax: Axes, axis: Axis) -> None:
 
 
 def _curves(ax: Axes, chart: Curves) -> None:
-    """Measurements are markers with error bars, and theory is a line."""
+    """Draw measurements as markers with error bars, and theory as lines."""
     named = [
         Series(mark.name, [mark.point], marker=mark.glyph) for mark in chart.marks if mark.name
     ]
@@ -139,7 +139,7 @@ def _curves(ax: Axes, chart: Curves) -> None:
 
 
 def _dots(ax: Axes, chart: Bars) -> None:
-    """Numbered places run along the bottom, and named ones down the side."""
+    """Draw log-scale Bars as dots: numeric labels along the x axis, names down the y axis."""
     places, values = range(len(chart.labels)), _on_log_axis(chart.values)
     errors = [error or 0 for error in chart.errors] or None
     is_numbered, theory = all(label.isdigit() for label in chart.labels), _on_log_axis(chart.theory)
@@ -182,7 +182,7 @@ def _signed_bars(ax: Axes, chart: SignedBars) -> None:
     width, handles = 0.8 / len(chart.series), []
     for index, (name, values) in enumerate(chart.series.items()):
         places = np.arange(len(values)) - 0.4 + (index + 0.5) * width
-        colour = "w" if index % 2 else _COLOURS[index]  # filled or open, so that they read in grey
+        colour = "w" if index % 2 else _COLOURS[index]  # alternately filled and open, for greyscale
         handles.append(ax.bar(places, values, width, color=colour, ec=_COLOURS[index], label=name))
     ax.axhline(0, color="k", linewidth=0.6)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -274,14 +274,14 @@ def draw(ax: Axes, chart: Chart) -> None:
 
 
 def new_axes() -> Axes:
-    """In a pyplot figure, which a notebook shows."""
+    """Return the axes of a new pyplot figure, which a notebook displays."""
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=_INCHES, layout="constrained")[1]
 
 
 def save(charts: Sequence[Chart], path: Path, command: str) -> list[str]:
-    """A file with a panel for each chart, which names its command. Gives any remarks on it."""
+    """Save a figure with a panel per chart, and `command` in its metadata. Return any warnings."""
     figure = Figure((_INCHES[0], _INCHES[1] * len(charts)), layout="constrained")
     for place, chart in enumerate(charts, 1):
         ax = figure.add_subplot(len(charts), 1, place)

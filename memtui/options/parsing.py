@@ -42,7 +42,7 @@ class Whole:
     low: int
     high: int
     examples: str = ""
-    rounds: bool = False  # NumPy's floats, so that np.logspace makes a list of sizes
+    rounds: bool = False  # round NumPy floats, so that np.logspace can give a list of sizes
     is_binary: bool = False  # 32k is 32,768, as model cards count tokens
 
     def __call__(self, name: str, value: Any) -> int:
@@ -95,7 +95,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class OrNone:
-    """Also takes None, or the word that stands for it."""
+    """A parser that returns None for None or for `word`, and passes anything else to `parser`."""
 
     parser: Parser
     word: str
@@ -107,7 +107,7 @@ class OrNone:
 
 
 def byte_count(name: str, value: Any) -> int:
-    """1MB is 1,000,000, and 1MiB is 2^20."""
+    """Parse a size in bytes, where 1MB is 1,000,000 and 1MiB is 2^20."""
     number = _number(value)
     if written := _BYTES.fullmatch(str(value).strip().lower()):
         amount, prefix, binary = written.groups()
@@ -120,7 +120,7 @@ def byte_count(name: str, value: Any) -> int:
 
 
 def as_given(_: str, value: Any) -> Any:
-    """For what only its reader can judge, such as a path."""
+    """Return the value unchecked, for an option such as a path that is checked when it is used."""
     return value
 
 
@@ -136,7 +136,7 @@ def switch(name: str, value: Any) -> bool:
 
 
 def many(name: str, value: Any, parser: Parser) -> list[Any]:
-    """A list from `a,b,c`, `lo:hi` (doublings), any iterable, or one value. Repeats are dropped."""
+    """Parse a list from `a,b,c`, `lo:hi` (doublings), an iterable or one value. Drop repeats."""
     if isinstance(value, str):
         groups = value.strip().split(",")
         # 16,256 is a list. 1,000 and 262,144 are surely meant as one number.
@@ -190,7 +190,7 @@ def one_list(values: list[str]) -> str | list[str]:
 
 
 def numbered(name: str, value: Any) -> list[int] | None:
-    """Layers or heads: `3`, `0,5`, or `2:4` for each from 2 to 4. None and "all" give None."""
+    """Parse layer or head numbers: `3`, `0,5`, or `2:4` (inclusive). None and "all" give None."""
     items = value.split(",") if isinstance(value, str) else value
     items = list(items) if isinstance(items, Iterable) else [items]
     if value is None or any(map(means_all, items)):

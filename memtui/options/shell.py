@@ -1,4 +1,4 @@
-"""Commands as a shell reads them. Any word comes back as it was, and none acts on a terminal."""
+"""Quote and split shell commands. Any word survives the round trip, and is safe to print."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from memtui.options.declaring import as_typed, flag
 
-# The stretches of a line: quoted or escaped in the usual ways, or as $'...'.
+# Matches a quoted or escaped part of a line. Group 1 is the inside of $'...'.
 _QUOTED = re.compile(r"""\$'((?:[^'\\]|\\.)*)'|'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 _BYTE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\(['\\])")
 
@@ -28,12 +28,12 @@ def _word(text: str, is_ascii: bool) -> str:
 
 
 def joined(words: Iterable[str], is_ascii: bool = False) -> str:
-    """What cannot be shown is spelled byte by byte, in the $'...' of bash and zsh."""
+    """Join words into a shell command, with unprintable bytes escaped in bash and zsh's $'...'."""
     return " ".join(_word(word, is_ascii) for word in words)
 
 
 def split(line: str) -> list[str]:
-    """The inverse. It raises ValueError where a quote is left open."""
+    """Split a shell command into words, undoing `joined`. An open quote raises ValueError."""
 
     def byte(escape: re.Match[bytes]) -> bytes:
         return escape[2] or bytes([int(escape[1], 16)])

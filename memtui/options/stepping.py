@@ -8,7 +8,7 @@ Step = Callable[[Any, int, bool], Any]
 
 
 def along(stops: Sequence[float], stride: int = 4) -> Step:
-    """To the next of these values, or with a big step `stride` of them on; the ends hold."""
+    """Return a Step to the next of `stops`, or `stride` stops on if big. It stops at the ends."""
 
     def step(value: float, direction: int, big: bool) -> float:
         ahead = [stop for stop in stops[::direction] if (stop - value) * direction > 0]
@@ -18,7 +18,7 @@ def along(stops: Sequence[float], stride: int = 4) -> Step:
 
 
 def by_doublings(low: float, high: float, parts: int, digits: int | None = None) -> Step:
-    """By 1/`parts` of a doubling, on a grid through the powers of two; a big step doubles."""
+    """Return a Step along `parts` stops per power of two. A big step is a factor of 2."""
     exponents = range(
         math.floor(math.log2(max(low, 0.125)) * parts), int(math.log2(high) * parts) + 1
     )

@@ -29,5 +29,5 @@ def test_a_request_holds_only_what_was_typed(words, name, options, form):
 
 
 def test_argparse_still_has_the_private_name_that_we_override(command):
-    assert hasattr(argparse.HelpFormatter, "_format_action_invocation"), "mend parser._Formatter"
+    assert hasattr(argparse.HelpFormatter, "_format_action_invocation"), "fix parser._Formatter"
     assert "  -s, --store NAME  " in command("help recall").out
