@@ -37,9 +37,8 @@ def _vectors(name: str, vectors: ArrayLike, width: int | None) -> tuple[Array, b
     try:
         array = np.asarray(vectors)
     except (TypeError, ValueError):
-        raise InputError(
-            f"{name} must be an array of numbers, with rows of equal length."
-        ) from None
+        fix = "with rows of equal length"
+        raise InputError(f"{name} must be an array of numbers, {fix}.") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
     if array.ndim not in (1, 2) or array.shape[-1] == 0:
@@ -199,10 +198,8 @@ class Memory:
             if len(key_rows) != len(value_rows):
                 counts = f"{len(key_rows):,} keys but {len(value_rows):,} values"
                 raise InputError(f"got {counts}; give one value for each key.")
-            if not 2 <= key_rows.shape[1] <= MAX_DIM:
-                raise InputError(
-                    f"keys must have length 2 to {MAX_DIM:,}; got {key_rows.shape[1]:,}."
-                )
+            if not 2 <= (key_dim := key_rows.shape[1]) <= MAX_DIM:
+                raise InputError(f"keys must have length 2 to {MAX_DIM:,}; got {key_dim:,}.")
             if not are_rounded:
                 key_rows = self._rounded("keys", key_rows, self._settings.recipe.key_format)
                 value_rows = self._rounded("values", value_rows, self._settings.recipe.value_format)
@@ -221,9 +218,8 @@ class Memory:
         if not self._store.is_written_by_adding:
             raise InputError("only an 'outer' store is a plain linear layer; use Memory('outer').")
         rate = Real(0, _FLOAT32_MAX)("lr", lr)
-        self.write(
-            inputs, -rate * _vectors("gradients", gradients, self._widths[1])[0].astype(float)
-        )
+        rows, _ = _vectors("gradients", gradients, self._widths[1])
+        self.write(inputs, -rate * rows.astype(float))
 
     def recall(self, queries: ArrayLike) -> NDArray[np.float64]:
         """Return the (Q, d_v) outputs f(x) for (Q, d_k) queries, or one vector for one query."""

@@ -18,7 +18,7 @@ ONE_TRIAL = {"trials": 1, "threads": 1}
 @pytest.fixture(autouse=True)
 def _short_calls(monkeypatch):
     """So that these small products are cut up as large ones are."""
-    monkeypatch.setattr("memtui_kernels.product._WORK_A_CALL", 1)
+    monkeypatch.setattr("memtui_kernels.product._WORK_PER_CALL", 1)
 
 
 @pytest.mark.parametrize(

@@ -25,10 +25,10 @@ from memtui_kernels.cpu.simd import (
     to_float,
     zeros_for,
 )
-from memtui_kernels.cpu.target import DOUBLES, FLOATS, LANES, WHOLE, Array, Pointer, Scalar, Strip
+from memtui_kernels.cpu.target import DOUBLES, FLOATS, INT, LANES, Array, Pointer, Scalar, Strip
 from memtui_kernels.elementary import minus_log2, sin_cos
 from memtui_kernels.product import BLOCK, DOUBLE_LANES, OptionalProgress, add_scaled, dot
-from memtui_kernels.rounding import ROWS_A_TASK, Rounding, write_rows
+from memtui_kernels.rounding import TASK_ROWS, Rounding, write_rows
 from memtui_kernels.runtime.kernel import Kernel, inline, on_demand
 from memtui_kernels.runtime.numba_internals import call_at
 
@@ -119,7 +119,7 @@ def _unit_vectors(out: Pointer, stream: Pointer, first: int, count: int, width: 
             store(column, splat(np.float32(math.sqrt(lean))))
 
 
-_drawer = on_demand(_unit_vectors, FLOATS, DOUBLES, WHOLE, WHOLE, WHOLE)
+_drawer = on_demand(_unit_vectors, FLOATS, DOUBLES, INT, INT, INT)
 
 
 @inline
@@ -138,7 +138,7 @@ def draw_block(
 def _draw_rows(task: int, buffer: Pointer, job: tuple[Array, int, Array, Any, Any]) -> None:
     stream, first, out, drawer, rounder = job
     rows, width = out.shape
-    for start in range(task * ROWS_A_TASK, min(rows, (task + 1) * ROWS_A_TASK), BLOCK):
+    for start in range(task * TASK_ROWS, min(rows, (task + 1) * TASK_ROWS), BLOCK):
         count = min(BLOCK, rows - start)
         draw_block(buffer, address(stream), first + start, count, width, drawer, rounder)
         write_rows(address(out) + start * width, buffer, count, width)
@@ -151,7 +151,7 @@ def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> A
     """Return a stream's rows `start` to `stop` in float32, exactly as the kernels draw them."""
     out = np.empty((stop - start, stream.width), np.float32)
     job = (stream.encoded(), int(start), out, *stream.code)
-    _DRAW.run(-(-len(out) // ROWS_A_TASK), job, block_size(stream.width), threads)
+    _DRAW.run(-(-len(out) // TASK_ROWS), job, block_size(stream.width), threads)
     return out
 
 

@@ -29,7 +29,7 @@ _COS = _fit(lambda square: np.cos(np.sqrt(square) * math.pi / 2), 0, 1, 4)
 
 
 @inline
-def size_of(x: Strip) -> Strip:
+def fabs(x: Strip) -> Strip:
     return from_bits(bits_of(x) & 0x7FFFFFFF)
 
 

@@ -19,8 +19,8 @@ from memtui_kernels.sigma import NO_SCORE, Sigma
 
 __all__ = ["BINS", "GROUP", "QueryPass"]
 
-_GROUPS_A_BAND = 4  # at least; the scores within a band are computed twice
-_TILES_IN_HAND = 512
+_GROUPS_PER_BAND = 4  # at least; the scores within a band are computed twice
+_MAX_TILES = 512
 _NO_LIMIT = 2**62
 
 
@@ -102,9 +102,8 @@ class QueryPass:
             values = _spaced(values, stride)
         encoded = np.array([sigma.encoded() for sigma in sigmas]).reshape(-1, len(Sigma._fields))
         arrays = encoded, self._keys, read_only(values), read_only(queries)
-        self._inputs = query_group.PassInputs(
-            *arrays, float(softcap), self._valued, self._width, stride
-        )
+        sizes = self._valued, self._width, stride
+        self._inputs = query_group.PassInputs(*arrays, float(softcap), *sizes)
         targets = np.asarray(targets, np.int64)[rows]
         sight = self._last, self._window, self._sinks, int(limit) or _NO_LIMIT
         self._layout = query_group.QuerySlots(rows, targets, *sight)
@@ -120,7 +119,7 @@ class QueryPass:
         schedule = np.argsort(-work, kind="stable")[: np.count_nonzero(work)]
         self._run(schedule, start, stop, Mirror())
 
-    def add_own(self, first: int) -> Iterator[float]:
+    def add_symmetric(self, first: int) -> Iterator[float]:
         """Add the keys from `first` on, which equal the queries, and yield the share done.
 
         The scores are symmetric, so each band of queries saves its scores with later keys for the
@@ -131,8 +130,8 @@ class QueryPass:
             raise ValueError("queries that are keys see every key, and start where a block does")
         groups, offset = len(self._last) // GROUP, first // BLOCK
         workers = workers_for(self._threads, groups)
-        band = workers * math.ceil(_GROUPS_A_BAND / workers)
-        reach = max(_TILES_IN_HAND // band, band)
+        band = workers * math.ceil(_GROUPS_PER_BAND / workers)
+        reach = max(_MAX_TILES // band, band)
         tiles, done = _aligned_zeros(band * min(reach, groups) * TILE), 0
         for top in range(0, groups, band):
             early = np.arange(top, min(top + band, groups))

@@ -29,7 +29,7 @@ MAX_QUERIES = LANES // 4  # past this, a panel with idle lanes is faster
 _BLOCK = 256  # memories weighed at a time
 _QUARTER = _BLOCK // 4
 _SHARED_BLOCK = 64  # with several queries, so that the next one finds the block in cache
-_FLOATS_A_TASK = 2**17  # at least, or waking a thread costs more than it saves
+_MIN_TASK_FLOATS = 2**17  # at least, or waking a thread costs more than it saves
 _PARTS = _BLOCK * LINE  # floats: a line of partial scores for each key of a block
 
 RowRange = tuple[Pointer, int, int]  # the first row, the number of rows, and their width
@@ -186,10 +186,8 @@ def _weigh_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
     sigma, keys, query, out, peaks = job
     start = task * _BLOCK
     block = _rows(keys, start, min(_BLOCK, len(keys) - start))
-    lowest = np.float32(NO_SCORE)
-    peaks[task] = _weigh_rows(
-        address(out) + start, parts, block, address(query), address(sigma), lowest
-    )
+    own, lowest = address(out) + start, np.float32(NO_SCORE)
+    peaks[task] = _weigh_rows(own, parts, block, address(query), address(sigma), lowest)
 
 
 _RECALL = Kernel(_sum_span, _merge_spans)
@@ -202,7 +200,7 @@ def recall(
     """Return each query's Σ wᵢvᵢ, divided by Σ wᵢ if σ is exp. Arrays are C-ordered float32."""
     (count, key_dim), (memories, value_dim) = queries.shape, values.shape
     width = -(-value_dim // LINE) * LINE
-    span = max(span, _FLOATS_A_TASK // (key_dim + width) // LANES * LANES)
+    span = max(span, _MIN_TASK_FLOATS // (key_dim + width) // LANES * LANES)
     tasks, out = -(-memories // span), np.zeros((count, value_dim))
     spans = scratch(tasks, count * (width + 2))
     job = (sigma.encoded(), spans, out, width, keys, values, queries, span)
@@ -216,7 +214,7 @@ def weights(
     """Return one query's weights and highest score. If σ is exp, that score has weight 1."""
     tasks = -(-len(keys) // _BLOCK)
     out, peaks = np.zeros((tasks, _BLOCK), np.float32), np.empty(tasks)
-    workers = workers_for(threads, -(-keys.size // _FLOATS_A_TASK))
+    workers = workers_for(threads, -(-keys.size // _MIN_TASK_FLOATS))
     _WEIGH.run(tasks, (sigma.encoded(), keys, query, out, peaks), _PARTS, workers)
     peak = float(peaks.max())
     scaled = out.astype(float)

@@ -25,7 +25,7 @@ from memtui_kernels.cpu.simd import (
     zeros_for,
 )
 from memtui_kernels.cpu.target import LANES, Array, Pointer, Scalar, Strip
-from memtui_kernels.elementary import exp, floor, size_of, tanh
+from memtui_kernels.elementary import exp, fabs, floor, tanh
 from memtui_kernels.runtime.kernel import inline, routine, scratch_row
 from memtui_kernels.sigma import EXP, NO_SCORE
 
@@ -113,7 +113,7 @@ def track_best(
     for row in range(count):
         entry = load(panel + row * LANES)
         if by_size:
-            entry = size_of(entry)
+            entry = fabs(entry)
         top, rows = maximum(entry, top), if_above(entry, top, row, rows)
     store(entries, top)
     store(spare, rows)
@@ -122,7 +122,9 @@ def track_best(
 
 
 @routine
-def tally(cosines: Pointer, count: int, lanes: int, histogram: Pointer, spare: Pointer) -> None:
+def bin_cosines(
+    cosines: Pointer, count: int, lanes: int, histogram: Pointer, spare: Pointer
+) -> None:
     """Add the first `lanes` queries' cosines to a histogram. An extra last bin takes NO_SCORE."""
     for i in range(0, count * LANES, LANES):
         cosine = load(cosines + i)

@@ -31,7 +31,7 @@ _STRETCH = 4096 // LANES  # columns of a panel that take 16 KB
 DOUBLE_LANES = LANES // 2  # of float64
 _ROWS = 36  # of the left matrix, for each task
 _DEPTH = 256  # terms summed at a time, so that a panel's share stays in the first-level cache
-_WORK_A_CALL = 4e9  # operations for each thread, between two reports of progress
+_WORK_PER_CALL = 4e9  # operations for each thread, between two reports of progress
 SET, ADD = np.False_, np.True_  # Numba would compile a routine once for each of False and True
 
 
@@ -55,11 +55,9 @@ def to_panels(matrix: Array, dtype: type = np.float32) -> Array:
     count, width = matrix.shape
     lanes = LANES * 4 // np.dtype(dtype).itemsize
     whole, spare = divmod(count, lanes)
-    size = (whole + bool(spare)) * width * lanes
-    [room] = scratch(1, size, dtype)
-    panels = np.ndarray(
-        (whole + bool(spare), width, lanes), dtype, room, -room.ctypes.data % CACHE_LINE
-    )
+    shape = (whole + bool(spare), width, lanes)
+    [room] = scratch(1, shape[0] * width * lanes, dtype)
+    panels = np.ndarray(shape, dtype, room, -room.ctypes.data % CACHE_LINE)
     panels[:whole] = matrix[: whole * lanes].reshape(whole, lanes, width).transpose(0, 2, 1)
     if spare:
         panels[whole] = 0
@@ -236,7 +234,7 @@ def _product(
     job = (flat, *((1, rows) if transposed else (depth, 1)), panels, _depths(panels))
     room = _ROWS * (_DEPTH + len(panels) * panels.shape[2])
     each_row = 2 * depth * right.shape[1]
-    step = _ROWS * allowed(threads) * max(int(_WORK_A_CALL / (_ROWS * each_row or 1)), 2)
+    step = _ROWS * allowed(threads) * max(int(_WORK_PER_CALL / (_ROWS * each_row or 1)), 2)
     for top in range(0, rows, step):
         count = min(step, rows - top)
         _PRODUCT.run(-(-count // _ROWS), (*job, lower_only, out, top), room, threads)

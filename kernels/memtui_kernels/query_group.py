@@ -9,12 +9,12 @@ from memtui_kernels.cpu.target import LANES, LINE, Array, Pointer, Scalar
 from memtui_kernels.panels import (
     BINS,
     add_squares,
+    bin_cosines,
     cap,
     follow_peak,
     hide,
     rescale,
     sum_rows,
-    tally,
     track_best,
 )
 from memtui_kernels.product import ADD, BLOCK, Matrix, multiply, score, transposed
@@ -94,7 +94,7 @@ def stride_for(width: int) -> int:
 
 
 @routine
-def _staggered(out: Pointer, rows: Matrix, stride: int) -> Matrix:
+def _with_stride(out: Pointer, rows: Matrix, stride: int) -> Matrix:
     """Return the rows at the given stride, copying them to `out` unless they have it already."""
     if rows.down == stride:
         return rows
@@ -122,7 +122,7 @@ def _copy(out: Pointer, scores: Pointer, count: int) -> None:
 
 
 @routine
-def _look(
+def _mask_block(
     bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, ...]
 ) -> tuple[bool, bool]:
     """Return whether a group sees any of a block, and whether any is masked. Fill `bounds`."""
@@ -168,7 +168,7 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
     end = min(key_range.stop, last[base + GROUP - 1] + 1)
     for start in range(key_range.start, end, BLOCK):
         count, sinks = min(BLOCK, end - start), (layout.sinks - start, layout.limit)
-        sees, misses = _look(bounds, address(last) + base, own_targets, start, count, mask)
+        sees, misses = _mask_block(bounds, address(last) + base, own_targets, start, count, mask)
         if not sees:
             continue
         key_block = Matrix(address(keys) + start * key_dim, count, key_dim, key_dim, np.int64(1))
@@ -196,8 +196,8 @@ def _pass_group(task: int, scores: Pointer, job: _PassJob) -> None:
             track_best(panel, count, start, np.False_, best, spare)
             if len(histograms) and not reads:
                 histogram = address(histograms) + (2 * group + (start >= keeps_from)) * (BINS + 1)
-                tally(panel, count, min(LANES, len(queries) - slot), histogram, copies)
-        value_block = transposed(_staggered(staging, own_values, stride))
+                bin_cosines(panel, count, min(LANES, len(queries) - slot), histogram, copies)
+        value_block = transposed(_with_stride(staging, own_values, stride))
         for kind in range(len(sigmas)):
             sigma = address(sigmas) + kind * sigmas.shape[1]
             own_width = width if kind < valued else 0

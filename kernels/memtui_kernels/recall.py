@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from memtui_kernels.cpu.simd import address, load, store
-from memtui_kernels.cpu.target import DOUBLES, FLOATS, LANES, WHOLE, WHOLES, Array, Pointer
+from memtui_kernels.cpu.target import DOUBLES, FLOATS, INT, INTS, LANES, Array, Pointer
 from memtui_kernels.draw import Stream, block_size, draw_block
 from memtui_kernels.panels import clear, follow_peak, highest, leave_out, merge, sum_rows
 from memtui_kernels.product import (
@@ -96,8 +96,8 @@ def _weigh_panel(
 
 
 # `_weigh_panel` is compiled on demand, so that a linear store never waits for it.
-_TARGETS, _RUNNING = map(numba.types.Tuple, [(WHOLES, WHOLE), (FLOATS, WHOLE, FLOATS, WHOLE)])
-_weigher = on_demand(_weigh_panel, FLOATS, WHOLE, DOUBLES, _TARGETS, numba.boolean, _RUNNING)
+_TARGETS, _RUNNING = map(numba.types.Tuple, [(INTS, INT), (FLOATS, INT, FLOATS, INT)])
+_weigher = on_demand(_weigh_panel, FLOATS, INT, DOUBLES, _TARGETS, numba.boolean, _RUNNING)
 
 
 def _sum_span(task: int, scores: Pointer, job: _RecallJob) -> None:

@@ -20,8 +20,8 @@ from memtui_kernels.cpu.simd import (
     to_float,
     zeros_for,
 )
-from memtui_kernels.cpu.target import FLOATS, LANES, WHOLE, Array, Pointer, Strip
-from memtui_kernels.elementary import ROUNDER, floor, size_of
+from memtui_kernels.cpu.target import FLOATS, INT, LANES, Array, Pointer, Strip
+from memtui_kernels.elementary import ROUNDER, fabs, floor
 from memtui_kernels.product import BLOCK
 from memtui_kernels.runtime.kernel import Kernel, inline, on_demand, read_only, routine
 from memtui_kernels.runtime.numba_internals import call_at
@@ -31,7 +31,7 @@ KINDS = (*_FLOAT_KINDS, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4", "sign")
 _F32, _F16, _BF16, _E4M3, _E5M2, _Q8_0, _Q5_1, _Q5_0, _Q4_1, _Q4_0, _MXFP4, _SIGN = range(12)
 _GROUP = 32  # numbers that share a scale
 _END = _GROUP * BLOCK
-ROWS_A_TASK = 4 * BLOCK
+TASK_ROWS = 4 * BLOCK
 
 
 class Rounding(NamedTuple):
@@ -65,19 +65,19 @@ def _power_below(size: Strip) -> Strip:
 @inline
 def _small_float(x: Strip, digits: float, least_normal: float, largest: float) -> Strip:
     """Round to a float with `digits` steps per power of two. Ties go to even; large x saturates."""
-    size = if_above(size_of(x), largest, largest, size_of(x))
+    size = if_above(fabs(x), largest, largest, fabs(x))
     rounder = maximum(_power_below(size), least_normal) * (2.0**23 / digits)
     return _signed((size + rounder) - rounder, x)
 
 
 @inline
-def _half(x: Strip) -> Strip:
+def _to_f16(x: Strip) -> Strip:
     near = _small_float(x, 1024.0, 2.0**-14, 65536.0)
-    return if_above(size_of(near), 65504.0, near * math.inf, near)
+    return if_above(fabs(near), 65504.0, near * math.inf, near)
 
 
 @inline
-def _bfloat(x: Strip) -> Strip:
+def _to_bf16(x: Strip) -> Strip:
     bits = bits_of(x)
     return from_bits((bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000)
 
@@ -90,25 +90,25 @@ def _level(x: Strip, highest: float) -> Strip:
 
 @inline
 def _inverse(step: Strip) -> Strip:
-    return if_above(size_of(step), 0.0, 1.0 / step, 0.0)
+    return if_above(fabs(step), 0.0, 1.0 / step, 0.0)
 
 
 @inline
 def _largest_size(group: Pointer) -> Strip:
     a = b = zeros_for(group)  # two chains, to halve the latency
     for i in range(0, _END, 2 * BLOCK):
-        a, b = maximum(size_of(load(group + i)), a), maximum(size_of(load(group + (i + BLOCK))), b)
+        a, b = maximum(fabs(load(group + i)), a), maximum(fabs(load(group + (i + BLOCK))), b)
     return maximum(a, b)
 
 
 @inline
-def _eight_bits(group: Pointer) -> None:
+def _round_q8(group: Pointer) -> None:
     """Round 32 numbers to q8_0, in place. Ties go away from zero."""
     step = _largest_size(group) / 127.0
-    inverse, kept = _inverse(step), _half(step)
+    inverse, kept = _inverse(step), _to_f16(step)
     for i in range(0, _END, BLOCK):
         x = load(group + i)
-        size = size_of(x) * inverse
+        size = fabs(x) * inverse
         size = if_above(128.0, size, size, 0.0)  # a step too small to invert is stored as 0
         near = (size + ROUNDER) - ROUNDER
         level = if_above(0.5, size - near, near, near + 1.0)
@@ -116,35 +116,35 @@ def _eight_bits(group: Pointer) -> None:
 
 
 @inline
-def _about_zero(group: Pointer, half: float) -> None:
+def _round_symmetric(group: Pointer, half: float) -> None:
     """Round 32 numbers to q4_0 or q5_0. The first of largest magnitude gets level −`half`."""
     extreme = load(group)
-    size = size_of(extreme)
+    size = fabs(extreme)
     for i in range(BLOCK, _END, BLOCK):
         x = load(group + i)
-        extreme, size = if_above(size_of(x), size, x, extreme), maximum(size_of(x), size)
+        extreme, size = if_above(fabs(x), size, x, extreme), maximum(fabs(x), size)
     step = extreme * (-1 / half)
-    inverse, kept = _inverse(step), _half(step)
+    inverse, kept = _inverse(step), _to_f16(step)
     for i in range(0, _END, BLOCK):
         level = _level(load(group + i) * inverse + (half + 0.5), 2 * half - 1)
         store(group + i, (level - half) * kept)
 
 
 @inline
-def _from_lowest(group: Pointer, steps: float) -> None:
+def _round_asymmetric(group: Pointer, steps: float) -> None:
     """Round 32 numbers to q4_1 or q5_1: even steps from the lowest number to the highest."""
     low = high = load(group)
     for i in range(BLOCK, _END, BLOCK):
         x = load(group + i)
         low, high = if_above(low, x, x, low), maximum(x, high)
     step = (high - low) / steps
-    inverse, kept, kept_low = _inverse(step), _half(step), _half(low)
+    inverse, kept, kept_low = _inverse(step), _to_f16(step), _to_f16(low)
     for i in range(0, _END, BLOCK):
         store(group + i, _level((load(group + i) - low) * inverse + 0.5, steps) * kept + kept_low)
 
 
 @inline
-def _microscaled(group: Pointer) -> None:
+def _round_mxfp4(group: Pointer) -> None:
     """Round 32 numbers to mxfp4 (2ⁿ times 0, ½, 1, 1½, 2, 3, 4 or 6), with ties toward zero."""
     top = maximum(_largest_size(group), 2.0**-125)
     power, exponent = _power_below(top), to_float(bits_of(top) >> 23) - 126.0
@@ -154,7 +154,7 @@ def _microscaled(group: Pointer) -> None:
     inverse = 1.0 / scale
     for i in range(0, _END, BLOCK):
         x = load(group + i)
-        size = size_of(x) * inverse
+        size = fabs(x) * inverse
         size = if_above(size, 6.0, 6.0, size)
         power = maximum(_power_below(size), 1.0)
         near = (size + power * 2.0**22) - power * 2.0**22
@@ -166,8 +166,8 @@ def _microscaled(group: Pointer) -> None:
 def _signs(column: Pointer, width: int) -> None:
     total = zeros_for(column)
     for i in range(0, width * BLOCK, BLOCK):
-        total = total + size_of(load(column + i))
-    kept = _half(total / width)
+        total = total + fabs(load(column + i))
+    kept = _to_f16(total / width)
     for i in range(0, width * BLOCK, BLOCK):
         store(column + i, _signed(kept, load(column + i)))
 
@@ -202,32 +202,30 @@ def round_block(block: Pointer, count: int, width: int, kind: int, rotation: int
         _rotate(column, width, rotation)
         if kind == _F16:
             for i in range(0, end, BLOCK):
-                store(column + i, _half(load(column + i)))
+                store(column + i, _to_f16(load(column + i)))
         elif kind == _BF16:
             for i in range(0, end, BLOCK):
-                store(column + i, _bfloat(load(column + i)))
+                store(column + i, _to_bf16(load(column + i)))
         elif kind <= _E5M2:
-            digits, least, most = (
-                (8.0, 2.0**-6, 448.0) if kind == _E4M3 else (4.0, 2.0**-14, 57344.0)
-            )
+            digits, low, high = (8.0, 2.0**-6, 448.0) if kind == _E4M3 else (4.0, 2.0**-14, 57344.0)
             for i in range(0, end, BLOCK):
-                store(column + i, _small_float(load(column + i), digits, least, most))
+                store(column + i, _small_float(load(column + i), digits, low, high))
         elif kind == _SIGN:
             _signs(column, width)
         else:
             for i in range(0, end, _END):
                 if kind == _Q8_0:
-                    _eight_bits(column + i)
+                    _round_q8(column + i)
                 elif kind == _MXFP4:
-                    _microscaled(column + i)
+                    _round_mxfp4(column + i)
                 elif kind in (_Q5_0, _Q4_0):
-                    _about_zero(column + i, 16.0 if kind == _Q5_0 else 8.0)
+                    _round_symmetric(column + i, 16.0 if kind == _Q5_0 else 8.0)
                 else:
-                    _from_lowest(column + i, 31.0 if kind == _Q5_1 else 15.0)
+                    _round_asymmetric(column + i, 31.0 if kind == _Q5_1 else 15.0)
         _rotate(column, width, rotation)
 
 
-_rounder = on_demand(round_block, FLOATS, WHOLE, WHOLE, WHOLE, WHOLE)
+_rounder = on_demand(round_block, FLOATS, INT, INT, INT, INT)
 
 
 @inline
@@ -242,7 +240,7 @@ def write_rows(out: Pointer, block: Pointer, count: int, width: int) -> None:
 def _round_rows(task: int, buffer: Pointer, job: tuple[Array, Array, Any, int, int]) -> None:
     rows, out, code, kind, rotation = job
     total, width = out.shape
-    for start in range(task * ROWS_A_TASK, min(total, (task + 1) * ROWS_A_TASK), BLOCK):
+    for start in range(task * TASK_ROWS, min(total, (task + 1) * TASK_ROWS), BLOCK):
         count = min(BLOCK, total - start)
         given = address(rows) + start * width
         for column in range(width):
@@ -265,5 +263,5 @@ def round_matrix(rows: Array, rounding: Rounding, threads: int | None = None) ->
         return rows.copy()
     out = np.empty(rows.shape, np.float32)
     job = (read_only(rows), out, rounding.code, kind, rotation)
-    _ROUND.run(-(-len(out) // ROWS_A_TASK), job, rows.shape[1] * BLOCK, threads)
+    _ROUND.run(-(-len(out) // TASK_ROWS), job, rows.shape[1] * BLOCK, threads)
     return out

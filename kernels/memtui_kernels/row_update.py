@@ -12,7 +12,7 @@ from memtui_kernels.cpu.target import Array, Pointer
 from memtui_kernels.product import add_scaled, dot
 from memtui_kernels.runtime.kernel import Kernel, routine
 
-_FAINT = 1e-10  # of a key's squared length
+_TINY = 1e-10  # of a key's squared length
 
 
 class Span(NamedTuple):
@@ -39,7 +39,7 @@ def _share_outside(
         for i in range(width):
             outside[i] -= dot(address(axes) + i * rank, along, rank)
     part = whole = 0.0
-    faintest, used, zeros = np.inf, 0, 0
+    smallest, used, zeros = np.inf, 0, 0
     for i in range(width):
         if units[i] == 0 and key[i] != 0:
             return np.inf
@@ -48,10 +48,10 @@ def _share_outside(
         whole += square
         used += units[i] > 0
         if square:
-            faintest = min(faintest, square)
+            smallest = min(smallest, square)
         elif units[i]:
             zeros += 1
-    if zeros and rank < used and faintest < _FAINT * whole:
+    if zeros and rank < used and smallest < _TINY * whole:
         return np.inf  # sparse keys fix the scales poorly, and these would hide part of this key
     return part / whole if whole else 0.0
 
@@ -91,10 +91,9 @@ def _update(white: Pointer, root: Array, matrix: Array, key: Pointer, value: Poi
 
 def _add_row(_: int, white: Pointer, job: tuple[_Fit, _NewRow, Span]) -> None:
     (root, matrix), new, span = job
-    new.report[-1] = _share_outside(
-        new.report, white, new.key, span.axes, span.units, span.is_scaled
-    )
-    if new.report[-1] <= new.most:
+    share = _share_outside(new.report, white, new.key, span.axes, span.units, span.is_scaled)
+    new.report[-1] = share
+    if share <= new.most:
         _update(white, root, matrix, address(new.coordinates), address(new.value))
 
 

@@ -18,7 +18,7 @@ from numba.extending import is_jitted
 
 from memtui_kernels.cpu.interpreted import ON_FLOATS
 from memtui_kernels.cpu.simd import call_on_floats, fma, if_above, load, maximum, splat, store
-from memtui_kernels.cpu.target import FLOATS, JIT, LANES, WHOLE, Array, Pointer, Strip
+from memtui_kernels.cpu.target import FLOATS, INT, JIT, LANES, Array, Pointer, Strip
 from memtui_kernels.elementary import exp
 from memtui_kernels.runtime.kernel import inline, routine
 
@@ -26,7 +26,7 @@ KINDS = ("linear", "relu", "swiglu", "taylor", "exp", "custom")
 LINEAR, RELU, SWIGLU, TAYLOR, EXP, CUSTOM = range(len(KINDS))
 NO_SCORE = -3e38  # below any score, yet finite, so that it can be subtracted from itself
 _REAL = (types.Float, types.Integer, types.Boolean)
-_WEIGH = types.void(FLOATS, WHOLE, types.float64)
+_WEIGH = types.void(FLOATS, INT, types.float64)
 
 
 class Sigma(NamedTuple):

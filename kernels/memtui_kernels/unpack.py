@@ -22,7 +22,7 @@ BLOCKS = {
     "Q6_K": (256, 210),
 }
 _Q4_0, _Q5_0, _Q8_0, _Q4_K, _Q5_K, _Q6_K = range(6)
-_BLOCKS_A_TASK = 1024
+_TASK_BLOCKS = 1024
 _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
@@ -42,7 +42,7 @@ def _signed(byte: int) -> Any:
 
 
 @inline
-def _about_zero(block: Pointer, out: Pointer, scale: float, has_fifth_bits: bool) -> None:
+def _unpack_q4_q5_0(block: Pointer, out: Pointer, scale: float, has_fifth_bits: bool) -> None:
     """Unpack a Q4_0 or Q5_0 block: a scale, any fifth bits, and two numbers per byte."""
     nibbles, middle = (block + 6, 16) if has_fifth_bits else (block + 2, 8)
     fifths = np.int64(0)
@@ -65,7 +65,7 @@ def _six_bits(packed: Pointer, group: int, which: int) -> Any:
 
 
 @inline
-def _from_minimum(block: Pointer, out: Pointer, halves: Pointer, has_fifth_bits: bool) -> None:
+def _unpack_q4_q5_k(block: Pointer, out: Pointer, halves: Pointer, has_fifth_bits: bool) -> None:
     """Unpack a Q4_K or Q5_K block: eight groups of 32, each with a scale and a minimum."""
     fifths, fifth_mask = block + 16, 1 if has_fifth_bits else 0
     for group in range(8):
@@ -73,14 +73,13 @@ def _from_minimum(block: Pointer, out: Pointer, halves: Pointer, has_fifth_bits:
         minimum = _half(block + 2, halves) * _six_bits(block + 4, group, 1)
         nibbles = block + (48 if has_fifth_bits else 16) + 32 * (group // 2)
         for i in range(32):
-            level = _bits(nibbles[i], 4 * (group % 2), 15) + 16 * _bits(
-                fifths[i], group, fifth_mask
-            )
+            fifth = _bits(fifths[i], group, fifth_mask)
+            level = _bits(nibbles[i], 4 * (group % 2), 15) + 16 * fifth
             out[32 * group + i] = scale * np.float32(np.int32(level)) - minimum
 
 
 @inline
-def _six_bit_levels(block: Pointer, out: Pointer, halves: Pointer) -> None:
+def _unpack_q6_k(block: Pointer, out: Pointer, halves: Pointer) -> None:
     """Unpack a Q6_K block: sixteen groups of 16, each with a signed scale."""
     for group in range(16):
         half, quarter, start = group // 8, group % 8 // 2, 16 * (group % 2)
@@ -95,7 +94,7 @@ def _six_bit_levels(block: Pointer, out: Pointer, halves: Pointer) -> None:
 def _unpack_blocks(task: int, _: Pointer, job: tuple[Array, Array, Array, int]) -> None:
     blocks, numbers, table, kind = job
     halves = address(table)
-    for index in range(task * _BLOCKS_A_TASK, min(len(blocks), (task + 1) * _BLOCKS_A_TASK)):
+    for index in range(task * _TASK_BLOCKS, min(len(blocks), (task + 1) * _TASK_BLOCKS)):
         block = address(blocks) + index * blocks.shape[1]
         out = address(numbers) + index * numbers.shape[1]
         if kind == _Q8_0:
@@ -103,11 +102,11 @@ def _unpack_blocks(task: int, _: Pointer, job: tuple[Array, Array, Array, int]) 
             for i in range(32):
                 out[i] = scale * _signed(block[2 + i])
         elif kind == _Q6_K:
-            _six_bit_levels(block, out, halves)
+            _unpack_q6_k(block, out, halves)
         elif kind in (_Q4_K, _Q5_K):
-            _from_minimum(block, out, halves, kind == _Q5_K)
+            _unpack_q4_q5_k(block, out, halves, kind == _Q5_K)
         else:
-            _about_zero(block, out, _half(block, halves), kind == _Q5_0)
+            _unpack_q4_q5_0(block, out, _half(block, halves), kind == _Q5_0)
 
 
 _UNPACK = Kernel(_unpack_blocks)
@@ -120,5 +119,5 @@ def unpack(packed: Array, kind: str, threads: int | None = None) -> Array:
     blocks.flags.writeable = False  # like a mapped file, so that Numba compiles only once
     numbers = np.empty((len(blocks), count), np.float32)
     job = blocks, numbers, _HALVES, list(BLOCKS).index(kind)
-    _UNPACK.run(-(-len(blocks) // _BLOCKS_A_TASK), job, 1, threads)
+    _UNPACK.run(-(-len(blocks) // _TASK_BLOCKS), job, 1, threads)
     return numbers.reshape(*packed.shape[:-1], packed.shape[-1] // size * count)

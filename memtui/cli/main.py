@@ -26,13 +26,13 @@ _OTHER_RUNNERS = {
 }
 
 
-def _end_by(number: int, _frame: object) -> None:
+def _exit_by_signal(number: int, _frame: object) -> None:
     discard_unfinished()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
 
 
-def _keep_spinning_short() -> None:
+def _limit_idle_spinning() -> None:
     """Limit how long idle threads spin, since on a busy machine they starve the working ones."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2²⁰ cycles
     if "OMP_WAIT_POLICY" not in os.environ:  # the two below would override the user's policy
@@ -51,13 +51,13 @@ def _set_up_process(request: Request) -> None:
         logging.disable()
     for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP")):
         if number and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
-            signal.signal(number, _end_by)
+            signal.signal(number, _exit_by_signal)
     declared = OPTIONS["threads"]
     threads = thread_count(declared.parse(declared.label, request.options.get("threads")))
     if threads < (os.cpu_count() or 1) or "OMP_NUM_THREADS" in os.environ:
         # BLAS, PyTorch and pyarrow read the first as they load, and tokenizers the second.
         os.environ.update(OMP_NUM_THREADS=str(threads), RAYON_NUM_THREADS=str(threads))
-    _keep_spinning_short()  # before any runtime loads, as each reads its setting only then
+    _limit_idle_spinning()  # before any runtime loads, as each reads its setting only then
     if sys.platform == "darwin" or (sys.version_info >= (3, 14) and hasattr(os, "fork")):
         import multiprocessing
 
@@ -86,9 +86,8 @@ def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = Non
     except InputError as error:
         return complain(str(error), BAD_INPUT)
     except MemoryError:
-        return complain(
-            "out of memory; lower d_k, d_v or --queries, or give fewer keys.", BAD_INPUT
-        )
+        fix = "lower d_k, d_v or --queries, or give fewer keys"
+        return complain(f"out of memory; {fix}.", BAD_INPUT)
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # the reader closed the pipe early, as with `| head`
@@ -101,10 +100,8 @@ def run(arguments: Sequence[str], set_up: Callable[[Request], None] | None = Non
         if isinstance(error, OSError):
             return complain(f"{printable(error)}.", INTERNAL_ERROR)
         cause = printable(f"{type(error).__name__}: {error}")[:300]
-        return complain(
-            f"internal error ({cause}); rerun with MEMTUI_DEBUG=1, and please report it.",
-            INTERNAL_ERROR,
-        )
+        fix = "rerun with MEMTUI_DEBUG=1, and please report it"
+        return complain(f"internal error ({cause}); {fix}.", INTERNAL_ERROR)
     return status
 
 

@@ -105,9 +105,8 @@ def run(request: Request) -> int:
         show(lines)
     elif request.form == "json":
         settings = question.settings() | dict(answer.settings)
-        write_text(
-            request, json_csv.to_json(settings, json_csv.as_dicts(answer.rows), **answer.extras)
-        )
+        rows = json_csv.as_dicts(answer.rows)
+        write_text(request, json_csv.to_json(settings, rows, **answer.extras))
     else:
         write_text(request, json_csv.to_csv(json_csv.as_dicts(answer.rows)))
         say(pen, answer.notes)

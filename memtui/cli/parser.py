@@ -7,7 +7,6 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import IO, Any, NoReturn
 
 from memtui import extras
@@ -155,27 +154,20 @@ def _add_output_flags(
     parser: argparse.ArgumentParser, kind: type[Question]
 ) -> list[argparse.Action]:
     output, actions = parser.add_argument_group("output"), []
-    add = output.add_argument
+    add, version = output.add_argument, f"memtui {extras.VERSION}"
     if forms := [form for form in ("json", "csv") if form in kind.forms]:
-        add_form = partial(
-            output.add_mutually_exclusive_group().add_argument, dest="form", action="store_const"
-        )
+        add_form = output.add_mutually_exclusive_group().add_argument
         for form in forms:
-            actions.append(
-                add_form(f"--{form}", const=form, help=f"print only the data, as {form.upper()}")
-            )
+            text = f"print only the data, as {form.upper()}"
+            details: Any = {"dest": "form", "action": "store_const", "const": form, "help": text}
+            actions.append(add_form(f"--{form}", **details))
     if "figure" in kind.forms:
         actions.append(add("--figure", metavar="FILE", help="also draw it, as .svg, .pdf or .png"))
     return [
         *actions,
         add("--ascii", action="store_true", help="7-bit output (default: by locale)"),
         add("-h", "--help", action="help", help="show this help"),
-        add(
-            "--version",
-            action="version",
-            version=f"memtui {extras.VERSION}",
-            help="show the version",
-        ),
+        add("--version", action="version", version=version, help="show the version"),
     ]
 
 
@@ -234,9 +226,7 @@ def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
 def _hint(word: str, command: str) -> str:
     takers = [name for name in SUMMARIES if word in map(flag, kind_of(name).options)]
     options = kind_of(command).options
-    if any(
-        flag(name) == word for name, each in options.items() if each.follows or each.is_required
-    ):
+    if word in (flag(name) for name, each in options.items() if each.follows or each.is_required):
         return " Write its value alone, with no flag."
     if command in takers:
         return " Put the options before --."

@@ -71,14 +71,9 @@ def html_table(rows: Sequence[Any]) -> str:
 
     ends = _MOST_ROWS // 2
     shown = [*rows[:ends], *rows[ends:][-ends:]]
-    names = [
-        n
-        for n in (rows[0].columns() if rows else [])
-        if any(getattr(r, n, None) is not None for r in shown)
-    ]
-    lines = [
-        "".join(f"<td>{cell(getattr(row, name, None))}</td>" for name in names) for row in shown
-    ]
+    columns = rows[0].columns() if rows else []
+    names = [name for name in columns if any(getattr(r, name, None) is not None for r in shown)]
+    lines = ["".join(f"<td>{cell(getattr(r, name, None))}</td>" for name in names) for r in shown]
     if hidden := len(rows) - len(shown):
         lines.insert(ends, f'<td colspan="{len(names)}">… {hidden:,} more rows</td>')
     heading = "".join(f"<th>{name}</th>" for name in names)

@@ -22,7 +22,7 @@ from memtui.progress import Progress, open_ended, part, parts, silent
 from memtui_kernels.product import product, self_product
 
 _SOLVABLE = 1e10  # the squared condition number: a solve loses that factor of precision
-_MILD_SCALES = 1e3
+_MAX_SCALE_RATIO = 1e3
 _blas = functools.cache(ThreadpoolController)
 
 
@@ -92,13 +92,13 @@ class Whitening(NamedTuple):
         return product(self.root.T, total, threads, whitening)
 
 
-def _is_sound(root: Array, squares: Array | float) -> bool:
+def _is_stable(root: Array, squares: Array | float) -> bool:
     """Return whether T is accurate despite rounding in a Gram matrix of row sizes `squares`."""
     return bool((squares * np.einsum("ij,ij->i", root, root)).sum() < _SOLVABLE)
 
 
-def _is_mild(scales: Array) -> bool:
-    return 0 < scales.max() < _MILD_SCALES * scales.min(initial=np.inf, where=scales > 0)
+def _are_similar(scales: Array) -> bool:
+    return 0 < scales.max() < _MAX_SCALE_RATIO * scales.min(initial=np.inf, where=scales > 0)
 
 
 def _cholesky_root(
@@ -109,7 +109,7 @@ def _cholesky_root(
         factor = np.linalg.cholesky(gram)
         progress(1 / 3)
         root = _invert_lower(factor, threads, part(progress, 1 / 3, 1)).T
-        return root if _is_sound(root, squares) else None
+        return root if _is_stable(root, squares) else None
     return None
 
 
@@ -141,12 +141,12 @@ def _in_basis(
     return found._replace(root=axes / lengths), False
 
 
-def _levelled(
+def _solve_scaled(
     keys: Blocks,
     gram: Array,
     scales: Array,
     axes: Array,
-    are_alike: bool,
+    is_balanced: bool,
     threads: int | None,
     tick: Progress,
 ) -> Whitening:
@@ -157,20 +157,20 @@ def _levelled(
         return found
     is_dependent = rank < np.count_nonzero(scales)  # not counting columns of zeros
     basis = scales[:, None] * axes if is_dependent else np.eye(key_dim)[:, scales > 0]
-    if is_dependent and not _is_mild(scales):
-        levelling = subspace.levelling(Blocks(Stored(basis), key_dim))
-        basis = coordinates(basis, levelling, threads, tick)
-    found, is_sound = _in_basis(found, keys, basis, threads, tick)
+    if is_dependent and not _are_similar(scales):
+        preconditioner = subspace.preconditioner(Blocks(Stored(basis), key_dim))
+        basis = coordinates(basis, preconditioner, threads, tick)
+    found, is_stable = _in_basis(found, keys, basis, threads, tick)
     assert found.basis is not None
-    if not is_sound:
+    if not is_stable:
         step = found.root
-        if not (are_alike and step.shape[1] == rank):
+        if not (is_balanced and step.shape[1] == rank):
             blocks = (coordinates(block, found.basis, threads, tick) for block in keys)
-            step = subspace.levelling(blocks)
+            step = subspace.preconditioner(blocks)
         basis = coordinates(found.basis, step, threads, tick)
         return _in_basis(found, keys, basis, threads, tick)[0]
     root = product(found.basis, found.root, threads, tick)
-    if _is_mild(scales) and _is_sound(root, np.trace(gram)):  # no basis is needed
+    if _are_similar(scales) and _is_stable(root, np.trace(gram)):  # no basis is needed
         return found._replace(root=root, basis=None)
     return found
 
@@ -186,23 +186,23 @@ def _solve_tall(
     if (root := _cholesky_root(gram, gram.diagonal(), threads, progress)) is not None:
         return Whitening(gram, root)
     scales = np.sqrt(gram.diagonal())
-    if not ((is_unit and _is_mild(scales)) or subspace.are_alike(keys, scales)):
+    if not ((is_unit and _are_similar(scales)) or subspace.is_balanced(keys, scales)):
         with _one_blas_thread:
             scales, axes = subspace.span(keys)
-        return _levelled(keys, gram, scales, axes, False, threads, tick)
+        return _solve_scaled(keys, gram, scales, axes, False, threads, tick)
     units = inverse(scales)
     lengths, axes, null = _eigen(gram * np.outer(units, units))
-    is_sound = _is_sound(axes / lengths, 1)
-    if not _is_mild(scales):
-        if is_sound:  # a few rows with the same Gram matrix replace the keys, to save a pass
+    is_stable = _is_stable(axes / lengths, 1)
+    if not _are_similar(scales):
+        if is_stable:  # a few rows with the same Gram matrix replace the keys, to save a pass
             keys = Blocks(Stored((scales[:, None] * axes * lengths).T), len(lengths))
-        return _levelled(keys, gram, scales, axes, True, threads, tick)
+        return _solve_scaled(keys, gram, scales, axes, True, threads, tick)
     # Undoing the scales moves T out of the keys' span, so project it back.
     root = units[:, None] * axes / lengths
     null = orthonormal(np.where(units > 0, units, units.max())[:, None] * null)
     root -= product(null, product(null.T, root, threads, tick), threads, tick)
     found = Whitening(gram, root, None, axes, scales)
-    return found if is_sound else _in_basis(found, keys, root, threads, tick)[0]
+    return found if is_stable else _in_basis(found, keys, root, threads, tick)[0]
 
 
 def _solve_wide(
@@ -220,16 +220,16 @@ def _solve_wide(
         axes = product(rows.T, root, threads, steps[1])
         return Whitening(gram, product(axes, root.T, threads, steps[2]), axes=axes)
     lengths, mixes, _ = _eigen(gram)
-    is_sound = _is_sound(mixes / lengths, longest)
-    are_alike = is_unit or subspace.are_alike(keys, np.ones(rows.shape[1]))
-    if not (are_alike and _is_mild(np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=float)))):
+    is_stable = _is_stable(mixes / lengths, longest)
+    is_balanced = is_unit or subspace.is_balanced(keys, np.ones(rows.shape[1]))
+    if not (is_balanced and _are_similar(np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=float)))):
         with _one_blas_thread:
             scales, axes = subspace.span(keys)
-        if not (are_alike and is_sound and 0 < len(lengths) == axes.shape[1]):
-            return _levelled(keys, gram, scales, axes, False, threads, tick)
+        if not (is_balanced and is_stable and 0 < len(lengths) == axes.shape[1]):
+            return _solve_scaled(keys, gram, scales, axes, False, threads, tick)
     axes = product(rows.T, mixes / lengths, threads, tick)
     found = Whitening(gram, axes / lengths, axes=axes)
-    return found if is_sound else _in_basis(found, keys, found.root, threads, tick)[0]
+    return found if is_stable else _in_basis(found, keys, found.root, threads, tick)[0]
 
 
 def gram_of(keys: Blocks, threads: int | None, progress: Progress = silent) -> Array:

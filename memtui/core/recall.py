@@ -74,12 +74,8 @@ class Recall:
     def only(self, queries: slice) -> "Recall":
         if queries.indices(len(self.weight)) == (0, len(self.weight), 1):
             return self
-        return Recall(
-            **{
-                name: column[queries] if isinstance(column, np.ndarray) else column
-                for name, column in vars(self).items()
-            }
-        )
+        arrays = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return Recall(**vars(self) | {name: column[queries] for name, column in arrays.items()})
 
     @property
     def ratios(self) -> Array:

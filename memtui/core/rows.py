@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-FLOATS_IN_HAND = 2**20  # how much of a matrix is held in memory at a time
+PIECE_FLOATS = 2**20  # how much of a matrix is held in memory at a time
 
 
 def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
-    step = max(FLOATS_IN_HAND // width, 64)
+    step = max(PIECE_FLOATS // width, 64)
     return ((start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -65,9 +65,7 @@ class Stored(Rows):
         self.width, self._array, self._order = array.shape[1], array, order
 
     def read(self, start: int, stop: int) -> Array:
-        return (
-            self._array[start:stop] if self._order is None else self._array[self._order[start:stop]]
-        )
+        return self._array[slice(start, stop) if self._order is None else self._order[start:stop]]
 
     def take(self, indices: Array) -> Array:
         return self._array.take(indices if self._order is None else self._order[indices], axis=0)

@@ -98,7 +98,7 @@ def hides_entries(keys: Blocks, scales: Array) -> bool:
     return False
 
 
-def are_alike(keys: Blocks, scales: Array) -> bool:
+def is_balanced(keys: Blocks, scales: Array) -> bool:
     """Return whether keys / scales have similar lengths, so that a Gram matrix shows their rank."""
     factors = inverse(scales) ** 2
     squares = np.concatenate([np.einsum("ij,ij,j->i", block, block, factors) for block in keys])
@@ -139,7 +139,7 @@ def _eliminate(rows: Array) -> tuple[Array, Array]:
     return rows[pivots], columns[: len(pivots), count:].T
 
 
-def levelling(blocks: Iterable[Array]) -> Array:
+def preconditioner(blocks: Iterable[Array]) -> Array:
     """Return N such that rows · N is well conditioned, however the rows and columns are scaled.
 
     Each block's rows compete with the pivots so far, so the longest keys are eliminated first.

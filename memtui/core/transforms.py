@@ -8,7 +8,7 @@ from memtui.core.problem import Problem
 from memtui.core.rows import Array, Mapped, Stored, pieces
 from memtui.progress import Progress, parts, silent
 
-_KEYS_TO_TELL = 8
+_KEYS_TO_TEST = 8
 
 
 def to_unit(rows: Array) -> Array:
@@ -80,14 +80,10 @@ def white_units(problem: Problem, threads: int | None, progress: Progress) -> Pr
 def without(problem: Problem, dropped: Array) -> Problem:
     """Remove the memories that `dropped` marks, and the queries whose targets they are."""
     assert problem.values is None and problem.mask is None
-    kept, asked = (
-        np.flatnonzero(~dropped),
-        problem.asking(np.flatnonzero(~dropped[problem.targets])),
-    )
-    keys = Stored(problem.keys.take(kept))
-    return asked.but(
-        keys=keys, memories=len(kept), targets=kept.searchsorted(asked.targets), labels=None
-    )
+    kept = np.flatnonzero(~dropped)
+    asked = problem.asking(np.flatnonzero(~dropped[problem.targets]))
+    keys, targets = Stored(problem.keys.take(kept)), kept.searchsorted(asked.targets)
+    return asked.but(keys=keys, memories=len(kept), targets=targets, labels=None)
 
 
 def are_orthogonal(problem: Problem) -> bool:
@@ -96,5 +92,5 @@ def are_orthogonal(problem: Problem) -> bool:
     if problem.memories > problem.key_dim:
         return False
     keys = problem.keys.read(0, problem.memories)
-    cosines = np.einsum("ik,jk->ij", keys[:_KEYS_TO_TELL], keys)
+    cosines = np.einsum("ik,jk->ij", keys[:_KEYS_TO_TEST], keys)
     return bool(np.abs(cosines - np.eye(*cosines.shape)).max() < 1e-5)

@@ -36,7 +36,7 @@ from memtui.sources.text import writing
 
 # Okabe and Ito's palette, which is safe for colour-blind readers, without its yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9")
-_INK, _STRONG, _FAINT = _COLOURS[0], _COLOURS[1], "0.55"
+_INK, _STRONG, _GREY = _COLOURS[0], _COLOURS[1], "0.55"
 _MARKERS, _DASHES = "os^DvPX<>*hp", ("-", "--", "-.")
 _INCHES = (6.0, 3.8)
 _MOST_TICKS, _MOST_WORDS = 8, 40
@@ -45,7 +45,7 @@ _NO_GLYPHS = "the figure's font lacks some letters of your names; a .svg keeps t
 _FOR_FILES: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "memtui"}
 
 
-def _text(given: object) -> str:
+def _escaped(given: object) -> str:
     """Escape a user's text, so that matplotlib does not typeset it as mathematics."""
     return printable(given).replace("$", r"\$")
 
@@ -69,7 +69,7 @@ def _finish(ax: Axes, x_label: str, y_label: str, handles: Sequence[Any] = ()) -
         ax.legend(handles, [h.get_label() for h in handles], frameon=False, fontsize=8, **beside)
 
 
-def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
+def _visible_theory(chart: Curves, series: Series) -> list[Point]:
     """Return a series' theory line, cut to near the data so that it does not stretch the axes."""
     measured = [y for each in chart.series for _, y in each.points if 0 < y < math.inf]
     low, high = min([chart.y.low, *measured]) / 10, max([chart.y.high, *measured]) * 10
@@ -80,9 +80,9 @@ def _theory_in_sight(chart: Curves, series: Series) -> list[Point]:
 def _series(ax: Axes, chart: Curves, series: Series, index: int) -> list[Any]:
     """Draw one series and its theory line, and return the handles for the legend."""
     is_reference = series.name == RANDOM_THEORY
-    colour = _FAINT if is_reference else _COLOURS[index % len(_COLOURS)]
-    label, lines = _text(", ".join(filter(None, [series.name, series.note]))), []
-    if line := _theory_in_sight(chart, series):
+    colour = _GREY if is_reference else _COLOURS[index % len(_COLOURS)]
+    label, lines = _escaped(", ".join(filter(None, [series.name, series.note]))), []
+    if line := _visible_theory(chart, series):
         dashes = "-" if series.points or is_reference else _DASHES[index % len(_DASHES)]
         said = label if is_reference else f"{label}, theory"
         lines = ax.plot(*zip(*line, strict=True), dashes, color=colour, linewidth=1, label=said)
@@ -120,20 +120,20 @@ def _set_ticks(ax: Axes, axis: Axis) -> None:
 
 def _curves(ax: Axes, chart: Curves) -> None:
     """Draw measurements as markers with error bars, and theory as lines."""
-    named = [
-        Series(mark.name, [mark.point], marker=mark.glyph) for mark in chart.marks if mark.name
-    ]
+    named = [Series(m.name, [m.point], marker=m.glyph) for m in chart.marks if m.name]
     every = sorted([*chart.series, *named], key=lambda series: series.name == RANDOM_THEORY)
     handles = [handle for n, series in enumerate(every) for handle in _series(ax, chart, series, n)]
     if any(series.points and series.theory for series in chart.series):
-        handles.append(Line2D([], [], color=_FAINT, linewidth=1, label="theory"))
+        handles.append(Line2D([], [], color=_GREY, linewidth=1, label="theory"))
     ax.set(xscale="log" if chart.x.is_log else "linear", yscale="log")
     for mark in chart.marks:
         if mark.text and 0 < mark.point[1] < math.inf:
             ax.plot(*mark.point, "o", color="k", mfc="none", markersize=10, markeredgewidth=0.6)
-            ax.annotate(_text(mark.text), mark.point, (7, -11), textcoords="offset points", size=8)
+            ax.annotate(
+                _escaped(mark.text), mark.point, (7, -11), textcoords="offset points", size=8
+            )
     if chart.level:
-        ax.axhline(chart.level, color=_FAINT, linewidth=0.8, linestyle="--", zorder=0)
+        ax.axhline(chart.level, color=_GREY, linewidth=0.8, linestyle="--", zorder=0)
     _finish(ax, chart.x.label, chart.y.label, handles)
     _set_ticks(ax, chart.x)
 
@@ -153,7 +153,7 @@ def _dots(ax: Axes, chart: Bars) -> None:
         if before:
             handles += ax.plot(numbers, before, "x", **crosses)
         if any(chart.theory):
-            handles += ax.plot(numbers, theory, color=_FAINT, lw=1, label=chart.theory_name)
+            handles += ax.plot(numbers, theory, color=_GREY, lw=1, label=chart.theory_name)
         ax.set_yscale("log")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
@@ -162,7 +162,7 @@ def _dots(ax: Axes, chart: Bars) -> None:
             handles += ax.plot(before, places, "x", **crosses)
         if any(chart.theory):
             handles += ax.plot(theory, places, "k|", ms=12, label=chart.theory_name, zorder=0)
-        ax.set_yticks(places, [_text(label) for label in chart.labels])
+        ax.set_yticks(places, [_escaped(label) for label in chart.labels])
         ax.set(xscale="log", ylim=(len(places) - 0.5, -0.5))
         ax.grid(axis="y", color="0.92")
     labels = (chart.x_label, chart.y_label) if is_numbered else (chart.y_label, "")
@@ -174,7 +174,7 @@ def _bars(ax: Axes, chart: Bars) -> None:
     colours = [_STRONG if value == tallest else _INK for value in chart.values]
     ax.bar(places, [value if value < math.inf else 0 for value in chart.values], color=colours)
     each = math.ceil(len(places) / (2 * _MOST_TICKS))
-    ax.set_xticks(places[::each], [_text(label) for label in chart.labels[::each]])
+    ax.set_xticks(places[::each], [_escaped(label) for label in chart.labels[::each]])
     _finish(ax, chart.x_label, chart.y_label)
 
 
@@ -186,7 +186,7 @@ def _signed_bars(ax: Axes, chart: SignedBars) -> None:
         handles.append(ax.bar(places, values, width, color=colour, ec=_COLOURS[index], label=name))
     ax.axhline(0, color="k", linewidth=0.6)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _finish(ax, chart.x_label, _text(chart.y_label), handles)
+    _finish(ax, chart.x_label, _escaped(chart.y_label), handles)
 
 
 def _weights(ax: Axes, chart: RecallBars) -> None:
@@ -196,16 +196,16 @@ def _weights(ax: Axes, chart: RecallBars) -> None:
     label = "the others, extremes of each bin" if width > 1 else "the others"
     others: Any
     if bins < 100:
-        others = ax.bar(edges[1:] - width / 2, heights, 0.8 * width, chart.lows, color=_FAINT)
+        others = ax.bar(edges[1:] - width / 2, heights, 0.8 * width, chart.lows, color=_GREY)
     else:
-        others = ax.stairs(chart.highs, edges, baseline=chart.lows, fill=True, color=_FAINT, lw=0.5)
+        others = ax.stairs(chart.highs, edges, baseline=chart.lows, fill=True, color=_GREY, lw=0.5)
     others.set_label(label)
     place = [chart.numbers[chart.target]] * 2
     target = ax.plot(place, [0, chart.own], "-v", color=_STRONG, markevery=[1])
     target[0].set_label(chart.target_name)
     ax.axhline(0, color="k", linewidth=0.6)
     if 0 < len(chart.labels) <= _MOST_WORDS:
-        ax.set_xticks(chart.numbers, list(map(_text, chart.labels)), rotation=90, fontsize=8)
+        ax.set_xticks(chart.numbers, list(map(_escaped, chart.labels)), rotation=90, fontsize=8)
     _finish(ax, chart.x_label, chart.y_label, [*target, others])
 
 
@@ -213,7 +213,7 @@ def _histogram(ax: Axes, chart: Histogram) -> None:
     counts = np.array(chart.counts)
     edges = np.linspace(-1, 1, len(counts) + 1)
     middles = (edges[1:] + edges[:-1]) / 2
-    bars = ax.stairs(counts, edges, fill=True, color=_INK, alpha=0.6, label=_text(chart.name))
+    bars = ax.stairs(counts, edges, fill=True, color=_INK, alpha=0.6, label=_escaped(chart.name))
     expected = chart.density(middles) * counts.sum() * 2 / len(counts)
     theory = ax.plot(middles, expected, "k", linewidth=1, label=chart.theory_name)
     ax.set(xlim=(chart.low, chart.high), yscale="log")
@@ -232,25 +232,24 @@ def _ratio_map(ax: Axes, chart: RatioMap) -> None:
     ax.scatter(columns, rows, 12, "w", edgecolors="k", lw=0.5)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
-    ax.set_title(_text(chart.note), fontsize=9)
+    ax.set_title(_escaped(chart.note), fontsize=9)
     _finish(ax, chart.x_label, chart.y_label)
 
 
 def _gallery(ax: Axes, chart: Gallery) -> None:
     def plain(cell: Cell) -> str:
-        return _text(cell if isinstance(cell, str) else cell[0]).strip("▸ ")
+        return _escaped(cell if isinstance(cell, str) else cell[0]).strip("▸ ")
 
     pictures = [each for each in chart.pictures if each.pixels]
-    strip = [
-        np.pad(np.array(each.pixels), ((0, 0), (1, 1)), constant_values=np.nan) for each in pictures
-    ]
+    pixels = (np.array(each.pixels) for each in pictures)
+    strip = [np.pad(each, ((0, 0), (1, 1)), constant_values=np.nan) for each in pixels]
     aspect = 2 if chart.pixels_are_cells else 1
     ax.imshow(np.hstack(strip), cmap="Greys", vmin=0, vmax=1, aspect=aspect)
     middles = (np.arange(len(strip)) + 0.5) * strip[0].shape[1] - 0.5
     ax.set_xticks(middles, [f"{plain(each.name)}\n{plain(each.caption)}" for each in pictures])
     ax.tick_params(left=False, labelleft=False, bottom=False)
     ax.spines[:].set_visible(False)
-    ax.set_title(_text(chart.title), fontsize=9)
+    ax.set_title(_escaped(chart.title), fontsize=9)
 
 
 def draw(ax: Axes, chart: Chart) -> None:
@@ -286,7 +285,7 @@ def save(charts: Sequence[Chart], path: Path, command: str) -> list[str]:
     for place, chart in enumerate(charts, 1):
         ax = figure.add_subplot(len(charts), 1, place)
         if len(charts) > 1:
-            ax.set_title(_text(chart.title), fontsize=9)
+            ax.set_title(_escaped(chart.title), fontsize=9)
         draw(ax, chart)
     kind = path.suffix[1:].lower()
     metadata = {

@@ -29,7 +29,7 @@ CHANGES = ("truncate", "center", "whiten")  # the options that transform the sel
 BUDGET = 4e11  # for one store: a few seconds
 
 
-def cost_of_a_memory(settings: Settings) -> float:
+def cost_per_memory(settings: Settings) -> float:
     stores = 1 if settings.in_use("age") is None else 8
     sizes = settings.key_dim, settings.recipe.value_dim, settings.sampling.queries
     return stores * settings.store.cost(*sizes)
@@ -37,13 +37,12 @@ def cost_of_a_memory(settings: Settings) -> float:
 
 def cost(settings: Settings, memories: float | None = None) -> float:
     """Estimate the operations in one trial. A second at top speed is about 10¹¹ operations."""
-    memories, each = memories or settings.memories, cost_of_a_memory(settings)
+    memories, each = memories or settings.memories, cost_per_memory(settings)
     overhead = 5e7 * (1 if settings.in_use("age") is None else settings.sampling.queries)
     if settings.recipe.is_orthogonal:
         each += 30 * settings.key_dim * (min(memories, settings.key_dim) + 64)
-    return overhead + settings.store.kept(int(memories)) * each * (
-        1.5 if settings.sampling.top1 else 1
-    )
+    passes = 1.5 if settings.sampling.top1 else 1
+    return overhead + settings.store.kept(int(memories)) * each * passes
 
 
 def affordable(settings: Settings, budget: float = BUDGET) -> int:
@@ -51,7 +50,7 @@ def affordable(settings: Settings, budget: float = BUDGET) -> int:
     most = min(settings.recipe.most_memories, settings.store.most_memories(settings.key_dim))
     if settings.recipe.is_orthogonal and settings.key_dim > MAX_ORTHOGONAL:
         most = min(most, MAX_ORTHOGONAL)
-    each = max(cost(settings, 2**20) / 2**20, cost_of_a_memory(settings))
+    each = max(cost(settings, 2**20) / 2**20, cost_per_memory(settings))
     return min(most, max(2, int(budget / settings.sampling.trials / each)))
 
 
@@ -78,9 +77,8 @@ def grid(options: Mapping[str, Any]) -> list[Settings]:
     axes.sort(key=lambda name: (name == "age", name == "memories"))
     check_rows(math.prod(len(options[name]) for name in axes))
     combinations = itertools.product(*(options[name] for name in axes))
-    points = (
-        Settings.of(**{**options, **dict(zip(axes, each, strict=True))}) for each in combinations
-    )
+    changes = (dict(zip(axes, each, strict=True)) for each in combinations)
+    points = (Settings.of(**{**options, **each}) for each in changes)
     return list(dict.fromkeys(point.without_unused() for point in points))
 
 

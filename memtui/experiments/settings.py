@@ -85,7 +85,7 @@ class Settings:
 
     @staticmethod
     def of(store: BaseStore | str = "outer", **options: Any) -> "Settings":
-        return _USUAL.but(store=store, **options)
+        return _DEFAULT_SETTINGS.but(store=store, **options)
 
     def but(self, **changes: Any) -> "Settings":
         assert changes.keys() - OPTIONS.keys() <= {"keys"}, changes
@@ -96,9 +96,8 @@ class Settings:
                 chosen[name] = PARAMETERS[name].parse(PARAMETERS[name].label, changes[name])
             parameters = tuple(item for item in chosen.items() if item[1] != DEFAULTS[item[0]])
             store = parse_store("store", changes.get("store", store)).taking(chosen)
-        return Settings(
-            store, self.recipe.taking(changes), self.sampling.taking(changes), parameters
-        )
+        recipe, sampling = self.recipe.taking(changes), self.sampling.taking(changes)
+        return Settings(store, recipe, sampling, parameters)
 
     def __getitem__(self, name: str) -> Any:
         """Return the value of the option with this name."""
@@ -131,9 +130,8 @@ class Settings:
     @property
     def grows_steadily(self) -> bool:
         """Whether each further memory adds the same expected ratio²."""
-        return self.store.adds_up and not (
-            self.store.changes_with_size or self.recipe.is_orthogonal
-        )
+        store = self.store
+        return store.adds_up and not (store.changes_with_size or self.recipe.is_orthogonal)
 
     @property
     def draws_values(self) -> bool:
@@ -153,11 +151,9 @@ class Settings:
         return self[name] if self.uses(name) else None
 
     def footprint(self, memories: int | None = None, key_dim: int | None = None) -> Footprint:
-        recipe = self.recipe
+        formats = self.recipe.key_format, self.recipe.value_format
         sizes = self.memories if memories is None else memories, key_dim or self.key_dim
-        return self.store.footprint(
-            *sizes, recipe.value_dim, (recipe.key_format, recipe.value_format)
-        )
+        return self.store.footprint(*sizes, self.recipe.value_dim, formats)
 
     def varied(self) -> dict[str, Any]:
         """Return the settings that are columns of every result row, with None for unused ones."""
@@ -177,7 +173,7 @@ class Settings:
         return self.but(**{name: DEFAULTS[name] for name in unused}) if unused else self
 
 
-_USUAL = Settings(STORES["outer"], Recipe(), Sampling(), ())
+_DEFAULT_SETTINGS = Settings(STORES["outer"], Recipe(), Sampling(), ())
 
 
 def refuse_unused(
@@ -190,9 +186,7 @@ def refuse_unused(
 
     chosen = {store.name: store for store in stores}
     # A wrapper script passes --threads to every command, whether or not that one computes much.
-    unused = (
-        n for n in options if n in OPTIONS and n not in ("key_dim", "threads") and not uses(n)
-    )
+    unused = (n for n in options if n in OPTIONS.keys() - {"key_dim", "threads"} and not uses(n))
     if (name := next(unused, None)) is None:
         return
     takers = [store.name for store in STORES.values() if takes(store, name)]

@@ -46,9 +46,8 @@ def _typical(medians: Sequence[float]) -> float:
 
 def _pool(settings: Settings, trials: Sequence[Summary], exhaustive: bool = False) -> Measurement:
     """Combine trials into a Measurement. An `exhaustive` one queried every key, so has no error."""
-    ratio = summary.pooled_ratio(
-        *np.array([(trial.signal, trial.interference) for trial in trials]).T
-    )
+    signals, noises = np.array([(trial.signal, trial.interference) for trial in trials]).T
+    ratio = summary.pooled_ratio(signals, noises)
     failed = summary.mean([trial.failed_share for trial in trials])
     medians = [trial.median for trial in trials]
     hits = [trial.top1 for trial in trials if trial.top1 is not None]
@@ -87,7 +86,7 @@ def draw_of(settings: Settings, trial: int) -> Draw:
     return Draw(settings.recipe, settings.sampling.seed, trial, settings.sampling.threads)
 
 
-def _any_target_will_do(settings: Settings) -> bool:
+def _is_exchangeable(settings: Settings) -> bool:
     """Return whether memories are interchangeable, so that the first few can represent all."""
     return not (settings.recipe.is_orthogonal or settings.store.forgets)
 
@@ -106,9 +105,7 @@ def _shared_passes(points: Sequence[Settings]) -> list[SharedPass]:
         key: object = point
         if point.in_use("age") is not None:
             key = "ages", point.but(age=0)
-        elif (
-            _any_target_will_do(point) and point.draws_values and not point.store.changes_with_size
-        ):
+        elif _is_exchangeable(point) and point.draws_values and not point.store.changes_with_size:
             key = "sizes", point.but(memories=1, age=None)
         groups.setdefault(key, []).append(point)
     return [sorted(group, key=lambda point: point.memories) for group in groups.values()]
@@ -134,9 +131,8 @@ def _ask(
     """Yield the Recall at each M of a shared pass, with its top-1 hits if those are wanted."""
     store, sampling = shared[-1].store, shared[-1].sampling
     counts = [point.memories for point in shared]
-    reading, *picking = parts(
-        progress, [2 * counts[-1], *(n if sampling.top1 else 0 for n in counts)]
-    )
+    costs = [2 * counts[-1], *(n if sampling.top1 else 0 for n in counts)]
+    reading, *picking = parts(progress, costs)
     recalls = list(store.recall_at(problem, counts, sampling.threads, reading))
     for count, recall, share in zip(counts, recalls, picking, strict=True):
         if sampling.top1:
@@ -164,7 +160,7 @@ def _trial_by_age(shared: SharedPass, trial: int, progress: Progress) -> Iterato
 def _problem(settings: Settings, draw: Draw) -> tuple[Problem, Array]:
     """Return a trial's problem, and how many memories each of its queries represents."""
     keys, queries = settings.recipe.keys, settings.sampling.queries
-    if not _any_target_will_do(settings):
+    if not _is_exchangeable(settings):
         targets, stands_for = draw.spread_targets(queries, settings.store.forgets)
         return draw.problem(targets), stands_for
     if keys is not None and not settings.draws_values and settings.memories == len(keys):

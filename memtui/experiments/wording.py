@@ -18,7 +18,7 @@ UNDERSAMPLED = (
 
 _SELF_EXPLANATORY = ("store", "beta_rule", "key_family")
 
-_UNSAID_AT_DEFAULT = (*ROUNDING, "beta_rule", "bias", "similarity", "decay")
+_OMITTED_AT_DEFAULT = (*ROUNDING, "beta_rule", "bias", "similarity", "decay")
 
 
 def setting(settings: Settings, name: str, in_force: bool = True) -> str:
@@ -87,15 +87,11 @@ def conditions(*several: Settings, leaving_out: tuple[str, ...] = (), in_force: 
     ]
     for name in (name for name in OPTIONS if name not in skipped):
         user = next((each for each in several if each.uses(name)), first)
-        if name not in _UNSAID_AT_DEFAULT or user[name] != DEFAULTS[name]:
+        if name not in _OMITTED_AT_DEFAULT or user[name] != DEFAULTS[name]:
             said.append(describe(user, name, in_force=in_force and len(several) == 1))
     keys = first.recipe.keys
-    return "; ".join(
-        [
-            ", ".join(filter(None, said)),
-            *(words.left_out(keys.dropped_rows, keys.notes) if keys else ()),
-        ]
-    )
+    notes = words.left_out(keys.dropped_rows, keys.notes) if keys else []
+    return "; ".join([", ".join(filter(None, said)), *notes])
 
 
 class Curve(NamedTuple):
@@ -111,11 +107,7 @@ class Curve(NamedTuple):
     def series(self, points: Sequence[Point], column: str, **more: Any) -> Series:
         """Return a Series of `points`, one for each row, with the standard errors of `column`."""
         errors = [getattr(row, f"{column}_se", None) for row in self.rows]
-        drawn: dict[str, Any] = {
-            "marker": self.marker,
-            "style": self.style,
-            "is_picked": self.is_picked,
-        }
+        drawn: Any = {"marker": self.marker, "style": self.style, "is_picked": self.is_picked}
         return Series(self.name, points, errors, **drawn | more)
 
 

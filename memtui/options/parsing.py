@@ -67,10 +67,9 @@ class Real:
 
     def __call__(self, name: str, value: Any) -> float:
         number = _number(value)
-        on_edge = (self.low_allowed and number == self.low) or (
-            self.high_allowed and number == self.high
-        )
-        if self.low < number < self.high or on_edge:
+        is_above = number > self.low or (self.low_allowed and number == self.low)
+        is_below = number < self.high or (self.high_allowed and number == self.high)
+        if is_above and is_below:
             return float(number)
         raise InputError(
             f"{name} must be a number {'at least' if self.low_allowed else 'above'} {self.low:,g}"
@@ -138,11 +137,8 @@ def switch(name: str, value: Any) -> bool:
 def many(name: str, value: Any, parser: Parser) -> list[Any]:
     """Parse a list from `a,b,c`, `lo:hi` (doublings), an iterable or one value. Drop repeats."""
     if isinstance(value, str):
-        groups = value.strip().split(",")
         # 16,256 is a list. 1,000 and 262,144 are surely meant as one number.
-        if _GROUPED.fullmatch(value.strip()) and (
-            ",0" in value or groups != sorted(groups, key=int)
-        ):
+        if _GROUPED.fullmatch(value.strip()) and _is_one_number(value.strip()):
             raise InputError(
                 f"{name} {quoted(value)} reads as a list; write {value.replace(',', '')} without"
                 " commas, or list in rising order."

@@ -19,10 +19,8 @@ def along(stops: Sequence[float], stride: int = 4) -> Step:
 
 def by_doublings(low: float, high: float, parts: int, digits: int | None = None) -> Step:
     """Return a Step along `parts` stops per power of two. A big step is a factor of 2."""
-    exponents = range(
-        math.floor(math.log2(max(low, 0.125)) * parts), int(math.log2(high) * parts) + 1
-    )
-    grid = {low, high} | {round(2 ** (exponent / parts), digits) for exponent in exponents}
+    first, last = math.floor(math.log2(max(low, 0.125)) * parts), int(math.log2(high) * parts)
+    grid = {low, high} | {round(2 ** (n / parts), digits) for n in range(first, last + 1)}
     small_step = along(sorted(stop for stop in grid if low <= stop <= high))
 
     def step(value: float, direction: int, big: bool) -> float:

@@ -42,9 +42,9 @@ def _decay_option() -> Any:
     )
 
 
-def _fades_after(nats_a_write: float) -> int:
+def _fades_after(nats_per_write: float) -> int:
     """Return how many writes make a squared weight negligible, if its log falls this much each."""
-    return math.ceil(_FADED / max(nats_a_write, _FADED / MAX_MEMORIES))
+    return math.ceil(_FADED / max(nats_per_write, _FADED / MAX_MEMORIES))
 
 
 @dataclass(frozen=True)

@@ -90,10 +90,7 @@ class Scored(BaseStore):
         # Keys of one basis meet at s = 0; keys of different bases meet as random keys do.
         whole, rest = divmod(m, d)
         same_basis = (whole * d * (d - 1) + rest * (rest - 1)) / m
-        pairs = [
-            (same_basis, self._log_each(case, 0)),
-            (m - 1 - same_basis, self._log_each(case)),
-        ]
+        pairs = [(same_basis, self._log_each(case, 0)), (m - 1 - same_basis, self._log_each(case))]
         return math.hypot(*(math.sqrt(n) * _exp(log / 2) for n, log in pairs if n > 0))
 
     def theory_capacity(self, case: TheoryCase) -> float | None:
@@ -133,9 +130,7 @@ def surveyed(
         scored = [store for store in some if isinstance(store, Scored) and store.adds_up]
         return [store.weight_on(problem) for store in scored if store.sharpened(problem) is problem]
 
-    if not (in_full or weights(stores)):
+    if not ((valued := weights(stores)) or in_full):
         return problem
-    survey = by_query.survey(
-        weights(stores), problem, threads, progress, in_full, weights(without_values)
-    )
+    survey = by_query.survey(valued, problem, threads, progress, in_full, weights(without_values))
     return problem.but(survey=survey)

@@ -127,12 +127,12 @@ def test_the_survey(has_values):
 
 
 def test_keys_that_are_their_own_queries(monkeypatch):
-    monkeypatch.setattr("memtui_kernels.many_queries._GROUPS_A_BAND", 1)
+    monkeypatch.setattr("memtui_kernels.many_queries._GROUPS_PER_BAND", 1)
     rows = np.arange(BLOCK + 7)
     keys, values = naive.unit_rows(0, len(rows), 3), naive.unit_rows(1, len(rows), 129)
     sigmas = [SIGMAS["relu3"], SIGMAS["softmax"]]
     sums = QueryPass(sigmas, keys, values, keys, rows, valued=1, squares=True, threads=1)
-    assert list(sums.add_own(0))[-1] == 1
+    assert list(sums.add_symmetric(0))[-1] == 1
     assert_close(sums.vectors(0), weights_of("relu3", keys, keys, rows) @ values)
     assert_close(sums.squares(1), np.square(weights_of("softmax", keys, keys, rows)).sum(axis=1))
 

@@ -151,7 +151,7 @@ def test_what_would_read_out_of_bounds_or_was_not_summed_is_refused():
     sums = QueryPass(SOFTMAX, keys, None, keys, targets)
     for cause, mistake in {
         "not among": lambda: sums.add(0, 6),
-        "where a block does": lambda: list(sums.add_own(64)),
+        "where a block does": lambda: list(sums.add_symmetric(64)),
         "squares=True": lambda: sums.squares(0),
         "cosines=True": lambda: sums.histogram,
         "width": lambda: QueryPass(SOFTMAX, keys, None, keys[:, :2], targets),
@@ -176,7 +176,7 @@ def everything_in(sums, kinds, valued):
     [(1, 0, 1), (70, 0, 70), (256, 0, 256), (257, 0, 257), (900, 0, 900), (900, 192, 640)],
 )
 def test_scoring_each_pair_once_changes_no_bit(monkeypatch, memories, first, count, tiles, threads):
-    monkeypatch.setattr(many_queries, "_TILES_IN_HAND", tiles)
+    monkeypatch.setattr(many_queries, "_MAX_TILES", tiles)
     keys, values = naive.unit_rows(0, memories, 270), naive.unit_rows(1, memories, 130)
     keys[memories // 2 :: 7] = keys[0]  # ties
     rows = np.arange(first, first + count)
@@ -186,7 +186,7 @@ def test_scoring_each_pair_once_changes_no_bit(monkeypatch, memories, first, cou
     plain.add(0, memories)
     mirrored = QueryPass(*asked, **options, valued=2, threads=threads)
     mirrored.add(0, first)
-    shares = list(mirrored.add_own(first))
+    shares = list(mirrored.add_symmetric(first))
     mirrored.add(first + count, memories)
     assert shares == sorted(shares) and shares[-1] == 1
     np.testing.assert_equal(*(everything_in(sums, len(SIGMAS), 2) for sums in (mirrored, plain)))

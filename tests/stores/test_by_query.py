@@ -19,7 +19,7 @@ def problem_of(values):
 @pytest.mark.parametrize("values", [None, naive.unit_rows(1, COUNT, 9)])
 @pytest.mark.parametrize("moved", [False, True])
 def test_keys_as_their_own_queries_match_the_reference_in_any_batches(monkeypatch, values, moved):
-    monkeypatch.setattr(by_query, "_SUMS_IN_HAND", 1)
+    monkeypatch.setattr(by_query, "_MAX_SUMS", 1)
     problem, shares = problem_of(values), []
     keys, queries = problem.queries, problem.queries.copy()
     if moved:  # so that the scores are not symmetric after all

@@ -74,7 +74,7 @@ def test_a_key_that_nothing_disturbs_has_no_interference(width, decades, repeats
 @pytest.mark.parametrize("decades", [0, 2])
 def test_ordinary_dependent_keys_take_no_slow_pass(kind, memories, decades, monkeypatch):
     monkeypatch.delattr(subspace, "span")
-    monkeypatch.delattr(subspace, "levelling")
+    monkeypatch.delattr(subspace, "preconditioner")
     keys = keys_of(kind, memories, decades)
     memtui.analyze(keys, "lstsq", whiten=True)
     memory = memtui.Memory("lstsq")

@@ -24,7 +24,7 @@ CASES = [
 @pytest.mark.parametrize(("store", "options"), CASES, ids=str)
 @pytest.mark.parametrize("with_values", [True, False])
 def test_each_querys_recall_matches_the_reference(store, options, with_values, monkeypatch):
-    monkeypatch.setattr(rows, "FLOATS_IN_HAND", 1)  # many pieces
+    monkeypatch.setattr(rows, "PIECE_FLOATS", 1)  # many pieces
     settings = Settings.of(store, memories=400, key_dim=13, value_dim=5, similarity=0.7, **options)
     targets = np.arange(0, 400, 3)
     problem = draw_of(settings, 0).problem(targets, with_values)

@@ -42,9 +42,7 @@ class Strip:
 def _lanes(*operands: Any) -> list[Array]:
     """Convert any mix of strips and scalars to arrays of the strips' type. Integers wrap."""
     [dtype] = {each.lanes.dtype for each in operands if isinstance(each, Strip)}
-    return [
-        each.lanes if isinstance(each, Strip) else np.array(each).astype(dtype) for each in operands
-    ]
+    return [x.lanes if isinstance(x, Strip) else np.array(x).astype(dtype) for x in operands]
 
 
 class Pointer:

@@ -93,9 +93,7 @@ for _operator in (
 
 @type_callable(operator.add)
 def _type_advance(_: Any) -> Any:
-    return lambda at, n: (
-        at if isinstance(at, types.CPointer) and n in types.integer_domain else None
-    )
+    return lambda p, n: p if isinstance(p, types.CPointer) and n in types.integer_domain else None
 
 
 @lower_builtin(operator.add, types.CPointer, types.Integer)

@@ -11,8 +11,8 @@ Pointer = Any
 Array = Any
 Scalar = Any  # a Python or NumPy number
 # Numba's types, for the signatures of code that is called by its address.
-WHOLE = numba.int64
-FLOATS, DOUBLES, WHOLES = map(numba.types.CPointer, (numba.float32, numba.float64, WHOLE))
+INT = numba.int64
+FLOATS, DOUBLES, INTS = map(numba.types.CPointer, (numba.float32, numba.float64, INT))
 
 JIT = not numba.config.DISABLE_JIT
 CACHE_LINE = 64  # bytes

@@ -49,9 +49,8 @@ def folder() -> Path | None:
 
 @functools.cache
 def _build_id() -> str:
-    sources = b"".join(
-        path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))
-    )
+    package = Path(__file__).parents[1]
+    sources = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
     return f"{hashlib.sha256(sources).hexdigest()} {numba.__version__} {sys.version} {LANES}"
 
 

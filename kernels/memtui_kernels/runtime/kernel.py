@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from memtui_kernels.cpu.simd import address, aligned, take_ticket
-from memtui_kernels.cpu.target import CACHE_LINE, JIT, WHOLE, Array, Pointer
+from memtui_kernels.cpu.target import CACHE_LINE, INT, JIT, Array, Pointer
 from memtui_kernels.runtime import numba_internals as internals
 from memtui_kernels.runtime.cache import KernelCache
 from memtui_kernels.runtime.numba_internals import call_at
@@ -67,7 +67,7 @@ def _cached(function: Any, name: str, **flags: Any) -> Any:
     function.__qualname__ = name  # compiled code is linked by name, so no two may share one
     dispatcher = numba.njit(nogil=True, **flags, **_FLAGS)(function)
     if JIT:
-        internals.keep_in(KernelCache(name), dispatcher)
+        internals.use_cache(KernelCache(name), dispatcher)
     return dispatcher
 
 
@@ -146,6 +146,6 @@ class Kernel:
         if not self._code:
             signature = tuple(map(numba.typeof, arguments))
             # Other types must not reach this address.
-            internals.compile_only(self._spread, (WHOLE, WHOLE, *signature))
-            self._code = internals.entry_point(self._work, (WHOLE, *signature))
+            internals.compile_only(self._spread, (INT, INT, *signature))
+            self._code = internals.entry_point(self._work, (INT, *signature))
         self._spread(workers, self._code, *arguments)

@@ -60,7 +60,7 @@ _IDLE_PASSES = "inline_closure_likes", "nopython_rewrites", "LiteralPropagation"
 
 
 @contextlib.contextmanager
-def _remembering_calls() -> Iterator[None]:
+def _cached_call_types() -> Iterator[None]:
     """Cache Numba's typing of calls such as `int64 + int64`, which tries dozens of templates.
 
     Numba's compiler lock is held meanwhile, so no other code is compiled with this patch.
@@ -81,7 +81,7 @@ def _remembering_calls() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _keeping_garbage() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Pause the garbage collector, which would repeatedly scan the compiler's many objects."""
     was_collecting = gc.isenabled()
     gc.disable()
@@ -111,11 +111,11 @@ class _KernelCompiler(_RoutineCompiler):
     code = _KernelCode
 
     def __init__(self, *arguments: Any) -> None:
-        with _keeping_garbage():  # the first one imports most of Numba
+        with _gc_paused():  # the first one imports most of Numba
             super().__init__(*arguments)
 
     def compile_extra(self, function: Any) -> Any:
-        with _remembering_calls(), _keeping_garbage():
+        with _cached_call_types(), _gc_paused():
             return super().compile_extra(function)
 
 
@@ -141,7 +141,7 @@ class _NumbaCache(NullCache):
         self._store.write(variant, dumps(compiled._reduce()))
 
 
-def keep_in(store: KernelCache, dispatcher: Any) -> None:
+def use_cache(store: KernelCache, dispatcher: Any) -> None:
     """Make a Numba dispatcher load its compiled code from `store`, and save new code there."""
     dispatcher._cache = _NumbaCache(store)
 

@@ -13,7 +13,7 @@ from memtui.progress import Progress, parts, silent
 from memtui.stores.weighing.weights import Block
 from memtui_kernels.product import product
 
-_QUERIES_A_PASS = 256
+_QUERY_BATCH = 256
 _NEGLIGIBLE, _VANISHED = 30, 345  # nats of a weight
 
 Weigher = Callable[[Problem, int | None, Progress], Iterator[Block]]
@@ -68,8 +68,8 @@ def _masked_recall(
     """Return a masked problem's Recall, in batches of queries that each skip later memories."""
     assert problem.mask
     found, asked = [], len(problem.queries)
-    for start in range(0, asked, _QUERIES_A_PASS):
-        rows = slice(start, start + _QUERIES_A_PASS)
+    for start in range(0, asked, _QUERY_BATCH):
+        rows = slice(start, start + _QUERY_BATCH)
         batch = problem.asking(rows).but(memories=int(problem.mask.last[rows].max()) + 1)
         found.append(_recall(weights(batch, threads, silent), batch, threads))
         progress(min(rows.stop / asked, 1))
@@ -93,8 +93,8 @@ def recall_at(
 
 def rivals(weights: Weigher, problem: Problem, threads: int | None) -> Array:
     batches = (
-        problem.but(values=None).asking(slice(start, start + _QUERIES_A_PASS))
-        for start in range(0, len(problem.queries), _QUERIES_A_PASS)
+        problem.but(values=None).asking(slice(start, start + _QUERY_BATCH))
+        for start in range(0, len(problem.queries), _QUERY_BATCH)
     )
     found: list[Any] = [_recall(weights(b, threads, silent), b, threads).rival for b in batches]
     return np.concatenate(found)

@@ -18,8 +18,8 @@ from memtui_kernels.product import BLOCK
 from memtui_kernels.runtime.threads import workers_for
 
 BUDGET = 6e11  # the most operations in a pass that should take only seconds
-_WORK_A_CALL = 1e10
-_SUMS_IN_HAND = 2**21  # floats
+_WORK_PER_CALL = 1e10
+_MAX_SUMS = 2**21  # floats
 _NARROWEST_MIRRORED = 128  # narrower keys' scores are as quick to compute as to transpose
 
 
@@ -59,12 +59,12 @@ def _passes(
     keys, values = (rows and rows.read(0, count) for rows in (problem.keys, problem.values))
     width = problem.values.width if problem.values else 0
     sigmas = [kernel_sigma(weight, problem.is_unit)[0] for weight in weights]
-    groups = min(_SUMS_IN_HAND // (GROUP * (problem.key_dim + width * valued)), 64)
+    groups = min(_MAX_SUMS // (GROUP * (problem.key_dim + width * valued)), 64)
     size = GROUP * max(groups, 8, workers_for(threads, 1024))
     each_key = min(size, asked) * pair_cost(problem.key_dim, width, valued)
-    step = max(1, int(_WORK_A_CALL / each_key) // BLOCK) * BLOCK
+    step = max(1, int(_WORK_PER_CALL / each_key) // BLOCK) * BLOCK
     if symmetric:  # only pairs within a batch share their score
-        size = max(size, min(4 * _SUMS_IN_HAND // (GROUP * width * valued or 1), asked) * GROUP)
+        size = max(size, min(4 * _MAX_SUMS // (GROUP * width * valued or 1), asked) * GROUP)
     spans = [(start, min(start + size, asked)) for start in range(0, asked, size)]
     shares = parts(progress, [stop - start for start, stop in spans])
     for (start, stop), share in zip(spans, shares, strict=True):
@@ -83,7 +83,7 @@ def _passes(
         if symmetric:
             before, among, after = parts(share, [start, stop - start, count - stop])
             _add(sums, 0, start, step, before)
-            for done in sums.add_own(start):
+            for done in sums.add_symmetric(start):
                 among(done)
             _add(sums, stop, count, step, after)
         else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from memtui.core.problem import Problem, Sums
 from memtui.core.recall import Recall
-from memtui.core.rows import FLOATS_IN_HAND, Array, Stored, pieces, row_dots
+from memtui.core.rows import PIECE_FLOATS, Array, Stored, pieces, row_dots
 from memtui.errors import InputError, quoted
 from memtui.progress import Progress
 from memtui.stores.weighing.by_blocks import running_totals
@@ -19,9 +19,9 @@ from memtui_kernels.product import product
 from memtui_kernels.runtime.threads import workers_for
 from memtui_kernels.sigma import Sigma
 
-_WORK_A_CALL = 2e9  # for each thread: some 20 ms, so that work can be cancelled promptly
-_QUERIES_A_PASS = 256
-_FAINT = 1e-25  # a smaller float32 sum may have lost terms to underflow
+_WORK_PER_CALL = 2e9  # for each thread: some 20 ms, so that work can be cancelled promptly
+_QUERY_BATCH = 256
+_TINY = 1e-25  # a smaller float32 sum may have lost terms to underflow
 # Weights of cosines are scaled by a power of two, which changes no digit, so that the largest is
 # near 2^90. That leaves float32 room to sum 2^32 of them, and to hold one 2^200 times smaller.
 _LARGEST, _RANGE = 90, 200
@@ -53,9 +53,8 @@ def _weights_on_a_head(weight: Weight, problem: Problem, stop: int) -> Array:
     found = _in_float64(weight, problem, 0, stop).weights
     if not np.isfinite(found).all():
         query, key = np.argwhere(~np.isfinite(found))[0]
-        score = problem.scores(
-            problem.keys.read(key, key + 1) @ problem.queries[query].astype(float)
-        )
+        dot = problem.keys.read(key, key + 1) @ problem.queries[query].astype(float)
+        score = problem.scores(dot)
         raise InputError(
             f"the σ of {quoted(weight.name or weight.kind)} gives {found[query, key]} at a score of"
             f" {score[0]:.4g}, which a real head reaches; make it finite there, as min(s, 700) does"
@@ -69,7 +68,7 @@ def _recall_on_a_head(weight: Weight, problem: Problem, own: Array, sums: Sums) 
     assert problem.mask and problem.values
     others, log_scale = sums.others.copy(), np.zeros(len(own))
     sizes = np.sqrt(others) if others.ndim == 1 else np.abs(others).max(axis=1)
-    again = np.flatnonzero(~np.isfinite(sizes + own) | ((sizes < _FAINT) & (own != 0)))
+    again = np.flatnonzero(~np.isfinite(sizes + own) | ((sizes < _TINY) & (own != 0)))
     for start, stop in pieces(len(again), problem.memories):
         batch = problem.asking(rows := again[start:stop])
         end = int(max(problem.mask.last[rows].max(), batch.targets.max())) + 1
@@ -124,9 +123,9 @@ def _sums_at(
         total.add(keys.source(start, stop), values.source(start, stop), start, stop)
 
     each = (2 * max(len(problem.queries), 16) + 40) * (keys.width + values.width)
-    spans = int(_WORK_A_CALL / each) // fused.SPAN
+    spans = int(_WORK_PER_CALL / each) // fused.SPAN
     if not keys.is_streamed:
-        spans = min(spans, FLOATS_IN_HAND // keys.width // fused.SPAN // 2)
+        spans = min(spans, PIECE_FLOATS // keys.width // fused.SPAN // 2)
     step = max(spans, 1) * fused.SPAN * workers_for(threads, 64)
     total = fused.RunningSums(sigma, problem.queries, values.width, problem.targets, threads)
     return running_totals(total, add, counts, fused.SPAN, step, progress)
@@ -155,11 +154,8 @@ def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Bloc
         dots = row_dots(queries, keys)[None] if len(queries) == 1 else product(queries, keys.T, 1)
         found = weight(problem.scores(dots))
     if problem.mask:
-        found = np.where(
-            problem.mask.sees(np.arange(start, stop)[None]),
-            found,
-            -np.inf if weight.in_logs else 0,
-        )
+        seen = problem.mask.sees(np.arange(start, stop)[None])
+        found = np.where(seen, found, -np.inf if weight.in_logs else 0)
     if not weight.in_logs:
         return Block(start, found)
     peak = max(found.max(), -1e300)
@@ -172,15 +168,14 @@ def weights(
     [query] = problem.queries  # many queries' weights are only ever summed, in the kernels
     sigma, factor = kernel_sigma(weight, problem.is_unit)
     # For so few random keys, NumPy takes a millisecond, and the kernel a second to compile.
-    are_few = problem.keys.is_streamed and problem.memories * problem.key_dim <= FLOATS_IN_HAND
+    are_few = problem.keys.is_streamed and problem.memories * problem.key_dim <= PIECE_FLOATS
     for start, stop in pieces(problem.memories, problem.key_dim):
         block = None
         if problem.mask is None and not are_few:
             piece, peak = narrow.weights(sigma, problem.keys.read(start, stop), query, threads)
-            if problem.is_unit or np.abs(piece).max() > _FAINT:
-                block = Block(
-                    start, piece[None] / factor, sigma.beta * peak if weight.in_logs else 0.0
-                )
+            if problem.is_unit or np.abs(piece).max() > _TINY:
+                log_factor = sigma.beta * peak if weight.in_logs else 0.0
+                block = Block(start, piece[None] / factor, log_factor)
         block = block or _in_float64(weight, problem, start, stop)
         _refuse_nan(weight, block.weights)
         yield block
@@ -190,8 +185,8 @@ def weights(
 def _unmasked_outputs(
     sigma: Sigma, keys: Array, values: Array, queries: Array, threads: int | None
 ) -> Array:
-    if len(queries) > _QUERIES_A_PASS:
-        batches = np.split(queries, range(_QUERIES_A_PASS, len(queries), _QUERIES_A_PASS))
+    if len(queries) > _QUERY_BATCH:
+        batches = np.split(queries, range(_QUERY_BATCH, len(queries), _QUERY_BATCH))
         return np.concatenate([_unmasked_outputs(sigma, keys, values, x, threads) for x in batches])
     span = max(1024, -(-len(keys) // (64 * 64)) * 64)  # at most 64 spans, whatever the threads
     if len(queries) <= narrow.MAX_QUERIES:
@@ -205,14 +200,13 @@ def outputs(weight: Weight, problem: Problem, threads: int | None) -> Array:
     count = problem.memories
     assert problem.values and problem.mask is None
     keys, values = problem.keys.read(0, count), problem.values.read(0, count)
-    found = _unmasked_outputs(
-        kernel_sigma(weight, False)[0], keys, values, problem.queries, threads
-    )
+    sigma, _ = kernel_sigma(weight, False)
+    found = _unmasked_outputs(sigma, keys, values, problem.queries, threads)
     if weight.in_logs:  # the weights are relative to the largest, so cannot all underflow
         return found
     _refuse_nan(weight, found)
-    if min(map(abs, found[:, 0].tolist())) < _FAINT:  # quick, and seldom true
-        faint = np.flatnonzero(np.abs(found).max(axis=1) < _FAINT)
+    if min(map(abs, found[:, 0].tolist())) < _TINY:  # quick, and seldom true
+        faint = np.flatnonzero(np.abs(found).max(axis=1) < _TINY)
         found[faint], again = 0, problem.asking(faint)
         for start, stop in pieces(count if len(faint) else 0, problem.key_dim + len(faint)):
             found[faint] += _in_float64(weight, again, start, stop).weights @ values[start:stop]

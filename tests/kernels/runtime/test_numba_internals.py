@@ -69,7 +69,7 @@ def test_a_second_dispatcher_takes_the_code_that_the_first_stored(internals):
     store, out = DictStore(), np.zeros(1)
     first, second = numba.njit(fill), numba.njit(lambda out, value: None)
     for dispatcher in (first, second):
-        internals.keep_in(store, dispatcher)
+        internals.use_cache(store, dispatcher)
     first(out, 1.0)
     assert len(store) == 1, "Numba no longer saves to dispatcher._cache"
     second(out, 2.0)
