@@ -51,6 +51,7 @@ def test_the_theory_is_by_quadrature():
 )
 def test_a_twin_of_relu3_gives_its_figures(ask):
     twin, relu3 = ask(TWIN).as_dict(), ask("relu3").as_dict()
+    del relu3["bias"]  # a setting of the ReLU, which a user's σ does not have
     figures = [name for name, x in relu3.items() if isinstance(x, float) and "thumb" not in name]
     assert [twin[name] for name in figures] == pytest.approx([relu3[n] for n in figures], rel=1e-4)
 
