@@ -75,7 +75,7 @@ def install_line(extra: str) -> str:
     return shlex.join([*command, *_requirement(",".join(wanted))])
 
 
-def lacking(extra: str, *modules: str, purpose: str = "") -> str:
+def install_advice(extra: str, *modules: str, purpose: str = "") -> str:
     """Return how to install an extra, or "" if its modules (or just `modules`) are present."""
     usual, brought = _EXTRAS[extra]
     if not (missing := [name for name in modules or brought if find_spec(name) is None]):
@@ -89,5 +89,5 @@ def lacking(extra: str, *modules: str, purpose: str = "") -> str:
 
 
 def require(extra: str, *modules: str, purpose: str = "") -> None:
-    if advice := lacking(extra, *modules, purpose=purpose):
+    if advice := install_advice(extra, *modules, purpose=purpose):
         raise InputError(advice)

@@ -16,7 +16,7 @@ import pytest
 
 import memtui
 from gguf_models import converted
-from memtui.cli.parser import SUMMARIES, kind_of
+from memtui.cli.parser import SUMMARIES, question_class
 from memtui.core import words
 from memtui.experiments import theory
 from memtui.experiments.settings import OPTIONS, Settings
@@ -50,7 +50,7 @@ def test_commands_print_the_lines_shown(command, session):
         assert " ".join(expected.removesuffix("...").split()) in printed
 
 
-EXAMPLES = [line for each in ("explore", *SUMMARIES) for line in kind_of(each).examples]
+EXAMPLES = [line for each in ("explore", *SUMMARIES) for line in question_class(each).examples]
 # A pattern for what each is there to show. M, d_k and the theory are exact.
 SHOWN = {
     "memtui": r"M +32 .*capacity +65",

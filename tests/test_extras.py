@@ -59,8 +59,8 @@ def installed_by(monkeypatch, tmp_path):
 )
 def test_the_install_line_is_for_the_way_that_memtui_came(installed_by, how, line):
     installed_by(*how)
-    assert extras.lacking("plot") == f"a figure needs matplotlib; run: {line}"
-    assert extras.lacking("hub") == ""
+    assert extras.install_advice("plot") == f"a figure needs matplotlib; run: {line}"
+    assert extras.install_advice("hub") == ""
 
 
 @pytest.mark.parametrize(("installer", "command"), [("pip\n", PIP), ("uv", UV)])

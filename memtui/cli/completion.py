@@ -4,14 +4,14 @@ import argparse
 
 import shtab
 
-from memtui.cli.parser import SUMMARIES, Request, add_flags, kind_of
+from memtui.cli.parser import SUMMARIES, Request, add_flags, question_class
 from memtui.draw.spelling import to_ascii
 from memtui.options.parsing import Choice
 from memtui.stores.registry import STORES, parse_store
 
 
 def _fill(parser: argparse.ArgumentParser, name: str) -> None:
-    kind = kind_of(name)
+    kind = question_class(name)
     for action in add_flags(parser, kind):
         action.help = to_ascii(action.help or "").removeprefix("* ")  # whatever the shell's locale
         parse = kind.options[action.dest].parse if action.dest in kind.options else None
@@ -31,5 +31,5 @@ def run(request: Request) -> int:
     commands = root.add_subparsers()
     for name, summary in SUMMARIES.items():
         _fill(commands.add_parser(name, help=to_ascii(summary), add_help=False), name)
-    print(shtab.complete(root, kind_of("completion")(**request.options).given["shell"]))
+    print(shtab.complete(root, question_class("completion")(**request.options).given["shell"]))
     return 0

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.segment import SegmentLines
 
-from memtui.cli.parser import Request, kind_of
+from memtui.cli.parser import Request, question_class
 from memtui.cli.waiting import with_progress
 from memtui.core.answer import Answer
 from memtui.core.chart import Chart
@@ -95,7 +95,7 @@ def run(request: Request) -> int:
     pen, path = Pen.for_terminal(request.ascii), figure_path(request)
 
     def work(progress: Progress) -> tuple[Question, Answer[Any], list[Line]]:
-        question = kind_of(request.command)(**request.options)
+        question = question_class(request.command)(**request.options)
         question.refuse_unused()
         answer = question.ask(progress)
         return question, answer, _for_people(answer, pen) if request.form == "text" else []

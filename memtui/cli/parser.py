@@ -53,7 +53,7 @@ SUMMARIES = {
 }
 
 
-def kind_of(command: str) -> type[Question]:
+def question_class(command: str) -> type[Question]:
     if command == "completion":
         return _CompletionOptions
     if command in COMMANDS:
@@ -191,7 +191,7 @@ def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[arg
 
 
 def build_parser(command: str, is_ascii: bool = False) -> argparse.ArgumentParser:
-    kind = kind_of(command)
+    kind = question_class(command)
     first = [option.metavar for option in kind.options.values() if option.is_required]
     first += [f"[{option.metavar}]" for option in kind.options.values() if option.follows]
     first = ["[COMMAND]"] if command == "explore" else first
@@ -224,8 +224,8 @@ def _split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _hint(word: str, command: str) -> str:
-    takers = [name for name in SUMMARIES if word in map(flag, kind_of(name).options)]
-    options = kind_of(command).options
+    takers = [name for name in SUMMARIES if word in map(flag, question_class(name).options)]
+    options = question_class(command).options
     if word in (flag(name) for name, each in options.items() if each.follows or each.is_required):
         return " Write its value alone, with no flag."
     if command in takers:
@@ -236,13 +236,15 @@ def _hint(word: str, command: str) -> str:
         return " If it is text, put it last, after --."
     if _GUESSES.get(word) in options:
         return f" Did you mean {quoted(flag(_GUESSES[word]))}?"
-    return suggestion(word, map(flag, [*options, *kind_of(command).forms]), 0.75)
+    return suggestion(word, map(flag, [*options, *question_class(command).forms]), 0.75)
 
 
 def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
     command, rest = _split_command(arguments)
     parser = build_parser(command, is_ascii)
-    following = next((name for name, each in kind_of(command).options.items() if each.follows), "")
+    following = next(
+        (name for name, each in question_class(command).options.items() if each.follows), ""
+    )
     read = parser.parse_known_intermixed_args if following else parser.parse_known_args
     parsed, unknown = read(rest)
     if following and unknown and not unknown[0].startswith("-"):
@@ -257,7 +259,7 @@ def parse(arguments: Sequence[str], is_ascii: bool) -> Request:
         )
     options = vars(parsed)
     options.pop("ascii", None)
-    for name, option in kind_of(command).options.items():
+    for name, option in question_class(command).options.items():
         if isinstance(options.get(name), list):
             options[name] = (option.combine or one_list)(options[name])
     form, figure = options.pop("form", "text"), options.pop("figure", None)

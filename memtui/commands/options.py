@@ -172,7 +172,7 @@ class AtGivenSizes(OnAnyKeys):
     top1: Option[bool] = OPTIONS["top1"]
 
 
-class FeedingAModel(Seeded):
+class ModelInputOptions(Seeded):
     pairs: Option[Numbers] = of_input(
         "N", "the probe: this many random tokens, twice", usually="200"
     )
@@ -186,7 +186,7 @@ class FeedingAModel(Seeded):
     )
 
 
-class OnAModel(FeedingAModel, kw_only=False):
+class OnAModel(ModelInputOptions, kw_only=False):
     source: Option[ModelOrCapture] = value_option(
         "SOURCE",
         "hf:owner/name, a model's folder, a GGUF file or a capture",

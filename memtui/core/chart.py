@@ -142,7 +142,7 @@ class RatioMap(NamedTuple):
     key: Legend = ()
 
 
-class Framed(NamedTuple):
+class GalleryPicture(NamedTuple):
     name: Cell
     pixels: Sequence[Sequence[float]] | None  # 0 is blank and 1 is full; None is not computed yet
     style: str
@@ -153,7 +153,7 @@ class Gallery(NamedTuple):
     """Pictures of one size, side by side."""
 
     title: str
-    pictures: Sequence[Framed]
+    pictures: Sequence[GalleryPicture]
     pixels_are_cells: bool = False  # pixels are twice as tall as wide, and not square
     key: Legend = ()
 
@@ -178,7 +178,7 @@ def tight_axis(label: str, values: Iterable[float], margin: float = 1.1) -> Axis
     return Axis(label, min(shown) / margin, max(shown) * margin)
 
 
-def look(index: int) -> tuple[str, str]:
+def marker_and_colour(index: int) -> tuple[str, str]:
     """Return the marker and colour of series `index`. After six, the colour is the default."""
     return _LETTERS[index % len(_LETTERS)], SERIES[index] if index < len(SERIES) else "default"
 

@@ -65,7 +65,7 @@ def whitened(problem: Problem, threads: int | None = None, progress: Progress = 
     return _changed(problem, lambda rows: solved.white(rows, threads), progress)
 
 
-def white_units(problem: Problem, threads: int | None, progress: Progress) -> Problem:
+def whitened_to_unit_length(problem: Problem, threads: int | None, progress: Progress) -> Problem:
     """Whiten the keys and queries, and then scale them to unit length."""
     from memtui.core import least_squares
 

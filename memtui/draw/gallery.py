@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from memtui.core.chart import Framed, Gallery
+from memtui.core.chart import Gallery, GalleryPicture
 from memtui.draw.pen import Line, Pen, side_by_side
 
 _INKS, _ASCII_INKS = " ░▒▓█", " .:+#"
@@ -35,7 +35,7 @@ def draw(pen: Pen, chart: Gallery, width: int, height: int) -> list[Line]:
         wide = 2 * scale if is_square else scale
         return "".join(inks[round(min(max(ink, 0), 1) * (len(inks) - 1))] * wide for ink in pixels)
 
-    def column(picture: Framed) -> list[Line]:
+    def column(picture: GalleryPicture) -> list[Line]:
         drawn = [shaded(row) for row in picture.pixels or () for _ in range(scale)] or [""] * rows
         said, style = (picture.caption, "") if isinstance(picture.caption, str) else picture.caption
         caption = said if len(said) < each else said.partition(" ")[0], style

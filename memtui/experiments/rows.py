@@ -11,7 +11,7 @@ def most_fail(failed_share: float) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Varied(Result):
+class SettingColumns(Result):
     """Columns for further settings that can differ between rows. None means it has no effect."""
 
     value_dim: int | None
@@ -26,7 +26,7 @@ class Varied(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MoreVaried(Result):
+class TrailingSettingColumns(Result):
     """More columns of settings. A row lists this base class first, so that these come last."""
 
     bias: float | None = None
@@ -38,7 +38,7 @@ class MoreVaried(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement(MoreVaried, Varied):
+class Measurement(TrailingSettingColumns, SettingColumns):
     """The interference of one store at one size. A field that does not apply is None."""
 
     store: str

@@ -7,7 +7,7 @@ from typing import Any
 
 from memtui.core.number_formats import UNROUNDED
 from memtui.errors import InputError
-from memtui.experiments.rows import MoreVaried, Varied
+from memtui.experiments.rows import SettingColumns, TrailingSettingColumns
 from memtui.options import stepping
 from memtui.options.declaring import Group, Option, flag, option, options_of
 from memtui.options.parsing import OrNone, Whole, one_or_many, switch
@@ -128,10 +128,12 @@ class Settings:
         return self.store.beta_at(self.memories, self.key_dim)
 
     @property
-    def grows_steadily(self) -> bool:
+    def ratio_squared_is_linear(self) -> bool:
         """Whether each further memory adds the same expected ratio²."""
         store = self.store
-        return store.adds_up and not (store.changes_with_size or self.recipe.is_orthogonal)
+        return store.has_independent_weights and not (
+            store.changes_with_size or self.recipe.is_orthogonal
+        )
 
     @property
     def draws_values(self) -> bool:
@@ -157,7 +159,10 @@ class Settings:
 
     def varied(self) -> dict[str, Any]:
         """Return the settings that are columns of every result row, with None for unused ones."""
-        return {name: self.in_use(name) for name in (*Varied.columns(), *MoreVaried.columns())}
+        return {
+            name: self.in_use(name)
+            for name in (*SettingColumns.columns(), *TrailingSettingColumns.columns())
+        }
 
     def chosen(self) -> dict[str, Any]:
         """Return the options from which `Settings.of` would rebuild these settings."""

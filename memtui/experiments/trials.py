@@ -28,7 +28,11 @@ _ENOUGH_EVENTS = 25  # with fewer, the ratio's true error is above 10%
 
 
 def _undersampled(settings: Settings, trials: Sequence[Summary]) -> bool:
-    if not settings.store.adds_up or settings.memories == 1 or theory.ratio(settings) == 0:
+    if (
+        not settings.store.has_independent_weights
+        or settings.memories == 1
+        or theory.ratio(settings) == 0
+    ):
         return False
     if (needed := theory.pairs_for_one_event(settings)) is None:
         return summary.dominated_by_one(trials)

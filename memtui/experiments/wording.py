@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from memtui.core import words
-from memtui.core.chart import Point, Series, look
+from memtui.core.chart import Point, Series, marker_and_colour
 from memtui.errors import printable
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.sources.recipe import ROUNDING
@@ -69,7 +69,7 @@ def differences(*several: Settings, ignoring: tuple[str, ...] = ()) -> list[str]
     ]
 
 
-def telling_apart(several: Collection[Settings], *ignoring: str) -> list[str]:
+def label_settings(several: Collection[Settings], *ignoring: str) -> list[str]:
     """Return the settings to label these experiments with: the store, and any that differ."""
     return list(dict.fromkeys(["store", *differences(*several, ignoring=ignoring)]))
 
@@ -116,9 +116,14 @@ def curves_of(rows: Mapping[Settings, Any], along: str) -> list[Curve]:
     groups: dict[tuple[Any, ...], list[Settings]] = {}
     for point in rows:
         groups.setdefault(tuple(point[name] for name in OPTIONS if name != along), []).append(point)
-    names = telling_apart(rows, along)
+    names = label_settings(rows, along)
     return [
-        Curve(describe(own[0], *names, in_force=False), [rows[p] for p in own], *look(n), own[0])
+        Curve(
+            describe(own[0], *names, in_force=False),
+            [rows[p] for p in own],
+            *marker_and_colour(n),
+            own[0],
+        )
         for n, own in enumerate(groups.values())
     ]
 
@@ -146,5 +151,5 @@ def curves_of_rows(rows: Sequence[Any], along: str, *ignoring: str) -> list[Curv
         has_betas = len({own[0].beta for own in groups}) > 1
         for own in groups:
             full_name = f"{name}, β {own[0].beta:g}" if has_betas else name
-            curves.append(Curve(full_name, own, *look(len(curves))))
+            curves.append(Curve(full_name, own, *marker_and_colour(len(curves))))
     return curves

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from memtui.commands.ask.question import ASKING
-from memtui.commands.options import AtGivenSizes, FeedingAModel, OnAnyKeys, of_keys
+from memtui.commands.options import AtGivenSizes, ModelInputOptions, OnAnyKeys, of_keys
 from memtui.core.question import Question
 from memtui.experiments.settings import OPTIONS
 from memtui.explorer.registry import VIEWS, state_class
@@ -48,7 +48,7 @@ class ExploreOptions(Question):
             for name, option in VIEW_OPTIONS.items()
         }
         | {
-            name: FeedingAModel.options[name].but(needs=NEEDS_MODEL)
+            name: ModelInputOptions.options[name].but(needs=NEEDS_MODEL)
             for name in (*MODEL_INPUTS, "device")
         }
     )

@@ -45,7 +45,7 @@ def no_model_pane(now: Snapshot, title: str, about: str, command: str) -> Pane:
         opening = "Press g to open one from a folder, a GGUF file or the hub. Or start with it:"
         lines = [[], *pen.wrap(about, width), [], *pen.wrap(opening, width), []]
         lines += pen.wrap(command, width, ACCENT, "  ")
-        if lacking := extras.lacking("models"):
+        if lacking := extras.install_advice("models"):
             lines += [[], *pen.wrap(lacking[0].upper() + lacking[1:], width, WARNING)]
         return lines
 

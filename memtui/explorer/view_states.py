@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from memtui.commands.ask.question import ASKING, Posed, parse_text
+from memtui.commands.ask.question import ASKING, AskOptions, parse_text
 from memtui.commands.cache.engines import ENGINES
 from memtui.commands.cache.question import CachePlan, CacheQuestion
 from memtui.commands.options import parse_limit
@@ -193,10 +193,12 @@ class AskState(ViewState):
     prompt: str | None = _from_ask(
         value_option("TEXT", "what to ask the model", parse_text, usually="--text, or an example")
     )
-    answer: str | None = _from_ask(Posed.options["answer"])
-    rival: str | None = _from_ask(Posed.options["rival"])
-    chat: bool = _from_ask(Posed.options["chat"])
-    without: tuple[Address, ...] = _from_ask(Posed.options["without"], default=())  # oldest first
+    answer: str | None = _from_ask(AskOptions.options["answer"])
+    rival: str | None = _from_ask(AskOptions.options["rival"])
+    chat: bool = _from_ask(AskOptions.options["chat"])
+    without: tuple[Address, ...] = _from_ask(
+        AskOptions.options["without"], default=()
+    )  # oldest first
     pick: Address | None = _from_ask(
         value_option("NAME", "the picked memory: 9.6 or 11.n2926", parse_address)
     )

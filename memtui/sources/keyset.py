@@ -183,7 +183,7 @@ class Changes:
             problem = transforms.unit_length(transforms.centred(problem))
             steps.append("centred")
         if self.whiten and _zero_rows(problem) < len(keys):
-            problem = transforms.white_units(problem, threads, progress)
+            problem = transforms.whitened_to_unit_length(problem, threads, progress)
             steps.append("whitened")
         if not steps:
             return keys, queries

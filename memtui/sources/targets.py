@@ -138,7 +138,7 @@ def _infer_targets(keys: KeySet, vectors: KeySet) -> tuple[Array | None, str]:
     return None, ""
 
 
-def aimed(keys: KeySet, vectors: KeySet, targets: Targets) -> Queries:
+def queries_with_targets(keys: KeySet, vectors: KeySet, targets: Targets) -> Queries:
     """Return the queries with their relevant keys. Where none are known, exact search decides."""
     if vectors.key_dim != keys.key_dim:
         raise InputError(

@@ -207,7 +207,7 @@ class BaseStore(Group):
         return self.forgets
 
     @property
-    def adds_up(self) -> bool:
+    def has_independent_weights(self) -> bool:
         """Whether a memory's weight depends only on its own score, so that ratio² grows as M."""
         return False
 

@@ -87,7 +87,7 @@ class Outer(Scored):
         return True
 
     @property
-    def adds_up(self) -> bool:
+    def has_independent_weights(self) -> bool:
         return not self.forgets
 
     def theory(self, case: TheoryCase) -> float | None:

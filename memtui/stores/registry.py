@@ -12,7 +12,7 @@ _ALL = (*linear.STORES, *mlp.STORES, *attention.STORES, linear.DELTA, *sparse.ST
 STORES: dict[str, BaseStore] = {store.name: store for store in _ALL}
 LADDER = tuple(store.name for store in _ALL if store.on_ladder)
 ANALYSABLE = tuple(store.name for store in _ALL if not store.forgets)
-ANALYSED = tuple(name for name in LADDER if name in ANALYSABLE)
+DEFAULT_FOR_ANALYZE = tuple(name for name in LADDER if name in ANALYSABLE)
 # The stores to show where there is room for only one: for a modern MLP, and for retrieval.
 TYPICAL, NEAREST = STORES["relu2"], STORES["topk"]
 PARAMETERS = {name: option for store in _ALL for name, option in store.options.items()}

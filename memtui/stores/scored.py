@@ -63,7 +63,7 @@ class Scored(BaseStore):
         return (2 * max(queries, 16) + drawing) * (key_dim + value_dim)
 
     @property
-    def adds_up(self) -> bool:
+    def has_independent_weights(self) -> bool:
         return True
 
     @property
@@ -127,7 +127,9 @@ def surveyed(
     from memtui.stores.weighing import by_query
 
     def weights(some: Sequence[BaseStore]) -> list[Weight]:
-        scored = [store for store in some if isinstance(store, Scored) and store.adds_up]
+        scored = [
+            store for store in some if isinstance(store, Scored) and store.has_independent_weights
+        ]
         return [store.weight_on(problem) for store in scored if store.sharpened(problem) is problem]
 
     if not ((valued := weights(stores)) or in_full):

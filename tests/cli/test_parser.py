@@ -2,15 +2,17 @@ import argparse
 
 import pytest
 
-from memtui.cli.parser import Request, add_flags, kind_of, parse
+from memtui.cli.parser import Request, add_flags, parse, question_class
 from memtui.commands.registry import COMMANDS
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, "explore"])
 def test_every_declared_option_has_its_flag_and_no_other_is_there(name):
     parser = argparse.ArgumentParser(add_help=False)
-    flags = {action.dest for action in add_flags(parser, kind_of(name))}
-    assert flags - {"form", "figure", "ascii", "help", "version"} == set(kind_of(name).options)
+    flags = {action.dest for action in add_flags(parser, question_class(name))}
+    assert flags - {"form", "figure", "ascii", "help", "version"} == set(
+        question_class(name).options
+    )
     assert "form" in flags
 
 

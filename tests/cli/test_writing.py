@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from memtui.options import shell
-from memtui.sources.files.binary_files import safetensors_header
+from memtui.sources.files.safetensors_files import safetensors_header
 from memtui_kernels.whole_files import written_whole
 from terminal import MEMTUI, environment
 

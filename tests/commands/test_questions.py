@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import memtui
-from memtui.cli.parser import kind_of
+from memtui.cli.parser import question_class
 from memtui.commands.recall.question import RecallQuestion
 from memtui.commands.registry import COMMANDS
 from memtui.commands.sweep.question import SweepQuestion
@@ -27,7 +27,7 @@ FUNCTIONS = {name: "measure" if name == "recall" else name for name in COMMANDS 
 def test_public_functions_name_and_explain_every_option(name):
     function = getattr(memtui, FUNCTIONS.get(name, name))
     arguments = inspect.signature(function).parameters
-    options = PARAMETERS if name == "Memory" else kind_of(name).options
+    options = PARAMETERS if name == "Memory" else question_class(name).options
     flags_only = set(options) - set(arguments)
     assert flags_only <= {"max_ratio", "max_growth", "max_change", "ignore", "list"}, (
         "annotate it, unless it is a gate"

@@ -8,7 +8,7 @@ import pytest
 
 from memtui.commands.recall.answer import profile
 from memtui.commands.recall.report import Profile, weights_chart
-from memtui.core.chart import Axis, Bars, Curves, Mark, RecallBars, Series, look
+from memtui.core.chart import Axis, Bars, Curves, Mark, RecallBars, Series, marker_and_colour
 from memtui.draw import bars, curves
 from memtui.draw.pen import Pen, plain
 from memtui.explorer.flags import open_state
@@ -206,7 +206,7 @@ def test_a_steep_line_in_ascii_is_slashes():
 
 
 def test_no_colour_is_given_twice():
-    colours = [colour for _, colour in map(look, range(30)) if colour != "default"]
+    colours = [colour for _, colour in map(marker_and_colour, range(30)) if colour != "default"]
     assert len(colours) == len(set(colours)) > 4
 
 

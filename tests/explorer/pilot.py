@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 
+from textual.containers import VerticalScroll
 from textual.events import Key, Paste
 from textual.geometry import Region
-from textual.widgets import Static
 
 from memtui.explorer.app import ExplorerApp
 
@@ -43,7 +43,11 @@ class User:
         for screen in self.app.screen_stack:
             for widget in screen.query(_PAINTED):
                 place = widget.region
-                window = widget.parent.content_region if isinstance(widget, Static) else place
+                window = (
+                    widget.parent.content_region
+                    if isinstance(widget.parent, VerticalScroll)
+                    else place
+                )
                 strips = widget.render_lines(Region(0, 0, *place.size)) if place.area else []
                 for row, strip in enumerate(strips, place.y):
                     if row in window.line_range and row < len(lines):

@@ -173,7 +173,7 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
     Path("model").mkdir()
     Path("model/config.json").write_text("{}")
-    advice = extras.lacking("models")
+    advice = extras.install_advice("models")
     assert opening("model").state.notice == advice
     assert advice[1:] in screen(settled("7", **SMALL), 400, 24)
 

@@ -30,7 +30,7 @@ from memtui.progress import Progress, part, parts, silent
 from memtui.sources.keyset import Changes, KeySet, Queries
 from memtui.stores.base import BaseStore
 from memtui.stores.linear import OUTER
-from memtui.stores.registry import ANALYSED, NEAREST, STORES
+from memtui.stores.registry import DEFAULT_FOR_ANALYZE, NEAREST, STORES
 from memtui.stores.weighing import by_query
 
 _SAMPLE_SIZES = (256, 2048)
@@ -54,7 +54,7 @@ def _sample_queries(
 def _default_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[str]]:
     """Return the default stores that are fast enough for these keys, and notes on the others."""
     stores, notes = [], []
-    for store in (STORES[name] for name in ANALYSED):
+    for store in (STORES[name] for name in DEFAULT_FOR_ANALYZE):
         cost = len(keys) * store.cost(min(keys.unit.shape), 0, 0) * max(keys.key_dim / len(keys), 1)
         if len(keys) > store.most_memories(keys.key_dim) or (cost > _SLOW_COST and not exact):
             notes.append(
@@ -100,7 +100,7 @@ def _variants(
     if "center" in changes:
         yield "centered", transforms.unit_length(transforms.centred(problem))
     if "whiten" in changes:
-        white = transforms.white_units(problem, question.threads, whitening)
+        white = transforms.whitened_to_unit_length(problem, question.threads, whitening)
         for name in question.key_format:
             rotation_for(name, white.key_dim, "the whitened keys' rank", question.rotate)
         yield "whitened", white

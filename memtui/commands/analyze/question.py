@@ -32,7 +32,7 @@ from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, switch_option, value_option
 from memtui.options.parsing import OrNone, Real, Whole, as_given, one_list, one_or_many
 from memtui.stores.base import BaseStore
-from memtui.stores.registry import ANALYSABLE, ANALYSED, NEAREST, TYPICAL
+from memtui.stores.registry import ANALYSABLE, DEFAULT_FOR_ANALYZE, NEAREST, TYPICAL
 
 TARGETS, EXACT_SEARCH = "targets", "exact search"  # the two kinds of ground truth for a query
 STORE_SETTINGS = ("beta", "beta_rule", "ref_length", "bias")
@@ -310,7 +310,7 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
     def _points(self) -> builtins.list[Settings]:
         """Return the Settings of every store that may be used. The keys are added per matrix."""
         may_search = self.has_real_queries or self.only_store() is NEAREST
-        usual = (*ANALYSED, NEAREST) if may_search else ANALYSED
+        usual = (*DEFAULT_FOR_ANALYZE, NEAREST) if may_search else DEFAULT_FOR_ANALYZE
         given = {name: self.given[name] for name in self.given if name in OPTIONS}
         return grids.grid({"store": usual} | given)
 

@@ -16,7 +16,7 @@ from memtui.sources.checkpoints.choosing import AbsentMlps
 from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED, KeySet, Queries
 from memtui.sources.selection import Selection
-from memtui.sources.targets import aimed, read_targets
+from memtui.sources.targets import queries_with_targets, read_targets
 
 KeysAndQueries = tuple[KeySet, Queries | None]
 
@@ -69,7 +69,7 @@ def matrices(
         if asking is None:
             return loaded, None
         notes = tuple(note.replace(ASKED_THEMSELVES, UNMASKED) for note in loaded.notes)
-        return replace(loaded, notes=notes), aimed(loaded, asking.load(), targets)
+        return replace(loaded, notes=notes), queries_with_targets(loaded, asking.load(), targets)
 
     if isinstance(held := question.source, KeySet):
         return {MatrixId(held.name): LazyMatrix(lambda _: (held, None), held.key_dim)}

@@ -45,8 +45,11 @@ def recalls_of(
     Pass `ranking` if the search results are already known, so that the search is not repeated.
     """
     every = list(dict.fromkeys([*stores, *without_values]))
-    is_surveyed, searches = any(store.adds_up for store in every), _searches(every)
-    costs = [0 if store.adds_up or store in searches else 3 * problem.key_dim for store in every]
+    is_surveyed, searches = any(store.has_independent_weights for store in every), _searches(every)
+    costs = [
+        0 if store.has_independent_weights or store in searches else 3 * problem.key_dim
+        for store in every
+    ]
     passes = [len(problem.queries) * bool(runs) for runs in (is_surveyed, searches and not ranking)]
     together, searching, *alone = parts(progress, [*passes, *costs])
     if is_surveyed:

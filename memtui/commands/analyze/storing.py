@@ -5,7 +5,16 @@ from dataclasses import replace
 
 from memtui.commands.analyze.question import EXACT_SEARCH, Analysis
 from memtui.core import words
-from memtui.core.chart import FAILS_ABOVE, RATIO, Axis, Curves, Mark, Series, look, tight_axis
+from memtui.core.chart import (
+    FAILS_ABOVE,
+    RATIO,
+    Axis,
+    Curves,
+    Mark,
+    Series,
+    marker_and_colour,
+    tight_axis,
+)
 from memtui.core.number_formats import FORMATS, UNROUNDED
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BOLD, DIM, GOOD, Cell
@@ -153,7 +162,7 @@ def chart(rows: Sequence[Analysis], limit: float | None = None) -> Curves:
 
     lines = _grouped(sorted(shown, key=lambda row: (row.store, row.top_k or 0)), name)
     series = [
-        Series(name(own[0]), [*map(point, own)], (), (), *look(index), is_joined=True)
+        Series(name(own[0]), [*map(point, own)], (), (), *marker_and_colour(index), is_joined=True)
         for index, own in enumerate(lines)
     ]
     level = (limit and 100 * limit) if searches else 1

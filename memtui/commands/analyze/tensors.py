@@ -10,7 +10,7 @@ from memtui.errors import InputError, quoted
 from memtui.options.parsing import numbered
 from memtui.progress import Progress, part, parts
 from memtui.sources.checkpoints import comparing
-from memtui.sources.checkpoints.layers import place_of
+from memtui.sources.checkpoints.layers import mlp_position
 from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Index, Tensor
 
@@ -53,7 +53,7 @@ class TensorGate:
         self._question, self._now, self._is_gated = question, now, bool(gates.given_flags(question))
         self._old = earlier.tensors if isinstance(earlier, TensorSet) else {}
         self._shapes = shapes_of(earlier) if isinstance(earlier, TensorSet) else dict(earlier or {})
-        self._namesakes = comparing.namesakes(now.tensors, self._shapes)
+        self._namesakes = comparing.match_tensor_names(now.tensors, self._shapes)
         self._picks = {n: numbered(n, getattr(question, n)) for n in ("layer", "expert")}
         mlps = now.layers.found
         self._other_trunks = {mlp.place.trunk for mlp in mlps if question.stack} - {
@@ -83,7 +83,7 @@ class TensorGate:
         """Whether --tensor, --layer, --expert and --stack select this tensor for comparison."""
         if self._question.tensor is not None:
             return name == self._question.tensor
-        if not (place := place_of(name)):
+        if not (place := mlp_position(name)):
             return True
         return place.trunk not in self._other_trunks and all(
             getattr(place, noun) in (None, *numbers)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from memtui.commands.analyze import storing, tables
 from memtui.commands.analyze.question import Analysis, WorstKey
 from memtui.core import words
-from memtui.core.chart import RATIO, Curves, Series, axis_around, look
+from memtui.core.chart import RATIO, Curves, Series, axis_around, marker_and_colour
 from memtui.core.report import Note, Report, Table
 from memtui.core.words import BAD, BOLD, DIM, Cell
 from memtui.errors import printable, quoted
@@ -127,7 +127,12 @@ def chart(rows: Sequence[WorstKey]) -> Curves:
         figure = (row.rival_cosine or 0) if is_search else row.ratio
         figures.setdefault(f"{name}, {row.tensor}", []).append(figure)
     series = [
-        Series(name, list(enumerate(own, 1)), marker=look(index)[0], style=look(index)[1])
+        Series(
+            name,
+            list(enumerate(own, 1)),
+            marker=marker_and_colour(index)[0],
+            style=marker_and_colour(index)[1],
+        )
         for index, (name, own) in enumerate(figures.items())
     ]
     x = axis_around("keys, worst first", [1, max(map(len, figures.values()))])

@@ -102,7 +102,7 @@ def parse_text(name: str, value: Any) -> str:
 _asking = partial(value_option, group=ASKING)
 
 
-class Posed(Question):
+class AskOptions(Question):
     """The options of `ask` that the explorer shares."""
 
     answer: Option[Name] = _asking(
@@ -132,7 +132,7 @@ class _Prompted(Question, kw_only=False):
     )
 
 
-class AskQuestion(_Prompted, Posed):
+class AskQuestion(_Prompted, AskOptions):
     """Give a model a prompt, and see which of its memories answered: the attention
     heads and MLP neurons that pushed the next token ahead of a rival, and what
     happens when each is silenced.

@@ -88,7 +88,7 @@ def silenced(row: Push) -> str:
     return f"{text}, not {signed(-row.push)}: what follows {effect} it."
 
 
-def doing(row: Push, is_brief: bool = False) -> str:
+def describe_activity(row: Push, is_brief: bool = False) -> str:
     if row.reads is not None:
         where = "" if is_brief else f" at {row.reads_position:,}, weight {row.weight:.2f}"
         return f"reads {token(row.reads)}{where}"
@@ -113,7 +113,9 @@ def without_cell(row: Push) -> Cell:
 
 
 def _table(rows: Sequence[Push]) -> Table:
-    cells = [[named(row), push_cell(row.push), without_cell(row), doing(row)] for row in rows]
+    cells = [
+        [named(row), push_cell(row.push), without_cell(row), describe_activity(row)] for row in rows
+    ]
     return Table(["<memory", "push", "without", _DID], cells, shortened=_DID, keeps_starts=True)
 
 

@@ -69,7 +69,9 @@ def _sizes_only(
 
 def _layout(found: CaptureSource | ModelLocation) -> CacheLayout:
     if isinstance(found, FixedCapture):
-        return found.first.laid_out([found.first.layer(n).shape for n in found.first.layers])
+        return found.first.layout_with_shapes(
+            [found.first.layer(n).shape for n in found.first.layers]
+        )
     place = found if isinstance(found, ModelLocation) else found.place
     return place.checked_layout
 

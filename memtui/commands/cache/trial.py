@@ -107,7 +107,7 @@ class Trial:
                 " tokens, and preferably a thousand."
             )
         question, engine = self._question, self._engine
-        plans = Offer(question, engine, capture.laid_out([layer.shape])).plans
+        plans = Offer(question, engine, capture.layout_with_shapes([layer.shape])).plans
         return measure_errors(capture, layer, plans, engine, question.threads, progress)
 
     def _simulated(self, plan: Plan, model_type: str | None) -> SimulatedCache:
@@ -189,7 +189,7 @@ class Trial:
         for errors in found:
             by_number[errors.shape.number].append(errors)
         layers = [LayerErrors.pooled(each) for each in by_number.values()]
-        layout = capture.laid_out([layer.shape for layer in layers])
+        layout = capture.layout_with_shapes([layer.shape for layer in layers])
         offer = Offer(self._question, self._engine, layout, self._source.place)
         verifier = self._verifier(capture, progress)
         run, rows = self._run(offer, capture, verifier), {}

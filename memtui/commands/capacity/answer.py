@@ -194,11 +194,11 @@ def _find(settings: Settings, max_memories: int | None, progress: Progress) -> C
     settings, keys = settings.but(age=None, top1=False), settings.recipe.keys
     if max_memories is not None:
         limit = fallback = min(max_memories, affordable(settings, 1e30))
-    elif keys is not None and settings.grows_steadily:
+    elif keys is not None and settings.ratio_squared_is_linear:
         limit = fallback = len(keys)
     else:
         limit, fallback = affordable(settings), affordable(settings, BUDGET / 8)
-    if settings.grows_steadily:
+    if settings.ratio_squared_is_linear:
         return _by_slope(settings, limit, fallback, progress)
     if not settings.store.forgets:
         return _by_search(settings, limit, progress)

@@ -6,13 +6,13 @@ from typing import Literal
 from memtui.commands.options import Number, OnAnyKeys, OnTheLadder
 from memtui.core.limits import MAX_MEMORIES
 from memtui.core.question import library_function
-from memtui.experiments.rows import MoreVaried, Varied
+from memtui.experiments.rows import SettingColumns, TrailingSettingColumns
 from memtui.options.declaring import Option, value_option
 from memtui.options.parsing import OrNone, Whole
 
 
 @dataclass(frozen=True, kw_only=True)
-class Capacity(MoreVaried, Varied):
+class Capacity(TrailingSettingColumns, SettingColumns):
     """The M at which a store's ratio reaches 1 or, with uneven signals, half the queries fail."""
 
     store: str

@@ -145,7 +145,7 @@ def chart(found: Mapping[Settings, Capacity]) -> Chart:
 
 
 def report(found: Mapping[Settings, Capacity]) -> Report:
-    names = wording.telling_apart(found)
+    names = wording.label_settings(found)
     rows = [
         (wording.describe(point, *names, in_force=False), point, found[point]) for point in found
     ]

@@ -56,7 +56,11 @@ CHECKS: dict[str, Callable[[int | None], Verdict]] = {
     "rotated rounding = NumPy": references.rotated_rounding,
     "GGUF weights = NumPy": references.packed_weights,
     "same bits on any threads": _repeatable,
-    **{f"{n} ratio = theory": functools.partial(_theory, n) for n in LADDER if STORES[n].adds_up},
+    **{
+        f"{n} ratio = theory": functools.partial(_theory, n)
+        for n in LADDER
+        if STORES[n].has_independent_weights
+    },
 }
 
 

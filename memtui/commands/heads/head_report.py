@@ -19,7 +19,7 @@ from memtui.core.chart import (
     RecallBars,
     Series,
     axis_around,
-    look,
+    marker_and_colour,
     theory_key,
 )
 from memtui.core.report import Note, Report, Table
@@ -225,7 +225,10 @@ def chart(rows: Sequence[Head]) -> Chart:
         return head_map(rows)
     series = [Series(RANDOM_THEORY, theory=[(run[0].tokens, run[0].theory or 0) for run in runs])]
     for rank, own in enumerate(_best_across_runs(runs)):
-        points, (marker, style) = [(row.tokens, row.ratio_median) for row in own], look(rank)
+        points, (marker, style) = (
+            [(row.tokens, row.ratio_median) for row in own],
+            marker_and_colour(rank),
+        )
         line = Series(f"head {name(own[0])}", points, marker=marker, style=style, rank=rank)
         series.append(line._replace(is_joined=True))
     return against_tokens(

@@ -64,7 +64,9 @@ class LayerSwapper:
 
     def _harm(self, swap: Swap, layers: Sequence[int], progress: Progress) -> tuple[float, float]:
         hold = _SwappedAttention(swap, self._capture, self._threads)
-        return self._judge.harm(self._source.with_layers_held(self._run, hold, layers, progress))
+        return self._judge.harm(
+            self._source.predict_with_layers_changed(self._run, hold, layers, progress)
+        )
 
     def each(self, swap: Swap, layers: Sequence[int], progress: Progress) -> list[SwappedLayer]:
         every, name = self._capture.layers, described(swap.columns)

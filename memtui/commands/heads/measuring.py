@@ -75,7 +75,7 @@ def _recalls(
     shares = parts(progress, [len(group) for group in sharing.values()])
     for group, share in zip(sharing.values(), shares, strict=True):
         stores = [swap.store for swap in group]
-        costs = [not store.adds_up for store in stores]
+        costs = [not store.has_independent_weights for store in stores]
         together, *alone = parts(share, [costs.count(False), *costs])
         changed = group[0].changed(problem, threads)
         changed = surveyed(changed, stores, threads, together, in_full=False)

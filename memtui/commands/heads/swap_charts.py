@@ -43,7 +43,7 @@ def _off_the_scale(ratios: Iterable[float]) -> str:
     return f" (reaches {' and '.join(map(words.number, off))})" if off else ""
 
 
-def rung(store: str, points: Sequence[Point]) -> Series:
+def store_series(store: str, points: Sequence[Point]) -> Series:
     """Return one store's line against tokens. Where lines overlap, well-known stores are kept."""
     rank = 0 if store not in LADDER else 1 if store in _BEST_KNOWN else 2
     finite = [point for point in points if 0 < point[1] < math.inf]
@@ -83,7 +83,9 @@ def chart(rows: Sequence[Head]) -> Chart:
     if len(head_report.by_run(rows)) == 1:
         is_map = len(best) == 1 and len(rows) > 1
         return head_report.head_map(rows) if is_map else by_store(firsts)
-    series = [rung(swap, [(r.tokens, r.ratio_median) for r in own]) for swap, own in best.items()]
+    series = [
+        store_series(swap, [(r.tokens, r.ratio_median) for r in own]) for swap, own in best.items()
+    ]
     title = f"Head {name(firsts[0])}: median interference / signal against tokens"
     sizes = sorted({row.tokens for row in rows})
     key = [[("Overlapping lines are shown only in the table.", DIM)]] if len(series) > 1 else []

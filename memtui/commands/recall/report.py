@@ -73,7 +73,7 @@ def long_verdict(settings: Settings, result: Measurement) -> tuple[str, str]:
         return "most queries fail", BAD
     if result.failed_share and word != "noisy":  # a low pooled ratio can hide failures
         return f"{words.percent(result.failed_share)} of queries fail", f"bold {ACCENT}"
-    if word == "noisy" and settings.grows_steadily and not settings.recipe.is_rounded:
+    if word == "noisy" and settings.ratio_squared_is_linear and not settings.recipe.is_rounded:
         return f"{result.ratio**2:.0%} full, still recalls", style
     text = {"exact": "recalls exactly", "clean": "recalls cleanly"}
     return text.get(word, "recalls, with noise"), style

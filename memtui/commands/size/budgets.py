@@ -14,7 +14,7 @@ from memtui.core.words import DIM, Cell
 from memtui.experiments.settings import Settings
 from memtui.progress import Progress, silent
 
-Sizes = Mapping[int, Size]  # by budget, ascending
+SizeByBudget = Mapping[int, Size]  # by budget, ascending
 
 _CLEAR_LEAD, _CLEAR_LEAD_IN_THEORY = 1.1, 1.01
 MEASURED, EXTRAPOLATED, AT_LIMIT, CROSSING = "*", "~", "△", "×"
@@ -43,7 +43,9 @@ def lead(one: Size, other: Size) -> int:
     return 0
 
 
-def _between(curves: Mapping[Settings, Sizes], a: Settings, b: Settings) -> Iterator[Crossing]:
+def _between(
+    curves: Mapping[Settings, SizeByBudget], a: Settings, b: Settings
+) -> Iterator[Crossing]:
     leads = [(at, lead(curves[a][at], curves[b][at])) for at in curves[a] if at in curves[b]]
     for (low, before), (high, after) in pairwise(each for each in leads if each[1]):
         if before != after:
@@ -58,7 +60,7 @@ def _between(curves: Mapping[Settings, Sizes], a: Settings, b: Settings) -> Iter
             yield Crossing(rising, passed, low, high, *place, is_theory)
 
 
-def crossings(curves: Mapping[Settings, Sizes]) -> list[Crossing]:
+def crossings(curves: Mapping[Settings, SizeByBudget]) -> list[Crossing]:
     """Return where one store overtakes another, by log-log interpolation, smallest budget first."""
     found = (each for pair in combinations(curves, 2) for each in _between(curves, *pair))
     return sorted(found, key=lambda each: each.bytes)
@@ -78,9 +80,9 @@ def refined(crossing: Crossing, target: float, progress: Progress = silent) -> C
     return crossing._replace(bytes=high, memories=rising)
 
 
-class Holding(NamedTuple):
+class BudgetCurve(NamedTuple):
     name: str
-    sizes: Sizes
+    sizes: SizeByBudget
     style: str
     is_picked: bool
     missing: str = "…"  # shown for a budget that has no row
@@ -141,7 +143,7 @@ def _point(budget: float, memories: float) -> Point:
     return budget, memories / (budget / 1e6)
 
 
-def _series(curve: Holding, letter: str) -> Series:
+def _series(curve: BudgetCurve, letter: str) -> Series:
     """Return a line for theory, or else letters: upper case if measured, lower if extrapolated."""
     held = {budget: size for budget, size in curve.sizes.items() if size.memories}
     points = [_point(budget, size.memories) for budget, size in held.items()]
@@ -163,7 +165,7 @@ def _mark(crossing: Crossing) -> Mark:
 
 def chart(
     title: str,
-    curves: Sequence[Holding],
+    curves: Sequence[BudgetCurve],
     found: Sequence[Crossing],
     span: tuple[int, int],
     budget: int | None = None,
@@ -194,7 +196,7 @@ def chart(
     )
 
 
-def table(curves: Sequence[Holding], budget: int, is_narrow: bool) -> Table:
+def table(curves: Sequence[BudgetCurve], budget: int, is_narrow: bool) -> Table:
     cells: list[list[Cell]] = []
     for curve in curves:
         name = curve.name[:8], f"{curve.style} bold reverse" if curve.is_picked else curve.style

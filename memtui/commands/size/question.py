@@ -9,7 +9,7 @@ from memtui.core.answer import Result
 from memtui.core.question import library_function
 from memtui.errors import InputError
 from memtui.experiments import theory
-from memtui.experiments.rows import MoreVaried, Varied
+from memtui.experiments.rows import SettingColumns, TrailingSettingColumns
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.options.declaring import Option, flag, value_option
 from memtui.options.parsing import Choice, byte_count, means_all, one_or_many
@@ -29,7 +29,7 @@ class _SearchColumns(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(MoreVaried, _SearchColumns, Varied):
+class Size(TrailingSettingColumns, _SearchColumns, SettingColumns):
     """The smallest d_k or β, or the most memories, that meet a target ratio, or come nearest."""
 
     store: str

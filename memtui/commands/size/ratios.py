@@ -125,7 +125,7 @@ class _MeasuredRatios(Ratios):
 
     def __init__(self, settings: Settings, trials: Trials) -> None:
         super().__init__(settings)
-        self._trials, self._is_line = trials, settings.grows_steadily
+        self._trials, self._is_line = trials, settings.ratio_squared_is_linear
         self.resolution = 0.0 if trials.are_fixed else 0.01
 
     def _point(self, memories: int, key_dim: int) -> Settings:

@@ -62,7 +62,7 @@ def _with_error(value: int, error: float | None) -> str:
 
 
 def _table(found: Solved, solved: str) -> Table:
-    names = wording.telling_apart([point for point, _ in found], "key_dim", "beta")
+    names = wording.label_settings([point for point, _ in found], "key_dim", "beta")
     is_beta, is_budget = solved == "beta", solved == "memories"
     has_budgets = len({row.bytes for _, row in found}) > 1
 
@@ -187,7 +187,7 @@ def _chart(curves: Sequence[Curve]) -> Chart:
         raise InputError("no row reached its target, so there is nothing to draw.")
     if len(spent) > 1:
         held = [
-            budgets.Holding(each.name, {row.bytes: row for row in each.rows}, each.style, False)
+            budgets.BudgetCurve(each.name, {row.bytes: row for row in each.rows}, each.style, False)
             for each in curves
         ]
         return budgets.chart("Memories per MB, against bytes", held, [], (spent[0], spent[-1]))

@@ -24,7 +24,7 @@ _MEMORIES = "memories, M"
 def _theory_line(settings: Settings, smallest: float, largest: float) -> tuple[Point, ...]:
     spread = (round(largest ** (step / 24)) for step in range(25))
     sizes = {2, 3, round(smallest), settings.key_dim, *spread}
-    if settings.recipe.is_orthogonal or not settings.store.adds_up:
+    if settings.recipe.is_orthogonal or not settings.store.has_independent_weights:
         # The curve can jump just past M = d_k, so add points there.
         sizes |= {settings.key_dim + 2**n for n in range(15) if 2**n < settings.key_dim}
     ratios = [(m, theory.ratio(settings, memories=m)) for m in sorted(sizes - {1})]

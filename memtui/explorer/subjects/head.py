@@ -240,7 +240,9 @@ class HeadSubject(Subject):
     def series(self, curve: Curve, span: Span) -> Series:
         assert curve.settings
         rows = self.focus.curve(self._swap(curve.settings), self.swaps)
-        line = swap_charts.rung(curve.name, [(tokens, row.ratio_median) for tokens, row in rows])
+        line = swap_charts.store_series(
+            curve.name, [(tokens, row.ratio_median) for tokens, row in rows]
+        )
         return line._replace(
             marker=curve.marker or line.marker,
             style=curve.style,
@@ -293,4 +295,4 @@ class HeadSubject(Subject):
         return self.data(())
 
     def landmark(self, settings: Settings, series: Series) -> Point | None:
-        return swap_charts.rung(series.name, series.points).landmark
+        return swap_charts.store_series(series.name, series.points).landmark

@@ -140,7 +140,7 @@ class KeysSubject(Subject):
         return ratio_series(curve._replace(rows=rows), span.axis, span.column)
 
     def pinned_keys(self, pin: Settings, span: Span) -> tuple[Sequence[AnyJob], Series]:
-        differing = wording.telling_apart([pin, self.settings], "memories", "top1")
+        differing = wording.label_settings([pin, self.settings], "memories", "top1")
         name = wording.describe(pin, *differing)
         name += "" if source_of(pin) == self.now.state.source else f", {wording.source(pin)}"
         return span.jobs([pin]), self.series(Curve(name, (), words.PINNED, "", pin), span)

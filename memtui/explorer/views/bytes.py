@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 from memtui.commands.size import budgets
-from memtui.commands.size.budgets import Crossing, Holding, Sizes, crossings
+from memtui.commands.size.budgets import BudgetCurve, Crossing, SizeByBudget, crossings
 from memtui.commands.size.question import Size, SizeQuestion
 from memtui.core import words
 from memtui.core.words import ACCENT, DIM, SERIES
@@ -124,7 +124,7 @@ class BytesView(View):
         return {each: self._fills_of(each) for each in self.shown}
 
     @cached_property
-    def _sizes(self) -> dict[Settings, Sizes]:
+    def _sizes(self) -> dict[Settings, SizeByBudget]:
         return {
             store: dict(
                 sorted(item for job in jobs for item in (self.now.value(job) or {}).items())
@@ -213,7 +213,7 @@ class BytesView(View):
         for each, own in self._sizes.items():
             name, last = each.store.name, now.status(self._fills[each][-1])
             is_picked, style = each["store"] == self.settings["store"], _USUAL.get(name, ACCENT)
-            lines.append(Holding(name, own, style, is_picked, words.NONE if last.done else "…"))
+            lines.append(BudgetCurve(name, own, style, is_picked, words.NONE if last.done else "…"))
             if last.refusal:
                 refusals.append(f"{name}: {last.refusal}")
             elif last.done and cursor not in own:

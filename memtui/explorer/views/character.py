@@ -6,7 +6,7 @@ from typing import Any
 from memtui.commands.recall.report import Recalled, ratio_with_verdict
 from memtui.commands.sweep.report import at_memories, memory_axis, ratio_chart
 from memtui.core import words
-from memtui.core.chart import Framed, Gallery
+from memtui.core.chart import Gallery, GalleryPicture
 from memtui.core.words import BOLD, DIM, SERIES, Cell
 from memtui.draw import gallery, terminal
 from memtui.draw.pen import Line, length
@@ -104,7 +104,7 @@ class CharacterView(View):
 
     def _gallery(self, original: str | Picture) -> Gallery:
         pixels = GLYPHS[original] if isinstance(original, str) else original
-        pictures = [Framed(("original", DIM), pixels, "", ("ratio:", DIM))]
+        pictures = [GalleryPicture(("original", DIM), pixels, "", ("ratio:", DIM))]
         for each, job, colour in zip(self.shown, self._jobs(original), SERIES, strict=False):
             store = each.store.name
             recalled, is_current = self.now.latest(job, (store, len(pixels), len(pixels[0])))
@@ -112,7 +112,9 @@ class CharacterView(View):
             if recalled:
                 caption = ratio_with_verdict(recalled.ratio) if is_current else UPDATING
             name = (f"▸ {store}  ", BOLD) if store == self.settings.store.name else (store, "")
-            pictures.append(Framed(name, recalled.picture if recalled else None, colour, caption))
+            pictures.append(
+                GalleryPicture(name, recalled.picture if recalled else None, colour, caption)
+            )
         kind = "random" if self.settings.recipe.keys is None else "other"
         among = words.plural(self.settings.memories - 1, f"{kind} memory", f"{kind} memories")
         title = f"Recalling {printable(self._name)} from among {among}"

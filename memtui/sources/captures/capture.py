@@ -87,7 +87,7 @@ class Capture:
         """The number of queries that have a target."""
         return int(np.count_nonzero(self.targets >= 0))
 
-    def laid_out(self, shapes: Sequence[Shape]) -> CacheLayout:
+    def layout_with_shapes(self, shapes: Sequence[Shape]) -> CacheLayout:
         """Return the model's cache layout, with its shapes replaced by these observed ones."""
         return replace(self.layout or CacheLayout(self.model_type, ()), shapes=tuple(shapes))
 

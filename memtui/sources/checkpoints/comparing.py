@@ -72,7 +72,7 @@ def _prefixes(names: Iterable[str]) -> list[str]:
     return ["", *(start for start, count in starts.items() if 2 * count > most)]
 
 
-def namesakes(new: Collection[str], old: Collection[str]) -> dict[str, str]:
+def match_tensor_names(new: Collection[str], old: Collection[str]) -> dict[str, str]:
     """Map the new names to the old, where a tensor is in both checkpoints.
 
     A model saved with a task's head, or from a wrapper, has a prefix that the bare model lacks.

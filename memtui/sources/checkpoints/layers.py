@@ -46,7 +46,7 @@ class MlpPosition(NamedTuple):
         return f"{self.trunk}{self.layer}."
 
 
-def place_of(name: str) -> MlpPosition | None:
+def mlp_position(name: str) -> MlpPosition | None:
     """Parse a tensor's name into its position. Return None if it is in no numbered layer."""
     expert = _EXPERT.search(name)
     name = _T5_SUBLAYER.sub(r"\1", _EXPERT.sub("", name))
@@ -159,7 +159,7 @@ def _may_be_an_mlp(name: str, tensor: Tensor) -> bool:
         return False
     if _NOT_AN_MLP.search(name) or LORA.search(name):
         return False
-    place = place_of(name)
+    place = mlp_position(name)
     in_a_layer = place and not _ANOTHER_PART.search(place.branch) and len(tensor.shape) == 2
     return bool(in_a_layer or _LIKE_AN_MLP.search(name))
 
@@ -170,13 +170,13 @@ def find_layers(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> Fou
     embedding = next((t for name, t in named.items() if EMBEDDING.search(name)), None)
     blocks = defaultdict(list)
     for name, tensor in named.items():
-        if len(tensor.shape) == 1 and (place := place_of(name)):
+        if len(tensor.shape) == 1 and (place := mlp_position(name)):
             blocks[place.block].append(tensor)
 
     layers, claimed = [], set()
     for match in filter(None, map(_KEYS.fullmatch, named)):
         name, (before, word, after) = match[0], match.groups()
-        family, keys, place = _BY_KEYS[word], named[name], place_of(name)
+        family, keys, place = _BY_KEYS[word], named[name], mlp_position(name)
         values = named.get(before + family.values + after)
         is_stacked = re.search("expert|exps|moe|input_linear", name) and len(keys.shape) == 3
         if (

@@ -155,7 +155,7 @@ class ModelSource(CaptureSource):
     def resumable(self, ids: Array, progress: Progress) -> ResumableRun:
         return ResumableRun(self.runner(), ids, self._served_context, progress)
 
-    def with_layers_held(
+    def predict_with_layers_changed(
         self, run: ResumableRun, hold: CacheTransform, layers: Collection[int], progress: Progress
     ) -> Predictions:
         """Predict the run's input with only these layers changed."""

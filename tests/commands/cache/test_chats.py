@@ -126,7 +126,7 @@ TOO_LONG = [("user", "it is " * 99), ("assistant", "Rome")]
         (TALKS[0][:2], "", "the log has no reply"),
         (TALKS[0], "--tokens 20", "leaves no room for its reply in --tokens 20"),
         (TOO_LONG, "", "leaves no room for its reply in a context of 128"),
-        (PICTURE, "", "has image_url content"),
+        (PICTURE, "", "has content of the kind 'image_url'"),
     ],
 )
 def test_with_no_reply_to_score_nothing_is_recommended(model, log, command, talk, options, cause):

@@ -131,7 +131,7 @@ def _memories(pen: Pen, found: Answered, width: int, height: int) -> list[Line]:
         return [header, *lines[shown]]
     for line, address in zip(lines, found.listed, strict=True):
         row, style = found.rows.get(address), "" if found.is_current else DIM
-        said = report.doing(row, is_brief=not is_roomy) if row else "silenced"
+        said = report.describe_activity(row, is_brief=not is_roomy) if row else "silenced"
         line += pen.line("  ", (pen.cut(said, left), style if row else WARNING))
     return [header + pen.line(("  what it did", DIM)), *lines[shown]]
 
