@@ -22,6 +22,14 @@ ASKED_THEMSELVES = "these keys of a capture are asked about themselves"
 UNMASKED = "these keys of a capture are asked without its targets, its mask or its scale"
 
 
+class SeriousNote(str):
+    """A note that the figures may not mean what the user expects. Reports show it first."""
+
+
+class CaptureNote(SeriousNote):
+    """A note that the keys come from a capture, and are measured without its real queries."""
+
+
 class EmptyKeys(InputError):
     """A matrix has too few non-zero keys to measure. Others in its source may still be fine."""
 

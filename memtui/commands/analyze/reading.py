@@ -68,7 +68,7 @@ def matrices(
         loaded = keys.load(progress)
         if asking is None:
             return loaded, None
-        notes = tuple(note.replace(ASKED_THEMSELVES, UNMASKED) for note in loaded.notes)
+        notes = tuple(type(note)(note.replace(ASKED_THEMSELVES, UNMASKED)) for note in loaded.notes)
         return replace(loaded, notes=notes), queries_with_targets(loaded, asking.load(), targets)
 
     if isinstance(held := question.source, KeySet):

@@ -9,7 +9,7 @@ from memtui.core import words
 from memtui.core.report import Note, Table
 from memtui.core.words import DIM, FLAG, Cell
 from memtui.errors import printable
-from memtui.sources.keyset import ASKED_THEMSELVES, UNMASKED
+from memtui.sources.keyset import SeriousNote
 
 
 def relative_error(row: Analysis) -> float:
@@ -43,10 +43,7 @@ def sampling(row: Analysis) -> str:
 
 
 def _serious_notes(row: Analysis) -> list[str]:
-    from memtui.sources.checkpoints.choosing import WRONG_WAY_ROUND  # late, for a fast start-up
-
-    grave = (WRONG_WAY_ROUND, ASKED_THEMSELVES, UNMASKED)
-    return [note for note in row.geometry.notes if note.startswith(grave)]
+    return [note for note in row.geometry.notes if isinstance(note, SeriousNote)]
 
 
 def warnings(rows: Sequence[Analysis]) -> list[Note]:

@@ -26,7 +26,7 @@ from memtui.explorer.subjects import capacities, keys_figures
 from memtui.explorer.subjects.base import Span, Subject
 from memtui.explorer.subjects.keys_figures import result_job
 from memtui.options.shell import command_line
-from memtui.sources.keyset import ASKED_THEMSELVES
+from memtui.sources.keyset import ASKED_THEMSELVES, CaptureNote
 
 _FAR = 2**21  # the M at which the comparison gives a second median
 
@@ -65,7 +65,7 @@ class KeysSubject(Subject):
         if state.source == "keys" and keys is None:
             return "This view cannot use your keys, so it shows random ones."
         notes = keys.notes if keys else ()
-        if any(note.startswith(ASKED_THEMSELVES) for note in notes) and state.key_choice:
+        if any(isinstance(note, CaptureNote) for note in notes) and state.key_choice:
             flags = {"model": state.key_choice.sets.given["keys"], "source": "head"}
             real = command_line("", flags)
             return f"{ASKED_THEMSELVES.capitalize()}. For the model's real queries: {real}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memtui.errors import InputError, quoted
 from memtui.options.shell import joined
 from memtui.sources.files.tensor import Tensor
-from memtui.sources.keyset import ASKED_THEMSELVES
+from memtui.sources.keyset import ASKED_THEMSELVES, CaptureNote
 
 _LAYER_TENSOR = re.compile(r"layers\.(\d+)\.\w+")
 
@@ -37,4 +37,5 @@ class CaptureAsKeys(NamedTuple):
                 group = max(queries.shape[0] // keys.shape[0], 1)
                 last = f":{(head + 1) * group - 1}" if group > 1 else ""
                 picks += ["--head", f"{head * group}{last}"]
-        return f"{ASKED_THEMSELVES}; for the model's real queries, run '{self._command(*picks)}'"
+        real = f"for the model's real queries, run '{self._command(*picks)}'"
+        return CaptureNote(f"{ASKED_THEMSELVES}; {real}")

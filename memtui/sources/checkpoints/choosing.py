@@ -9,8 +9,9 @@ from memtui.sources.checkpoints.layers import FoundMlp, with_wildcards
 from memtui.sources.checkpoints.layout import LORA, WHOLE
 from memtui.sources.checkpoints.tensor_set import TensorSet
 from memtui.sources.files.tensor import Tensor, listed
+from memtui.sources.keyset import SeriousNote
 
-WRONG_WAY_ROUND = "this tensor's keys are its columns: add --transpose, or use --layer"
+_TRANSPOSED = SeriousNote("this tensor's keys are its columns: add --transpose, or use --layer")
 _FUSED = "this tensor fuses the gate with the up projection; --layer takes the gate alone"
 _ADAPTER = "a LoRA adapter, which holds changes to a model's weights and not the weights"
 
@@ -122,7 +123,7 @@ def notes_on_tensor(source: TensorSet, keys: Tensor, transpose: bool) -> tuple[s
     """Return the notes for a tensor that was asked for by name, such as a hint to transpose."""
     layouts = [each.layout for each in source.layers.found if each.stored is keys]
     notes = {
-        WRONG_WAY_ROUND: not transpose and any(layout.columns for layout in layouts),
+        _TRANSPOSED: not transpose and any(layout.columns for layout in layouts),
         _FUSED: any(layout.gate != WHOLE for layout in layouts),
         f"this tensor is part of {_ADAPTER}": LORA.search(keys.name),
     }
