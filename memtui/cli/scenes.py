@@ -33,7 +33,7 @@ def _checked(state: State, options: Mapping[str, Any]) -> State:
     """Return the state, or refuse an option that has no effect in its view."""
     view = view_of(Snapshot(state))
     refuse_unused(options, view.uses, (each.store for each in view.shown))
-    if "key_dim" in options and "key_dim" in (*view.unused, *view.subject.fixed):
+    if "key_dim" in options and ("key_dim" in view.unused or view.is_on_a_model):
         raise InputError("--key-dim has no effect here; drop it.")
     return state
 

@@ -1,35 +1,21 @@
 """The keys that every view shares. A view's own keys come first, and win over these."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 from memtui.core import words
-from memtui.explorer.actions import Action, AppRequest, Binding, both_ways, why_not
+from memtui.explorer.actions import AppRequest, Binding, TextEntry, both_ways, why_not
 from memtui.explorer.editing import changed, stepped, typed
 from memtui.explorer.pins import MAX_PINS
 from memtui.explorer.registry import VIEW_KEYS
 from memtui.explorer.state import State
 from memtui.explorer.subjects import capacities
 from memtui.explorer.view_states import LadderState
-from memtui.explorer.views.base import ModelView, View
+from memtui.explorer.views.base import NO_SUCH_SETTING, View
 
 VIEWS_BINDING, PALETTE_KEYS = " ".join(VIEW_KEYS.values()), ":, /, ctrl+p"
-
-
-def _ask_for(request: AppRequest) -> list[Action]:
-    return [lambda: request]
-
-
-def _set(view: View, /, **changes: Any) -> Action:
-    return partial(view.state.but, **changes)
-
-
-def _stepping(
-    view: View, row: str, keys: str, does: str, first: int = -1, big: bool = False, **more: Any
-) -> Binding:
-    actions = both_ways(lambda direction: stepped(view, row, direction, big), first)
-    return Binding(keys, does, actions, blocked=view.why_fixed(row), **more)
+_ONE_SEED = "a model keeps the one seed that it was opened with; --seed sets it."
+_EMPTY = "this view is empty; press g to open a model."
 
 
 def _next_scene(state: State, direction: int) -> State:
@@ -74,127 +60,74 @@ def _flip(state: State) -> State:
     return state.change(LadderState, flip=flip).but(view="ladder", zoom=min(state.zoom, 1))
 
 
-def _settings_keys(view: View) -> list[Binding]:
+def _type_letter(view: View) -> TextEntry:
+    return typed(view.at(view.state.but(view="character", zoom=0)), "character")
+
+
+def _settings_keys(view: View) -> Iterator[Binding]:
+    def stepping(row: str, keys: str, does: str, first: int = -1, big: bool = False) -> Binding:
+        actions = both_ways(lambda direction: stepped(view, row, direction, big), first)
+        return Binding(keys, does, actions, blocked=view.why_fixed(row))
+
     state, picked, no_m = view.state, view.state.picked, view.why_fixed("memories")
-    no_rows = "" if view.rows else view.why_fixed(picked)
-    no_seed = view.why_fixed("seed")
-    if view.subject.fixed or isinstance(view, ModelView):
-        no_seed = "a model keeps the one seed that it was opened with; --seed sets it."
-    picks, sources = both_ways(partial(_pick, view)), both_ways(state.with_next_source, 1)
-    fill, play = partial(_fill, view), _set(view, playing=not state.playing)
-    return [
-        Binding("up down, k j", "pick a setting {above|below}", picks, "pick", 2, no_rows),
-        _stepping(
-            view,
-            picked,
-            "left right, h l",
-            "{lower|raise} the picked setting",
-            hint="change",
-            rank=1,
-        ),
-        _stepping(
-            view,
-            picked,
-            "H L",
-            "{halve|double} the picked setting, as shift and an arrow do",
-            big=True,
-            also="shift+left shift+right",
-        ),
-        Binding(
-            "enter",
-            "type a value: 2048, 2k, 1e6, 2^20, relu5",
-            [lambda: typed(view, picked)],
-            "type",
-            7,
-            view.why_fixed(picked),
-        ),
-        _stepping(view, "memories", "m M", "{lower|raise} M"),
-        _stepping(view, "key_dim", "d D", "{lower|raise} d_k"),
-        _stepping(view, "store", "s S", "go to the {next|previous} store", 1, hint="store", rank=3),
-        Binding(
-            "o O",
-            "go to the {next|previous} source: random keys, your keys, or a head",
-            sources,
-            "source" if view.rows else "",
-            3,
-            why_not(sources[0]),
-        ),
-        Binding(
-            "g", "open a model, a capture or a file of keys", _ask_for(AppRequest.OPEN), "open", 4
-        ),
-        Binding("c", "jump M to the capacity", [fill], "fill up", 5, no_m or why_not(fill)),
-        Binding(
-            "space",
-            "play M upward, or pause",
-            [play],
-            "pause" if state.playing else "play",
-            5,
-            no_m,
-        ),
-        Binding(
-            "r", "draw again, with the next seed", [lambda: _next_seed(state)], blocked=no_seed
-        ),
-        Binding("p", "pin or unpin this curve, to compare", [lambda: _pin(view)], "pin", 8, no_m),
-        Binding(
-            "P",
-            "clear the pins",
-            [_set(view, pins=())],
-            blocked="" if state.pins else "nothing is pinned.",
-        ),
-    ]
+    picks, no_rows = both_ways(partial(_pick, view)), "" if view.rows else NO_SUCH_SETTING
+    yield Binding("up down, k j", "pick a setting {above|below}", picks, "pick", 2, no_rows)
+    change = stepping(picked, "left right, h l", "{lower|raise} the picked setting")
+    yield change._replace(hint="change", rank=1)
+    does = "{halve|double} the picked setting, as shift and an arrow do"
+    yield stepping(picked, "H L", does, big=True)._replace(also="shift+left shift+right")
+    does = "type a value: 2048, 2k, 1e6, 2^20, relu5"
+    yield Binding("enter", does, [partial(typed, view, picked)], "type", 7, change.blocked)
+    yield stepping("memories", "m M", "{lower|raise} M")
+    yield stepping("key_dim", "d D", "{lower|raise} d_k")
+    store = stepping("store", "s S", "go to the {next|previous} store", 1)
+    yield store._replace(hint="store", rank=3)
+    does = "go to the {next|previous} source: random keys, your keys, or a head"
+    sources, hint = both_ways(state.with_next_source, 1), "source" if view.rows else ""
+    yield Binding("o O", does, sources, hint, 3, why_not(sources[0]))
+    does = "open a model, a capture or a file of keys"
+    yield Binding("g", does, [lambda: AppRequest.OPEN], "open", 4)
+    fill = partial(_fill, view)
+    yield Binding("c", "jump M to the capacity", [fill], "fill up", 5, no_m or why_not(fill))
+    play, hint = partial(state.but, playing=not state.playing), "pause" if state.playing else "play"
+    yield Binding("space", "play M upward, or pause", [play], hint, 5, no_m)
+    blocked = _ONE_SEED if view.is_on_a_model else view.why_fixed("seed")
+    yield Binding(
+        "r", "draw again, with the next seed", [lambda: _next_seed(state)], blocked=blocked
+    )
+    yield Binding("p", "pin or unpin this curve, to compare", [lambda: _pin(view)], "pin", 8, no_m)
+    blocked = "" if state.pins else "nothing is pinned."
+    yield Binding("P", "clear the pins", [partial(state.but, pins=())], blocked=blocked)
 
 
-def _screen_keys(view: View) -> list[Binding]:
-    state, empty = view.state, ""
-    if isinstance(view, ModelView) and state.model is None:
-        empty = "this view is empty; press g to open a model."
-    views = [_set(view, view=name, zoom=0) for name in VIEW_KEYS]
-    export = "export the data, the screen and a figure to files"
-    find = "find any command, view, store or setting by name"
-    leave = "quit, and print the command that reopens this state"
-    return [
-        Binding(VIEWS_BINDING, "change the view", views),
-        Binding("z", "zoom each pane in turn", [lambda: _zoom(view)], "zoom", 7, empty),
-        Binding(
-            "escape",
-            "leave the zoom, and stop playing",
-            [_set(view, zoom=0, playing=False)],
-            "back" if state.zoom else "",
-            0,
-            "" if state.zoom or state.playing else "q quits.",
-        ),
-        Binding(
-            "f",
-            "flip the ladder to capacity against d_k",
-            [lambda: _flip(state)],
-            "flip" if state.view == "ladder" else "",
-            3,
-        ),
-        Binding(
-            "a",
-            "type the letter or digit to store",
-            [lambda: typed(view.at(state.but(view="character", zoom=0)), "character")],
-            "letter" if state.view == "character" else "",
-            3,
-        ),
-        Binding("+", "save this state as a scene, with a caption", _ask_for(AppRequest.SAVE_SCENE)),
-        Binding("x", export, _ask_for(AppRequest.EXPORT), "export", 9, empty),
-        Binding("e", "explain this store or view", _ask_for(AppRequest.EXPLAIN), "explain", 4),
-        Binding(PALETTE_KEYS, find, _ask_for(AppRequest.PALETTE), "find", -1),
-        Binding("?", "show the help", _ask_for(AppRequest.HELP), "help", -2),
-        Binding("q, ctrl+c", leave, _ask_for(AppRequest.QUIT), "quit", -3),
-    ]
+def _screen_keys(view: View) -> Iterator[Binding]:
+    state, empty = view.state, _EMPTY if view.is_on_a_model and not view.state.model else ""
+    views = [partial(state.but, view=name, zoom=0) for name in VIEW_KEYS]
+    yield Binding(VIEWS_BINDING, "change the view", views)
+    yield Binding("z", "zoom each pane in turn", [lambda: _zoom(view)], "zoom", 7, empty)
+    leave, hint = partial(state.but, zoom=0, playing=False), "back" if state.zoom else ""
+    blocked = "" if state.zoom or state.playing else "q quits."
+    yield Binding("escape", "leave the zoom, and stop playing", [leave], hint, 0, blocked)
+    hint = "flip" if state.view == "ladder" else ""
+    yield Binding("f", "flip the ladder to capacity against d_k", [lambda: _flip(state)], hint, 3)
+    hint = "letter" if state.view == "character" else ""
+    yield Binding("a", "type the letter or digit to store", [lambda: _type_letter(view)], hint, 3)
+    does = "save this state as a scene, with a caption"
+    yield Binding("+", does, [lambda: AppRequest.SAVE_SCENE])
+    does = "export the data, the screen and a figure to files"
+    yield Binding("x", does, [lambda: AppRequest.EXPORT], "export", 9, empty)
+    yield Binding("e", "explain this store or view", [lambda: AppRequest.EXPLAIN], "explain", 4)
+    does = "find any command, view, store or setting by name"
+    yield Binding(PALETTE_KEYS, does, [lambda: AppRequest.PALETTE], "find", -1)
+    yield Binding("?", "show the help", [lambda: AppRequest.HELP], "help", -2)
+    does = "quit, and print the command that reopens this state"
+    yield Binding("q, ctrl+c", does, [lambda: AppRequest.QUIT], "quit", -3)
 
 
 def _scene_keys(state: State) -> Binding:
-    return Binding(
-        "] [",
-        "go to the {next|previous} scene",
-        both_ways(partial(_next_scene, state), 1),
-        "scene",
-        0,
-        "" if state.deck else "there are no scenes; try 'memtui tour', or +.",
-    )
+    scenes = both_ways(partial(_next_scene, state), 1)
+    blocked = "" if state.deck else "there are no scenes; try 'memtui tour', or +."
+    return Binding("] [", "go to the {next|previous} scene", scenes, "scene", 0, blocked)
 
 
 def bindings_of(view: View) -> Sequence[Binding]:

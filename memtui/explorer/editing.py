@@ -18,8 +18,9 @@ def changed(view: View, row: str, value: object) -> State:
     try:
         return state.with_value(row, value)
     except InputError:
-        hidden = {"age", "bias", "key_dim", "value_dim"} - set(view.rows) | {*view.subject.fixed}
-        hidden -= {"memories"} if state.settings.recipe.keys is None else {"memories", "key_dim"}
+        hidden = {"age", "bias", "value_dim"} - set(view.rows)
+        if state.settings.recipe.keys is None and view.why_fixed("key_dim"):
+            hidden.add("key_dim")
         cleared = state.settings.but(**{name: DEFAULTS[name] for name in hidden})
         return state.but(settings=cleared).with_value(row, value)
 

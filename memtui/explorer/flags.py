@@ -17,7 +17,7 @@ from memtui.explorer.scenes import pin_items
 from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import HeadChoice, State
 from memtui.explorer.view_states import NEEDS_MODEL
-from memtui.explorer.views.base import ModelView, View, view_of
+from memtui.explorer.views.base import View, view_of
 from memtui.options.declaring import check_names, flag
 from memtui.options.parsing import Whole, switch
 from memtui.progress import Progress, silent
@@ -148,12 +148,11 @@ def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     if choice and isinstance(choice.sets.given["keys"], str):  # an array has no name to print
         keys = {**choice.sets.given, **choice.sets.place(choice.loaded)}
-    is_on_model = bool(view.subject.fixed) or isinstance(view, ModelView)
-    if state.model and is_on_model:  # the model was run with the seed that it was opened with
+    if state.model and view.is_on_a_model:  # a model keeps the seed that it was opened with
         settings = settings.but(seed=state.model.prompt.seed)
-    pins = state.pins
+    pins, shows_model = state.pins, state.model and view.is_on_a_model
     # --layer and --head cannot serve both the keys and a head, so the keys may have to be left out.
-    if keys and (keys.keys() & _KEYS_OR_HEAD if state.on_head else state.model and is_on_model):
+    if keys and (keys.keys() & _KEYS_OR_HEAD if state.on_head else shows_model):
         pins, keys = tuple(pin for pin in pins if source_of(pin) != "keys"), {}
     options = dict(keys)
     if model := state.model:

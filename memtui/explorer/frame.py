@@ -116,7 +116,7 @@ def _hints(pen: Pen, bindings: Sequence[Binding], width: int) -> Line:
 
 def _footer(view: View, bindings: Sequence[Binding], width: int, busy: str) -> Line:
     status = view.pen.line((busy, DIM))
-    if view.state.zoom and "memories" not in (*view.unused, *view.subject.fixed):
+    if view.state.zoom and "memories" in view.rows:
         sizes = wording.describe(view.settings, "memories", "key_dim")  # as the sidebar is hidden
         status += view.pen.line((f" {wording.source(view.settings)}, {sizes} ", BOLD))
     room = width - length(status)

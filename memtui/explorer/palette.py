@@ -14,7 +14,7 @@ from memtui.explorer.editing import changed, typed
 from memtui.explorer.registry import VIEW_KEYS
 from memtui.explorer.state import ROWS, State
 from memtui.explorer.view_states import BytesState
-from memtui.explorer.views.base import ModelView, View, view_class
+from memtui.explorer.views.base import View, view_class
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.base import BaseStore
 from memtui.stores.registry import PARAMETERS, STORES
@@ -69,8 +69,7 @@ def _settings(view: View) -> list[PaletteEntry]:
     only_typed = [row for row, option in OPTIONS.items() if not option.step]
     for state, way in _places(view.state.but(zoom=0)):
         there = view.at(state)
-        has_a_model = there.subject.fixed or isinstance(there, ModelView)
-        for row in [*there.rows, *([] if has_a_model else only_typed)]:
+        for row in [*there.rows, *([] if there.is_on_a_model else only_typed)]:
             if row not in found and not there.why_fixed(row):
                 label, about = ROWS[row].label, way + ROWS[row].help
                 found[row] = PaletteEntry(

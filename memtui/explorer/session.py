@@ -79,7 +79,9 @@ class Session:
             return [loading]
         if self._jobs[0] is not view:
             jobs = list(view.jobs())
-            if self.state.playing and not view.subject.fixed:  # this frame and the next come first
+            if (
+                self.state.playing and not view.subject.is_a_head
+            ):  # this frame and the next come first
                 following = view.at(stepped(view, "memories", 1))
                 first = slice(view.play_waits_for)
                 jobs = [*jobs[first], *following.jobs()[first], *jobs]
@@ -180,8 +182,8 @@ class Session:
         if state.playing and (leaves_the_source or after.why_fixed("memories")):
             state = state.but(playing=False)
         # A row that always showed in the last view must not unfold this view's settings.
-        was_leading = is_another_view and before.is_leading(before.state.picked)
-        if was_leading and not after.is_leading(state.picked):
+        was_leading = is_another_view and before.state.picked in before.always_shown
+        if was_leading and state.picked not in after.always_shown:
             state = state.but(picked="memories")
         self._view = after.at(state)
         self.state = with_a_row_picked(self._view)
@@ -190,7 +192,7 @@ class Session:
     def play(self) -> None:
         """Raise M if the next frame is ready. Stop once every store on screen is far past full."""
         view = self.view
-        if view.subject.fixed:  # a head has only a few lengths, and each is shown complete
+        if view.subject.is_a_head:  # a head has only a few lengths, and each is shown complete
             if not self.is_busy and not view.refusal():
                 length = self.state.head.length
                 self.act(lambda: stepped(view, "memories", 1))

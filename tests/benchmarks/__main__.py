@@ -29,6 +29,7 @@ SUITES = (
     "first_run",
     "busy",
     "earlier",
+    "earlier_explorer",
 )
 
 if not set(sys.argv[1:]) <= set(SUITES):

@@ -1,11 +1,14 @@
 """This version's time over an earlier one's, on work from every suite. The two take turns.
 
     git worktree add ../earlier COMMIT
-    MEMTUI_EARLIER=../earlier python tests/benchmarks earlier
+    MEMTUI_EARLIER=../earlier python tests/benchmarks earlier earlier_explorer
+
+If that version needs another release of a library, add `pip install --target ../earlier NAME==X`.
 
 Only the released interface is used, so any two versions can be compared.
 """
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -21,8 +24,7 @@ from pyarrow import parquet
 from safetensors.numpy import save_file
 
 from benchmarks import report
-from benchmarks.responsiveness import FRAME_END, MEASURED, press, until
-from terminal import LEFT, MEMTUI, RIGHT, Terminal, environment
+from terminal import MEMTUI, environment
 
 _ALLOWED = 1.05
 _SERVER = """
@@ -79,15 +81,15 @@ def _write_inputs():
     save_file(tensors, "capture", {"memtui_capture": "1", "model_type": "llama"})
 
 
-def _compare(suite, work, versions, timed, rounds):
+def compare(suite, work, versions, timed, rounds, allowed=_ALLOWED, shown=report.ms):
     """The median of the rounds' ratios, which a slow spell of the machine moves least."""
     times = []
     for number in range(-1, rounds):  # the first warms them up
         order = slice(None, None, -1 if number % 2 else 1)
         times.append([timed(version) for version in versions[order]][order])
     ratio = statistics.median(now / then for now, then in times[1:])
-    best = (report.ms(min(column)) for column in zip(*times[1:], strict=True))
-    report.row(suite, work, *best, f"{ratio:.2f}", "met" if ratio <= _ALLOWED else "**missed**")
+    best = (shown(min(column)) for column in zip(*times[1:], strict=True))
+    report.row(suite, work, *best, f"{ratio:.2f}", "met" if ratio <= allowed else "**missed**")
 
 
 def _calls(versions):
@@ -103,7 +105,7 @@ def _calls(versions):
             print(call, file=server.stdin, flush=True)
             return float(server.stdout.readline())
 
-        _compare(suite, f"`{call}`", servers, timed, 15)
+        compare(suite, f"`{call}`", servers, timed, 15)
     for server in servers:
         server.communicate()
 
@@ -121,27 +123,15 @@ def _first_run(variables):
         return _command("recall", variables | {"MEMTUI_CACHE_DIR": empty})
 
 
-def _start(pattern, variables):
-    with Terminal(**variables) as terminal:
-        return until(terminal, pattern) - terminal.started
-
-
-def _repaint(variables):
-    with Terminal(**variables) as terminal:
-        terminal.wait_for("8 trials")
-        terminal.settle()
-        return statistics.median(press(terminal, key, 0.1)[0] for key in [RIGHT] * 8 + [LEFT] * 8)
-
-
-def run():
-    if not (earlier := os.environ.get("MEMTUI_EARLIER")):
-        print("\nSet MEMTUI_EARLIER to a checkout of another version, to compare with it.")
-        return
-    folders, here = [Path(__file__).resolve().parents[2], Path(earlier).resolve()], Path.cwd()
+@contextlib.contextmanager
+def both_versions(allowed):
+    """Start the table, and give each version's variables, in a folder of scratch files."""
+    folders = [Path(__file__).resolve().parents[2], Path(os.environ["MEMTUI_EARLIER"]).resolve()]
+    here = Path.cwd()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        _write_inputs()
-        versions = [
+        report.table("suite", "work", "now", "earlier", "ratio", f"within {allowed}")
+        yield [
             {
                 "PYTHONPATH": f"{folder}:{folder}/kernels",
                 "PYTHONDONTWRITEBYTECODE": None,
@@ -149,12 +139,21 @@ def run():
             }
             for number, folder in enumerate(folders)
         ]
-        report.table("suite", "work", "now", "earlier", "ratio", f"within {_ALLOWED}")
+        os.chdir(here)
+
+
+def has_an_earlier_version():
+    if "MEMTUI_EARLIER" not in os.environ:
+        print("\nSet MEMTUI_EARLIER to a checkout of another version, to compare with it.")
+    return "MEMTUI_EARLIER" in os.environ
+
+
+def run():
+    if not has_an_earlier_version():
+        return
+    with both_versions(_ALLOWED) as versions:
+        _write_inputs()
         _calls(versions)
         for words in _COMMANDS:
-            _compare("responsiveness", f"`memtui {words}`", versions, partial(_command, words), 21)
-        _compare("responsiveness", "first frame", versions, partial(_start, FRAME_END), 21)
-        _compare("responsiveness", "first measured frame", versions, partial(_start, MEASURED), 15)
-        _compare("responsiveness", "key to repaint", versions, _repaint, 7)
-        _compare("first_run", "`memtui recall`, compiling", versions, _first_run, 5)
-        os.chdir(here)
+            compare("responsiveness", f"`memtui {words}`", versions, partial(_command, words), 21)
+        compare("first_run", "`memtui recall`, compiling", versions, _first_run, 5)

@@ -37,14 +37,12 @@ def repaints():
         first = _session(folder, **_SMALL)
         first.finish()
         first.frame(60, 18)
-    for view in [*VIEWS, "plans", "palette"]:
+    for view in [*VIEWS, "plans"]:
         with tempfile.TemporaryDirectory() as folder:
-            session = _session(
-                folder, view={"plans": "bytes", "palette": "recall"}.get(view, view), trials=2
-            )
-            session.state = session.state.but(textbook=view != "plans")
-            keys = {"heads": "nn", "plans": "nN", "palette": ["s", "backspace"]}.get(view, "mM")
-            for key in [":"] * (view == "palette") + [*keys]:
+            session = _session(folder, view=view.replace("plans", "bytes"), trials=2)
+            session.state = session.state.with_value("textbook", view != "plans")
+            keys = {"heads": "nn", "plans": "nN"}.get(view, "mM")
+            for key in keys:
                 send(session, key)
                 session.finish()
             medians, worst = [], 0

@@ -16,7 +16,6 @@ from memtui.explorer.key_sets import AXES
 from memtui.explorer.registry import VIEWS
 from memtui.explorer.session import Session
 from memtui.explorer.state import ROWS
-from memtui.explorer.views.base import ModelView
 from memtui.stores.registry import STORES
 
 SMALL = {"value_dim": 8, "trials": 2, "queries": 8}
@@ -83,7 +82,7 @@ def source(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_footer_and_the_help_offer_all_that_works_and_nothing_else(view, source):
     session = opened(view=view, **SMALL, **source)
-    if isinstance(session.view, ModelView):
+    if session.view.is_on_a_model:
         session.finish()
     listed, hinted = keys_in_help(session), keys_in_footer(session)
     assert {"q", "?", ":"} <= hinted <= listed

@@ -34,20 +34,20 @@ class TextEntryScreen(Dialog):
 
     async def press(self, key: str, character: str | None) -> FollowUp:
         if key == "escape":
-            self.is_done = True
+            self._submit("")
         elif character and self._entry.mode == "one key":
             self.is_done = True
             return self.session.act(lambda: self._entry.apply(character))
         elif key == "enter":
-            self._submit()
+            self._submit(self.input.value)
         else:
             await self.input.edit(key, character)
         return None
 
-    def _submit(self) -> None:
+    def _submit(self, text: str) -> None:
         """Apply the text. After an error the text stays selected, so that typing replaces it."""
         try:
-            self.session.submit(self._entry, self.input.value)
+            self.session.submit(self._entry, text)
             self.is_done = True
         except InputError as error:
             self._error.update(self.text(str(error)))

@@ -39,7 +39,7 @@ class Subject(ABC):
 
     length_row: ClassVar[str]  # the setting that holds the length
     defaults: ClassVar[Mapping[str, Any] | Settings]
-    fixed: ClassVar[tuple[str, ...]] = ()  # the sizes that the subject decides
+    is_a_head: ClassVar[bool] = False  # the model then fixes d_k, and offers only a few lengths
     more_stores: ClassVar[Sequence[BaseStore]] = ()  # that `s` reaches, besides the ladder's
     explanation: ClassVar[Explanation | None] = None
 
@@ -91,8 +91,8 @@ class Subject(ABC):
         return None
 
     @abstractmethod
-    def jobs(self, for_panes: Callable[[], Sequence[AnyJob]], has_figures: bool) -> list[AnyJob]:
-        """Return a view's jobs, among those that load the subject and fill the sidebar."""
+    def figure_jobs(self) -> tuple[Sequence[AnyJob], Sequence[AnyJob]]:
+        """Return the sidebar's jobs: those that go before a view's own, and those that go after."""
 
     def jobs_ahead(self) -> list[AnyJob]:
         """Return the jobs that the next or the previous store would need."""
@@ -194,9 +194,6 @@ class Subject(ABC):
 
     @abstractmethod
     def ranking_sentence(self) -> str: ...
-
-    @abstractmethod
-    def ranking_data(self) -> list[dict[str, Any]]: ...
 
     @abstractmethod
     def landmark(self, settings: Settings, series: Series) -> Point | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -56,7 +56,7 @@ _SHORT = 4096  # tokens, up to which any store takes under a second
 class HeadSubject(Subject):
     length_row = "length"
     defaults = MODEL.settings
-    fixed = ("memories", "key_dim")
+    is_a_head = True
     more_stores = (STORES["window"], STORES["topk"])
     explanation = "A real head, under any store", ON_A_HEAD
 
@@ -139,13 +139,9 @@ class HeadSubject(Subject):
         assert model
         return None if self.moves.measured else (head_panes.loading(self.now, model), load(model))
 
-    def jobs(self, for_panes: Callable[[], Sequence[AnyJob]], has_figures: bool) -> list[AnyJob]:
-        assert self.now.state.model
-        jobs: list[AnyJob] = [load(self.now.state.model)]
-        if focus := self.moves.measured:
-            jobs += filter(None, [focus.check, focus.row_job, *for_panes()])
-            jobs += focus.curve_jobs(self.swaps)
-        return jobs
+    def figure_jobs(self) -> tuple[Sequence[AnyJob], Sequence[AnyJob]]:
+        focus = self.focus
+        return [load(focus.model), *filter(None, [focus.check, focus.row_job])], []
 
     def jobs_ahead(self) -> list[AnyJob]:
         """Measure the stores on either side, since a store's first use also loads its kernels."""
@@ -278,7 +274,7 @@ class HeadSubject(Subject):
         return {"betas": [row.as_dict() for row in rows.values()]}
 
     def ranking_jobs(self) -> list[AnyJob]:
-        return self.comparison_jobs()
+        return [*self.figure_jobs()[0], *self.comparison_jobs()]
 
     def ranking_pane(self) -> Pane:
         return head_curves.by_store(self.focus, self.swaps)
@@ -290,9 +286,6 @@ class HeadSubject(Subject):
         best = min(rows, key=lambda swap: rows[swap].ratio_median).store.name
         count = f"{sum(row.recalls for row in rows.values())} of {len(rows)} stores recall"
         return f"In the place of {where}, {count}; {best} has the least noise."
-
-    def ranking_data(self) -> list[dict[str, Any]]:
-        return self.data(())
 
     def landmark(self, settings: Settings, series: Series) -> Point | None:
         return swap_charts.store_series(series.name, series.points).landmark

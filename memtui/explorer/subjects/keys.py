@@ -1,7 +1,7 @@
 """Random keys, or a user's own. The Settings say which, and both are measured in the same way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,6 @@ from memtui.core import words
 from memtui.core.answer import Answer
 from memtui.core.chart import RANDOM_THEORY, Mark, Point, Series
 from memtui.core.words import DIM
-from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line
 from memtui.errors import printable
 from memtui.experiments import theory, wording
@@ -71,11 +70,8 @@ class KeysSubject(Subject):
             return f"{ASKED_THEMSELVES.capitalize()}. For the model's real queries: {real}"
         return ""
 
-    def jobs(self, for_panes: Callable[[], Sequence[AnyJob]], has_figures: bool) -> list[AnyJob]:
-        if not has_figures:
-            return [*for_panes()]
-        capacity = capacities.jobs_without_theory(self.settings)
-        return [result_job(self.settings), *for_panes(), *capacity]
+    def figure_jobs(self) -> tuple[Sequence[AnyJob], Sequence[AnyJob]]:
+        return [result_job(self.settings)], capacities.jobs_without_theory(self.settings)
 
     def refusal(self, jobs: Sequence[AnyJob]) -> str:
         return self.now.refusal(*jobs[:1])
@@ -177,9 +173,6 @@ class KeysSubject(Subject):
     def ranking_sentence(self) -> str:
         ending = capacities.sentence(self.capacities, self.settings)
         return f"Each store is full where its line reaches 1{ending}"
-
-    def ranking_data(self) -> list[dict[str, Any]]:
-        return as_dicts(self.now.rows(*self.ranking_jobs()))
 
     def landmark(self, settings: Settings, series: Series) -> Point:
         """Prefer the theory's capacity, so that lines do not come and go as results arrive."""

@@ -16,7 +16,8 @@ from memtui.experiments.wording import Curve
 from memtui.explorer.jobs import AnyJob, Drafts, Job, drafts_of, measure, question_about, simulation
 from memtui.explorer.layout import ROOMY, Box, Pane
 from memtui.explorer.panes import chart_pane, waiting_pane
-from memtui.explorer.views.base import Saying, View, to_play
+from memtui.explorer.views.base import Saying, to_play
+from memtui.explorer.views.kinds import CurvesView
 from memtui.progress import Progress
 from memtui.stores.attention import SOFTMAX
 from memtui.stores.linear import OUTER
@@ -45,10 +46,9 @@ def _by_age(progress: Progress, settings: Settings) -> Drafts[Answer[Any]]:
     return drafts_of(question, progress)
 
 
-class AgeView(View):
+class AgeView(CurvesView):
     summary = "how delta and window forget, beside outer and topk"
     stores = _PICKABLE
-    has_figures = True
     play_waits_for = 2 + len(_STYLES)  # the ratio, the weights and the curves
 
     @cached_property
@@ -66,12 +66,8 @@ class AgeView(View):
         plain = (each.but(age=0, top1=False).without_unused() for each in self.shown)
         return {each["store"]: (_by_age if each.store.forgets else measure)(each) for each in plain}
 
-    def jobs(self) -> list[AnyJob]:
-        for_panes = [*self.subject.weights_jobs(), *self._curves.values()]
-        return self.subject.jobs(lambda: for_panes, self.has_figures)
-
-    def data(self) -> list[dict[str, Any]]:
-        return self.subject.data(self.jobs())
+    def pane_jobs(self) -> list[AnyJob]:
+        return [*self.subject.weights_jobs(), *self._curves.values()]
 
     def say(self) -> Saying:
         job, said = self._curves[self.settings["store"]], "measuring"

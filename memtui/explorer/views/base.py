@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from memtui.core.words import DIM
 from memtui.draw.json_csv import as_dicts
 from memtui.draw.pen import Line
-from memtui.errors import printable
 from memtui.experiments import wording
 from memtui.experiments.settings import OPTIONS, Settings
 from memtui.explorer.actions import Binding, why_not
@@ -25,6 +24,7 @@ from memtui.explorer.subjects.base import Explanation, Subject
 from memtui.explorer.subjects.keys import KeysSubject
 from memtui.options.declaring import as_typed
 
+NO_SUCH_SETTING = "this view has no such setting; ? lists its keys."
 _PREMISE = (
     "A recall is the target plus noise (interference) from the other memories. At ratio 1 it fails."
 )
@@ -66,7 +66,6 @@ class View(ABC):
     unused: tuple[str, ...] = ()  # the settings that have no effect here
     stores: Sequence[str] = ()  # the only stores that the view can show, if it is limited
     has_a_store = True  # for the sidebar to describe
-    has_figures = False  # the sidebar shows the picked experiment's measurement and theory
     uses_a_head = False  # the view can measure a head, in place of keys
     takes_a_paste = False  # pasting text acts as if enter had been pressed first
     play_waits_for: int | None = None  # how many of the first jobs a frame of play needs, or all
@@ -104,6 +103,10 @@ class View(ABC):
         from memtui.explorer.subjects.head import HeadSubject  # which the first frame need not load
 
         return HeadSubject(self.now, self.settings, self.shown)
+
+    @property
+    def is_on_a_model(self) -> bool:
+        return self.subject.is_a_head
 
     @abstractmethod
     def jobs(self) -> Sequence[AnyJob]:
@@ -171,15 +174,16 @@ class View(ABC):
         settings = SettingsList(
             self.pen,
             self.rows,
-            [row for row in self.rows if row in self._leading],
+            [row for row in self.rows if row in self.always_shown],
             changed,
             self.state.picked,
             {row: self._text(row) for row in (*self.rows, *changed)} | self.texts(),
             _MEANINGS | {"store": f", {about.holder}"},
         )
-        figures = self.subject.figures if self.has_figures else lambda _: {}
         formula = about.formula if self.has_a_store else ""
-        return Sidebar(settings, tables, figures, self._abouts, formula, size=sidebar_width(width))
+        return Sidebar(
+            settings, tables, self.figures, self._abouts, formula, size=sidebar_width(width)
+        )
 
     def beside_sidebar(self, width: int, boxes: Sequence[Box], tables: Sequence[Pane] = ()) -> Box:
         return Row([self.sidebar(width, tables), Column(boxes)]) if self.rows else Column(boxes)
@@ -191,6 +195,10 @@ class View(ABC):
         if height >= ROOMY + (table.rows or 0):
             return self.beside_sidebar(width, [*charts, table])
         return self.beside_sidebar(width, [charts[main]], [table])
+
+    def figures(self, width: int) -> dict[str, list[Line]]:
+        """Return lines for the sidebar to show under the settings, by title."""
+        return {}
 
     def _abouts(self, width: int) -> list[tuple[str, list[Line]]]:
         """Return ever shorter explanations of the store, for the sidebar to choose from."""
@@ -206,7 +214,7 @@ class View(ABC):
 
     def tips(self) -> str:
         """Return those of the store's suggestions that can be followed in this view."""
-        if self.subject.fixed:
+        if self.subject.is_a_head:
             return "Press s for another store, b for another head, and o for random keys."
 
         def is_blocked(need: str) -> bool:
@@ -230,7 +238,7 @@ class View(ABC):
         return [name for name in options if options[name].step and name not in self.unused]
 
     @property
-    def _leading(self) -> tuple[str, ...]:
+    def always_shown(self) -> tuple[str, ...]:
         return (*self._own_rows, *self.leading)
 
     def settable(self) -> list[str]:
@@ -240,10 +248,9 @@ class View(ABC):
     @cached_property
     def rows(self) -> list[str]:
         """The settings in the sidebar, in order."""
-        return sorted([*self._own_rows, *self.settable()], key=lambda row: row not in self._leading)
-
-    def is_leading(self, row: str) -> bool:
-        return row in self._leading
+        return sorted(
+            [*self._own_rows, *self.settable()], key=lambda row: row not in self.always_shown
+        )
 
     def uses(self, name: str) -> bool:
         """Return whether an option has any effect here. Flags that have none are refused."""
@@ -254,7 +261,7 @@ class View(ABC):
     def why_fixed(self, row: str) -> str:
         """Return why a setting cannot be changed here, or "" if it can."""
         if not self.rows:
-            return "this view has no such setting; ? lists its keys."
+            return NO_SUCH_SETTING
         if row == "store" and len(self.stores) == 1:
             return f"this view is about {self.stores[0]}; press 1 to change the store."
         is_listed = (self.subject.length_row if row == "memories" else row) in self.rows
@@ -298,31 +305,6 @@ class View(ABC):
 
         only_typed = [name for name in ("queries", "seed") if self.uses(name)]
         return list(filter(differs, [*self.rows, *only_typed]))
-
-
-class ModelView(View):
-    """A view of a whole model, which is run with one seed."""
-
-    unused: tuple[str, ...] = ("memories", "key_dim")
-
-    def heading(self) -> list[str]:
-        model = self.state.model
-        return [printable(model.source).removeprefix("hf:") if model else "no model"]
-
-    def note(self) -> str:
-        state = self.state
-        if state.model is None or state.source == "random":
-            return ""
-        instead = f"only {state.head.name}" if state.on_head else "your keys"
-        return f"This view shows all of {state.model.name}, and not {instead}."
-
-    def settable(self) -> list[str]:
-        return []
-
-    def uses(self, name: str) -> bool:
-        if name not in OPTIONS:
-            return super().uses(name)
-        return name in self.rows or (self.state.model is not None and name in ("seed", "threads"))
 
 
 def to_play(state: State) -> dict[str, str]:

@@ -17,7 +17,8 @@ from memtui.explorer.layout import Box, Pane
 from memtui.explorer.panes import table_pane
 from memtui.explorer.pins import as_curve
 from memtui.explorer.subjects.base import Span
-from memtui.explorer.views.base import Saying, View
+from memtui.explorer.views.base import Saying
+from memtui.explorer.views.kinds import CurvesView
 from memtui.stores.attention import RULES
 
 _SIZES = [2**n for n in range(1, 24, 2)]
@@ -31,11 +32,11 @@ def _sweeps(rules: Sequence[Settings]) -> list[Job[Answer[Any]]]:
     return [job for tier in tiers for job in tier]
 
 
-class ContextView(View):
+class ContextView(CurvesView):
     summary = "softmax under the four β rules, out to M = 2^23"
     stores = ("softmax",)
     leading = ("memories", "length", "key_dim", "beta", "beta_rule")
-    uses_a_head = has_figures = True
+    uses_a_head = True
     play_waits_for = 1  # the ratio
 
     @cached_property
@@ -59,16 +60,9 @@ class ContextView(View):
             axis = axis._replace(high=max(axis.high, 1e7))
         return Span(axis, _sweeps, "ratio_median")
 
-    def jobs(self) -> list[AnyJob]:
-        def for_panes() -> list[AnyJob]:
-            curves = subject.curve_jobs(self.shown, self._span)
-            return [*subject.comparison_jobs(), *subject.beta_jobs(), *curves]
-
-        subject = self.subject
-        return subject.jobs(for_panes, self.has_figures)
-
-    def data(self) -> list[dict[str, Any]]:
-        return self.subject.data(self.jobs())
+    def pane_jobs(self) -> list[AnyJob]:
+        curves = self.subject.curve_jobs(self.shown, self._span)
+        return [*self.subject.comparison_jobs(), *self.subject.beta_jobs(), *curves]
 
     def details(self) -> dict[str, Any]:
         return self.subject.beta_details()

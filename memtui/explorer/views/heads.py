@@ -23,7 +23,9 @@ from memtui.explorer.state import State
 from memtui.explorer.subjects import head_panes
 from memtui.explorer.subjects.focus import Focus
 from memtui.explorer.subjects.head import CAUTION, ON_A_HEAD, HeadSubject
-from memtui.explorer.views.base import ModelView, Placeholder, Saying
+from memtui.explorer.subjects.head_jobs import load
+from memtui.explorer.views.base import Placeholder, Saying
+from memtui.explorer.views.kinds import ModelView
 from memtui.explorer.views.recall import curve_pane, span_of
 
 _INVITATION = (
@@ -188,11 +190,11 @@ class HeadsView(ModelView):
         return [*self.subject.moves.over_the_map(), *self.subject.query_bindings()]
 
     def jobs(self) -> list[AnyJob]:
-        def for_panes() -> list[AnyJob]:
-            focus = self.subject.focus
-            return [*self.subject.weights_jobs(), *filter(None, [focus.map_job, focus.origins_job])]
-
-        return self.subject.jobs(for_panes, self.has_figures) if self.state.model else []
+        subject = self.subject
+        if (focus := subject.moves.measured) is None:
+            return [load(self.state.model)] if self.state.model else []
+        for_panes = [*subject.weights_jobs(), *filter(None, [focus.map_job, focus.origins_job])]
+        return [*subject.figure_jobs()[0], *for_panes, *focus.curve_jobs(subject.swaps)]
 
     def data(self) -> list[dict[str, Any]]:
         return as_dicts(focus.map_rows if (focus := self.subject.moves.measured) else ())

@@ -9,6 +9,7 @@ from memtui.commands.sweep.report import memory_axis
 from memtui.core.answer import Answer
 from memtui.core.chart import Legend, Point, Series, theory_key
 from memtui.core.words import ACCENT, DIM, SERIES, faint
+from memtui.draw.json_csv import as_dicts
 from memtui.experiments import theory
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
@@ -73,19 +74,20 @@ class LadderView(View):
         return Span(memory_axis([*stores, self.settings]), _sweeps)
 
     def jobs(self) -> list[AnyJob]:
-        def for_panes() -> list[AnyJob]:
-            stores = map(capacities.over_all_ages, self.shown)
-            has_theory = any(theory.ratio(each) is not None for each in stores)
-            measured = [each for each in self.shown if self._is_picked(each) or not has_theory]
-            return [*self.subject.ranking_jobs(), *self.subject.curve_jobs(measured, self._span)]
-
-        return self.subject.jobs(for_panes, self.has_figures)
+        if loading := self.subject.loading():
+            return [loading[1]]
+        stores = map(capacities.over_all_ages, self.shown)
+        has_theory = any(theory.ratio(each) is not None for each in stores)
+        measured = [each for each in self.shown if self._is_picked(each) or not has_theory]
+        return [*self.subject.ranking_jobs(), *self.subject.curve_jobs(measured, self._span)]
 
     def data(self) -> list[dict[str, Any]]:
-        return self.subject.ranking_data()
+        if self.subject.is_a_head:
+            return self.subject.data(self.jobs())
+        return as_dicts(self.now.rows(*self.subject.ranking_jobs()))
 
     def say(self) -> Saying:
-        then = {"s": "to pick the next store"} if self.subject.fixed else {"f": "to vary d_k"}
+        then = {"s": "to pick the next store"} if self.subject.is_a_head else {"f": "to vary d_k"}
         return Saying(self.subject.ranking_sentence(), then)
 
     def _chart(self) -> Pane:
@@ -98,7 +100,7 @@ class LadderView(View):
             if line.theory or line.points:
                 series.append(_ranked(line, each, subject.landmark(each, line)))
         key = key_of(series)
-        if subject.fixed and (reference := subject.random_keys_theory(self._span)):
+        if subject.is_a_head and (reference := subject.random_keys_theory(self._span)):
             name, note = "random-key theory", self.settings.store.name
             series.append(reference._replace(name=name, style=faint(SERIES[1]), note=note))
         return subject.curves_pane(series, self._span, (0.03, 3), has_names=True, key=key)

@@ -15,7 +15,8 @@ from memtui.explorer.jobs import AnyJob, doubling_sweeps
 from memtui.explorer.layout import Pane
 from memtui.explorer.pins import HeadPin, Pin, as_curve
 from memtui.explorer.subjects.base import Span, Subject
-from memtui.explorer.views.base import Saying, View
+from memtui.explorer.views.base import Saying
+from memtui.explorer.views.kinds import CurvesView
 
 _LONGEST_PROBE = 10**4  # tokens, rounded up to a power of ten
 
@@ -50,9 +51,9 @@ def curve_pane(subject: Subject, span: Span, pinned: Sequence[Series] = ()) -> P
     return subject.curves_pane(series, span, (1e-30, highest), **more)
 
 
-class RecallView(View):
+class RecallView(CurvesView):
     summary = "one store's weights, and its ratio against M"
-    uses_a_head = has_figures = True
+    uses_a_head = True
     play_waits_for = 2  # the ratio and the weights
 
     @cached_property
@@ -79,16 +80,10 @@ class RecallView(View):
                     return complaint
         return ""
 
-    def jobs(self) -> list[AnyJob]:
-        def for_panes() -> list[AnyJob]:
-            curve = self.subject.curve_jobs(self.shown, self._span)
-            pinned = (job for jobs, _ in self._pins for job in jobs)
-            return [*self.subject.weights_jobs(), *curve, *pinned]
-
-        return self.subject.jobs(for_panes, self.has_figures)
-
-    def data(self) -> list[dict[str, Any]]:
-        return self.subject.data(self.jobs())
+    def pane_jobs(self) -> list[AnyJob]:
+        curve = self.subject.curve_jobs(self.shown, self._span)
+        pinned = (job for jobs, _ in self._pins for job in jobs)
+        return [*self.subject.weights_jobs(), *curve, *pinned]
 
     def details(self) -> dict[str, Any]:
         return self.subject.weights_details()

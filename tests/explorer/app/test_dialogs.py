@@ -36,6 +36,13 @@ async def test_the_palette_narrows_picks_and_runs():
     assert user.session.command() == "memtui --store softmax --beta 3"
 
 
+async def test_leaving_a_setting_that_has_no_row_picks_one_that_has():
+    async with running(opened()) as user:
+        await user.type_ahead(":seed\r")
+        await user.press("escape down")
+        await user.sees("▸ d_k")
+
+
 async def test_the_help_scrolls_to_its_end_and_any_other_key_only_closes_it():
     async with running(opened()) as user:
         await user.press("?")

@@ -17,7 +17,8 @@ from memtui.explorer.view_states import AskState
 from memtui.explorer.views.ask import panes
 from memtui.explorer.views.ask.answering import Answered, answered, job_of
 from memtui.explorer.views.ask.moves import AskMoves
-from memtui.explorer.views.base import ModelView, Placeholder, Saying
+from memtui.explorer.views.base import Placeholder, Saying
+from memtui.explorer.views.kinds import ModelView
 
 _TITLE = "Which memories answer a prompt"
 _INVITATION = (

@@ -20,7 +20,8 @@ from memtui.explorer.panes import chart_pane, loading_pane, text_pane, waiting_p
 from memtui.explorer.sidebar import sidebar_width
 from memtui.explorer.state import State
 from memtui.explorer.view_states import BytesState
-from memtui.explorer.views.base import ModelView, Saying
+from memtui.explorer.views.base import Saying
+from memtui.explorer.views.kinds import ModelView
 from memtui.explorer.views.plans.jobs import CacheStudy
 from memtui.sources.recipe import ROUNDING
 
