@@ -122,7 +122,7 @@ def test_the_examples_in_help_show_what_they_are_there_for(command, line, tmp_pa
         converted(with_bytes(tmp_path / "folder"), tmp_path / "model.gguf")
         Path("chats.jsonl").write_text(re.search(r"```json\n(.*?)```", TEXTS["cache.md"], re.S)[1])
     assert line in EXAMPLES
-    assert re.search(SHOWN.get(line, r"\d"), run_example(command, line), re.S)
+    assert re.search(SHOWN[line], run_example(command, line), re.S)
 
 
 @pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if "```pycon" in text])
@@ -194,13 +194,10 @@ def extended(tmp_path_factory):
         path = folder / block.splitlines()[0].removeprefix("# ")
         path.parent.mkdir(exist_ok=True)
         path.write_text(block, "utf-8")
-    [listed] = [block for block in RECIPES if block.startswith('"formats"')]
-    for name, before, after in [
-        ("commands/registry.py", "COMMANDS = {\n", f"COMMANDS = {{\n{listed}"),
-        ("explorer/options.py", "VIEWS = (", 'VIEWS = ("formats", '),
-    ]:
-        path = folder / "memtui" / name
-        path.write_text(path.read_text("utf-8").replace(before, after), "utf-8")
+    for name, start in (("commands", '"formats"'), ("explorer", '"rounding"')):
+        [listed] = [block for block in RECIPES if block.startswith(start)]
+        path = folder / "memtui" / name / "registry.py"
+        path.write_text(path.read_text("utf-8").replace("\n}\n", f"\n{listed}}}\n", 1), "utf-8")
 
     def run(*words):
         given = {"cwd": folder, "capture_output": True, "encoding": "utf-8", "env": environment()}
@@ -227,15 +224,18 @@ def test_the_architectures_command_works_as_written(extended):
 
 def test_the_architectures_view_works_as_written(extended, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")
-    asked = "-m", "memtui", "--view", "formats", "-M", "100"
+    asked = "-m", "memtui", "--bits", "4", "-M", "100"  # a view's flag opens that view
     frame = extended(*asked, "--figure", str(tmp_path / "view.svg")).stdout
-    assert "[1 Formats]" in frame and "Ratio by format" in frame
+    assert "[0 Rounding]" in frame and "Ratio by format" in frame
     assert "mxfp4" in (tmp_path / "view.svg").read_text("utf-8")
-    ours, its = (
-        json.loads(extended(*each, "--json").stdout)["rows"]
-        for each in (asked, ("-m", "memtui", "formats", "-M", "100"))
+    rows = json.loads(extended(*asked, "--json").stdout)["rows"]
+    expected = memtui.sweep("outer", memories=100, key_format="q4_1,q4_0,mxfp4,sign")
+    assert rows == [row.as_dict() for row in expected]
+    keys = (
+        "from memtui.explorer import flags, session as s;"
+        " e = s.Session(flags.open_state({}), s.Pen()); list(map(e.press, '0bb')); print(e.command())"
     )
-    assert ours == its
+    assert extended("-c", keys).stdout == "memtui --view rounding --bits 6\n"
 
 
 def test_no_class_name_means_two_things():

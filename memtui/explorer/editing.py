@@ -5,7 +5,7 @@ from memtui.errors import InputError
 from memtui.experiments import wording
 from memtui.experiments.settings import DEFAULTS, next_store
 from memtui.explorer.actions import TextEntry
-from memtui.explorer.state import ROWS, State
+from memtui.explorer.state import State, row_options
 from memtui.explorer.views.base import View
 from memtui.options.stepping import around
 
@@ -13,8 +13,8 @@ from memtui.options.stepping import around
 def changed(view: View, row: str, value: object) -> State:
     """Set one setting. If a setting that the view hides rules the value out, reset that one."""
     state = view.state if row == "source" else view.before_changing()
-    if (choices := view.choices(row)) and str(ROWS[row].parse(row, value)) not in choices:
-        raise InputError(f"this view's {ROWS[row].label} is one of {', '.join(choices)}.")
+    if (choices := view.choices(row)) and str(row_options()[row].parse(row, value)) not in choices:
+        raise InputError(f"this view's {row_options()[row].label} is one of {', '.join(choices)}.")
     try:
         return state.with_value(row, value)
     except InputError:
@@ -34,7 +34,7 @@ def stepped(view: View, row: str, direction: int, big: bool = False) -> State:
     view = view.at(view.before_changing())
     if own := view.stepped(row, direction, big):
         return own
-    state, step = view.state, ROWS[row].step
+    state, step = view.state, row_options()[row].step
     assert step
     if choices := view.choices(row):
         return changed(view, row, around(choices)(view.settings[row], direction, big))
@@ -61,8 +61,8 @@ def typed(view: View, row: str) -> TextEntry:
     """Pick a setting in this view, and ask for its value."""
     picked = view.at(view.state.but(picked=row, playing=False))
     return TextEntry(
-        ROWS[row].label,
-        ROWS[row].help,
+        row_options()[row].label,
+        row_options()[row].help,
         lambda text: changed(picked, row, text),
         mode="one key" if row == "character" else "usual",
         meanwhile=picked.state,

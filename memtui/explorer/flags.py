@@ -10,11 +10,12 @@ from memtui.experiments.settings import DEFAULTS, OPTIONS
 from memtui.explorer.editing import with_a_row_picked
 from memtui.explorer.key_sets import AXES, KEY_OPTIONS, KeyChoice, KeySets, open_key_sets
 from memtui.explorer.model import Model
-from memtui.explorer.options import MODEL_INPUTS, OWNERS, ExploreOptions
+from memtui.explorer.options import ExploreOptions
 from memtui.explorer.pins import MAX_PINS, HeadPin, Pin, as_curve, as_flag, source_of
-from memtui.explorer.registry import VIEWS, state_class
+from memtui.explorer.registry import VIEWS, owners, state_class
 from memtui.explorer.scenes import pin_items
 from memtui.explorer.snapshot import Snapshot
+from memtui.explorer.source_options import MODEL_INPUTS
 from memtui.explorer.state import HeadChoice, State
 from memtui.explorer.view_states import NEEDS_MODEL
 from memtui.explorer.views.base import View, view_of
@@ -27,7 +28,7 @@ from memtui.sources.keyset import KeySet
 _PLACE = ("layer", "head")
 _KEYS_OR_HEAD = (*_PLACE, "center")  # these flags are for a user's keys, or else for a head
 _NUMBER = Whole(0, 2**16 - 1)  # of a layer or a head
-_VIEW_OF = OWNERS | {"model": "heads"}  # the view that each of these flags opens
+_VIEW_OF = owners() | {"model": "heads"}  # the view that each of these flags opens
 _PRECEDENCE = ("bytes", "ask", "heads", "character", *VIEWS)  # among the views that flags open
 
 
@@ -125,21 +126,21 @@ def open_state(
         on_head=source == "head",
         view=_view_named_by(given) or usual_view,
     )
-    for name in given.keys() & OWNERS:
-        state = state.change(state_class(OWNERS[name]), **{name: given[name]})
+    for name in given.keys() & owners():
+        state = state.change(state_class(owners()[name]), **{name: given[name]})
     pins = tuple(_parse_pin(text, state) for text in given.get("pin", ()))
     view = view_of(Snapshot(state.but(pins=pins)))
     if state.on_head and view.uses_a_head:
         view = view.at(view.state.with_head(length=given.get("memories")))
     for name in (name for name in given if not _counts_in(view, name)):
-        fix = "add --textbook" if state.view == OWNERS[name] else f"use --view {OWNERS[name]}"
+        fix = "add --textbook" if state.view == owners()[name] else f"use --view {owners()[name]}"
         raise InputError(f"{flag(name)} has no effect here; {fix}, or drop it.")
     return with_a_row_picked(view)
 
 
 def _counts_in(view: View, name: str) -> bool:
     """Return False for a flag that is local to another view, and True for any other."""
-    return name not in OWNERS or name not in state_class(OWNERS[name]).local or view.uses(name)
+    return name not in owners() or name not in state_class(owners()[name]).local or view.uses(name)
 
 
 def options_of(state: State, with_defaults: bool = False) -> dict[str, Any]:

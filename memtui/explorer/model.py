@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from memtui.errors import printable
 from memtui.explorer.jobs import JobKind
-from memtui.explorer.options import MODEL_INPUTS
+from memtui.explorer.source_options import MODEL_INPUTS
 from memtui.progress import Progress
 from memtui.sources.captures.prompts import Prompt
 

@@ -10,8 +10,9 @@ from memtui.explorer.flags import model_from
 from memtui.explorer.jobs import JobKind
 from memtui.explorer.key_sets import KEY_OPTIONS, KeyChoice, open_key_sets
 from memtui.explorer.model import Model
-from memtui.explorer.options import MODEL_INPUTS, ExploreOptions
+from memtui.explorer.options import ExploreOptions
 from memtui.explorer.pins import source_of
+from memtui.explorer.source_options import MODEL_INPUTS
 from memtui.explorer.state import HeadChoice, State
 from memtui.explorer.suggestions import exists, is_a_model
 from memtui.explorer.view_states import AskState, BytesState, KeysState

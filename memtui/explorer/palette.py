@@ -12,7 +12,7 @@ from memtui.explorer.actions import Action
 from memtui.explorer.bindings import PALETTE_KEYS, VIEWS_BINDING, usable
 from memtui.explorer.editing import changed, typed
 from memtui.explorer.registry import VIEW_KEYS
-from memtui.explorer.state import ROWS, State
+from memtui.explorer.state import State, row_options
 from memtui.explorer.view_states import BytesState
 from memtui.explorer.views.base import View, view_class
 from memtui.stores.attention import SOFTMAX
@@ -71,7 +71,7 @@ def _settings(view: View) -> list[PaletteEntry]:
         there = view.at(state)
         for row in [*there.rows, *([] if there.is_on_a_model else only_typed)]:
             if row not in found and not there.why_fixed(row):
-                label, about = ROWS[row].label, way + ROWS[row].help
+                label, about = row_options()[row].label, way + row_options()[row].help
                 found[row] = PaletteEntry(
                     "setting", label, about, "", partial(typed, there, row), row
                 )

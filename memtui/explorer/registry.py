@@ -2,9 +2,10 @@
 
 import functools
 import pkgutil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memtui.explorer.view_states import ViewState
+from memtui.options.declaring import Option
 
 
 class ViewEntry(NamedTuple):
@@ -41,3 +42,13 @@ VIEW_KEYS = {name: str(number % 10) for number, name in enumerate(VIEWS, start=1
 @functools.cache
 def state_class(view: str) -> type[ViewState]:
     return pkgutil.resolve_name(VIEWS[view].state)
+
+
+@functools.cache
+def owners() -> dict[str, str]:
+    """Return the name of the view that each view's own option belongs to."""
+    return {name: view for view in VIEWS for name in state_class(view).options()}
+
+
+def view_options() -> dict[str, Option[Any]]:
+    return {name: state_class(view).options()[name] for name, view in owners().items()}

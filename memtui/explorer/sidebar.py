@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from memtui.core.words import ACCENT, BOLD, DIM, Cell
 from memtui.draw.pen import Line, Pen, length
 from memtui.explorer.layout import Box, Pane, Section, framed
-from memtui.explorer.state import ROWS
+from memtui.explorer.state import row_options
 
 _FEWEST_TABLE_ROWS = 2
 _NEIGHBOURS_IN_SIGHT = 3  # the fewest further settings that show once the list has unfolded
@@ -58,7 +58,7 @@ class SettingsList:
 
     def _lines(self, row: str, width: int, may_wrap: bool) -> list[Line]:
         mark, style = ("▸ ", f"bold {ACCENT}") if row == self.picked else ("  ", "")
-        pen, label, value = self.pen, mark + (ROWS[row].label or row), self.values[row]
+        pen, label, value = self.pen, mark + (row_options()[row].label or row), self.values[row]
         if (meaning := self.meanings.get(row)) is None:
             return [pen.apart((label, style), (value, style), width)]
         line, said = pen.line((f"{label:7} {value}", style or BOLD)), pen.line((meaning, DIM))
@@ -78,7 +78,7 @@ class SettingsList:
             else:
                 title.append((f" ({hidden} more)", DIM))
         if self._is_unfolded:
-            about = self.pen.wrap(ROWS[self.picked].help, width - 4, f"italic {DIM}")
+            about = self.pen.wrap(row_options()[self.picked].help, width - 4, f"italic {DIM}")
             lines += about if len(lines) + len(about) <= room else []
         return title, lines, room
 

@@ -1,5 +1,6 @@
 """Everything that the user has chosen in the explorer."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,9 +11,9 @@ from memtui.errors import InputError
 from memtui.experiments.settings import DEFAULTS, OPTIONS, Settings
 from memtui.explorer.key_sets import AXES, KeyChoice
 from memtui.explorer.model import Model
-from memtui.explorer.options import OWNERS, SOURCES, VIEW_OPTIONS, ExploreOptions
 from memtui.explorer.pins import HeadPin, Pin
-from memtui.explorer.registry import state_class
+from memtui.explorer.registry import owners, state_class, view_options
+from memtui.explorer.source_options import SOURCE_FLAGS, SOURCES
 from memtui.explorer.view_states import Own, ViewState
 from memtui.options import stepping
 from memtui.options.declaring import Option
@@ -21,17 +22,18 @@ from memtui.sources.keyset import KeySet
 from memtui.stores.base import BaseStore
 from memtui.stores.registry import STORES
 
-# Every setting that can be a row of the sidebar, by name.
-ROWS: dict[str, Option[Any]] = {
-    **OPTIONS,
-    **VIEW_OPTIONS,
-    "source": ExploreOptions.options["source"].but(label="source"),
-    "length": OPTIONS["memories"].but(help="the tokens of context; the nearest that there is"),
-    "center": ExploreOptions.options["center"].but(
-        label="centre", step=stepping.around((False, True))
-    ),
-    **{axis: Option(None, axis, as_given, f"the {axis} whose keys to load") for axis in AXES},
-}
+
+@functools.cache
+def row_options() -> dict[str, Option[Any]]:
+    """Return every setting that can be a row of the sidebar, by name."""
+    return {
+        **OPTIONS,
+        **view_options(),
+        "source": SOURCE_FLAGS["source"].but(label="source"),
+        "length": OPTIONS["memories"].but(help="the tokens of context; the nearest that there is"),
+        "center": SOURCE_FLAGS["center"].but(label="centre", step=stepping.around((False, True))),
+        **{axis: Option(None, axis, as_given, f"the {axis} whose keys to load") for axis in AXES},
+    }
 
 
 class HeadChoice(NamedTuple):
@@ -95,9 +97,9 @@ class State:
         return self.but(head=self.head._replace(**changes))
 
     def value(self, row: str) -> Any:
-        """Return the value of any setting in ROWS."""
-        if row in OWNERS:
-            return getattr(self.of(state_class(OWNERS[row])), row)
+        """Return the value of any setting that can be a row of the sidebar."""
+        if row in owners():
+            return getattr(self.of(state_class(owners()[row])), row)
         if row in AXES:
             return self.key_choice and getattr(self.key_choice.wanted_set, row)
         if row in ("length", "center"):
@@ -105,21 +107,21 @@ class State:
         return self.source if row == "source" else self.settings[row]
 
     def with_value(self, row: str, value: Any) -> "State":
-        """Change any setting in ROWS. The value may be text, as it was typed."""
-        if row in OWNERS:
-            return self.with_view_state(self.of(state_class(OWNERS[row])).with_value(row, value))
+        """Change any setting that can be a row. The value may be text, as it was typed."""
+        if row in owners():
+            return self.with_view_state(self.of(state_class(owners()[row])).with_value(row, value))
         if row in AXES:
             if self.key_choice is None:
                 raise InputError(f"a {row} is for your own keys; press g to open them.")
             return self.but(key_choice=self.key_choice.moved_to(row, value))
         if row in OPTIONS:
             return self.but(settings=self.settings.but(**{row: value}))
-        parsed = ROWS[row].parse(ROWS[row].label, value)
+        parsed = row_options()[row].parse(row_options()[row].label, value)
         return self.with_source(parsed) if row == "source" else self.with_head(**{row: parsed})
 
     def stepped(self, row: str, direction: int) -> "State":
         """Move a setting one step up (1) or down (-1), by the `step` of its option."""
-        step = ROWS[row].step
+        step = row_options()[row].step
         assert step
         return self.with_value(row, step(self.value(row), direction, False))
 

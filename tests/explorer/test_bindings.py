@@ -7,15 +7,18 @@ import pytest
 
 from explorer.keyboard import send
 from explorer.toy_model import planted, saved
+from memtui.commands.options import AtGivenSizes
 from memtui.draw import terminal
 from memtui.draw.pen import Pen, plain
 from memtui.explorer import pages, palette
 from memtui.explorer.bindings import bindings_of
 from memtui.explorer.flags import open_state
 from memtui.explorer.key_sets import AXES
-from memtui.explorer.registry import VIEWS
+from memtui.explorer.options import ExploreOptions
+from memtui.explorer.registry import VIEWS, state_class
 from memtui.explorer.session import Session
-from memtui.explorer.state import ROWS
+from memtui.explorer.source_options import SOURCE_FLAGS
+from memtui.explorer.state import row_options
 from memtui.stores.registry import STORES
 
 SMALL = {"value_dim": 8, "trials": 2, "queries": 8}
@@ -127,9 +130,11 @@ def test_the_palette_reaches_every_view_store_and_setting(view):
     assert [found(name)[0].state.view for name in VIEWS] == list(VIEWS)
     assert [found(name)[0].view.settings.store.name for name in STORES] == list(STORES)
     need_a_source = {"length", "center", "engine", "context", *AXES}
-    for row in (row for row in ROWS if ROWS[row].label and row not in need_a_source):
+    for row in (
+        row for row in row_options() if row_options()[row].label and row not in need_a_source
+    ):
         session, entry = found(f"setting {row}")
-        assert (session.state.picked, entry.label) == (row, ROWS[row].label)
+        assert (session.state.picked, entry.label) == (row, row_options()[row].label)
 
 
 def test_the_palette_leaves_out_what_cannot_be_done():
@@ -157,3 +162,9 @@ def test_a_figure_that_may_read_low_is_explained_where_it_says():
     session.worker.finish(session.jobs[:1])
     assert "! may read low: press e" in words_of(session)
     assert "Rare near neighbours" in explanation(session)
+
+
+def test_no_views_option_has_the_name_of_another_flag():
+    own = [name for view in VIEWS for name in state_class(view).options()]
+    others = {*AtGivenSizes.options, *SOURCE_FLAGS, *vars(ExploreOptions)}
+    assert len(own) == len(set(own) - others) > 10

@@ -18,7 +18,7 @@ from memtui.explorer.layout import ROOMY, Box, Column, Pane, Row
 from memtui.explorer.registry import VIEWS, state_class
 from memtui.explorer.sidebar import SettingsList, Sidebar, sidebar_width
 from memtui.explorer.snapshot import Snapshot
-from memtui.explorer.state import ROWS, State
+from memtui.explorer.state import State, row_options
 from memtui.explorer.subjects import capacities
 from memtui.explorer.subjects.base import Explanation, Subject
 from memtui.explorer.subjects.keys import KeysSubject
@@ -221,7 +221,11 @@ class View(ABC):
             if need == "capacity":
                 no_capacity = why_not(lambda: capacities.known(self.now, self.settings))
                 return bool(self.why_fixed("memories") or no_capacity)
-            return bool(self.why_fixed(need)) if need in ROWS else need == f"view:{self.state.view}"
+            return (
+                bool(self.why_fixed(need))
+                if need in row_options()
+                else need == f"view:{self.state.view}"
+            )
 
         tips = self.settings.store.about.try_next
         return " ".join(tip.text for tip in tips if not any(map(is_blocked, tip.needs.split())))
@@ -266,7 +270,7 @@ class View(ABC):
             return f"this view is about {self.stores[0]}; press 1 to change the store."
         is_listed = (self.subject.length_row if row == "memories" else row) in self.rows
         is_only_typed = row in OPTIONS and not OPTIONS[row].step and self.uses(row)
-        unused = f"{ROWS[row].label} does nothing in this view; ? lists its keys."
+        unused = f"{row_options()[row].label} does nothing in this view; ? lists its keys."
         return self.subject.why_fixed(row) or ("" if is_listed or is_only_typed else unused)
 
     def choices(self, row: str) -> Sequence[str]:
@@ -301,7 +305,7 @@ class View(ABC):
         def differs(row: str) -> bool:
             if row in OPTIONS:
                 return self.settings[row] != self.subject.defaults[row]
-            return self.state.value(row) not in (ROWS[row].default, "random")
+            return self.state.value(row) not in (row_options()[row].default, "random")
 
         only_typed = [name for name in ("queries", "seed") if self.uses(name)]
         return list(filter(differs, [*self.rows, *only_typed]))
