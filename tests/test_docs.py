@@ -233,7 +233,8 @@ def test_the_architectures_view_works_as_written(extended, tmp_path):
     assert rows == [row.as_dict() for row in expected]
     keys = (
         "from memtui.explorer import flags, session as s;"
-        " e = s.Session(flags.open_state({}), s.Pen()); list(map(e.press, '0bb')); print(e.command())"
+        " e = s.Session(flags.open_state({}), s.Pen());"
+        " list(map(e.press, '0bb')); print(e.command())"
     )
     assert extended("-c", keys).stdout == "memtui --view rounding --bits 6\n"
 
