@@ -62,7 +62,7 @@ def _baseline(bars: Layer, zero: int, spans: Sequence[range]) -> None:
 
 
 def _point_at(canvas: Canvas, span: range, row: int, text: str) -> None:
-    """Point down at a bar with ▼ and a label, from the lowest free row from `row` up."""
+    """Point down at a bar with ▼ and a label, in the lowest free row at or above `row`."""
     middle = span[len(span) // 2]
     choices = (middle, f"▼ {text}"), (middle - 1 - len(text), f"{text} ▼")
     for above, (start, mark) in itertools.product(range(row, canvas.height), choices):

@@ -43,7 +43,7 @@ class Page(NamedTuple):
 
 def help_page(view: View) -> Page:
     def glossary(title: str, items: Mapping[str, str]) -> list[Note]:
-        terms = {f" {view.pen.spell(term)} ".ljust(18): text for term, text in items.items()}
+        terms = {f" {view.pen.spell(term)} ".ljust(21): text for term, text in items.items()}
         return [Note(title, BOLD), *(Note(terms[term], term=(term, ACCENT)) for term in terms)]
 
     keys = {binding.keys: binding.help for binding in usable(view)}

@@ -5,7 +5,7 @@ import pkgutil
 from typing import Any, NamedTuple
 
 from memtui.explorer.view_states import ViewState
-from memtui.options.declaring import Option
+from memtui.options.declaring import Option, flag
 
 
 class ViewEntry(NamedTuple):
@@ -36,7 +36,8 @@ VIEWS = {
         "memtui.explorer.views.ask.view:AskView", "memtui.explorer.view_states:AskState"
     ),
 }
-VIEW_KEYS = {name: str(number % 10) for number, name in enumerate(VIEWS, start=1)}
+assert len(VIEWS) <= 10, "there is no number key for an eleventh view"
+VIEW_KEYS = dict(zip(VIEWS, "1234567890", strict=False))
 
 
 @functools.cache
@@ -47,7 +48,12 @@ def state_class(view: str) -> type[ViewState]:
 @functools.cache
 def owners() -> dict[str, str]:
     """Return the name of the view that each view's own option belongs to."""
-    return {name: view for view in VIEWS for name in state_class(view).options()}
+    found: dict[str, str] = {}
+    for view in VIEWS:
+        for name in state_class(view).options():
+            assert name not in found, f"the {found[name]} and {view} views both have {flag(name)}"
+            found[name] = view
+    return found
 
 
 def view_options() -> dict[str, Option[Any]]:

@@ -204,7 +204,7 @@ class AskState(ViewState):
     )
 
     def with_value(self, name: str, value: Any) -> "AskState":
-        """A new prompt keeps only the silences. The answer and the rival are never the same."""
+        """Change one option. A new prompt resets the tokens, and the two tokens always differ."""
         changed = super().with_value(name, value)
         if changed.prompt != self.prompt:
             return AskState(prompt=changed.prompt, chat=self.chat, without=self.without)

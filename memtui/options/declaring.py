@@ -76,7 +76,8 @@ def option(default: Any, *declaration: Any, **more: Any) -> Any:
     """Declare an `Option` as a dataclass field. The arrow keys cycle a choice or a switch."""
     declared: Option[Any] = Option(default, *declaration, **more)
     if isinstance(declared.parse, Choice):
-        declared = declared.but(step=around(declared.parse.names))
+        names = declared.parse.names
+        declared = declared.but(step=around(names), metavar=more.get("metavar", "|".join(names)))
     elif declared.parse is switch:
         declared = declared.but(step=around((False, True)))
     return as_field(declared)

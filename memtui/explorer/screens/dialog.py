@@ -55,7 +55,7 @@ class LineInput(Input):
     _ACTIONS = {each.key: each.action for each in Binding.make_bindings(Input.BINDINGS)}  # noqa: RUF012
 
     def __init__(self, pen: Pen, text: str = "", is_exact: bool = False) -> None:
-        """With `is_exact`, as for a model's prompt, no character is dropped or respelled."""
+        """Start with this text. With `is_exact`, odd characters are escaped and not dropped."""
         super().__init__(text, select_on_focus=False, compact=True)
         self.cursor_blink, self._pen, self._is_exact = False, pen, is_exact
 

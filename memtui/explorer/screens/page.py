@@ -34,7 +34,7 @@ class _WrappedReport:
 
 class PageScreen(Dialog):
     def __init__(self, session: Session, page_of: Callable[[View], Page], acts: bool) -> None:
-        """With `acts`, a letter closes the page and then acts on the view, as tips invite."""
+        """Show the page of the open view. With `acts`, a letter that closes it also acts."""
         super().__init__(session)
         self._page_of, self._acts = page_of, acts
         self._steps_stores = page_of(session.view).is_about_the_store

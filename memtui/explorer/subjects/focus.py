@@ -84,7 +84,7 @@ class Focus:
 
     @property
     def curve_lengths(self) -> list[ContextLength]:
-        """The lengths on a curve. A text or a whole file is unlike the rest, and is left out."""
+        """The lengths to draw a curve through: all but the user's own, unless that is a probe."""
         is_a_probe = self.loaded.source.is_model and self.trained.pairs
         others = [each for each in self.lengths if is_a_probe or each is not self.own]
         return others or self.lengths

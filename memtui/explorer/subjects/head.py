@@ -144,7 +144,7 @@ class HeadSubject(Subject):
         return [load(focus.model), *filter(None, [focus.check, focus.row_job])], []
 
     def jobs_ahead(self) -> list[AnyJob]:
-        """Measure the stores on either side, since a store's first use also loads its kernels."""
+        """Return jobs for the next and the previous store, whose first use must load kernels."""
         focus, jobs = self.moves.measured, list[AnyJob]()
         if focus and focus.length.capture and focus.length.tokens <= _SHORT:
             also = (*self.more_stores, *self.now.state.own_stores)

@@ -33,7 +33,7 @@ def _token(pen: Pen, capture: Capture, position: int, room: int = _WIDEST_TOKEN)
 
 
 def _question(pen: Pen, capture: Capture, query: Query, width: int) -> Line:
-    """Show the query and its target, after as many of the earlier tokens as fit."""
+    """Return a line with as many earlier tokens as fit, then the query, then its target."""
     room = min(_WIDEST_TOKEN, (width - 11) // 2)
     line = pen.line(
         (_token(pen, capture, query.position, room), BOLD),
@@ -49,7 +49,7 @@ def _question(pen: Pen, capture: Capture, query: Query, width: int) -> Line:
 
 
 def _strongest(pen: Pen, capture: Capture, query: Query, width: int, count: int) -> list[Line]:
-    """List the `count` tokens with the largest weights, always including the target."""
+    """Draw a table, with bars, of the `count` tokens of largest |weight|, including the target."""
     sizes = np.abs(query.weights)
     ranked = [int(i) for i in np.argsort(-sizes, kind="stable")[:count] if sizes[i] > 0]
     if query.target not in ranked:

@@ -175,7 +175,7 @@ class KeysSubject(Subject):
         return f"Each store is full where its line reaches 1{ending}"
 
     def landmark(self, settings: Settings, series: Series) -> Point:
-        """Prefer the theory's capacity, so that lines do not come and go as results arrive."""
+        """Return where a store's line reaches 1: by theory if possible, which never moves."""
         measured = self.now.row(capacities.capacity_job(settings))
         predicted = theory.capacity(capacities.over_all_ages(settings))
         return predicted or (measured and measured.capacity) or math.inf, 1

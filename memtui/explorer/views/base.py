@@ -139,7 +139,7 @@ class View(ABC):
 
     @cached_property
     def placeholder(self) -> Placeholder | None:
-        """While this is not None, it is shown, and `say`, `panes` and `layout` are not called."""
+        """What to show until there are results, in place of `say`, `panes` and `layout`."""
         if (loading := self.subject.loading()) is None:
             return None
         pane, job = loading

@@ -106,7 +106,10 @@ class BytesView(View):
         return {each: theory.ratio(each) is not None for each in self.shown}
 
     def _fills_of(self, store: Settings) -> list[Job[dict[int, Size]]]:
-        """Return a store's jobs. A measured store goes a budget at a time, up to the cursor."""
+        """Return the jobs that find how many memories a store fits in each budget of bytes.
+
+        A store with no theory is measured one budget after another, up to the picked budget.
+        """
         cursor, max_ratio = self._own.bytes, self._own.max_ratio
         if self._has_theory[store]:
             groups = [BUDGETS] if cursor in BUDGETS else [BUDGETS, (cursor,)]
@@ -141,7 +144,7 @@ class BytesView(View):
 
     @cached_property
     def _crossings(self) -> list[Crossing]:
-        """The crossings, without those between two theories that are still being solved for."""
+        """Where one store passes another, without the places that are still being solved for."""
         found = (
             self.now.value(_solve(each, self._own.max_ratio)) if each.is_theory else each
             for each in self._rough_crossings

@@ -52,7 +52,7 @@ class CharacterView(View):
 
     @property
     def _originals(self) -> tuple[str | Picture, ...]:
-        """What is stored. A picture is stored at each size, as shrinking a recall hides noise."""
+        """The character, or the picture at each size, since shrinking a recall would hide noise."""
         return picture.sizes if (picture := self._own.shown_picture) else (self._own.character,)
 
     @property

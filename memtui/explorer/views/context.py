@@ -26,7 +26,7 @@ _CURVE_TRIALS = 2  # β changes with M, so every point is a pass of its own
 
 
 def _sweeps(rules: Sequence[Settings]) -> list[Job[Answer[Any]]]:
-    """Measure every rule at the short lengths before any at the long ones."""
+    """Return jobs that measure each rule's curve, with all the short lengths first."""
     few = (each.but(trials=min(each.sampling.trials, _CURVE_TRIALS)) for each in rules)
     tiers = zip(*(sweeps(as_curve(each), _SIZES) for each in few), strict=True)
     return [job for tier in tiers for job in tier]
@@ -113,6 +113,6 @@ class ContextView(CurvesView):
         return [chart, *self.subject.beta_panes(), self._table()]
 
     def layout(self, width: int, height: int) -> Box:
-        """With room for one chart, show the one against β while β is the picked setting."""
+        """Arrange the panes. If only one chart fits, it is against β while β is picked."""
         *charts, table = self.panes()
         return self.over_a_table(width, height, charts, table, -(self.state.picked == "beta"))

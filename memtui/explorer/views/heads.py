@@ -174,7 +174,7 @@ class HeadsView(ModelView):
         return HeadSubject(self.now, self.settings, self.shown)
 
     def before_changing(self) -> State:
-        """The map shows the model as trained, until a change here makes the head the source."""
+        """Make the head the source, since a change of store or length here is meant for it."""
         return self.state.on_the_trained_head() if self.state.model else self.state
 
     def uses(self, name: str) -> bool:

@@ -28,7 +28,7 @@ _BEST_KNOWN = ("outer", "softmax", "relu2", "relu3")
 
 
 def _sweeps(stores: Sequence[Settings]) -> list[Job[Answer[Any]]]:
-    """Measure each store's curve to well past its capacity."""
+    """Return jobs that measure each store's curve, to well past its capacity."""
     jobs = []
     for each in map(capacities.over_all_ages, stores):
         capacity = theory.capacity(each) or 8 * each.key_dim

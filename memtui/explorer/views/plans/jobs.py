@@ -103,7 +103,7 @@ class CacheStudy:
 
     @cached_property
     def _serving(self) -> Serving:
-        """Only what changes the model's run, so that other settings do not run the model again."""
+        """The engine and the context, each only if it changes the run and so needs another."""
         layout, context = self.model.layout, None
         if layout and layout.rope.kind == "longrope":
             with suppress(InputError):  # the job for the sizes reports the error
@@ -127,7 +127,7 @@ class CacheStudy:
         return _measure_kl(self.model, plan, self.engine, self._serving.context)
 
     def _asks(self, source: Any, **more: Any) -> list[Job[Answer[Any]]]:
-        """Ask about the picked plan, and then the usual ones, unless those already include it."""
+        """Return jobs for the picked plan and the usual ones, or one job once that covers both."""
         if source is None:
             return []
         options = _options(self.picked, self.engine) | more
@@ -142,7 +142,7 @@ class CacheStudy:
 
     @cached_property
     def size_jobs(self) -> list[Job[Answer[Any]]]:
-        """The sizes are asked for apart from the errors, so that they show at once."""
+        """The jobs for the plans' bytes and flags, which need not wait for the model to run."""
         source = self.now.value(self.layout_job) or self.run.capture
         return self._asks(source, sizes=True, context=self.chosen.context)
 
