@@ -172,7 +172,10 @@ def _add_output_flags(
 
 
 def add_flags(parser: argparse.ArgumentParser, kind: type[Question]) -> list[argparse.Action]:
-    """Add a command's flags and return them: its own, then settings in the explorer's order."""
+    """Add a command's flags to `parser`, and return their argparse actions.
+
+    Required ones come first, the settings are in the explorer's order, and output flags are last.
+    """
     required_first = sorted(kind.options.values(), key=lambda option: not option.is_required)
     titles = dict.fromkeys(option.group for option in required_first)
     groups = {title: parser.add_argument_group(title) for title in titles}

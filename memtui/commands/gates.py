@@ -32,7 +32,10 @@ def check_has_baseline(question: Question) -> None:
 
 
 def too_high(limit: float | None, rows: Mapping[str, Any]) -> list[str]:
-    """Return a failure for each row that fails --max-ratio. The keys of `rows` are their names."""
+    """Return a sentence for each row whose ratio is over `limit`, or most of whose queries fail.
+
+    `limit` is --max-ratio; if it is None, nothing fails. `rows` maps each row's name to the row.
+    """
     if limit is None:
         return []
     failures = []
@@ -93,10 +96,11 @@ def match_baseline(
     *identities: Callable[[Item], Hashable],
     must_be_unique: bool = True,
 ) -> list[Item | None]:
-    """Return the old item that matches each new one, or None. Earlier `identities` win.
+    """Return, for each new item, the old item that matches it, or None.
 
-    An identity that two items on one side share matches nothing, unless `must_be_unique` is off.
-    The first such old item is then the match.
+    Each of `identities` maps an item to a key to match on, and the first to find a match wins. A
+    key that two items on one side share matches nothing, unless `must_be_unique` is off. The first
+    such old item is then the match.
     """
     matches: list[Item | None] = [None] * len(new)
     for identity in identities:

@@ -73,7 +73,10 @@ def as_field(declared: Option[Any], default: Any = None) -> Any:
 
 
 def option(default: Any, *declaration: Any, **more: Any) -> Any:
-    """Declare an `Option` as a dataclass field. The arrow keys cycle a choice or a switch."""
+    """Return a dataclass field that declares an `Option`, given the arguments of `Option`.
+
+    A choice or a switch also gets a step, so that the explorer's arrow keys cycle through it.
+    """
     declared: Option[Any] = Option(default, *declaration, **more)
     if isinstance(declared.parse, Choice):
         names = declared.parse.names
@@ -103,7 +106,10 @@ class Group:
         return options_of(group)
 
     def taking(self, given: dict[str, Any]) -> Any:
-        """Return this group updated from `given`, ignoring the names that are not its own."""
+        """Return a copy with the fields that `given` names replaced, or `self` if none changes.
+
+        Names that are not its fields are ignored.
+        """
         own = {name: given[name] for name in given if name in vars(self)}
         unchanged = all(value is getattr(self, name) for name, value in own.items())
         return self if unchanged else replace(self, **own)

@@ -19,7 +19,7 @@ _GROUPED_WITH_UNIT = re.compile(_GROUPED.pattern + r"( ?([kmgt]i?)?b)?")
 
 
 def _number(value: Any, suffixes: Mapping[str, int] = _SUFFIXES) -> float:
-    """Return the number that `value` stands for, or NaN."""
+    """Return `value` as a number, reading forms like "1,024", "2^10" and "4k"; NaN if invalid."""
     if isinstance(value, bool):
         return math.nan
     try:
@@ -155,7 +155,11 @@ def many(name: str, value: Any, parser: Parser) -> list[Any]:
 
 
 def one_or_many(name: str, value: Any, parser: Parser) -> list[Any]:
-    """Read a list as `many` does, except that 1,024 or 1,500MB is one number wherever it can be."""
+    """Parse a list from `a,b,c`, `lo:hi`, an iterable or one value, allowing digit-group commas.
+
+    Text like 1,024 or 16,256 is one number if `parser` accepts it. If not, it is split at the
+    commas, unless a group starts with 0, when the parser's error is raised.
+    """
     if not (isinstance(value, str) and _GROUPED_WITH_UNIT.fullmatch(value.strip().lower())):
         return many(name, value, parser)
     try:
@@ -167,7 +171,11 @@ def one_or_many(name: str, value: Any, parser: Parser) -> list[Any]:
 
 
 def _is_one_number(text: str) -> bool:
-    """Return whether commas group digits, as in 1,024 and 1,500MB, and not items, as in 16,256."""
+    """Whether the commas in `text` group the digits of one number, and do not separate items.
+
+    They do if it is in groups of three and has a unit (1,500MB), a group that starts with 0
+    (1,024), or groups that are not in rising order (262,144). So 16,256 is a list.
+    """
     if not (written := _GROUPED_WITH_UNIT.fullmatch(text.strip().lower())):
         return False
     groups = text.split(",")
@@ -175,7 +183,10 @@ def _is_one_number(text: str) -> bool:
 
 
 def one_list(values: list[str]) -> str | list[str]:
-    """Combine the values of a repeated list flag. A number such as 1,024 stays one item."""
+    """Flatten a repeated flag's values into one list, splitting each at its commas.
+
+    A number such as 1,024 is not split. A single value is returned as it is: a string, unsplit.
+    """
     if len(values) == 1:
         return values[0]
     return [

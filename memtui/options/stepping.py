@@ -8,7 +8,11 @@ Step = Callable[[Any, int, bool], Any]
 
 
 def along(stops: Sequence[float], stride: int = 4) -> Step:
-    """Return a Step to the next of `stops`, or `stride` stops on if big. It stops at the ends."""
+    """Return a function (value, direction, big) that moves a value to the next of `stops`.
+
+    `stops` ascend, and `direction` is 1 or −1. A big step moves `stride` stops. Neither passes an
+    end.
+    """
 
     def step(value: float, direction: int, big: bool) -> float:
         ahead = [stop for stop in stops[::direction] if (stop - value) * direction > 0]
@@ -18,7 +22,10 @@ def along(stops: Sequence[float], stride: int = 4) -> Step:
 
 
 def by_doublings(low: float, high: float, parts: int, digits: int | None = None) -> Step:
-    """Return a Step along `parts` stops per power of two. A big step is a factor of 2."""
+    """Return a function (value, direction, big) that steps a value on a log scale, low to high.
+
+    There are `parts` small steps to each doubling, and a big step doubles or halves the value.
+    """
     first, last = math.floor(math.log2(max(low, 0.125)) * parts), int(math.log2(high) * parts)
     grid = {low, high} | {round(2 ** (n / parts), digits) for n in range(first, last + 1)}
     small_step = along(sorted(stop for stop in grid if low <= stop <= high))

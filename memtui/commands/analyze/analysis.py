@@ -68,7 +68,7 @@ def _default_stores(keys: KeySet, exact: bool) -> tuple[list[BaseStore], list[st
 def _points(
     settings: Settings, keys: KeySet, question: AnalyzeQuestion
 ) -> tuple[list[Settings], list[str]]:
-    """Return an experiment for each store and setting, and notes on any store that was left out."""
+    """Return the Settings for each mix of store and settings, and notes on stores left out."""
     stores, notes = question.store, list[str]()
     if stores is None and (only := question.only_store(keys.layer is not None)):
         stores = [only]
@@ -96,7 +96,11 @@ def _variants(
     is_repeat: Array,
     whitening: Progress,
 ) -> Iterator[tuple[str, Problem]]:
-    """Yield the problem with centred, whitened or deduplicated keys, one at a time to save RAM."""
+    """Yield (name, problem) with the keys centred, whitened or deduplicated.
+
+    The first two come only if `changes` names them, and the last only if `is_repeat` marks some
+    key. They are made one at a time to save RAM.
+    """
     if "center" in changes:
         yield "centered", transforms.unit_length(transforms.centred(problem))
     if "whiten" in changes:
@@ -143,7 +147,10 @@ class _Formats:
         with_outer: bool = False,
         rankings: Mapping[str, Ranking] | None = None,
     ) -> dict[str, Recalls]:
-        """Return the recalls by format. `with_outer` adds `outer` on f32 keys, for the geometry."""
+        """Run every store with the keys in each number format; return the recalls by format.
+
+        `with_outer` also runs `outer` on the f32 keys, which describing their geometry needs.
+        """
         found, shares = {}, parts(progress, [1] * len(self.stored))
         for (name, stored), share in zip(self.stored.items(), shares, strict=True):
             extra = [OUTER] if with_outer and name == UNROUNDED else []
@@ -230,7 +237,10 @@ class _Analyser:
     def _cases(
         self, point: Settings, stored: Problem, recalls: Recalls, rankings: Mapping[str, Ranking]
     ) -> Iterator[tuple[Recalls, SearchOutcome | None, dict[str, Any]]]:
-        """Yield (recalls, search outcome, fields) for each row. A search has one per --rescore."""
+        """Yield (recalls, search outcome, extra row fields) for each result row of `point`.
+
+        A search has a row for each --rescore value. Any other store has one, with no outcome.
+        """
         question, searcher, is_real = self._question, self._searcher, bool(self._real_as_read)
         varying = [name for name in STORE_SETTINGS if len(question.values_of(name)) > 1]
         fields: dict[str, Any] = {
@@ -255,7 +265,10 @@ class _Analyser:
     def _shared_sample(
         self, settings: Settings, keys: KeySet, points: Sequence[Settings], count: int
     ) -> Array | None:
-        """Sample the queries at the cost of the widest keys, so that all widths get one sample."""
+        """Return the indices of a sample of the `count` queries, or None to use them all.
+
+        It is sized by the cost of the widest keys, so that every --truncate width gets one sample.
+        """
         value_dim = 0 if keys.values is None else keys.values.shape[1]
         kinds = len({OUTER.name, *(point.store.name for point in points)})
         each_pair = by_query.pair_cost(self._widest, value_dim, kinds)
@@ -282,7 +295,10 @@ def analyse(
     cuts: Sequence[int | None],
     progress: Progress,
 ) -> tuple[list[Analysis], list[WorstKey]]:
-    """Return one matrix's rows and its worst keys. `cuts` are the widths; None is full width."""
+    """Measure one matrix of keys, and return its result rows and its worst keys.
+
+    `real` is the user's queries, if any. `cuts` are the --truncate widths; None is full width.
+    """
     in_place = question.changes_in_place(keys.layer is not None)
     center_whiten = (question.center, question.whiten) if in_place else ()
     widths = {cut: cut or keys.key_dim for cut in sorted(cuts, key=lambda cut: -(cut or 2**32))}

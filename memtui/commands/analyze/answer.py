@@ -123,7 +123,10 @@ def _check_tensors(
     earlier: baseline.AnalyzeBaseline,
     progress: Progress,
 ) -> tuple[Sequence[TensorCheck], list[str]]:
-    """Check a checkpoint's tensors if there is a gate or a baseline. Also return any notes."""
+    """Check a checkpoint's tensors, and return the results and any notes.
+
+    Both are empty unless a gate, such as --max-ratio, is set or the baseline lists its tensors.
+    """
     if checkpoint is None:
         if question.ignore:
             raise InputError("--ignore needs a checkpoint, and this source is not one; drop it.")
@@ -188,13 +191,19 @@ def _key_failures(
 def _tensors_in_json(
     checkpoint: TensorSet | None, checked: Sequence[TensorCheck]
 ) -> dict[str, Any]:
-    """Return the tensors' JSON. With the shapes, a later run can find missing or reshaped ones."""
+    """Return the JSON fields "tensors" and "shapes", or {} if the source is not a checkpoint.
+
+    The shapes let a later run find tensors that are missing or reshaped.
+    """
     listed = [{"name": each.name, "change": each.change, "fault": each.fault} for each in checked]
     return {"tensors": listed, "shapes": tensors.shapes_of(checkpoint)} if checkpoint else {}
 
 
 def _judged_rows(question: AnalyzeQuestion, rows: Sequence[Analysis]) -> Sequence[Analysis]:
-    """Return the rows to report and gate: for several matrices and no -s, only the main store's."""
+    """Return the rows to report and gate: all of them, unless there are several matrices and no -s.
+
+    In that case, keep only the rows of the store that `report.main_row` headlines.
+    """
     if question.store is None and len({row.tensor for row in rows}) > 1:
         main = report.main_row(rows).store
         return [row for row in rows if row.store == main]
@@ -210,7 +219,11 @@ def _keys_in_json(rows: Sequence[Analysis]) -> list[dict[str, Any]]:
 
 
 def _is_stored_as_bits(question: AnalyzeQuestion) -> bool:
-    """Whether to measure packed bits as `sign`. As f32, their size would be 32 times too large."""
+    """Whether the keys are packed bits that should be measured in the 1-bit format `sign`.
+
+    True with --packed-bits when tuning search or comparing formats, widths or k, unless
+    --key-format, --center or --whiten is given. As f32, their size would be 32 times too large.
+    """
     is_changed = question.given.keys() & {"key_format", "center", "whiten"}
     return question.packed_bits and question.compares_settings and not is_changed
 

@@ -58,13 +58,19 @@ def prefix_baseline_errors() -> Iterator[None]:
 
 
 def _place(where: MatrixId) -> Hashable:
-    """Identify a matrix without its name, which may come from a file name or have a new prefix."""
+    """Return (layer, expert, slice indices), to match a matrix with the baseline's by position.
+
+    The name is left out, since it may come from a file name or have a new prefix.
+    """
     indices = where.tensor.rpartition("[")[2] if where.layer is None else ""
     return where.layer, where.expert, indices if indices.endswith("]") else ""
 
 
 def _with_storage(row: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the row with truncate, key_format and top_k, which old outputs kept in `settings`."""
+    """Return a copy of a baseline's row that has truncate, key_format and top_k.
+
+    Old outputs kept those in `settings`, so they are filled in from there if the row lacks them.
+    """
     if "key_format" in row:
         return dict(row)
     return {
@@ -170,7 +176,10 @@ def _identity(settings: Sequence[str], row: Mapping[str, Any]) -> Hashable:
 def check_same_truth(
     question: AnalyzeQuestion, rows: Sequence[Analysis], before: BaselineRows
 ) -> None:
-    """Under a gate, refuse a baseline with another ground truth. Old outputs all used targets."""
+    """Raise if a gate is set and the baseline judged real queries against another ground truth.
+
+    The ground truth is the targets or exact search. Old outputs name none, and all used targets.
+    """
     then, now = before[0].get("truth") or TARGETS, rows[0].truth
     if rows[0].real_queries and then != now:
         gates.check_differences(question, [f"against {then}, and these against {now}"])

@@ -21,7 +21,10 @@ def _hashes(unit: Array, rows: Array) -> Array:
 
 
 def _duplicates(unit: Array, suspects: Array) -> Array:
-    """Mark the `suspects` that equal an earlier row. Hashing a few columns rules most out."""
+    """Return a mask of the rows among `suspects` that equal an earlier suspect.
+
+    A hash of only the first few columns rules most of them out cheaply.
+    """
     starts = _hashes(unit[:, :_PREFIX_COLUMNS], suspects)
     _, kinds, counts = np.unique(starts, return_inverse=True, return_counts=True)
     repeats = suspects.copy()

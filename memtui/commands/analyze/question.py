@@ -302,7 +302,10 @@ class AnalyzeQuestion(_OnASource, OnStores, PickingKeys, BesideABaseline):
         return NEAREST if is_search or (self.compares_settings and not is_an_mlp) else TYPICAL
 
     def changes_in_place(self, is_an_mlp: bool = False) -> bool:
-        """Whether --center and --whiten replace the keys, instead of adding columns to compare."""
+        """Whether --center and --whiten replace the keys, instead of adding columns to compare.
+
+        They do with --worst or --max-missed, or if every store is a nearest-neighbour search.
+        """
         stores = self.store or [self.only_store(is_an_mlp)]
         is_search = all(store and store.uses("top_k") for store in stores)
         return bool(self.worst) or self.max_missed is not None or is_search

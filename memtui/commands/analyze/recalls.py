@@ -40,9 +40,11 @@ def recalls_of(
     is_rounded: bool = False,
     ranking: Ranking | None = None,
 ) -> Recalls:
-    """Run each store on the problem. The stores in `without_values` skip the given values.
+    """Return each store's recall of the problem, under random values and under any given ones.
 
-    Pass `ranking` if the search results are already known, so that the search is not repeated.
+    `without_values` are further stores, run only under random values. With `is_rounded`, search
+    rescales the keys to unit length. Pass `ranking` if the search results are already known, so
+    that the search is not repeated.
     """
     every = list(dict.fromkeys([*stores, *without_values]))
     is_surveyed, searches = any(store.has_independent_weights for store in every), _searches(every)

@@ -38,7 +38,7 @@ def by_geometry(rows: Sequence[Analysis]) -> list[list[Analysis]]:
 
 
 def main_row(rows: Sequence[Analysis]) -> Analysis:
-    """Return the row to headline: topk's for real queries, otherwise the typical store's."""
+    """Return the row to headline: topk's for real queries, else relu2's; if absent, the first."""
     wanted = NEAREST if rows[0].real_queries else TYPICAL
     return next((row for row in rows if row.store == wanted.name), rows[0])
 

@@ -95,7 +95,11 @@ class Searcher:
         return np.take_along_axis(ranking[0], order, 1), np.take_along_axis(ranking[1], order, 1)
 
     def search(self, is_as_read: bool, stored: Problem, name: str, progress: Progress) -> Ranking:
-        """Rank the `stored` keys, rounded to format `name`. `is_as_read` means untransformed."""
+        """Return each query's best keys and their scores, among `stored`'s keys in format `name`.
+
+        `is_as_read` says that the keys were not truncated, centred or whitened, so that exact
+        search's ranking can be reused for f32.
+        """
         question, width = self._question, stored.key_dim
         if name == UNROUNDED:
             return (self._exact if is_as_read else None) or self._ranked(stored, progress)

@@ -86,7 +86,11 @@ def _worst_of_each(rows: Sequence[Analysis]) -> list[Analysis]:
 
 
 def recommend(rows: Sequence[Analysis], limit: float | None) -> tuple[list[Analysis], list[str]]:
-    """Mark the smallest setting that misses at most `limit`. Return the rows, and any failure."""
+    """Mark as `recommended` the setting of fewest bytes whose share missed is at most `limit`.
+
+    Return new rows, and a failure if no setting qualifies. A setting is judged by its worst matrix.
+    With no limit or no search, nothing is marked.
+    """
     searches = [row for row in _worst_of_each(rows) if row.missed_share is not None]
     if limit is None or not searches:
         return list(rows), []

@@ -69,7 +69,10 @@ class TensorGate:
             self._shapes = {}
 
     def _cannot_check(self, cause: str, fix: str) -> None:
-        """Raise if a gate is set, as it must not pass unchecked tensors. Otherwise add a note."""
+        """Note that `cause` prevented a comparison, or raise InputError if a gate is set.
+
+        A gate must not pass tensors that were never checked.
+        """
         if flags := gates.given_flags(self._question):
             raise InputError(f"{cause}, so {flags[0]} cannot judge; {fix}.")
         self.remarks.append(f"{cause}, so that was not compared")

@@ -36,7 +36,12 @@ class WorstLister:
         keys: KeySet,
         real: Queries | None,
     ) -> Analysis:
-        """List one setting's worst queries. Return its analysis, with how many are newly lost."""
+        """Append one setting's worst queries to `self.rows`, and return its `analysis`.
+
+        When comparing settings, a store's first one is only remembered. Each later one lists the
+        queries that do worse than in the first, and the analysis returned has their count in
+        `newly_lost`.
+        """
         lost = (recall.ratios >= 1).astype(float) if outcome is None else outcome.missed
         among = np.ones(len(lost), bool)
         if self._compares:

@@ -120,7 +120,10 @@ def report(analyses: Sequence[Analysis], worst: Sequence[WorstKey], advice: str)
 
 
 def chart(rows: Sequence[WorstKey]) -> Curves:
-    """Chart each key's ratio. A search's is mostly 0 or infinite, so chart its rival's cosine."""
+    """Chart each key's ratio, worst first or, for a search, its rival's cosine with the query.
+
+    A search's ratios are mostly 0 or infinite, so they would show nothing.
+    """
     is_search = all(row.missed is not None for row in rows)
     figures: dict[str, list[float]] = {}
     for name, row in zip(storing.labels([row.analysis for row in rows]), rows, strict=True):

@@ -103,7 +103,10 @@ class Attribution:
         )
 
     def rows(self, count: int | None) -> list[Push]:
-        """Return the `count` largest pushes by absolute size, or all of them if `count` is None."""
+        """Return a row for each of the `count` memories that push most, either way; None for all.
+
+        A memory's push is what it adds to the margin: the answer's logit minus the rival's.
+        """
         firsts, pushes = list(self._split.pushes), list(self._split.pushes.values())
         starts = np.cumsum([0, *map(len, pushes)])
         sizes = np.abs(np.concatenate(pushes))
@@ -117,7 +120,10 @@ class Attribution:
         ]
 
     def with_ablations(self, rows: Sequence[Push], progress: Progress) -> list[Push]:
-        """Return the rows with the margin after ablating each, and the tokens a neuron promotes."""
+        """Return the rows with `margin_without`, the margin when that memory alone is silenced.
+
+        An active neuron's row also gets `promotes`, the tokens that its output favours.
+        """
         batches = [rows[n : n + _ROWS_AT_ONCE] for n in range(0, len(rows), _ROWS_AT_ONCE)]
         found = []
         for batch, share in zip(batches, parts(progress, list(map(len, batches))), strict=True):

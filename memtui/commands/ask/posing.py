@@ -66,7 +66,10 @@ class TokenisedQuestion:
         return ids
 
     def tokens(self, likeliest: Sequence[int]) -> tuple[int, int]:
-        """Return the ids of the answer and the rival. One not given is the likeliest token left."""
+        """Return the token ids of the answer and of the rival that it is compared with.
+
+        Each is the user's choice if given, and otherwise the first unused token of `likeliest`.
+        """
         given = {name: tokens[0] for name, tokens in self._given.items()}
         free = (token for token in likeliest if token not in given.values())
         answer = given["answer"] if "answer" in given else next(free)

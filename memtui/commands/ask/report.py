@@ -120,7 +120,10 @@ def _table(rows: Sequence[Push]) -> Table:
 
 
 def others_name(run: AskRun) -> str:
-    """Return the label for everything that is not a head: "neurons", or "others" with blocks."""
+    """Return the label for all that is not a head: "neurons", or "others" if not all are neurons.
+
+    A block such as a mixture of experts cannot be split into neurons.
+    """
     return "others" if run.has_blocks else "neurons"
 
 

@@ -54,7 +54,10 @@ def _sizes_only(
     layout: CacheLayout,
     fault: CannotRun | None = None,
 ) -> Answer[CachePlan]:
-    """Answer with sizes only. `fault` is the reason, if a run was wanted but was impossible."""
+    """Return an Answer with each plan's size but no errors, without running the model.
+
+    `fault` is the reason, if a run was wanted but was impossible.
+    """
     offer = Offer(question, engine_for(question, place), layout, place)
     notes = (summary.only_bytes(fault.cause),) if fault else ()
     refusal = str(fault).removesuffix(".") if isinstance(fault, NoReplies) else ""

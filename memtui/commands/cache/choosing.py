@@ -20,11 +20,12 @@ def smallest_within(
     kl_of: Callable[[Plan], float],
     known: Mapping[Plan, float] | None = None,
 ) -> Plan | None:
-    """Return the first of `plans` whose measured KL is at most `max_kl`. `known` has earlier KLs.
+    """Return the first of `plans` (smallest first) whose KL is at most `max_kl`, or None.
 
-    A run is slow, so a plan whose error puts it well outside the budget is skipped. The KL grows
-    roughly as error², by a factor that is taken as 1 and then as the lowest measured. That guess
-    only chooses what to run, and None means that every plan was run.
+    `kl_of` measures a KL by running the model, and `known` has those measured earlier. A run is
+    slow, so a plan whose error puts it well outside the budget is skipped. The KL grows roughly as
+    error², by a factor that is taken as 1 and then as the lowest measured. That guess only chooses
+    what to run: None is returned only after every plan has been measured.
     """
     measured = dict(known or {})
     while True:

@@ -17,7 +17,7 @@ COMMON_PAIRS = "f16 q8_0 q8_0/q5_0 q8_0/q4_0 q4_0/q8_0 q5_1 q5_0 q5_0/q4_0 q4_1 
 
 
 def parse_pairs(text: str) -> Pairs:
-    """Parse words such as "q8_0/q4_0". One format alone stands for both keys and values."""
+    """Parse words such as "q8_0/q4_0" into (key format, value format). "f16" is "f16/f16"."""
     return tuple((pair.split("/")[0], pair.split("/")[-1]) for pair in text.split())
 
 

@@ -39,7 +39,10 @@ def scored_queries(capture: Capture) -> Array:
 def rounded_keys(
     keys: Array, name: str, rotation: int, interleaved: bool, threads: int | None
 ) -> Array:
-    """Round the keys in the engine's channel order, and return them in the model's order."""
+    """Return the keys rounded to format `name`, with their channels in the model's order.
+
+    If the engine stores channels `interleaved` (0, d/2, 1, d/2 + 1, …), round them in that order.
+    """
     keys = np.ascontiguousarray(keys, np.float32)
     if not interleaved:
         return round_rows(keys, name, rotation, threads)
@@ -88,7 +91,10 @@ class LayerErrors:
 
 
 def _batches(layer: Layer, kv_head: int, asked: Array) -> Iterable[tuple[list[int], Array]]:
-    """Yield (heads, queries) batches. Heads that share keys go together, unless they have sinks."""
+    """Yield (query heads, a slice of `asked`) batches for the heads that read this KV head.
+
+    They share a batch, unless the layer has sink scores, when each head goes alone.
+    """
     heads = [head for head in range(len(layer.queries)) if layer.kv_head(head) == kv_head]
     for group in [heads] if layer.sink_scores is None else [[head] for head in heads]:
         step = max(1, _QUERIES_PER_BATCH // len(group))

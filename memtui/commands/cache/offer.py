@@ -64,7 +64,11 @@ class Offer:
             )
 
     def _context(self) -> int | None:
-        """Return each user's context length, or None if it is unset or depends on the plan."""
+        """Return each user's context length: --context, capped at the model's own.
+
+        Without it, --users implies the model's own, unless --bytes makes the length depend on the
+        plan. Otherwise return None.
+        """
         question = self._question
         if question.context:
             return min(question.context, self.model_context or question.context)
@@ -86,7 +90,10 @@ class Offer:
         return self._engine.name == "llama.cpp" and not all(map(self.is_allowed, self.plans))
 
     def served_context(self, plan: Plan) -> int | None:
-        """Return the context length for the plan's flags. With only --bytes, the longest to fit."""
+        """Return the context length to put in the server's flags for this plan, or None if unset.
+
+        With --bytes and no --context, it is the longest that fits, up to the model's own.
+        """
         if self.context or not self._question.bytes:
             return self.context
         longest = self.sizes.longest(plan, self._question.bytes)
@@ -117,7 +124,10 @@ class Offer:
         return max(filter(self.fits, allowed), key=size, default=None)
 
     def run(self, length: int, notes: tuple[str, ...], **more: Any) -> CacheRun:
-        """Return the CacheRun that all rows share. With no context set, sizes are at `length`."""
+        """Return the CacheRun: the facts that all rows share, such as the engine and the users.
+
+        Sizes are for the chosen context length or, if there is none, for `length` tokens.
+        """
         question, sizes = self._question, self.sizes
         if question.context and question.context != self.context:
             capped = (

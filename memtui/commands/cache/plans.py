@@ -25,7 +25,10 @@ class Plan:
         return [self.kept is not None and (shape.number, head) not in self.kept for head in heads]
 
     def window_and_sinks(self, shape: Shape, length: int) -> tuple[int, int]:
-        """Return what a windowed head keeps. No sinks remain once the model's own window slides."""
+        """Return how many recent tokens, and how many first tokens (sinks), a windowed head keeps.
+
+        If the layer's own window is shorter than `length`, it caps the first and no sinks remain.
+        """
         if 0 < shape.window < length:
             return min(self.window, shape.window), 0
         return self.window, self.sinks

@@ -157,7 +157,10 @@ class CacheQuestion(OnAModel):
 
     @property
     def names_plans(self) -> bool:
-        """Whether the user chose the plans. If so, an unusable plan is an error, not skipped."""
+        """Whether the user chose the plans, with --key-format, --value-format or --keep.
+
+        If so, an unusable plan is an error, not skipped.
+        """
         return bool(self.key_format or self.value_format or self.keep)
 
     @property

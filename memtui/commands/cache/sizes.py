@@ -45,7 +45,10 @@ class CacheSizes:
         return self._bytes(plan, context, self.users, self.engine)
 
     def longest(self, plan: Plan, room: int) -> int:
-        """Return the longest context that fits in `room` bytes; the model's own if all fit."""
+        """Return the longest context whose cache fits in `room` bytes, or 0 if none does.
+
+        If even LONGEST_CONTEXT fits, return the most that the engine serves, where that is known.
+        """
         contexts = range(1, LONGEST_CONTEXT + 1)
         fitting = bisect_right(contexts, room, key=lambda context: self.allocated(plan, context))
         own = self.engine.longest_context(self.layout)

@@ -115,7 +115,10 @@ class Trial:
         return SimulatedCache(plan, self._engine, interleaved, self._question.threads)
 
     def _caches_to_verify(self, model: "ModelSource") -> list[SimulatedCache]:
-        """Return the caches already known to need a KL, so that they can share the first run."""
+        """Return the simulated caches that are sure to need a KL, so they can share the first run.
+
+        Raise InputError first if the cache cannot be simulated, or --save has several contexts.
+        """
         question, offer = self._question, self._offer
         model_type = model.files.text_config.model_type
         self._check(model_type, self._layout)
@@ -132,7 +135,10 @@ class Trial:
         return [self._simulated(largest, model_type)] if largest else []
 
     def drafts(self, progress: Progress) -> Iterator[Callable[[], Advice]]:
-        """Yield functions that give the advice from the layers so far. KLs need every layer."""
+        """Measure the layers in turn, yielding functions that return the Advice so far.
+
+        KLs need every layer, so the earlier drafts have none.
+        """
         question, holds = self._question, self._caches_to_verify(self._model) if self._model else []
         is_foreseen = holds and (question.verify or not question.must_fit)
         later = 0.2 * len(holds) if is_foreseen else _TYPICAL_SEARCH_RUNS if self._verifies else 0

@@ -96,7 +96,10 @@ class Verifier:
         return self._source.has_run(self._contexts[0], self._holding(plan))
 
     def verify(self, plans: Sequence[Plan], is_the_last: bool = False) -> None:
-        """Measure the plans that are not yet in `verdicts`, in one pass through the model."""
+        """Add to `verdicts` the KL, agreement and copy accuracy of each plan not yet in it.
+
+        The plans share one pass through the model. `is_the_last` uses up the rest of the progress.
+        """
         from memtui.sources.models.predictions import compare
 
         if not (plans := [plan for plan in plans if plan not in self.verdicts]):

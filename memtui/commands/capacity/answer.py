@@ -105,7 +105,10 @@ def _by_slope(settings: Settings, limit: int, fallback: int, progress: Progress)
 
 
 def _extrapolate(settings: Settings, last: Measurement, progress: Progress) -> Capacity:
-    """Extrapolate ratio² to 1 from two sizes, if it rises linearly. Under a β rule it does not."""
+    """Return the capacity beyond `last`, by extending ratio² linearly to 1 from two sizes.
+
+    The result is "not reached" if ratio² does not rise linearly with M, as under a β rule.
+    """
     has_slope = not (settings.store.changes_with_size or settings.store.has_uneven_signals)
     if not has_slope or last.ratio < ROUNDING_ERROR or last.memories < 8:
         return _result(settings, last, "not reached")
@@ -123,14 +126,21 @@ def _extrapolate(settings: Settings, last: Measurement, progress: Progress) -> C
 
 
 def _fullness(settings: Settings, row: Measurement) -> tuple[float, float | None]:
-    """Return a figure that grows about linearly with M and is 1 at capacity, and its error."""
+    """Return how full the store is, where 1 is its capacity, and that figure's standard error.
+
+    It is ratio² or, for a store with uneven signals, twice the share of queries that fail. Either
+    grows about linearly with M.
+    """
     if settings.store.has_uneven_signals:
         return 2 * row.failed_share, row.failed_share_se and 2 * row.failed_share_se
     return row.ratio * row.ratio, row.ratio_se and 2 * row.ratio * row.ratio_se
 
 
 def _by_search(settings: Settings, limit: int, progress: Progress) -> Capacity:
-    """Double M until the store is full, bisect, then interpolate between two precise runs."""
+    """Find the capacity: double M until the store is full, bisect, then interpolate two runs.
+
+    If the store is still not full at `limit` memories, try to extrapolate.
+    """
     low, high = 1, 2
     while True:
         trials = 4 if high < 1024 else 1

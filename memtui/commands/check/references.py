@@ -128,7 +128,10 @@ def own_sigma(threads: int | None) -> Verdict:
 
 
 def lstsq_update(threads: int | None) -> Verdict:
-    """Check Potter's update, which `lstsq` uses on a head and for a write after a recall."""
+    """Check `lstsq`'s one-key-at-a-time (Potter) update against NumPy's pseudo-inverse.
+
+    `lstsq` uses that update on a head, and for a write after a recall.
+    """
     keys, values = unit_rows(0, 303, 37), unit_rows(1, 303, 21)
     memory = Memory("lstsq", threads=threads)
     for start, stop in ((0, 300), (300, 301), (301, 302), (302, 303)):
@@ -254,7 +257,10 @@ def rotated_rounding(threads: int | None) -> Verdict:
 
 
 def packed_weights(threads: int | None) -> Verdict:
-    """Check unpacking a GGUF Q4_K block: 2 factors, 8 scales and minima of 6 bits, 256 levels."""
+    """Check unpacking a GGUF Q4_K block against the numbers that it was packed from.
+
+    A block has 2 factors, 8 scales and 8 minima of 6 bits, and 256 weights of 4 bits.
+    """
     rng, factors = np.random.default_rng(4), np.array([0.5, 0.25], "<f2")
     groups, levels = rng.integers(64, size=(2, 8)), rng.integers(16, size=(8, 32))
     early, late = np.hsplit(groups, 2)

@@ -20,7 +20,10 @@ def _place(row: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def _swap(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a row's swap settings. Old outputs have none, and describe the unchanged model."""
+    """Return a baseline row's store and settings, taking any it lacks from the unchanged model.
+
+    Old outputs have none of them.
+    """
     return {name: row.get(name, usual) for name, usual in MODEL.columns.items()}
 
 

@@ -51,7 +51,10 @@ def name(row: Head) -> str:
 
 
 def growths(rows: Sequence[Head]) -> dict[str, gates.Growth]:
-    """Return each head's median ratio before and now. One stray query can skew a pooled ratio."""
+    """Return each head's median ratio in the baseline and now, keyed by a label for the head.
+
+    The median is used because one stray query can skew the ratio pooled over all queries.
+    """
     has_lengths = len({row.tokens for row in rows}) > 1
     found = {}
     for row in rows:
@@ -113,7 +116,10 @@ def at_a_glance(row: Head) -> list[list[Cell]]:
 
 
 def is_on_repeats(run: Run) -> bool:
-    """Whether the queries are the repeats in a user's input, not a probe's or a hand-made set."""
+    """Whether the queries are the repeated tokens of a user's own text or ids.
+
+    They are not if the input is memtui's probe, or a hand-made capture with no copy accuracy.
+    """
     return run.pairs is None and run.copy_accuracy is not None
 
 
@@ -174,7 +180,10 @@ def length_limit(runs: Sequence[Sequence[Head]]) -> str:
 
 
 def _best_across_runs(runs: Sequence[Sequence[Head]]) -> list[list[Head]]:
-    """Return each of the best few heads' rows at every length, ranked by their median run."""
+    """Return the best few heads, each as a list of its rows, one for each input length.
+
+    Heads are ranked by the median, over the lengths, of their median ratio.
+    """
     across = zip(*runs, strict=True)
     ranked = sorted(across, key=lambda rows: sorted(r.ratio_median for r in rows)[len(rows) // 2])
     return [list(rows) for rows in ranked[:_CURVES]]

@@ -68,7 +68,10 @@ def run_of(capture: Capture) -> Run:
 def _recalls(
     problem: Problem, swaps: Sequence[Swap], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Swap, Recall]]:
-    """Yield each swap's recall, starting with the first. Swaps with equal scores share a pass."""
+    """Yield (swap, recall) for each swap; `swaps[0]` comes first, but the rest may be reordered.
+
+    Swaps that give the same scores are grouped, so that they share one pass over the keys.
+    """
     sharing: dict[object, list[Swap]] = {}
     for swap in swaps:
         sharing.setdefault(swap.score_settings, []).append(swap)

@@ -54,9 +54,10 @@ class Query:
 
 
 def _origins(problem: Problem, weights: Array) -> list[tuple[float, float]]:
-    """Return the weight and ratio of each group in ORIGINS, for a problem with a single query.
+    """Split one query's interference by source: return (weight, ratio) for each group of tokens.
 
-    A token that fits several groups counts only in the first.
+    The groups are ORIGINS: the first token, those near the target, those near the query, and the
+    rest. A token counts only in the first group that it fits, and the target counts in none.
     """
     assert problem.values and problem.mask
     values, token = problem.values.read(0, problem.memories), np.arange(problem.memories)
@@ -99,7 +100,7 @@ def usual_origins(
 
 
 def one_query(store: BaseStore, problem: Problem, index: int, threads: int | None) -> Query:
-    """Return the weights and interference of one query. `index` counts those with a target."""
+    """Return the weights and interference of query `index`, counting only those with a target."""
     problem = problem.asking(slice(index, index + 1))
     assert problem.mask and problem.scoring
     weights, position = store.shares(problem, threads), int(problem.mask.last[0])

@@ -78,7 +78,7 @@ class Head(Result):
 
     @property
     def recalled(self) -> bool:
-        """Whether the head recalled before the swap."""
+        """Whether the head recalled before the swap: its median ratio, unchanged, is below 1."""
         return self.ratio_median_model < 1
 
     @functools.cached_property

@@ -28,7 +28,10 @@ def by_swap(rows: Iterable[Head]) -> dict[str, list[Head]]:
 
 
 def ranked_heads(rows: Sequence[Head]) -> list[str]:
-    """Return the heads' names, best first, by their median ratio with no swap in the median run."""
+    """Return the heads' names, best first, by their median ratio in the unchanged model.
+
+    With several input lengths, a head is ranked by the median of those ratios.
+    """
 
     def typical(own: Sequence[Head]) -> float:
         return sorted(row.ratio_median_model for row in own)[len(own) // 2]
@@ -44,7 +47,11 @@ def _off_the_scale(ratios: Iterable[float]) -> str:
 
 
 def store_series(store: str, points: Sequence[Point]) -> Series:
-    """Return one store's line against tokens. Where lines overlap, well-known stores are kept."""
+    """Return one store's line of ratio against tokens, with a rank for crowded charts.
+
+    Where lines overlap, the rank keeps a store that is not on the ladder first, and then the
+    best-known ones.
+    """
     rank = 0 if store not in LADDER else 1 if store in _BEST_KNOWN else 2
     finite = [point for point in points if 0 < point[1] < math.inf]
     return Series(

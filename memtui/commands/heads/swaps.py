@@ -21,13 +21,19 @@ _SIZES = ("window", "sinks", "top_k")  # named even at their defaults, as in "wi
 
 
 def _uses(settings: Settings, name: str) -> bool:
-    """Whether a setting matters. On a head, β scales the scores for any store that reads them."""
+    """Whether setting `name` affects this store on a real head.
+
+    β does for any store that reads the head's scores, since it scales them.
+    """
     return settings.store.reads_scores if name == "beta" else settings.uses(name)
 
 
 @functools.lru_cache(maxsize=4096)
 def random_keys_ratio(store: BaseStore, memories: int, key_dim: int) -> float | None:
-    """Return the theory's ratio on random keys. It uses the default β, as a head's is for q·k."""
+    """Return the ratio that theory gives this store on random keys, or None if it has no theory.
+
+    It uses the default β, since a head's β is scaled for its own q·k and not for unit keys.
+    """
     usual = store.taking({"beta": None, "beta_rule": DEFAULTS["beta_rule"]})
     ratio: float | None = usual.theory(TheoryCase(memories, max(key_dim, 2)))
     return ratio

@@ -55,7 +55,10 @@ def _smallest_key_dim(ratios: Ratios, memories: int, target: float) -> int:
 
 
 def _smallest_beta(ratio_at: Callable[[float], float], target: float, is_exact: bool) -> float:
-    """Return the smallest β that meets the target or, if none does, the best. It refines a grid."""
+    """Return the smallest β whose ratio is at most `target` or, if none, that of lowest ratio.
+
+    It searches ever finer grids, and more of them if `ratio_at` is exact and not simulated.
+    """
     betas = np.geomspace(1e-6, MAX_BETA, 41) if is_exact else np.geomspace(0.1, MAX_BETA, 11)
     for _ in range(14 if is_exact else 5):
         found = np.array([ratio_at(beta) for beta in betas.tolist()])

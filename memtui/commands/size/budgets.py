@@ -139,12 +139,18 @@ def verdict(sizes: Mapping[str, Size | None], budget: int) -> str:
 
 
 def _point(budget: float, memories: float) -> Point:
-    """Return (bytes, memories per MB), which separates the stores better than memories alone."""
+    """Return the chart point (budget in bytes, memories per MB).
+
+    Memories per MB separate the stores better than memories alone.
+    """
     return budget, memories / (budget / 1e6)
 
 
 def _series(curve: BudgetCurve, letter: str) -> Series:
-    """Return a line for theory, or else letters: upper case if measured, lower if extrapolated."""
+    """Return one store's series: a line if every size is from theory, and otherwise markers.
+
+    A marker is `letter`, in upper case if measured, or AT_LIMIT if the size is only a lower bound.
+    """
     held = {budget: size for budget, size in curve.sizes.items() if size.memories}
     points = [_point(budget, size.memories) for budget, size in held.items()]
     series = Series(curve.name, style=curve.style, is_picked=curve.is_picked)

@@ -45,7 +45,7 @@ def _bounded(value: float, error: float | None, trials: int) -> Bounded:
 
 
 def _can_miss(point: Settings) -> bool:
-    """Whether the store is a search that can miss, which needs queries that differ from keys."""
+    """Whether the store is a search, such as topk, that noisy queries or rounding can make miss."""
     is_exact = point.recipe.similarity == 1 and not point.recipe.is_rounded
     return point.store.has_uneven_signals and not (point.store.forgets or is_exact)
 
@@ -60,14 +60,20 @@ class Trials:
         self._latest: dict[Settings, Measurement] = {}
 
     def take_more(self) -> bool:
-        """Use more trials from now on. Return False if the count is fixed or more is too slow."""
+        """Raise the number of trials for later measurements, and return whether that was possible.
+
+        It is not if the count is fixed, or if the budget of work or of trials is used up.
+        """
         if self.are_fixed or self._spent > _TOTAL_BUDGET or self._factor > _MOST_TRIALS:
             return False
         self._factor *= _TRIALS_FACTOR
         return True
 
     def counts(self, point: Settings) -> list[int]:
-        """Return the increasing trial counts to try. A ratio far from the target stops early."""
+        """Return the trial counts to try at this point, in increasing order.
+
+        The caller can then stop at a low count once the ratio is clearly above or below the target.
+        """
         first = max(2, min(point.sampling.trials, int(_BUDGET / cost(point))))
         most = min(first * self._factor, _MOST_TRIALS)
         return sorted({max(first, most // share) for share in (16, 8, 4, 2, 1)})
@@ -138,7 +144,11 @@ class _MeasuredRatios(Ratios):
         return cost(self._point(memories, key_dim)) <= 2 * _BUDGET
 
     def _at(self, point: Settings, trials: int) -> Bounded:
-        """Measure the ratio. With uneven signals one figure can flatter a store: take the worst."""
+        """Measure the ratio at this point, and return it with its confidence bounds.
+
+        With uneven signals one figure can flatter a store, so take the largest of the pooled ratio,
+        the median ratio and twice the share that fail.
+        """
         row = self._trials.measured(point, trials)
         figures = [_bounded(row.ratio, row.ratio_se, row.trials)]
         if point.store.has_uneven_signals:  # each of these is 1 at the capacity
@@ -152,7 +162,10 @@ class _MeasuredRatios(Ratios):
         return Bounded(*map(max, zip(*figures, strict=True)))
 
     def _extrapolated(self, point: Settings, trials: int, memories: int) -> Bounded:
-        """Extrapolate to `memories`. ratio² is linear in M, from above 0 if values are rounded."""
+        """Return the ratio at `memories`, with bounds, extrapolated from M = 1 and `point`'s M.
+
+        ratio² is linear in M, but starts above 0 if values are rounded, so two sizes are needed.
+        """
 
         def along(alone: float, ratio: float) -> float:
             alone, ratio = max(alone, 0), max(ratio, 0)
@@ -164,7 +177,10 @@ class _MeasuredRatios(Ratios):
         return Bounded(along(one.value, many.value), low, high, many.trials)
 
     def bounded(self, memories: int, key_dim: int) -> Bounded:
-        """Return the ratio, or infinity if it is too costly to measure, so no search accepts it."""
+        """Return the ratio at this size with its bounds, adding trials while too near the target.
+
+        If it is too costly to measure, return infinity, so that no search accepts it.
+        """
         if not self.can_tell(memories, key_dim):
             return IMPOSSIBLE
         point = self._point(memories, key_dim)

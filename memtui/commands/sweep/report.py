@@ -41,7 +41,10 @@ def _theory(curve: Curve, x: Axis) -> Sequence[Point]:
 
 
 def point_of(row: Measurement, x: float, column: str = "ratio") -> Point:
-    """Return (x, ratio), with rounding error as 0. With a β, a tiny ratio is real and is kept."""
+    """Return the chart point (x, the row's `column`), with a ratio of mere float error as 0.
+
+    A row that has a β keeps its tiny ratio, which is real.
+    """
     ratio = getattr(row, column)
     return x, ratio if ratio > ROUNDING_ERROR or row.beta else 0
 
@@ -98,7 +101,10 @@ def ratio_chart(
 
 
 def _by_age(curve: Curve, oldest: int) -> Series:
-    """Return the ratio against age + 1, so age 0 fits a log axis. It is flat if age is ignored."""
+    """Return a series of the ratio against age + 1, so that age 0 fits a log axis.
+
+    If the rows have no age, it is a flat line as far as `oldest`.
+    """
     if (row := curve.rows[0]).age is None:
         name = f"{curve.name}, at {words.number(row.ratio)}"
         flat = [point_of(row, (oldest + 1) ** (n / 8)) for n in range(9)]
