@@ -30,7 +30,7 @@ class RopeScaling(NamedTuple):
     original_context: int = 0
 
     def stretched(self, context: int | None) -> int | None:
-        """Return the longest context, given the one that the model's configuration states."""
+        """Return the configuration's `context` as extended by YaRN, linear or dynamic scaling."""
         if context and self.kind == "yarn":
             return max(context, int(self.original_context * self.factor))
         if context and self.kind in ("linear", "dynamic"):

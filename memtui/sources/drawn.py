@@ -62,7 +62,7 @@ class Draw:
         return np.random.default_rng([role, self.trial, self.seed])
 
     def order_of_keys(self, count: int | None = None) -> Array:
-        """Return a shuffle of a user's keys, so that the first M are a fair sample of them."""
+        """Return shuffled indices of a user's keys, so that the first M are a fair sample."""
         return self._generator(_ORDER).permutation(count or self.recipe.most_memories)
 
     def keys(self) -> Rows:

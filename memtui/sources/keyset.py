@@ -67,7 +67,10 @@ class KeySet:
         )
 
     def places(self) -> Array:
-        """Map source rows to indices of keys. A dropped row, or the index −1, maps to −1."""
+        """Return each source row's index among the keys, or −1 if the row was dropped.
+
+        An extra last entry makes the row −1 map to −1 too.
+        """
         places = np.full(len(self) + self.dropped_rows + 1, -1)
         places[self.row_numbers] = np.arange(len(self))
         return places
@@ -104,7 +107,8 @@ def row_sizes(matrix: Array, name: str) -> Array:
 def _lengths(matrix: Array, name: str) -> tuple[Array, bool]:
     """Return each row's size, and whether the sizes are Euclidean norms.
 
-    They are for a large float32 matrix whose squares stay in range. Otherwise they are `row_sizes`.
+    They are norms for a large float32 matrix whose squares stay in range. Otherwise each is the
+    row's largest absolute value.
     """
     if matrix.size > EXACT_NUMBERS and matrix.dtype == np.float32:
         with np.errstate(all="ignore"):

@@ -17,7 +17,7 @@ def _are_bytes(numbers: Array) -> bool:
 
 
 def as_keys(matrix: Array, tensor: Tensor, is_packed: bool) -> tuple[Array, list[str]]:
-    """Return the matrix, unpacked into signs if the user said `is_packed`, and any notes."""
+    """Return the matrix and any notes. With `is_packed`, each byte becomes eight of ±0.5."""
     kind, first = tensor.stored_as or tensor.dtype, matrix[:64]
     if not is_packed:  # a text file has no type, but packed bits span most of a byte's range
         may_hold_weights = kind in ("int8", "uint8") or (_are_bytes(first) and np.ptp(first) > 192)

@@ -108,7 +108,10 @@ class Selection:
 
 
 def without_empty_heads(selections: Sequence[Selection]) -> dict[int, Selection]:
-    """Return the non-empty selections by position, each with a note of the heads left out."""
+    """Return the selections by position, without heads that have fewer than two non-zero keys.
+
+    Each gets a note of the heads left out. Raise EmptyKeys if none remains.
+    """
     empty = [
         i
         for i, each in enumerate(selections)
@@ -159,7 +162,10 @@ def _open(source: Any, picks: Picks, array_name: str = "array") -> TensorSet:
 
 
 def checkpoint(source: Any) -> TensorSet | None:
-    """Open the source if it holds a model's weights. Only headers are read, and never a table."""
+    """Return the source's tensors if it is a model or has MLP layers, and otherwise None.
+
+    Only headers are read, and a table is never opened.
+    """
     is_path = isinstance(source, str | os.PathLike)
     if not (is_path and tensor_set.may_hold_weights(os.fsdecode(source))):
         return None
@@ -231,7 +237,7 @@ def _checked(selection: Selection) -> Selection:
 
 
 def _with_values(selection: Selection, values: Tensor) -> Selection:
-    """Return the selection with these values, transposed if that gives one for each key."""
+    """Return the selection with these values, transposed unless they have a row for each key."""
     values.check()
     notes = (f"for the values, {note}".replace("the keys", "them") for note in values.notes)
     selection = replace(selection, notes=(*selection.notes, *notes))
@@ -321,7 +327,10 @@ def select_queries(
     keys: Selection,
     wants_ids: bool = False,
 ) -> list[Selection]:
-    """Select queries laid out like `keys`. `name` picks their tensor, or a table's columns."""
+    """Return a Selection of queries for each head, or for `head`, transposed if `keys` is.
+
+    `name` picks their tensor, or a table's columns.
+    """
     picks = Picks(name or column, _axis(key_axis), keys.transpose, label_column, True, wants_ids)
     found = _pick_companion(_open(source, picks, "queries"), name, "--query-tensor")
     found = found if len(found.shape) < 3 else _oriented(found, picks)

@@ -71,7 +71,10 @@ def _source_rows(vectors: KeySet) -> int:
 
 
 def _by_relevance(keys: KeySet, vectors: KeySet, judged: Relevance) -> tuple[Array, list[str]]:
-    """Return each query's relevant rows, the best first and padded with −1, and notes."""
+    """Return each query's relevant key rows, the best first and padded with −1, and notes.
+
+    Queries and keys are matched to the ids in `judged` by their labels.
+    """
     documents, queries = ([*map(plain_id, each.source_labels)] for each in (keys, vectors))
     named = {"keys": {name for own in judged.values() for name in own}, "queries": set(judged)}
     for (noun, wanted), labels in zip(named.items(), (documents, queries), strict=True):
@@ -139,7 +142,11 @@ def _infer_targets(keys: KeySet, vectors: KeySet) -> tuple[Array | None, str]:
 
 
 def queries_with_targets(keys: KeySet, vectors: KeySet, targets: Targets) -> Queries:
-    """Return the queries with their relevant keys. Where none are known, exact search decides."""
+    """Return `vectors` as Queries, each with the keys that `targets` says it should find.
+
+    With `targets` None, they are inferred if possible. Queries with no key to find are dropped,
+    unless no targets are known at all: then `relevant` is None, and exact search decides later.
+    """
     if vectors.key_dim != keys.key_dim:
         raise InputError(
             f"the queries have {vectors.key_dim:,} dimensions and the keys {keys.key_dim:,}; give"

@@ -28,7 +28,10 @@ class CaptureAsKeys(NamedTuple):
         )
 
     def note(self, keys: Tensor, head: int | None) -> str:
-        """Return a note with the command that uses the real queries. `head` is a KV head."""
+        """Return a note that the keys served as queries, with a command for the model's real ones.
+
+        `head` is a KV head, and the command names the query heads that share it.
+        """
         picks = []
         if layer := _LAYER_TENSOR.fullmatch(keys.name):
             picks = ["--layer", layer[1]]

@@ -104,7 +104,7 @@ class Capture:
         return groups
 
     def problem(self, layer: Layer, head: int, asked: Array | None = None) -> Problem:
-        """Return a head's Problem for the queries that have targets, or for the `asked` ones.
+        """Return a head's Problem for the queries that have targets, or those at indices `asked`.
 
         Queries that are `asked` get no targets, so their whole outputs are measured.
         """

@@ -50,7 +50,10 @@ def is_log(path: FilePath) -> bool:
 
 
 def _requests(value: Any) -> Iterator[tuple[dict[str, Any], list[Any]]]:
-    """Yield each nested object that has messages, such as a batch's `body`, and its messages."""
+    """Yield (object, messages) for each object with messages in `value`, at any depth.
+
+    A batch's `body` is one. An object whose list is empty or null is yielded with [].
+    """
     record = {"messages": value} if is_turns(value) else value
     if isinstance(record, dict):
         if messages := messages_of(record):
@@ -89,7 +92,7 @@ def _values(text: str, start: int, stop: int) -> Iterator[tuple[int, Any]]:
 
 
 def _records(prefix: Prefix) -> Iterator[tuple[int, Any]]:
-    """Yield the offset and value of each record that ends within the prefix."""
+    """Yield the offset and value of each complete record in `prefix`, the log as read so far."""
     text, start = prefix.text, None
     try:
         for start, value in _values(text, 0, len(text)):
@@ -107,7 +110,11 @@ def _records(prefix: Prefix) -> Iterator[tuple[int, Any]]:
 
 
 def _line_of(error: json.JSONDecodeError) -> int:
-    """Return the line at fault. In JSON Lines, the parser notices a cut-off record a line late."""
+    """Return the number of the line that caused a JSON error.
+
+    In JSON Lines that is the first invalid line, as the parser notices a cut-off record a line
+    late.
+    """
     lines = error.doc.split("\n")
     if not all(line[:1] in '{["' or not line.strip() for line in lines) or lines[0].strip() == "[":
         return min(error.lineno, error.doc.rstrip().count("\n") + 1)

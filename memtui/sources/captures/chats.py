@@ -48,7 +48,7 @@ def is_turns(value: Any) -> bool:
 
 
 def _from_json(value: Any, what: str) -> Any:
-    """Parse a field that a log may hold as JSON inside a string."""
+    """Parse `value` as JSON if it is a string, or return it as is. Raise BadRecord if invalid."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:
@@ -97,7 +97,10 @@ class _MessageReader:
         self.media: str | None = None
 
     def _blocks(self, content: Any, others: tuple[str, ...] = ()) -> dict[str, list[Any]]:
-        """Group content by kind: strings under "text", and blocks under each kind in `others`."""
+        """Group content by kind: strings under "text", and blocks under each kind in `others`.
+
+        Record the first kind of media in `self.media`, and raise BadRecord on an unknown kind.
+        """
         found: dict[str, list[Any]] = {kind: [] for kind in ("text", *others)}
         for block in _as_list(content):
             if not isinstance(block, dict | str):
@@ -120,7 +123,10 @@ class _MessageReader:
         return "".join(self._blocks(content)["text"])
 
     def turns(self, message: Any) -> Iterator[Turn]:
-        """Yield the message itself, and then a turn for each tool result in it."""
+        """Yield a logged message in OpenAI's format, and then a turn for each tool result in it.
+
+        A message with tool results and no text yields only the results.
+        """
         given = isinstance(message, dict) and (message.get("role") or message.get("from"))
         if not given:
             raise BadRecord("has a message with no role")

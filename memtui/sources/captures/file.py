@@ -90,7 +90,10 @@ class _File:
         return InputError(f"in {self.shown}, {what}; see docs/captures.md and write it again.")
 
     def _shape(self, name: str, kinds: set[str], *wanted: int | str) -> tuple[int, ...]:
-        """Check a tensor's type, and return its shape. A str in `wanted` allows any size > 0."""
+        """Return a tensor's shape. Raise unless it has a type in `kinds` and the shape `wanted`.
+
+        A str in `wanted` allows any size > 0. An empty `wanted` asks for a single number.
+        """
         if name not in self.tensors:
             raise self._fault(f"{name} is missing")
         shape, kind = self.tensors[name].shape, self.tensors[name].type_code
@@ -309,7 +312,10 @@ class Writer:
 
 @contextmanager
 def saving(destination: FilePath) -> Iterator[Writer]:
-    """Check the path, and yield a Writer for it. The block must end by calling `finish`."""
+    """Yield a Writer of a capture file, which replaces `destination` if the block succeeds.
+
+    The path is checked first. The block must end by calling the Writer's `finish`.
+    """
     path = user_path(destination)
     with reading(path):
         _refuse_to_clobber(path)

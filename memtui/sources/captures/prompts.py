@@ -48,7 +48,7 @@ class Contexts(NamedTuple):
     conversations: int | None = None
 
     def scored(self, index: int) -> Array:
-        """Return the positions in context `index` at which a cache is evaluated."""
+        """Return the positions to score in input `index`: its replies, or else its second half."""
         return scored_positions(len(self.ids[index]), self.replies[index] if self.replies else None)
 
 
@@ -166,7 +166,7 @@ class Prompt:
 
 
 def checked_ids(ids: Sequence[int], size: int, context: int | None = None, fix: str = "") -> Array:
-    """Return the ids as an array. Raise if any is outside `size`, or they exceed `context`."""
+    """Return the ids as an array. Raise if empty, longer than `context`, or not in range(size)."""
     if not ids:
         raise InputError("the input has no tokens; give some text or ids.")
     for place, token in enumerate(ids):

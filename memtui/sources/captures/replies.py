@@ -54,7 +54,10 @@ class Replies:
     _too_long: int = 0
 
     def _add(self, exchange: Exchange, may_extend: bool) -> bool:
-        """Take as much of one reply as there is room for. Return whether all of it was taken."""
+        """Add as much of a prompt and reply as fits to `ids` and `scored`. Return whether all did.
+
+        With `may_extend`, it replaces the last context if it starts with that context's tokens.
+        """
         extends = may_extend and exchange.ids[: len(self.ids[-1])] == self.ids[-1]
         used = sum(map(len, self.ids)) - (len(self.ids[-1]) if extends else 0)
         # By default the first reply is always reached, however long its prompt is.
@@ -82,7 +85,10 @@ class Replies:
             self._too_long += 1
 
     def take(self, chats: Iterator[Chat], encoder: ChatEncoder) -> None:
-        """Take conversations from the top of the log until there are enough."""
+        """Fill `ids`, `scored` and `notes` from the first chats, up to a limit on tokens.
+
+        Chats with media or with no reply are skipped.
+        """
         with_media = without_reply = 0
         for chat in islice(chats, max(_MOST_CONVERSATIONS, self.tokens or 0)):
             if chat.media:

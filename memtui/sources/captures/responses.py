@@ -45,7 +45,7 @@ def _in_body(body: Any) -> list[Any]:
 
 
 def logged_reply(value: Any) -> list[Any]:
-    """Return the reply's messages. A request that failed has none."""
+    """Return the reply messages logged at any depth in a record, or [] if it failed or has none."""
     match value:
         case dict() if _has_failed(value):
             return []

@@ -47,7 +47,10 @@ class CaptureSource(ABC):
         progress: Progress,
         holds: Sequence[CacheTransform] = (),
     ) -> Iterator[Capture]:
-        """Pass each layer to `visit`, or keep all if it is None. Yield wherever it can pause."""
+        """Run the prompt, passing each layer to `visit`, or keeping them all if that is None.
+
+        Yield the Capture at each point where the run can pause. The last one is complete.
+        """
 
     def capture(
         self, prompt: Prompt, progress: Progress = silent, needs_targets: bool = True
@@ -58,7 +61,10 @@ class CaptureSource(ABC):
         return capture
 
     def capture_on_disk(self, prompt: Prompt, progress: Progress = silent) -> Capture:
-        """Like `capture`, but map the layers from a temporary file that is deleted with them."""
+        """Run the prompt, and return a Capture whose layers are mapped from a temporary file.
+
+        The file is deleted with the layers.
+        """
 
         def keep(_: Capture, layer: Layer, __: Progress) -> Layer:
             """Write the layer's vectors, and return it with placeholders that take no memory."""

@@ -81,7 +81,10 @@ def choose(
     expert: Any,
     transpose: bool,
 ) -> list[FoundMlp]:
-    """Return the MLPs that the options select, or [] if a single tensor should be read instead."""
+    """Return the MLPs that the options select, or [] if a single tensor should be read instead.
+
+    Their values are left out unless `layer` names exactly one layer.
+    """
     picks = {"--layer": layer, "--stack": stack, "--expert": expert}
     flags = [flag for flag, pick in picks.items() if pick is not None]
     if tensor is not None:

@@ -40,7 +40,10 @@ def _squares(new: Array, old: Array | None, dtype: type) -> Array:
 
 
 def compare(new: Tensor, old: Tensor | None = None) -> Comparison:
-    """Return whether both are finite, and the change, ‖new − old‖² / (‖new‖² + ‖old‖²)."""
+    """Return whether each tensor is finite, and the change, ‖new − old‖² / (‖new‖² + ‖old‖²).
+
+    The change is None unless `old` is given and both are finite.
+    """
     assert new.chunks and (old is None or (old.chunks and old.shape == new.shape))
     earlier, total = old.chunks() if old and old.chunks else None, np.zeros(3)
     was_finite = True
@@ -60,7 +63,7 @@ def compare(new: Tensor, old: Tensor | None = None) -> Comparison:
 
 
 def _spellings(names: Iterable[str], prefix: str) -> dict[str, str]:
-    """Map each normalised name (without `prefix`, and with gamma as weight) to the original."""
+    """Map normalised names to the originals: no `prefix`, gamma as weight, and beta as bias."""
     split = {name: name.removeprefix(prefix).rpartition(".") for name in names}
     return {a + dot + _OLD_SPELLINGS.get(b, b): name for name, (a, dot, b) in split.items()}
 
@@ -85,7 +88,10 @@ def match_tensor_names(new: Collection[str], old: Collection[str]) -> dict[str, 
 
 
 def tied_embedding(tensors: Mapping[str, Tensor], config: Mapping[str, object]) -> Tensor | None:
-    """Return the embedding, if it also serves as the output layer, which is then not saved."""
+    """Return the embedding, or None if `config` is empty or unties it from the output layer.
+
+    A tied embedding also serves as the output layer, which is then not saved.
+    """
     if not config or config.get("tie_word_embeddings") is False:
         return None
     return next((tensor for name, tensor in tensors.items() if EMBEDDING.search(name)), None)

@@ -109,7 +109,10 @@ class Repository(LocalFolder):
                 handler.removeFilter(quiet)
 
     def _download(self, revision: str | None, names: Sequence[str], progress: Progress) -> Path:
-        """Download on another thread, so that `progress` runs, and can cancel, on this one."""
+        """Download the named files, and return the local folder of the repository's snapshot.
+
+        The download has its own thread, so that `progress` runs, and can cancel, on this one.
+        """
         from huggingface_hub.utils.tqdm import tqdm
 
         bars: list[Any] = []
@@ -204,7 +207,7 @@ class Repository(LocalFolder):
         )
 
         def reader(tensor: str) -> dict[str, Any]:
-            """Return the fields with which a Tensor reads its numbers once they are fetched."""
+            """Return a Tensor's `fill`, `chunks` and `fetch`, which read it after its download."""
             return {
                 "fill": lambda index, out: stored()[tensor].fill(index, out),
                 "chunks": lambda: stored()[tensor].chunks(),
@@ -226,7 +229,7 @@ class Repository(LocalFolder):
         ], {}
 
     def gguf(self, name: str) -> GgufFile:
-        """Open a GGUF file. Until it is downloaded, its header is real and its weights zeros."""
+        """Open a GGUF file. If not yet downloaded, fetch only its header; its weights are zeros."""
         if (self.path / name).exists():
             return super().gguf(name)
         files = self._client.HfFileSystem  # the gguf package needs a local file of the full size

@@ -47,7 +47,7 @@ class MlpPosition(NamedTuple):
 
 
 def mlp_position(name: str) -> MlpPosition | None:
-    """Parse a tensor's name into its position. Return None if it is in no numbered layer."""
+    """Split a tensor's name at its layer and expert numbers. Return None if it has no layer."""
     expert = _EXPERT.search(name)
     name = _T5_SUBLAYER.sub(r"\1", _EXPERT.sub("", name))
     if not (numbers := list(_NUMBER.finditer(name))):
@@ -82,7 +82,10 @@ def _trunk_names(trunks: Sequence[str]) -> dict[str, str]:
 
 
 def stack_names(places: Sequence[MlpPosition]) -> list[str | None]:
-    """Name each MLP's stack so that (stack, layer, expert) is unique. A plain model gets None."""
+    """Return the name of each MLP's stack (its series of layers), such as "vision" or "shared".
+
+    The names make (stack, layer, expert) unique. They are None if the model needs none.
+    """
     trunks = _trunk_names(list(dict.fromkeys(place.trunk for place in places)))
     branches_at = defaultdict(list)
     for place in places:

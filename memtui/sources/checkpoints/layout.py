@@ -116,7 +116,10 @@ def _sizes(tensor: Tensor, columns: bool) -> tuple[int, int]:
 
 
 def _in_columns(keys: Tensor, clues: Clues) -> bool:
-    """Return whether the keys are columns, judging by the bias, the model's width or its type."""
+    """Return whether the keys are columns, judging by the bias, the model's width or its type.
+
+    Raise InputError if none of those decides.
+    """
     rows, width = keys.shape[-2:]
     if rows != width:
         if clues.bias and clues.bias.shape in ((rows,), (width,)):  # one entry a neuron
@@ -179,7 +182,10 @@ def find_layout(family: Family, keys: Tensor, values: Tensor | None, clues: Clue
 
 
 def part_of(tensor: Tensor, index: Index, layout: Layout = Layout()) -> Tensor:  # noqa: B008
-    """Return one expert of a stack, or a fused matrix's gate, named in NumPy's index notation."""
+    """Return the matrix at `index`, such as one expert's, cut to the `layout.gate` slice.
+
+    The slice picks the gate from a fused matrix. The part's name ends in NumPy's index notation.
+    """
     gate = layout.gate
     if not index and gate == WHOLE:
         return tensor

@@ -169,7 +169,10 @@ def read_feather(path: Path, picks: Picks, head: bytes) -> Tensor:
 def _collect_batches(
     path: Path, choice: ChosenColumns, names: list[str], parse: Callable[[Any], Any]
 ) -> TableBuilder | None:
-    """Collect the parsed batches. Return None at a bad row, for the row reader to report."""
+    """Return a TableBuilder filled with the batches that `parse` yields, given a pyarrow schema.
+
+    Return None if any row is bad, so that the row-by-row reader can report it.
+    """
     keys = choice.of(names)
     label = [names[choice.label.position]] if choice.label else []
     types = dict.fromkeys(keys, pa.list_(pa.float32()) if choice.in_one_cell else pa.float32())
@@ -190,7 +193,10 @@ def _collect_batches(
 
 
 def _row_chunks(path: Path, quotes: bool) -> Iterator[bytearray]:
-    """Yield the file in chunks of whole rows, as pyarrow's streaming reader uses one thread."""
+    """Yield the file in chunks of whole rows. With `quotes`, a quoted line break ends no row.
+
+    The file is split here because pyarrow's streaming reader uses only one thread.
+    """
     with path.open("rb") as file:
         while size := file.readinto(piece := bytearray(_BYTES_PER_CHUNK)):
             del piece[size:]

@@ -50,7 +50,10 @@ def is_base64(cell: Any) -> bool:
 
 
 def _from_base64(cell: str) -> Array:
-    """Decode little-endian float32, which is what OpenAI's and compatible APIs send."""
+    """Decode base64 of little-endian float32, as OpenAI's and compatible APIs send vectors.
+
+    Raise CellError if the length or the magnitudes suggest another type of number.
+    """
     data = base64.b64decode(cell)
     with np.errstate(invalid="ignore"):
         values = np.frombuffer(data[: len(data) // 4 * 4], "<f4").astype(np.float64)
@@ -62,7 +65,7 @@ def _from_base64(cell: str) -> Array:
 
 
 def is_encoded_vector(cell: str) -> bool:
-    """Return whether a cell is base64 that decodes to a believable vector."""
+    """Return whether a cell is base64 of float32 numbers whose magnitudes suit an embedding."""
     try:
         return is_base64(cell) and len(_from_base64(cell)) > 0
     except CellError:

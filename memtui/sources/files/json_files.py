@@ -63,7 +63,10 @@ def _list_of(kind: type, values: Any) -> bool:
 
 
 def _request_order(indices: Sequence[Any]) -> list[int]:
-    """Return the positions that sort API results by `index`, which restarts at each request."""
+    """Return the positions that sort API results by `index`, which restarts at each request.
+
+    Keep the given order unless each request's indices are 0 to n − 1.
+    """
     requests: list[dict[str, int]] = [{}]
     for place, index in enumerate(map(str, indices)):
         if index in requests[-1]:
@@ -92,7 +95,10 @@ def _records(value: Any) -> list[Record]:
 
 
 def _outer_are_keys(path: Path, picks: Picks, guess: bool | None) -> bool:
-    """Return whether each outer entry is a key rather than a column, by --key-axis or `guess`."""
+    """Return whether each top-level JSON entry is a key vector rather than a column.
+
+    --key-axis decides, or else `guess`. Raise InputError if both are None.
+    """
     if picks.key_axis is not None:
         return picks.key_axis == 0
     if guess is None:

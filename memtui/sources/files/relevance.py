@@ -31,7 +31,11 @@ def plain_id(cell: Any) -> str:
 
 
 def _rows_of_json(path: Path, text: str) -> Iterator[Row]:
-    """Yield a heading and the records, or the entries of {query: {document: score}}."""
+    """Yield JSON relevance judgements as the rows of a table.
+
+    Records give a heading and then a row each. {query: {document: score}} gives rows of those
+    three, with no heading.
+    """
     try:
         is_lines = re.search(r"\}\s*[\r\n]\s*\{", text)
         lines = filter(str.strip, lines_of(text))
@@ -52,7 +56,7 @@ def rows_of(path: Path, text: str) -> list[Row]:
 
 
 def _named_columns(heading: Sequence[Any]) -> tuple[int, ...]:
-    """Return the query, document and any score column of a heading, or () for another row."""
+    """Return the indices of the query, document and any score column, or () if not a heading."""
     found = [
         next((n for n, cell in enumerate(heading) if name.fullmatch(str(cell).lstrip("# "))), None)
         for name in _HEADINGS

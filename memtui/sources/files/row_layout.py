@@ -70,7 +70,10 @@ class RowLayout:
         return InputError(f"line {row} of {quoted(self.path)} {fault}.")
 
     def _rows_above_a_named_column(self, sample: list[Row]) -> int:
-        """Count rows above a header like "text,embedding". Even "Source,2026" there is a note."""
+        """Return how many rows precede a header like "text,embedding", or 0 if there is none.
+
+        Those rows are notes, even one that looks like data, such as "Source,2026".
+        """
         for index, row in enumerate(sample):
             cell = "".join(row.cells[self.data[0] : self.data[0] + 1])
             if len(self.data) > 1 or _is_vector(cell):
@@ -135,7 +138,11 @@ class RowLayout:
         return any(cells) == has_labels and not is_remark
 
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yield the data rows, padded to full width. Text and empty rows may follow the last."""
+        """Yield the data rows at full width, and record the others in `skipped` and `empty_rows`.
+
+        Comments and repeated headers may be anywhere, but other text only after the last data row.
+        Raise InputError on a faulty row.
+        """
         fault, last = None, None
         for row in rows:
             if self._lacks_its_vector(row):

@@ -31,7 +31,7 @@ class StoredTensor(NamedTuple):
     stop: int
 
     def read(self, path: Path) -> Array:
-        """Read the tensor into a new array. Mapped pages would count as extra memory in use."""
+        """Read the tensor into a new array, as mapping it would count as extra memory in use."""
         array = np.empty(self.shape, numpy_type(dtype_name(self.type_code)))
         with path.open("rb") as file:
             file.seek(self.start)

@@ -127,7 +127,7 @@ class Tensor:
             )
 
     def with_keys_along(self, axis: int) -> "Tensor":
-        """Move `axis` to be the rows, as from (tokens, heads, d) to (heads, tokens, d)."""
+        """Return a copy with `axis` as rows, as from (tokens, heads, d) to (heads, tokens, d)."""
         *leading, width = self.shape
         if math.prod(self.shape) > MAX_NUMBERS:
             self.check()

@@ -183,7 +183,11 @@ def _printed_lists(path: Path, printed: str) -> Iterator[Row]:
 
 
 def _read(path: Path, text: str, picks: Picks, by_arrow: bool = False) -> Tensor | None:
-    """Parse the text. With `by_arrow` it is only the first lines, and None means pyarrow failed."""
+    """Parse `text` as JSON, printed lists or a delimited table, whichever it looks like.
+
+    With `by_arrow`, `text` is only the first lines and pyarrow reads the file. The result is then
+    None if pyarrow cannot.
+    """
     head = text[:_HEAD_LENGTH].lstrip()
     if _SPARSE.match(head):
         raise sparse_error(path)

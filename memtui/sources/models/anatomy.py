@@ -52,7 +52,10 @@ def layer_list(body: Any, attending: Collection[Any]) -> Any:
 
 
 def anatomy_of(body: Any, attending: Sequence[Any]) -> Anatomy:
-    """Classify the parts of each layer. `attending` are the modules that called attention."""
+    """Return each layer's parts, sorted into attention, MLP output matrix and other blocks.
+
+    `attending` are the modules that called attention.
+    """
     if (layers := layer_list(body, attending)) is None:
         raise NotReproduced("does not keep its layers in one list")
     found = Anatomy(layers[0], {}, {}, {}, list(filter(_is_norm, body.modules())))

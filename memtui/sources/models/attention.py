@@ -106,7 +106,10 @@ class _ModelMask:
         }
 
     def __getitem__(self, axes: tuple[slice, ...]) -> "_ModelMask":
-        """Allow only a slice of everything, which Gemma 4 takes when all logits are wanted."""
+        """Return this mask for a slice of everything, and raise NotReproduced for any other.
+
+        Gemma 4 takes such a slice when all logits are wanted.
+        """
         if any(axis not in (slice(None), slice(0, None)) for axis in axes):
             raise NotReproduced("slices its attention mask")
         return self
@@ -195,7 +198,11 @@ class Pass:
     def attend(
         self, module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, options: Any
     ) -> Tensor:
-        """Compute one layer's attention for every run, as (runs, T, heads, d_v)."""
+        """Return one layer's attention output for every run, as (runs, T, heads, d_v).
+
+        A run's `change` is applied first. A run with none is checked against the model's own
+        attention, and its inputs are passed to its `see`.
+        """
         number = getattr(module, "layer_idx", None)
         number = self.layers_done if number is None else number
         if (len(q), q.shape[2]) != (len(self.runs), k.shape[2]):

@@ -93,7 +93,7 @@ class ChatTemplate:
         return "\n".join(texts)
 
     def _adapted(self, chat: Chat, turn: Turn) -> Turn:
-        """Put a turn's text and reasoning where this template looks for them."""
+        """Return a copy of the turn with its text and reasoning where this template reads them."""
         source, turn = self._source(chat), turn | {"content": self._content(chat, turn["content"])}
         if not (reasoning := turn.get("reasoning_content")):
             return turn
@@ -108,7 +108,10 @@ class ChatTemplate:
         return turn
 
     def _with_system_merged(self, chat: Chat, turns: list[Turn]) -> list[Turn]:
-        """Merge the first two messages if the template has no system role, as llama-server does."""
+        """Return the turns, with a leading system message merged into the next one if needed.
+
+        That is only for llama.cpp and a template with no system role, as in llama-server.
+        """
         if self._engine != "llama.cpp" or turns[0]["role"] != "system" or len(turns) < 2:
             return turns
         if _MARK in (self._probe(chat, _turn("system"), _turn("user", "Hello")) or ""):
@@ -132,7 +135,7 @@ class ChatTemplate:
         return text
 
     def _reasoning_tags(self, chat: Chat) -> tuple[str, str] | None:
-        """Return the tags around reasoning, for a template that does not write them in a reply."""
+        """Return the tags to wrap reasoning in, or None if the template writes it or has none."""
         source = self._source(chat)
         if "<|channel>thought" in source:  # Gemma 4
             return "<|channel>thought\n", "<channel|>"
@@ -145,7 +148,7 @@ class ChatTemplate:
         return prompt[shared_length(self.render(chat, before, False), prompt) :]
 
     def _prompt_and_reply(self, chat: Chat, before: list[Turn], turn: Turn) -> tuple[str, str]:
-        """Return what the server gave the model before the assistant's turn, and what it wrote."""
+        """Return the server's prompt for the assistant's `turn`, and the text of the reply."""
         prompt, whole = self.render(chat, before, True), self.render(chat, [*before, turn], False)
         if whole.startswith(prompt):
             return prompt, whole[len(prompt) :]
@@ -157,7 +160,7 @@ class ChatTemplate:
         return prompt, whole[start:]
 
     def _with_reasoning(self, chat: Chat, turn: Turn, prompt: str, reply: str) -> str:
-        """Put back reasoning that the model wrote, and that the template drops from old turns."""
+        """Return `reply` with its reasoning put back, as templates drop it from old turns."""
         reasoning = turn.get("reasoning_content", "").strip()
         if prompt.rstrip().endswith(_THINK):  # the model began inside its reasoning
             if _END_THINK in reply:

@@ -22,7 +22,10 @@ def model_class(config: Any) -> Any:
 
 
 def numbers_per_token(config: Any) -> int | None:
-    """Measure one token's numbers in Transformers' cache by a weightless run. None if it fails."""
+    """Return how many numbers a token adds to Transformers' cache, or None if the trial fails.
+
+    It is measured by running the model on the meta device, with no weights.
+    """
     try:
         with quietly(), torch.device("meta"), torch.no_grad():
             config = copy.deepcopy(config.get_text_config())

@@ -100,7 +100,10 @@ class ModelFiles(ABC):
         return ids[1:] if has_two_starts and not text.startswith(2 * tokenizer.bos_token) else ids
 
     def chat_template(self, engine: str | None, where: str) -> ChatTemplate:
-        """Return the template as this engine applies it. `where` names the chats, for a refusal."""
+        """Return the chat template as `engine` applies it, or for a GGUF file as llama.cpp does.
+
+        If the model has none, raise InputError naming `where`, the source of the chats.
+        """
         tokenizer = self.tokenizer()
         if not self.has_chat_template:
             raise InputError(

@@ -63,7 +63,11 @@ class GgufModel(ModelFiles):
         return is_shared and in_a_layer[2] in ("attn_k", "attn_v", "attn_k_norm")
 
     def weights(self) -> dict[str, OnDisk]:
-        """Return weights by Transformers' names. Extras keep GGUF's names, so loading refuses."""
+        """Return the file's weights, still on disk, under Transformers' names.
+
+        A tensor with no place in the model keeps its GGUF name, so that loading refuses it, unless
+        it is optional.
+        """
         with torch.device("meta"):
             wanted = model_class(self.config)(self.config).state_dict()
         weights = Weights(str(self.place.gguf.architecture), self.config, self._stored)
@@ -73,7 +77,7 @@ class GgufModel(ModelFiles):
         return {name: weight for name, weight in found.items() if weight is not None}
 
     def _with_longrope(self, rotary: Any) -> Any:
-        """Return Phi-3's rotary embedding again, with the factors that the file has as tensors."""
+        """Return a new Phi-3 rotary embedding, with LongRoPE factors from the file's tensors."""
         config, file = copy.deepcopy(self.config), self.place.gguf
         config.rope_parameters |= {
             name: on_disk(self._stored[tensor]).whole().tolist()

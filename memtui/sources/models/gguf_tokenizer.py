@@ -79,7 +79,10 @@ def _byte_level(stored: Mapping[str, Any], ids: dict[str, int], splitter: Splitt
 
 
 def _with_marked_spaces(model: models.BPE, adds_a_space: bool) -> Tokenizer:
-    """Make a tokenizer that writes spaces as ▁. The added space also follows each special token."""
+    """Return a tokenizer that writes spaces as ▁, as SentencePiece does.
+
+    With `adds_a_space`, it also puts one at the start and after each special token.
+    """
     backend = Tokenizer(model)
     marking: list[Any] = [normalizers.Replace(" ", _SPACE)]
     unmarking = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]

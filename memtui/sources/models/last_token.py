@@ -54,7 +54,11 @@ class LastTokenRun:
         return self.logits[0].cpu().double().softmax(0).numpy(), likeliest.tolist()
 
     def apply_silences(self, first: Address, output: Tensor, memories: int, width: int) -> Tensor:
-        """Return `output` with the silenced memories zeroed. A traced run also records it."""
+        """Return a copy of `output` with each row's silenced memories zeroed at the last token.
+
+        `output` holds `memories` heads, neurons or blocks of `width` numbers each, starting at the
+        address `first`. A traced run also records the result in `outputs`.
+        """
         own = output.detach().reshape(len(self.silences), -1, memories, width)
         own = own.clone(memory_format=torch.contiguous_format)
         for row, silences in enumerate(self.silences):
@@ -203,7 +207,10 @@ class ReadPrompt:
         return step
 
     def traced(self, silences: Silences) -> LastTokenRun:
-        """Return a traced run with these silences. The latest is cached for other token pairs."""
+        """Return a run of the last token with these memories silenced, ready for gradients.
+
+        The latest is cached, as it serves any pair of answer and rival tokens.
+        """
         if not silences:
             return self.intact
         if set(self._latest.silences[0]) != set(silences):

@@ -38,7 +38,7 @@ def uncounted(name: str, what: str) -> InputError:
 
 
 def _setting(config: Any, *names: str) -> Any:
-    """Return the first of these attributes that is set. Families use different names for one."""
+    """Return the first truthy attribute among `names`, or None. Model families' names differ."""
     return next(filter(None, (getattr(config, name, None) for name in names)), None)
 
 
@@ -168,7 +168,10 @@ def _gguf_state(file: GgufFile, kv_heads: list[int]) -> FixedState:
 
 
 def gguf_rope_scaling(file: GgufFile) -> RopeScaling:
-    """Return Phi-3's LongRoPE scaling, or none: GGUF files state the scaled context already."""
+    """Return LongRoPE scaling for a Phi-3 file with an extended context, or else no scaling.
+
+    Other GGUF files state the scaled context already.
+    """
     original = file.setting("rope.scaling.original_context_length", 0)
     if file.architecture != "phi3" or not 0 < original < file.setting("context_length", 0):
         return RopeScaling()

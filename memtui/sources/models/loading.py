@@ -41,7 +41,11 @@ def _class_and_config(files: ModelFiles) -> tuple[Any, Any]:
 
 
 def check_room(files: ModelFiles, device: torch.device) -> None:
-    """Check, before any download, that a model that Transformers dequantises fits in memory."""
+    """Raise InputError if a quantised model that Transformers expands to float32 will not fit.
+
+    It needs no download. Memory is checked only for the CPU, but Accelerate is always required for
+    such a model.
+    """
     if not _is_packed(files):
         return
     require("models", "accelerate", purpose="a quantised model")

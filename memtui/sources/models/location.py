@@ -132,7 +132,10 @@ class ModelLocation:
 
     @functools.cached_property
     def checked_layout(self) -> CacheLayout:
-        """The cache layout, checked against a weightless run, for when the model is not run."""
+        """Return the cache layout. Raise if a run with no weights caches another amount a token.
+
+        This is for when the model itself is not run. A GGUF file is not checked.
+        """
         layout = self.layout()
         if not self.gguf_names:
             from memtui.sources.models.configs import numbers_per_token

@@ -65,7 +65,7 @@ class OnDisk(Tensor):  # type: ignore[misc]  # mypy skips PyTorch
         return OnDisk(self.shape, lambda picked: self.read(order[picked]))
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> "OnDisk":
-        """Return a lazy `change` of this weight. `change` must treat each row independently."""
+        """Return a weight that applies `change` to rows as they are read. It must not mix rows."""
         shape = len(self), *change(torch.empty(1, *self.shape[1:], device="meta")).shape[1:]
         return OnDisk(shape, lambda picked: change(self.rows(picked)))
 
@@ -119,7 +119,7 @@ def _indexed(weight: OnDisk, places: Sequence[Tensor]) -> Any:
 
 
 def _selected(weight: OnDisk, axis: int, place: int) -> Any:
-    """Read one index of the first axis, such as one expert of a mixture."""
+    """Return `weight[place]`, such as one expert, or NotImplemented unless `axis` is 0."""
     return NotImplemented if axis else weight.rows(slice(place, place + 1 or None))[0]
 
 
@@ -142,7 +142,10 @@ def _concatenated(weights: Sequence[OnDisk], dim: int = 0) -> Any:
 
 
 def _are_equal(one: Tensor, other: Tensor) -> bool:
-    """Compare two weights in blocks. Transformers compares embeddings before it ties them."""
+    """Return whether two weights are equal, reading a block of rows at a time.
+
+    Transformers compares embeddings before it ties them.
+    """
     places = torch.arange(len(one)).split(_ROWS_FOR_MANY_TOKENS)
     return one.shape == other.shape and all(one[some].equal(other[some]) for some in places)
 

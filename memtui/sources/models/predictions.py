@@ -52,10 +52,11 @@ def compare(
 
 
 def _quick_kls(true: torch.Tensor, probabilities: torch.Tensor, changed: torch.Tensor) -> Array:
-    """Return `_kls` several times faster, given the true softmax as `probabilities`.
+    """Return each row's KL(true ‖ changed) from logits, given softmax(true) as `probabilities`.
 
     With the step between the logits centred on its mean, KL = ln(1 + mean(e^step − 1)). Nothing
-    large cancels there, so float32 is enough unless a step overflows.
+    large cancels there, so float32 is enough, and several times faster than `_kls`, which takes
+    over if a step overflows.
     """
     step = changed - true
     step -= torch.linalg.vecdot(probabilities, step)[:, None]

@@ -40,7 +40,11 @@ def _takes_a_space(before: str, text: str) -> bool:
 def following(
     files: ModelFiles, ids: Array, name: str, text: str, may_add_a_space: bool = True
 ) -> list[int]:
-    """Return the tokens of `text` as it would follow the prompt `ids`. "id:N" gives token N."""
+    """Return the tokens of `text` as it would follow the prompt `ids`. "id:N" gives token N.
+
+    With `may_add_a_space`, a space goes first where prose would have one. `name` is what errors
+    call the text.
+    """
     if by_id := _BY_ID.fullmatch(text):
         if int(by_id[1]) >= files.size:
             raise InputError(f"the {name} {text} is not a token; give an id under {files.size:,}.")
@@ -71,6 +75,9 @@ def _spelling(files: ModelFiles, ids: Array, token: int, label: str) -> str:
 
 
 def spellings(files: ModelFiles, ids: Array, labels: Mapping[int, str]) -> dict[int, str]:
-    """Return text for each token that `following` reads back as it: its label, or "id:N"."""
+    """Return what to type for each token after the prompt `ids`: its label, or else "id:N".
+
+    The label is used only if it tokenizes back to that token, without a leading space if possible.
+    """
     with quietly():  # once, for speed
         return {token: _spelling(files, ids, token, label) for token, label in labels.items()}

@@ -64,7 +64,10 @@ class Split:
         return self._scale * float(scores[answer] - scores[rival])
 
     def _traced_margin(self) -> Tensor:
-        """Compute the margin from two rows of the unembedding, so the gradient reads no more."""
+        """Return the answer's logit minus the rival's, before any cap, as a differentiable tensor.
+
+        It uses only their two rows of the unembedding, so that the gradient reads no more.
+        """
         rows, bias = list(self._tokens), self._unembedding.bias
         scores = self._unembedding.weight[rows].float() @ self._step.hidden[0].float()
         scores = scores if bias is None else scores + bias[rows]
@@ -122,6 +125,6 @@ class Split:
             return logits.topk(count).indices.tolist()
 
     def margins_without(self, memories: Sequence[Address], progress: Progress) -> list[float]:
-        """Rerun the model with each memory also silenced in turn, and return the margins."""
+        """Return the answer's logit lead over the rival with each memory in turn also silenced."""
         silences = [(*self._step.silences[0], each) for each in memories]
         return list(map(self._margin, self._read.scores_without(silences, progress)))

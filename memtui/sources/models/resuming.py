@@ -85,7 +85,11 @@ class ResumableRun:
     def changed(
         self, first: int, change: Callable[[Attention], Attention], progress: Progress
     ) -> Predictions:
-        """Predict with a `change` that leaves alone every attention before layer `first`."""
+        """Return the predictions with `change` applied, resuming from a recorded layer's output.
+
+        `change` must leave alone every attention before layer `first`, as those layers may be
+        skipped.
+        """
         start = self._places[first]
         skipped = max((index + 1 for index in self._outputs if index < start), default=0)
         return self._run(skipped, change, progress)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 @contextmanager
 def frequencies_for(body: Any, context: int | None) -> Iterator[None]:
-    """Make the model choose its frequencies as if its input were `context` tokens long."""
+    """Within the block, make LongRoPE choose its frequencies as for `context` tokens, if given."""
 
     def add_last_position(_: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         named = dict(zip(("x", "position_ids"), arguments, strict=False)) | named

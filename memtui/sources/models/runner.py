@@ -85,7 +85,10 @@ class Runner:
         self.layers = self._self_test()
 
     def _self_test(self) -> list[int]:
-        """Check that memtui's attention keeps the logits. Return the attention layers' numbers."""
+        """Switch the model to memtui's attention, and return the attention layers' numbers.
+
+        Fill `attending` too, and raise if the switch changes the logits of a random input.
+        """
         length = min(_TRIAL_TOKENS, self.files.context or _TRIAL_TOKENS)
         ids = np.random.default_rng(0).integers(self.files.size, size=length)
         with self.running():
@@ -143,7 +146,10 @@ class Runner:
             torch.set_num_threads(threads)
 
     def _batches(self, runs: Sequence[ModelRun]) -> list[list[int]]:
-        """Group the runs' indices by length, since weights on disk are read once for each batch."""
+        """Return the runs' indices in batches of similar length, the longest first.
+
+        Weights on disk are read once for each batch. With weights in memory, each run goes alone.
+        """
         room = memory_bytes() / 8 / max(1, working_bytes(self.files.text_config))
         most = min(_TOKENS_PER_BATCH, room) if self.is_on_disk else 0
         batches: list[list[int]] = []
@@ -180,7 +186,7 @@ class Runner:
     def run(
         self, runs: Sequence[ModelRun], progress: Progress = silent, context: int | None = None
     ) -> list["Predictions"]:
-        """Run the model on each input, as a server with this `context` would."""
+        """Return each run's predictions. `context`, a server's length, picks LongRoPE factors."""
         batches, made = self._batches(runs), dict[int, Predictions]()
         costs = [len(batch) * len(runs[batch[0]].ids) for batch in batches]
         for batch, share in zip(batches, parts(progress, costs), strict=True):
@@ -190,7 +196,10 @@ class Runner:
         return [made[index] for index in range(len(runs))]
 
     def logits(self, ids: Array, states: Any, positions: Array) -> Tensor:
-        """Return logits by replaying `states` through the model's head, with its scale or cap."""
+        """Return the logits at `positions`, from the last layer's output in `states`.
+
+        They go through the model's own head, so that its scale or cap applies.
+        """
         with self.running():
             hidden = states.last_hidden_state[:, positions.tolist()]
             self.body.forward = lambda *_, **__: type(states)(last_hidden_state=hidden)

@@ -51,7 +51,10 @@ def _layer_of(inputs: Attention) -> Layer:
 
 
 def _with_cache_transform(hold: CacheTransform, inputs: Attention) -> Attention:
-    """Return attention inputs as read back through `hold`. Its errors carry into later layers."""
+    """Return a layer's attention inputs as the cache transform `hold` rounds or evicts them.
+
+    The model runs on with these, so their errors carry into later layers.
+    """
     held = hold(_layer_of(inputs))
     vectors = held.queries, held.keys, held.values
     queries, keys, values = (torch.from_numpy(each).to(inputs.keys) for each in vectors)
@@ -104,7 +107,10 @@ class ModelSource(CaptureSource):
         self._check_memory(max(map(len, contexts)))
 
     def _check_memory(self, length: int, kept: int = 0) -> None:
-        """Raise if a low estimate exceeds memory. `kept` tokens have every layer kept in memory."""
+        """Raise InputError if a low estimate for running `length` tokens exceeds the memory.
+
+        `kept` is the number of tokens whose queries, keys and values are kept for every layer.
+        """
         config = self.files.text_config
         with suppress(InputError):  # with no known layout, let the run try
             layout = self.place.layout()
@@ -138,9 +144,9 @@ class ModelSource(CaptureSource):
         holds: Sequence[CacheTransform | None],
         progress: Progress = silent,
     ) -> list[list[Predictions]]:
-        """Predict each context on each cache, where None is the true cache.
+        """Return predictions as [context][hold], each hold a cache transform, or None for none.
 
-        The model is served as for the latest capture, and the results are kept until the next.
+        The served context length is the latest capture's, and results are kept until the next.
         """
         wanted = {(ids.tobytes(), hold): ids for ids in contexts for hold in holds}
         runs = {
@@ -158,7 +164,7 @@ class ModelSource(CaptureSource):
     def predict_with_layers_changed(
         self, run: ResumableRun, hold: CacheTransform, layers: Collection[int], progress: Progress
     ) -> Predictions:
-        """Predict the run's input with only these layers changed."""
+        """Return the run's predictions with the cache transform `hold` applied only in `layers`."""
 
         def change(inputs: Attention) -> Attention:
             return _with_cache_transform(hold, inputs) if inputs.number in layers else inputs
