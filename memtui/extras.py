@@ -76,7 +76,10 @@ def install_line(extra: str) -> str:
 
 
 def install_advice(extra: str, *modules: str, purpose: str = "") -> str:
-    """Return how to install an extra, or "" if its modules (or just `modules`) are present."""
+    """Return a message on how to install `extra`, or "" if none of its modules is missing.
+
+    If `modules` are given, only those are checked.
+    """
     usual, brought = _EXTRAS[extra]
     if not (missing := [name for name in modules or brought if find_spec(name) is None]):
         return ""

@@ -22,12 +22,15 @@ def parts(progress: Progress, costs: Sequence[float]) -> list[Progress]:
 
 
 def attempts(progress: Progress, most: int) -> list[Progress]:
-    """Split a callback among up to `most` tries of one step. Each gets most of what is left."""
+    """Return a callback for each of `most` tries of a step, each with ¼ of the last one's share."""
     return parts(progress, [0.25**attempt for attempt in range(most)])
 
 
 def may_overrun(progress: Progress) -> Progress:
-    """Return a callback for a share of an estimate. Shares above 1 creep through the last tenth."""
+    """Return a callback for work that may exceed its estimate, and so report shares above 1.
+
+    Shares up to 1 map to 0 to 0.9, and larger ones approach 1.
+    """
     return lambda done: progress(0.9 * done if done <= 1 else 1 - 0.1 / done)
 
 

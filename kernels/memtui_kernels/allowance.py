@@ -72,5 +72,5 @@ def _set_by_environment() -> int | None:
 
 
 def thread_count(wish: int | None = None) -> int:
-    """Return the user's count, else the job scheduler's or OpenMP's, capped at the CPU count."""
+    """Return `wish`, else the environment's thread limit, else all CPUs; never more than `cpus`."""
     return min(wish or _set_by_environment() or cpus(), cpus())

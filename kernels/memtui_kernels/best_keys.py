@@ -20,7 +20,10 @@ _FEWEST_TASKS = 8  # with fewer panels of queries than this, tasks share out the
 
 @routine
 def _insert(scores: Pointer, rows: Pointer, count: int, score: float, row: int) -> None:
-    """Insert a score into a descending list, dropping the last. Earlier rows win ties."""
+    """Insert `score` and `row` into lists sorted best first, in place, dropping their last entries.
+
+    An entry that is already there wins a tie.
+    """
     place = count - 1
     while place > 0 and scores[place - 1] < score:
         scores[place], rows[place] = scores[place - 1], rows[place - 1]
@@ -70,7 +73,10 @@ class BestKeys:
         self._scores, self._rows = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int64)
 
     def add(self, keys: Array, start: int) -> None:
-        """Search C-ordered float32 keys, numbered from `start`. Call this in ascending order."""
+        """Update each query's top k with C-ordered float32 `keys`, whose first has index `start`.
+
+        Add the ranges of keys in ascending order.
+        """
         job = (keys, int(start), self._queries, self._spans, self._scores, self._rows)
         _SEARCH.run(self._rows[..., 0, 0].size, job, (BLOCK + 1) * LANES, self._threads)
 

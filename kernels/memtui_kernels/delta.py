@@ -58,7 +58,10 @@ class BackwardPass:
         self._count, self._rule, self._threads = len(queries), (float(rate), float(decay)), threads
 
     def weights(self, keys: Array, start: int = 0) -> Array:
-        """Return the (queries, keys) weights of the next block, whose rows are oldest first."""
+        """Return the (queries, keys) weights of a block of keys, and move the residuals past it.
+
+        The rows are oldest first, from index `start`. Each block must be older than the one before.
+        """
         panels, _, lanes = self._residuals.shape
         out = np.zeros((panels, len(keys), lanes))
         keys = np.array(keys, np.float64, order="C")

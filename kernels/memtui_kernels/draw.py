@@ -126,9 +126,10 @@ _drawer = on_demand(_unit_vectors, FLOATS, DOUBLES, INT, INT, INT)
 def draw_block(
     out: Pointer, stream: Pointer, first: int, count: int, width: int, drawer: Any, rounder: Any
 ) -> None:
-    """Write a stream's vectors from index `first` on, as the columns of a (width, BLOCK) matrix.
+    """Draw `count` vectors from index `first` on into `out`, as columns of a (width, BLOCK) matrix.
 
-    `drawer` and `rounder` are the stream's `code`.
+    `stream` is an encoded Stream. `drawer` and `rounder` are the addresses of the routines that
+    draw the vectors and round them to its number format, from `Stream.code`.
     """
     call_at(drawer, (out, stream, first, count, width))
     if stream[5]:
@@ -156,7 +157,10 @@ def draw(stream: Stream, start: int, stop: int, threads: int | None = None) -> A
 
 
 def _orthonormalise(task: int, _: Pointer, job: tuple[Array, int, int, int]) -> None:
-    """Run Gram-Schmidt on rows `start` to `stop` of one basis, whose earlier rows are done."""
+    """Orthonormalise rows `start` to `stop` of basis number `task`, in place, by Gram-Schmidt.
+
+    That basis's earlier rows must be orthonormal already.
+    """
     rows, size, start, stop = job
     width = rows.shape[1]
     first, end = task * size + start, min(task * size + stop, len(rows))

@@ -120,10 +120,11 @@ class QueryPass:
         self._run(schedule, start, stop, Mirror())
 
     def add_symmetric(self, first: int) -> Iterator[float]:
-        """Add the keys from `first` on, which equal the queries, and yield the share done.
+        """Add the keys from `first` on that are the queries themselves, and yield the share done.
 
-        The scores are symmetric, so each band of queries saves its scores with later keys for the
-        later queries to reuse. Keys still come in order, so the result equals `add`'s bit for bit.
+        Query i's score with key j is then query j's with key i. So each band (a few groups of
+        queries) saves its scores with later keys, and the later queries read them transposed. Keys
+        still come in order, so the result equals `add`'s bit for bit.
         """
         count = len(self._slot_of)
         if not (self._sees_all and first % BLOCK == 0 and 0 <= first <= len(self._keys) - count):
@@ -164,7 +165,7 @@ class QueryPass:
         return self._panels(kind)[panel, :, lane].astype(np.float64)
 
     def squared_lengths(self, kind: int) -> Array:
-        """Return the squared lengths of `vectors(kind)`, in a third of that method's time."""
+        """Return each query's |Σ wᵢvᵢ|² for σ number `kind`, three times as fast as `vectors`."""
         panels = self._panels(kind)
         return np.einsum("pwl,pwl->pl", panels, panels, dtype=np.float64).ravel()[self._slot_of]
 
@@ -179,12 +180,15 @@ class QueryPass:
         return self._totals.running[kind, 0, self._slot_of].astype(np.float64)
 
     def peak(self, kind: int) -> Array:
-        """Return each query's score of weight 1; NO_SCORE if it saw no key or σ is not exp."""
+        """Return each query's highest non-target score, to which exponential weights are relative.
+
+        It is NO_SCORE if the query saw no key, or if σ number `kind` is not exponential.
+        """
         found = self._is_exp[kind] & (self._best.nearest >= 0)
         return np.where(found, self._best.top.astype(np.float64), NO_SCORE)[self._slot_of]
 
     def rivals(self, kind: int) -> Array:
-        """Return each query's key of largest |weight|, or −1 if no key has any weight."""
+        """Return each query's non-target key of largest |weight|, or −1 if none has any weight."""
         rivals = self._best.nearest if self._is_exp[kind] else self._totals.rivals[kind]
         return rivals[self._slot_of]
 
@@ -196,7 +200,10 @@ class QueryPass:
 
     @property
     def histogram(self) -> Array:
-        """Counts of all scores in BINS bins from −1 to 1. Scores beyond go in the end bins."""
+        """Counts of the visible non-target scores, in BINS bins from −1 to 1.
+
+        Scores beyond that range go in the end bins.
+        """
         self._need_cosines()
         return np.array([1, 2]) @ self._best.histograms[..., :BINS].sum(axis=0)
 

@@ -53,7 +53,7 @@ def _four(rows: RowRange, row: int, step: int) -> tuple[Pointer, Pointer, Pointe
 
 @inline
 def _multiply_keys(parts: Pointer, keys: RowRange, step: int, query: Pointer) -> None:
-    """Write a line of partial scores for each of 4 · `step` keys."""
+    """Write to `parts`, for each of 4 · `step` keys, LINE numbers that add up to key · query."""
     width = keys[2]
     whole = width // LINE * LINE
     for row in range(step):
@@ -78,7 +78,11 @@ def _multiply_keys(parts: Pointer, keys: RowRange, step: int, query: Pointer) ->
 def _weigh_rows(
     out: Pointer, parts: Pointer, keys: RowRange, query: Pointer, sigma: Pointer, peak: Scalar
 ) -> float:
-    """Write a block's weights, padded with zeros to whole strips. Return the highest score yet."""
+    """Write one query's weights for `keys` to `out`, padded with zeros to a multiple of LANES.
+
+    Return the larger of `peak` and the highest score. If σ is exp, that score has weight 1. `parts`
+    is scratch memory.
+    """
     first, count, width = keys
     strips = (count + LANES - 1) // LANES
     if width == LINE and count == _BLOCK:  # each key is one line already
@@ -162,7 +166,7 @@ def _sum_span(task: int, parts: Pointer, job: tuple[Array, ...]) -> None:
 
 
 def _merge_spans(job: tuple[Array, ...]) -> None:
-    """Add the tasks' partial sums in order, in float64, and normalise exponential weights."""
+    """Add the tasks' sums to the job's `out`, in order, in float64. If σ is exp, divide by Σ wᵢ."""
     sigma, spans, out, width, _, _, _, _ = job
     slots, value_dim = out.shape
     for slot in range(slots):

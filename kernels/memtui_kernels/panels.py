@@ -34,8 +34,9 @@ BINS = 512  # of the histogram of cosines, from −1 to 1
 
 @routine
 def leave_out(panel: Pointer, count: int, targets: tuple[Pointer, int], by: float) -> None:
-    """Set each query's entry for its target to `by`. `targets` is (indices, first row's index).
+    """Set each query's entry for its target memory to `by`, in place, if the panel holds it.
 
+    `targets` is (each query's target, the index of the memory in the panel's first row).
     Subtracting the target from the total afterwards would lose a small sum to rounding.
     """
     indices, first = targets
@@ -81,10 +82,11 @@ def cap(scores: Pointer, count: int, limit: float) -> None:
 
 @routine
 def hide(panel: Pointer, count: int, bounds: Pointer, first: tuple[int, int], by: float) -> None:
-    """Set masked entries to `by`. `bounds` is three strips of row numbers: after, last, target.
+    """Set the entries that a query may not see, and its target's, to `by`, in place.
 
-    A query sees the rows from `after` + 1 to `last`, except its target. With `first` as
-    (sinks, limit), it also sees the first `sinks` rows, if they are fewer than `limit` back.
+    `bounds` holds three row numbers for each query, as three strips: after, last and target. A
+    query sees the rows from after + 1 to last. With `first` as (sinks, limit), it also sees the
+    first `sinks` rows, if they are fewer than `limit` back.
     """
     after, last, target = load(bounds), load(bounds + LANES), load(bounds + 2 * LANES)
     sinks, limit = first
@@ -104,9 +106,10 @@ def track_best(
     best: tuple[Pointer, Pointer],
     spare: Pointer,
 ) -> None:
-    """Update `best`, each lane's (highest entry, index), from a panel that starts at `first`.
+    """Update `best`, each query's (highest entry so far, its memory's index), in place.
 
-    With `by_size`, signs are ignored. The earliest wins a tie, and a NaN never wins.
+    The panel's first row is memory `first`. With `by_size`, signs are ignored. The earliest wins a
+    tie, and a NaN never wins. `spare` is scratch memory.
     """
     entries, indices = best
     top, rows = load(entries), splat(np.float32(-1))
@@ -137,15 +140,16 @@ def bin_cosines(
 
 @inline
 def rescale(old_peak: Scalar, peak: Scalar, beta: float) -> float:
-    """Return the float64 factor that makes exponential weights relative to a new peak score."""
+    """Return e^(β · (old_peak − peak)) in float64, which makes weights relative to a new peak."""
     return np.exp(beta * (np.float64(old_peak) - np.float64(peak)))
 
 
 @inline
 def follow_peak(peak: Strip, beta: float, running: tuple[Pointer, int, Pointer, int]) -> None:
-    """Rescale a panel's softmax sums to a new highest score, so that no weight overflows.
+    """Raise each query's stored highest score to `peak`, and scale its sums to match, in place.
 
-    `running` is (sums, their rows, mass, the distance from mass to peak).
+    Softmax weights are relative to that score, so that none overflows. `running` is (the sums Σ
+    wᵢvᵢ, the values' width, the sums Σ wᵢ, the offset from those to the stored scores).
     """
     sums, width, mass, to_peak = running
     old_peak = load(mass + to_peak)

@@ -66,7 +66,10 @@ def to_panels(matrix: Array, dtype: type = np.float32) -> Array:
 
 
 def spans_in_panels(spans: Array | None, count: int, dtype: type) -> Array:
-    """Repack each query's (first, last) visible key as panels. None means every key."""
+    """Return each query's (first, last) visible key, as a (panels, 2, lanes) float64 array.
+
+    If `spans` is None, all `count` queries see every key. `dtype` sets only the number of lanes.
+    """
     spans = np.tile([0, 2**52], (count, 1)) if spans is None else spans
     lanes = LANES * 4 // np.dtype(dtype).itemsize
     padded = np.concatenate([spans, spans[-1:].repeat(-count % lanes, axis=0)])
@@ -113,7 +116,10 @@ def _finish(at: Pointer, product: Strip, add: bool) -> None:
 
 @inline
 def _tile(out: Pointer, add: bool, matrix: Matrix, row: int, panel: Pointer) -> None:
-    """Compute up to six rows of matrix · panel, with the sums held in registers."""
+    """Write up to six rows of matrix · panel, from `row` on, to `out`; with `add`, add them to it.
+
+    The sums stay in registers until the end.
+    """
     lanes, down, last = lanes_of(panel), matrix.down, matrix.rows - row - 1
     # Past the last row, read the last row again and drop the result.
     a0 = matrix.at + row * down
@@ -154,7 +160,8 @@ def multiply(
 ) -> None:
     """Write matrix · panel to `out` for each of `count` panels or, with `add`, add it to `out`.
 
-    The `upcoming` floats are prefetched a little with each tile, to arrive during the arithmetic.
+    `upcoming` is (address, count) of floats that the caller needs next. They are prefetched a few
+    at a time, to arrive during the arithmetic.
     """
     lanes = lanes_of(panels)
     ahead, size = upcoming
@@ -215,7 +222,11 @@ _PRODUCT = Kernel(_multiply_rows, dtype=np.float64)
 
 
 def _depths(panels: Array) -> Array:
-    """Return each panel's length without trailing zeros, which halves a triangular product."""
+    """Return how many rows of each panel to multiply, leaving out trailing rows of zeros.
+
+    That halves a triangular product. Zeros are sought only if the first panel ends in a row of
+    them.
+    """
     count, depth, lanes = panels.shape
     depths = np.full(count, depth, np.int64)
     if panels.size and not panels[0, -1].any():
@@ -246,7 +257,7 @@ def _product(
 def product(
     left: Array, right: Array, threads: int | None = None, progress: OptionalProgress = None
 ) -> Array:
-    """Return left · right in float64, for any dtype and layout. Threads do not change a bit."""
+    """Return left · right in float64, for any dtype and layout; the same at any thread count."""
     return _product(left, right, False, threads, progress)
 
 

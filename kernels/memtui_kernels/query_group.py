@@ -86,9 +86,10 @@ _PassJob = tuple[PassInputs, QuerySlots, BestScores, SigmaTotals, KeyRange, Mirr
 
 
 def stride_for(width: int) -> int:
-    """Return the stride for rows of values. Wide rows get an odd number of cache lines.
+    """Return how many floats apart to lay rows of values: `width`, or more if the rows are wide.
 
-    Rows as wide as 768 fall in the same few cache sets, and evict each other down a column.
+    Wide rows are padded to an odd number of cache lines. Unpadded, rows as wide as 768 fall in the
+    same few cache sets, and evict each other down a column.
     """
     return width if width <= _WIDEST_IN_PLACE else (-(-width // LINE) | 1) * LINE
 
@@ -107,7 +108,10 @@ def _with_stride(out: Pointer, rows: Matrix, stride: int) -> Matrix:
 
 @routine
 def _gather(panels: Pointer, queries: Pointer, rows: Pointer, width: Scalar, depth: int) -> None:
-    """Transpose a group's query rows into the first `width` rows of panels `depth` rows deep."""
+    """Copy GROUP rows of `queries`, numbered in `rows`, into `panels`, with one query in each lane.
+
+    Each query fills the first `width` of its panel's `depth` rows.
+    """
     for slot in range(GROUP):
         source = queries + rows[slot] * width
         target = panels + (slot // LANES * LANES * depth + slot % LANES)
@@ -125,7 +129,11 @@ def _copy(out: Pointer, scores: Pointer, count: int) -> None:
 def _mask_block(
     bounds: Pointer, last: Pointer, targets: Pointer, start: int, count: int, mask: tuple[int, ...]
 ) -> tuple[bool, bool]:
-    """Return whether a group sees any of a block, and whether any is masked. Fill `bounds`."""
+    """Return whether any query of a group sees a key of this block, and whether any must skip one.
+
+    A query skips its target and the keys that `mask`, (window, sinks, limit), hides. If any key is
+    seen, `bounds` is filled with each query's (after, last, target) rows, for `hide`.
+    """
     window, sinks, limit = mask
     if start >= sinks and start + count - 1 <= last[0] - window:  # `last` is sorted
         return False, True

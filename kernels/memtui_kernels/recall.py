@@ -80,7 +80,12 @@ def _weigh_panel(
     has_targets: bool,
     running: tuple[Pointer, int, Pointer, int],
 ) -> None:
-    """Turn a panel of scores into weights, in place. `running` is as for `follow_peak`."""
+    """Turn a panel of scores into weights, in place, and set each query's target's weight to 0.
+
+    For softmax, also update `running`: rescale its sums to each query's highest score so far, and
+    add the new weights to Σ wᵢ. It is (the sums Σ wᵢvᵢ, the values' width, the sums Σ wᵢ, the
+    offset from those to the highest scores).
+    """
     _, _, mass, to_peak = running
     peak = load(mass + to_peak)
     if sigma[0] == EXP:
@@ -168,7 +173,10 @@ class RunningSums:
     def add(
         self, keys: Stream | Array, values: Stream | Array, start: int, stop: int, span: int = SPAN
     ) -> None:
-        """Add memories `start` to `stop`. An array must hold only those, as C-ordered float32."""
+        """Add memories `start` to `stop` to each query's sums, giving `span` of them to each task.
+
+        `keys` and `values` are Streams, or C-ordered float32 arrays of only those memories.
+        """
         sums = scratch(-(-(stop - start) // span), len(self._total))
         spans = _Spans(int(start), int(stop - start), span, self._width, sums, self._total)
         job = (self._asking, _vectors(keys), _vectors(values), spans)

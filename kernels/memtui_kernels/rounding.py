@@ -117,7 +117,10 @@ def _round_q8(group: Pointer) -> None:
 
 @inline
 def _round_symmetric(group: Pointer, half: float) -> None:
-    """Round 32 numbers to q4_0 or q5_0. The first of largest magnitude gets level −`half`."""
+    """Round 32 numbers in place to q4_0 (`half` = 8) or q5_0 (16): multiples of one step.
+
+    The step is chosen so that the first number of largest magnitude is −`half` steps.
+    """
     extreme = load(group)
     size = fabs(extreme)
     for i in range(BLOCK, _END, BLOCK):
@@ -132,7 +135,7 @@ def _round_symmetric(group: Pointer, half: float) -> None:
 
 @inline
 def _round_asymmetric(group: Pointer, steps: float) -> None:
-    """Round 32 numbers to q4_1 or q5_1: even steps from the lowest number to the highest."""
+    """Round 32 numbers in place to q4_1 or q5_1: even steps from the lowest to the highest."""
     low = high = load(group)
     for i in range(BLOCK, _END, BLOCK):
         x = load(group + i)
@@ -145,7 +148,7 @@ def _round_asymmetric(group: Pointer, steps: float) -> None:
 
 @inline
 def _round_mxfp4(group: Pointer) -> None:
-    """Round 32 numbers to mxfp4 (2ⁿ times 0, ½, 1, 1½, 2, 3, 4 or 6), with ties toward zero."""
+    """Round 32 numbers in place to mxfp4: ±2ⁿ times 0, ½, 1, 1½, 2, 3, 4 or 6. Ties go toward 0."""
     top = maximum(_largest_size(group), 2.0**-125)
     power, exponent = _power_below(top), to_float(bits_of(top) >> 23) - 126.0
     # ggml floors a float32 logarithm, which just below a power of two rounds up to a whole number.
@@ -196,7 +199,11 @@ def _rotate(column: Pointer, width: int, size: int) -> None:
 
 
 def round_block(block: Pointer, count: int, width: int, kind: int, rotation: int) -> None:
-    """Round the first `count` columns of a (width, BLOCK) matrix, and the rest of their strip."""
+    """Round the first `count` columns of a (width, BLOCK) matrix to the format `kind`, in place.
+
+    `count` is rounded up to a multiple of LANES. Unless `rotation` is 0, each column is rotated in
+    Hadamard blocks of that size first, and rotated back afterwards.
+    """
     for lane in range(0, count, LANES):
         column, end = block + lane, width * BLOCK
         _rotate(column, width, rotation)

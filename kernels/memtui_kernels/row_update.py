@@ -27,7 +27,11 @@ class Span(NamedTuple):
 def _share_outside(
     outside: Array, along: Pointer, key: Array, axes: Array, units: Array, is_scaled: bool
 ) -> float:
-    """Write the key's component outside the span. Return its share of |key · units|²."""
+    """Write to `outside` the part of `key` outside the span of `axes`, and return its share.
+
+    The share is of the key's squared length, with each column multiplied by its `units`. It is
+    infinite if those would hide an entry of the key. `along` is scratch memory.
+    """
     width, rank = axes.shape
     for i in range(width):
         outside[i] = key[i] * units[i] if is_scaled else key[i]
@@ -122,10 +126,11 @@ _ASK_BETWEEN_ROWS = Kernel(_ask_between_rows, dtype=np.float64)
 def add_row(
     solution: tuple[Array, Array], row: tuple[Array, Array], key: Array, span: Span, most: float
 ) -> tuple[float, Array]:
-    """Update (T, W) for a row (the key's coordinates, value), if the key is inside the span.
+    """Add one memory to `solution`, (T, W), in place, unless its key lies outside `span`.
 
-    Return the share of the key's squared length outside the span, and that component. A share
-    above `most` changes nothing. Arrays are C-ordered float64, except the float32 value.
+    `row` is (the key in the solution's coordinates, the value). Return the share of the key's
+    squared length outside the span, and that component. A share above `most` changes nothing.
+    Arrays are C-ordered float64, except the float32 value.
     """
     report = np.empty(len(key) + 1)
     job = (solution, _NewRow(*row, key, most, report), span)
@@ -136,10 +141,11 @@ def add_row(
 def ask_between_rows(
     solution: tuple[Array, Array], rows: tuple[Array, Array], counts: Array, pairs: Array
 ) -> tuple[Array, Array]:
-    """Add rows that are inside the span, answering query i once `counts[i]` rows are added.
+    """Add `rows` to `solution`, (T, W), in place, answering query i once `counts[i]` are added.
 
-    `pairs` is (queries, 2, coordinates): each query, and a key. Returns the weight that each query
-    gives its key, and each query's output. The arrays' types are as for `add_row`.
+    `rows` is (keys, values), and the keys must lie in the span of the earlier ones. `pairs` is
+    (queries, 2, coordinates): each query, and a key. Return the weight that each query gives its
+    key, and each query's output. Arrays are C-ordered float64, except the float32 values.
     """
     length, width = solution[1].shape
     weights, outputs = np.empty(len(counts)), np.zeros((len(counts), width))

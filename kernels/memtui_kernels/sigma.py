@@ -73,7 +73,7 @@ def _taylor(s: Strip, terms: int, beta: float) -> Strip:
 
 @routine
 def weigh(scores: Pointer, strips: int, sigma: Pointer, peak: Strip) -> None:
-    """Turn strips of scores into weights, in place. If σ is exp, `peak` gets weight 1."""
+    """Replace `strips` · LANES scores s by σ(s), in place. If σ is exp, that is e^(β(s − peak))."""
     kind, order, beta, bias, gain = int(sigma[0]), int(sigma[1]), sigma[2], sigma[3], sigma[4]
     offsets = range(0, strips * LANES, LANES)
     if kind == EXP:

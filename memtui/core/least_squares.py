@@ -93,7 +93,10 @@ class Whitening(NamedTuple):
 
 
 def _is_stable(root: Array, squares: Array | float) -> bool:
-    """Return whether T is accurate despite rounding in a Gram matrix of row sizes `squares`."""
+    """Return whether the whitening matrix `root` is well enough conditioned to trust in float64.
+
+    `squares` is the size of the entries in each row of its Gram matrix, or one size for all.
+    """
     return bool((squares * np.einsum("ij,ij->i", root, root)).sum() < _SOLVABLE)
 
 
@@ -104,7 +107,7 @@ def _are_similar(scales: Array) -> bool:
 def _cholesky_root(
     gram: Array, squares: Array | float, threads: int | None, progress: Progress
 ) -> Array | None:
-    """Return T from a Cholesky factor, or None if `gram` is singular or ill-conditioned."""
+    """Return T with TTᵀ = gram⁻¹, by Cholesky, or None if `gram` is singular or ill-conditioned."""
     with _one_blas_thread, contextlib.suppress(np.linalg.LinAlgError):  # dependent keys
         factor = np.linalg.cholesky(gram)
         progress(1 / 3)
@@ -114,7 +117,7 @@ def _cholesky_root(
 
 
 def _eigen(gram: Array) -> tuple[Array, Array, Array]:
-    """Return the singular values above the noise floor, their axes, and the remaining axes."""
+    """Return the √eigenvalues above the noise floor, their eigenvectors, and the other vectors."""
     with _one_blas_thread:
         squares, axes = np.linalg.eigh(gram)
     kept = squares > subspace.NOISE_FLOOR * squares[-1]
@@ -129,7 +132,10 @@ def orthonormal(columns: Array) -> Array:
 def _in_basis(
     found: Whitening, keys: Blocks, basis: Array, threads: int | None, tick: Progress
 ) -> tuple[Whitening, bool]:
-    """Solve again in `basis`, with columns scaled to length 1. Also return whether it is stable."""
+    """Return `found` solved again for keys · basis, and whether that solve is stable.
+
+    The basis is first rescaled, so that each column of keys · basis has length 1.
+    """
     gram = np.zeros((basis.shape[1],) * 2)
     for block in keys:
         gram += self_product(coordinates(block, basis, threads, tick), threads, tick)
@@ -150,7 +156,10 @@ def _solve_scaled(
     threads: int | None,
     tick: Progress,
 ) -> Whitening:
-    """Solve in a well-conditioned basis, given that keys / scales span the orthonormal `axes`."""
+    """Return the Whitening of badly scaled keys, by solving in a well-conditioned basis.
+
+    `axes` must be orthonormal, and span keys / scales.
+    """
     key_dim, rank = axes.shape
     found = Whitening(gram, np.zeros((key_dim, 1)), None, axes, scales)
     if rank == 0:
@@ -213,7 +222,10 @@ def _solve_wide(
     progress: Progress,
     tick: Progress,
 ) -> Whitening:
-    """Solve for M < d_k. KKᵀ cannot be rescaled by column, so use it only if it shows the rank."""
+    """Return the Whitening of fewer keys than dimensions, given `gram` = KKᵀ.
+
+    KKᵀ cannot be rescaled by column, so where scales may hide its rank, the keys are used instead.
+    """
     rows, longest = keys.rows.read(0, keys.count), gram.diagonal().max()
     steps = parts(progress, [keys.count, 2 * rows.shape[1], 2 * rows.shape[1]])
     if (root := _cholesky_root(gram, longest, threads, steps[0])) is not None:
@@ -251,7 +263,10 @@ def solve(
     is_unit: bool = False,
     progress: Progress = silent,
 ) -> Whitening:
-    """Return the keys' Whitening. `is_unit` (unit-length keys) saves dependent keys a pass."""
+    """Return the keys' Whitening, given their Gram matrix: KᵀK, or KKᵀ if M < d_k.
+
+    `is_unit` says that the keys have unit length, which saves a pass if they are dependent.
+    """
     by_shape = _solve_wide if keys.count < keys.rows.width else _solve_tall
     # Dependent keys take an unknown number of further steps, which all report to `tick`.
     tick = open_ended(part(progress, 0.9, 1))

@@ -47,7 +47,10 @@ class MisfitError(InputError):
 
 
 def check_fits(format_name: str, width: int, noun: str) -> None:
-    """Raise MisfitError unless `width` is whole blocks. `noun` names it, such as "d_k"."""
+    """Raise MisfitError unless `width` is a multiple of the format's block size.
+
+    `noun` is the message's name for the width, such as "d_k".
+    """
     block = FORMATS[format_name].block
     if width % block:
         nearest = max((width + block // 2) // block, 1) * block

@@ -117,7 +117,10 @@ class Problem(NamedTuple):
         return self.scoring.scores(dots) if self.scoring else dots
 
     def but(self, **changes: Any) -> "Problem":
-        """Return a changed copy. Any change but `values=None` drops the cached passes."""
+        """Return a copy with these fields changed, and without the cached `survey` and `best`.
+
+        They are kept only if the sole change is `values=None`.
+        """
         is_same = changes.keys() == {"values"} and changes["values"] is None
         return self._replace(**(changes if is_same else {"survey": None, "best": None, **changes}))
 

@@ -111,7 +111,7 @@ class Question(_Declared):
         return {name: value for name, value in self.typed.items() if name in self.arguments}
 
     def drafts(self, progress: Progress = silent) -> Iterator[Draft]:
-        """Yield ever more complete drafts. The last one gives the final answer."""
+        """Yield functions that each return the Answer so far. The last returns the final Answer."""
         work = pkgutil.resolve_name(self.answered_by)
         if inspect.isgeneratorfunction(work):
             yield from work(self, progress)

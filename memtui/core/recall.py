@@ -12,7 +12,7 @@ from memtui.core.rows import Array, row_dots
 def _with_rounding(
     problem: Problem, weight: Array, others: Array, log_scale: Array | float
 ) -> tuple[Array, Array]:
-    """Add the rounding error of each target's value to `others`. Return it and its log scale."""
+    """Return `others` plus each target's weighted rounding error, and that sum's new log scale."""
     assert problem.values and problem.true_values and others.ndim == 2
     stored, true = (rows.take(problem.targets) for rows in (problem.values, problem.true_values))
     with np.errstate(all="ignore"):
@@ -43,7 +43,10 @@ class Recall:
         log_scale: Array | float = 0.0,
         rival: Array | None = None,
     ) -> "Recall":
-        """Build a Recall from `others`: Σ wᵢvᵢ over non-targets, or that sum's squared length."""
+        """Build a Recall from each query's `weight` on its target, and its sum over the rest.
+
+        `others` is that sum, Σ wᵢvᵢ, or else its squared length. The sum is scaled by e^log_scale.
+        """
         # With no values, `others` is Σ wᵢ², the squared length expected of random unit values.
         if not len(problem.targets):
             return Recall(weight, others, log_scale, weight, np.full(len(weight), np.inf), rival)

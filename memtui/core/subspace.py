@@ -90,7 +90,10 @@ def span(keys: Blocks) -> tuple[Array, Array]:
 
 
 def hides_entries(keys: Blocks, scales: Array) -> bool:
-    """Return whether the scales make a sparse key's entry negligible. Later keys may need it."""
+    """Return whether dividing by `scales` makes a non-zero entry of a sparse key negligible.
+
+    Such an entry would be taken for noise, though later keys may need it.
+    """
     for block in keys:
         sizes = np.abs(_balanced(block[((block == 0) & (scales > 0)).any(axis=1)], scales))
         if ((sizes > 0) & (sizes < _HIDDEN)).any():
@@ -109,7 +112,10 @@ def is_balanced(keys: Blocks, scales: Array) -> bool:
 def coordinates(
     rows: Array, basis: Array, threads: int | None, progress: Progress = silent
 ) -> Array:
-    """Return rows · basis, with cancelled sums set to 0 lest their error swamp a short key."""
+    """Return rows · basis, with 0 for each sum that cancels to within float64's rounding error.
+
+    Left in, that error could swamp a short key.
+    """
     first, second = parts(progress, [1, 1])
     result = product(rows, basis, threads, first)
     result[np.abs(result) < _CANCELLED * product(np.abs(rows), np.abs(basis), threads, second)] = 0
@@ -117,7 +123,10 @@ def coordinates(
 
 
 def _eliminate(rows: Array) -> tuple[Array, Array]:
-    """Eliminate by columns, with complete pivoting. Return the pivot rows and the transform."""
+    """Return the pivot rows, and the matrix N of column operations that makes them triangular.
+
+    This is Gaussian elimination by columns, with complete pivoting.
+    """
     count, width = rows.shape
     columns = np.hstack([rows.T, np.eye(width)])
     terms = np.abs(columns)

@@ -49,7 +49,10 @@ def _median(ratios: Array, counts: Array) -> float:
 
 
 def of(recall: Recall, stands_for: Array | None = None, correct: Array | None = None) -> Summary:
-    """Summarise a recall. `stands_for` weights the queries, and `correct` marks top-1 hits."""
+    """Return the Summary of a Recall, pooled over its queries.
+
+    `stands_for` is how many memories each query represents, and `correct` marks top-1 hits.
+    """
     noise, ratios = recall.interference, recall.ratios
     counts = np.ones(len(noise)) if stands_for is None else stands_for
     shares = counts / (total := counts.sum())

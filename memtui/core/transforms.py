@@ -38,7 +38,7 @@ def _gathered(rows: Mapped, count: int, progress: Progress) -> Array:
 
 
 def unit_length(problem: Problem, progress: Progress = silent) -> Problem:
-    """Scale keys and queries to unit length. Apply this last: it holds the keys in memory."""
+    """Return the problem with unit-length keys and queries. Apply it last: it loads every key."""
     scaled = _changed(problem, to_unit)
     assert isinstance(scaled.keys, Mapped)
     return scaled.but(keys=Stored(_gathered(scaled.keys, problem.memories, progress)), is_unit=True)

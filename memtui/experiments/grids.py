@@ -72,7 +72,10 @@ def check_rows(count: int, qualifier: str = "") -> None:
 
 
 def grid(options: Mapping[str, Any]) -> list[Settings]:
-    """Return the distinct experiments that the tuple options span. Age varies fastest, then M."""
+    """Return the distinct Settings for every combination of the options that are given as tuples.
+
+    Age varies fastest, then M.
+    """
     axes = [name for name in OPTIONS if isinstance(options.get(name), tuple)]
     axes.sort(key=lambda name: (name == "age", name == "memories"))
     check_rows(math.prod(len(options[name]) for name in axes))
@@ -83,7 +86,10 @@ def grid(options: Mapping[str, Any]) -> list[Settings]:
 
 
 def with_keys(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings among the options, loading any `keys`, which set d_k and M's default."""
+    """Return those of the options that are settings, with any `keys` source loaded as a KeySet.
+
+    The keys then give the defaults of M and d_k.
+    """
     settings = {name: options[name] for name in options if name in OPTIONS}
     changes = {name: options[name] for name in CHANGES if name in options}
     picks = {name: options[name] for name in SOURCE_OPTIONS if name in options}

@@ -56,7 +56,7 @@ def _series(curve: Curve, setting: str, column: str, values: Sequence[float]) ->
 def against(
     setting: str, curves: Sequence[Curve], column: str, label: str, level: float | None = None
 ) -> Curves:
-    """Draw a `column` of the curves' rows against a setting, on an axis with this `label`."""
+    """Return a chart of the rows' `column` against `setting`, with `label` on its y axis."""
     values = sorted(_values([row for curve in curves for row in curve.rows], setting))
     series = [_series(curve, setting, column, values) for curve in curves]
     shown = [y for each in series for _, y in (*each.points, *each.theory)]

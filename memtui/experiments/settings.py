@@ -46,7 +46,10 @@ class Sampling(Group):
 def next_store(
     store: BaseStore | str, direction: int, _: bool = False, *also: BaseStore
 ) -> BaseStore:
-    """Return the next or previous store among the ladder, `also` and `store`, wrapping around."""
+    """Return the store after `store` (`direction` = 1) or before it (−1), wrapping around.
+
+    The choices are the default stores in LADDER, those in `also`, and `store` itself.
+    """
     rungs = in_order(*LADDER, *also, store)
     return rungs[([str(rung) for rung in rungs].index(str(store)) + direction) % len(rungs)]
 
@@ -137,7 +140,11 @@ class Settings:
 
     @property
     def draws_values(self) -> bool:
-        """Whether trials draw random values. A user's keys can often use their expectation."""
+        """Whether trials draw random values, instead of using their expected interference, Σ wᵢ².
+
+        They do unless the keys are a user's, the similarity is 1, the values are unrounded, top-1
+        is off and the store does not forget.
+        """
         is_plain = self.recipe.similarity == 1 and not (self.sampling.top1 or self.store.forgets)
         return self.recipe.keys is None or not is_plain or self.recipe.value_format != UNROUNDED
 

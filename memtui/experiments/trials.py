@@ -91,7 +91,10 @@ def draw_of(settings: Settings, trial: int) -> Draw:
 
 
 def _is_exchangeable(settings: Settings) -> bool:
-    """Return whether memories are interchangeable, so that the first few can represent all."""
+    """Return whether the first few memories can stand for all of them as the queries' targets.
+
+    They can unless the keys are orthogonal or the store forgets.
+    """
     return not (settings.recipe.is_orthogonal or settings.store.forgets)
 
 
@@ -132,7 +135,7 @@ def _picks_right_value(
 def _ask(
     shared: SharedPass, problem: Problem, progress: Progress
 ) -> Iterator[tuple[Recall, Array | None]]:
-    """Yield the Recall at each M of a shared pass, with its top-1 hits if those are wanted."""
+    """Yield (Recall, top-1 hits or None) at the M of each of the `shared` settings."""
     store, sampling = shared[-1].store, shared[-1].sampling
     counts = [point.memories for point in shared]
     costs = [2 * counts[-1], *(n if sampling.top1 else 0 for n in counts)]
@@ -147,7 +150,10 @@ def _ask(
 
 
 def _trial_by_age(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summary]:
-    """Yield each age's Summary. A store has one memory per age, so each query draws a new store."""
+    """Run one trial, and yield a Summary for the age of each of the `shared` settings.
+
+    A store has only one memory of each age, so each query draws a new set of memories.
+    """
     settings, queries = shared[0], shared[0].sampling.queries
     targets = settings.memories - 1 - np.array([point.recipe.age for point in shared])
     answers = [
@@ -193,7 +199,11 @@ def _trial(shared: SharedPass, trial: int, progress: Progress) -> Iterator[Summa
 
 
 def refine(points: Sequence[Settings], progress: Progress) -> Iterator[Callable[[], Measured]]:
-    """Run trials, cheapest first. After each pass, yield a function that pools the results."""
+    """Run the points' trials in rounds, yielding after each pass over the memories.
+
+    Each round takes the cheapest first. What is yielded is a function that returns the Measurements
+    so far, by Settings.
+    """
     passes = sorted(_shared_passes(points), key=lambda shared: cost(shared[-1]))
     lengths = [1 if _is_exhaustive(shared[-1]) else shared[-1].sampling.trials for shared in passes]
     costs = [cost(shared[-1]) for shared in passes]
@@ -253,5 +263,5 @@ class ValueRounding(NamedTuple):
         return replace(exact, interference=both)
 
     def fullness(self, exact_ratio: float) -> float:
-        """Return the other memories' interference, as a share of what rounding leaves room for."""
+        """Return `exact_ratio` over the largest it can be before rounding takes the ratio to 1."""
         return exact_ratio * self.length / math.sqrt(1 - self.error**2)

@@ -34,7 +34,10 @@ def setting(settings: Settings, name: str, in_force: bool = True) -> str:
 
 
 def base_beta(settings: Settings) -> float:
-    """Return β before any rule. A store with no β gives the chosen one, as the screen shows it."""
+    """Return the store's β before any β rule; if it has none, the `beta` setting, or else √d_k.
+
+    The screen shows that β even for a store that does not use it.
+    """
     return settings.store.base_beta(settings.key_dim) or settings["beta"] or settings.key_dim**0.5
 
 
@@ -129,9 +132,10 @@ def curves_of(rows: Mapping[Settings, Any], along: str) -> list[Curve]:
 
 
 def curves_of_rows(rows: Sequence[Any], along: str, *ignoring: str) -> list[Curve]:
-    """Group rows into curves as `curves_of` does, but without Settings, for `memtui.plot`.
+    """Group rows into curves along the setting `along`, named by their other columns that differ.
 
-    A row's β may follow from d_k or from M, so it tells apart only rows that are otherwise alike.
+    This serves `memtui.plot`, which has no Settings. A row's β may follow from d_k or from M, so it
+    tells apart only rows that are otherwise alike.
     """
     skipped = {"store", "beta", "top1", along, *ignoring}
     settings = [name for name in OPTIONS if name in rows[0].columns() and name not in skipped]

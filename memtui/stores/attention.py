@@ -83,7 +83,11 @@ class Sharpness(BaseStore):
         return self.base_beta(key_dim) * RULES[self.beta_rule].factor(memories, self.ref_length)
 
     def sharpened(self, problem: Problem) -> Problem:
-        """Apply β to a real head, in place of its scale. A rule's M is each query's key count."""
+        """Return a real head's problem with this store's β, if set, as the scale of its scores.
+
+        A β rule scales each query by its factor, taking as M the length of that query's range of
+        keys. Any other problem is returned unchanged.
+        """
         import numpy as np
 
         if (scoring := problem.scoring) and self.beta not in (None, scoring.scale):

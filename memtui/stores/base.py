@@ -122,11 +122,14 @@ class BaseStore(Group):
         return by_blocks.rivals(self.weights, problem, threads)
 
     def sharpened(self, problem: Problem) -> Problem:
-        """Return a real head's problem with this store's β, or the same object if unchanged."""
+        """Return a real head's problem with its scores scaled by this store's β.
+
+        If that changes nothing, as for a store with no β, return the same object.
+        """
         return problem
 
     def for_writing(self) -> BaseStore:
-        """Return a store for memories that are only appended to, which may cache between calls."""
+        """Return the store to use when memories are only appended. It may cache between calls."""
         return self
 
     # Parameters and limits
@@ -203,7 +206,10 @@ class BaseStore(Group):
 
     @property
     def has_uneven_signals(self) -> bool:
-        """Whether a few strong signals dominate the ratio, so capacity is where half fail."""
+        """Whether signals differ so much between queries that a few strong ones dominate the ratio.
+
+        If so, capacity is measured as the M at which half of the queries fail.
+        """
         return self.forgets
 
     @property
@@ -240,7 +246,10 @@ class BaseStore(Group):
         return None
 
     def pairs_for_one_event(self, case: TheoryCase) -> float | None:
-        """Return how many (query, key) pairs it takes to sample one typical interfering key."""
+        """Return how many (query, key) pairs to sample, on average, to meet one strong interferer.
+
+        For a steep σ, such rare pairs make most of the interference. None means unknown.
+        """
         return None
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:

@@ -43,7 +43,7 @@ def _decay_option() -> Any:
 
 
 def _fades_after(nats_per_write: float) -> int:
-    """Return how many writes make a squared weight negligible, if its log falls this much each."""
+    """Return the writes until a squared weight is negligible, if each cuts its ln by this much."""
     return math.ceil(_FADED / max(nats_per_write, _FADED / MAX_MEMORIES))
 
 
@@ -163,7 +163,11 @@ class LeastSquares(BaseStore):
         return 2 * key_dim
 
     def extrapolate(self, memories: int, key_dim: int, ratio: float, median: float) -> float | None:
-        """Return 2d, where ratio² = M/d − 1, if the median shows that all keys do about as well."""
+        """Estimate the capacity as 2d, where d is the dimension that solves ratio² = M/d − 1.
+
+        Return None if M ≤ d_k, or if the median ratio shows that some keys do far worse than
+        others.
+        """
         pooled, typical = 1 + ratio**2, 1 + median**2
         fare_alike = max(pooled, typical) <= _ALIKE * min(pooled, typical)
         return 2 * memories / pooled if fare_alike and memories > key_dim else None

@@ -71,7 +71,7 @@ class Scored(BaseStore):
         return True
 
     def _log_each(self, case: TheoryCase, score: float | None = None) -> float:
-        """Return ln of what one other memory adds to ratio²: a random one, or one with `score`."""
+        """Return ln of what one other memory adds to ratio², at `score` or else on average."""
         from memtui.stores import cosines
 
         weight = self.weight(case.memories, case.key_dim)
@@ -99,7 +99,7 @@ class Scored(BaseStore):
         return 1.0 if math.isnan(each := self._log_each(case)) else 1 + _exp(-each)
 
     def pairs_for_one_event(self, case: TheoryCase) -> float | None:
-        """Return E[σ⁴]/E[σ²]², the number of pairs it takes to sample one typical interferer."""
+        """Return E[σ⁴]/E[σ²]²: about how many (query, key) pairs hold one strong interferer."""
         from memtui.stores import cosines
 
         weight = self.weight(case.memories, case.key_dim)
@@ -119,10 +119,11 @@ def surveyed(
     without_values: Sequence[BaseStore] = (),
     in_full: bool = True,
 ) -> Problem:
-    """Make one pass over the scores for all σ stores, and return the problem with that Survey.
+    """Return the problem with a Survey attached: the σ stores' sums, from one pass over the scores.
 
-    Stores in `without_values` get only the sums for random values, which is quicker. `in_full` also
-    finds the nearest keys and the histogram of scores.
+    Those stores then recall with no pass of their own. Stores in `without_values` get only Σ wᵢ²,
+    which stands for random values and is quicker. `in_full` also finds the nearest keys and the
+    histogram of scores.
     """
     from memtui.stores.weighing import by_query
 

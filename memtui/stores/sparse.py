@@ -124,7 +124,10 @@ class TopK(Sharpness):
 def searched(
     problem: Problem, stores: Sequence[BaseStore], threads: int | None, progress: Progress
 ) -> Problem:
-    """Search once for the largest k of any topk store, and return the problem with the result."""
+    """Return the problem with each query's best keys attached, for every topk store to reuse.
+
+    One search serves the largest k. With no topk store, the problem is unchanged.
+    """
     from memtui.stores.weighing import by_choosing
 
     if not (kept := [store.top_k for store in stores if isinstance(store, TopK)]):

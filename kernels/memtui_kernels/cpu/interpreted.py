@@ -78,7 +78,7 @@ def address(array: Array) -> Pointer:
 
 
 def aligned(at: Pointer) -> Pointer:
-    """Advance a whole cache line, so that no overrun can hide in the padding for alignment."""
+    """Return `at` plus a whole cache line, using up the padding so that no overrun hides in it."""
     return at + CACHE_LINE // at.memory.itemsize
 
 

@@ -38,7 +38,10 @@ def _as_strip(context: Any, builder: Any, value: Any, kind: Any, strip: StripTyp
 
 
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Callable[..., Any]]:
-    """Return a signature and code generator that apply `emit`, with scalars broadcast."""
+    """Return the Numba signature and code generator of an operation on each lane of a strip.
+
+    `emit` builds its LLVM instructions. Scalar operands are first copied to every lane.
+    """
     strip = next(kind for kind in kinds if isinstance(kind, StripType))
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -259,7 +262,10 @@ sum_lanes, max_lanes = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
 
 @intrinsic
 def dot_lines(_: Any, at: Pointer, factors: Strip) -> Strip:
-    """Return the dot products of LINE consecutive lines with `factors`, sharing the shuffles."""
+    """Return a vector of LINE dot products: `factors` with each of the LINE cache lines from `at`.
+
+    Summing them together takes fewer shuffles than summing each alone.
+    """
     line = StripType(types.float32, LINE)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:

@@ -30,12 +30,15 @@ _called_by_address: list[Any] = []  # keeps compiled code alive while its addres
 
 
 def routine(function: Function) -> Function:
-    """Compile a serial helper for kernels. It counts no references, so it must not allocate."""
+    """Compile a function for kernels to call. It counts no references, so must not allocate."""
     return numba.njit(**_ROUTINE_FLAGS)(function)
 
 
 def inline(function: Function) -> Function:
-    """Compile a helper as `routine` does, but always inlined, to keep its strips in registers."""
+    """Compile a function for kernels, always inlined, so that its vectors stay in registers.
+
+    Like a `routine`, it must not allocate.
+    """
     return numba.njit(forceinline=True, **_ROUTINE_FLAGS)(function)
 
 
@@ -48,7 +51,10 @@ def scratch(rows: int, size: int, dtype: type = np.float32) -> Array:
 
 
 def read_only(matrix: Array) -> Array:
-    """Return a read-only C-ordered float32 view, so that mapped files need no second compile."""
+    """Return the matrix as read-only, C-ordered float32, copying it only if it must be converted.
+
+    Numba compiles read-only arrays separately, so this lets one kernel serve mapped files too.
+    """
     view = np.ascontiguousarray(matrix, np.float32).view()
     view.flags.writeable = False
     return view
@@ -72,9 +78,9 @@ def _cached(function: Any, name: str, **flags: Any) -> Any:
 
 
 def on_demand(function: Any, *signature: Any) -> Callable[[], Any]:
-    """Return a function that compiles `function` on first use, and gives its `call_at` address.
+    """Return a function that gives the address of `function`, compiling it on the first call.
 
-    The code is compiled separately, so it does not enlarge the kernels that may call it.
+    Kernels call that address with `call_at`, so the code does not enlarge them.
     """
 
     @functools.cache
@@ -111,7 +117,10 @@ class Kernel:
         self._is_grouped, regroup = bool(groups), internals.regrouper(groups)
 
         def work(worker: int, counters: Array, tasks: int, buffers: Array, flat: Any) -> None:
-            """Take tasks until none is left, so that a delayed thread simply takes fewer."""
+            """Run unclaimed tasks until none is left. The thread that ends last runs `finish`.
+
+            A delayed thread therefore simply takes fewer tasks.
+            """
             job = regroup(flat)
             while True:
                 number = take_ticket(address(counters))

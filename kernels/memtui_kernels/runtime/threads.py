@@ -70,7 +70,7 @@ def _start_pool() -> None:
 
 
 def launch(parallel: Callable[[int, Any], None], workers: int, arguments: Any) -> bool:
-    """Run `parallel` on the thread pool. If another kernel has the pool, return False at once."""
+    """Run `parallel` on the thread pool and return True; or False at once if the pool is in use."""
     global _launched
     if not _lock.acquire(blocking=False):  # waiting could take seconds
         return False

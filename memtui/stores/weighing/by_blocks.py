@@ -109,7 +109,7 @@ def outputs(blocks: Iterable[Block], problem: Problem, threads: int | None) -> A
 
 
 def joined(blocks: Iterable[Block], problem: Problem) -> Array:
-    """Return the first query's weights as one array, relative to the blocks' largest factor."""
+    """Return the first query's weights as one (M,) array, divided by the largest e^log_factor."""
     pieces, weights = list(blocks), np.zeros(problem.memories)
     largest = max(piece.log_factor for piece in pieces)
     for start, block, log_factor in pieces:
@@ -125,10 +125,11 @@ def running_totals(
     step: int,
     progress: Progress,
 ) -> Iterator[Any]:
-    """Yield a copy of `total` at each count, calling `add(total, start, stop)` in `step`s.
+    """Yield, for each n of the rising `counts`, a copy of `total` with the first n memories added.
 
-    The running total takes only whole multiples of `grain`, and any remainder goes into the copy.
-    A result therefore has the same bits whichever other counts were requested.
+    `add(total, start, stop)` adds up to `step` memories, in place. `total` itself takes only whole
+    multiples of `grain`, and any remainder goes into the copy. A result therefore has the same bits
+    whichever other counts were requested.
     """
     done = 0
     for count in counts:

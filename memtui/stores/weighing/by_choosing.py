@@ -50,7 +50,10 @@ def window_weights(
 def searches(
     k: int, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield each query's k best memories and scores, best first, among the first `counts[i]`."""
+    """Yield, for each n of `counts`, each query's k best of the first n memories, best first.
+
+    Each result is (indices, dot products), as two (queries, k) arrays.
+    """
     if problem.best and problem.best[0].shape[1] >= k and [*counts] == [problem.memories]:
         yield problem.best[0][:, :k], problem.best[1][:, :k]
         return
@@ -66,7 +69,10 @@ def searches(
 def _best_at(
     top: Top, problem: Problem, counts: Sequence[int], threads: int | None, progress: Progress
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield each query's top k + 1 memories and their weights, at each count. The last has 0."""
+    """Yield, at each count, the indices and softmax weights of each query's k + 1 best memories.
+
+    Only k are weighed. The runner-up has weight 0, and is there to be named as a rival.
+    """
     best = searches(top.k + 1, problem, counts, threads, progress)
     for count, found in zip(counts, best, strict=True):
         rows, scores = (each[:, :count] for each in found)

@@ -19,12 +19,13 @@ _QUERIES_AT_ONCE = 1024
 def _growing(
     keys: Array, values: Array, spans: Array, solution: Solution, held: Array
 ) -> Iterator[tuple[Solution, Array, Array]]:
-    """Split the queries' ascending key ranges into runs that share their first key.
+    """Yield (solution, rows, counts) for each run of queries that share their first visible key.
 
-    For each run, yield a solution to continue from, the rows in the order to add them, and each
-    query's number of rows. `solution` holds the rows `held`, which all the ranges share.
+    `spans` holds each query's (first, last) visible key, in ascending order. A run continues from
+    its solution by adding `rows` in order, and its query i is answered after `counts[i]` of them.
+    The given `solution` holds the rows `held`, which every query sees, and is updated in place.
 
-    Removing a key is numerically unstable. So where a window slides, each half of the ranges
+    Removing a key is numerically unstable. So where a window slides, each half of the queries
     continues from a copy that holds their shared keys, and a key is added about log(window) times.
     """
     (first, shared_last), (shared_first, last) = spans[0], spans[-1]

@@ -28,7 +28,10 @@ def pair_cost(key_dim: int, value_dim: int, stores: int) -> int:
 
 
 def _is_symmetric(problem: Problem) -> bool:
-    """Return whether the queries equal the keys, and are wide enough to gain from symmetry."""
+    """Return whether the scores form a symmetric matrix, with keys wide enough to gain from it.
+
+    That needs no mask, and each query i to equal key i and have it as its target.
+    """
     count, queries = problem.memories, problem.queries
     if problem.mask or problem.key_dim < _NARROWEST_MIRRORED or len(queries) != count:
         return False
@@ -54,7 +57,10 @@ def _passes(
     symmetric: bool,
     **more: Any,
 ) -> Iterator[tuple[Problem, QueryPass]]:
-    """Yield each batch of queries, with the kernel's finished pass over the keys for it."""
+    """Yield each batch of queries as a Problem, with a QueryPass that has summed every key for it.
+
+    Only the first `valued` of `weights` sum the values.
+    """
     count, asked = problem.memories, len(problem.queries)
     keys, values = (rows and rows.read(0, count) for rows in (problem.keys, problem.values))
     width = problem.values.width if problem.values else 0
@@ -106,10 +112,10 @@ def survey(
     in_full: bool = False,
     unvalued: Sequence[Weight] = (),
 ) -> Survey:
-    """Make one pass over the scores, and return the sums for every σ.
+    """Return a Survey of each query's sums for every σ, from one pass over the scores.
 
-    `in_full` adds the nearest keys, the histogram and the sums for random values. The σ in
-    `unvalued` skip the problem's values.
+    `in_full` adds the nearest keys, the histogram of scores and Σ wᵢ², which stands for random
+    values. The σ in `unvalued` do not sum the problem's values.
     """
     valued = list(dict.fromkeys(weights))
     every, symmetric = list(dict.fromkeys([*valued, *unvalued])), _is_symmetric(problem)

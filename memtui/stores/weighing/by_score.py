@@ -29,7 +29,10 @@ _LARGEST, _RANGE = 90, 200
 
 @functools.lru_cache(maxsize=256)
 def kernel_sigma(weight: Weight, is_unit: bool) -> tuple[Sigma, float]:
-    """Return σ in the kernels' form, and the factor by which they scale its weights up."""
+    """Return σ as the kernels' Sigma, and the factor by which their weights will exceed σ's.
+
+    The factor guards against underflow. It is 1 unless σ is a ReLU or a user's, and `is_unit`.
+    """
     sigma = Sigma(weight.kind, weight.order, weight.beta, weight.bias)
     if weight.compiled:
         sigma = sigma._replace(code=weight.compiled.code)
@@ -148,7 +151,10 @@ def recall_at(
 
 
 def _in_float64(weight: Weight, problem: Problem, start: int, stop: int) -> Block:
-    """Compute a block of weights in float64, for masked queries or those out of float32's range."""
+    """Return the Block of weights for memories `start` to `stop`, computed in float64.
+
+    Unlike the one-query kernel, this follows a mask, and holds weights beyond float32's range.
+    """
     queries, keys = problem.queries, problem.keys.read(start, stop)
     with np.errstate(all="ignore"):
         dots = row_dots(queries, keys)[None] if len(queries) == 1 else product(queries, keys.T, 1)

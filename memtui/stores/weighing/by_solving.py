@@ -116,7 +116,7 @@ def _recall_of_first(
 
 
 def _costs(problem: Problem, count: int) -> list[int]:
-    """Return the operations to solve for `count` keys, to sum their values, and to query them."""
+    """Estimate the operations of three steps: solve for `count` keys, form (KT)ᵀV, and query."""
     width, rank = problem.key_dim, min(count, problem.key_dim)
     value_dim = problem.values.width if problem.values else 0
     on_values = 2 * (count + rank) * width * value_dim
@@ -151,7 +151,7 @@ def recall_at(
 
 
 def weights(problem: Problem, threads: int | None, progress: Progress) -> Iterator[Block]:
-    """Return the (M,) weights of one query, given the keys of the last update."""
+    """Yield blocks of the least-squares weights K(KᵀK)⁺x that each query x gives the memories."""
     keys = Blocks(problem.keys, problem.memories)
     solved = least_squares.of(problem, keys.count, threads, part(progress, 0, 0.7))
     for block in _weights_of(solved.white(problem.queries, threads), keys, solved, threads):
@@ -190,10 +190,11 @@ class Solution:
         return product(self._solved.mapped(queries, self._threads), self._matrix, self._threads)
 
     def ask(self, keys: Array, values: Array, counts: Array, pairs: Array) -> tuple[Array, Array]:
-        """Answer query i from the first `counts[i]` rows, stopping before a full solve is needed.
+        """Extend the fit through the rows, answering query i once it holds the first `counts[i]`.
 
-        The counts ascend, and at least one query is answered. `pairs` and the result are as for
-        `ask_between_rows`.
+        The counts ascend, and `pairs[i]` is (query i, a key). Return the weight that each query
+        gives its key, and each query's output. This stops early where a full solve is needed, but
+        answers at least one query, so call it again for the rest.
         """
         self.update(keys[: counts[0]], values[: counts[0]])
         done, threads = self._count, self._threads
@@ -232,7 +233,10 @@ class Solution:
         return bool(is_new) and self._extend(key, value, outside)
 
     def _extend(self, key: Array, value: Array, outside: Array) -> bool:
-        """Add a key outside the span by Greville's update. Return whether the fit is stable."""
+        """Add a memory whose key has the part `outside` beyond the earlier keys' span.
+
+        This is Greville's update. Return whether the fit is still stable enough to keep.
+        """
         squared = outside.dot(outside)
         gain = outside / squared
         self._matrix += np.outer(gain, value - np.einsum("i,ij->j", key, self._matrix))
