@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
 from textual.app import App, ComposeResult
@@ -44,12 +45,16 @@ class _Respelling(LineFilter):
         super().__init__()
         self._pen = pen
 
+    def _respelled(self, glyph: str) -> str:
+        """Return as many cells as the glyph takes: its spelling, a dot for "…", or else "?"."""
+        spelled = self._pen.spell(glyph.replace("…", "."))
+        return spelled if len(spelled) == 1 else "?" * cell_len(glyph)
+
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
-        spell = self._pen.spell
         return [
             each
-            if spell(each.text) == each.text
-            else each._replace(text="".join(spell(glyph)[0] for glyph in each.text))
+            if self._pen.spell(each.text) == each.text
+            else each._replace(text="".join(map(self._respelled, each.text)))
             for each in segments
         ]
 
@@ -136,7 +141,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
             await self._paste(event.text)
         elif not isinstance(event, events.Key) or event.key in ("ctrl+c", "ctrl+z"):
             await super().on_event(event)
-        elif not _MODIFIER.search(event.key):
+        elif event.is_printable or not _MODIFIER.search(event.key):
             character = event.character if event.is_printable else None
             await self._press(
                 character if character and event.key != "space" else event.key, character

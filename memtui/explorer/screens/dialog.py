@@ -13,7 +13,7 @@ from memtui.core.words import Cell
 from memtui.draw.pen import Line, Pen
 from memtui.explorer.actions import AppRequest, TextEntry
 from memtui.explorer.escapes import escaped, showable
-from memtui.explorer.frame import Hint, hint_line
+from memtui.explorer.frame import SMALLEST, Hint, hint_line
 from memtui.explorer.session import Session
 from memtui.sources.text import with_line_feeds
 
@@ -31,6 +31,12 @@ class Dialog(ModalScreen[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session, self.pen, self.is_done = session, session.pen, False
+
+    def on_resize(self) -> None:
+        """Stay out of the way while the frame says that the terminal is too small."""
+        width, height = self.app.size
+        self.set_class(width < SMALLEST[0] or height < SMALLEST[1], "-too-small")
+        self.query(Input).focus()
 
     def text(self, *cells: Cell) -> Text:
         return as_text(self.pen.line(*cells))
@@ -86,7 +92,7 @@ class ListDialog(Dialog):
 
     def __init__(self, session: Session, title: str, label: str) -> None:
         super().__init__(session)
-        self.input, self._label = LineInput(self.pen), label
+        self.input, self._label, self._texts = LineInput(self.pen), label, list[Text]()
         self.options = OptionList(markup=False, classes="framed")
         self.options.border_title, self.options.can_focus = self.text(title), False
 
@@ -102,14 +108,19 @@ class ListDialog(Dialog):
         """Fill the list for the text that has been typed."""
         raise NotImplementedError
 
+    def _marked(self, index: int, picked: int) -> Text:
+        return self.text("▸ " if index == picked else "  ") + self._texts[index]
+
     def show_options(self, options: Iterable[Text]) -> None:
-        self.options.set_options(options)
-        self.options.highlighted = 0 if self.options.option_count else None
+        self._texts = list(options)
+        self.options.set_options(self._marked(index, 0) for index in range(len(self._texts)))
+        self.options.highlighted = 0 if self._texts else None
 
     def move(self, rows: int) -> None:
-        if self.options.highlighted is not None:
-            last = self.options.option_count - 1
-            self.options.highlighted = max(0, min(self.options.highlighted + rows, last))
+        if (before := self.options.highlighted) is not None:
+            self.options.highlighted = picked = max(0, min(before + rows, len(self._texts) - 1))
+            for index in (before, picked):
+                self.options.replace_option_prompt_at_index(index, self._marked(index, picked))
 
     def paste(self, text: str) -> None:
         self.input.paste(text)

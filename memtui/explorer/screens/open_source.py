@@ -40,11 +40,14 @@ class OpenScreen(ListDialog):
             about = "a model"
         return self.text(printable(text), (f"  {about}", DIM))
 
+    def _suggest(self) -> None:
+        self._found = suggestions.matching(self.input.value, self._models or [])
+        self.show_options(map(self._option, self._found))
+
     def narrow(self) -> None:
         """List the suggestions. Any change of the text also cancels an attempt to open it."""
         self._opening, self.session.dialog_jobs = None, [suggestions.list_models()]
-        self._found = suggestions.matching(self.input.value, self._models or [])
-        self.show_options(map(self._option, self._found))
+        self._suggest()
         self._status.update(self._how)
 
     def show_results(self) -> None:
@@ -52,7 +55,7 @@ class OpenScreen(ListDialog):
         if job is None:
             if self._models is None and (models := now.value(suggestions.list_models())):
                 self._models = models
-                self.narrow()
+                self._suggest()
         elif opened := now.value(job):
             self.session.switch_to(opened)
             self.is_done = True

@@ -25,9 +25,8 @@ class PaletteScreen(ListDialog):
         yield self.hints(("up/down", "pick"), ("enter", "go"), ("esc", "close"))
 
     def _option(self, entry: palette.PaletteEntry) -> Text:
-        name = self.pen.spell(entry.name).ljust(13)
-        kind, key = (f"{entry.kind:9}", DIM), (f"{entry.key:7}", BOLD)
-        return self.text(kind, key, name, (f" {entry.about}", DIM))
+        name, about = self.pen.spell(entry.name).ljust(13), f" {entry.about}".rstrip()
+        return self.text((f"{entry.kind:9}", DIM), name, (about, DIM), (f"  {entry.key}", BOLD))
 
     def narrow(self) -> None:
         self._found = palette.matching(self._entries, self.input.value)

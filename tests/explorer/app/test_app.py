@@ -2,6 +2,7 @@
 
 import csv
 import json
+import string
 from xml.etree import ElementTree
 
 import pytest
@@ -9,7 +10,11 @@ import pytest
 import memtui
 from explorer.keyboard import opened
 from explorer.pilot import running
+from memtui.cli.scenes import open_tour
 from memtui.core import words
+from memtui.draw.pen import Pen
+from memtui.explorer.session import Session
+from memtui.progress import silent
 
 pytestmark = pytest.mark.anyio
 
@@ -55,6 +60,14 @@ async def test_typing_has_a_cursor_and_editing(keys, value):
     async with running(opened()) as user:
         await user.press(keys)
         await user.sees(f"▸ M {value} memories")
+
+
+async def test_every_printable_key_is_typed_and_brackets_step_through_the_scenes():
+    async with running(Session(open_tour({}, silent), Pen())) as user:
+        await user.press("] ] [")
+        await user.sees(" 2/")
+        await user.press(" ".join(["+", *string.punctuation]))
+        assert user.typed == string.punctuation
 
 
 async def test_a_paste_fills_a_prompt_and_is_never_taken_for_keys():

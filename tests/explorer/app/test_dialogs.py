@@ -23,9 +23,11 @@ def folder(monkeypatch, tmp_path):
 async def test_the_palette_narrows_picks_and_runs():
     async with running(opened()) as user:
         await user.press("colon")
-        await user.sees("[1 Recall]", "Find a command", "view 2 Ladder")
-        await user.press("r e l u down enter")
-        await user.sees("store relu2")
+        await user.sees("[1 Recall]", "Find a command", "▸ view Recall")
+        await user.press("r e l u down")
+        assert "▸ store relu " not in await user.sees("▸ store relu2")
+        await user.press("enter")
+        await user.sees("store relu2", "Settings")
         await user.press("slash z z z enter")
         await user.sees("Nothing that can be done here has that name")
         await user.press("escape ctrl+p")
@@ -88,3 +90,22 @@ async def test_a_refusal_keeps_the_text_and_what_was_open():
         await user.sees("'[red]no[31m.npy' does not exist", "open: [red]no[31m.npy")
         await user.press("escape")
         await user.sees("20 of your keys", "exact over all pairs")
+
+
+async def test_a_refusal_stays_when_the_list_of_models_comes_after_it():
+    async with running(opened()) as user:
+        await user.type_ahead("gnope.npy\r")
+        await user.until(lambda: "does not exist" in user.screen and not user.session.is_busy)
+        user.app.dialog.show_results()
+        await user.pilot.pause()
+        assert "does not exist" in user.screen
+
+
+async def test_a_dialog_gives_way_while_the_terminal_is_too_small():
+    async with running(opened()) as user:
+        await user.press("g")
+        await user.pilot.resize_terminal(50, 15)
+        await user.sees("Enlarge it, or press q.")
+        await user.pilot.resize_terminal(80, 24)
+        await user.sees("Open a model")
+        assert user.app.dialog.input.has_focus
