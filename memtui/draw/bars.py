@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from memtui.core import words
 from memtui.core.chart import BEFORE_SWATCH, Bars, Histogram, Point, RecallBars, SignedBars
 from memtui.core.words import ACCENT, BOLD, DIM, SERIES, TARGET
-from memtui.draw.canvas import Canvas, Layer
+from memtui.draw.canvas import Canvas, StrokeBatch
 from memtui.draw.pen import Line, Pen
 from memtui.draw.plot import BRAILLE
 
@@ -22,7 +22,7 @@ _LONGEST_TICK = 14
 _ROOM_FOR_MARKS = 7  # rows
 
 
-def _stack(pen: Pen, bars: Layer, span: range, first: int, height: float, style: str) -> None:
+def _stack(pen: Pen, bars: StrokeBatch, span: range, first: int, height: float, style: str) -> None:
     """Add a bar from the edge of row `first`, up or down by `height` rows.
 
     plotext fills whole cells. The bar ends in a partial block, which is right to an eighth.
@@ -37,7 +37,7 @@ def _stack(pen: Pen, bars: Layer, span: range, first: int, height: float, style:
         bars.fill(tip, style, span, range(end, end + 1))
 
 
-def _bar(pen: Pen, bars: Layer, span: range, zero: int, ends: Point, style: str) -> None:
+def _bar(pen: Pen, bars: StrokeBatch, span: range, zero: int, ends: Point, style: str) -> None:
     """Add a bar between two `ends`, in rows from the middle of row `zero`, where 0's tick is."""
     (low, high), (neither, up, down, both) = ends, "-+++" if pen.ascii else "─▀▄█"
     rises, hangs = high >= 0.25, low <= -0.25
@@ -57,7 +57,7 @@ def _rows_above(high: float) -> int:
     return math.ceil(round(8 * high - 4) / 8)
 
 
-def _baseline(bars: Layer, zero: int, spans: Sequence[range]) -> None:
+def _baseline(bars: StrokeBatch, zero: int, spans: Sequence[range]) -> None:
     bars.add("─", DIM, [(0, zero), (spans[-1].stop - 1, zero)])
 
 
@@ -113,7 +113,10 @@ def labelled(pen: Pen, chart: Bars, width: int, height: int) -> list[Line]:
     starts = range(0, len(chart.labels), each)
     *before, sizes = ([max(own[start : start + each]) for start in starts] for own in sets)
     spans = _spans(len(sizes), max(width - 8, 2), 9 if before else 8, len(sets))
-    canvas, bars = Canvas.inside(pen, min(spans[-1].stop + 10, width), height, 7, "y"), Layer()
+    canvas, bars = (
+        Canvas.inside(pen, min(spans[-1].stop + 10, width), height, 7, "y"),
+        StrokeBatch(),
+    )
     top = max((size for own in sets for size in own if size < math.inf), default=0) or 1
     rows = canvas.height - 1
     _baseline(bars, 0, spans)
@@ -148,7 +151,7 @@ def _strips(series: Sequence[Sequence[float]], rows: int) -> tuple[float, list[t
 def signed(pen: Pen, chart: SignedBars, width: int, height: int) -> list[Line]:
     """Draw a strip of bars for each series. Places that share a column are added up."""
     margin = max(6, *(len(name) + 2 for name in chart.series))
-    canvas, bars = Canvas.inside(pen, width, height, margin, "y"), Layer()
+    canvas, bars = Canvas.inside(pen, width, height, margin, "y"), StrokeBatch()
     places = max(map(len, chart.series.values()))
     each = math.ceil(places / canvas.width)
     starts = range(0, places, each)
@@ -235,7 +238,7 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
     if height <= 2:
         return _strip(pen, chart, width)
     is_low = height < _ROOM_FOR_MARKS and not chart.labels  # so every row goes to the bars
-    canvas, bars = Canvas.inside(pen, width, height + is_low, 5, "y"), Layer()
+    canvas, bars = Canvas.inside(pen, width, height + is_low, 5, "y"), StrokeBatch()
     rows = canvas.height if is_low else canvas.height - 1  # the top one is for the target's mark
     extremes, own = _columns(chart, canvas.width)
     spans = _spans(len(extremes), canvas.width)
@@ -266,7 +269,7 @@ def weights(pen: Pen, chart: RecallBars, width: int, height: int) -> list[Line]:
 
 
 def histogram(pen: Pen, chart: Histogram, width: int, height: int) -> list[Line]:
-    canvas, bars, theory = Canvas.inside(pen, width, height, 5), Layer(), Layer()
+    canvas, bars, theory = Canvas.inside(pen, width, height, 5), StrokeBatch(), StrokeBatch()
     counts = np.array(chart.counts)
     edges = np.linspace(-1, 1, len(counts) + 1)
     low, high = chart.low, chart.high

@@ -14,7 +14,7 @@ _MARKERS = "●◉○△▽•◘▲▼"
 _UPPER_DOTS, _LOWER_DOTS = 0b00011011, 0b11100100
 
 
-class Layer:
+class StrokeBatch:
     """Styled strokes that are collected, so that plotext can draw them all in one call."""
 
     def __init__(self) -> None:
@@ -60,13 +60,13 @@ class Canvas:
         """Return the canvas of a chart of this whole size, with `margin` columns for y labels."""
         return Canvas(pen, max(width - margin - 1, 2), max(height - 1 - ("x" in lines), 2))
 
-    def draw(self, layer: Layer) -> None:
-        """Have plotext draw a layer. A curve that crosses a bar is shown in reverse video."""
-        if not layer.polylines:
+    def draw(self, batch: StrokeBatch) -> None:
+        """Have plotext draw a batch. A curve that crosses a bar is shown in reverse video."""
+        if not batch.polylines:
             return
-        glyphs, styles, _ = zip(*layer.polylines, strict=True)
+        glyphs, styles, _ = zip(*batch.polylines, strict=True)
         spelled = map(self.pen.spell, glyphs)
-        strokes = tuple(map(plot.Stroke, spelled, map(tuple, layer.polylines.values())))
+        strokes = tuple(map(plot.Stroke, spelled, map(tuple, batch.polylines.values())))
         cells = plot.draw_strokes(self.width, self.height, strokes)
         lacks_braille = self.pen.ascii or self.pen.console
         inked = {(x, y, stroke) for x, y, _, stroke in cells} if lacks_braille else set()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from memtui.core import words
 from memtui.core.chart import Axis, Point
 from memtui.core.words import DIM, Cell
-from memtui.draw.canvas import Canvas, Layer, Spot
+from memtui.draw.canvas import Canvas, Spot, StrokeBatch
 from memtui.draw.pen import Line, Pen, length
 from memtui.draw.plot import BRAILLE
 
@@ -120,7 +120,7 @@ class LogLog:
         self._y_ticks = self._y.ticks(2 if height < 30 else 3)
         self._margin = max([4, *map(len, self._y_ticks.values())])
         self._canvas = Canvas.inside(pen, width, height, self._margin)
-        self._lines, self._points = Layer(), Layer()
+        self._lines, self._points = StrokeBatch(), StrokeBatch()
         self._x, self._x_ticks = Scale.of(x, self._canvas.width), x.ticks
         self._kept: set[Spot] = (
             set()

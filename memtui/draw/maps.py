@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from memtui.core.chart import Legend, RatioMap
 from memtui.core.words import BOLD, DIM, TARGET, Cell
-from memtui.draw.canvas import Canvas, Layer
+from memtui.draw.canvas import Canvas, StrokeBatch
 from memtui.draw.pen import Line, Pen, fit, scrolled_to
 
 _Head = tuple[int, int]  # layer, head
@@ -58,7 +58,7 @@ class _Sheet(NamedTuple):
 
     def _shades(self, layers: Sequence[int], heads: Sequence[int]) -> Canvas:
         canvas = Canvas(self.pen, self.pitch * len(heads) + 1, self.depth * len(layers))
-        gap, cells = int(self.pitch > 1), Layer()
+        gap, cells = int(self.pitch > 1), StrokeBatch()
         for down, layer in enumerate(layers):
             top, first = canvas.height - down * self.depth, 0
             ratios = (self.ratios.get((layer, head)) for head in heads)

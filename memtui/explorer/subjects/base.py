@@ -21,7 +21,7 @@ from memtui.stores.base import BaseStore
 Explanation = tuple[str, Mapping[str, str]]  # a page's title, and its paragraphs by heading
 
 
-class Span(NamedTuple):
+class CurveSpan(NamedTuple):
     """How a view measures keys against M. A head has its own lengths, and ignores this."""
 
     axis: Axis
@@ -130,7 +130,7 @@ class Subject(ABC):
         """Return the jobs that measure every shown experiment at the current length."""
 
     @abstractmethod
-    def comparison(self, settings: Settings, span: Span) -> dict[str, str]:
+    def comparison(self, settings: Settings, span: CurveSpan) -> dict[str, str]:
         """Return one shown softmax's β and figures at the current length, by column heading."""
 
     # One query's weights.
@@ -148,19 +148,19 @@ class Subject(ABC):
     # Curves against the length.
 
     @abstractmethod
-    def curve_jobs(self, several: Sequence[Settings], span: Span) -> Sequence[AnyJob]:
+    def curve_jobs(self, several: Sequence[Settings], span: CurveSpan) -> Sequence[AnyJob]:
         """Return jobs that measure at least these of the shown experiments, at every length."""
 
     @abstractmethod
-    def series(self, curve: Curve, span: Span) -> Series:
+    def series(self, curve: Curve, span: CurveSpan) -> Series:
         """Return the measurements so far of a curve's settings, in its name, marker and style."""
 
     @abstractmethod
-    def pinned_keys(self, pin: Settings, span: Span) -> tuple[Sequence[AnyJob], Series]:
+    def pinned_keys(self, pin: Settings, span: CurveSpan) -> tuple[Sequence[AnyJob], Series]:
         """Return the jobs and the series of a pin of keys, at this subject's lengths."""
 
     @abstractmethod
-    def random_keys_theory(self, span: Span) -> Series | None:
+    def random_keys_theory(self, span: CurveSpan) -> Series | None:
         """Return the theory for random keys, for scale, if the subject has none of its own."""
 
     def capacity_marks(self) -> list[Mark]:
@@ -169,7 +169,7 @@ class Subject(ABC):
 
     @abstractmethod
     def curves_pane(
-        self, series: Sequence[Series], span: Span, ratios: tuple[float, float], **more: Any
+        self, series: Sequence[Series], span: CurveSpan, ratios: tuple[float, float], **more: Any
     ) -> Pane:
         """Chart series against the length. `ratios` limits the y axis; `more` is for `Curves`."""
 

@@ -22,7 +22,7 @@ from memtui.explorer.layout import Pane
 from memtui.explorer.pins import HeadPin
 from memtui.explorer.state import State
 from memtui.explorer.subjects import head_curves, head_panes
-from memtui.explorer.subjects.base import Span, Subject
+from memtui.explorer.subjects.base import CurveSpan, Subject
 from memtui.explorer.subjects.focus import Focus, focus_of
 from memtui.explorer.subjects.head_jobs import load
 from memtui.explorer.subjects.head_moves import HeadMoves
@@ -208,7 +208,7 @@ class HeadSubject(Subject):
     def comparison_jobs(self) -> list[AnyJob]:
         return [self.focus.measuring(self.focus.length, self.swaps)]
 
-    def comparison(self, settings: Settings, span: Span) -> dict[str, str]:
+    def comparison(self, settings: Settings, span: CurveSpan) -> dict[str, str]:
         if (
             row := self.focus.rows(self.focus.length, self.swaps).get(self._swap(settings))
         ) is None:
@@ -230,10 +230,10 @@ class HeadSubject(Subject):
     def weights_details(self) -> dict[str, Any]:
         return head_panes.details(focus) if (focus := self.moves.measured) else {}
 
-    def curve_jobs(self, several: Sequence[Settings], span: Span) -> Sequence[AnyJob]:
+    def curve_jobs(self, several: Sequence[Settings], span: CurveSpan) -> Sequence[AnyJob]:
         return self.focus.curve_jobs(self.swaps)  # all are measured together, in one pass
 
-    def series(self, curve: Curve, span: Span) -> Series:
+    def series(self, curve: Curve, span: CurveSpan) -> Series:
         assert curve.settings
         rows = self.focus.curve(self._swap(curve.settings), self.swaps)
         line = swap_charts.store_series(
@@ -248,17 +248,17 @@ class HeadSubject(Subject):
             rank=0,
         )
 
-    def pinned_keys(self, pin: Settings, span: Span) -> tuple[Sequence[AnyJob], Series]:
+    def pinned_keys(self, pin: Settings, span: CurveSpan) -> tuple[Sequence[AnyJob], Series]:
         jobs = sweeps(pin, [round(at.tokens) for at in self.focus.lengths])
         points = [(row.memories, row.ratio_median) for row in self.now.rows(*jobs)]
         name = f"{wording.source(pin)}, {wording.describe(pin, 'store', 'key_dim')}"
         return jobs, Series(name, points, marker=PINNED, is_joined=True)
 
-    def random_keys_theory(self, span: Span) -> Series | None:
+    def random_keys_theory(self, span: CurveSpan) -> Series | None:
         return head_curves.random_keys_theory(self.focus)
 
     def curves_pane(
-        self, series: Sequence[Series], span: Span, ratios: tuple[float, float], **more: Any
+        self, series: Sequence[Series], span: CurveSpan, ratios: tuple[float, float], **more: Any
     ) -> Pane:
         return head_curves.against_tokens(self.focus, self.swaps, series, **more)
 

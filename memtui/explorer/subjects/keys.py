@@ -22,7 +22,7 @@ from memtui.explorer.layout import Pane
 from memtui.explorer.panes import UPDATING, chart_pane, waiting_pane
 from memtui.explorer.pins import as_curve, as_flag, source_of
 from memtui.explorer.subjects import capacities, keys_figures
-from memtui.explorer.subjects.base import Span, Subject
+from memtui.explorer.subjects.base import CurveSpan, Subject
 from memtui.explorer.subjects.keys_figures import result_job
 from memtui.options.shell import command_line
 from memtui.sources.keyset import ASKED_THEMSELVES, CaptureNote
@@ -107,7 +107,7 @@ class KeysSubject(Subject):
     def comparison_jobs(self) -> list[AnyJob]:
         return [result_job(each) for each in self.shown]
 
-    def comparison(self, settings: Settings, span: Span) -> dict[str, str]:
+    def comparison(self, settings: Settings, span: CurveSpan) -> dict[str, str]:
         here, curve = self.now.row(result_job(settings)), self.now.rows(*span.jobs([settings]))
         far = next((row.ratio_median for row in curve if row.memories == _FAR), None)
         return {
@@ -127,21 +127,21 @@ class KeysSubject(Subject):
         pane = chart_pane(self.now, chart, share=7)
         return pane if is_current else replace(pane, caption=[UPDATING], key=(), chart=None)
 
-    def curve_jobs(self, several: Sequence[Settings], span: Span) -> Sequence[AnyJob]:
+    def curve_jobs(self, several: Sequence[Settings], span: CurveSpan) -> Sequence[AnyJob]:
         return span.jobs(several)
 
-    def series(self, curve: Curve, span: Span) -> Series:
+    def series(self, curve: Curve, span: CurveSpan) -> Series:
         assert curve.settings
         rows = self.now.rows(*span.jobs([curve.settings]))
         return ratio_series(curve._replace(rows=rows), span.axis, span.column)
 
-    def pinned_keys(self, pin: Settings, span: Span) -> tuple[Sequence[AnyJob], Series]:
+    def pinned_keys(self, pin: Settings, span: CurveSpan) -> tuple[Sequence[AnyJob], Series]:
         differing = wording.label_settings([pin, self.settings], "memories", "top1")
         name = wording.describe(pin, *differing)
         name += "" if source_of(pin) == self.now.state.source else f", {wording.source(pin)}"
         return span.jobs([pin]), self.series(Curve(name, (), words.PINNED, "", pin), span)
 
-    def random_keys_theory(self, span: Span) -> Series | None:
+    def random_keys_theory(self, span: CurveSpan) -> Series | None:
         if theory.ratio(self.settings, memories=2) is not None:
             return None
         random = as_curve(self.settings).but(keys=None, key_family="random")
@@ -154,7 +154,7 @@ class KeysSubject(Subject):
         return [Mark((capacity, 1), text=text)] if capacity < math.inf else []
 
     def curves_pane(
-        self, series: Sequence[Series], span: Span, ratios: tuple[float, float], **more: Any
+        self, series: Sequence[Series], span: CurveSpan, ratios: tuple[float, float], **more: Any
     ) -> Pane:
         cursor = at_memories(self.settings.memories)
         chart = ratio_chart((), span.axis, span.column, *ratios, series, cursor=cursor, **more)

@@ -16,7 +16,7 @@ from memtui.explorer.jobs import AnyJob, Job, sweeps
 from memtui.explorer.layout import Box, Pane
 from memtui.explorer.panes import table_pane
 from memtui.explorer.pins import as_curve
-from memtui.explorer.subjects.base import Span
+from memtui.explorer.subjects.base import CurveSpan
 from memtui.explorer.views.base import Saying
 from memtui.explorer.views.kinds import CurvesView
 from memtui.stores.attention import RULES
@@ -54,11 +54,11 @@ class ContextView(CurvesView):
         return [Binding("n N", "go to the {next|previous} β rule", rules, "rule", 3)]
 
     @cached_property
-    def _span(self) -> Span:
+    def _span(self) -> CurveSpan:
         axis = memory_axis([self.settings])
         if self.settings.recipe.keys is None:
             axis = axis._replace(high=max(axis.high, 1e7))
-        return Span(axis, _sweeps, "ratio_median")
+        return CurveSpan(axis, _sweeps, "ratio_median")
 
     def pane_jobs(self) -> list[AnyJob]:
         curves = self.subject.curve_jobs(self.shown, self._span)

@@ -18,7 +18,7 @@ from memtui.explorer.layout import Box, Pane
 from memtui.explorer.panes import chart_pane
 from memtui.explorer.state import State
 from memtui.explorer.subjects import capacities
-from memtui.explorer.subjects.base import Span
+from memtui.explorer.subjects.base import CurveSpan
 from memtui.explorer.view_states import LadderState
 from memtui.explorer.views.base import Saying, View
 from memtui.stores.registry import LADDER, in_order
@@ -69,9 +69,9 @@ class LadderView(View):
         return store["store"] == self.settings["store"]
 
     @cached_property
-    def _span(self) -> Span:
+    def _span(self) -> CurveSpan:
         stores = map(capacities.over_all_ages, self.shown)
-        return Span(memory_axis([*stores, self.settings]), _sweeps)
+        return CurveSpan(memory_axis([*stores, self.settings]), _sweeps)
 
     def jobs(self) -> list[AnyJob]:
         if loading := self.subject.loading():

@@ -14,25 +14,25 @@ from memtui.explorer.actions import Binding
 from memtui.explorer.jobs import AnyJob, doubling_sweeps
 from memtui.explorer.layout import Pane
 from memtui.explorer.pins import HeadPin, Pin, as_curve
-from memtui.explorer.subjects.base import Span, Subject
+from memtui.explorer.subjects.base import CurveSpan, Subject
 from memtui.explorer.views.base import Saying
 from memtui.explorer.views.kinds import CurvesView
 
 _LONGEST_PROBE = 10**4  # tokens, rounded up to a power of ten
 
 
-def span_of(settings: Settings, pins: Sequence[Pin] = ()) -> Span:
+def span_of(settings: Settings, pins: Sequence[Pin] = ()) -> CurveSpan:
     """Return an axis that holds these curves. They are measured on to the next power of ten."""
     axis = memory_axis([settings, *(pin for pin in pins if isinstance(pin, Settings))])
     if any(isinstance(pin, HeadPin) for pin in pins):
         axis = axis._replace(high=max(axis.high, _LONGEST_PROBE))
     reach = 10 ** math.ceil(round(math.log10(axis.high), 6))
-    return Span(
+    return CurveSpan(
         axis, lambda all: [job for one in all for job in doubling_sweeps(as_curve(one), reach)]
     )
 
 
-def curve_pane(subject: Subject, span: Span, pinned: Sequence[Series] = ()) -> Pane:
+def curve_pane(subject: Subject, span: CurveSpan, pinned: Sequence[Series] = ()) -> Pane:
     """Chart the picked experiment against the length, with its theory and any pinned curves."""
     settings, here = subject.settings, subject.here()
     own = subject.series(Curve(settings.store.name, (), "●", ACCENT, settings, bool(pinned)), span)
@@ -57,7 +57,7 @@ class RecallView(CurvesView):
     play_waits_for = 2  # the ratio and the weights
 
     @cached_property
-    def _span(self) -> Span:
+    def _span(self) -> CurveSpan:
         return span_of(self.settings, self.state.pins)
 
     def _pinned(self, pin: Pin) -> tuple[Sequence[AnyJob], Series]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.sources.files.columns import ChosenColumns
-from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choose_columns
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, TableBuilder, TableRow, choose_columns
 from memtui.sources.files.tensor import Index, Tensor, damaged
 from memtui.sources.keyset import EXACT_NUMBERS
 from memtui.sources.text import reason
@@ -209,7 +209,7 @@ def _row_chunks(path: Path, quotes: bool) -> Iterator[bytearray]:
 
 
 def parse_csv(
-    path: Path, choice: ChosenColumns, first: Row, separator: str, quotes: bool
+    path: Path, choice: ChosenColumns, first: TableRow, separator: str, quotes: bool
 ) -> TableBuilder | None:
     from pyarrow import csv
 

@@ -13,7 +13,7 @@ from memtui.sources.files.columns import (
     LABEL_NAME,
     VECTOR_NAME,
     ChosenColumns,
-    Column,
+    TableColumn,
     counts_up,
     stem,
 )
@@ -30,16 +30,16 @@ _INDICES_NAME = re.compile(r"(.+[ _.])?(indices|indexes|idx|cols)", re.I)
 _SPARSE_TEXT = re.compile(r"\{\d+:.*\}/\d+|\(\d+, ?\[.*\], ?\[.*\]\)")  # pgvector's, and Spark's
 
 
-def _ambiguous_error(path: Path, *alternatives: Sequence[Column]) -> InputError:
+def _ambiguous_error(path: Path, *alternatives: Sequence[TableColumn]) -> InputError:
     return InputError(
         f"{quoted(path)} has more than one set of vectors; pick one with"
         f" {' or '.join(map(column_flag, alternatives[:6]))}."
     )
 
 
-def _numbered_groups(columns: list[Column]) -> list[list[Column]]:
+def _numbered_groups(columns: list[TableColumn]) -> list[list[TableColumn]]:
     """Return groups of numeric columns named like e0, e1, e2, even those full of bad cells."""
-    groups: dict[Any, list[Column]] = {}
+    groups: dict[Any, list[TableColumn]] = {}
     for column in columns:
         if not column.is_label and (shared := stem(column.name)):
             groups.setdefault(shared, []).append(column)
@@ -50,7 +50,7 @@ def _numbered_groups(columns: list[Column]) -> list[list[Column]]:
     ]
 
 
-def _possible_metadata(keys: list[Column], is_group: bool) -> list[Column]:
+def _possible_metadata(keys: list[TableColumn], is_group: bool) -> list[TableColumn]:
     """Return the key columns that may well be metadata, such as an index or a score."""
     if named := [c for c in keys if not is_group and c.is_named(_METADATA_NAME)]:
         return named
@@ -73,7 +73,7 @@ def _possible_metadata(keys: list[Column], is_group: bool) -> list[Column]:
     return [c for c in edges if enough and second and c.size > second * factor]
 
 
-def _coordinate_columns(path: Path, columns: list[Column]) -> list[Column]:
+def _coordinate_columns(path: Path, columns: list[TableColumn]) -> list[TableColumn]:
     numeric = [
         column
         for column in columns
@@ -121,7 +121,7 @@ def _coordinate_columns(path: Path, columns: list[Column]) -> list[Column]:
     return keys
 
 
-def _are_sparse_pair(indices: Column, values: Column) -> bool:
+def _are_sparse_pair(indices: TableColumn, values: TableColumn) -> bool:
     """Return whether two columns hold the indices and the values of sparse vectors."""
     may_be_values = not (values.is_whole or values.is_named(VECTOR_NAME))
     return (
@@ -134,7 +134,9 @@ def _are_sparse_pair(indices: Column, values: Column) -> bool:
     )
 
 
-def _without_sparse(path: Path, columns: list[Column], candidates: list[Column]) -> list[Column]:
+def _without_sparse(
+    path: Path, columns: list[TableColumn], candidates: list[TableColumn]
+) -> list[TableColumn]:
     """Return the `candidates` that are not sparse vectors. Raise if all the vectors are sparse."""
     vectors = [column for column in columns if column.kind == "vector"]
     pairs = itertools.permutations(vectors, 2)
@@ -148,7 +150,7 @@ def _without_sparse(path: Path, columns: list[Column], candidates: list[Column])
     return [column for column in candidates if column not in sparse]
 
 
-def _keys(path: Path, columns: list[Column]) -> list[Column]:
+def _keys(path: Path, columns: list[TableColumn]) -> list[TableColumn]:
     vectors = [column for column in columns if column.kind == "vector"]
     if not vectors:
         return _coordinate_columns(path, columns)
@@ -165,7 +167,7 @@ def _keys(path: Path, columns: list[Column]) -> list[Column]:
     return vectors
 
 
-def _label(rest: list[Column], wants_ids: bool) -> Column | None:
+def _label(rest: list[TableColumn], wants_ids: bool) -> TableColumn | None:
     """Return the text or id column that best tells rows apart. `wants_ids` prefers an id."""
     texts = [column for column in rest if column.kind == "text"]
     ids = [c for c in rest if c.kind == "number" and (not c.name or c.is_named(LABEL_NAME))]
@@ -174,7 +176,7 @@ def _label(rest: list[Column], wants_ids: bool) -> Column | None:
     if wants_ids and (own := [column for column in rest if column.is_named(_ID_NAME)]):
         return own[0]
 
-    def merit(column: Column) -> tuple[int, bool]:
+    def merit(column: TableColumn) -> tuple[int, bool]:
         is_row_number = counts_up(column.numbers)
         return 1 if is_row_number else len(set(map(str, column.sample))), column.kind == "text"
 
@@ -182,7 +184,11 @@ def _label(rest: list[Column], wants_ids: bool) -> Column | None:
 
 
 def choose(
-    path: Path, columns: list[Column], wanted: str | None, wanted_label: str | None, wants_ids: bool
+    path: Path,
+    columns: list[TableColumn],
+    wanted: str | None,
+    wanted_label: str | None,
+    wants_ids: bool,
 ) -> ChosenColumns:
     label = None
     if wanted_label is not None:

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from memtui.errors import InputError, quoted, suggestion
-from memtui.sources.files.columns import Column, stem
+from memtui.sources.files.columns import TableColumn, stem
 from memtui.sources.files.tensor import first_few
 
 _NAMES_SHOWN = 12
 
 
-def describe_columns(columns: Sequence[Column]) -> str:
+def describe_columns(columns: Sequence[TableColumn]) -> str:
     parts: list[str] = []
     runs = itertools.groupby(
         enumerate(columns),
@@ -25,7 +25,7 @@ def describe_columns(columns: Sequence[Column]) -> str:
     return f"{'columns' if len(columns) > 1 else 'column'} {first_few(parts, _NAMES_SHOWN)}"
 
 
-def column_flag(columns: Sequence[Column]) -> str:
+def column_flag(columns: Sequence[TableColumn]) -> str:
     """Return the --column argument that selects these columns."""
     parts = []
     for _, run in itertools.groupby(enumerate(columns), lambda pair: pair[1].position - pair[0]):
@@ -34,7 +34,7 @@ def column_flag(columns: Sequence[Column]) -> str:
     return f"--column {quoted(','.join(parts))}"
 
 
-def find_columns(path: Path, columns: list[Column], wanted: str) -> list[Column]:
+def find_columns(path: Path, columns: list[TableColumn], wanted: str) -> list[TableColumn]:
     names = [column.name or "" for column in columns]
     by_number = not any(name.isdigit() for name in names)
 
@@ -49,7 +49,7 @@ def find_columns(path: Path, columns: list[Column], wanted: str) -> list[Column]
             + suggestion(name, sorted(set(names) - {name}))
         )
 
-    chosen: list[Column] = []
+    chosen: list[TableColumn] = []
     for part in [wanted] if wanted in names else map(str.strip, wanted.split(",")):
         first, colon, last = part.partition(":")
         if part in names:

@@ -37,7 +37,7 @@ def holds_a_vector(name: Any, cell: Any) -> bool:
 
 
 @dataclass(eq=False)
-class Column:
+class TableColumn:
     """A table's column, whose kind is inferred from a sample of its first cells."""
 
     position: int
@@ -81,8 +81,8 @@ class Column:
 
 
 class ChosenColumns(NamedTuple):
-    keys: list[Column]
-    label: Column | None
+    keys: list[TableColumn]
+    label: TableColumn | None
     notes: tuple[str, ...]
 
     @property

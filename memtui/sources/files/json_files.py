@@ -13,7 +13,7 @@ from memtui.errors import InputError, quoted
 from memtui.sources.files import tables
 from memtui.sources.files.cells import is_number
 from memtui.sources.files.columns import LABEL_NAME, holds_a_vector, stem
-from memtui.sources.files.tables import SAMPLE_ROWS, Picks, Row, TableBuilder, choose_columns
+from memtui.sources.files.tables import SAMPLE_ROWS, Picks, TableBuilder, TableRow, choose_columns
 from memtui.sources.files.tensor import Tensor, from_array, listed
 from memtui.sources.text import lines_of
 
@@ -192,11 +192,11 @@ def _table(
     choice = choose_columns(path, [n if isinstance(n, str) else None for n in names], rows, picks)
     fields: Record = {}
 
-    def every_row() -> Iterator[Row]:
+    def every_row() -> Iterator[TableRow]:
         for number, value in itertools.chain(head, values):
             for record in _records(value):
                 fields.update(record)
-                yield Row(number, [record.get(name) for name in names])
+                yield TableRow(number, [record.get(name) for name in names])
 
     if by_arrow:
         from memtui.sources.files.arrow_files import parse_json_lines
@@ -233,7 +233,7 @@ def _read_document(path: Path, document: Any, picks: Picks) -> Tensor | None:
         if _list_of(list, document) and document[0] and all(map(is_number, document[0])):
             if len(set(map(len, document))) > 1:
                 raise ValueError
-            numbered = itertools.starmap(Row, enumerate(document, 1))
+            numbered = itertools.starmap(TableRow, enumerate(document, 1))
             return tables.without_header(path, numbered, picks, "row")
         rows, others = _unwrap(path, document, picks)
     except InputError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from memtui.errors import InputError, quoted
 from memtui.sources.files.cells import as_number, is_number
-from memtui.sources.files.tables import Row
+from memtui.sources.files.tables import TableRow
 from memtui.sources.files.text_files import cells_of
 from memtui.sources.text import lines_of
 
@@ -30,7 +30,7 @@ def plain_id(cell: Any) -> str:
     return re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
 
 
-def _rows_of_json(path: Path, text: str) -> Iterator[Row]:
+def _rows_of_json(path: Path, text: str) -> Iterator[TableRow]:
     """Yield JSON relevance judgements as the rows of a table.
 
     Records give a heading and then a row each. {query: {document: score}} gives rows of those
@@ -43,14 +43,14 @@ def _rows_of_json(path: Path, text: str) -> Iterator[Row]:
         if isinstance(values, dict):
             entries = ([query, *each] for query, own in values.items() for each in own.items())
         else:
-            yield Row(0, names := list(values[0]))
+            yield TableRow(0, names := list(values[0]))
             entries = ([record.get(name) for name in names] for record in values)
-        yield from (Row(number, cells) for number, cells in enumerate(entries, 1))
+        yield from (TableRow(number, cells) for number, cells in enumerate(entries, 1))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{quoted(path)} is not a relevance file in JSON; {_FIX}.") from None
 
 
-def rows_of(path: Path, text: str) -> list[Row]:
+def rows_of(path: Path, text: str) -> list[TableRow]:
     rows = _rows_of_json(path, text) if text.lstrip()[:1] in ("{", "[") else cells_of(text)
     return [row for row in rows if any(map(str, row.cells))]
 
@@ -64,7 +64,7 @@ def _named_columns(heading: Sequence[Any]) -> tuple[int, ...]:
     return () if None in found[:2] else tuple(place for place in found if place is not None)
 
 
-def parse(path: Path, rows: Sequence[Row]) -> Relevance:
+def parse(path: Path, rows: Sequence[TableRow]) -> Relevance:
     heading = next((row for row in rows[:_MOST_TITLE_ROWS] if _named_columns(row.cells)), None)
     rows = rows[rows.index(heading) + 1 :] if heading else rows
     if not (rows := [row for row in rows if not str(row.cells[0]).startswith(_COMMENTS)]):

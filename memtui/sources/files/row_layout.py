@@ -18,7 +18,7 @@ from memtui.sources.files.cells import (
     is_vector,
 )
 from memtui.sources.files.columns import VECTOR_NAME, counts_up
-from memtui.sources.files.tables import Row
+from memtui.sources.files.tables import TableRow
 
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #DIV/0!
 _FOOTNOTE = re.compile(r"(sources?|notes?)\s*:|\*", re.I)
@@ -35,7 +35,7 @@ def _is_data(cell: str) -> bool:
 class RowLayout:
     """A table's width, header and data columns, inferred by a majority of its first rows."""
 
-    def __init__(self, path: Path, sample: list[Row]) -> None:
+    def __init__(self, path: Path, sample: list[TableRow]) -> None:
         self.path, self.skipped = path, list[int]()
         rows = [row.cells for row in sample if any(map(_is_data, row.cells))]
         if not rows:
@@ -69,7 +69,7 @@ class RowLayout:
     def error(self, row: int, fault: str) -> InputError:
         return InputError(f"line {row} of {quoted(self.path)} {fault}.")
 
-    def _rows_above_a_named_column(self, sample: list[Row]) -> int:
+    def _rows_above_a_named_column(self, sample: list[TableRow]) -> int:
         """Return how many rows precede a header like "text,embedding", or 0 if there is none.
 
         Those rows are notes, even one that looks like data, such as "Source,2026".
@@ -82,7 +82,7 @@ class RowLayout:
                 return index
         return 0
 
-    def _try_header(self, row: Row) -> None:
+    def _try_header(self, row: TableRow) -> None:
         names = [row.cells[0].removeprefix("# "), *row.cells[1:]]
         names = names[1:] if names[0] == "#" and len(names) > self.width else names
         if len(names) == self.width - 1:  # R gives its row names no heading
@@ -93,7 +93,7 @@ class RowLayout:
         if 2 * sum(bool(names[i]) for i in self.data) >= len(self.data):
             self.header, self.header_row = names, row
 
-    def _is_numbered_header(self, row: Row, below: list[Row]) -> bool:
+    def _is_numbered_header(self, row: TableRow, below: list[TableRow]) -> bool:
         """Return whether the row is a header of column numbers, such as pandas' ",0,1,2"."""
         digits = [cell for cell in row.cells if is_number(cell)]
         if self.header or len(row.cells) != self.width or not all(map(str.isdigit, digits)):
@@ -129,7 +129,7 @@ class RowLayout:
         numbers = sum(map(_is_data, row))
         return is_comment or words >= numbers
 
-    def _lacks_its_vector(self, row: Row) -> bool:
+    def _lacks_its_vector(self, row: TableRow) -> bool:
         """Return whether a data row has every number left empty, which is how pandas saves NaN."""
         cells, has_labels = row.cells, len(self.data) < self.filled
         if not self.has_vectors or len(cells) < self.filled or any(cells[i] for i in self.data):
@@ -137,7 +137,7 @@ class RowLayout:
         is_remark = _COMMENT.match(cells[0]) or _FOOTNOTE.match(cells[0])
         return any(cells) == has_labels and not is_remark
 
-    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def rows(self, rows: Iterable[TableRow]) -> Iterator[TableRow]:
         """Yield the data rows at full width, and record the others in `skipped` and `empty_rows`.
 
         Comments and repeated headers may be anywhere, but other text only after the last data row.
@@ -172,7 +172,7 @@ class RowLayout:
                     row.number,
                     f"has {len(row.cells)} cells where the other rows have {self.width}; fix it",
                 )
-            yield Row(row.number, (row.cells + [""] * self.width)[: self.width])
+            yield TableRow(row.number, (row.cells + [""] * self.width)[: self.width])
 
     def notes(self) -> list[str]:
         lines = [n for n in self.skipped if not self.header or n != self.header_row.number]

@@ -15,7 +15,7 @@ from memtui.core.rows import Array
 from memtui.errors import InputError, quoted
 from memtui.sources.files import column_choice
 from memtui.sources.files.cells import CellError, as_number, as_vector, shown
-from memtui.sources.files.columns import ChosenColumns, Column
+from memtui.sources.files.columns import ChosenColumns, TableColumn
 from memtui.sources.files.tensor import Index, Tensor
 from memtui.sources.keyset import EXACT_NUMBERS
 
@@ -35,7 +35,7 @@ class Picks(NamedTuple):
     wants_ids: bool = False  # prefer ids as labels, since a relevance file refers to them
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     number: int
     cells: list[Any]
 
@@ -65,7 +65,9 @@ def choose_columns(
     if picks.column is None:
         check_width(path, len(names) // 2, picks)  # refuse a huge table before classifying columns
     sample = sample[: max(5, SAMPLE_CELLS // max(1, len(names)))]
-    columns = [Column(i, n, [row[i] for row in sample], i in labels) for i, n in enumerate(names)]
+    columns = [
+        TableColumn(i, n, [row[i] for row in sample], i in labels) for i, n in enumerate(names)
+    ]
     label = None if picks.may_lack_label and picks.label_column not in names else picks.label_column
     choice = column_choice.choose(path, columns, picks.column, label, picks.wants_ids)
     check_width(path, sum(column.width for column in choice.keys), picks)
@@ -96,7 +98,7 @@ class TableBuilder:
         self.blocks.append(block)
         self.labels += ("" if label is None else str(label) for label in labels)
 
-    def add_rows(self, rows: Iterable[Row]) -> "TableBuilder":
+    def add_rows(self, rows: Iterable[TableRow]) -> "TableBuilder":
         rows, label = iter(rows), self.choice.label
         while True:
             vectors, labels = [], []
@@ -163,7 +165,9 @@ class TableBuilder:
         return Tensor(self.path.name, shape, dtype, fill, notes, labels=labels, is_table=True)
 
 
-def without_header(path: Path, rows: Iterator[Row], picks: Picks, unit: str = "line") -> Tensor:
+def without_header(
+    path: Path, rows: Iterator[TableRow], picks: Picks, unit: str = "line"
+) -> Tensor:
     """Return a Tensor of headerless rows of equal width. One column may be an index."""
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     width = len(sample[0].cells) if sample else 1

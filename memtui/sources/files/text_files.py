@@ -17,7 +17,7 @@ from memtui.sources.files import tables
 from memtui.sources.files.cells import is_number, is_vector
 from memtui.sources.files.json_files import read_json
 from memtui.sources.files.row_layout import RowLayout
-from memtui.sources.files.tables import SAMPLE_CELLS, SAMPLE_ROWS, Picks, Row, TableBuilder
+from memtui.sources.files.tables import SAMPLE_CELLS, SAMPLE_ROWS, Picks, TableBuilder, TableRow
 from memtui.sources.files.tensor import Tensor, count_notes, sparse_error
 from memtui.sources.text import UNICODE, decoded, lines_of
 
@@ -44,7 +44,7 @@ def text_of(path: Path, data: bytes) -> str:
     return text
 
 
-def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
+def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[TableRow]:
     if separator == " ":
         for number, line in enumerate(lines, 1):
             is_plain = line.isascii() and '"' not in line
@@ -52,14 +52,14 @@ def _split(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Row]:
             if not is_plain:
                 words = [w[1:-1] if len(w) > 2 and w[0] == w[-1] == '"' else w for w in words]
             if words:
-                yield Row(number, words)
+                yield TableRow(number, words)
         return
     quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     number = 1
     for found in reader:
         if found:
-            yield Row(number, [cell.strip() for cell in found])
+            yield TableRow(number, [cell.strip() for cell in found])
         number = reader.line_num + 1
 
 
@@ -77,21 +77,21 @@ def _dialect(head: str) -> tuple[str, bool]:
     return separator, separator != " "
 
 
-def cells_of(text: str) -> Iterator[Row]:
+def cells_of(text: str) -> Iterator[TableRow]:
     """Yield the rows of a table with any of the usual separators."""
     return _split(lines_of(text), *_dialect(text[:_HEAD_LENGTH]))
 
 
-def _trailing_numbers(row: Row) -> int:
+def _trailing_numbers(row: TableRow) -> int:
     return sum(1 for _ in itertools.takewhile(is_number, reversed(row.cells)))
 
 
-def _with_one_label(row: Row, width: int) -> Row:
+def _with_one_label(row: TableRow, width: int) -> TableRow:
     """Join the words before a word2vec or GloVe row's `width` numbers into one label."""
     words = row.cells[:-width]
     if len(words) < 2 or any(is_number(w) and not w.isdigit() for w in words[1:]):
         return row
-    return Row(row.number, [" ".join(words), *row.cells[-width:]])
+    return TableRow(row.number, [" ".join(words), *row.cells[-width:]])
 
 
 def _drop_totals_row(table: TableBuilder) -> list[str]:
@@ -105,7 +105,7 @@ def _drop_totals_row(table: TableBuilder) -> list[str]:
     return [f"left out the last row, {quoted(table.labels.pop())}"]
 
 
-def _sample(path: Path, rows: Iterator[Row], picks: Picks) -> list[Row]:
+def _sample(path: Path, rows: Iterator[TableRow], picks: Picks) -> list[TableRow]:
     sample, size = [], 0
     for row in rows:
         if picks.column is None:
@@ -161,7 +161,7 @@ def _read_table(path: Path, text: str, picks: Picks, by_arrow: bool) -> Tensor |
     return table.tensor(notes)
 
 
-def _printed_lists(path: Path, printed: str) -> Iterator[Row]:
+def _printed_lists(path: Path, printed: str) -> Iterator[TableRow]:
     """Yield a row for each list as Python or NumPy prints it, which may span several lines."""
     held, start = "", 1
     for number, line in enumerate(lines_of(printed), 1):
@@ -176,10 +176,10 @@ def _printed_lists(path: Path, printed: str) -> Iterator[Row]:
                         " lists; save the keys with np.save."
                     )
                 if bracket:
-                    yield Row(start, [f"[{inside}]"])
+                    yield TableRow(start, [f"[{inside}]"])
             held = re.sub(r"^(,\s*dtype=\w+)?\)|^[\s,]+", "", held)
     if held.strip():
-        yield Row(start, [held.strip()])
+        yield TableRow(start, [held.strip()])
 
 
 def _read(path: Path, text: str, picks: Picks, by_arrow: bool = False) -> Tensor | None:
