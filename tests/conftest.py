@@ -43,6 +43,8 @@ def command(capsys, monkeypatch):
     }.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("FORCE_COLOR", raising=False)
+    # On a slow machine, a long command would otherwise log its progress to stderr.
+    monkeypatch.setattr("memtui.cli.bar._LOG_EVERY", float("inf"))
 
     def run(words, *more):
         status = cli.run([*words.split(), *map(str, more)])

@@ -42,6 +42,7 @@ def run_example(command, line):
     return run.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("session", SESSIONS, ids=lambda session: session.splitlines()[0])
 def test_commands_print_the_lines_shown(command, session):
     line, *shown = session.splitlines()
@@ -111,6 +112,7 @@ SHOWN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", sorted({*EXAMPLES, *SHOWN}))
 def test_the_examples_in_help_show_what_they_are_there_for(command, line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -206,6 +208,7 @@ def extended(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_the_architectures_command_works_as_written(extended):
     asked = "-m", "memtui", "formats", "-M", "100", "--bits", "4"
     document = json.loads(extended(*asked, "--json").stdout)
@@ -222,6 +225,7 @@ def test_the_architectures_command_works_as_written(extended):
     assert "formats     what each number format" in extended("-m", "memtui", "--help").stdout
 
 
+@pytest.mark.slow
 def test_the_architectures_view_works_as_written(extended, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")
     asked = "-m", "memtui", "--bits", "4", "-M", "100"  # a view's flag opens that view

@@ -16,6 +16,7 @@ def filled(store, keys, values, **options):
     return memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", naive.STORES)
 @pytest.mark.parametrize(("memories", "queries"), [(1, 1), (9, 3), (70, 20), (1100, 300)])
 def test_recall_and_weights_are_f_of_the_vectors_as_given(store, memories, queries):

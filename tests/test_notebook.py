@@ -4,6 +4,7 @@ import pytest
 import memtui
 
 
+@pytest.mark.slow
 def test_a_real_kernel_shows_tables_and_figures():
     pytest.importorskip("matplotlib", reason="needs the plot extra")
     pytest.importorskip("ipykernel", reason="needs ipykernel")

@@ -82,6 +82,7 @@ def test_work_of_unknown_length_keeps_moving_and_never_looks_done():
     assert np.diff([0, *shares, 1]).min() > 0
 
 
+@pytest.mark.slow
 def test_work_that_is_cut_up_is_still_right():
     wide = KEYS.astype(float)
     np.testing.assert_allclose(product(KEYS, KEYS.T), wide @ wide.T, atol=1e-10)

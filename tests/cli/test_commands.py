@@ -25,6 +25,7 @@ PROMISED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("words", "fields"), PROMISED.items())
 def test_json_has_the_promised_fields_and_its_settings_repeat_the_run(command, words, fields):
     first = command(f"{words} --json")
@@ -63,6 +64,7 @@ def test_csv_holds_the_same_rows(command, words):
     assert list(csv.DictReader(io.StringIO(command(f"{words} --csv").out))) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -210,6 +212,7 @@ def test_a_closed_pipe_is_silent():
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variables",
     [

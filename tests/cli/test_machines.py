@@ -44,6 +44,7 @@ def script(text, **variables):
     return output_of(start([sys.executable, "-c", text], **variables))
 
 
+@pytest.mark.slow
 def test_two_first_runs_at_once_and_then_a_damaged_cache(tmp_path):
     for process in [start(RECALL, MEMTUI_CACHE_DIR=tmp_path) for _ in range(2)]:
         assert_right(process)
@@ -59,11 +60,13 @@ def test_two_first_runs_at_once_and_then_a_damaged_cache(tmp_path):
     assert_right(start(RECALL, MEMTUI_CACHE_DIR=tmp_path))
 
 
+@pytest.mark.slow
 def test_the_very_first_recall_compiles_no_kernel_for_its_chart(tmp_path):
     output_of(start([*MEMTUI, "recall"], MEMTUI_CACHE_DIR=tmp_path))
     assert {file.name.split(".")[1] for file in tmp_path.iterdir()} == {"draw", "recall"}
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_callee_in_another_file_is_not_served_stale(tmp_path):
     copy = shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "memtui_kernels")
     text = "from memtui_kernels.draw import *; print(draw(Stream(2, 0, 0, 0), 0, 1)[0, 0])"
@@ -80,6 +83,7 @@ def test_an_edit_to_a_callee_in_another_file_is_not_served_stale(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_read_only_home_falls_back_to_a_private_temporary_folder(tmp_path):
     # A path through a file cannot be written, even by root. The install itself never is.
     (blocked := tmp_path / "file").touch()
@@ -90,6 +94,7 @@ def test_a_read_only_home_falls_back_to_a_private_temporary_folder(tmp_path):
     assert list(fallback.iterdir())
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_write_it_compiles_in_memory():
     text = (
         "from memtui_kernels import draw; from memtui_kernels.runtime import cache;"
@@ -99,6 +104,7 @@ def test_with_nowhere_to_write_it_compiles_in_memory():
     assert abs(float(script(text))) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["workqueue", "default"])
 def test_library_calls_from_several_threads_and_from_forks(layer):
     text = f"""
@@ -161,6 +167,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("before", ["", "import memtui_kernels.runtime.threads"])
 def test_a_fork_after_the_users_own_parallel_code(before):
@@ -176,6 +183,7 @@ def test_a_process_that_is_no_fork_keeps_its_threads():
     assert script(text, NUMBA_NUM_THREADS=3) == "3\n"
 
 
+@pytest.mark.slow
 def test_an_old_tbb_is_passed_over_in_silence():
     old_tbb = (
         "from numba.np.ufunc import parallel; from unittest.mock import Mock;"
@@ -258,6 +266,7 @@ memtui.cli.main.main()
 """
 
 
+@pytest.mark.slow
 def test_without_the_names_that_windows_lacks(tmp_path):
     command = [sys.executable, "-c", AS_ON_WINDOWS]
     np.save(keys := tmp_path / "keys.npy", np.eye(8))
@@ -269,6 +278,7 @@ def test_without_the_names_that_windows_lacks(tmp_path):
         terminal.wait_for("memtui: the explorer needs a Unix terminal; run it in WSL")
 
 
+@pytest.mark.slow
 def test_other_vector_widths_pass_the_check():
     """The AVX-512 tile shape runs anywhere, and plain x86-64 has neither AVX nor fused multiply."""
     builds = [{"MEMTUI_LANES": 64}]

@@ -56,6 +56,7 @@ def test_a_link_and_a_mode_survive(tmp_path):
     assert private.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "name"),
     [(["size", "-M", "1k", "--figure"], "figure.pdf"), (["heads", CAPTURE, "--save"], "capture")],
@@ -105,6 +106,7 @@ def test_a_printed_word_comes_back_from_a_shell_and_from_a_scene(is_ascii):
     assert os.fsdecode(said).split("\0")[:-1] == ODD_NAMES
 
 
+@pytest.mark.slow
 def test_what_a_store_prints_goes_to_stderr(tmp_path):
     (path := tmp_path / "own.py").write_text('print("loading")\ndef cube(s):\n    return s**3\n')
     done = run("recall", "--json", "-s", f"{path}:cube")
@@ -112,6 +114,7 @@ def test_what_a_store_prints_goes_to_stderr(tmp_path):
     assert done.stderr == "loading\n"
 
 
+@pytest.mark.slow
 def test_a_letter_that_the_font_lacks_gets_one_line(tmp_path):
     np.save(path := tmp_path / "鍵.npy", np.eye(5) + 1)
     done = run("analyze", path, "-s", "outer", "--figure", tmp_path / "figure.png")
@@ -121,6 +124,7 @@ def test_a_letter_that_the_font_lacks_gets_one_line(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["heads", "cache"])
 def test_a_capture_that_overflows_gets_one_line(tmp_path, name):
     tensors = {

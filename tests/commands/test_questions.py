@@ -77,6 +77,7 @@ def test_the_three_faces_give_the_same_rows(command):
     assert printed == returned == {name: explored[name] for name in printed}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["", *COMMANDS])
 def test_help_waits_for_no_heavy_library(name):
     script = (
@@ -88,6 +89,7 @@ def test_help_waits_for_no_heavy_library(name):
     assert (done.returncode, done.stdout[:13]) == (0, b"usage: memtui")
 
 
+@pytest.mark.slow
 def test_type_checkers_know_the_librarys_arguments(tmp_path, monkeypatch):
     mypy = pytest.importorskip("mypy.api", reason="needs mypy")
     right = [

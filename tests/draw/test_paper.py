@@ -47,6 +47,7 @@ def test_curves_are_named_after_what_tells_them_apart(options, names):
     assert legend(drawn(memtui.sweep("softmax", memories=[8, 16], **options))) == [*names, "theory"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

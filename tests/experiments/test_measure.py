@@ -147,6 +147,7 @@ def delta_signal_power(age, d):
     return along
 
 
+@pytest.mark.slow
 def test_delta_forgets_as_its_second_moments_say():
     newest, *older = memtui.sweep("delta", memories=600, age=[0, 8, 23, 32], trials=16)
     assert newest.ratio < 1e-6
@@ -156,6 +157,7 @@ def test_delta_forgets_as_its_second_moments_say():
         )
 
 
+@pytest.mark.slow
 def test_delta_without_an_age_weighs_all_ages_evenly():
     result = memtui.measure("delta", memories=2000, trials=32)
     power = sum(delta_signal_power(age, 64) for age in range(2000)) / 2000
@@ -185,6 +187,7 @@ def test_beta_rules_and_their_clamps(rule, memories, ref_length, beta):
     assert result.beta == pytest.approx(beta, abs=5e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "beta", "published", "digit"),
     [
@@ -206,6 +209,7 @@ def test_beta_rules_reproduce_the_published_medians(rule, beta, published, digit
     assert abs(np.mean(medians) - published) < digit / 2 + stats.t.isf(0.005, len(runs) - 1) * error
 
 
+@pytest.mark.slow
 def test_the_ladder_is_measured_and_matches_the_theory():
     rows = memtui.capacity()
     assert {row.method for row in rows} == {"measured"}
@@ -217,6 +221,7 @@ def test_the_ladder_is_measured_and_matches_the_theory():
             assert abs(row.capacity - row.theory) <= max(3 * row.capacity_se, 0.02 * row.theory)
 
 
+@pytest.mark.slow
 def test_a_capacity_out_of_reach_is_labelled():
     [far] = memtui.capacity("softmax", key_dim=128, max_memories=20_000)
     assert (far.method, far.simulated_memories) == ("extrapolated", 20_000)

@@ -1,6 +1,6 @@
 """Frames that are kept as text. After a change that is meant, rewrite them and read the diff:
 
-MEMTUI_UPDATE_SNAPSHOTS=1 MEMTUI_TEST_HUB=1 pytest tests/explorer/test_{snapshots,tour}.py
+MEMTUI_UPDATE_SNAPSHOTS=1 MEMTUI_TEST_HUB=1 pytest -m "" tests/explorer/test_{snap*,tour}.py
 """
 
 import os

@@ -47,6 +47,7 @@ def test_a_capture_cannot_be_asked(command, tmp_path):
     assert "no effect without --model" in command("--prompt it").complaint
 
 
+@pytest.mark.slow
 def test_silences_add_up_and_can_be_undone(model):
     first, session = memtui.ask(model, "it is")[0], after("space", model)
     assert run_of(session).margin == pytest.approx(first.margin_without, abs=1e-4)
@@ -136,6 +137,7 @@ def test_it_is_a_scene_like_any_other(model, tmp_path, monkeypatch):
     assert session.command().isprintable()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pen", [Pen(), Pen(ascii=True), Pen(console=True)])
 def test_any_keys_at_any_size_give_a_whole_frame(model, pen):
     rng, session = random.Random(0), after("", model, prompt=ODD)

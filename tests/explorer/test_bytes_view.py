@@ -63,6 +63,7 @@ def test_measurements_stop_at_the_cursor(stores):
     assert [row["bytes"] for row in data(stores)["rows"] if row["store"] == "delta"] == [1000, 3000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ["m", "j l", "s", "j j j l", "enter 2 k B enter"])
 def test_the_printed_command_reopens_the_same_screen(keys):
     session = settled(**QUICK)
@@ -103,6 +104,7 @@ def test_a_models_plans_are_those_of_cache(file):
     assert "under fp8_e4m3/fp8_e4m3" in screen(session, 100, 36)
 
 
+@pytest.mark.slow
 def test_a_changed_format_adds_its_plan_and_reopens(file):
     session = settled("l j h", model=file, view="bytes")
     assert "under bf16/sign" in screen(session, 100, 36)
@@ -130,6 +132,7 @@ def test_the_heads_and_bytes_views_open_the_model_once(monkeypatch):
     assert opens == [1]
 
 
+@pytest.mark.slow
 def test_random_keys_always_give_a_whole_frame_of_the_plans(file):
     session, size = settled(model=file, view="bytes"), (80, 24)
     for event in random_events(0, 250):
@@ -141,6 +144,7 @@ def test_random_keys_always_give_a_whole_frame_of_the_plans(file):
         assert [length(line) for line in session.frame(*size)] == [size[0]] * size[1]
 
 
+@pytest.mark.slow
 def test_the_age_view_steps_through_its_stores_and_names_all_four():
     session, seen = settled(view="age", memories=200, trials=2, queries=8), []
     for _ in range(3):

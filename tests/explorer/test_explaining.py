@@ -30,6 +30,7 @@ def sidebar(session):
     return [line[:30].strip("│▸ ").split() for line in screen(session).splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "sentence"),
     [
@@ -54,6 +55,7 @@ def test_no_figure_is_said_before_it_is_measured():
     assert "matrix: measuring; in theory it fails at 65." in said(opened())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("source", [None, "random", "head"])
 def test_the_sentence_fits_and_its_key_does_something(view, source):
@@ -92,6 +94,7 @@ def test_all_nine_views_are_named_in_80_columns():
     assert tabs == [name.title() for name in VIEWS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heads", [8, 12, 16])
 @pytest.mark.parametrize("keys", ["", "s"])
 def test_the_map_has_all_of_thirty_layers_at_80_by_24(heads, keys):
@@ -113,6 +116,7 @@ def test_a_clicker_steps_through_the_scenes():
     assert session.state.deck.shown == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("store", "has_dots"), [("topk", True), ("relu", True), ("outer", False)])
 def test_the_dots_of_memories_with_no_weight_are_explained(store, has_dots):
     assert ("(· no weight)" in screen(settled(store=store, **SMALL))) == has_dots

@@ -214,6 +214,7 @@ def test_other_views_work_while_the_model_runs_and_it_runs_once(toy_model):
     assert "2 of 12 heads can recall" in screen(session) and runs == [None, 16, 32, 50]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape",
     [
@@ -247,6 +248,7 @@ def test_tokens_are_shown_as_text(tmp_path):
     assert r"'\xd7' -> target" in screen(session)
 
 
+@pytest.mark.slow
 def test_random_keys_always_give_a_whole_frame(file):
     session, size = on_model(file), (80, 24)
     for index, event in enumerate(random_events(0, 200)):

@@ -135,6 +135,7 @@ def test_every_view_says_where_its_memories_come_from(file, view):
         assert "These keys are random" in said(opened(model=file, view=view), 80, 24)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", ["", "s s p b M 2", "m 6 j right", "p o", "o p o S p", "7 s m", "3", "k h j j j l"]
 )
@@ -152,12 +153,14 @@ def test_the_printed_command_and_a_scene_reopen_the_same_screen(
         assert screen(again) == screen(session)
 
 
+@pytest.mark.slow
 def test_a_heads_pin_stands_beside_random_keys_and_theirs_beside_a_head(file):
     for keys, name in (("p o", "head 1.2, softmax"), ("o p o", "random keys, softmax")):
         assert name in (shown := said(on_head(file, keys)))
         assert "○ measured" in shown
 
 
+@pytest.mark.slow
 def test_a_pin_of_a_head_that_is_not_there_says_so(file, command):
     for keys in ("", "o"):
         session = on_head(file, keys, pin=["store=relu,layer=7,head=0"])
@@ -173,6 +176,7 @@ def test_a_capture_with_few_queries_has_one_length(tmp_path):
     assert len(document(session)["rows"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", ["recall", "ladder", "context", "heads"])
 @pytest.mark.parametrize("store", ["outer", "relu8", "window", "lstsq"])
 def test_odd_weights_fill_every_screen_and_make_a_figure(tmp_path, view, store):
@@ -195,6 +199,7 @@ def test_odd_weights_fill_every_screen_and_make_a_figure(tmp_path, view, store):
     paper.save(session.charts(), tmp_path / "figure.svg", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_keys_always_give_a_whole_frame_and_a_command_that_opens(toy_model, seed):
     session, size = on_head("toy"), (80, 24)

@@ -60,6 +60,7 @@ def test_a_whole_model_opens_and_each_set_gives_analyzes_figures(model):
     assert (session.state.settings.memories, session.state.settings.recipe.keys.layer) == (23, 3)
 
 
+@pytest.mark.slow
 def test_few_sets_stay_in_memory(model):
     session, seen = (
         opened(keys=model, view="keys", pin=["store=relu"]),
@@ -154,6 +155,7 @@ def test_a_bad_image_gets_one_line(command, monkeypatch):
     assert "[plot]" in command("--picture red.png").complaint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "label"),
     [

@@ -32,6 +32,7 @@ def served(tmp_path):
     return {"model": str(random_file(tmp_path / "model.gguf", "gemma3")), "view": "bytes"}
 
 
+@pytest.mark.slow
 def test_a_gguf_file_has_the_rows_of_cache_at_the_context(served):
     found = by_plan(data(settled(**served, context="2k"))["rows"])
     expected = memtui.cache(served["model"], context="2k", verify=False)
@@ -42,6 +43,7 @@ def test_a_gguf_file_has_the_rows_of_cache_at_the_context(served):
         assert own["error"] == pytest.approx(row.error)
 
 
+@pytest.mark.slow
 def test_the_flags_follow_the_plan_the_context_and_the_engine(served):
     session = settled(**served)
     assert "-fa on -ctk f16 -ctv f16 n/N" in said(session)
@@ -54,6 +56,7 @@ def test_the_flags_follow_the_plan_the_context_and_the_engine(served):
     assert "-np" not in pressed(session, "m m m m")
 
 
+@pytest.mark.slow
 def test_v_measures_the_kl_that_cache_does_and_keeps_it(served):
     session = settled("n n", **served)
     assert "q8_0 keys and q5_1 values" in said(session) and "Press v to measure" in said(session)

@@ -76,6 +76,7 @@ def test_a_new_file_is_started_and_added_to():
     assert "--head 1" in commands[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["a\u3000b", "9.41\u202fAM", "a\nb", "-it's", "~a", "\udce9", "a,b"]
 )

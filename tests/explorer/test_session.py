@@ -88,6 +88,7 @@ def test_c_uses_the_measured_capacity_where_there_is_no_theory():
     assert session.state.settings.memories == pytest.approx(57, abs=2)
 
 
+@pytest.mark.slow
 def test_the_ladder_is_seen_at_a_glance_at_80_by_24():
     frame = finished_frame(opened("2"))
     assert all(figure in frame for figure in (" 65 ", " 129 ", " 2,817 ", "1.27M   1.27M"))
@@ -141,6 +142,7 @@ def test_the_printed_command_reopens_the_same_screen(command, keys):
     assert again.frame(100, 30) == session.frame(100, 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", [name for name in VIEWS if name not in ("heads", "ask")])
 @pytest.mark.parametrize(
     "options",
@@ -178,6 +180,7 @@ def test_every_view_fills_every_size_in_both_alphabets(view, options, monkeypatc
             session.press("z")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_keys_always_give_a_whole_frame(seed):
     session, size = opened(), (80, 24)

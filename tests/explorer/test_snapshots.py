@@ -46,6 +46,7 @@ def options_for(name, file):
     return options | ({"source": "head", **swap} if source else {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", CASES)
 def test_a_views_frames_are_as_recorded(view, monkeypatch, tmp_path):
     monkeypatch.setattr("memtui.explorer.views.context._SIZES", [2**n for n in range(1, 16, 2)])
@@ -62,6 +63,7 @@ def test_no_snapshot_outlives_its_view():
     assert {file.stem for file in FOLDER.glob("*.txt")} == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", CASES)
 def test_every_chart_on_screen_is_a_panel_of_the_figure(view, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the plot extra")

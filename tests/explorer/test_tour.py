@@ -83,11 +83,13 @@ def check(session, number, claim, before, keys, after):
     assert after in screen(session)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(len(COMMON + WITHOUT_A_MODEL)))
 def test_a_scene_shows_what_it_says(monkeypatch, number):
     check(started(monkeypatch, False), number, *(COMMON + WITHOUT_A_MODEL)[number])
 
 
+@pytest.mark.slow
 @needs_hub
 def test_the_real_heads_are_as_it_says(monkeypatch):
     session = started(monkeypatch, True)

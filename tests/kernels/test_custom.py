@@ -36,6 +36,7 @@ def calls_plain_python(s):
     return refuses_negatives(s)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
@@ -73,6 +74,7 @@ def test_a_function_that_cannot_serve_gets_one_line(function, cause):
     assert str(caught.value).isprintable()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memories", [1, 65, 2049])
 def test_every_kernel_takes_a_custom_sigma_and_no_spare_lane_leaks(memories):
     keys, values = naive.unit_rows(0, memories, 19), naive.unit_rows(1, memories, 7)
@@ -85,6 +87,7 @@ def test_every_kernel_takes_a_custom_sigma_and_no_spare_lane_leaks(memories):
         assert naive.relative_error(got, expected) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_nan_counts_only_where_its_key_does():
     keys = np.array([[-1], [2], [3], [-4]], np.float32)
     values, queries, targets = np.ones_like(keys), np.ones_like(keys[:3]), np.array([0, 0, 1])

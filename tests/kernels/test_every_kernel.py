@@ -137,6 +137,7 @@ def test_keys_that_are_their_own_queries(monkeypatch):
     assert_close(sums.squares(1), np.square(weights_of("softmax", keys, keys, rows)).sum(axis=1))
 
 
+@pytest.mark.slow
 def test_a_window_a_soft_cap_wide_values_and_a_custom_sigma():
     count, last, targets = (
         4 * BLOCK + 3,
@@ -285,6 +286,7 @@ def test_a_sigma_with_a_name_but_no_branch_gives_nan(monkeypatch):
     assert np.isnan(narrow.weights(SIGMAS["outer"], keys, keys[0])[0]).all()
 
 
+@pytest.mark.slow
 def test_a_custom_sigma_is_nan_where_it_raises():
     def root(s):
         if s < 0:

@@ -18,10 +18,14 @@ def interpreted(command, **variables):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [16, 64])
 def test_every_kernel_is_right_and_stays_inside_its_arrays(lanes):
     tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("every_kernel", "best_keys")]
-    interpreted([sys.executable, "-m", "pytest", "-pno:cacheprovider", *tests], MEMTUI_LANES=lanes)
+    interpreted(
+        [sys.executable, "-m", "pytest", "-pno:cacheprovider", "-n0", "-m", "", *tests],
+        MEMTUI_LANES=lanes,
+    )
 
 
 def test_a_command_gives_the_same_figure_and_compiles_nothing(tmp_path):

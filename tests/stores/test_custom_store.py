@@ -93,6 +93,7 @@ def test_nan_beyond_the_cosines_is_named():
         memory.recall([2, 0])
 
 
+@pytest.mark.slow
 def test_a_file_brings_it_to_the_commands(command, source):
     document = command(f"sweep -s outer,{source},Mine.py:square -M 50 --json").document
     assert [row["store"] for row in document["rows"]] == ["outer", "cube", "square"]
@@ -110,6 +111,7 @@ def test_a_file_brings_it_to_the_commands(command, source):
         assert message in command(f"recall -s {words}").complaint
 
 
+@pytest.mark.slow
 def test_the_explorer_shows_it_and_steps_back_to_it(source):
     for view in ("recall", "ladder", "character", "keys"):
         session = Session(open_state({"store": source, "view": view, "key_dim": 4}), Pen())

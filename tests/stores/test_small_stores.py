@@ -21,6 +21,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("store", "options"), CASES, ids=str)
 @pytest.mark.parametrize("with_values", [True, False])
 def test_each_querys_recall_matches_the_reference(store, options, with_values, monkeypatch):
@@ -40,6 +41,7 @@ def test_each_querys_recall_matches_the_reference(store, options, with_values, m
     assert naive.relative_error(memory.weights(keys[-1]), weights[-1]) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_window_is_full_at_twice_what_it_keeps_and_its_bytes_stay():
     [row] = memtui.capacity("window", window=20, sinks=4)
     assert (row.capacity, row.horizon) == (pytest.approx(48), 20)

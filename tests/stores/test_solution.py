@@ -50,6 +50,7 @@ def assert_exact(keys, stepwise):
         assert naive.relative_error(memory.weights(query), weights) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stepwise", [False, True])
 @pytest.mark.parametrize("memories", [4, 7, 18])
 @pytest.mark.parametrize("decades", [3, 5, 7, 14, 30])

@@ -26,6 +26,7 @@ def reference(store, rows, values=None):
     return naive.signal_and_noise(store, unit(rows), values, unit(rows), np.arange(len(rows)))
 
 
+@pytest.mark.slow
 def test_every_figure_matches_the_reference(keys):
     values = np.random.default_rng(1).standard_normal((300, 10)) * 1e30
     before, rows = keys.copy(), memtui.analyze(keys, "all", values=values, center=True, whiten=True)
@@ -81,6 +82,7 @@ def test_a_large_matrix_is_sampled_and_says_so(keys, monkeypatch, command, tmp_p
     assert "256 sampled queries" in " ".join(command("analyze", tmp_path / "keys.npy").out.split())
 
 
+@pytest.mark.slow
 def test_recall_sweep_and_capacity_take_the_same_keys(keys):
     for analysed in memtui.analyze(keys, "softmax,lstsq"):
         *subsets, whole = memtui.sweep(analysed.store, keys=keys, trials=64)

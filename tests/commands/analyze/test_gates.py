@@ -58,6 +58,7 @@ LOSSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", ["old", "old.json"])
 @pytest.mark.parametrize("gate", ["--max-growth 9", "--max-ratio 99"])
 @pytest.mark.parametrize("loss", LOSSES)

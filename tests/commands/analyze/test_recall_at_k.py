@@ -53,6 +53,7 @@ def naive_search(queries, width, name, k, rescore, without_self=False):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_queries", [True, False])
 def test_a_grid_is_recall_at_k_against_exact_search(has_queries):
     queries, given = (ASKED, {"query_file": QUERIES}) if has_queries else (FULL, {})
@@ -175,6 +176,7 @@ def beir():
         Path(f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved",
     [

@@ -158,6 +158,7 @@ def test_a_bad_question_gets_one_line(command, words, message):
     assert message in command(f"analyze keys.npy {words}").complaint
 
 
+@pytest.mark.slow
 def test_a_grid_holds_the_keys_at_most_twice():
     keys = naive.unit_rows(0, 60_000, 256)
     asked = {"query_file": keys[:50], "truncate": "128,192,all", "key_format": "f32,sign"}

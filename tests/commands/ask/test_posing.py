@@ -27,6 +27,7 @@ def asked(source, *prompt, **options):
     return memtui.ask(source, *prompt, top=1, **options)[0].run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prompt", "text", "token"),
     [
@@ -58,6 +59,7 @@ def test_by_default_they_are_the_likeliest_and_the_likeliest_other(source):
     assert asked(source, "it is", answer=third).rival == run.answer
 
 
+@pytest.mark.slow
 def test_every_token_has_a_spelling_that_gives_it_back(source):
     for token in range(0, source.files.size, 3):
         spelling = asked(source, "it is", answer=f"id:{token}").spellings[token]

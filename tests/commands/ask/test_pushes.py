@@ -35,6 +35,7 @@ def margin(logits):
     return logits[..., 7] - logits[..., 11]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("without", [[], ["0.1", "1.n5", "1.3"]])
 @pytest.mark.parametrize("family", naive_pushes.LAYOUTS)
 def test_every_figure_is_the_one_by_hand(uneven, family, without):
@@ -77,6 +78,7 @@ def test_a_head_reads_the_token_that_gave_most_of_its_push(uneven, family):
     assert any(row.reads_position != row.weights.argmax() for row in heads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "changes", "blocks"),
     [
@@ -146,6 +148,7 @@ def test_all_rows_measure_only_the_first_ten(tiny_model):
     assert [row.margin_without is None for row in rows] == [False] * 10 + [True] * 94
 
 
+@pytest.mark.slow
 @needs_hub
 def test_gpt2_has_its_published_name_movers():
     """Wang et al., "Interpretability in the Wild" (2022): three, and two negative ones."""

@@ -63,6 +63,7 @@ def naive_error(tensors, n, *changes, **more):
     return np.linalg.norm(naive_outputs(tensors, n, *changes, **more) - true) / np.linalg.norm(true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extras", [{}, {"window": 20}, {"softcap": 2}, {"sinks": [0, 3, -2, 9]}])
 def test_errors_match_the_reference(saved, extras, monkeypatch):
     monkeypatch.setattr(errors, "_QUERIES_PER_BATCH", 50)

@@ -54,6 +54,7 @@ def ids_and_replies(source, talk):
     return ids, positions
 
 
+@pytest.mark.slow
 def test_the_kl_is_over_the_assistants_tokens(model, log, weights_place, command):
     source, kls, tokens = open_source(model), [], 0
     for talk in TALKS:
@@ -139,6 +140,7 @@ def test_with_no_reply_to_score_nothing_is_recommended(model, log, command, talk
         assert not any(row["recommended"] for row in command(*words, "--json").document["rows"])
 
 
+@pytest.mark.slow
 def test_conversations_that_cannot_be_scored_are_counted(model, log):
     [clean] = memtui.cache(model, text=log, **PLAN)
     [row] = memtui.cache(model, text=written(log, PICTURE, TOO_LONG, TALKS[0][:2], *TALKS), **PLAN)

@@ -36,6 +36,7 @@ def assert_serves(server, row, run, room):
     assert re.search(rf"K \({row['key_format']}\):.*V \({row['value_format']}\):", server.log)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("users", [1, 4])
 @pytest.mark.parametrize(
     ("architecture", "context"), [("llama", "32k"), ("gemma3", "1100"), ("qwen35", "2k")]
@@ -78,6 +79,7 @@ def test_a_revision_that_was_not_fetched_is_served_from_its_own_address(
         files.shutdown()
 
 
+@pytest.mark.slow
 @needs_hub
 def test_a_real_model_answers_four_users_at_once(tmp_path, command):
     from memtui.sources.models.opening import open_source

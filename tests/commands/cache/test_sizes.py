@@ -57,6 +57,7 @@ def numbers_in_its_cache(folder, length):
     return count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES])
 def test_the_bytes_are_those_of_transformers_own_cache(tiny_model, tmp_path, family):
     folder = tiny_model(family)
@@ -69,6 +70,7 @@ def test_the_bytes_are_those_of_transformers_own_cache(tiny_model, tmp_path, fam
     assert run.cache_bytes == captured.cache_bytes == row.cache_bytes == 64 * row.bytes_per_token
 
 
+@pytest.mark.slow
 @needs_llama_cpp
 @pytest.mark.parametrize("architecture", gguf_models.RUN | gguf_models.ONLY_SIZED)
 def test_the_bytes_are_those_that_llama_cpp_allocates(tmp_path, architecture):
@@ -134,12 +136,14 @@ def test_sizes_of_a_gguf_file_need_no_pytorch(file):
     assert shlex.split(lines[-1]) == ["llama-server", "-m", str(file), *flags.split()]
 
 
+@pytest.mark.slow
 def test_sizes_of_a_config_leave_stderr_alone(described):
     script = "import sys, memtui; memtui.cache(sys.argv[1], sizes=True)"
     run = subprocess.run([sys.executable, "-c", script, described()], capture_output=True)
     assert (run.returncode, run.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_the_least_harmful_plan_that_fits_is_recommended(file, weights_place):
     need_models()
     asked = {"context": 2048, "bytes": "800kB", "tokens": 200, "backend": "cpu"}
@@ -222,6 +226,7 @@ def test_sizes_alone_recommend_a_pair_for_the_back_end(described, command):
     assert "is for llama.cpp" in command("cache --sizes --backend cpu", described()).complaint
 
 
+@pytest.mark.slow
 def test_a_window_that_llama_cpp_may_or_may_not_use_is_refused(described, command):
     folder = described(model_type="novel", sliding_window=100)
     assert "window of 'novel'" in command("cache --sizes --engine llama.cpp", folder).complaint

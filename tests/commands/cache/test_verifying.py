@@ -76,6 +76,7 @@ def test_vllm_rounds_the_queries_too(llama):
     assert row.error > 1.1 * cache_alone.error
 
 
+@pytest.mark.slow
 def test_only_pairs_that_every_gpu_runs_fast_are_recommended_by_default(llama, command):
     asked = {"ids": IDS, "engine": "llama.cpp"}
     every = {(r.key_format, r.value_format): r for r in memtui.cache(llama, verify=True, **asked)}
@@ -131,6 +132,7 @@ def test_the_recommendation_is_the_smallest_within_a_measured_kl(llama, max_kl):
     assert sum(row.kl is not None for row in few) < len(every) / 2
 
 
+@pytest.mark.slow
 def test_a_capture_gives_the_models_errors_without_pytorch(llama, tmp_path):
     path = tmp_path / "run"
     live = memtui.cache(llama, ids=IDS, engine="llama.cpp", verify=False, save=path)
@@ -143,6 +145,7 @@ def test_a_capture_gives_the_models_errors_without_pytorch(llama, tmp_path):
     assert {row.kl for row in live} == {None}
 
 
+@pytest.mark.slow
 def test_the_passage_is_cut_to_the_context(tiny_model):
     shares = []
     [row] = memtui.cache(tiny_model(tokenizer=True), key_format="f16", progress=shares.append)
@@ -178,6 +181,7 @@ def distilgpt2_kls(ids, plans):
     return [float((true.exp() * (true - predictions(*plan))).sum(-1).mean()) for plan in plans]
 
 
+@pytest.mark.slow
 @needs_hub
 def test_distilgpt2_matches_an_independent_run():
     x = [1000 + 7919 * i % 9000 for i in range(200)]
@@ -189,6 +193,7 @@ def test_distilgpt2_matches_an_independent_run():
     assert [r.kl for r in rows] == pytest.approx(kls, rel=1e-3)
 
 
+@pytest.mark.slow
 @needs_hub
 def test_a_quarter_of_gpt2s_heads_keep_its_copying():
     quarter, none = memtui.cache("hf:openai-community/gpt2", keep=[0.25, 0], pairs=300)

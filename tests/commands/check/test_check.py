@@ -10,6 +10,7 @@ from memtui.commands.check.question import CheckQuestion
 from memtui_kernels.runtime.kernel import Kernel
 
 
+@pytest.mark.slow
 def test_the_checks_run_every_kernel(monkeypatch):
     modules = pkgutil.walk_packages(memtui_kernels.__path__, "memtui_kernels.")
     unused = {

@@ -66,6 +66,7 @@ def test_the_answer_opens_with_a_sentence(tmp_path, command):
     assert "one input" in command("heads --pairs 9,10 --save x", path).complaint
 
 
+@pytest.mark.slow
 @needs_hub
 def test_distilgpt2_gives_the_reference_figures():
     """From float64 NumPy on Transformers' own queries, keys and values."""

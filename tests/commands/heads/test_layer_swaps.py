@@ -54,6 +54,7 @@ def naive_harm(folder, layers, **settings):
     return pytest.approx((np.mean(np.sum(np.exp(true) * (true - changed), -1)), copied), rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store", "settings"),
     [
@@ -83,6 +84,7 @@ def test_the_layers_that_are_recommended_were_run_together(tiny_model, monkeypat
         assert (own.kl, own.copy_accuracy) == naive_harm(folder, own.layers, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES, "gemma4_text", "qwen3_next", "falcon_h1"])
 def test_a_resumed_run_is_the_whole_run(tiny_model, family):
     from dataclasses import replace
@@ -115,6 +117,7 @@ def test_only_whole_layers_that_keep_a_softmax_are_run(tiny_model):
     assert layers("window", window=5, head=0) == layers("relu2") == layers() == []
 
 
+@pytest.mark.slow
 @needs_hub
 def test_four_of_distilgpt2s_layers_can_each_take_a_window(command, tmp_path):
     """The figures are from a PyTorch run that was written apart from memtui."""
@@ -139,6 +142,7 @@ def test_the_gate_fails_when_the_model_stops_copying(tiny_model, command, tmp_pa
     assert (run.status, "the baseline copied 97.5%" in run.err) == (status, bool(status))
 
 
+@pytest.mark.slow
 @needs_hub
 def test_a_broken_last_norm_fails_though_every_head_still_recalls(command, tmp_path):
     from huggingface_hub import snapshot_download

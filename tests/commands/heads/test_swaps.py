@@ -225,6 +225,7 @@ def test_a_gate_compares_each_store_with_its_own_earlier_row(toy, tmp_path, comm
     assert (run.status, "head 1.2 with relu2" in run.err) == (1, True)
 
 
+@pytest.mark.slow
 @needs_hub
 def test_distilgpt2_gives_the_reference_ladder(tmp_path):
     """From float64 NumPy on Transformers' own queries, keys and values."""

@@ -101,6 +101,7 @@ def test_nothing_fits_a_tiny_budget(command):
     assert command("size --bytes 100").status == 1
 
 
+@pytest.mark.slow
 def test_a_measured_size_is_steady_and_its_error_is_honest():
     """A write leaves ratio² = 1/d_k of each later one, so three have 1/d_k on average."""
     rows = [memtui.size("delta", memories=3, seed=seed)[0] for seed in range(2)]

@@ -45,6 +45,7 @@ async def test_a_refused_value_stays_as_text_and_can_be_typed_again():
         assert (user.app.dialog, user.session.state.view) == (None, "recall")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "value"),
     [
@@ -116,6 +117,7 @@ async def test_play_stops_once_the_store_is_long_full():
         await user.sees(" 609 memories")
 
 
+@pytest.mark.slow
 async def test_export_writes_three_new_files_each_time(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("time.strftime", lambda *_: "memtui-now")

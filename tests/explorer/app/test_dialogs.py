@@ -20,6 +20,7 @@ def folder(monkeypatch, tmp_path):
         np.save(f"data/{name}.npy", np.random.default_rng(0).standard_normal((keys, 12)))
 
 
+@pytest.mark.slow
 async def test_the_palette_narrows_picks_and_runs():
     async with running(opened()) as user:
         await user.press("colon")

@@ -11,6 +11,8 @@ import pytest
 
 from terminal import MEMTUI, RIGHT, Terminal
 
+pytestmark = pytest.mark.slow
+
 READY = "8 trials"
 
 

@@ -135,6 +135,7 @@ def among(matrix, others):
     return any(x.shape == matrix.shape and np.allclose(x, matrix, atol=1e-5) for x in others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", DENSE)
 def test_the_keys_are_what_feeds_the_activation(tmp_path, case):
     settings, stacks, count = DENSE[case]
@@ -207,6 +208,7 @@ def test_the_known_families_take_the_gate_from_the_first_half():
     assert others == {"gpt_oss"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_the_advice_for_a_pickle_works_on_tied_weights(tmp_path, is_nested, monkeypatch):
 

@@ -222,6 +222,7 @@ def test_a_bad_choice_gets_one_line(tmp_path, monkeypatch, command, words, messa
     assert message in command(words).complaint
 
 
+@pytest.mark.slow
 def test_bfloat16_is_read_by_a_process_that_has_not_imported_its_type(tmp_path):
     path = tmp_path / "keys.safetensors"
     path.write_bytes(save({"keys": KEYS.astype(ml_dtypes.bfloat16)}))

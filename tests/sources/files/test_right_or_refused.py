@@ -69,6 +69,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_arrow", [False, True])
 @pytest.mark.parametrize("row", [0, 1, 110, 119])
 @pytest.mark.parametrize("writer", WRITERS)

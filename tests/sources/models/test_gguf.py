@@ -28,6 +28,7 @@ def file(folder, tmp_path):
     return converted(folder, tmp_path / "model.gguf")
 
 
+@pytest.mark.slow
 @needs_llama_cpp
 @pytest.mark.parametrize("architecture", gguf_models.RUN)
 def test_the_model_is_the_one_that_llama_cpp_runs(tmp_path, architecture, weights_place):
@@ -45,6 +46,7 @@ def test_a_converted_model_predicts_as_its_original(folder, file, weights_place)
     np.testing.assert_allclose(logits_of(open_source(file), IDS), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Q8_0", "Q5_0", "Q4_1", "BF16"])
 def test_quantised_weights_are_the_files_own(tmp_path, kind, weights_place):
     reader = gguf.GGUFReader(random_file(tmp_path / "exact.gguf", "llama"))
@@ -71,6 +73,7 @@ def test_quantised_weights_are_the_files_own(tmp_path, kind, weights_place):
     assert abs(packed - exact).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_every_command_takes_it_with_its_own_tokenizer_and_template(folder, file):
     for ask in (
         lambda source: [row.ratio_median for row in memtui.heads(source, ids=[*IDS, *IDS])],
@@ -159,6 +162,7 @@ def test_an_architecture_that_llama_cpp_lacks_is_not_sized(tmp_path, command):
     assert "architecture 'gptoss'" in command("cache --sizes", tmp_path / "blob").complaint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "changes"),
     [("gemma4", {"attention.shared_kv_layers": 2.0}), ("granite", {"ssm.conv_kernel": 4})],

@@ -79,6 +79,7 @@ def llama_cpps(path, text):
     )
 
 
+@pytest.mark.slow
 @needs_llama_cpp
 @pytest.mark.parametrize(
     "kind",

@@ -33,6 +33,7 @@ def add_tensors(folder, tensors):
     save_file(load_file(path) | tensors, path, {"format": "pt"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES, *MORE_FAMILIES])
 def test_weights_on_disk_give_the_models_predictions(tiny_model, family, on_disk):
     from memtui.sources.models.on_disk import OnDisk
@@ -104,6 +105,7 @@ def test_half_precision_weights_are_computed_with_in_float32(own_copy, precision
     np.testing.assert_allclose(logits_of(open_source(half), IDS), expected, atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gemma4", "mistral3", "qwen3_vl", "qwen3_5"])
 def test_the_text_model_of_one_that_sees_is_run(tmp_path, family, weights_place):
     expected = seeing_model(tmp_path, family, IDS)

@@ -46,6 +46,7 @@ def weights_of(layer, head):
     return powers / (powers.sum(1, keepdims=True) + sink)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_saved_capture_gives_the_models_own_weights(tiny_model, family, tmp_path, monkeypatch):
     monkeypatch.setattr("memtui.sources.models.attention._SCORES_PER_BLOCK", 1000)
@@ -78,6 +79,7 @@ def test_a_hybrids_other_layers_are_named(tiny_model):
     assert capture.notes == ("Layers 0, 2 are not softmax attention, and are left out.",)
 
 
+@pytest.mark.slow
 def test_copy_accuracy_is_the_share_of_right_guesses(tiny_model):
     folder = tiny_model("llama", vocab_size=12)
     source, shares = open_source(folder), set()
@@ -266,6 +268,7 @@ def test_only_the_files_needed_are_fetched(own_copy, fake_hub):
     assert hub.revisions == ["v2", "c0ffee"]
 
 
+@pytest.mark.slow
 def test_a_run_prints_nothing(tiny_model):
     script = "import sys, memtui; memtui.heads(sys.argv[1])"
     folder = tiny_model("gpt_oss", tokenizer=True)
@@ -273,6 +276,7 @@ def test_a_run_prints_nothing(tiny_model):
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
 
 
+@pytest.mark.slow
 @needs_hub
 def test_distilgpt2_copies():
     drawn = [1000 + 7919 * i % 9000 for i in range(200)]

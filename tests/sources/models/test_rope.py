@@ -26,6 +26,7 @@ def phi3(folder, short=SHORT):
     return build(folder, "phi3", rope_parameters=rope, **sizes)
 
 
+@pytest.mark.slow
 @needs_llama_cpp
 @pytest.mark.parametrize("context", [256, 257])
 def test_phi3_has_the_factors_that_llama_cpp_takes_for_the_context(tmp_path, context):
@@ -42,6 +43,7 @@ def test_phi3_has_the_factors_that_llama_cpp_takes_for_the_context(tmp_path, con
     assert_same(logits_of(source, ids[:200])[128:], expected[:72])
 
 
+@pytest.mark.slow
 def test_a_folder_takes_its_long_factors_for_a_long_context(tmp_path):
     folder, always_long = phi3(tmp_path / "model"), phi3(tmp_path / "twin", LONG)
     source = open_source(folder)
@@ -50,6 +52,7 @@ def test_a_folder_takes_its_long_factors_for_a_long_context(tmp_path):
         np.testing.assert_allclose(logits_of(source, IDS), run_eagerly(twin, IDS)[0], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "is_long"),
     [
