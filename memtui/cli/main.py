@@ -17,7 +17,9 @@ from memtui.experiments.settings import OPTIONS
 from memtui_kernels.whole_files import discard_unfinished
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 70, 130, 141
-YOUNG_OBJECTS = 50_000  # between two collections; imports make many objects and no garbage
+# Objects between two collections. Imports make many and no garbage, so 700 would slow the start.
+# A collection of this many takes about 5 ms, which a frame can absorb.
+YOUNG_OBJECTS = 25_000
 _ANSWER_A_QUESTION = "memtui.cli.output:run"
 _OTHER_RUNNERS = {
     "explore": "memtui.cli.explore:run",

@@ -69,6 +69,12 @@ def _keys():
             "12 kB",
             max(sizes) <= 12_000,
         )
+        # The help marks the end of the backlog. Its first opening loads code, and is timed apart.
+        before, start = len(terminal.output), time.perf_counter()
+        terminal.send("?")
+        within("first opening of the help", until(terminal, b"Help", before) - start, 0.2)
+        terminal.send("\x1b[27u")
+        terminal.settle()
         for _ in range(40):
             terminal.send(LEFT)
             time.sleep(1 / 60)
