@@ -82,7 +82,11 @@ class OnStores(Seeded):
         return ()
 
     def _with_defaults(self, typed: dict[str, Any]) -> dict[str, Any]:
-        """Return the `typed` settings, parsed, plus the defaults of the others that are in use."""
+        """Return the settings for the JSON: those given, and the defaults of the others in use.
+
+        Parsed values replace the text in `typed`. A setting that the command picks itself gets no
+        default, a list of one becomes its item, and a setting that is None is left out.
+        """
         found = {
             name: next(point[name] for point in self.points if point.uses(name))
             for name in OPTIONS

@@ -53,7 +53,7 @@ def no_model_pane(now: Snapshot, title: str, about: str, command: str) -> Pane:
 
 
 def waiting_pane(now: Snapshot, title: str, job: AnyJob, share: int = 6) -> Pane:
-    """Say that a job is being measured, or why it cannot be."""
+    """Say that a job is being measured, or why it cannot be. `share` is the layout's weight."""
     pen, status = now.pen, now.status(job)
     if status.refusal:
         text = status.refusal

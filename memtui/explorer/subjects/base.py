@@ -82,7 +82,7 @@ class Subject(ABC):
 
     @abstractmethod
     def note(self) -> str:
-        """Return a caveat about the figures, or ""."""
+        """Return a caveat about the figures, or "" if there is none."""
 
     # The work.
 

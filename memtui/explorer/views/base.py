@@ -86,7 +86,10 @@ class View(ABC):
 
     @cached_property
     def settings(self) -> Settings:
-        """The picked experiment, which the sidebar describes."""
+        """The picked experiment, which the sidebar describes.
+
+        If the view is limited to `stores` that lack the picked store, the first takes its place.
+        """
         if self.stores and self.state.settings["store"] not in self.stores:
             return self.state.settings.but(store=self.stores[0])
         return self.state.settings

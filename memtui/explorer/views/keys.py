@@ -112,7 +112,10 @@ class KeysView(View):
 
     @cached_property
     def _analyses(self) -> list[Job[Answer[Any]]]:
-        """The job for the usual stores, and one for the picked store if it is not among them."""
+        """A job for the ladder's stores, and perhaps a second for the picked store.
+
+        The picked store gets its own job only if it is off the ladder and does not forget.
+        """
         store = self.settings.store
         return [self._job(None), *([] if store.on_ladder or store.forgets else [self._job(store)])]
 
