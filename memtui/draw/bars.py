@@ -113,10 +113,8 @@ def labelled(pen: Pen, chart: Bars, width: int, height: int) -> list[Line]:
     starts = range(0, len(chart.labels), each)
     *before, sizes = ([max(own[start : start + each]) for start in starts] for own in sets)
     spans = _spans(len(sizes), max(width - 8, 2), 9 if before else 8, len(sets))
-    canvas, bars = (
-        Canvas.inside(pen, min(spans[-1].stop + 10, width), height, 7, "y"),
-        StrokeBatch(),
-    )
+    canvas = Canvas.inside(pen, min(spans[-1].stop + 10, width), height, 7, "y")
+    bars = StrokeBatch()
     top = max((size for own in sets for size in own if size < math.inf), default=0) or 1
     rows = canvas.height - 1
     _baseline(bars, 0, spans)

@@ -25,10 +25,8 @@ def rows_needed(chart: Gallery, width: int, height: int) -> int:
 def draw(pen: Pen, chart: Gallery, width: int, height: int) -> list[Line]:
     """Draw the pictures, as large as fits. Pixels below 0 or above 1 are clipped."""
     each, scale = width // len(chart.pictures), _enlargement(chart, width, height)
-    rows, inks = (
-        rows_needed(chart, width, height) - CAPTION_ROWS,
-        _ASCII_INKS if pen.ascii else _INKS,
-    )
+    rows = rows_needed(chart, width, height) - CAPTION_ROWS
+    inks = _ASCII_INKS if pen.ascii else _INKS
 
     def shaded(pixels: Sequence[float]) -> str:
         is_square = not chart.pixels_are_cells and each >= 2 * len(pixels)

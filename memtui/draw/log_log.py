@@ -122,9 +122,7 @@ class LogLog:
         self._canvas = Canvas.inside(pen, width, height, self._margin)
         self._lines, self._points = StrokeBatch(), StrokeBatch()
         self._x, self._x_ticks = Scale.of(x, self._canvas.width), x.ticks
-        self._kept: set[Spot] = (
-            set()
-        )  # the cells of markers, text and the level: no name covers these
+        self._kept = set[Spot]()  # the cells of markers, text and the level, which no name covers
         self._cursor_row: int | None = None  # the row of the cursor's label
         self.markers: set[str] = set()  # the marker glyphs that have been drawn
         self.outliers: set[str] = set()  # the arrowheads that have been drawn
@@ -152,11 +150,8 @@ class LogLog:
 
     def name_level(self, y: float, text: str) -> bool:
         """Label the level line where nothing crosses it, near an end. Return False if no room."""
-        canvas, (_, row), size = (
-            self._canvas,
-            self.place((1, y)),
-            len(self._canvas.pen.spell(text)) + 2,
-        )
+        canvas, (_, row) = self._canvas, self.place((1, y))
+        size = len(canvas.pen.spell(text)) + 2
         last = canvas.width - size - 1
         for start in sorted(range(1, last + 1), key=lambda start: min(start - 1, last - start)):
             if canvas.holds_only(canvas.pen.spell(LEVEL), start - 1, row, size + 2):
@@ -187,7 +182,7 @@ class LogLog:
         return list(crossed)
 
     def draw(self) -> None:
-        """Draw the lines and markers. New measurements leave the lines' layer in the cache."""
+        """Draw the lines and markers. They are two batches, so new points reuse the lines."""
         self._canvas.draw(self._lines)
         self._canvas.draw(self._points)
 

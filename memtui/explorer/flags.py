@@ -32,6 +32,11 @@ _VIEW_OF = owners() | {"model": "heads"}  # the view that each of these flags op
 _PRECEDENCE = ("bytes", "ask", "heads", "character", *VIEWS)  # among the views that flags open
 
 
+def _refuse_unused(unused: list[str], pin: str) -> None:
+    if unused:
+        raise InputError(f"{unused[0]} has no effect on the pin {quoted(pin)}; drop it.")
+
+
 def _head_pin(options: dict[str, Any], text: str, picked: HeadChoice) -> HeadPin:
     place = [options.pop(name, getattr(picked, name)) for name in _PLACE]
     if None in place:
@@ -39,8 +44,7 @@ def _head_pin(options: dict[str, Any], text: str, picked: HeadChoice) -> HeadPin
     center = switch("center", options.pop("center", False))
     check_names(options, ["store", *SETTINGS])
     swap = Swap.of(MODEL.settings.but(**options), center)
-    if unused := [name for name in options if name != "store" and not swap.uses(name)]:
-        raise InputError(f"{unused[0]} has no effect on the pin {quoted(text)}; drop it.")
+    _refuse_unused([name for name in options if name != "store" and not swap.uses(name)], text)
     return HeadPin(swap, *map(_NUMBER, _PLACE, place))
 
 
@@ -56,8 +60,7 @@ def _parse_pin(text: str, state: State) -> Pin:
     check_names(options, [name for name in OPTIONS if name not in ("memories", "top1")])
     recipe = state.settings.recipe
     pin = grids.one({**options, "keys": recipe.keys, "memories": recipe.most_memories})
-    if unused := [name for name in options if not pin.uses(name)]:
-        raise InputError(f"{unused[0]} has no effect on the pin {quoted(text)}; drop it.")
+    _refuse_unused([name for name in options if not pin.uses(name)], text)
     return as_curve(pin)
 
 

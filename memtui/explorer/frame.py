@@ -131,10 +131,14 @@ def _body(view: View, width: int, height: int) -> list[Line]:
     return view.layout(width, height).draw(view.pen, width, height)
 
 
+def is_too_small(width: int, height: int) -> bool:
+    return width < SMALLEST[0] or height < SMALLEST[1]
+
+
 def frame(view: View, width: int, height: int, busy: str = "") -> list[Line]:
     """Return exactly `height` lines of `width` cells. `busy` goes at the end of the footer."""
     pen, deck = view.pen, view.state.deck
-    if width < SMALLEST[0] or height < SMALLEST[1]:
+    if is_too_small(width, height):
         need = f"memtui needs {SMALLEST[0]}×{SMALLEST[1]}; this is {width}×{height}."
         lines = [*pen.wrap(f"{need} Enlarge it, or press q.", width), *[Line()] * height]
         return [fit(line, width) for line in lines[:height]]

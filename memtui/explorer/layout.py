@@ -43,10 +43,8 @@ class Box(ABC):
 def _share_out(total: int, boxes: Sequence[Box], fixed: Sequence[int | None]) -> list[int]:
     """Give each box its fixed size, and divide the rest of `total` among the others."""
     spare = total - sum(filter(None, fixed))
-    shares, sizes = (
-        sum(box.share for box, size in zip(boxes, fixed, strict=True) if size is None),
-        [],
-    )
+    shares = sum(box.share for box, size in zip(boxes, fixed, strict=True) if size is None)
+    sizes = []
     for box, size in zip(boxes, fixed, strict=True):
         if size is None:
             size = round(spare * box.share / shares)

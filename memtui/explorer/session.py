@@ -79,9 +79,8 @@ class Session:
             return [loading]
         if self._jobs[0] is not view:
             jobs = list(view.jobs())
-            if (
-                self.state.playing and not view.subject.is_a_head
-            ):  # this frame and the next come first
+            if self.state.playing and not view.subject.is_a_head:
+                # The jobs of this frame and of the next come first.
                 following = view.at(stepped(view, "memories", 1))
                 first = slice(view.play_waits_for)
                 jobs = [*jobs[first], *following.jobs()[first], *jobs]
@@ -233,11 +232,8 @@ class Session:
     def charts(self) -> list[Chart]:
         """Return the charts of the view's panes, for a figure."""
         is_loading = self.state.key_choice and self.state.key_choice.loading
-        if (
-            charts := []
-            if is_loading
-            else [each.chart for each in panes_of(self.view) if each.chart]
-        ):
+        panes = [] if is_loading else panes_of(self.view)
+        if charts := [each.chart for each in panes if each.chart]:
             return charts
         raise InputError(f"the {self.state.view.title()} view has nothing to draw as a figure.")
 

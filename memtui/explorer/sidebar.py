@@ -97,9 +97,8 @@ class Sidebar(Box):
         least = min(self.settings.least_rows, height - 2)
         spare, sections = height - 2 - least, list[Section]()
         spellings = (f"f(x) = {self.formula}", self.formula) if self.formula else ()
-        caption: Sequence[Cell] = [each for each in spellings if len(pen.spell(each)) < width - 4][
-            :1
-        ]
+        fitting = [each for each in spellings if len(pen.spell(each)) < width - 4]
+        caption: Sequence[Cell] = fitting[:1]
         for table in self.tables:
             if (rows := min(table.rows or spare, spare - 1)) >= _FEWEST_TABLE_ROWS:
                 sections.append((table.heading(rows), table.lines(width - 4, rows), rows))

@@ -168,10 +168,8 @@ class Worker:
 
     def _gives_way(self, job: AnyJob) -> bool:
         """Return whether another thread has a more urgent job. Raise if this job is stale."""
-        wanted, stepping = (
-            self._wanted,
-            _of_kind(tuple(self._stepping), job.kind.runs_on_model_thread),
-        )
+        wanted = self._wanted
+        stepping = _of_kind(tuple(self._stepping), job.kind.runs_on_model_thread)
         if job not in wanted:
             raise _DroppedError
         if len(stepping) == 1:

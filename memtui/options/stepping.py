@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+_Item = TypeVar("_Item")
 Step = Callable[[Any, int, bool], Any]
 
 
@@ -41,6 +42,11 @@ def by_doublings(low: float, high: float, parts: int, digits: int | None = None)
 def evenly(low: float, high: float, gap: float, *extra: float) -> Step:
     stops = [round(low + gap * i, 6) for i in range(round((high - low) / gap) + 1)]
     return along(sorted([*stops, *extra]))
+
+
+def shifted(items: Sequence[_Item], here: _Item, steps: int) -> _Item:
+    """Return the item `steps` places after `here`, stopping at the first or the last item."""
+    return items[min(max(items.index(here) + steps, 0), len(items) - 1)]
 
 
 def around(choices: Sequence[Any]) -> Step:

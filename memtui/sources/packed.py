@@ -20,8 +20,8 @@ def as_keys(matrix: Array, tensor: Tensor, is_packed: bool) -> tuple[Array, list
     """Return the matrix and any notes. With `is_packed`, each byte becomes eight of ±0.5."""
     kind, first = tensor.stored_as or tensor.dtype, matrix[:64]
     if not is_packed:  # a text file has no type, but packed bits span most of a byte's range
-        may_hold_weights = kind in ("int8", "uint8") or (_are_bytes(first) and np.ptp(first) > 192)
-        return matrix, [_MAY_BE_PACKED] if may_hold_weights else []
+        may_be_packed = kind in ("int8", "uint8") or (_are_bytes(first) and np.ptp(first) > 192)
+        return matrix, [_MAY_BE_PACKED] if may_be_packed else []
     if not _are_bytes(matrix) or 8 * matrix.shape[1] > MAX_DIM:
         raise InputError(
             f"{quoted(tensor.name)} is not rows of up to {MAX_DIM // 8:,} whole 8-bit numbers; drop"

@@ -13,7 +13,7 @@ from memtui.core.words import Cell
 from memtui.draw.pen import Line, Pen
 from memtui.explorer.actions import AppRequest, TextEntry
 from memtui.explorer.escapes import escaped, showable
-from memtui.explorer.frame import SMALLEST, Hint, hint_line
+from memtui.explorer.frame import Hint, hint_line, is_too_small
 from memtui.explorer.session import Session
 from memtui.sources.text import with_line_feeds
 
@@ -34,8 +34,7 @@ class Dialog(ModalScreen[None]):
 
     def on_resize(self) -> None:
         """Stay out of the way while the frame says that the terminal is too small."""
-        width, height = self.app.size
-        self.set_class(width < SMALLEST[0] or height < SMALLEST[1], "-too-small")
+        self.set_class(is_too_small(*self.app.size), "-too-small")
         self.query(Input).focus()
 
     def text(self, *cells: Cell) -> Text:

@@ -37,8 +37,8 @@ class PageScreen(Dialog):
         """Show the page of the open view. With `acts`, a letter that closes it also acts."""
         super().__init__(session)
         self._page_of, self._acts = page_of, acts
-        self._steps_stores = page_of(session.view).is_about_the_store
-        self._steps_stores &= not session.view.why_fixed("store")
+        self._page = page_of(session.view)
+        self._steps_stores = self._page.is_about_the_store and not session.view.why_fixed("store")
         self._text = Static()
         self._scroller = VerticalScroll(self._text, classes="framed")
 
@@ -60,9 +60,8 @@ class PageScreen(Dialog):
         self._scroller.border_subtitle = self.text("▾ more") if has_more else None
 
     def _show(self) -> None:
-        page = self._page_of(self.session.view)
-        self._scroller.border_title = self.text(page.title)
-        self._text.update(_WrappedReport(self.pen, page.text))
+        self._scroller.border_title = self.text(self._page.title)
+        self._text.update(_WrappedReport(self.pen, self._page.text))
         self._scroller.scroll_y = 0
 
     async def press(self, key: str, character: str | None) -> FollowUp:
@@ -71,6 +70,7 @@ class PageScreen(Dialog):
             return None
         if key in ("s", "S") and self._steps_stores:
             self.session.press(key)
+            self._page = self._page_of(self.session.view)
             self._show()
             return None
         self.is_done = key != "x"

@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from memtui.commands.heads.swaps import Swap
 from memtui.errors import InputError
 from memtui.explorer.actions import Binding, both_ways, why_not
 from memtui.explorer.state import State
 from memtui.explorer.subjects.focus import ContextLength, Focus
+from memtui.options.stepping import shifted
 
-_Item = TypeVar("_Item")
 _LEAP = 8
 _NO_HEADS = "there are no heads to move over yet."
-
-
-def _shifted(items: Sequence[_Item], here: _Item, steps: int) -> _Item:
-    return items[min(max(items.index(here) + steps, 0), len(items) - 1)]
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class HeadMoves:
 
     def _across(self, steps: int, down: int = 0) -> State:
         rows, here = self.focus.loaded.rows, self.focus.trained
-        layer = _shifted(sorted({row.layer for row in rows}), here.layer, down)
+        layer = shifted(sorted({row.layer for row in rows}), here.layer, down)
         last = max(row.head for row in rows if row.layer == layer)
         return self._to_head(layer, min(max(here.head + steps, 0), last))
 
@@ -54,7 +50,7 @@ class HeadMoves:
         ranked, here = self.focus.loaded.ranked, self.focus.trained
         # From a head that does not recall, one key leads back to those that do.
         is_lost = steps > 0 and not here.recalls and ranked[0].recalls
-        row = ranked[0] if is_lost else _shifted(ranked, here, steps)
+        row = ranked[0] if is_lost else shifted(ranked, here, steps)
         return self._to_head(row.layer, row.head)
 
     def _next_query(self, steps: int) -> State:
@@ -63,7 +59,7 @@ class HeadMoves:
     def _next_worst(self) -> State:
         if self.focus.ratios is None or self.focus.index is None:
             raise InputError("this head's queries are still being measured; press it again.")
-        return self._to_query(_shifted(self.focus.ratios.worst_first, self.focus.index, 1) + 1)
+        return self._to_query(shifted(self.focus.ratios.worst_first, self.focus.index, 1) + 1)
 
     def _to_length(self, wanted: ContextLength) -> State:
         """Change the length. A query's number is dropped, since another input has other queries."""
@@ -79,7 +75,7 @@ class HeadMoves:
             raise InputError(
                 "this input has too few queries to split by length; capture a longer one."
             )
-        return self._to_length(_shifted(self.focus.lengths, self.focus.length, steps))
+        return self._to_length(shifted(self.focus.lengths, self.focus.length, steps))
 
     def _to_longest_recalled(self, swaps: Sequence[Swap]) -> State:
         focus = self.focus

@@ -193,10 +193,8 @@ class BytesView(View):
         return self.state.change(BytesState, textbook=False).but(zoom=0)
 
     def bindings(self) -> list[Binding]:
-        budget, jump = (
-            both_ways(lambda way: self.state.stepped("bytes", way)),
-            self._to_next_crossing,
-        )
+        budget = both_ways(lambda way: self.state.stepped("bytes", way))
+        jump = self._to_next_crossing
         return [
             Binding("m M", "{lower|raise} the budget", budget, "budget"),
             Binding("c", "jump to the next crossing", [jump], "crossing", 3, why_not(jump)),

@@ -78,10 +78,8 @@ class ContextView(CurvesView):
         return [self.subject.series(curve, self._span) for curve in curves]
 
     def say(self) -> Saying:
-        rule, [medians] = (
-            self.settings["beta_rule"],
-            (s.points for s in self._series if s.is_picked),
-        )
+        rule = self.settings["beta_rule"]
+        [medians] = (s.points for s in self._series if s.is_picked)
         how = "at a fixed sharpness β" if rule == "fixed" else f"with β rising by the {rule} rule"
         said = "is being measured"
         if lost := next((length for length, median in medians if median >= 1), None):

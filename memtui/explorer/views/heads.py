@@ -63,9 +63,8 @@ def _best_heads(pen: Pen, rows: Sequence[Head], picked: tuple[int, int], width: 
         style = TARGET if is_picked else "" if row.recalls else DIM
         name = f"▸ {head_report.name(row)}" if is_picked else head_report.name(row)
         median, fails = words.number(row.ratio_median), words.percent(row.failed_share)
-        weight = (
-            "" if row.error is None else f"{row.weight:.2f}"
-        )  # only softmax's weight is a share
+        # Only a softmax's weight is a share, and only a softmax has an error.
+        weight = "" if row.error is None else f"{row.weight:.2f}"
         cells.append([(text, style) for text in (name, median, weight, fails)])
     return pen.table(["  head", "median", "weight", "fails"], cells, width)
 

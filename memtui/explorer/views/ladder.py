@@ -19,6 +19,7 @@ from memtui.explorer.panes import chart_pane
 from memtui.explorer.state import State
 from memtui.explorer.subjects import capacities
 from memtui.explorer.subjects.base import CurveSpan
+from memtui.explorer.subjects.keys import KeysSubject
 from memtui.explorer.view_states import LadderState
 from memtui.explorer.views.base import Saying, View
 from memtui.stores.registry import LADDER, in_order
@@ -119,15 +120,15 @@ class FlippedLadderView(LadderView):
     uses_a_head = False
 
     @cached_property
-    def _capacities(self) -> list[Curve]:
-        return capacities.curves(self.now, self.shown, self.settings)
+    def subject(self) -> KeysSubject:
+        return KeysSubject(self.now, self.settings, self.shown)
 
     def say(self) -> Saying:
-        ending = capacities.sentence(self._capacities, self.settings)
+        ending = capacities.sentence(self.subject.capacities, self.settings)
         return Saying(f"Wider keys hold more{ending}", {"3": "to see the noise as a picture"})
 
     def _chart(self) -> Pane:
-        chart, series = report.against_key_dim(self._capacities), []
+        chart, series = report.against_key_dim(self.subject.capacities), []
         for line, each in zip(chart.series, self.shown, strict=True):
             if (line.theory or line.points) and (full := self.subject.landmark(each, line)):
                 series.append(_ranked(line, each, (self.settings.key_dim, full[0])))

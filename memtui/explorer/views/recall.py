@@ -28,7 +28,8 @@ def span_of(settings: Settings, pins: Sequence[Pin] = ()) -> CurveSpan:
         axis = axis._replace(high=max(axis.high, _LONGEST_PROBE))
     reach = 10 ** math.ceil(round(math.log10(axis.high), 6))
     return CurveSpan(
-        axis, lambda all: [job for one in all for job in doubling_sweeps(as_curve(one), reach)]
+        axis,
+        lambda curves: [job for one in curves for job in doubling_sweeps(as_curve(one), reach)],
     )
 
 

@@ -11,6 +11,7 @@ from memtui.explorer.snapshot import Snapshot
 from memtui.explorer.state import State
 from memtui.explorer.view_states import AskState
 from memtui.explorer.views.ask.answering import Answered, prompt_options
+from memtui.options import stepping
 
 _ANSWER, _RIVAL = 0, 1
 _PROMPT_HELP = r"The text for the model to go on from. Type or paste it; \n is a line break."
@@ -47,9 +48,7 @@ class AskMoves:
         return [answer, self._asked.rival or next(text for text in shown[::-1] if text != answer)]
 
     def _pick(self, steps: int) -> State:
-        listed = self._found.listed
-        place = listed.index(self._found.picked) + steps
-        return self._with(pick=listed[min(max(place, 0), len(listed) - 1)])
+        return self._with(pick=stepping.shifted(self._found.listed, self._found.picked, steps))
 
     def _silence(self) -> State:
         """Silence or restore the picked memory. The two tokens stay fixed, so margins compare."""
