@@ -70,7 +70,7 @@ def search_grid():
     queries = keys[:1000] + 3.5 * draw(Stream(384, 1, 0, 0), 0, 1000)
     widths, formats = (384, 256, 128), ("f32", "q8_0", "q4_0", "sign")
     asked = {"query_file": queries, "truncate": widths, "key_format": formats, "top_k": 10}
-    ours = functools.partial(memtui.analyze, keys, **asked)
+    ours = functools.partial(memtui.analyze, keys, targets="order", **asked)
     peer = functools.partial(peers.numpy_search_grid, keys, queries, widths, formats, 10)
     np.testing.assert_allclose([row.missed_share for row in ours()], peer(4096), atol=0.0021)
     contenders = [functools.partial(peer, block) for block in (512, 2048, 8192)]
