@@ -58,7 +58,8 @@ class Footprint(NamedTuple):
 def first_where(holds: Callable[[int], bool], low: int, high: int, within: float = 0) -> int | None:
     """Return the least n from `low` to `high` for which `holds(n)` is true, or None.
 
-    This doubles n and then bisects, stopping early once n is known to the relative error `within`.
+    `holds` must stay true for every larger n. This doubles n and then bisects, stopping early once
+    n is known to the relative error `within`.
     """
     below, above = low - 1, low
     while not holds(above):
