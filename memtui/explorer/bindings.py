@@ -18,6 +18,8 @@ from memtui.stores.formula import ALLOWED
 
 VIEWS_BINDING, PALETTE_KEYS = " ".join(VIEW_KEYS.values()), ":, /, ctrl+p"
 _ONE_SEED = "a model keeps the one seed that it was opened with; --seed sets it."
+_ONE_KEY_DIM = "a head has only one d_k; press o for random keys."
+_NOT_COSINES = "σ is drawn over cosines, and a head's scores are not; press o for random keys."
 _EMPTY = "this view is empty; press g to open a model."
 
 
@@ -67,8 +69,6 @@ def _zoom(view: View) -> State:
 
 def _turn_ladder(state: State, picture: str) -> State:
     """Show the Ladder's `picture`, "flip" or "map", or go back to its curves if that is showing."""
-    if state.on_head:
-        raise InputError("a head has only one d_k; press o for random keys.")
     ladder = state.of(LadderState)
     is_showing = state.view == "ladder" and picture == (
         "map" if ladder.map else ladder.flip * "flip"
@@ -78,10 +78,6 @@ def _turn_ladder(state: State, picture: str) -> State:
 
 
 def _turn_sigma(state: State) -> State:
-    if state.on_head:
-        raise InputError(
-            "σ is drawn over cosines, and a head's scores are not; press o for random keys."
-        )
     is_showing = state.view == "recall" and state.of(RecallState).sigma
     return state.change(RecallState, sigma=not is_showing).but(view="recall", zoom=0)
 
@@ -158,13 +154,20 @@ def _screen_keys(view: View) -> Iterator[Binding]:
         [to_map],
         "map",
         3 if is_ladder or state.view == "recall" else 6,
-        why_not(to_map),
+        _ONE_KEY_DIM * state.on_head,
     )
     yield Binding(
-        "f", "flip the ladder to capacity against d_k", [flip], "flip" * is_ladder, 3, why_not(flip)
+        "f",
+        "flip the ladder to capacity against d_k",
+        [flip],
+        "flip" * is_ladder,
+        3,
+        _ONE_KEY_DIM * state.on_head,
     )
     hint = "σ" if state.view == "recall" else ""
-    yield Binding("v", "show or hide σ over the scores", [sigma], hint, 3, why_not(sigma))
+    yield Binding(
+        "v", "show or hide σ over the scores", [sigma], hint, 3, _NOT_COSINES * state.on_head
+    )
     hint = "letter" if state.view == "character" else ""
     yield Binding("a", "type the letter or digit to store", [lambda: _type_letter(view)], hint, 3)
     does = "save this state as a scene, with a caption"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
 from rich.style import Style
 from textual.geometry import Region
 from textual.strip import Strip
@@ -30,9 +29,9 @@ class SidebarEdge(Widget):
     """
 
     def fit_to(self, lines: Sequence[Line], width: int) -> None:
-        # Textual would blank a wide character that lay across the edge.
-        texts = (segment.text for line in lines for segment in line)
-        self.display = all(text.isascii() or cell_len(text) == len(text) for text in texts)
+        # Textual would blank a wide character that lay across the edge. Every line fills the width,
+        # so a line with such a character has fewer characters than that.
+        self.display = all(sum(len(part.text) for part in line) == width for line in lines)
         self.styles.width = sidebar_width(width)
 
 
