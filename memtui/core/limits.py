@@ -1,8 +1,10 @@
 """Size limits, and checks that refuse work too large for this machine, container or job."""
 
+import ctypes
 import functools
 import math
 import os
+import platform
 
 from memtui.errors import InputError
 from memtui_kernels.allowance import cgroup_memory
@@ -20,6 +22,12 @@ def memory_bytes() -> float:
     if not hasattr(os, "sysconf"):  # Windows, which refuses an allocation that it cannot hold
         return math.inf
     return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), cgroup_memory())
+
+
+def release_freed_memory() -> None:
+    """Give freed heap pages back to the system. glibc keeps those that lie between live blocks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def check_memory(needed: float, what: str, fix: str) -> None:

@@ -73,14 +73,14 @@ def drafts(question: AskQuestion, progress: Progress) -> Iterator[Draft]:
     from memtui.commands.ask.posing import TokenisedQuestion
 
     tokenised, count = TokenisedQuestion(question, source.files), question.top or USUAL_TOP
-    costs = [6, 1, 6, len(tokenised.ids) * 4 if question.map else 0]
-    reading, silencing, measuring, mapping = parts(rest, costs)
+    costs = [6, 1, 10, count + 1, len(tokenised.ids) * 4 if question.map else 0]
+    reading, silencing, tracing, measuring, mapping = parts(rest, costs)
     asking = Attribution(tokenised, source, reading)
     rows = asking.rows(question.top)
     yield partial(_answer, rows, asking.run)
     rows = [*asking.with_ablations(rows[:count], silencing), *rows[count:]]
     yield partial(_answer, rows, asking.run)
-    locator = asking.locator(count)
+    locator = asking.locator(count, tracing)
     yield partial(_answer, rows, locator.run)
     locator.measure(measuring)
     yield partial(_answer, rows, locator.run)

@@ -43,8 +43,8 @@ class Attribution:
         intact_margin = self._split.margin_of(intact.intact.scores[0])
         self.run = self._summary(intact_margin, source.map_seconds(len(tokenised.ids)))
 
-    def locator(self, listed: int) -> Locator:
-        return Locator(self._read, self._silences, self.run, listed)
+    def locator(self, listed: int, progress: Progress) -> Locator:
+        return Locator(self._read, self._silences, self.run, listed, progress)
 
     def _notes(self) -> tuple[str, ...]:
         notes = list(self._tokenised.notes(self._probabilities))

@@ -17,9 +17,11 @@ _TOKENS_TOGETHER = 16  # whose cells are measured in every layer before any earl
 class Locator:
     """Each step adds its findings to `run`. Creating a Locator estimates every neuron's effect."""
 
-    def __init__(self, read: ReadPrompt, silences: Silences, run: AskRun, listed: int) -> None:
+    def __init__(
+        self, read: ReadPrompt, silences: Silences, run: AskRun, listed: int, progress: Progress
+    ) -> None:
         self._files = read.runner.files
-        self._prompt = WholePrompt(read, silences, run.ids, listed)
+        self._prompt = WholePrompt(read, silences, run.ids, listed, progress)
         stored = []
         for neuron, effect in self._prompt.effects.largest().items():
             [position] = neuron.positions(run.tokens)

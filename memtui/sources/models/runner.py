@@ -49,7 +49,9 @@ class _CallbackError(Exception):
     """Wraps a callback's error, as its cause, so that it is not blamed on the model."""
 
 
-def _wrap_errors(callback: Callable[..., Any]) -> Callable[..., Any]:
+def wrap_errors(callback: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a callback, so that its errors pass unchanged through `Runner.running`."""
+
     def call(*arguments: Any) -> Any:
         try:
             return callback(*arguments)
@@ -175,9 +177,9 @@ class Runner:
 
     def _run_batch(self, runs: Sequence[ModelRun], progress: Progress) -> list["Predictions"]:
         """Run the inputs as one batch. The first must be the longest."""
-        tick = _wrap_errors(lambda: progress(together.layers_done / max(1, len(self.layers))))
+        tick = wrap_errors(lambda: progress(together.layers_done / max(1, len(self.layers))))
         wrapped = [
-            run._replace(see=_wrap_errors(run.see), change=run.change and _wrap_errors(run.change))
+            run._replace(see=wrap_errors(run.see), change=run.change and wrap_errors(run.change))
             for run in runs
         ]
         together = Pass(wrapped, tick, runs[0].layers_skipped)

@@ -13,16 +13,16 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from memtui.core.address import HEAD, Address
-from memtui.core.limits import memory_bytes
+from memtui.core.limits import memory_bytes, release_freed_memory
 from memtui.core.problem import is_seen
 from memtui.errors import InputError
-from memtui.progress import Progress
+from memtui.progress import Progress, never_falling, parts
 from memtui.sources.models import attention
 from memtui.sources.models.attention import Attention, ModelRun, Pass
 from memtui.sources.models.effects import Effects
 from memtui.sources.models.last_token import ReadPrompt, agree
 from memtui.sources.models.layer_outputs import LayerOutputs, replacing
-from memtui.sources.models.runner import working_bytes
+from memtui.sources.models.runner import working_bytes, wrap_errors
 from memtui.sources.models.silencing import (
     Change,
     Silencer,
@@ -44,6 +44,18 @@ class Rerun(NamedTuple):
     # These two are only given if the logits are asked for.
     probabilities: tuple[float, float] = (math.nan, math.nan)  # the answer's and the rival's
     likeliest: int = -1
+
+
+def _checkpointed(layer: Any) -> Callable[..., Any]:
+    """Return a `forward` for the layer that saves only its inputs for the backward pass."""
+    own_forward = layer.forward
+
+    def forward(*arguments: Any, **options: Any) -> Any:
+        # Autograd's small nodes split up the freed activations, so the heap cannot reuse them.
+        release_freed_memory()
+        return own_forward(*arguments, **options)
+
+    return partial(checkpoint, forward, use_reentrant=False)
 
 
 class _Packed:
@@ -97,7 +109,12 @@ class WholePrompt:
     """
 
     def __init__(
-        self, read: ReadPrompt, silences: Silences, tokens: tuple[int, int], listed: int
+        self,
+        read: ReadPrompt,
+        silences: Silences,
+        tokens: tuple[int, int],
+        listed: int,
+        progress: Progress,
     ) -> None:
         """`tokens` are the answer and the rival, and `listed` is how many neurons to find."""
         self._read, self._runner, self._length = read, read.runner, len(read.ids)
@@ -111,7 +128,7 @@ class WholePrompt:
         with self._runner.running(with_gradients=True):
             self._ids = self._runner.batch(read.ids)
             self._answer_and_rival = self._unembedding.weight[self._tokens].float()
-            self._trace()
+            self._trace(never_falling(wrap_errors(progress)))
 
     def _margins(self, hidden: Tensor) -> Tensor:
         scores, bias = hidden.float() @ self._answer_and_rival.T, self._unembedding.bias
@@ -149,11 +166,12 @@ class WholePrompt:
         return lambda *inputs: Pass([ModelRun(self._read.ids, change=see)]).attend(*inputs)
 
     def _keep(self, inputs: Attention) -> Attention:
-        keys, values = inputs.keys.detach().clone(), inputs.values.detach().clone()
-        self._kept[inputs.module] = replace(inputs, queries=keys[:0], keys=keys, values=values)
+        if inputs.module not in self._kept:  # the backward pass may run a layer again
+            keys, values = inputs.keys.detach().clone(), inputs.values.detach().clone()
+            self._kept[inputs.module] = replace(inputs, queries=keys[:0], keys=keys, values=values)
         return inputs
 
-    def _trace(self) -> None:
+    def _trace(self, progress: Progress) -> None:
         anatomy, layers, embedding = self._read.anatomy, self._outputs.layers, []
         silence = Silencer(anatomy, [Suffix(self._silences, 0)], self._length)
 
@@ -161,7 +179,16 @@ class WholePrompt:
             embedding.append(arguments[0].detach().requires_grad_())
             return embedding[0].clone(), *arguments[1:]
 
+        forwards, backwards = parts(progress, [1, 2])
+        depth = 1 + max(first.layer for first in self._read.counts)
+
+        def at_gradient(layer: int, _: Tensor) -> None:
+            backwards(1 - layer / depth)
+
         def change(first: Address, outputs: Tensor) -> Tensor:
+            forwards(first.layer / depth)
+            if outputs.requires_grad:
+                outputs.register_hook(partial(at_gradient, first.layer))
             return self.effects.watched(first, silence(first, outputs))
 
         saved = 2 * working_bytes(self._runner.files.text_config) * self._length * len(layers)
@@ -171,9 +198,7 @@ class WholePrompt:
                 torch.set_grad_enabled(bool(anatomy.values)),
                 # A layer that is run again must stay on this thread, to find its attention.
                 torch.autograd.set_multithreading_enabled(False),
-                replacing(
-                    repeated, lambda own: partial(checkpoint, own.forward, use_reentrant=False)
-                ),
+                replacing(repeated, _checkpointed),
                 self._changing(self._attend_to_all(self._keep), change),
                 anatomy.first_layer.register_forward_pre_hook(at_embedding),
                 self._outputs.recording(),

@@ -94,6 +94,38 @@ def test_ways_to_save_memory_change_no_figure(uneven, limit, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("most_saved", [0, 10**9])
+def test_the_search_for_stored_neurons_reports_progress_and_can_be_stopped(
+    uneven, most_saved, monkeypatch
+):
+    monkeypatch.setattr("memtui.sources.models.whole_prompt._MOST_SAVED", most_saved)
+    folder = uneven("llama", num_hidden_layers=3)
+
+    def search(report):
+        listeners = []
+        question = AskQuestion(source=folder, ids=IDS, **TOKENS)
+        drafts = question.drafts(lambda share: [each(share) for each in listeners])
+        next(drafts), next(drafts)  # the pushes, and their silences
+        listeners.append(report)
+        return next(drafts)().rows[0].run
+
+    shares = []
+    stored = search(shares.append).stored
+    assert shares == sorted(shares)
+    assert len(set(shares)) == 6  # three layers, forwards and backwards
+
+    for limit in (shares[0], shares[-1]):
+
+        def stop(share, limit=limit):
+            if share == limit:
+                raise LookupError
+
+        with pytest.raises(LookupError):
+            search(stop)
+    assert search(shares.append).stored == stored
+
+
+@pytest.mark.slow
 def test_a_gguf_file_gives_the_figures_of_its_folder(tmp_path):
     folder = tiny_models.with_bytes(tmp_path / "folder")
     converted(folder, tmp_path / "model.gguf")
