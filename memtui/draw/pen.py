@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
@@ -37,6 +38,12 @@ def scrolled_to(picked: int, count: int, room: int) -> slice:
 def side_by_side(*blocks: Sequence[Line]) -> list[Line]:
     """Join blocks of equal height. Each line must fill the width of its block."""
     return [[segment for part in parts for segment in part] for parts in zip(*blocks, strict=True)]
+
+
+@lru_cache(maxsize=256)  # most paragraphs are the same from one frame to the next
+def _wrapped(text: str, width: int) -> tuple[str, ...]:
+    rows = textwrap.wrap(_AFTER_A_QUOTE.sub("\0", text), width, break_on_hyphens=False)
+    return tuple(row.replace("\0", " ") for row in rows)
 
 
 @dataclass(frozen=True)
@@ -85,9 +92,7 @@ class Pen:
         """Wrap a paragraph. A `term` starts the first line, and the others are indented as far."""
         first = self.line(term) if term else []
         rest = self.line(" " * length(first)) if term else []
-        held = _AFTER_A_QUOTE.sub("\0", self.spell(text))
-        rows = textwrap.wrap(held, max(width - length(first), 8), break_on_hyphens=False)
-        rows = [row.replace("\0", " ") for row in rows]
+        rows = _wrapped(self.spell(text), max(width - length(first), 8))
         return [(rest if n else first) + self.line((row, style)) for n, row in enumerate(rows)]
 
     def first(self, lines: Sequence[Line], most: int, width: int, more: str = "…") -> list[Line]:

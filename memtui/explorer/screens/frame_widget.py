@@ -1,7 +1,10 @@
 """The widget that shows a frame, and repaints only the cells that changed."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
+from rich.segment import Segment
 from rich.style import Style
 from textual.geometry import Region
 from textual.strip import Strip
@@ -60,5 +63,8 @@ class FrameWidget(Widget):
     def render_line(self, y: int) -> Strip:
         line = self.lines[y] if y < len(self.lines) else []
         # Textual's filters expect every segment to have a style.
-        styled = [segment if segment.style else segment._replace(style=_PLAIN) for segment in line]
-        return Strip(styled).simplify().adjust_cell_length(self.size.width, _PLAIN)
+        merged = [
+            Segment("".join(segment.text for segment in run), style or _PLAIN)
+            for style, run in groupby(line, attrgetter("style"))
+        ]
+        return Strip(merged).adjust_cell_length(self.size.width, _PLAIN)
