@@ -32,7 +32,7 @@ from memtui.sources.models.silencing import (
     changing_mlps,
 )
 
-_TOKENS_PER_BATCH, _TOKENS_FROM_DISK = 256, 2048  # weights on disk are read once for each batch
+_TOKENS_PER_BATCH, _TOKENS_FROM_DISK = 256, 1024  # weights on disk are read once for each batch
 _MOST_SAVED = 10**9  # bytes kept for the backward pass; beyond that, it runs each layer again
 _Attend = Callable[..., Tensor]
 
@@ -44,18 +44,6 @@ class Rerun(NamedTuple):
     # These two are only given if the logits are asked for.
     probabilities: tuple[float, float] = (math.nan, math.nan)  # the answer's and the rival's
     likeliest: int = -1
-
-
-def _checkpointed(layer: Any) -> Callable[..., Any]:
-    """Return a `forward` for the layer that saves only its inputs for the backward pass."""
-    own_forward = layer.forward
-
-    def forward(*arguments: Any, **options: Any) -> Any:
-        # Autograd's small nodes split up the freed activations, so the heap cannot reuse them.
-        release_freed_memory()
-        return own_forward(*arguments, **options)
-
-    return partial(checkpoint, forward, use_reentrant=False)
 
 
 class _Packed:
@@ -123,6 +111,9 @@ class WholePrompt:
         self._numbers = {module: number for number, module in self._runner.attending.items()}
         self._kept: dict[Any, Attention] = {}  # by module
         self._outputs = LayerOutputs(self._runner, self._length)
+        per_layer = 2 * working_bytes(self._runner.files.text_config) * self._length
+        saved = per_layer * len(self._outputs.layers)
+        self._is_large = saved > min(_MOST_SAVED, memory_bytes() / 8)
         self._scale = self._runner.logit_scale
         self.effects = Effects(listed)
         with self._runner.running(with_gradients=True):
@@ -138,6 +129,8 @@ class WholePrompt:
     @contextmanager
     def _changing(self, attend: _Attend, change: Change) -> Iterator[None]:
         def attend_and_change(module: Any, *inputs: Any) -> Tensor:
+            if self._is_large:  # small blocks that stay split up the freed ones, so the heap grows
+                release_freed_memory()
             output, first = attend(module, *inputs), Address(HEAD, self._numbers[module])
             return changed_output(change, first, output, *output.shape[2:])
 
@@ -191,14 +184,15 @@ class WholePrompt:
                 outputs.register_hook(partial(at_gradient, first.layer))
             return self.effects.watched(first, silence(first, outputs))
 
-        saved = 2 * working_bytes(self._runner.files.text_config) * self._length * len(layers)
-        repeated = layers if saved > min(_MOST_SAVED, memory_bytes() / 8) else []
+        repeated = layers if self._is_large else []
         with ExitStack() as stack:
             for context in (
                 torch.set_grad_enabled(bool(anatomy.values)),
                 # A layer that is run again must stay on this thread, to find its attention.
                 torch.autograd.set_multithreading_enabled(False),
-                replacing(repeated, _checkpointed),
+                replacing(
+                    repeated, lambda own: partial(checkpoint, own.forward, use_reentrant=False)
+                ),
                 self._changing(self._attend_to_all(self._keep), change),
                 anatomy.first_layer.register_forward_pre_hook(at_embedding),
                 self._outputs.recording(),
