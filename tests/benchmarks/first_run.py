@@ -17,7 +17,7 @@ from terminal import Terminal
 _ROUNDS = 3
 _TRIVIAL = """
 import numpy as np
-from memtui_kernels.runtime import Kernel
+from memtui_kernels.runtime.kernel import Kernel
 
 def task(number, buffer, job):
     buffer[0] = 1
