@@ -86,12 +86,13 @@ class ContextView(CurvesView):
         said = "is being measured"
         if lost := next((length for length, median in medians if median >= 1), None):
             held = [length for length, _ in medians if length < lost]
-            since = f"holds at {max(held):,.0f} tokens, and " if held else ""
-            said = f"{since}is swamped from {lost:,.0f}{'' if held else ' tokens'}"
+            said = f"exceeds the signal even at {lost:,.0f} tokens"
+            if held:
+                said = f"passes the signal between {max(held):,.0f} and {lost:,.0f} tokens"
         elif medians:
-            said = f"holds as far as was measured, to {medians[-1][0]:,.0f} tokens"
+            said = f"stays under the signal to {medians[-1][0]:,.0f} tokens"
         return Saying(
-            f"Each token of a context is a memory: {how}, typical recall {said}.",
+            f"Each token is a memory: {how}, the median interference {said}.",
             {"n": "to raise β with M" if rule == "fixed" else "for the next rule"},
         )
 
