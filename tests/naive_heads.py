@@ -114,3 +114,24 @@ def figures(tensors, head, store="softmax", **given):
     with np.errstate(all="ignore"):
         ratios = np.where(signal > 0, noise / signal, np.inf)
     return ratios, own.mean(), math.hypot(*noise) / math.hypot(*signal), error
+
+
+def right_values(tensors, head, store="softmax", **given):
+    """Each query's lead: its output's cosine with the right value, less the best other cosine."""
+    asked = tensors["targets"] >= 0
+    values = tensors["layers.2.values"][head // 2]
+    stored = naive_formats.rounded(values, given.get("value_format", "f32")).astype(float)
+    tokens = tensors.get("tokens", np.arange(len(values)))
+    window, leads = int(tensors.get("layers.2.window", 0)) or len(values), []
+    rows = weights(tensors, head, store, **given)[asked]
+    for row, last, target in zip(
+        rows, tensors["positions"][asked], tensors["targets"][asked], strict=True
+    ):
+        if not row.any():
+            leads.append(-1.0)
+            continue
+        seen = np.arange(max(last + 1 - window, 0), last + 1)
+        cosines = _unit(values[seen].astype(float)) @ _unit(row / np.abs(row).max() @ stored)
+        is_right = tokens[seen] == tokens[target]
+        leads.append(cosines[is_right].max(initial=-2) - cosines[~is_right].max(initial=-2))
+    return np.array(leads)

@@ -8,6 +8,7 @@ import numpy as np
 from memtui.core.rows import Array, Rows, row_dots
 
 NO_TARGETS = np.empty(0, np.int64)
+FEW_QUERIES = 256
 
 
 def is_seen(memory: Any, last: Any, window: int = 0, sinks: int = 0) -> Any:
@@ -93,7 +94,8 @@ class Problem(NamedTuple):
     # that the model uses. Otherwise exponential weights are relative to the target's weight,
     # because dividing by their sum would discount the worst queries when they are pooled.
     scoring: Scoring | None = None
-    wants_outputs: bool = False  # keep the output vectors; under a mask, only softmax does
+    # Keep the output vectors. Under a mask, with more than FEW_QUERIES, only softmax is sure to.
+    wants_outputs: bool = False
     is_unit: bool = False  # keys and queries have about unit length, so that scores are cosines
     true_values: Rows | None = None  # the values before rounding, if they are rounded
     survey: Survey | None = None  # the results of an earlier pass, which a store may reuse

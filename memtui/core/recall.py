@@ -76,8 +76,9 @@ class Recall:
         columns = {name: column(name) for name in vars(parts[0]) if name != "log_scale"}
         return Recall(log_scale=np.concatenate(scales), **columns)
 
-    def only(self, queries: slice) -> "Recall":
-        if queries.indices(len(self.weight)) == (0, len(self.weight), 1):
+    def only(self, queries: slice | Array) -> "Recall":
+        count = len(self.weight)
+        if isinstance(queries, slice) and queries.indices(count) == (0, count, 1):
             return self
         arrays = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return Recall(**vars(self) | {name: column[queries] for name, column in arrays.items()})

@@ -79,7 +79,7 @@ def test_the_worst_query_can_be_asked_for_before_the_head_is_studied(file):
 def test_the_target_is_named_even_where_it_is_weak(file):
     text = screen(on_model(file, layer=0, head=0, query=7))
     assert "' w6' → target ' w7'" in text and "▸ 8  ' w7'" in text
-    assert "does not copy" in text and "may do other work" in text
+    assert "right value" in text and "may do other work" in text
 
 
 def test_json_has_the_commands_rows_and_the_picked_query(command, file):

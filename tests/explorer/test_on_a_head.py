@@ -33,7 +33,8 @@ def document(session):
 
 def test_enter_takes_the_picked_head_and_its_query_into_recall(file):
     session = settled("b n n enter", model=file, query=5)
-    assert "source head 2.0" in said(session) and "head 2.0 of toy recalls" in said(session)
+    assert "source head 2.0" in said(session)
+    assert "head 2.0 of toy finds the right value" in said(session)
     assert "query 7 of 39" in said(session) and "store softmax" in said(session)
 
 
@@ -52,9 +53,9 @@ def test_the_next_stores_figures_are_ready_before_its_key(file, key):
     session = on_head(file, store="relu2")
     session.worker.finish(session.view.subject.jobs_ahead())
     session.press(key)
-    assert "median …" not in said(session)
+    assert "median ratio …" not in said(session)
     session.press(key)
-    assert "median …" in said(session)
+    assert "median ratio …" in said(session)
 
 
 def test_s_redraws_the_whole_map(file):
@@ -99,7 +100,7 @@ def test_play_runs_to_the_longest_context_and_c_to_the_longest_recalled(toy_mode
         session.finish()
     assert (session.state.head.length, session.state.playing) == (101, False)
     assert on_head("toy", "m m c").state.head.length == 101
-    assert "does not recall at any length" in said(on_head("toy", "c", store="outer"))
+    assert "exceeds the signal at every length" in said(on_head("toy", "c", store="outer"))
 
 
 def test_context_shows_each_rule_and_a_range_of_beta(file):

@@ -36,11 +36,11 @@ WITHOUT_A_MODEL = [
     ("run the install line above", "The heads of a real model", "1", "[1 Recall]"),
 ]
 WITH_A_MODEL = [
-    ("Head 3.10 recalls", "Head 3.10 recalls", "b", "Head 3.2 recalls"),
+    ("Head 3.10 recalls", "Head 3.10 right value 98%", "b", "Head 3.2 right value 99%"),
     ("worst query", "swamped the worst", "t", "clean typical"),
-    ("Head 4.9 recalls", "Head 4.9 recalls", "s", "delta at 401 tokens"),
-    ("it still recalls", "median 0.297", "s", "store swiglu"),
-    ("on trained keys", "of head 3.10", "s", "store"),
+    ("Head 4.9 recalls", "Head 4.9 right value 96%", "s", "delta at 401 tokens"),
+    ("still finds the right value", "right value 98%", "s", "store swiglu"),
+    ("on trained keys", "head 3.10 by tokens", "s", "store"),
     ("5.2 reads ' Spain'", "▸ head 5.2 +1.60 +0.12 reads ' Spain'", "space", "(intact +1.62)"),
     ("most of them at ' Spain'", "at ' Spain'", "A", "(intact +1.62)"),
     ("one neuron gives the lead", "▸ 4.n934 +", "space", "(intact"),

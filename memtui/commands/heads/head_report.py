@@ -23,12 +23,12 @@ from memtui.core.chart import (
     theory_key,
 )
 from memtui.core.report import Note, Report, Table
-from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, Cell
+from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, WARNING, Cell
 from memtui.errors import printable
 
 OTHER_WORK = (
-    "A head that does not copy may do other work, such as following the last token or the syntax;"
-    " this measures only the recall of what came next last time."
+    "A head that finds few right values may do other work, such as following the last token or the"
+    " syntax; this measures only the recall of what came next last time."
 )
 ONLY_REPEATS = (
     "only tokens that repeat are measured; to see which memories answer a question, give it to"
@@ -41,7 +41,8 @@ _FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 
 RECALLS = (
     "Each query is a repeated token, and its target the token that followed last time. A head"
-    " recalls if its median of interference / signal is under 1"
+    " recalls if its median of interference / signal is under 1. 'right' is the share of queries"
+    " whose output is nearest to the target's value"
 )
 MEDIAN = f"median {RATIO}"
 
@@ -83,42 +84,78 @@ def best_first(rows: Sequence[Head]) -> list[Head]:
     return sorted(rows, key=lambda row: row.ratio_median)
 
 
+def interference(row: Head) -> str:
+    """Describe the median ratio, as in "interference at 0.2 of the signal"."""
+    if (ratio := row.ratio_median) == math.inf:
+        return "no signal at all"
+    figure = words.number(ratio, 2 if ratio >= 0.01 else 1)
+    return f"interference at {figure} {'of' if ratio < 1 else 'times'} the signal"
+
+
+def share_right(share: float) -> str:
+    return f"the right value {share:.0%} of the time"
+
+
+def outcome(row: Head) -> str:
+    """Say what a head does, as a clause that starts with its verb."""
+    return f"finds {share_right(row.top1)}, with {interference(row)}"
+
+
+def is_mostly_right(row: Head) -> bool:
+    """Whether most queries find the right value, by a margin that another input would not undo."""
+    return _margin(row.top1, row.queries, row.top1_se) > 0
+
+
+def _margin(share: float, queries: int, sampling_error: float | None = None) -> float:
+    """Return how far a share of the queries is above one half, less two standard errors."""
+    error = math.hypot(math.sqrt(share * (1 - share) / queries), sampling_error or 0)
+    return share - 0.5 - 2 * error
+
+
+def right_despite_interference(rows: Sequence[Head]) -> int:
+    """Count the heads whose interference exceeds their signal, but which are mostly right."""
+    return sum(is_mostly_right(row) and not row.recalls for row in rows)
+
+
 def summary(rows: Sequence[Head]) -> str:
     best, recalling = best_first(rows)[0], sum(row.recalls for row in rows)
-    digits = 2 if best.ratio_median >= 0.01 else 1
-    level = f"{words.number(best.ratio_median, digits)} of the signal"
-    if best.ratio_median == math.inf:
-        level = "no signal at all"
     if len(rows) == 1:
-        does = "recalls" if best.recalls else "does not recall"
-        return f"Head {name(best)} {does}; its interference is at {level}."
+        return f"Head {name(best)} {outcome(best)}."
+    said = f"the best, {name(best)}, {outcome(best)}."
     if not recalling:
-        return f"None of {len(rows):,} heads recalls; the nearest, {name(best)}, is at {level}."
-    verb = "recalls" if recalling == 1 else "recall"
-    return f"{recalling:,} of {len(rows):,} heads {verb}; the best, {name(best)}, at {level}."
+        return f"In all {len(rows):,} heads the interference exceeds the signal; {said}"
+    said = f"{recalling:,} of {len(rows):,} heads recall{'s' * (recalling == 1)}; {said}"
+    if more := right_despite_interference(rows):
+        said += f" In {more:,} more, most queries find the value despite a ratio over 1."
+    return said
 
 
 def verdict(row: Head) -> Cell:
-    if row.recalls:
+    """Compare the signal with the interference, unless another input could reverse the two."""
+    if _margin(1 - row.failed_share, row.queries) > 0:
         return "recalls", GOOD
-    return "does not recall" if row.is_swapped else "does not copy", BAD
+    if _margin(row.failed_share, row.queries) > 0:
+        return "interference is larger", BAD
+    return "the two are about equal", WARNING
 
 
 def at_a_glance(row: Head) -> list[list[Cell]]:
-    """Return one head's verdict and figures as groups of cells, the most important first."""
+    """Return one head's outcome and figures as groups of cells, the most important first."""
     figures: list[list[Cell]] = [
-        [(f"Head {name(row)} ", f"bold {ACCENT}"), verdict(row)],
-        [("median ", DIM), (words.number(row.ratio_median), BOLD)],
+        [(f"Head {name(row)}", f"bold {ACCENT}")],
+        [("right value ", DIM), (f"{row.top1:.0%}", BOLD)],
+        [("median ratio ", DIM), (words.number(row.ratio_median), verdict(row)[1])],
         [("weight ", DIM), words.number(row.weight, 2)],
         [("over 1 ", DIM), words.percent(row.failed_share)],
         [("pooled ", DIM), words.number(row.ratio)],
         [("KV head ", DIM), str(row.kv_head)],
     ]
     if row.is_swapped:
-        figures[2] = [("as trained ", DIM), words.number(row.ratio_median_model)]
-        figures[4:4] = [[("error ", DIM), words.number(row.error, 2)]] if row.error else []
-    elif not row.recalls:
-        figures.insert(2, [("(it may do other work)", DIM)])
+        before = f"{row.top1_model:.0%} and {words.number(row.ratio_median_model)}"
+        figures[3] = [("as trained ", DIM), before]
+        figures[5:5] = [[("error ", DIM), words.number(row.error, 2)]] if row.error else []
+    elif not _is_notable(row):
+        figures.insert(3, [("(it may do other work)", DIM)])
     return figures
 
 
@@ -150,15 +187,17 @@ def _table(rows: Sequence[Head]) -> Table:
         [
             (name(row), BOLD if row.recalls else ""),
             str(row.kv_head) if is_grouped else "",
+            (f"{row.top1:.0%}", BOLD),
             (words.number(row.ratio_median), BOLD if row.recalls else ""),
             words.number(row.ratio),
             f"{row.weight:.3f}",
             words.percent(row.failed_share),
-            ("" if row.recalls else "does not recall", DIM),
+            ("" if row.recalls else verdict(row)[0], DIM),
         ]
         for row in rows
     ]
-    return Table(["head", "KV head", "median", "pooled", "weight", "over 1", "<"], cells)
+    header = ["head", "KV head", "right", "median", "pooled", "weight", "over 1", "<"]
+    return Table(header, cells)
 
 
 def by_run(rows: Sequence[Head]) -> list[list[Head]]:
@@ -263,10 +302,16 @@ def query_chart(title: str, query: Query) -> RecallBars:
     return RecallBars(title, "token", "weight", range(len(others)), query.target, own, lows, highs)
 
 
+def _is_notable(row: Head) -> bool:
+    return row.recalls or is_mostly_right(row)
+
+
 def _of_one_run(rows: Sequence[Head]) -> Report:
     recalling = sum(row.recalls for row in rows)
-    best = best_first(rows)[: min(max(recalling, _FEWEST_SHOWN), _MOST_SHOWN)]
-    note = f"{RECALLS}; 'weight' is its mean attention weight on the target."
+    ranked = best_first(rows)
+    best = [row for n, row in enumerate(ranked) if n < _FEWEST_SHOWN or _is_notable(row)]
+    best = best[:_MOST_SHOWN]
+    note = f"{RECALLS}, and 'weight' is the mean attention weight on the target."
     if recalling > len(best):
         note += f" {recalling - len(best):,} more recall; --csv has them all."
     return [

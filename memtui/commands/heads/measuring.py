@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from memtui.commands.heads.question import Head, Run
+from memtui.commands.heads.right_value import ValueSearch
 from memtui.commands.heads.swaps import MODEL, Swap, random_keys_ratio
 from memtui.core import summary
-from memtui.core.problem import Problem
+from memtui.core.problem import FEW_QUERIES, Problem
 from memtui.core.recall import Recall
 from memtui.core.rows import Array
 from memtui.progress import Progress, parts, silent
@@ -103,24 +104,32 @@ def measure_layer(
     memories = int(capture.positions[asked].max()) + 1
     farthest = int((capture.positions[asked] - capture.targets[asked].astype(int)).max())
     memories, key_dim = min(memories, layer.window or memories), layer.keys.shape[2]
-    with_outputs = any(swap.store.normalises and swap != MODEL for swap in swaps)
+    with_errors = any(swap.store.normalises and swap != MODEL for swap in swaps)
 
     def measure(head: int, threads: int | None, progress: Progress) -> list[Head]:
-        problem = capture.problem(layer, head).but(wants_outputs=with_outputs)
+        problem = capture.problem(layer, head)
+        search, right = ValueSearch(problem, capture.tokens), dict[Swap, summary.Estimate]()
+        problem = problem.but(wants_outputs=with_errors or capture.queries <= FEW_QUERIES)
         assert problem.values
-        own_values = problem.values.take(problem.targets) if with_outputs else None
+        own_values = problem.values.take(problem.targets) if with_errors else None
         found: dict[Swap, summary.Summary] = {}
         errors, length = {MODEL: 0.0}, 0.0
         for swap, recall in _recalls(problem, [*dict.fromkeys([MODEL, *swaps])], threads, progress):
             if swap.store.normalises:
                 layer.check_finite(recall.signal + recall.interference)
             found[swap] = summary.of(recall)
-            if with_outputs and swap == MODEL:
+            if recall.others is not None:
+                right[swap] = search.share_right(recall.only(search.sample), threads)
+            if with_errors and swap == MODEL:
                 true = recall.outputs(own_values)
                 length = _length(true)
-            elif with_outputs and swap.store.normalises:
+            elif with_errors and swap.store.normalises:
                 moved = _length(recall.outputs(own_values) - true)
                 errors[swap] = moved / length if length else moved and np.inf
+        # On a long input most stores keep only the outputs' lengths, so ask the sample again.
+        if lacking := [swap for swap in found if swap not in right]:
+            for swap, recall in _recalls(search.problem, lacking, threads, silent):
+                right[swap] = search.share_right(recall, threads)
         return [
             Head(
                 layer=layer.number,
@@ -139,6 +148,9 @@ def measure_layer(
                 error=errors.get(swap),
                 state_bytes=swap.state_bytes(memories, key_dim, layer.values.shape[2]),
                 ratio_median_model=found[MODEL].median,
+                top1=right[swap].value,
+                top1_se=right[swap].error,
+                top1_model=right[MODEL].value,
                 output_length=length,
                 scale=layer.scale,
                 model_window=layer.window,

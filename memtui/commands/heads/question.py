@@ -63,6 +63,9 @@ class Head(Result):
     value_format: str = UNROUNDED
     rotate: bool | None = None
     center: bool = False
+    top1: float  # the share of queries whose output is nearest to the right value
+    top1_se: float | None  # from sampling the queries; 0 if all were used
+    top1_model: float  # `top1` with no swap
     # For the report. `output_length` weights each head when errors are pooled.
     output_length: float = field(default=0.0, repr=False)
     scale: float = field(default=1.0, repr=False)
@@ -74,6 +77,7 @@ class Head(Result):
 
     @property
     def recalls(self) -> bool:
+        """Whether the signal exceeds the interference for the typical query."""
         return self.ratio_median < 1
 
     @property

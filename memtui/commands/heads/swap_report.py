@@ -1,6 +1,7 @@
 """Report which heads still recall under each swap, in sentences, tables and a chart."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from memtui.commands.heads import head_report, layer_report
@@ -28,12 +29,6 @@ _ERRORS = (
 )
 
 
-def _level(ratio: float) -> str:
-    if ratio == math.inf:
-        return "with no signal at all"
-    return f"at {words.number(ratio, 2)} {'of' if ratio < 1 else 'times'} the signal"
-
-
 def cautions(rows: Sequence[Head]) -> list[str]:
     feels_a_shift = any(row.error is None or row.center for row in rows)
     return [UNTRAINED, SHIFTED] if feels_a_shift else [UNTRAINED]
@@ -44,37 +39,31 @@ def _short_input_caveat(rows: Sequence[Head]) -> str:
     row = max(rows, key=lambda row: row.memories)
     kept = (row.window or 0) + (row.sinks or 0) or row.top_k
     if kept and kept >= row.memories:
-        return ", but it drops no key that a head sees here"
+        return ", but the store drops no key that a head sees here"
     if row.window and row.window > row.farthest_target:
-        return ", but every target of this input is inside it"
+        return ", but every target of this input is inside the window"
     return ""
 
 
-def _survivors(still: int, did: int) -> str:
-    if did == 1:
-        return f"the one head that recalls {'still' if still else 'no longer'} does"
-    if still == did:
-        return f"{'both' if did == 2 else f'all {did:,}'} heads that recall still do"
-    count = f"{still:,}" if still else "neither" if did == 2 else "none"
-    return f"{count} of the {did:,} heads that recall still {'do' if still > 1 else 'does'}"
+def _survivors(rows: Sequence[Head]) -> str:
+    """Say how often the heads that recall as trained find the right value under the swap."""
+    did = [row for row in rows if row.recalled]
+    now, before = (statistics.fmean(getattr(row, n) for row in did) for n in ("top1", "top1_model"))
+    who = f"the {len(did):,} heads that recall find"
+    who = who if len(did) > 1 else "the one head that recalls finds"
+    return f"{who} {head_report.share_right(now)} ({before:.0%} as trained)"
 
 
 def survival(rows: Sequence[Head]) -> str:
-    """Say how many heads recall under the rows' one swap, or as trained if there is no swap."""
+    """Say how well the heads recall under the rows' one swap, or as trained if there is no swap."""
+    summary = head_report.summary(rows).removesuffix(".")
+    said = f"{summary[0].lower()}{summary[1:]}"
     if not rows[0].is_swapped:
-        text = head_report.summary(rows)
-        return f"As trained, {text[0].lower()}{text[1:]}"
-    did = sum(row.recalled for row in rows)
-    still, new = (sum(row.recalls for row in rows if row.recalled == was) for was in (True, False))
-    if len(rows) == 1:
-        verbs = ("does not recall", "now recalls"), ("no longer recalls", "still recalls")
-        text = f"head {name(rows[0])} {verbs[did][rows[0].recalls]}, {_level(rows[0].ratio_median)}"
-    elif not did:
-        text = f"{new or 'none'} of {len(rows):,} heads recall{'s' * (new < 2)}; none did before"
-    else:
-        more = f", and {new:,} more {'starts' if new == 1 else 'start'} to" if new else ""
-        text = _survivors(still, did) + more
-    return f"With {rows[0].swap}, {text}{_short_input_caveat(rows) if still or new else ''}."
+        return f"As trained, {said}."
+    if len(rows) > 1 and any(row.recalled for row in rows):
+        said = _survivors(rows)
+    caveat = _short_input_caveat(rows) if any(row.recalls for row in rows) else ""
+    return f"With {rows[0].swap}, {said}{caveat}."
 
 
 def error_text(error: float | None) -> str:
@@ -104,6 +93,7 @@ def _table(rows: Sequence[Head]) -> Table:
         line: list[Cell] = [
             swap,
             *(_median(heads[place]) for place in shown),
+            f"{own[0].top1:.0%}" if is_one else "",
             words.percent(own[0].failed_share) if is_one else "",
             error_text(error),
             words.size_in_bytes(max(row.state_bytes for row in own)),
@@ -111,10 +101,11 @@ def _table(rows: Sequence[Head]) -> Table:
         cells.append(line)
     if all(row.is_swapped for row in rows):
         before = [(words.number(heads[place].ratio_median_model), DIM) for place in shown]
-        cells.insert(0, [("as trained", DIM), *before, "", "", ""])
+        right = f"{rows[0].top1_model:.0%}" if is_one else ""
+        cells.insert(0, [("as trained", DIM), *before, (right, DIM), "", "", ""])
     title = f"Median interference / signal of {'head' if is_one else 'the best heads'}"
     title += f" {shown[0]}" if is_one else ""
-    header = ["<store", *(["median"] if is_one else shown), "over 1", "error", "state"]
+    header = ["<store", *(["median"] if is_one else shown), "right", "over 1", "error", "state"]
     return Table(header, cells, title, spare=shown[:0:-1])
 
 
@@ -122,7 +113,10 @@ def _who_recalls(rows: Sequence[Head]) -> list[Note]:
     recalling = by_swap(row for row in head_report.best_first(rows) if row.recalls)
     if not recalling or len(set(map(name, rows))) == 1:
         return []
-    notes, width = [Note("The heads that recall, best first", BOLD)], max(map(len, recalling)) + 2
+    notes, width = (
+        [Note("The heads whose signal exceeds the interference, best first", BOLD)],
+        max(map(len, recalling)) + 2,
+    )
     for swap in filter(recalling.__contains__, by_swap(rows)):
         names = [name(row) for row in recalling[swap]]
         more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""

@@ -44,6 +44,11 @@ ON_A_HEAD = {
         " a group's median. The line for random keys is not a measurement: it is the theory for"
         " unit keys of this head's size."
     ),
+    "Right value": (
+        "A query finds the right value if the head's output points more nearly at the target's"
+        " value than at that of any other token that the query sees. That often survives a ratio"
+        " above 1."
+    ),
     "Output error": (
         "The output error is how far the head's output moves, divided by the output's length. It is"
         " given only for a store whose weights are a softmax."
@@ -176,8 +181,8 @@ class HeadSubject(Subject):
             return {}
         pen, row, blank = self.now.pen, focus.row, "" if self.now.refusal(focus.row_job) else "…"
         figures: dict[str, Cell] = {
-            "median": (words.number(row.ratio_median), BOLD) if row else blank,
-            "ratio over 1": words.percent(row.failed_share) if row else blank,
+            "right value": (f"{row.top1:.0%}", BOLD) if row else blank,
+            "median ratio": (words.number(row.ratio_median), BOLD) if row else blank,
             "output error": swap_report.error_text(row.error) if row else blank,
             "state": words.size_in_bytes(row.state_bytes) if row else blank,
         }
@@ -193,12 +198,7 @@ class HeadSubject(Subject):
     def outcome(self) -> tuple[str, dict[str, str]]:
         swap, row = self.focus.swap, self.focus.row
         how = "As trained" if swap == MODEL else f"With {described(swap.columns)}"
-        said = f"is being measured at {self.length_name}"
-        if row:
-            ratio = f"{words.number(row.ratio_median, 2)} {'of' if row.recalls else 'times'}"
-            said = f"{'recalls' if row.recalls else 'does not recall'} at {self.length_name}, with "
-            has_signal = row.ratio_median < math.inf
-            said += f"interference at {ratio} the signal" if has_signal else "no signal at all"
+        said = head_report.outcome(row) if row else f"is being measured at {self.length_name}"
         return f"{how}, {self._name} {said}.", {"s": "for the next store"}
 
     def here(self) -> list[Point]:
@@ -212,12 +212,12 @@ class HeadSubject(Subject):
         if (
             row := self.focus.rows(self.focus.length, self.swaps).get(self._swap(settings))
         ) is None:
-            return {"last β": "…", "median": "", "over 1": "", "error": ""}
+            return {"last β": "…", "median": "", "right": "", "error": ""}
         factor = RULES[settings["beta_rule"]].factor(row.memories, settings["ref_length"])
         return {
             "last β": f"{(row.beta or row.scale) * factor:.3g}",
             "median": words.number(row.ratio_median),
-            "over 1": words.percent(row.failed_share),
+            "right": f"{row.top1:.0%}",
             "error": swap_report.error_text(row.error),
         }
 
@@ -283,9 +283,9 @@ class HeadSubject(Subject):
         where = f"{self._name} at {self.length_name}"
         if not (rows := self.focus.rows(self.focus.length, self.swaps)):
             return f"Every store is being put in the place of {where}."
-        best = min(rows, key=lambda swap: rows[swap].ratio_median).store.name
-        count = f"{sum(row.recalls for row in rows.values())} of {len(rows)} stores recall"
-        return f"In the place of {where}, {count}; {best} has the least interference."
+        best = min(rows, key=lambda swap: rows[swap].ratio_median)
+        said = f"{best.store.name} has the least interference, and finds"
+        return f"In {where}, {said} {head_report.share_right(rows[best].top1)}."
 
     def landmark(self, settings: Settings, series: Series) -> Point | None:
         return swap_charts.store_series(series.name, series.points).landmark

@@ -85,23 +85,22 @@ def against_beta(focus: Focus) -> Pane:
 
 
 def by_store(focus: Focus, swaps: list[Swap]) -> Pane:
-    """Return a table of each swap's median ratio, theory and failed share at the current length."""
+    """Return a table of each swap's median ratio and top-1 share at the current length."""
     rows, cells = focus.rows(focus.length, swaps), []
     for swap in swaps:
         is_picked = swap == focus.swap
-        figures: list[Cell] = ["…", "", ""]
+        figures: list[Cell] = ["…", ""]
         if row := rows.get(swap) or (is_picked and focus.row):
             figures = [
                 (words.number(row.ratio_median), GOOD if row.recalls else ""),
-                (words.number(focus.theory(swap, row), 2), DIM),
-                words.percent(row.failed_share),
+                f"{row.top1:.0%}",
             ]
         cells.append([(swap.store.name, name_style(swap.store.name, is_picked)), *figures])
     return table_pane(
         focus.now,
         f"At {focus.length.name}",
-        Table(["<store", "median", "theory", "over 1"], cells),
-        caption=[("theory: for random keys", DIM)],
+        Table(["<store", "median", "right"], cells),
+        caption=[("right: finds the value", DIM)],
         chart=swap_charts.by_store(list(rows.values())) if rows else None,
         picked=swaps.index(focus.swap) if focus.swap in swaps else 0,
         pick=lambda row: focus.now.state.with_value("store", swaps[row].store),

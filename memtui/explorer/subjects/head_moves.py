@@ -48,10 +48,9 @@ class HeadMoves:
     def _by_rank(self, steps: int) -> State:
         """Move `steps` places down the ranking of the heads as trained, stopping at either end.
 
-        A step down from a head that does not recall goes to the best head instead, if that recalls.
+        A step down from a swamped head goes to the best head instead, if that one recalls.
         """
         ranked, here = self.focus.loaded.ranked, self.focus.trained
-        # Stepping down from a head that does not recall jumps to the best head, if that recalls.
         is_lost = steps > 0 and not here.recalls and ranked[0].recalls
         row = ranked[0] if is_lost else shifted(ranked, here, steps)
         return self.to_head(row.layer, row.head)
@@ -86,7 +85,9 @@ class HeadMoves:
             raise InputError("the other lengths are still being measured; press it again.")
         held = {tokens for tokens, row in focus.curve(focus.swap, swaps) if row.recalls}
         if not held:
-            raise InputError("this head does not recall at any length here; s tries another store.")
+            raise InputError(
+                "the interference exceeds the signal at every length here; s tries another store."
+            )
         return self._to_length([at for at in focus.curve_lengths if at.tokens in held][-1])
 
     def _study(self) -> State:
@@ -147,7 +148,7 @@ class HeadMoves:
             Binding("b B", "go {down|up} the heads that recall, from the best", ranks, "best", 4),
             Binding(
                 "c",
-                "jump M to the longest context that this head recalls in",
+                "jump M to the longest context with a ratio under 1",
                 [lambda: self._to_longest_recalled(swaps)],
                 blocked=why_not(lambda: self._to_longest_recalled(swaps)),
             ),

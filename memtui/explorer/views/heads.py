@@ -66,11 +66,11 @@ def _best_heads(pen: Pen, rows: Sequence[Head], picked: tuple[int, int], width: 
         is_picked = (row.layer, row.head) == picked
         style = TARGET if is_picked else "" if row.recalls else DIM
         name = f"▸ {head_report.name(row)}" if is_picked else head_report.name(row)
-        median, fails = words.number(row.ratio_median), words.percent(row.failed_share)
+        median, right = words.number(row.ratio_median), f"{row.top1:.0%}"
         # Only a softmax's weight is a share, and only a softmax has an error.
         weight = "" if row.error is None else f"{row.weight:.2f}"
-        cells.append([(text, style) for text in (name, median, weight, fails)])
-    header, *lines = pen.table(["  head", "median", "weight", "over 1"], cells, width)
+        cells.append([(text, style) for text in (name, right, median, weight)])
+    header, *lines = pen.table(["  head", "right", "median", "weight"], cells, width)
     return [header, *map(pen.clickable, lines, ((row.layer, row.head) for row in rows))]
 
 
@@ -240,9 +240,10 @@ class HeadsView(ModelView):
             said = swap_report.survival(rows)
             return Saying(f"{where}, {said[0].lower()}{said[1:]}", then)
         count, best = sum(row.recalls for row in rows), head_report.best_first(rows)[0]
-        said = f"{count or 'none'} of {words.plural(len(rows), 'head')} can recall what followed"
-        said += f" a repeated token; the {'best' if count else 'nearest'} is"
-        return Saying(f"{where}, {said} layer {best.layer}, head {best.head}.", then)
+        said = f"{count} of {len(rows):,} heads can recall what followed a repeated token"
+        said = said if count else f"interference exceeds the signal in all of {len(rows):,} heads"
+        said += f"; the best, {head_report.name(best)}, is right {best.top1:.0%} of the time"
+        return Saying(f"{where}, {said}.", then)
 
     def panes(self) -> list[Pane]:
         focus, curve = self.subject.focus, curve_pane(self.subject, span_of(self.settings))

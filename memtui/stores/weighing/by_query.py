@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from memtui.core.problem import Problem, Sums, Survey
+from memtui.core.problem import FEW_QUERIES, Problem, Sums, Survey
 from memtui.core.recall import Recall
 from memtui.core.rows import row_dots
 from memtui.progress import Progress, parts
@@ -122,6 +122,7 @@ def survey(
     squares = in_full or problem.values is None
     # Lengths are enough, unless rounding error must be added to the sum, or the sum is the output.
     keeps_vectors = problem.true_values is not None or not len(problem.targets)
+    are_few = len(problem.queries) <= FEW_QUERIES
     with_values: dict[Weight, list[Sums]] = defaultdict(list)
     without_values: dict[Weight, list[Sums]] = defaultdict(list)
     own_scores, neighbours, histogram = [], [], np.zeros(BINS, np.int64)
@@ -136,7 +137,7 @@ def survey(
             if squares:
                 without_values[weight].append(Sums(sums.squares(index), *shared))
             if problem.values and index < len(valued):
-                is_whole = keeps_vectors or (problem.wants_outputs and weight.in_logs)
+                is_whole = keeps_vectors or (problem.wants_outputs and (weight.in_logs or are_few))
                 others = sums.vectors(index) if is_whole else sums.squared_lengths(index)
                 with_values[weight].append(Sums(others, *shared))
         if in_full:

@@ -52,11 +52,11 @@ def test_the_answer_opens_with_a_sentence(tmp_path, command):
     tensors["layers.2.queries"][1, asked] = 20 * own_keys
     path = saved(tmp_path, tensors)
     text = command("heads", path).out
-    assert text.startswith("1 of 4 heads recalls; the best, 2.1, at ")
+    assert text.startswith("1 of 4 heads recalls; the best, 2.1, finds the right value ")
     assert "may do other work" in text
     assert max(map(len, text.splitlines())) <= 80
     assert "\\" not in command("heads --ascii", path).out
-    assert command("heads --head 0", path).out.startswith("Head 2.0 does not recall")
+    assert command("heads --head 0", path).out.startswith("Head 2.0 finds the right value ")
     document = command("heads --json --head 1:2", path).document
     assert [row["head"] for row in document["rows"]] == [1, 2]
     assert (document["runs"][0]["tokens"], document["runs"][0]["copy_accuracy"]) == (150, None)

@@ -46,6 +46,8 @@ def check(row, tensors, store, **given):
     found = row.ratio_median, row.failed_share, row.weight, row.ratio
     assert found == pytest.approx(expected, rel=3e-4), row.store
     assert row.error == (pytest.approx(error, rel=3e-4, abs=1e-5) if store in NORMALISED else None)
+    leads = naive_heads.right_values(tensors, row.head, store, **given)
+    assert np.mean(leads > 3e-4) <= row.top1 <= np.mean(leads > -3e-4), row.store
 
 
 @pytest.mark.parametrize("kind", LAYERS)
@@ -55,7 +57,7 @@ def test_every_store_matches_the_reference(tmp_path, kind):
     assert [row.store for row in rows] == naive.STORES
     for row in rows:
         check(row, tensors, row.store, top_k=40)
-        assert row.ratio_median_model == rows[3].ratio_median
+        assert (row.ratio_median_model, row.top1_model) == (rows[3].ratio_median, rows[3].top1)
 
 
 @pytest.mark.parametrize("kind", ["window", "soft cap", "sinks"])
@@ -120,15 +122,19 @@ def test_a_query_whose_every_weight_is_zero_fails(tmp_path, command):
     path = saved(tmp_path, tensors)
     for row in memtui.heads(path, store=["relu", "relu3"]):
         assert (row.ratio, row.ratio_median, row.failed_share) == (math.inf, math.inf, 1)
-    assert "with no signal at all" in command("heads -s relu --head 0", path).out
+    said = " ".join(command("heads -s relu --head 0", path).out.split())
+    assert "finds the right value 0% of the time, with no signal at all" in said
     assert command("heads -s relu --json", path).document["rows"][0]["failed_share"] == 1
 
 
 def test_all_the_sigmas_share_one_pass(tmp_path, monkeypatch):
     passes, begin = [], by_query.QueryPass
-    monkeypatch.setattr(
-        by_query, "QueryPass", lambda s, *a, **k: passes.append(len(s)) or begin(s, *a, **k)
-    )
+
+    def counted(sigmas, keys, values, *rest, **more):
+        passes.extend([] if values is None else [len(sigmas)])  # None searches the values
+        return begin(sigmas, keys, values, *rest, **more)
+
+    monkeypatch.setattr(by_query, "QueryPass", counted)
     memtui.heads(saved(tmp_path, random_tensors(0)), store="ladder", head=0)
     assert passes == [9]
 
@@ -153,9 +159,10 @@ def test_the_answer_has_a_sentence_for_each_store_and_both_cautions(toy, command
     said = " ".join(text.split())
     assert said.startswith("As trained, 2 of 12 heads recall")
     for sentence in (
-        "With outer, neither of the 2 heads that recall still does.",
-        "With topk 100, both heads that recall still do, but it drops no key that a head sees",
-        "With window 8+4, neither of the 2 heads that recall still does.",
+        "With outer, the 2 heads that recall find the right value 28% of the time",
+        "With topk 100, the 2 heads that recall find the right value 100% of the time (100% as"
+        " trained), but the store drops no key that a head sees",
+        "With window 8+4, the 2 heads that recall find the right value 5% of the time",
         "best first softmax 1.2 2.0 topk 100 1.2 2.0 Output error by layer",
         "a capture cannot be run",
         "a swap without training",
@@ -175,8 +182,8 @@ def test_no_verdict_goes_beyond_what_was_measured(toy, command):
 
     assert "Output error by layer" not in said("-s window --window 70 --head 0:1")
     assert "can take" not in said("-s window --window 8")
-    assert "every target of this input is inside it" in said("-s window --window 40")
-    assert "inside it" not in said("-s window --window 39")
+    assert "every target of this input is inside the window" in said("-s window --window 40")
+    assert "inside the window" not in said("-s window --window 39")
     assert "a shift" not in said("-s window")
 
 
