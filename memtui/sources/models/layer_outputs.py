@@ -1,15 +1,17 @@
 """Record each layer's output once, so that a later run can skip the layers before a change."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from torch import Tensor
 
 from memtui.core.limits import memory_bytes
+from memtui.errors import InputError
 from memtui.sources.models.anatomy import layer_list
+from memtui.sources.models.replacing import replacing
 from memtui.sources.models.runner import Runner
 
 _SHARE_OF_MEMORY = 1 / 8  # for the recorded outputs; beyond that, only some layers' are kept
@@ -23,27 +25,15 @@ def _copy(output: Any, positions: Tensor | None = None) -> Any:
     return output.detach().clone() if positions is None else output[..., positions, :]
 
 
-@contextmanager
-def replacing(
-    modules: Sequence[Any], forward: Callable[[Any], Callable[..., Any]]
-) -> Iterator[None]:
-    """Within the block, each module computes with the function `forward(module)`."""
-    for module in modules:
-        module.forward = forward(module)
-    try:
-        yield
-    finally:
-        for module in modules:
-            del module.forward
-
-
 class LayerOutputs:
-    """Some models pass more than this output between layers, such as shared keys.
+    """The outputs of a model's layers, from one run.
 
-    Test that a resumed run gives the same result as a whole one, and call `forget` if it does not.
+    Some models pass more than this output between layers, such as shared keys, so no layer is
+    skipped until `resumes_exactly(count)` has shown that skipping `count` layers changes nothing.
     """
 
-    def __init__(self, runner: Runner, tokens: int) -> None:
+    def __init__(self, runner: Runner, tokens: int, resumes_exactly: Callable[[int], bool]) -> None:
+        self._resumes_exactly = resumes_exactly
         self.layers = list(layer_list(runner.body, runner.attending.values()) or ())
         self._outputs: dict[int, Any] = {}
         needed = 4 * tokens * getattr(runner.files.text_config, "hidden_size", 0) * len(self.layers)
@@ -60,12 +50,17 @@ class LayerOutputs:
                 hooks.enter_context(hook)
             yield
 
-    def forget(self) -> None:
-        self._outputs.clear()
+    @cached_property
+    def _can_resume(self) -> bool:
+        try:
+            return self._resumes_exactly(max(self._outputs) + 1)
+        except InputError:
+            return False
 
     def skippable(self, before: int) -> int:
         """Return how many layers a run can skip, if its first change is in the layer `before`."""
-        return max((index + 1 for index in self._outputs if index < before), default=0)
+        most = max((index + 1 for index in self._outputs if index < before), default=0)
+        return most if most and self._can_resume else 0
 
     def skipping(self, count: int, positions: Tensor | None = None) -> Any:
         """Return a context in which the first `count` layers give the last one's recorded output.

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 
 from memtui.core.rows import Array
-from memtui.errors import InputError
 from memtui.progress import Progress, silent
 from memtui.sources.models.attention import Attention, ModelRun
 from memtui.sources.models.layer_outputs import LayerOutputs
@@ -17,21 +16,16 @@ class ResumableRun:
 
     def __init__(self, runner: Runner, ids: Array, context: int | None, progress: Progress) -> None:
         self._runner, self._ids, self._context = runner, ids, context
-        self._outputs = LayerOutputs(runner, len(ids))
+        self._outputs = LayerOutputs(runner, len(ids), self._resumes_exactly)
         layers = self._outputs.layers
         layer_of = {part: n for n, layer in enumerate(layers) for part in layer.modules()}
         # Maps each attention layer's number to its index in the model's list of layers.
         self._places = {number: layer_of.get(part, 0) for number, part in runner.attending.items()}
         with self._outputs.recording():
             self.unchanged = self._run(0, lambda inputs: inputs, progress)
-        if (most := self._outputs.skippable(len(layers))) and not self._resumes_exactly(most):
-            self._outputs.forget()
 
     def _resumes_exactly(self, skipped: int) -> bool:
-        try:
-            resumed = self._run(skipped, lambda inputs: inputs, silent)
-        except InputError:
-            return False
+        resumed = self._run(skipped, lambda inputs: inputs, silent)
         return torch.equal(*(each.states.last_hidden_state for each in (resumed, self.unchanged)))
 
     def _run(

@@ -20,6 +20,7 @@ from memtui.sources.models.files import ModelFiles
 from memtui.sources.models.loading import load
 from memtui.sources.models.on_disk import OnDisk
 from memtui.sources.models.quiet import quietly
+from memtui.sources.models.replacing import replacing
 from memtui.sources.models.rope import frequencies_for
 from memtui.sources.text import reason
 from memtui_kernels.allowance import thread_count
@@ -213,11 +214,9 @@ class Runner:
         """
         with self.running():
             hidden = states.last_hidden_state[:, positions.tolist()]
-            self.body.forward = lambda *_, **__: type(states)(last_hidden_state=hidden)
-            try:
+            output = type(states)(last_hidden_state=hidden)
+            with replacing([self.body], lambda _: lambda *_, **__: output):
                 return self.model(self.batch(ids[positions]), use_cache=False).logits[0].float()
-            finally:
-                del self.body.forward
 
     @functools.cached_property
     def logit_scale(self) -> float:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,13 @@ from torch.utils.checkpoint import checkpoint
 from memtui.core.address import HEAD, Address
 from memtui.core.limits import memory_bytes, release_freed_memory
 from memtui.core.problem import is_seen
-from memtui.errors import InputError
 from memtui.progress import Progress, never_falling, parts
 from memtui.sources.models import attention
 from memtui.sources.models.attention import Attention, ModelRun, Pass
 from memtui.sources.models.effects import Effects
 from memtui.sources.models.last_token import ReadPrompt, agree
-from memtui.sources.models.layer_outputs import LayerOutputs, replacing
+from memtui.sources.models.layer_outputs import LayerOutputs
+from memtui.sources.models.replacing import replacing
 from memtui.sources.models.runner import working_bytes, wrap_errors
 from memtui.sources.models.silencing import (
     Change,
@@ -110,7 +110,7 @@ class WholePrompt:
         self._unembedding: Any = self._runner.model.get_output_embeddings()
         self._numbers = {module: number for number, module in self._runner.attending.items()}
         self._kept: dict[Any, Attention] = {}  # by module
-        self._outputs = LayerOutputs(self._runner, self._length)
+        self._outputs = LayerOutputs(self._runner, self._length, self._resumes_exactly)
         per_layer = 2 * working_bytes(self._runner.files.text_config) * self._length
         saved = per_layer * len(self._outputs.layers)
         self._is_large = saved > min(_MOST_SAVED, memory_bytes() / 8)
@@ -216,15 +216,9 @@ class WholePrompt:
             with self._changing(attend, silence), self._outputs.skipping(skipped, packed.positions):
                 return self._forward(packed.positions, packed.lasts, with_logits)
 
-    @cached_property
-    def _can_skip_layers(self) -> bool:
+    def _resumes_exactly(self, skipped: int) -> bool:
         suffix = Suffix(self._silences, self._length - 1 if self._read.is_cached else 0)
-        try:
-            hidden, _ = self._rerun(
-                [suffix], self._outputs.skippable(len(self._outputs.layers)), False
-            )
-        except InputError:
-            return False
+        hidden, _ = self._rerun([suffix], skipped, False)
         return agree(hidden, self._hidden, hidden.dtype)
 
     def _batches(self, further: Sequence[Silences]) -> Iterator[tuple[list[Suffix], int]]:
@@ -236,8 +230,7 @@ class WholePrompt:
         for silences in further:
             # A model with other state than keys and values must run each whole prompt alone.
             start = min(each.positions(length).start for each in silences) if is_cached else 0
-            first = min(each.layer for each in silences)
-            skipped = self._outputs.skippable(first) if self._can_skip_layers else 0
+            skipped = self._outputs.skippable(min(each.layer for each in silences))
             if batch and (tokens + length - start > most or skipped < skips[0] or not is_cached):
                 yield batch, skips[0]
                 batch, tokens, skips = [], 0, []

@@ -145,7 +145,8 @@ def test_the_map_runs_no_layer_or_token_before_a_silence(tiny_model, monkeypatch
             lambda _, given, __, n=number: seen.append((n, given[0].shape[1]))
         )
     list(drafts)
-    assert seen == [(0, 15), (1, 15), (1, 15)]  # 5 + 4 + 3 + 2 + 1 tokens for each layer's cells
+    # One token tests that layers can be skipped. Each layer's cells take 5 + 4 + 3 + 2 + 1 tokens.
+    assert seen == [(1, 1), (0, 15), (1, 15), (1, 15)]
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
