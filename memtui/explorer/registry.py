@@ -41,7 +41,6 @@ VIEWS = {
         "memtui.explorer.views.facts.table:TableView", "memtui.explorer.facts_state:FactsState"
     ),
 }
-_SHARED = ("map",)  # flags that several views have
 VIEW_KEYS = dict(zip(VIEWS, "1234567890", strict=False))
 
 
@@ -52,12 +51,16 @@ def state_class(view: str) -> type[ViewState]:
 
 @functools.cache
 def owners() -> dict[str, str]:
-    """Return {option name: view name} for every option that a view's ViewState declares."""
+    """Return {option name: view name} for every option that a view's ViewState declares.
+
+    Views may share an option, which then belongs to the first of them.
+    """
     found: dict[str, str] = {}
     for view in VIEWS:
-        for name in state_class(view).options():
+        for name, option in state_class(view).options().items():
             first = found.setdefault(name, view)
-            assert first == view or name in _SHARED, f"{first} and {view} both have {flag(name)}"
+            is_same = state_class(first).options()[name] is option
+            assert is_same, f"{first} and {view} both have {flag(name)}"
     return found
 
 

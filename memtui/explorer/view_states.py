@@ -32,7 +32,9 @@ NEEDS_MODEL = "--model"  # an option's `needs`, if it has no effect without a mo
 MOST_WORST = 100
 BUDGETS = tuple(digit * 10**power for power in range(3, 12) for digit in (1, 3))[:-1]
 _RATIOS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
-_MAP = "show a map: in the Ladder view, of M against d_k; in Ask, of layers against tokens"
+_MAP = switch_option(
+    "show a map: in the Ladder view, of M against d_k; in Ask, of layers against tokens"
+)
 _CONTEXTS = (0, *(2**power for power in range(10, 21)))
 
 
@@ -92,7 +94,7 @@ class RecallState(ViewState):
 @dataclass(frozen=True)
 class LadderState(ViewState):
     flip: bool = as_field(switch_option("show the ladder as capacity against d_k"))
-    map: bool = as_field(switch_option(_MAP))
+    map: bool = as_field(_MAP)
 
 
 def _parse_character(name: str, value: Any) -> str:
@@ -228,7 +230,7 @@ class AskState(ViewState):
     pick: Address | None = _from_ask(
         value_option("NAME", "the picked memory: 9.6 or 11.n2926", parse_address)
     )
-    map: bool = as_field(switch_option(_MAP))
+    map: bool = as_field(_MAP)
 
     def for_other_tokens(self, **changes: Any) -> "AskState":
         """Return a copy for a changed prompt, without the choices that named its tokens."""
