@@ -1,8 +1,6 @@
 """The widget that shows a frame, and repaints only the cells that changed."""
 
 from collections.abc import Sequence
-from itertools import groupby
-from operator import attrgetter
 
 from rich.segment import Segment
 from rich.style import Style
@@ -63,8 +61,5 @@ class FrameWidget(Widget):
     def render_line(self, y: int) -> Strip:
         line = self.lines[y] if y < len(self.lines) else []
         # Textual's filters expect every segment to have a style.
-        merged = [
-            Segment("".join(segment.text for segment in run), style or _PLAIN)
-            for style, run in groupby(line, attrgetter("style"))
-        ]
+        merged = [Segment(text, style or _PLAIN) for text, style, _ in Segment.simplify(line)]
         return Strip(merged).adjust_cell_length(self.size.width, _PLAIN)

@@ -30,8 +30,8 @@ from memtui.sources.models.resuming import ResumableRun
 from memtui.sources.models.runner import Predictions, Runner, find_device, working_bytes
 from memtui_kernels.allowance import thread_count
 
-# For progress: downloading and loading take about as long as running this many tokens.
 _OPERATIONS_A_SECOND = 6e10  # for each thread, roughly
+# For progress: downloading and loading take about as long as running this many tokens.
 _TOKENS_FOR_A_DOWNLOAD, _TOKENS_FOR_LOADING = 1500, 200
 
 

@@ -64,14 +64,15 @@ class AskMapView(AskView):
         stored = sorted(run.stored or (), key=lambda each: each.layer == 0)
         return (stored[0].layer, stored[0].position) if stored else (0, run.tokens - 1)
 
-    def _silenced_in(self, layer: int, position: int) -> list[Address]:
-        return [
-            each
-            for each in self.state.of(AskState).without
-            if each.kind in (MLP, NEURON)
-            and each.layer == layer
-            and position in each.positions(self._run.tokens)
-        ]
+    @cached_property
+    def _silenced(self) -> dict[tuple[int, int], list[Address]]:
+        """The silenced MLPs and neurons of each cell, by (layer, position)."""
+        cells: dict[tuple[int, int], list[Address]] = {}
+        for each in self.state.of(AskState).without:
+            if each.kind in (MLP, NEURON) and each.layer < len(self._run.heads_by_layer):
+                for position in each.positions(self._run.tokens):
+                    cells.setdefault((each.layer, position), []).append(each)
+        return cells
 
     @cached_property
     def _listed(self) -> dict[Address, float | None]:
@@ -79,7 +80,7 @@ class AskMapView(AskView):
         layer, position = self._cell
         whole = Address(MLP, layer, position=position)
         listed: dict[Address, float | None] = dict.fromkeys(
-            [whole, *self._silenced_in(*self._cell)]
+            [whole, *self._silenced.get(self._cell, ())]
         )
         if strongest := self._run.effects.get(layer):
             for index, effect in zip(*(each[position].tolist() for each in strongest), strict=True):
@@ -247,15 +248,9 @@ class AskMapView(AskView):
 
     def _map_pane(self) -> Pane:
         run = self._run
-        layers, tokens = range(len(run.heads_by_layer)), run.tokens
-        silenced = {
-            (each.layer, position)
-            for each in self.state.of(AskState).without
-            if each.kind in (MLP, NEURON) and each.layer in layers
-            for position in each.positions(tokens)
-        }
-        chart = stored_report.token_map(run, self._cell)._replace(silenced=silenced)
-        title = f"The margin without each MLP: {len(layers)} layers across, {tokens:,} tokens down"
+        layers, tokens = len(run.heads_by_layer), run.tokens
+        chart = stored_report.token_map(run, self._cell)._replace(silenced=set(self._silenced))
+        title = f"The margin without each MLP: {layers} layers across, {tokens:,} tokens down"
         body = partial(terminal.chart, self.pen, chart)
         return Pane(title, body, chart=chart, key=token_map.legend(self.pen, chart))
 
