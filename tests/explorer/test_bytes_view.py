@@ -157,3 +157,9 @@ def test_the_age_view_steps_through_its_stores_and_names_all_four():
     rows = [row for row in data(session)["rows"] if row["store"] == "window"]
     lost = {row["age"] for row in rows if row["ratio"] is None}
     assert (min(lost), max(lost)) == (32, 195)  # the window's edge, and the 4 sinks'
+
+
+def test_the_bias_that_would_change_the_order_can_be_set_whichever_store_is_picked():
+    before = " ".join(screen(settled("8")).split())
+    assert "attention (softmax) holds 2,173 memories and an MLP (relu2) 661, in theory" in before
+    assert "an MLP (relu2) 2,747" in screen(settled("8 j j j" + " l" * 10))

@@ -40,7 +40,7 @@ def finished_frame(session, width=80, height=24):
         ("enter 2 k x backspace enter", {"memories": 2000}),
         ("enter 9 escape", {"memories": 32}),
         ("S S j j j right", {"beta": 9.51}),
-        ("4 j j j j j l l", {"age": 1}),
+        ("4 j j j j j j l l", {"age": 1}),
         ("4 j j j j j l h", {"age": None}),
         ("j L", {"key_dim": 128}),
         (
@@ -129,7 +129,7 @@ def test_every_store_is_explained(store):
         "s s s c p S j j j l p D",
         "2 f",
         "a 7",
-        "4 j j j j j l l",
+        "4 j j j j j j l l",
         "6 j j l j l r",
         "5 D",
         "S j j j j j l p 1 s",

@@ -169,8 +169,9 @@ def _series(curve: BudgetCurve, letter: str) -> Series:
     return series._replace(points=points, marker="".join(markers), note=note)
 
 
-def _mark(crossing: Crossing) -> Mark:
+def _mark(crossing: Crossing, cursor: int | None) -> Mark:
     text = _roughly(crossing.bytes) if crossing.is_theory else f"~{_roughly(crossing.bytes)}"
+    text = "" if cursor and text == words.size_in_bytes(cursor) else text  # the cursor says it
     return Mark(_point(crossing.bytes, max(crossing.memories, 1)), CROSSING, "bold reverse", text)
 
 
@@ -186,10 +187,16 @@ def chart(
     powers = range(math.ceil(math.log10(span[0])), math.floor(math.log10(span[1])) + 1)
     ticks = [(10**n, words.size_in_bytes(10**n)) for n in sorted(powers, key=lambda n: n % 3)]
     ticks += [(end, words.size_in_bytes(end)) for end in span if len(ticks) < 2]
+
+    def marked(method: str) -> str:
+        """Return the letters of the stores that have a size found by this method."""
+        has = (c for c in curves if any(size.method == method for size in c.sizes.values()))
+        return " ".join(letters[curve.name] for curve in has)
+
     symbols = {
         f"{THEORY_SWATCH} theory": any(size.method == "theory" for size in every),
-        "A-Z measured": any(size.method == "measured" for size in every),
-        "a-z extrapolated": any(size.method == "extrapolated" for size in every),
+        f"{marked('measured').upper()} measured": marked("measured"),
+        f"{marked('extrapolated').lower()} extrapolated": marked("extrapolated"),
         f"{AT_LIMIT} or more": any(size.at_limit for size in every),
         f"{CROSSING} one passes another": bool(found),
     }
@@ -200,7 +207,7 @@ def chart(
         Axis("bytes", *span, ticks),
         axis_around("memories per MB", heights),
         series,
-        [_mark(crossing) for crossing in found],
+        [_mark(crossing, budget) for crossing in found],
         cursor=(budget, words.size_in_bytes(budget)) if budget else None,
         has_names=True,
         key=[[(symbol, DIM)] for symbol, is_used in symbols.items() if is_used],

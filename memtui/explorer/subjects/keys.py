@@ -36,8 +36,9 @@ class KeysSubject(Subject):
 
     def settable(self, unused: Sequence[str]) -> list[str]:
         def applies(name: str) -> bool:
-            is_changed = self.settings[name] != DEFAULTS[name]
-            return self.settings.uses(name) or (is_changed and self.uses(name))
+            # The bias and β decide how stores rank, so they are offered whichever one is picked.
+            matters = name in ("bias", "beta") or self.settings[name] != DEFAULTS[name]
+            return self.settings.uses(name) or (matters and self.uses(name))
 
         steppable = (name for name, option in OPTIONS.items() if option.step)
         return ["source", *(name for name in steppable if name not in unused and applies(name))]

@@ -40,6 +40,12 @@ _EXPLANATION = {
         " whatever the formats. The others spend them on keys and values, so wider keys leave room"
         " for fewer."
     ),
+    "Attention, or an MLP": (
+        "Neither wins outright. With no bias, attention holds more, because its exponential"
+        " silences weak matches better than a square. A bias is a threshold below which a neuron"
+        " stays silent. A high one puts the MLP ahead, but a query whose similarity to its key is"
+        " under the bias then recalls nothing. Raise the bias to see the order change."
+    ),
     "Theory and measurement": (
         "A line is theory. A store with no theory, which includes any store with rounded numbers,"
         " is measured up to the cursor. A capital letter is a measurement (* in the table), and a"
@@ -112,16 +118,16 @@ class BytesView(View):
         stores = in_order(*_USUAL, plain.store)
         return [plain.but(store=each).without_unused() for each in stores]
 
+    @cached_property
+    def _here(self) -> dict[str, Size | None]:
+        return {each.store.name: own.get(self._own.bytes) for each, own in self._sizes.items()}
+
     def note(self) -> str:
-        held = {each.store.name: own.get(self._own.bytes) for each, own in self._sizes.items()}
-        at, said = ranking.ranked_at(self.shown), "this order holds"
-        if (attention := held["softmax"]) and (mlp := held["relu2"]):
-            said = (
-                f"attention (softmax) holds {words.count(attention.memories)}, and an MLP (relu2)"
-                f" {words.count(mlp.memories)}"
-            )
+        most = (
+            f"At {ranking.ranked_at(self.shown)}, {budgets.verdict(self._here, self._own.bytes)}."
+        )
         order = self.now.value(self._order_job)
-        return super().note() or " ".join(filter(None, [f"At {at}, {said}.", order, NEURON_EACH]))
+        return super().note() or " ".join(filter(None, [most, order, NEURON_EACH]))
 
     @cached_property
     def _order_job(self) -> Job[str]:
@@ -129,7 +135,7 @@ class BytesView(View):
         return _another_order(by_theory, self._own.bytes, self._own.max_ratio)
 
     def settable(self) -> list[str]:
-        return sorted(super().settable(), key=lambda row: row not in ROUNDING)
+        return sorted(super().settable(), key=lambda row: row not in ("bias", "beta", *ROUNDING))
 
     def texts(self) -> dict[str, str]:
         return {"bytes": words.size_in_bytes(self._own.bytes)}
@@ -239,10 +245,23 @@ class BytesView(View):
         ]
 
     def say(self) -> Saying:
-        here = {each.store.name: own.get(self._own.bytes) for each, own in self._sizes.items()}
-        within = f"With interference under {self._own.max_ratio:g} of the signal"
+        within = (
+            f"In {words.size_in_bytes(self._own.bytes)}, with a ratio under {self._own.max_ratio:g}"
+        )
         then = {"c": "for where one passes another", "M": "for more bytes"}
-        return Saying(f"{within}, {budgets.verdict(here, self._own.bytes)}.", then)
+        attention, mlp = self._here["softmax"], self._here["relu2"]
+        if not (attention and mlp):
+            return Saying(f"{within}, the table shows how many memories each store holds.", then)
+        first, second = (
+            f"{'at least ' * size.at_limit}{words.count(size.memories)}"
+            for size in (attention, mlp)
+        )
+        said = f"attention (softmax) holds {first} memories and an MLP (relu2) {second}"
+        methods = {attention.method, mlp.method}
+        how = ", in theory" * (methods == {"theory"}) + ", by estimate" * (
+            "extrapolated" in methods
+        )
+        return Saying(f"{within}, {said}{how}.", then)
 
     def panes(self) -> list[Pane]:
         now, cursor, lines, refusals = self.now, self._own.bytes, [], []
