@@ -22,6 +22,13 @@ def _shade(pen: Pen, ratio: float) -> tuple[str, str]:
     return plain if pen.ascii else glyph, style
 
 
+def _dot_style(ratio: float) -> str:
+    """Return a style that fills the dot's cell with its shade's colour, so it leaves no gap."""
+    if ratio < _SHADES[0][0]:
+        return BOLD
+    return "dim reverse green" if ratio < 1 else "dim reverse red" if ratio < 3 else "reverse red"
+
+
 def legend(pen: Pen, chart: SizeMap) -> Legend:
     line = "full" if chart.line_is_theory else "full, as measured"
     items: list[list[Cell]] = [[(FULL, f"bold reverse {chart.colour}"), (f" {line}", DIM)]]
@@ -82,7 +89,9 @@ def draw(pen: Pen, chart: SizeMap, width: int, height: int) -> list[Line]:
     for place, (x, y) in corners.items():
         canvas.mark_target(range(x, x + pitch), range(y, y + depth), place)
         if place in chart.measured:
-            canvas.write(x + pitch // 2, y + depth // 2, MEASURED, BOLD)
+            canvas.write(
+                x + pitch // 2, y + depth // 2, MEASURED, _dot_style(chart.measured[place])
+            )
     _draw_line(canvas, chart, (memories, key_dims), (pitch, depth))
     if chart.picked in corners:
         x, y = corners[chart.picked]

@@ -36,8 +36,9 @@ def legend(pen: Pen, chart: TokenMap) -> Legend:
     for least, glyph, plain in reversed(_FALLS):
         size = words.number(least * chart.scale, 2)
         falls += [" ", (plain if pen.ascii else glyph, _FALL_STYLE), (f" {size} ", DIM)]
+    grey: list[Cell] = [("grey: not ranked", DIM)]
     silenced: Legend = [[(_SILENCED, WARNING), (" has a silence", DIM)]] if chart.silenced else []
-    return [falls, [_RISE, (" rises", DIM)], [_SAME, (" same", DIM)], *silenced]
+    return [falls, [_RISE, (" rises", DIM)], [_SAME, (" same", DIM)], grey, *silenced]
 
 
 def _labels(pen: Pen, chart: TokenMap, positions: range) -> list[str]:

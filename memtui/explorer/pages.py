@@ -19,11 +19,11 @@ _OPENING = (
     " tour."
 )
 _QUESTIONS = {
-    "v, then s s": "Why does a ReLU help?",
+    "v, then s": "Why does a ReLU help?",
     "0": "What are a key and a value?",
     "0, then t": "What does training change?",
     "0, then f": "How many facts does a layer hold?",
-    "8": "Which store holds the most in the same bytes?",
+    "8": "Is attention better than an MLP for the same bytes?",
     "#, then s": "How does capacity grow with d_k?",
     "=, then v": "What does my own σ do?",
 }

@@ -117,3 +117,8 @@ def test_a_clicker_steps_through_the_scenes():
 @pytest.mark.parametrize(("store", "has_dots"), [("topk", True), ("relu", True), ("outer", False)])
 def test_the_dots_of_memories_with_no_weight_are_explained(store, has_dots):
     assert ("(· no weight)" in screen(settled(store=store, **SMALL))) == has_dots
+
+
+def test_the_age_view_says_when_the_window_has_nothing_to_forget():
+    assert "The window forgets nothing yet" in screen(settled("4"))
+    assert "The window forgets nothing yet" not in screen(settled("4", memories=200))

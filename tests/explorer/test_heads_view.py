@@ -173,7 +173,9 @@ def test_a_probe_that_is_refused_says_why_and_leaves_the_rest(toy_model):
 
 def test_the_map_fills_layer_by_layer_before_any_probe_runs(toy_model):
     session, seen = opened(model="toy"), []
-    session.on_change = lambda: seen.append((screen(session).splitlines()[1], session.jobs))
+    session.on_change = lambda: seen.append(
+        (" ".join(" ".join(screen(session).splitlines()[1:3]).split()), session.jobs)
+    )
     session.worker.finish(session.jobs)
     partial = {line: jobs for line, jobs in seen if "So far" in line}
     assert [" of 4 heads" in line or " of 8 heads" in line for line in partial] == [True, True]
@@ -211,7 +213,7 @@ def test_other_views_work_while_the_model_runs_and_it_runs_once(toy_model):
     finally:
         release.set()
         session.worker.stop()
-    assert "2 of 12 heads can recall" in screen(session) and runs == [None, 16, 32, 50]
+    assert "2 of 12 heads recall" in screen(session) and runs == [None, 16, 32, 50]
 
 
 @pytest.mark.slow

@@ -33,14 +33,16 @@ def test_the_line_is_the_stores_sigma_relative_to_the_targets_weight(options, si
 def test_the_crowd_is_the_other_keys_scores_whose_variance_is_one_over_the_dimension():
     _, picture = drawn(memories=200, key_dim=16)
     counts = picture["count"]
-    assert counts.sum() == 64 * 199
+    assert (
+        counts.sum() == 64 * 2047
+    )  # whatever M is, since independent keys' scores do not depend on it
     # The scores' squares have a relative deviation under √2, and at least half the pairs differ.
     error = np.sqrt(2 / (counts.sum() / 2))
     assert np.average(picture["score"] ** 2, weights=counts) == pytest.approx(1 / 16, rel=4 * error)
 
 
 def test_the_sentence_gives_the_interference_that_is_left():
-    session, _ = drawn(store="relu", memories=500)
+    session, _ = drawn(store="relu")
     assert "of the others (grey), which leaves 0.7" in said(
         session
     )  # √½, since half the scores are negative

@@ -35,7 +35,8 @@ ON_A_HEAD = {
         "The head keeps its own queries, keys and values, and each query sees only the tokens"
         " before it. Only the weights change: a σ is applied to the model's own score, lstsq is"
         " solved for the keys that a query sees, and delta is written up to the query with keys of"
-        " unit length. β takes the place of the model's scale."
+        " unit length. β takes the place of the model's scale. It multiplies keys of any length, so"
+        " it cannot be compared with the β of random keys, which have unit length."
     ),
     "Two cautions": f"{swap_report.UNTRAINED} {swap_report.SHIFTED}",
     "M": (
@@ -49,9 +50,10 @@ ON_A_HEAD = {
         " value than at that of any other token that the query sees. That often survives a ratio"
         " above 1."
     ),
-    "Output error": (
-        "The output error is how far the head's output moves, divided by the output's length. It is"
-        " given only for a store whose weights are a softmax."
+    "Output error and state": (
+        "The output error is how far the store moves the head's output, divided by the output's"
+        " length. It is given only for a store whose weights are a softmax. The state is the memory"
+        " that the store needs for this head."
     ),
 }
 _BETA_STEPS = 4  # key presses that double β

@@ -24,6 +24,7 @@ from memtui.stores.families import colour_of
 from memtui.stores.linear import OUTER
 from memtui.stores.registry import STORES
 
+_ALL_IN_THE_WINDOW = "The window forgets nothing yet, because it has room for every memory."
 _PICKABLE = tuple(name for name, store in STORES.items() if store.has_uneven_signals)
 _STYLES = {name: colour_of(name) for name in (OUTER.name, *_PICKABLE)}
 _OF_EVERY_CURVE = dict.fromkeys(  # the settings that are offered whichever store is picked
@@ -70,6 +71,11 @@ class AgeView(CurvesView):
     def pane_jobs(self) -> list[AnyJob]:
         return [*self.subject.weights_jobs(), *self._curves.values()]
 
+    def note(self) -> str:
+        window = next(each.store for each in self.shown if each.store.name == "window")
+        has_all = window.kept(self.settings.memories) == self.settings.memories
+        return super().note() or _ALL_IN_THE_WINDOW * has_all
+
     def say(self) -> Saying:
         job, said = self._curves[self.settings["store"]], "measuring"
         rows = sorted(self.now.rows(job), key=lambda row: row.age or 0)
@@ -81,7 +87,8 @@ class AgeView(CurvesView):
         elif lost:
             said = "interference exceeds the signal even for the newest"
         elif rows and self.now.are_done(job):
-            said = f"on average the signal is larger even at age {rows[-1].age:,}, the oldest"
+            first, last = (words.number(round(row.ratio, 5), 2) for row in (rows[0], rows[-1]))
+            said = f"the ratio is {first} for the newest, and {last} at age {rows[-1].age:,}"
         is_seen = (lost or not self.settings.store.forgets) and not self.state.playing
         then = {"s": "for the next store"} if is_seen else to_play(self.state)
         return Saying(f"{wording.held(self.settings)}: {said}.", then)

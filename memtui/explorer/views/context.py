@@ -8,7 +8,7 @@ from memtui.commands.sweep.report import memory_axis
 from memtui.core.answer import Answer
 from memtui.core.chart import Series, theory_key
 from memtui.core.report import Table
-from memtui.core.words import DIM, SERIES, Cell, faint
+from memtui.core.words import DIM, SERIES, Cell, faint, short_count
 from memtui.experiments.settings import Settings
 from memtui.experiments.wording import Curve
 from memtui.explorer.actions import Binding, both_ways
@@ -31,6 +31,10 @@ def _sweeps(rules: Sequence[Settings]) -> list[Job[Answer[Any]]]:
     few = (each.but(trials=min(each.sampling.trials, _CURVE_TRIALS)) for each in rules)
     tiers = zip(*(sweeps(as_curve(each), _SIZES) for each in few), strict=True)
     return [job for tier in tiers for job in tier]
+
+
+def _tokens(count: float) -> str:
+    return f"{count:,.0f}" if count < 1e5 else short_count(count)
 
 
 class ContextView(CurvesView):
@@ -82,18 +86,18 @@ class ContextView(CurvesView):
     def say(self) -> Saying:
         rule = self.settings["beta_rule"]
         [medians] = (s.points for s in self._series if s.is_picked)
-        how = "at a fixed sharpness β" if rule == "fixed" else f"with β rising by the {rule} rule"
+        how = "At a fixed sharpness β" if rule == "fixed" else f"With β set by the {rule} rule"
         said = "is being measured"
         if lost := next((length for length, median in medians if median >= 1), None):
             held = [length for length, _ in medians if length < lost]
-            said = f"exceeds the signal even at {lost:,.0f} tokens"
+            said = f"exceeds the signal even at {_tokens(lost)} tokens"
             if held:
-                said = f"passes the signal between {max(held):,.0f} and {lost:,.0f} tokens"
+                said = f"passes the signal between {_tokens(max(held))} and {_tokens(lost)} tokens"
         elif medians:
-            said = f"stays under the signal to {medians[-1][0]:,.0f} tokens"
+            said = f"stays under the signal to {_tokens(medians[-1][0])} tokens"
         return Saying(
-            f"Each token is a memory: {how}, the median interference {said}.",
-            {"n": "to raise β with M" if rule == "fixed" else "for the next rule"},
+            f"In attention, each token is a memory. {how}, the median interference {said}.",
+            {"n": "to raise β" if rule == "fixed" else "for the next rule"},
         )
 
     def _table(self) -> Pane:
@@ -103,7 +107,7 @@ class ContextView(CurvesView):
             style = f"{colour} bold reverse" if each == self.settings else colour
             cells.append([(name, style), *figures.values(), (rule.formula, DIM)])
         table = Table(["<rule", *figures, "<β(M)"], cells)
-        caption = [(f"su = logn past {self.settings['ref_length']:,}", DIM)]
+        caption = [(f"su joins logn at {self.settings['ref_length']:,}", DIM)]
         return table_pane(
             self.now,
             f"Rules at {self.subject.length_name}",

@@ -27,6 +27,12 @@ LADDER = (
             "Each line is one store's ratio of interference to signal, against the number of"
             " memories. A store is full where its line crosses 1, so lines further right hold more."
         ),
+        "The stores": (
+            "outer is a matrix that sums its memories, lstsq is the best possible matrix, and delta"
+            " is a matrix that corrects itself and forgets. The relu stores and swiglu are MLPs,"
+            " whose bias is a threshold for firing. softmax is attention, whose β is its sharpness,"
+            " and the taylor stores are linear attention, which approximates it."
+        ),
         "The table": (
             "The table has that capacity, measured and in theory. The order holds only at this β"
             " and bias. Sharper stores hold more, but keep every key and value; view 8 compares"
@@ -62,8 +68,8 @@ AGE = (
         "The lines": (
             "Across is a memory's age: how many memories were written after it. Up is its ratio of"
             " interference to signal. A store that forgets is clean on the left and swamped on the"
-            " right. delta fades gradually, a window drops everything past its edge, and outer and"
-            " topk treat all ages alike."
+            " right. delta fades gradually, a window drops everything past its edge once M is"
+            " larger, and outer and topk treat all ages alike."
         ),
     },
 )
@@ -87,8 +93,14 @@ CONTEXT = (
         "The lines": (
             "Each token of a context is a memory. Across is the context's length, and up is the"
             " ratio of interference to signal. At a fixed sharpness β, the line reaches 1 and the"
-            " typical recall is swamped. The other lines raise β with the length, by the rules that"
-            " long-context models use, and stay lower."
+            " typical recall is swamped. Dots are the typical query, as measured. Lines are the"
+            " theory for all queries together, which rare close keys make higher."
+        ),
+        "The rules": (
+            "Long-context models raise β once the context passes a reference length. logn raises it"
+            " in proportion to the logarithm of the length. su does so at every length, so it is"
+            " softer than the others before the reference length, and is logn after it. yarn is the"
+            " rule of the YaRN method, which here raises β the fastest."
         ),
     },
 )

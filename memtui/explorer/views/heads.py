@@ -240,10 +240,11 @@ class HeadsView(ModelView):
             said = swap_report.survival(rows)
             return Saying(f"{where}, {said[0].lower()}{said[1:]}", then)
         count, best = sum(row.recalls for row in rows), head_report.best_first(rows)[0]
-        said = f"{count} of {len(rows):,} heads can recall what followed a repeated token"
+        said = f"{count} of {len(rows):,} heads recall{'s' * (count == 1)} what came next"
         said = said if count else f"interference exceeds the signal in all of {len(rows):,} heads"
-        said += f"; the best, {head_report.name(best)}, is right {best.top1:.0%} of the time"
-        return Saying(f"{where}, {said}.", then)
+        shown = "random tokens given twice" if best.pairs else "the tokens that repeat"
+        cleanest = f"the cleanest is layer {best.layer}, head {best.head}"
+        return Saying(f"{where}, on {shown}, {said}; {cleanest}.", then)
 
     def panes(self) -> list[Pane]:
         focus, curve = self.subject.focus, curve_pane(self.subject, span_of(self.settings))

@@ -142,7 +142,7 @@ class RecallView(CurvesView):
             f"Why: {about.layer}",
             pen.wrap(about.why, width),
         )
-        if self.state.is_untouched:
+        if self.state.is_untouched or self.subject.is_a_head:  # `why` is about random keys
             return [ratio]
         return [(title, [*why, Line(), *pen.wrap(self.tips(), width, DIM)]), (title, why), ratio]
 

@@ -20,7 +20,7 @@ from memtui.explorer.views.kinds import CurvesView
 from memtui.progress import Progress
 from memtui.stores.families import colour_of
 
-_TITLE = "σ: the weight that each score gets"
+_TITLE = "σ: each score (across) gets a weight (up)"
 _EDGES = np.linspace(-1, 1, 401)
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
 _MOST_KEYS, _QUERIES, _CROWD_HEIGHT = 2048, 64, 0.6
@@ -79,7 +79,10 @@ class SigmaView(CurvesView):
             name: getattr(settings.recipe, name) for name in ("keys", "key_dim", "similarity")
         }
         recipe |= {name: settings[name] for name in ("key_family", "mean_cosine")}
-        return _count_scores(plain.but(memories=min(settings.memories, _MOST_KEYS), **recipe))
+        # Independent keys have the same scores at any M, and more of them give a smoother hill.
+        is_independent = settings.recipe.keys is None and not settings.recipe.is_orthogonal
+        count = _MOST_KEYS if is_independent and settings.memories > 1 else settings.memories
+        return _count_scores(plain.but(memories=min(count, _MOST_KEYS), **recipe))
 
     @cached_property
     def _weights(self) -> Array | None:
@@ -112,7 +115,8 @@ class SigmaView(CurvesView):
         linear = _MIDDLES / self.settings.recipe.similarity
         if np.allclose(weights, linear):
             return Saying(
-                f"In {name}, a weight is just the score, so every other memory (grey) interferes.",
+                f"A memory's score is key · query. In {name} that is also its weight, so every"
+                " other memory (grey) interferes.",
                 then,
             )
         left = math.sqrt((counts @ weights**2) / (counts @ linear**2))
@@ -153,8 +157,8 @@ class SigmaView(CurvesView):
         )
         marks = [Mark((rho, 1), "◉", TARGET, "target")]
         key: Legend = [
-            ["░", (" the others' scores", DIM)],
-            theory_key("σ(score)", line.style),
+            ["░", (" how many have each score", DIM)],
+            theory_key("σ", line.style),
         ]
         return chart_pane(
             self.now, Curves(_TITLE, x, y, [line], marks, key=key, backdrop=crowd), 12

@@ -106,7 +106,7 @@ class SizeMapView(CurvesView):
         return Saying(f"For {settings.store.name}, {growth}. {here}.", {"s": hint})
 
     def panes(self) -> list[Pane]:
-        chart, title = self._map, "The ratio: M goes up, and d_k across"
+        chart, title = self._map, "The ratio, by d_k (across) and M (up)"
         body = partial(terminal.chart, self.pen, chart)
         return [Pane(title, body, chart=chart, key=drawing.legend(self.pen, chart))]
 

@@ -152,8 +152,8 @@ def test_every_view_keeps_to_what_the_terminal_has(arguments, variables, forbidd
     pages = {
         "1": "target",
         "2": "65.4",
-        "#": "M goes up",
-        "v": "the weight that each score gets",
+        "#": "(across) and M (up)",
+        "v": "gets a weight (up)",
         "\t": "matrices",
         "lstsq\r": "lstsq has no",
         "3": "clean",

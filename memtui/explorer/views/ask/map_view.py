@@ -28,13 +28,15 @@ _EXPLANATION = {
     "The map": (
         "Each cell is one layer's MLP at one token of the prompt. The model is run again with that"
         " MLP silenced there, and the shade is how far the margin then falls. A fact is often held"
-        f" by early layers, at the last token of its subject. {stored_report.LEFT_OUT}."
+        f" by early layers, at the last token of its subject. {stored_report.LEFT_OUT}, and"
+        " are grey."
     ),
     "The lists": (
         "On the left are the picked cell's strongest neurons, for or against the answer. On the"
         " right are the neurons that"
         f" help it most in the whole prompt, before its last token. {stored_report.EFFECT}."
-        " 'without' is the margin measured with that neuron silenced at that token."
+        " 'without' is the margin measured with that neuron silenced at that token, and is blank if"
+        " that was not measured. 4.n840@3 means layer 4, neuron 840, at token 3."
     ),
     "Try next": (
         "Press space to silence the picked cell, or n and then space for one neuron. A silences"

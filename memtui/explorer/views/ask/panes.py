@@ -78,7 +78,8 @@ def margin(pen: Pen, found: Answered, width: int) -> Line:
     """Return a line on the answer's logit minus the rival's, in the longest wording that fits."""
     run, style = found.run, BOLD if found.is_current else DIM
     verb, others = report.verb(run), report.others_name(run)
-    lead = f"{words.token(run.answer)} {verb} {words.token(run.rival)} by {abs(run.margin):.2f}"
+    pair = f"{words.token(run.answer)} {verb} {words.token(run.rival)}"
+    lead = f"{pair} by a margin of {abs(run.margin):.2f}"
     intact = f" (intact {signed(run.intact_margin)})" if run.without else ""
     sums = f": heads {signed(run.heads)}, {others} {signed(run.neurons)}"
     rest, brief = signed(run.rest), f"Margin {signed(run.margin)}"
@@ -87,6 +88,7 @@ def margin(pen: Pen, found: Answered, width: int) -> Line:
         for start, end in (
             (f"{lead} logits", f"{intact}{sums}, embedding and biases {rest}"),
             (lead, f"{intact}{sums}, rest {rest}"),
+            (f"{brief} over {words.token(run.rival)}", f"{intact}{sums}, rest {rest}"),
             (brief, f"{intact}{sums}, rest {rest}"),
             (brief, intact),
         )
@@ -104,10 +106,15 @@ def stored(pen: Pen, found: Answered, width: int) -> Line:
         )
         return pen.line((said, DIM))
     most, count = stored_report.at_commonest_token(run), len(run.stored)
-    start = f"{len(most)} of the top {count} earlier neurons are at {words.token(most[0].token)}"
-    after = run.without_stored
-    ends = [f"; without all: {signed(after.margin)}"] if after else []
-    lines = [pen.line(start + end) for end in (*(f"{end}. # maps them" for end in ends), *ends, "")]
+    share, wordings = f"{len(most)} at {words.token(most[0].token)}", []
+    if after := run.without_stored:
+        margin = signed(after.margin)
+        wordings += [
+            f"Silencing the {count} neurons that help most at earlier tokens ({share}) leaves a"
+            f" margin of {margin}. Press # to map them.",
+            f"Without {count} neurons at earlier tokens ({share}), the margin is {margin}.",
+        ]
+    lines = [pen.line(text) for text in (*wordings, f"{count} earlier neurons help most, {share}.")]
     return next((line for line in lines if length(line) <= width), lines[-1])
 
 

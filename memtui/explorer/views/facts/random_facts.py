@@ -94,10 +94,12 @@ class RandomFactsView(FactsView):
         facts, name = words.plural(self.case.memories, "random fact"), self.store.name
         if (here := self.now.row(self._here)) is None:
             return Saying(f"{name} is being asked {facts}.", {"s": "for the next store"})
-        said = f"{name} recalls {naming.percent_right(here.correct_share)} of {facts}"
+        said = f"At d_k {self.case['key_dim']:,}, {name} recalls"
+        said += f" {naming.percent_right(here.correct_share)} of {facts}"
         if found := self._capacity(self.case.holding(1)):
-            said += f"; it holds {report.at_least(found)} with 99% right,"
-            said += f" at {report.density(found)} bits a parameter"
+            said += (
+                f". It holds {report.at_least(found)} with 99% right, which is not view 1's test"
+            )
         return Saying(
             f"{said}.",
             {"S": "for the trained stores"}

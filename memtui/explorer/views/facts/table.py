@@ -108,8 +108,8 @@ class TableView(FactsView):
             return Saying(f"{start} They are being stored in {holder}.", {})
         if recalled.losses:
             steps = words.plural(len(recalled.losses) - 1, "step")
-            took = "took" if self.now.are_done(self._job) else "has taken"
-            start = f"Training {took} {steps}, from random weights."
+            tuned = "tuned" if self.now.are_done(self._job) else "has tuned"
+            start = f"Training {tuned} the weights for {steps}, to tell similar keys apart."
         start, count = f"{start} {holder[0].upper()}{holder[1:]} gets", self.case.memories
         if recalled.wrong:
             is_too_narrow = self.case.trained or 2 * recalled.wrong > count
