@@ -75,11 +75,8 @@ class ChatTemplate:
         return self._tokenizer.get_chat_template(tools=chat.tools)
 
     def _probe(self, chat: Chat, *turns: Turn) -> str | None:
-        """Return the template's rendering of these turns, or None if it refuses them.
-
-        Results are cached by the turns and by whether `chat` has tools, but not by its settings.
-        """
-        if (key := repr((bool(chat.tools), turns))) not in self._probed:
+        """Return the template's rendering of these turns, or None if it refuses them."""
+        if (key := repr((bool(chat.tools), chat.settings, turns))) not in self._probed:
             self._probed[key] = None
             with contextlib.suppress(InputError):
                 self._probed[key] = self._apply(chat, list(turns), False)

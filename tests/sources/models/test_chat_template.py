@@ -215,3 +215,11 @@ def test_half_an_emoji_becomes_a_replacement_character(folder):
 def test_a_started_tool_call_is_refused(folder):
     with pytest.raises(InputError, match="ends with a tool call"):
         template_of(folder)[1].prompt(chat({"messages": [ASKED, CALLED]}))
+
+
+def test_a_chats_prompt_does_not_depend_on_the_settings_of_the_chat_before_it(folder):
+    text = "{% for m in messages if m.role != 'system' or not bare %}[{{ m.content }}]{% endfor %}"
+    plain = {"messages": [say("system", "Be brief."), ASKED]}
+    _, template = template_of(folder, text, "llama.cpp")
+    template.prompt(chat(plain | {"chat_template_kwargs": {"bare": True}}))
+    assert template.prompt(chat(plain)) == "[Be brief.][When?]"
