@@ -1,12 +1,12 @@
 """Report a model's heads as trained: a map of the heads, or their ratios against context length."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from memtui.commands import gates
 from memtui.commands.heads.one_head import Query
+from memtui.commands.heads.outcomes import is_mostly_right, outcome, verdict
 from memtui.commands.heads.question import Head, Run
 from memtui.core import words
 from memtui.core.chart import (
@@ -23,7 +23,7 @@ from memtui.core.chart import (
     theory_key,
 )
 from memtui.core.report import Note, Report, Table
-from memtui.core.words import ACCENT, BAD, BOLD, DIM, GOOD, WARNING, Cell
+from memtui.core.words import ACCENT, BOLD, DIM, Cell
 from memtui.errors import printable
 
 OTHER_WORK = (
@@ -84,39 +84,6 @@ def best_first(rows: Sequence[Head]) -> list[Head]:
     return sorted(rows, key=lambda row: row.ratio_median)
 
 
-def interference(row: Head) -> str:
-    """Describe the median ratio, as in "interference at 0.2 of the signal"."""
-    if (ratio := row.ratio_median) == math.inf:
-        return "no signal at all"
-    figure = words.number(ratio, 2 if ratio >= 0.01 else 1)
-    return f"interference at {figure} {'of' if ratio < 1 else 'times'} the signal"
-
-
-def share_right(share: float) -> str:
-    return f"the right value {share:.0%} of the time"
-
-
-def outcome(row: Head) -> str:
-    """Say what a head does, as a clause that starts with its verb."""
-    return f"finds {share_right(row.top1)}, with {interference(row)}"
-
-
-def is_mostly_right(row: Head) -> bool:
-    """Whether most queries find the right value, by a margin that another input would not undo."""
-    return _margin(row.top1, row.queries, row.top1_se) > 0
-
-
-def _margin(share: float, queries: int, sampling_error: float | None = None) -> float:
-    """Return how far a share of the queries is above one half, less two standard errors."""
-    error = math.hypot(math.sqrt(share * (1 - share) / queries), sampling_error or 0)
-    return share - 0.5 - 2 * error
-
-
-def right_despite_interference(rows: Sequence[Head]) -> int:
-    """Count the heads whose interference exceeds their signal, but which are mostly right."""
-    return sum(is_mostly_right(row) and not row.recalls for row in rows)
-
-
 def summary(rows: Sequence[Head]) -> str:
     best, recalling = best_first(rows)[0], sum(row.recalls for row in rows)
     if len(rows) == 1:
@@ -125,18 +92,9 @@ def summary(rows: Sequence[Head]) -> str:
     if not recalling:
         return f"In all {len(rows):,} heads the interference exceeds the signal; {said}"
     said = f"{recalling:,} of {len(rows):,} heads recall{'s' * (recalling == 1)}; {said}"
-    if more := right_despite_interference(rows):
+    if more := sum(is_mostly_right(row) and not row.recalls for row in rows):
         said += f" In {more:,} more, most queries find the value despite a ratio over 1."
     return said
-
-
-def verdict(row: Head) -> Cell:
-    """Compare the signal with the interference, unless another input could reverse the two."""
-    if _margin(1 - row.failed_share, row.queries) > 0:
-        return "recalls", GOOD
-    if _margin(row.failed_share, row.queries) > 0:
-        return "interference is larger", BAD
-    return "the two are about equal", WARNING
 
 
 def at_a_glance(row: Head) -> list[list[Cell]]:
@@ -154,7 +112,7 @@ def at_a_glance(row: Head) -> list[list[Cell]]:
         before = f"{row.top1_model:.0%} and {words.number(row.ratio_median_model)}"
         figures[3] = [("as trained ", DIM), before]
         figures[5:5] = [[("error ", DIM), words.number(row.error, 2)]] if row.error else []
-    elif not _is_notable(row):
+    elif not (row.recalls or is_mostly_right(row)):
         figures.insert(3, [("(it may do other work)", DIM)])
     return figures
 
@@ -302,15 +260,10 @@ def query_chart(title: str, query: Query) -> RecallBars:
     return RecallBars(title, "token", "weight", range(len(others)), query.target, own, lows, highs)
 
 
-def _is_notable(row: Head) -> bool:
-    return row.recalls or is_mostly_right(row)
-
-
 def _of_one_run(rows: Sequence[Head]) -> Report:
     recalling = sum(row.recalls for row in rows)
-    ranked = best_first(rows)
-    best = [row for n, row in enumerate(ranked) if n < _FEWEST_SHOWN or _is_notable(row)]
-    best = best[:_MOST_SHOWN]
+    ranked, fewest = best_first(rows), max(recalling, _FEWEST_SHOWN)
+    best = [*ranked[:fewest], *filter(is_mostly_right, ranked[fewest:])][:_MOST_SHOWN]
     note = f"{RECALLS}, and 'weight' is the mean attention weight on the target."
     if recalling > len(best):
         note += f" {recalling - len(best):,} more recall; --csv has them all."

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from memtui.commands.heads import head_report, layer_report
+from memtui.commands.heads import head_report, layer_report, outcomes
 from memtui.commands.heads.head_report import name
 from memtui.commands.heads.question import Head
 from memtui.commands.heads.swap_charts import best_head, by_swap, chart, grouped, ranked_heads
@@ -51,7 +51,7 @@ def _survivors(rows: Sequence[Head]) -> str:
     now, before = (statistics.fmean(getattr(row, n) for row in did) for n in ("top1", "top1_model"))
     who = f"the {len(did):,} heads that recall find"
     who = who if len(did) > 1 else "the one head that recalls finds"
-    return f"{who} {head_report.share_right(now)} ({before:.0%} as trained)"
+    return f"{who} {outcomes.share_right(now)} ({before:.0%} as trained)"
 
 
 def survival(rows: Sequence[Head]) -> str:

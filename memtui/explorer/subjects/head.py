@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from memtui.commands.heads import head_report, swap_charts, swap_report
+from memtui.commands.heads import head_report, outcomes, swap_charts, swap_report
 from memtui.commands.heads.swaps import MODEL, SETTINGS, Swap, described
 from memtui.core import words
 from memtui.core.chart import Point, Series
@@ -189,7 +189,7 @@ class HeadSubject(Subject):
             "state": words.size_in_bytes(row.state_bytes) if row else blank,
         }
         lines = [pen.apart(name, cell, width) for name, cell in figures.items()]
-        lines.append(pen.line(head_report.verdict(row) if row else ("measuring…", DIM)))
+        lines.append(pen.line(outcomes.verdict(row) if row else ("measuring…", DIM)))
         theory = words.number(focus.theory(focus.swap, row)) if row else "…"
         return {"Measured": lines, "Theory": [pen.apart("random keys", theory, width)]}
 
@@ -200,7 +200,7 @@ class HeadSubject(Subject):
     def outcome(self) -> tuple[str, dict[str, str]]:
         swap, row = self.focus.swap, self.focus.row
         how = "As trained" if swap == MODEL else f"With {described(swap.columns)}"
-        said = head_report.outcome(row) if row else f"is being measured at {self.length_name}"
+        said = outcomes.outcome(row) if row else f"is being measured at {self.length_name}"
         return f"{how}, {self._name} {said}.", {"s": "for the next store"}
 
     def here(self) -> list[Point]:
@@ -287,7 +287,7 @@ class HeadSubject(Subject):
             return f"Every store is being put in the place of {where}."
         best = min(rows, key=lambda swap: rows[swap].ratio_median)
         said = f"{best.store.name} has the least interference, and finds"
-        return f"In {where}, {said} {head_report.share_right(rows[best].top1)}."
+        return f"In {where}, {said} {outcomes.share_right(rows[best].top1)}."
 
     def landmark(self, settings: Settings, series: Series) -> Point | None:
         return swap_charts.store_series(series.name, series.points).landmark

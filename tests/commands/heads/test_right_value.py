@@ -5,7 +5,7 @@ import memtui
 import naive
 import naive_heads
 from commands.heads.test_heads import needs_hub
-from memtui.commands.heads import head_report
+from memtui.commands.heads import outcomes
 from naive_heads import random_tensors, saved
 
 
@@ -43,6 +43,14 @@ def test_a_long_input_is_sampled_and_states_its_error(tmp_path):
             assert row.top1_se == pytest.approx(error, rel=0.25)
 
 
+@pytest.mark.parametrize("given", [{"value_format": "q8_0", "rotate": True}, {"store": "exp(s)"}])
+def test_a_store_that_is_nearly_the_softmax_finds_nearly_its_values(tmp_path, given):
+    tensors = aimed(4, 8)
+    [row] = memtui.heads(saved(tmp_path, tensors), head=0, **given)
+    leads = naive_heads.right_values(tensors, 0)
+    assert np.mean(leads > 0.02) <= row.top1 <= np.mean(leads > -0.02)  # q8_0 is off by under 1%
+
+
 def test_a_head_that_finds_its_values_is_not_said_to_fail(tmp_path, command):
     path = saved(tmp_path, aimed(3, 8.5))
     [row] = memtui.heads(path, head=0)
@@ -55,7 +63,7 @@ def test_a_head_that_finds_its_values_is_not_said_to_fail(tmp_path, command):
 def test_the_verdict_does_not_flip_between_draws_where_the_ratio_is_1(tmp_path):
     rows = [memtui.heads(saved(tmp_path, aimed(n, 13.3)), head=0)[0] for n in range(12)]
     assert {row.recalls for row in rows} == {True, False}
-    verdicts = {head_report.verdict(row)[0] for row in rows}
+    verdicts = {outcomes.verdict(row)[0] for row in rows}
     assert not {"recalls", "interference is larger"} <= verdicts
 
 
