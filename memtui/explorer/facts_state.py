@@ -19,7 +19,7 @@ from memtui.stores.trained import TrainedStore
 
 _SEPARATORS = ("=", "→", "->", "\t", ",")  # the first one that a typed fact has divides it
 _FEW_CAPITALS = {"memories": 10, "key_dim": 4}  # so narrow that look-alike names collide
-_RANDOM = {"memories": 100, "key_dim": 32}
+_RANDOM = {"memories": 200, "key_dim": 64}  # the d_k of the opening screen's layer
 
 
 def parse_fact(text: str) -> CueAnswer:

@@ -144,3 +144,7 @@ def test_a_weight_format_that_does_not_fit_is_refused_and_never_drawn():
 def test_f_twice_comes_back_to_the_same_table():
     assert opened("0 c D D f M f").command() == "memtui --memories 183 --key-dim 8 --view facts"
     assert "press f for it" in screen(opened("0 f a"))
+
+
+def test_random_facts_open_on_the_layer_of_the_first_screen():
+    assert opened("0 f").view.case["key_dim"] == opened().view.settings.key_dim

@@ -38,7 +38,8 @@ _EXPLANATION = {
         "A random fact with 256 possible answers is 8 bits. A store's capacity is the most facts at"
         " which 99% are right, and its bits are divided by the numbers that it keeps. A trained"
         " store's capacity is a lower bound, because other training might do better. This view has"
-        " its own M and d_k: small for the table, so that errors show, and larger for random facts."
+        " its own d_k: small for the table, so that errors show, and the usual 64 for random"
+        " facts."
     ),
     "Try next": (
         "Train the layer with t. Then lower the similarity, or ask a misspelt cue with i: a trained"

@@ -69,7 +69,7 @@ def fact_list(
         )
         return [[part for line in lines[row::rows] for part in line] for row in range(rows)]
 
-    title = f"Key, cue → recalled value: {count - recalled.wrong:,} of {count:,} right"
+    title = f"Key (bars), cue → recalled value: {count - recalled.wrong:,} of {count:,} right"
     return Pane(title, body)
 
 

@@ -81,8 +81,10 @@ class RandomFactsView(FactsView):
         return _count(self.case.holding(1), (self.case.memories,))
 
     def jobs(self) -> list[AnyJob]:
-        cases = sorted(self._cases, key=lambda case: not self._is_picked(case))
-        return [self._here, *(job for c in cases for job in (_count(c, ()), *self._curve(c)))]
+        picked, *others = sorted(self._cases, key=lambda case: not self._is_picked(case))
+        first = [self._here, _count(picked, ()), *self._curve(picked)]
+        capacities = [_count(case, ()) for case in others]
+        return [*first, *capacities, *(job for case in others for job in self._curve(case))]
 
     def refusal(self) -> str:
         return self.now.refusal(self._here)
@@ -97,9 +99,8 @@ class RandomFactsView(FactsView):
         said = f"At d_k {self.case['key_dim']:,}, {name} recalls"
         said += f" {naming.percent_right(here.correct_share)} of {facts}"
         if found := self._capacity(self.case.holding(1)):
-            said += (
-                f". It holds {report.at_least(found)} with 99% right, which is not view 1's test"
-            )
+            said += f". It holds {report.at_least(found)} with 99% right;"
+            said += " view 1 tests the ratio instead"
         return Saying(
             f"{said}.",
             {"S": "for the trained stores"}

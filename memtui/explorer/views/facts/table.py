@@ -109,7 +109,7 @@ class TableView(FactsView):
         if recalled.losses:
             steps = words.plural(len(recalled.losses) - 1, "step")
             tuned = "tuned" if self.now.are_done(self._job) else "has tuned"
-            start = f"Training {tuned} the weights for {steps}, to tell similar keys apart."
+            start = f"Training {tuned} random weights for {steps}, to tell similar keys apart."
         start, count = f"{start} {holder[0].upper()}{holder[1:]} gets", self.case.memories
         if recalled.wrong:
             is_too_narrow = self.case.trained or 2 * recalled.wrong > count
@@ -216,7 +216,7 @@ class TableView(FactsView):
             Binding("t", train[0], [self._train], train[1], 0, why_not(self._train)),
             Binding("a", "add a fact of your own", [lambda: add], "add", 2),
             Binding("i", "type a cue, and see the answers' scores", [lambda: ask], "ask", 2),
-            Binding("n N", "pick the {next|previous} fact", picks, "fact", 4, why_not(picks[0])),
+            Binding("n N", "pick the {next|previous} fact", picks, "fact", 1, why_not(picks[0])),
             Binding(
                 "w W", "pick the {next|previous} wrong fact", wrongs, "wrong", 5, why_not(wrongs[0])
             ),
