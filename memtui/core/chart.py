@@ -56,7 +56,7 @@ class Mark(NamedTuple):
 
 
 class Backdrop(NamedTuple):
-    """A histogram behind the curves, which rises from 0 to `height` on a linear y axis."""
+    """A histogram behind the curves, which stands on the x axis. `height` is in y's units."""
 
     name: str
     edges: Sequence[float]

@@ -136,10 +136,10 @@ class LogLog:
         columns = np.arange(self._canvas.width + 1) - 0.5
         edges = [self._x.cell(edge) for edge in crowd.edges]
         counts = np.diff(np.interp(columns, edges, np.cumsum([0, *crowd.counts])))
-        zero, tallest = round(self._y.cell(0)), crowd.height * self._y.per_decade
+        tallest = crowd.height * self._y.per_decade
         for column in np.flatnonzero(counts > 0.01 * counts.max()).tolist():
             rows = math.ceil(counts[column] / counts.max() * tallest)
-            self._lines.fill("░", "", range(column, column + 1), range(zero + 1, zero + 1 + rows))
+            self._lines.fill("░", "", range(column, column + 1), range(rows))
 
     def name_level(self, y: float, text: str) -> bool:
         """Label the level line where nothing crosses it, near an end. Return False if no room."""

@@ -119,7 +119,10 @@ def _curves(ax: Axes, chart: Curves) -> None:
         ax.set_yticks(*zip(*sorted(chart.y.ticks), strict=True))
     if crowd := chart.backdrop:
         heights = np.multiply(crowd.counts, crowd.height / max(*crowd.counts, 1))
-        handles.append(ax.stairs(heights, crowd.edges, fill=True, color="0.85", label=crowd.name))
+        low, edges = chart.y.low, crowd.edges
+        handles.append(
+            ax.stairs(low + heights, edges, baseline=low, fill=True, color="0.85", label=crowd.name)
+        )
         ax.set(xlim=(chart.x.low, 1.05 * chart.x.high), ylim=(chart.y.low, 1.1 * chart.y.high))
     for mark in chart.marks:
         if mark.text and 0 < mark.point[1] < math.inf:

@@ -23,7 +23,7 @@ from memtui.stores.families import colour_of
 _TITLE = "σ: each score (across) gets a weight (up)"
 _EDGES = np.linspace(-1, 1, 401)
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
-_MOST_KEYS, _QUERIES, _CROWD_HEIGHT = 2048, 64, 0.6
+_MOST_KEYS, _QUERIES, _CROWD_HEIGHT = 2048, 64, 0.4
 _EXPLANATION = {
     "The picture": (
         "Across is a memory's score: the cosine between its key and the query. The grey hill counts"
@@ -149,7 +149,7 @@ class SigmaView(CurvesView):
         low = -1 if counts[_MIDDLES < -0.5].sum() > 0.002 * counts.sum() else -0.5
         ticks = [(at, f"{at:g}") for at in (0, 1, low, 0.5, -0.5)]
         x = Axis("score, the cosine with the query", low, 1, ticks, is_log=False)
-        y = Axis("weight, relative to the target's", -0.5, 1, ticks[:2] + ticks[3:], is_log=False)
+        y = Axis("weight, relative to the target's", -0.5, 1, [*ticks[:2], ticks[3]], is_log=False)
         points = list(zip(_MIDDLES[1::4].tolist(), weights[1::4].tolist(), strict=True))
         line = Series(name, points, style=colour_of(name), is_joined=True, is_picked=True)
         crowd = Backdrop(
