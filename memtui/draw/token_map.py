@@ -32,13 +32,13 @@ def _shade(pen: Pen, chart: TokenMap, layer: int, position: int) -> tuple[str, s
 def legend(pen: Pen, chart: TokenMap) -> Legend:
     if all(margin is None for row in chart.margins for margin in row):
         return [[("no cell is measured yet", DIM)]]
-    falls: list[Cell] = [("falls by", DIM)]
+    falls: list[Cell] = [("falls ≥", DIM)]
     for least, glyph, plain in reversed(_FALLS):
         size = words.number(least * chart.scale, 2)
         falls += [" ", (plain if pen.ascii else glyph, _FALL_STYLE), (f" {size} ", DIM)]
-    grey: list[Cell] = [("grey: not ranked", DIM)]
-    silenced: Legend = [[(_SILENCED, WARNING), (" has a silence", DIM)]] if chart.silenced else []
-    return [falls, [_RISE, (" rises", DIM)], [_SAME, (" same", DIM)], grey, *silenced]
+    mark: list[Cell] = [(_SILENCED, WARNING), (" has a silence", DIM)]
+    last: list[Cell] = mark if chart.silenced else [("grey: can hurt any prompt", DIM)]
+    return [falls, [_RISE, (" rises", DIM)], last]  # no more fits 80 columns
 
 
 def _labels(pen: Pen, chart: TokenMap, positions: range) -> list[str]:

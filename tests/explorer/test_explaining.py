@@ -120,5 +120,5 @@ def test_the_dots_of_memories_with_no_weight_are_explained(store, has_dots):
 
 
 def test_the_age_view_says_when_the_window_has_nothing_to_forget():
-    assert "The window forgets nothing yet" in screen(settled("4"))
-    assert "The window forgets nothing yet" not in screen(settled("4", memories=200))
+    assert "The window store forgets nothing yet" in screen(settled("4"))
+    assert "The window store forgets nothing yet" not in screen(settled("4", memories=200))

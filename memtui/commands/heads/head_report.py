@@ -104,14 +104,15 @@ def at_a_glance(row: Head) -> list[list[Cell]]:
         [("right value ", DIM), (f"{row.top1:.0%}", BOLD)],
         [("median ratio ", DIM), (words.number(row.ratio_median), verdict(row)[1])],
         [("weight ", DIM), words.number(row.weight, 2)],
-        [("over 1 ", DIM), words.percent(row.failed_share)],
+        [("swamped ", DIM), words.percent(row.failed_share)],
         [("pooled ", DIM), words.number(row.ratio)],
         [("KV head ", DIM), str(row.kv_head)],
     ]
     if row.is_swapped:
-        before = f"{row.top1_model:.0%} and {words.number(row.ratio_median_model)}"
-        figures[3] = [("as trained ", DIM), before]
-        figures[5:5] = [[("error ", DIM), words.number(row.error, 2)]] if row.error else []
+        figures[1].append((f" (was {row.top1_model:.0%})", DIM))
+        figures[2].append((f" (was {words.number(row.ratio_median_model)})", DIM))
+        del figures[3]
+        figures[4:4] = [[("error ", DIM), words.number(row.error, 2)]] if row.error else []
     elif not (row.recalls or is_mostly_right(row)):
         figures.insert(3, [("(it may do other work)", DIM)])
     return figures

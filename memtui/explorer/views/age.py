@@ -24,7 +24,7 @@ from memtui.stores.families import colour_of
 from memtui.stores.linear import OUTER
 from memtui.stores.registry import STORES
 
-_ALL_IN_THE_WINDOW = "The window forgets nothing yet, because it has room for every memory."
+_ALL_IN_THE_WINDOW = "The window store forgets nothing yet, because it has room for every memory."
 _PICKABLE = tuple(name for name, store in STORES.items() if store.has_uneven_signals)
 _STYLES = {name: colour_of(name) for name in (OUTER.name, *_PICKABLE)}
 _OF_EVERY_CURVE = dict.fromkeys(  # the settings that are offered whichever store is picked

@@ -96,8 +96,8 @@ class ContextView(CurvesView):
         elif medians:
             said = f"stays under the signal to {_tokens(medians[-1][0])} tokens"
         return Saying(
-            f"In attention, each token is a memory. {how}, the median interference {said}.",
-            {"n": "to raise β" if rule == "fixed" else "for the next rule"},
+            f"Attention stores each token. {how}, the median interference {said}.",
+            {"n": "for rules that grow β" if rule == "fixed" else "for the next rule"},
         )
 
     def _table(self) -> Pane:

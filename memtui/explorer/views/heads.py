@@ -36,8 +36,8 @@ _INVITATION = (
 _NARROWEST, _FEWEST_ROWS = 30, 5  # for a pane beside the map, or under it
 _EXPLANATION = {
     "The map": (
-        "Each cell is one head, with the layers going down. The fuller a cell, the more cleanly"
-        " that head recalls. Beside the map are the picked head's weights for one query."
+        "Each cell is one head, with the layers going down. The denser a cell's shade, the more"
+        " cleanly that head recalls. Beside the map are the picked head's weights for one query."
     ),
     "The question": (
         "A query is a token that has come once before, and its target is the token that followed"

@@ -242,7 +242,7 @@ class AskMapView(AskView):
         )
 
     def _stored_pane(self) -> Pane:
-        run, title = self._run, "Neurons that help the answer most"
+        run, title = self._run, "Best neurons before the last token"
         if not run.stored:
             return text_pane(self.now, title, stored_report.story(run) or "Looking…")
         together = f"without all: {signed(run.without_stored.margin)}" if run.without_stored else ""

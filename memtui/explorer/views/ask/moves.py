@@ -126,7 +126,7 @@ class AskMoves:
                 "show or hide the map of layers against tokens",
                 [to_map],
                 "back" if self._asked.map else "map",
-                1,
+                0 if self._asked.map else 1,
                 no_model,
             ),
             Binding("i", "edit this prompt", [self._edit], "edit", 6, no_model),

@@ -235,4 +235,4 @@ def picked(now: Snapshot, found: Answered) -> Pane:
 
 def by_layer(now: Snapshot, found: Answered) -> Pane:
     pane = chart_pane(now, report.by_layer(found.run, (found.picked.kind, found.picked.layer)))
-    return replace(pane, title=f"{pane.title}; the pick's is bold")
+    return replace(pane, title=f"{pane.title}; the pick is bold")
