@@ -15,8 +15,9 @@ RECALL = (
         "The curve": (
             "The ratio is interference divided by signal, and it rises with the number of memories,"
             " M. Dots are measured, and the line is theory. The store is called full where the"
-            " ratio is 1. The right value is often still the nearest one well past that point, and"
-            " view 0 counts how many facts that makes."
+            " ratio is 1. View 0 counts right answers instead. A matrix still finds the right value"
+            " well past that point. A sharp store starts to miss sooner, because a few of its keys"
+            " have a close neighbour."
         ),
     },
 )
@@ -28,10 +29,10 @@ LADDER = (
             " memories. A store is full where its line crosses 1, so lines further right hold more."
         ),
         "The stores": (
-            "outer is a matrix that sums its memories, lstsq is the best possible matrix, and delta"
-            " is a matrix that corrects itself and forgets. The relu stores and swiglu are MLPs,"
-            " whose bias is a threshold for firing. softmax is attention, whose β is its sharpness,"
-            " and the taylor stores are linear attention, which approximates it."
+            "outer is a matrix that sums its memories, lstsq is the matrix with the least squared"
+            " error, and delta is a matrix that corrects itself and forgets. The relu stores and"
+            " swiglu are MLPs, whose bias is a threshold for firing. softmax is attention, whose β"
+            " is its sharpness, and the taylor stores are linear attention, which approximates it."
         ),
         "The table": (
             "The table has that capacity, measured and in theory. The order holds only at this β"
@@ -78,7 +79,9 @@ KEYS = (
     {
         "The histogram": (
             "It counts pairs of keys by their cosine, on a log scale, beside the line that random"
-            " keys would give. Pairs to the right of that line are too alike, and interfere."
+            " keys would give. Pairs to the right of that line are more alike than chance. Any"
+            " cosine but 0 interferes in a matrix, even a negative one, so the spread matters"
+            " as well as the mean."
         ),
         "The table": (
             "It puts these same keys in each store. 'over 1' is the share of keys whose"

@@ -32,8 +32,8 @@ _EXPLANATION = {
         " are grey."
     ),
     "The lists": (
-        "On the left are the picked cell's strongest neurons, for or against the answer. On the"
-        " right are the neurons that"
+        "On the left are the picked cell's strongest neurons, for or against the answer. The"
+        " many weaker ones can outweigh them. On the right are the neurons that"
         f" help it most in the whole prompt, before its last token. {stored_report.EFFECT}."
         " 'without' is the margin measured with that neuron silenced at that token, and is blank if"
         " that was not measured. 4.n840@3 means layer 4, neuron 840, at token 3."

@@ -26,7 +26,8 @@ _EXPLANATION = {
         " vector of its own. A store is asked each key, and is right if its output is nearer to"
         " that value than to any other answer's. A key is made from the cue's spelling, so similar"
         " names have similar keys, and a misspelt cue often still works. The small bars before each"
-        " fact are its key's first numbers."
+        " fact are its key's first numbers. Random values overlap a little, so other facts add to"
+        " each answer's score, and can tip the balance between two similar keys."
     ),
     "Written, and trained": (
         "A written store gets its weights from a formula. A trained store starts from random"
