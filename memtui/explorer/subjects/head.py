@@ -1,6 +1,7 @@
 """One attention head of a real model, with any store in the place of its softmax."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -58,6 +59,12 @@ ON_A_HEAD = {
 }
 _BETA_STEPS = 4  # key presses that double β
 _SHORT = 4096  # tokens, up to which any store takes under a second
+
+
+def _with_length(fields: dict[str, Any], length: int) -> dict[str, Any]:
+    """Add a `length` field before `top1`, since a CSV's columns never change their places."""
+    before = itertools.takewhile(lambda name: name != "top1", fields)
+    return dict.fromkeys(before) | {"length": length} | fields
 
 
 class HeadSubject(Subject):
@@ -172,7 +179,7 @@ class HeadSubject(Subject):
             return []
         lengths = [at for at in focus.lengths if at in focus.curve_lengths or at is focus.length]
         rows = ((at, row) for at in lengths for row in focus.rows(at, self.swaps).values())
-        return [row.as_dict() | {"length": round(at.tokens)} for at, row in rows]
+        return [_with_length(row.as_dict(), round(at.tokens)) for at, row in rows]
 
     @property
     def length_name(self) -> str:
