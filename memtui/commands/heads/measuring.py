@@ -108,7 +108,7 @@ def measure_layer(
 
     def measure(head: int, threads: int | None, progress: Progress) -> list[Head]:
         problem = capture.problem(layer, head)
-        search, right = ValueSearch(problem, capture.tokens), dict[Swap, summary.Estimate]()
+        search, sampled = ValueSearch(problem, capture.tokens), dict[Swap, Recall]()
         problem = problem.but(wants_outputs=with_errors or capture.queries <= FEW_QUERIES)
         assert problem.values
         own_values = problem.values.take(problem.targets) if with_errors else None
@@ -119,7 +119,7 @@ def measure_layer(
                 layer.check_finite(recall.signal + recall.interference)
             found[swap] = summary.of(recall)
             if recall.others is not None:
-                right[swap] = search.share_right(recall.only(search.sample), threads)
+                sampled[swap] = recall.only(search.sample)
             if with_errors and swap == MODEL:
                 true = recall.outputs(own_values)
                 length = _length(true)
@@ -127,9 +127,9 @@ def measure_layer(
                 moved = _length(recall.outputs(own_values) - true)
                 errors[swap] = moved / length if length else moved and np.inf
         # On a long input most stores keep only the outputs' lengths, so ask the sample again.
-        if lacking := [swap for swap in found if swap not in right]:
-            for swap, recall in _recalls(search.problem, lacking, threads, silent):
-                right[swap] = search.share_right(recall, threads)
+        if lacking := [swap for swap in found if swap not in sampled]:
+            sampled.update(_recalls(search.problem, lacking, threads, silent))
+        right = {swap: search.share_right(recall, threads) for swap, recall in sampled.items()}
         return [
             Head(
                 layer=layer.number,

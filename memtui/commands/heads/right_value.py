@@ -1,14 +1,15 @@
 """Measure how often a head's output points at the value that its query asked for."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from memtui.core.problem import FEW_QUERIES, Problem, Scoring
 from memtui.core.recall import Recall
-from memtui.core.rows import Array, Stored, row_dots
+from memtui.core.rows import Array, row_dots
 from memtui.core.summary import Estimate
-from memtui.core.transforms import to_unit
+from memtui.core.transforms import to_unit, unit_length
 from memtui.stores.attention import SOFTMAX
 
 
@@ -42,8 +43,12 @@ class ValueSearch:
         self.problem = problem.asking(self.sample).but(wants_outputs=True)
         self._tokens = np.arange(problem.memories) if tokens is None else tokens
         self._own_values = problem.values.take(self.problem.targets)
-        unit_values = Stored(to_unit(problem.values.read(0, problem.memories)))
-        self._lookup = self.problem.but(keys=unit_values, values=None, scoring=Scoring(1.0))
+
+    @cached_property
+    def _lookup(self) -> Problem:
+        """A search among the values at unit length. The copy is made late, to save memory."""
+        lookup = self.problem.but(keys=self.problem.values, values=None, queries=self._own_values)
+        return unit_length(lookup).but(scoring=Scoring(1.0))
 
     def share_right(self, recall: Recall, threads: int | None) -> Estimate:
         """Return the share of outputs that are nearest to the target's value, with its error.
