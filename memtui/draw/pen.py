@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cached_cell_len, cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
@@ -18,11 +18,14 @@ _AFTER_A_QUOTE = re.compile(r"""(?<=['"])(?<![^\s(]['"]) """)  # the space in a 
 
 
 def length(line: Line) -> int:
-    return sum(cell_len(segment.text) for segment in line)
+    return sum([cached_cell_len(segment.text) for segment in line])
 
 
 def fit(line: Line, width: int) -> Line:
-    return Segment.adjust_line_length(line, max(width, 0))
+    """Pad or cut a line to `width` cells."""
+    if (spare := width - length(line)) < 0:
+        return Segment.adjust_line_length(line, max(width, 0))
+    return [*line, Segment(" " * spare)] if spare else [*line]  # quicker than Rich's padding
 
 
 def plain(lines: Sequence[Line]) -> str:
@@ -46,6 +49,16 @@ def _wrapped(text: str, width: int) -> tuple[str, ...]:
     return tuple(row.replace("\0", " ") for row in rows)
 
 
+def _spelt(text: str, is_ascii: bool, is_console: bool) -> str:
+    return to_ascii(text) if is_ascii else to_console(text) if is_console else text
+
+
+@lru_cache(maxsize=1024)  # most cells are the same from one frame to the next
+def _segment(cell: Cell, is_ascii: bool, is_console: bool) -> Segment:
+    text, style = (cell, "") if isinstance(cell, str) else cell
+    return Segment(_spelt(text, is_ascii, is_console), Style.parse(style) if style else None)
+
+
 @dataclass(frozen=True)
 class Pen:
     """Builds styled lines, respelling any characters that the terminal lacks.
@@ -64,15 +77,10 @@ class Pen:
         return cls(is_ascii, is_linux_console())
 
     def spell(self, text: str) -> str:
-        return to_ascii(text) if self.ascii else to_console(text) if self.console else text
+        return _spelt(text, self.ascii, self.console)
 
     def line(self, *cells: Cell) -> Line:
-        return [
-            Segment(self.spell(cell))
-            if isinstance(cell, str)
-            else Segment(self.spell(cell[0]), Style.parse(cell[1]) if cell[1] else None)
-            for cell in cells
-        ]
+        return [_segment(cell, self.ascii, self.console) for cell in cells]
 
     def clickable(self, line: Line, target: object) -> Line:
         """Return the line, marked with `target` if this pen collects targets."""

@@ -153,7 +153,7 @@ class ExplorerApp(QuietApp, inherit_bindings=False):
             )
 
     async def _press(self, key: str, character: str | None = None) -> None:
-        self.session.state = self.session.state.but(notice="")
+        self.session.dismiss_notice()
         dialog = self.dialog
         follow_up = await dialog.press(key, character) if dialog else self.session.press(key)
         await self._after_input(follow_up)

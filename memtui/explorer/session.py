@@ -153,12 +153,16 @@ class Session:
 
     # Keys.
 
+    def dismiss_notice(self) -> None:
+        if self.state.notice:  # a new state would make the view again
+            self.state = self.state.but(notice="")
+
     def press(self, key: str) -> FollowUpRequest | None:
         """Run the action bound to a key, if any, and return what `act` returns.
 
         The key is a character or a key's name. A blocked key stops play and shows why as a notice.
         """
-        self.state = self.state.but(notice="")
+        self.dismiss_notice()
         key = _CLICKER.get(key, key) if self.state.deck else key
         action = action_for(self.view, key)
         return action and self.act(action)
@@ -167,7 +171,7 @@ class Session:
         self, size: tuple[int, int], place: tuple[int, int], wheel: int = 0
     ) -> FollowUpRequest | None:
         """Click at a (column, row) of a screen of this size or, with `wheel` ±1, scroll there."""
-        self.state = self.state.but(notice="")
+        self.dismiss_notice()
         view, target = self.view, mouse.target_at(self.view, size, *place)
         action = mouse.turn_wheel(view, target, wheel) if wheel else mouse.click(view, target)
         return action and self.act(action)

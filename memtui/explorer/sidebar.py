@@ -123,7 +123,8 @@ class Sidebar(Box):
                 spare -= 1 + len(lines)
                 break
         whole = replace(self.settings, shows_all=True)
-        if 0 < (more := whole.most_rows(width) - room) <= spare:
+        may_fit = len(whole.rows) <= room + spare  # counting the lines exactly means drawing them
+        if may_fit and 0 < (more := whole.most_rows(width) - room) <= spare:
             sections[0], spare = whole.section(width, room + more), spare - more
         heading, lines, rows = sections.pop()
         return framed(pen, [*sections, (heading, lines, rows + spare)], width, caption)
