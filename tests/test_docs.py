@@ -58,7 +58,7 @@ SHOWN = {
     "memtui -s relu2 -M 2048": r"M +2,048 .*ratio +0\.847.*capacity +2,817",
     "memtui --character R": "Recalling R from among 31",
     "memtui --keys keys.npy": r"M +100 .*exact over all pairs",
-    "memtui --model hf:distilbert/distilgpt2": "5 of 72 heads can recall",
+    "memtui --model hf:distilbert/distilgpt2": "5 of 72 heads recall",
     "memtui --model hf:distilbert/distilgpt2 --source head -s relu2": r"3.10 .*ratio +0\.297",
     "memtui heads hf:distilbert/distilgpt2 -s ladder,window,topk --top-k 8": "With topk 8, the 5",
     "memtui tour": r" 1/\d+ ",
